@@ -1,0 +1,2 @@
+# A small shift.
+shift: 0.04

@@ -1,0 +1,2 @@
+# Images as validation sees them.
+{}

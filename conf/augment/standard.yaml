@@ -1,0 +1,3 @@
+# A random resized crop and a flip.
+crop: 0.35
+flip: true

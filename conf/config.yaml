@@ -1,0 +1,68 @@
+defaults:
+  - _self_
+  - dataset: imagefolder
+  - loader: default
+  - augment: auto
+  - model: auto
+  - optimizer: adamw
+  - scheduler: onecycle
+  - trainer: default
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0       # weights, order and augmentation
+resume: null  # a run folder to go on with, or auto
+
+# Keys that every format has. A file in conf/dataset/ adds those of its format.
+dataset:
+  format: null            # the file in datasets/; by default, named like the YAML file
+  path: null
+  val_path: null
+  test_path: null
+  target: null            # name or position; by default the last; none loads without one
+  drop: []                # columns to leave out
+  task: auto              # auto, classification, regression
+  limit: null             # a quick trial on this many samples
+  window: null            # rows of a table that make one sample
+  horizon: 1              # how many rows after a window its target lies
+  image_size: auto        # auto, pixels, [height, width], original
+  channels: auto          # auto, 1, 3
+  mean: null              # by default the pretrained model's, else measured
+  std: null
+  transform: null         # module:callable; fixed preprocessing of a PIL image
+  encoding: utf-8
+  on_error: fail          # fail, skip
+  max_skipped: 0.05       # the share of samples that skip may leave out
+  max_pixels: 250000000   # in one image
+  max_record_bytes: 268435456
+  max_columns: 100000
+  max_categories: 1000000 # in one column
+
+split:
+  val: 0.2       # a share or a count; 0 trains on everything
+  seed: 0
+  shuffle: true  # false validates on the last samples
+
+model:
+  family: null   # the file in models/; by default, named like the YAML file
+  weights: null  # a checkpoint or run folder to start from
+
+augment:
+  shift: 0         # the largest shift, as a share of the image's side
+  crop: 1          # the smallest share of the area that a random crop keeps
+  flip: false
+  color: 0         # the strength of brightness, contrast and saturation changes
+  erase: 0         # the chance that a rectangle is blanked
+  transform: null  # module:callable, given a PIL image; takes the preset's place
+
+hydra:
+  # feedline writes the run folder itself: Hydra would overwrite a run that is already there.
+  output_subdir: null
+  job:
+    chdir: false
+  run:
+    dir: ""
+  sweep:
+    dir: ""
+    subdir: ${hydra.job.num}_${feedline_job_name:}

@@ -1,0 +1,2 @@
+# A folder of images for each class.
+{}

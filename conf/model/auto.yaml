@@ -1,0 +1,2 @@
+# cnn for images, mlp for everything else.
+{}

@@ -1,0 +1,2 @@
+# Your own nn.Module: model.factory=module:Class.
+factory: null

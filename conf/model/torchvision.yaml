@@ -1,0 +1,3 @@
+# Any of torchvision's classifiers, by model.name.
+name: resnet18
+pretrained: false

@@ -1,0 +1,3 @@
+# The same rate throughout.
+name: constant
+warmup: 0

@@ -1,0 +1,3 @@
+# Half a cosine wave down to zero.
+name: cosine
+warmup: 0

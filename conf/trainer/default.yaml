@@ -1,0 +1,20 @@
+max_epochs: auto       # auto: 10 to 30, more for fewer samples
+max_steps: null
+max_time: null         # seconds, or such as 90s, 20m, 2h
+steps_per_epoch: null  # ends an epoch early; an endless source needs it
+val_every: null        # steps; each epoch ends with a validation too
+checkpoint_every: null # steps; each validation writes one too
+checkpoint_minutes: 5
+log_every: 50          # steps
+accumulate: 1          # batches for each optimiser step
+clip_grad_norm: null
+early_stopping: null   # validations without a better score before the run ends
+loss: null             # module:callable; by default the task's
+metrics: []            # built-in names or module:callable, beside the task's own
+monitor: null          # chooses the best epoch; by default accuracy or rmse
+monitor_mode: auto     # auto, min, max
+device: auto           # auto, cpu, mps, cuda, cuda:1, ...
+devices: 1             # local processes
+precision: auto        # auto, fp32, bf16, fp16
+threads: auto
+deterministic: false   # repeatable results on a GPU

@@ -1,0 +1,1 @@
+"""The subcommands of `feedline`. Each has a `run(arguments)`."""

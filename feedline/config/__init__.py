@@ -1,0 +1,1 @@
+"""From a command line to typed, checked settings. Nothing here imports torch."""

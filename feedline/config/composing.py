@@ -1,0 +1,163 @@
+"""The one place that drives Hydra: overrides go in, checked jobs come out."""
+
+import copy
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from feedline.config import groups
+from feedline.config.checking import check_config
+from feedline.config.overrides import key_of, parse
+from feedline.config.schema import Config, flatten
+from feedline.errors import FeedlineError, listing, suggestion
+from feedline.plugins import BUNDLED, folders
+
+# Under a name of its own, another project's conf/config.yaml cannot hide the bundled one.
+_PRIMARY = "feedline"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run, as it was asked for."""
+
+    config: Config
+    overrides: list[str]
+    choices: dict[str, str | None]
+    folder: Path | None
+    in_sweep: bool = False
+
+
+def compose(overrides: list[str]) -> Job:
+    with _hydra(overrides) as hydra:
+        composed = hydra.compose_config(_PRIMARY, overrides, RunMode.RUN)
+        HydraConfig.instance().set_config(composed)
+        return _job(composed, composed.hydra, composed.hydra.run.dir)
+
+
+def sweep(overrides: list[str], choose_folder: Callable[[], Path], run: Callable[[Job], Any]) -> Path:
+    """Run every job of a sweep, and give the sweep's folder."""
+    with _hydra(overrides) as hydra:
+        named = hydra.compose_config(_PRIMARY, overrides, RunMode.MULTIRUN).hydra.sweep.dir
+        _check_each_value(overrides)
+        folder = Path(named).expanduser() if named else choose_folder()
+
+        def run_job(composed: DictConfig) -> Any:
+            state = HydraConfig.get()
+            return run(_job(composed, state, state.runtime.output_dir, in_sweep=True))
+
+        varied = [key_of(item) for item in overrides if parse(item).is_sweep_override()]
+        OmegaConf.register_new_resolver(
+            "feedline_job_name", lambda _root_: _job_name(_root_, varied), replace=True
+        )
+        folder_override = f"hydra.sweep.dir='{folder.as_posix()}'"
+        hydra.multirun(_PRIMARY, run_job, [*overrides, folder_override], False)
+        return folder
+
+
+def _check_each_value(overrides: list[str]) -> None:
+    """Find a mistyped value before the jobs ahead of it have run."""
+    parsed = [parse(item) for item in overrides]
+    if not all(item.is_discrete_sweep() or not item.is_sweep_override() for item in parsed):
+        return
+    options = [
+        [f"{item.get_key_element()}={value}" for value in item.sweep_string_iterator()]
+        if item.is_sweep_override()
+        else [text]
+        for item, text in zip(parsed, overrides, strict=True)
+    ]
+    for turn in range(max(map(len, options), default=0)):
+        compose([values[min(turn, len(values) - 1)] for values in options])
+
+
+def _job_name(root: DictConfig, varied: list[str]) -> str:
+    """What sets a job apart, as a folder name that every system takes."""
+    settings = [item.lstrip("+") for item in root.hydra.overrides.task if key_of(item) in varied]
+    return re.sub(r"[^\w.,=-]+", "_", ",".join(settings).replace("'", ""))[:100].strip("._")
+
+
+def _job(composed: DictConfig, hydra: Any, folder: str, in_sweep: bool = False) -> Job:
+    settings: Any = {
+        key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+        for key, value in composed.items()
+        if key != "hydra"
+    }
+    choices = {group: hydra.runtime.choices.get(group) for group in groups.GROUPS}
+    settings["dataset"]["format"] = settings["dataset"]["format"] or choices["dataset"]
+    settings["model"]["family"] = settings["model"]["family"] or choices["model"]
+    path = Path(folder).expanduser() if folder else None
+    return Job(check_config(settings), list(hydra.overrides.task), choices, path, in_sweep)
+
+
+@contextmanager
+def _hydra(overrides: list[str]) -> Iterator[Hydra]:
+    """A Hydra of our own, which leaves alone the one that the calling program may have."""
+    version.setbase("1.3")
+    ConfigStore.instance().store(_PRIMARY, OmegaConf.load(BUNDLED / "conf" / "config.yaml"))
+    search_path = create_config_search_path(None)
+    for folder in reversed(folders("conf")):
+        if folder.is_dir():
+            search_path.prepend("feedline", f"file://{folder}")
+    hydra = Hydra("train", ConfigLoaderImpl(search_path))
+    callers = copy.copy(HydraConfig.instance().cfg)
+    try:
+        yield hydra
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise FeedlineError(_explain(hydra, overrides) or _first_lines(error)) from None
+    finally:
+        HydraConfig.instance().cfg = callers
+
+
+def _first_lines(error: Exception) -> str:
+    return "\n".join(str(error).strip().split("\n\n")[0].splitlines()[:4])
+
+
+def _explain(hydra: Hydra, overrides: list[str]) -> str | None:
+    """Name the override that Hydra refused, and the nearest one that it would take."""
+    chosen = {}
+    for override in overrides:
+        group = key_of(override)
+        if group in groups.GROUPS and not override.startswith("~"):
+            known = list(groups.choices(group))
+            for name in override.partition("=")[2].split(","):
+                if name not in known:
+                    hint = suggestion(name, known)
+                    return f"Unknown {group} {name}.{hint} The choices are {listing(known, 30)}."
+                chosen[group] = name
+    try:
+        choices = [f"{group}={name}" for group, name in chosen.items()]
+        settings: Any = OmegaConf.to_container(hydra.compose_config(_PRIMARY, choices, RunMode.RUN))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError):
+        return None
+    known = [*groups.GROUPS, *(key for key in flatten(settings) if not key.startswith("hydra."))]
+    for override in overrides:
+        key = key_of(override)
+        if key not in known and not override.startswith(("+", "hydra")):
+            return f"Unknown key {key}.{_where_it_belongs(key, known)}"
+    return None
+
+
+def _where_it_belongs(key: str, known: list[str]) -> str:
+    group, _, name = key.rpartition(".")
+    if group in groups.GROUPS:
+        owners = [choice for choice in groups.choices(group) if name in groups.keys_of(group, choice)]
+        if owners:
+            return f" It comes with {' or '.join(f'{group}={owner}' for owner in owners)}."
+    elsewhere = [other for other in known if other.rpartition(".")[2] == name]
+    if elsewhere:
+        return f" Did you mean {elsewhere[0]}?"
+    return suggestion(key, known) or " --help lists the keys."

@@ -1,0 +1,1 @@
+"""Tables as people save them: dialects, column types, numbers and dates."""

@@ -1,0 +1,41 @@
+"""The model registry. A file in `models/` is imported as a submodule, so its classes pickle."""
+
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from torch import nn
+
+from feedline.config import groups
+from feedline.config.checking import check_options
+from feedline.config.schema import ModelConfig
+from feedline.data.spec import DataSpec
+from feedline.plugins import folders, import_plugin
+
+__path__ = [str(folder) for folder in folders("models")]
+
+
+def image_defaults(config: ModelConfig) -> dict[str, Any]:
+    """The `image_size`, `channels`, `mean` and `std` that the model wants, where it cares."""
+    plugin, options = _open(config)
+    return plugin.image_defaults(**options) if hasattr(plugin, "image_defaults") else {}
+
+
+def choose_model(config: ModelConfig, spec: DataSpec) -> ModelConfig:
+    """The config itself or, for a file that only picks another family, that family's."""
+    plugin, options = _open(config)
+    if not hasattr(plugin, "choose"):
+        return config
+    family = plugin.choose(spec, **options)
+    return replace(config, family=family, options=groups.keys_of("model", family))
+
+
+def build_model(config: ModelConfig, spec: DataSpec) -> nn.Module:
+    plugin, options = _open(config)
+    return plugin.build(spec, **options)
+
+
+def _open(config: ModelConfig) -> tuple[ModuleType, dict[str, Any]]:
+    plugin = import_plugin("models", config.family, "build or choose")
+    function = getattr(plugin, "choose", None) or plugin.build
+    return plugin, check_options(function, config.options, "model")

@@ -1,0 +1,100 @@
+"""The user's own code, named in a config as `module:callable` or `module:callable(arguments)`."""
+
+import ast
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+from feedline.errors import FeedlineError, suggestion
+
+# The name is the module's end and the attribute's, or only the attribute's after a colon.
+_REFERENCE = re.compile(r"(?P<module>[\w.]+?)(?::|\.(?=\w+(?:\(|$)))(?P<name>[\w.]+)(?P<call>\(.*\))?")
+_HANDED_OVER = "<from Python: "
+
+
+def resolve(reference: Any, key: str) -> Any:
+    """What `reference` names, with its arguments bound. An object stands for itself."""
+    if not isinstance(reference, str):
+        return reference
+    if reference.startswith(_HANDED_OVER):
+        raise FeedlineError(
+            f"{key} was an object handed to feedline.train. "
+            "Resume from Python, and hand it over again."
+        )
+    match = _REFERENCE.fullmatch(reference)
+    if not match:
+        raise FeedlineError(f"{key}={reference} is not of the form module:callable.")
+    found = _import(match["module"], match["name"], key)
+    return _bind(found, match["call"], key) if match["call"] else found
+
+
+def resolve_callable(reference: Any, key: str) -> Callable[..., Any]:
+    """A function that is ready to call: a class, or a factory without arguments, is called first."""
+    found = resolve(reference, key)
+    if not callable(found):
+        raise FeedlineError(f"{key}: {name_of(reference)} cannot be called.")
+    inner = found.func if isinstance(found, partial) else found
+    is_factory = inspect.isfunction(inner) and all(
+        parameter.default is not parameter.empty
+        for parameter in inspect.signature(found).parameters.values()
+    )
+    return call(found, key) if inspect.isclass(inner) or is_factory else found
+
+
+def call(factory: Callable[..., Any], key: str, /, *arguments: Any, **keywords: Any) -> Any:
+    """Call it, and report arguments that do not fit as a mistake in `key`."""
+    try:
+        inspect.signature(factory).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise FeedlineError(
+            f"{key}: {name_of(factory)}: {error}. "
+            f"Arguments go in brackets: '{key}=module:Name(argument=1)'."
+        ) from None
+    except ValueError:
+        pass  # Compiled code may have no signature.
+    return factory(*arguments, **keywords)
+
+
+def name_of(reference: Any) -> str:
+    if isinstance(reference, str):
+        return re.split(r"[:.]", reference.partition("(")[0])[-1]
+    inner = reference.func if isinstance(reference, partial) else reference
+    return getattr(inner, "__name__", type(inner).__name__).strip("<>")
+
+
+def placeholder(handed_over: object) -> str:
+    """How an object appears in a saved config."""
+    return f"{_HANDED_OVER}{name_of(handed_over)}>"
+
+
+def _import(module_name: str, name: str, key: str) -> Any:
+    # The installed command, unlike a script, does not start with the working directory in reach.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        module = importlib.import_module(module_name.removesuffix(".py"))
+    except ModuleNotFoundError as error:
+        raise FeedlineError(
+            f"{key}: no module named {error.name} in {Path.cwd()} or among the installed packages."
+        ) from None
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        hint = suggestion(name, dir(module))
+        raise FeedlineError(f"{key}: {module_name} has no {name}.{hint}") from None
+
+
+def _bind(function: Any, brackets: str, key: str) -> Any:
+    try:
+        node = ast.parse(f"function{brackets}", mode="eval").body
+        assert isinstance(node, ast.Call)
+        arguments = [ast.literal_eval(argument) for argument in node.args]
+        keywords = {str(item.arg): ast.literal_eval(item.value) for item in node.keywords}
+        return partial(function, *arguments, **keywords)
+    except (SyntaxError, ValueError, TypeError):
+        raise FeedlineError(f"{key}: the arguments {brackets} must be Python literals.") from None
