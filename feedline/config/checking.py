@@ -55,6 +55,7 @@ def _check_group(schema: Any, settings: Any, prefix: str) -> Any:
         raise FeedlineError(f"{prefix[:-1]} is a group of keys, and cannot be {settings!r}.")
     hints = get_type_hints(schema, include_extras=True)
     values: dict[str, Any] = {}
+    hints.pop("inferred", None)
     if hints.pop("options", None):
         values["options"] = {key: value for key, value in settings.items() if key not in hints}
     else:

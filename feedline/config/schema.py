@@ -53,6 +53,8 @@ class DatasetConfig:
     max_columns: Count
     max_categories: Count
     options: dict[str, Any]
+    #: No key: when a saved run reads new data, what its own source inferred.
+    inferred: Any = None
 
     def paths(self) -> dict[str, Path]:
         """Where `train` lies and, if the user has them, `val` and `test`."""
@@ -79,6 +81,10 @@ class LoaderConfig:
     cache: Literal["auto", "off"] | bool
     cache_limit: Amount | Bytes | None
     timeout: Amount
+
+    @property
+    def uses_cache(self) -> bool:
+        return self.cache in ("auto", True)
 
 
 @dataclass(frozen=True)
@@ -155,6 +161,7 @@ def to_plain(value: Any) -> Any:
     if is_dataclass(value):
         content = {field.name: getattr(value, field.name) for field in fields(value)}
         options = content.pop("options", {})
+        content.pop("inferred", None)
         return to_plain(content | options)
     if type(value) is dict and all(isinstance(key, str) for key in value):
         return {key: _plain_setting(key, item) for key, item in value.items()}

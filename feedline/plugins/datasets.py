@@ -8,23 +8,22 @@ from pathlib import Path
 from feedline.config.checking import check_options
 from feedline.config.schema import DatasetConfig
 from feedline.data.cache import sample_folder
-from feedline.data.source import Source
+from feedline.data.source import Opened
 from feedline.plugins import folders, import_plugin
 
 __path__ = [str(folder) for folder in folders("datasets")]
 log = logging.getLogger(__name__)
 
 
-def open_sources(config: DatasetConfig) -> tuple[dict[str, Source], str]:
-    """The source of each part, and a digest of the code that reads them."""
+def open_sources(config: DatasetConfig, *, use_cache: bool) -> Opened:
     plugin = import_plugin("datasets", config.format, "sources")
     options = check_options(plugin.sources, config.options, "dataset")
     code = hashlib.sha256(Path(str(plugin.__file__)).read_bytes()).hexdigest()
     if config.path is None and hasattr(plugin, "write_sample"):
-        path = sample_folder(f"{config.format}-{code[:8]}", plugin.write_sample)
+        path = sample_folder(f"{config.format}-{code[:8]}", plugin.write_sample, keep=use_cache)
         log.info(
             f"No dataset.path was given, so this is a built-in sample, generated in {path}\n"
             f"To train on your own data: dataset={config.format} dataset.path=YOUR_DATA"
         )
         config = replace(config, path=str(path))
-    return dict(plugin.sources(config, **options)), code
+    return Opened(dict(plugin.sources(config, **options)), code, config)

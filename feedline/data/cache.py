@@ -1,0 +1,163 @@
+"""The cache folder: which stores it holds, who uses them, and their shared disk budget."""
+
+import atexit
+import json
+import logging
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+log = logging.getLogger(__name__)
+STATE_FILE = "state.json"
+_STORE_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}")
+_NETWORK_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs")
+
+
+def cache_folder() -> Path:
+    named = os.environ.get("FEEDLINE_CACHE")
+    return Path(named).expanduser().absolute() if named else user_cache_path("feedline")
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    size: int
+    last_used: float
+
+    def source(self) -> str:
+        try:
+            return json.loads((self.folder / STATE_FILE).read_bytes())["source"]
+        except (OSError, ValueError, KeyError):
+            return "(unfinished)"
+
+    def in_use(self) -> bool:
+        for file in _locks().glob(f"{self.folder.name}.*.reader"):
+            try:
+                with FileLock(file, timeout=0):
+                    pass
+            except Timeout:
+                return True
+            file.unlink(missing_ok=True)
+        return False
+
+    def remove(self) -> bool:
+        """Remove the store, unless a run is building or reading it."""
+        try:
+            with FileLock(_locks() / f"{self.folder.name}.lock", timeout=0):
+                if self.in_use():
+                    return False
+                shutil.rmtree(self.folder)
+        except OSError:
+            return False
+        return True
+
+
+def stores() -> list[Entry]:
+    """feedline's own stores, the least recently used first."""
+    found = []
+    for folder in (cache_folder() / "stores").glob("*"):
+        if _STORE_NAME.fullmatch(folder.name) and not folder.is_symlink():
+            with suppress(OSError):  # Another run may be removing it.
+                size = sum(file.stat().st_size for file in folder.iterdir())
+                found.append(Entry(folder, size, folder.stat().st_mtime))
+    return sorted(found, key=lambda entry: entry.last_used)
+
+
+class Place:
+    """One store's folder. It counts as in use for as long as this object lives."""
+
+    def __init__(self, identity: str, state: str, limit: float | str | None) -> None:
+        self.folder = cache_folder() / "stores" / f"{identity[:16]}-{state[:16]}"
+        self._limit = _bytes(limit) if isinstance(limit, str) else limit
+        _locks().mkdir(parents=True, exist_ok=True)
+        self.folder.parent.mkdir(exist_ok=True)
+        name = f"{self.folder.name}.{uuid.uuid4().hex}.reader"
+        self._reader = FileLock(_locks() / name, thread_local=False)
+        self._reader.acquire()
+
+    def release(self) -> None:
+        self._reader.release()
+        with suppress(OSError):
+            Path(self._reader.lock_file).unlink()
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        lock = FileLock(_locks() / f"{self.folder.name}.lock")
+        try:
+            lock.acquire(timeout=2)
+        except Timeout:
+            log.info(f"Waiting for another process to build the store in {self.folder}")
+            lock.acquire()
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            os.utime(self.folder)
+            for entry in self._others():
+                if entry.folder.name[:16] == self.folder.name[:16]:
+                    entry.remove()  # The same data, before an edit.
+            yield
+        finally:
+            lock.release()
+
+    def room(self) -> float:
+        """The most that this store may take, once all that are not in use have gone."""
+        return self._budget() - sum(entry.size for entry in self._others() if entry.in_use())
+
+    def make_room(self, size: float) -> bool:
+        """Remove the least recently used stores until this one can take `size` bytes."""
+        if size > self.room():
+            return False
+        others = self._others()
+        excess = size + sum(entry.size for entry in others) - self._budget()
+        for entry in others:
+            if excess > 0 and entry.remove():
+                excess -= entry.size
+        return excess <= 0
+
+    def _budget(self) -> float:
+        available = shutil.disk_usage(self.folder).free + sum(entry.size for entry in stores())
+        return available / 2 if self._limit is None else min(self._limit, available)
+
+    def _others(self) -> list[Entry]:
+        return [entry for entry in stores() if entry.folder != self.folder]
+
+
+def is_on_network(folder: Path) -> bool:
+    mounts = [one for one in psutil.disk_partitions(all=True) if folder.is_relative_to(one.mountpoint)]
+    nearest = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
+    return nearest is not None and nearest.fstype.startswith(_NETWORK_SYSTEMS)
+
+
+def sample_folder(name: str, write: Callable[[Path], Path], *, keep: bool) -> Path:
+    """The path of a built-in sample, which `write` generates in a folder of its own."""
+    if keep:
+        with suppress(OSError):  # A cache that cannot be written is no reason to stop.
+            folder = cache_folder() / "samples" / name
+            folder.mkdir(parents=True, exist_ok=True)
+            _locks().mkdir(exist_ok=True)
+            with FileLock(_locks() / f"{name}.lock"):
+                done = folder / ".written"
+                if not done.exists() or not done.stat().st_size:
+                    done.write_text(write(folder).relative_to(folder).as_posix())
+                return folder / done.read_text()
+    folder = Path(tempfile.mkdtemp(prefix="feedline-sample-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return write(folder)
+
+
+def _locks() -> Path:
+    return cache_folder() / "locks"
+
+
+def _bytes(text: str) -> float:
+    unit = text.lstrip("0123456789. ").lower()
+    return float(text[: -len(unit)]) * (1024 if "i" in unit else 1000) ** "bkmgt".index(unit[0])

@@ -1,0 +1,72 @@
+"""The prepared data of one run."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from feedline.config.schema import Config
+from feedline.data.inputs import Input
+from feedline.data.loader import Loader
+from feedline.data.sides import Sides
+from feedline.data.spec import DataSpec
+from feedline.data.supply import Supply
+
+
+@dataclass
+class Data:
+    """What `feedline.load` gives. A side that the data does not have is an empty loader."""
+
+    train: Loader
+    val: Loader
+    test: Loader
+    spec: DataSpec
+    #: With every `auto` about the data settled.
+    config: Config
+    inputs: list[Input]
+    sides: Sides
+    supply: Supply
+    #: The mean and standard deviation of each regression target in training.
+    target_scale: tuple[list[float], list[float]]
+    fingerprint: dict[str, Any]
+    stop_workers: Callable[[], None]
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.spec.classes)
+
+    @property
+    def skipped(self) -> dict[int, str]:
+        """Why each damaged sample was left out, by its position."""
+        return self.supply.survey.damaged
+
+    @property
+    def samples(self) -> dict[str, int]:
+        counts = {side: len(positions) for side, positions in self.sides.positions.items()}
+        return counts | {"skipped": len(self.skipped) + self.sides.without_target}
+
+    @property
+    def notes(self) -> list[str]:
+        """What was inferred or left out."""
+        return [*self.supply.source.notes, *self.sides.notes]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "spec": asdict(self.spec),
+            "target": self.sides.target and self.sides.target.name,
+            "target_scale": self.target_scale,
+            "inputs": [one.state_dict() for one in self.inputs],
+            "inferred": self.supply.source.inferred,
+            "plan": asdict(self.supply.plan),
+            "fingerprint": self.fingerprint,
+        }
+
+    def close(self) -> None:
+        """End the workers and let go of the store. It also happens when the data is collected."""
+        self.stop_workers()
+        self.supply.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

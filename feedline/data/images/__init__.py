@@ -1,0 +1,1 @@
+"""Decoding, fitting and augmenting images."""

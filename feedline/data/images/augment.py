@@ -1,0 +1,108 @@
+"""Augmentation of whole batches, drawn from (seed, epoch, position) alone.
+
+Geometry works on uint8 in the workers. Colour and erasing work on floats on the device.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+
+from feedline.data.randomness import key, uniform
+
+_WIDEST = 4 / 3
+
+
+@dataclass(frozen=True)
+class Augment:
+    shift: float = 0
+    crop: float = 1
+    flip: bool = False
+    color: float = 0
+    erase: float = 0
+
+    def describe(self) -> str:
+        steps = [
+            self.crop < 1 and f"random crop of {self.crop:.0%} to 100%",
+            self.shift and f"shift by up to {self.shift:.0%}",
+            self.flip and "flip",
+            self.color and "colour changes",
+            self.erase and "erasing",
+        ]
+        return ", ".join(str(step) for step in steps if step) or "none"
+
+    def place(self, images: Any, size: tuple[int, int], ids: np.ndarray, seed: int) -> np.ndarray:
+        """One N x H x W x C array: each image cropped to `size`, then shifted and flipped."""
+        if self.crop == 1 and isinstance(images, np.ndarray) and images.shape[1:3] == size:
+            batch = images
+        else:
+            batch = np.empty((len(images), *size, images[0].shape[2]), images[0].dtype)
+            shapes = np.array([image.shape[:2] for image in images]).T
+            for image, out, box in zip(images, batch, self._boxes(shapes, size, ids, seed), strict=True):
+                _resize(image[box[0] : box[0] + box[2], box[1] : box[1] + box[3]], out)
+        if not self.shift and not self.flip:
+            return batch
+        down, right, flipped = uniform(key(seed, "move"), ids, 3)
+        if self.shift:
+            reach = [max(round(self.shift * side), 1) for side in size]
+            padded = np.pad(batch, [(0, 0), (reach[0],) * 2, (reach[1],) * 2, (0, 0)], "edge")
+            views = sliding_window_view(padded, batch.shape[1:], axis=(1, 2, 3))  # type: ignore
+            rows = (down * (2 * reach[0] + 1)).astype(int)
+            columns = (right * (2 * reach[1] + 1)).astype(int)
+            batch = views[np.arange(len(batch)), rows, columns, 0]
+        if self.flip:
+            batch = batch.copy() if batch is images else batch
+            for row in np.flatnonzero(flipped < 0.5):
+                batch[row] = cv2.flip(batch[row], 1).reshape(batch.shape[1:])
+        return batch
+
+    def _boxes(self, shapes: np.ndarray, size: tuple[int, int], ids: np.ndarray, seed: int) -> list:
+        """Top, left, height and width. Without cropping: the largest centred box that fits."""
+        aspect: Any = size[1] / size[0]
+        area, top, left = shapes.prod(axis=0), 0.5, 0.5
+        if self.crop < 1:
+            share, stretch, top, left = uniform(key(seed, "crop"), ids, 4)
+            area = area * (self.crop + (1 - self.crop) * share)
+            aspect = aspect * _WIDEST ** (2 * stretch - 1)
+        height = np.minimum(shapes[0], shapes[1] / aspect)
+        height = np.minimum(height, np.sqrt(area / aspect))
+        sides = np.clip(np.rint([height, height * aspect]), 1, shapes)
+        corner = np.rint([(shapes[0] - sides[0]) * top, (shapes[1] - sides[1]) * left])
+        return np.concatenate([corner, sides]).astype(int).T.tolist()
+
+    def recolor(self, images: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
+        """Brightness, contrast and saturation, on values from 0 to 255."""
+        draws = 1 + self.color * (2 * uniform(key(seed, "color"), ids, 3) - 1)
+        bright, contrast, saturation = _per_image(draws, images)
+        images = images * bright
+        images = torch.lerp(images.mean(1, keepdim=True), images, saturation)
+        return torch.lerp(images.mean((1, 2, 3), keepdim=True), images, contrast).clamp_(0, 255)
+
+    def blank(self, images: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
+        """Set a rectangle of some normalised images to zero."""
+        chance, share, stretch, top, left = uniform(key(seed, "erase"), ids, 5)
+        area = np.where(chance < self.erase, 0.02 + 0.3 * share, 0)
+        aspect = 3 ** (2 * stretch - 1)
+        height, width = np.sqrt(area / aspect), np.sqrt(area * aspect)
+        top, left = top * (1 - height), left * (1 - width)
+        edges = _per_image(np.array([top, top + height, left, left + width]), images)
+        y, x = ((torch.arange(side, device=images.device) + 0.5) / side for side in images.shape[2:])
+        inside = (y[:, None] >= edges[0]) & (y[:, None] < edges[1]) & (x >= edges[2]) & (x < edges[3])
+        return images.masked_fill_(inside, 0)
+
+
+def _per_image(draws: np.ndarray, images: torch.Tensor) -> torch.Tensor:
+    values = torch.from_numpy(draws.astype(np.float32)).to(images.device, non_blocking=True)
+    return values[..., None, None, None]
+
+
+def _resize(image: np.ndarray, out: np.ndarray) -> None:
+    if image.shape == out.shape:
+        out[:] = image
+        return
+    # Linear interpolation skips pixels once it shrinks by more than half.
+    method = cv2.INTER_AREA if image.shape[0] > 2 * out.shape[0] else cv2.INTER_LINEAR
+    cv2.resize(image, (out.shape[1], out.shape[0]), dst=out, interpolation=method)

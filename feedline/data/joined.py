@@ -1,0 +1,154 @@
+"""The training, validation and test sources as one, with positions that follow each other."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from feedline.data.packing import Layout
+from feedline.data.randomness import PrivateRandom, key, seed_globals
+from feedline.data.rows import Rows, join
+from feedline.data.source import Field, IndexedSource, Source, StreamedSource
+from feedline.data.workers import announce
+from feedline.errors import DamagedSample, FeedlineError, listing
+
+Shard = tuple[str, Any]
+
+
+class Joined:
+    def __init__(self, parts: dict[str, Source], *, collated: bool, past_targets: bool) -> None:
+        if "train" not in parts or not parts.keys() <= {"train", "val", "test"}:
+            raise FeedlineError(
+                f"The parts of a dataset are train, val and test, but it has {listing([*parts])}."
+            )
+        self.parts: dict[str, Any] = {
+            name: parts[name] for name in ("train", "val", "test") if name in parts
+        }
+        self.train = parts["train"]
+        self.is_indexed = all(isinstance(part, IndexedSource) for part in parts.values())
+        self.runs_user_code = any(part.runs_user_code for part in parts.values())
+        self.may_be_endless = any(part.may_be_endless for part in parts.values())
+        # A collate_fn gets the user's own samples as they were made.
+        self.keeps_samples = collated and self.runs_user_code
+        self._past_targets = past_targets
+        self.layout = self._lay_out()
+        self.notes, self.inferred = self._gather_notes(), self.train.inferred
+
+    def _lay_out(self) -> Layout:
+        fields = list(self.train.fields)
+        for name, part in self.parts.items():
+            if _outline(part.fields) != _outline(fields):
+                raise FeedlineError(
+                    f"The {name} data has {listing(_outline(part.fields))}, "
+                    f"but the training data has {listing(_outline(fields))}."
+                )
+        if self.keeps_samples:
+            fields = [replace(one, kind="array") if one.role == "input" else one for one in fields]
+        if self._past_targets:
+            fields += [replace(one, role="input") for one in fields if one.role == "target"]
+        return Layout(fields)
+
+    def revise(self) -> None:
+        self.parts["train"].revise()
+        self.layout, self.notes = self._lay_out(), self._gather_notes()
+        self.inferred = self.train.inferred
+
+    def _gather_notes(self) -> list[str]:
+        return list(dict.fromkeys(note for part in self.parts.values() for note in part.notes))
+
+    def files(self) -> Iterator[Any]:
+        return (file for part in self.parts.values() for file in part.files)
+
+    @cached_property
+    def file_state(self) -> tuple[str, int]:
+        """A digest that any edit to a file changes, and the files' total size."""
+        digest, total = hashlib.sha256(), 0
+        for file in self.files():
+            try:
+                stat = os.stat(file)  # noqa: PTH116 (a Path costs more than the call)
+                state = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+            except (OSError, ValueError):
+                state = (0, 0, 0, 0)
+            digest.update(os.fsencode(file) + repr(state).encode())
+            total += state[0]
+        return digest.hexdigest(), total
+
+    @cached_property
+    def bounds(self) -> dict[str, range]:
+        """The positions of each indexed part."""
+        ends = list(accumulate(map(len, self.parts.values())))
+        return dict(zip(self.parts, map(range, [0, *ends], ends), strict=False))
+
+    def locate(self, position: int) -> str:
+        if not self.is_indexed:
+            return f"sample {position:,}"
+        name, span = next(item for item in self.bounds.items() if position in item[1])
+        return self.parts[name].locate(position - span.start)
+
+    def read(self, positions: np.ndarray, seed: int = 0) -> Rows:
+        """Rows of one indexed part. The user's code sees a random state from seed and position."""
+        name, span = next(item for item in self.bounds.items() if int(positions[0]) in item[1])
+        part = self.parts[name]
+        if not part.runs_user_code:
+            return self._read(part, span.start, positions)
+        pieces = []
+        with PrivateRandom():
+            for position in positions:
+                announce(part.locate(position - span.start))
+                seed_globals(key(seed, position))
+                pieces.append(self._read(part, span.start, position[None]))
+        return join(pieces)
+
+    def _read(self, part: IndexedSource, start: int, positions: np.ndarray) -> Rows:
+        try:
+            chunk = part.read(positions - start)
+        except DamagedSample as error:
+            if len(positions) == 1:
+                return Rows(positions[:0], {}, {int(positions[0]): str(error)})
+            return join([self._read(part, start, one) for one in positions[:, None]])
+        return self.layout.arrange(chunk, positions, self.locate)
+
+    def shards(self, name: str) -> Iterable[Shard]:
+        part = self.parts[name]
+        if isinstance(part, StreamedSource):
+            return ((name, shard) for shard in part.shards())
+        return ((name, range(at, min(at + 256, len(part)))) for at in range(0, len(part), 256))
+
+    def stream(self, shard: Shard, seed: int = 0) -> Iterator[tuple[int, Any]]:
+        """A shard's chunks, each after the number of positions that it takes."""
+        name, piece = shard
+        part = self.parts[name]
+        random_state = PrivateRandom(key(seed, piece)) if part.runs_user_code else nullcontext()
+        with random_state:
+            chunks = iter(part.read(piece) if isinstance(part, StreamedSource) else _each(part, piece))
+        while True:
+            with random_state:
+                chunk = next(chunks, None)
+            if chunk is None:
+                return
+            is_damage = isinstance(chunk, DamagedSample)
+            yield (1 if is_damage else len(chunk[part.fields[0].name])), chunk
+
+    def rows_of(self, chunk: Any, start: int, count: int) -> Rows:
+        """A streamed chunk as rows, once its first position is known."""
+        if isinstance(chunk, DamagedSample):
+            return Rows(np.arange(0), {}, {start: str(chunk)})
+        return self.layout.arrange(chunk, np.arange(start, start + count), self.locate)
+
+
+def _each(part: IndexedSource, positions: range) -> Iterator[Any]:
+    for position in positions:
+        try:
+            yield part.read(np.array([position]))
+        except DamagedSample as error:
+            yield error
+
+
+def _outline(fields: Iterable[Field]) -> list[str]:
+    return [f"{field.name} ({field.kind})" for field in fields]

@@ -1,0 +1,163 @@
+"""Turns a format's chunks into a few dense columns, whatever the format."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.data.rows import Rows
+from feedline.data.source import Chunk, Field
+from feedline.errors import FeedlineError
+
+NUMBERS, CATEGORIES, TARGET = "numbers", "categories", "target"
+# Beyond this, a difference of two values overflows a float32.
+LARGEST = 1e38
+
+
+class Layout:
+    """Which column each field goes to. Images and arrays get one each, and are left as they are."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.fields = list(fields)
+        inputs = [field for field in fields if field.role == "input"]
+        targets = [field for field in fields if field.role == "target"]
+        if not inputs:
+            raise FeedlineError("No input is left to train on. See dataset.target and dataset.drop.")
+        if len(targets) > 1 or any(field.kind in ("image", "array") for field in targets):
+            raise FeedlineError(
+                f"The target {targets[-1].name} must be one label, one number or one row of "
+                "numbers for each sample. Choose another with dataset.target, or load without "
+                "one: dataset.target=none"
+            )
+        self.target = targets[0] if targets else None
+        self.numbers = [field for field in inputs if field.kind == "numbers"]
+        self.categories = [field for field in inputs if field.kind == "categories"]
+        self.own_columns = {
+            f"{field.kind}{index}": field
+            for index, field in enumerate(inputs)
+            if field.kind in ("image", "array")
+        }
+        self.images = [name for name, field in self.own_columns.items() if field.kind == "image"]
+
+    def arrange(self, chunk: Chunk, ids: np.ndarray, locate: Callable[[int], str]) -> Rows:
+        rows = Rows(ids, {key: chunk[field.name] for key, field in self.own_columns.items()})
+        for index, field in enumerate(self.categories):
+            rows.columns[f"{CATEGORIES}{index}"] = _text(chunk[field.name])
+        if self.numbers:
+            matrix = np.empty((len(self.numbers), len(ids)))
+            for row, field in zip(matrix, self.numbers, strict=True):
+                row[:] = _floats(chunk[field.name])
+            rows.columns[NUMBERS] = _refuse_infinite(matrix.T, self.numbers, rows, locate)
+        if self.target:
+            values = self.target_values(chunk[self.target.name])
+            if isinstance(values, np.ndarray):
+                values = _refuse_infinite(values, [self.target], rows, locate)
+            rows.columns[TARGET] = values
+        return rows
+
+    def target_values(self, values: Any) -> Any:
+        assert self.target
+        return _text(values) if self.target.kind == "categories" else _floats(values)
+
+
+class Codebook:
+    """Gives each category a number, and each number column an origin.
+
+    Numbers are kept as float32 distances from the origin, so that a timestamp keeps its seconds.
+    """
+
+    def __init__(self, layout: Layout, most_categories: int, state: dict | None = None) -> None:
+        self._names = [field.name for field in layout.categories]
+        self._target_name = layout.target.name if layout.target else ""
+        self._most = most_categories
+        state = state or {"origins": [], "categories": [[]] * len(self._names), "labels": []}
+        self.origins = np.array(state["origins"])
+        self.categories = [_numbered(values) for values in state["categories"]]
+        self.labels = _numbered(state["labels"])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "origins": self.origins.tolist(),
+            "categories": [list(codes) for codes in self.categories],
+            "labels": list(self.labels),
+        }
+
+    def encode(self, rows: Rows, *, learn: bool = False) -> Rows:
+        if not len(rows):
+            return rows
+        columns = dict(rows.columns)
+        if NUMBERS in columns:
+            if not len(self.origins):
+                with warnings.catch_warnings(action="ignore"):  # A column may be all missing.
+                    self.origins = np.nan_to_num(np.nanmedian(columns[NUMBERS], axis=0))
+            columns[NUMBERS] = (columns[NUMBERS] - self.origins).astype(np.float32, order="C")
+        if self._names:
+            coded = [
+                self._codes(columns.pop(f"{CATEGORIES}{index}").fill_null(""), book, name, learn)
+                for index, (book, name) in enumerate(zip(self.categories, self._names, strict=True))
+            ]
+            columns[CATEGORIES] = np.stack(coded, axis=1)
+        if TARGET in columns:
+            columns[TARGET] = self.encode_targets(columns[TARGET], learn=learn)
+        return Rows(rows.ids, columns, rows.damaged)
+
+    def encode_targets(self, values: Any, *, learn: bool) -> np.ndarray:
+        """Numbers as they are, labels as their codes, and NaN where there is no target."""
+        if isinstance(values, np.ndarray):
+            return values
+        codes = self._codes(values.fill_null(""), self.labels, self._target_name, learn)
+        if (codes < 0).any():
+            raise FeedlineError(
+                f"The label {values[int(codes.argmin())]} was not there when the data was first "
+                "read. A source must give the same labels on each pass."
+            )
+        return np.where(codes == self.labels.get("", -1), np.nan, codes)
+
+    def _codes(self, values: Any, book: dict[str, int], name: str, learn: bool) -> np.ndarray:
+        encoded = pc.dictionary_encode(values)
+        found = encoded.dictionary.to_pylist()
+        codes = [book.setdefault(one, len(book)) if learn else book.get(one, -1) for one in found]
+        if len(book) > self._most:
+            raise FeedlineError(
+                f"{name} has more than {self._most:,} different values. "
+                "Leave it out with dataset.drop, or raise dataset.max_categories."
+            )
+        return np.array(codes, np.int32)[encoded.indices.to_numpy()]
+
+
+def _numbered(values: list[str]) -> dict[str, int]:
+    return {value: code for code, value in enumerate(values)}
+
+
+def _text(values: Any) -> Any:
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if not isinstance(values, pa.Array):
+        try:
+            values = pa.array(values, from_pandas=True)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            values = pa.array([None if value is None else str(value) for value in values])
+    return values.cast(pa.string())
+
+
+def _floats(values: Any) -> np.ndarray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        values = values.to_numpy(zero_copy_only=False)
+    array = np.asarray(values, np.float64)
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _refuse_infinite(
+    values: np.ndarray, fields: list[Field], rows: Rows, locate: Callable[[int], str]
+) -> np.ndarray:
+    beyond = np.abs(values) > LARGEST
+    if not beyond.any():
+        return values
+    for row, column in np.argwhere(beyond.reshape(len(values), -1)):
+        name = fields[min(column, len(fields) - 1)].name
+        position = int(rows.ids[row])
+        rows.damaged[position] = f"{locate(position)}: {name} is infinite, or too large to train on."
+    return np.where(beyond, np.nan, values)

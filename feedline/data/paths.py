@@ -1,0 +1,130 @@
+"""Finding the user's files: parts, globs and folders, without the clutter."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from feedline.errors import FeedlineError, listing, suggestion
+
+_CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
+_PART_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "eval", "dev"),
+    "test": ("test", "testing"),
+}
+
+
+def find_parts(path: str | None, val_path: str | None, test_path: str | None) -> dict[str, Path]:
+    if path is None:
+        raise FeedlineError("dataset.path is not set. Name your data: dataset.path=YOUR_DATA")
+    root = existing(path, "dataset.path")
+    parts = _parts_inside(root) or {"train": root}
+    for part, given in (("val", val_path), ("test", test_path)):
+        if given is not None:
+            parts[part] = existing(given, f"dataset.{part}_path")
+    return {part: parts[part] for part in _PART_NAMES if part in parts}
+
+
+def existing(text: str, key: str) -> Path:
+    """The path, which must exist or be a glob that matches."""
+    path = Path(text).expanduser()
+    if text and (path.exists() or _matches(path)):
+        return path
+    beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    raise FeedlineError(
+        f"{key}: {path.absolute() if text else 'an empty path'} does not exist."
+        + (suggestion(path.name, beside) or " A relative path starts from the working directory.")
+    )
+
+
+def part_named(name: str) -> str | None:
+    """`train`, `val` or `test`, for any of their usual spellings."""
+    word = name.casefold().removeprefix("split-")
+    return next((part for part, names in _PART_NAMES.items() if word in names), None)
+
+
+def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
+    """A file, a glob's matches, or a folder's files: those with `suffixes`, if it has any."""
+    files: list[Path] = []
+    for match in [path] if path.exists() else _matches(path):
+        if not match.is_dir():
+            files.append(match)
+            continue
+        found = [Path(file) for file in walk(match) if not _is_bookkeeping(Path(file))]
+        files += [file for file in found if _has_suffix(file, suffixes)] or found
+    if not files:
+        raise FeedlineError(f"{path} holds no files.")
+    return sorted(files, key=lambda file: natural(file.as_posix()))
+
+
+def walk(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Every file below `folder`, in an order that no file system changes. Links are followed."""
+    real = os.path.realpath(folder)
+    if any(Path(outer).is_relative_to(real) for outer in above):
+        return  # A link back up the tree.
+    for entry in entries(folder):
+        if is_folder(entry):
+            yield from walk(entry.path, (*above, real))
+        else:
+            yield entry.path
+
+
+def entries(folder: str | Path) -> list[os.DirEntry]:
+    try:
+        with os.scandir(folder) as found:
+            kept = [entry for entry in found if not _is_clutter(entry.name)]
+    except OSError as error:
+        raise FeedlineError(f"Cannot list {folder}: {error.strerror}.") from None
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def is_folder(entry: os.DirEntry) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False  # A link that leads to itself.
+
+
+def natural(name: str) -> list:
+    """A sort key that puts part-2 before part-10."""
+    pieces = re.split(r"([0-9]+)", name)
+    return [(int(piece), piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
+def _parts_inside(root: Path) -> dict[str, Path]:
+    if not root.is_dir():
+        return {}
+    inside = entries(root)
+    folders = [entry for entry in inside if is_folder(entry)]
+    for group, stem in ((folders, str), (inside, lambda name: name.partition(".")[0])):
+        named = [(part_named(stem(entry.name)), Path(entry.path)) for entry in group]
+        parts = {part: path for part, path in named if part}
+        # Among other folders, one named train is a class: cars, planes and trains.
+        if "train" in parts and (len(parts) > 1 or len(group) == 1):
+            rivals = [path.name for part, path in named if part and parts[part] != path]
+            if rivals:
+                raise FeedlineError(
+                    f"{root} holds {listing([*rivals, *(path.name for path in parts.values())])}. "
+                    "Choose among them with dataset.path, dataset.val_path and dataset.test_path."
+                )
+            return parts
+    return {}
+
+
+def _matches(pattern: Path) -> list[Path]:
+    found = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207 (may be absolute)
+    return [path for path in found if not _is_clutter(path.name)]
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.casefold() in _CLUTTER
+
+
+def _is_bookkeeping(file: Path) -> bool:
+    return file.name.startswith("_") or file.stem.casefold() in ("readme", "license")
+
+
+def _has_suffix(file: Path, suffixes: Collection[str]) -> bool:
+    return any(suffix in file.name.casefold() for suffix in suffixes)

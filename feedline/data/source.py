@@ -1,0 +1,99 @@
+"""What a format file gives the engine: named fields, read by position or front to back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, Literal
+
+import numpy as np
+
+from feedline.config.schema import DatasetConfig
+from feedline.errors import DamagedSample
+
+Kind = Literal["image", "numbers", "categories", "array"]
+Role = Literal["input", "target"]
+# For each field's name, a value per sample: a list, a NumPy array or an Arrow array.
+Chunk = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Field:
+    """One part of a sample.
+
+    - `image`: a path, encoded bytes, a PIL image, or a uint8 array of H x W or H x W x C.
+    - `numbers`: a number, NaN if missing. A target may have a row of them.
+    - `categories`: text or an integer, None if missing. With `names`, an index into them.
+    - `array`: any shape; it reaches the model unscaled.
+    """
+
+    name: str
+    kind: Kind
+    role: Role = "input"
+    names: Sequence[str] = ()
+
+
+class Source:
+    fields: Sequence[Field]
+    #: All that the samples are read from. A change to any of these rebuilds the store.
+    files: Iterable[str | bytes | PathLike] = ()
+    #: Lines about what was inferred or left out: printed, and saved with the run.
+    notes: Sequence[str] = ()
+    #: What was inferred, as plain values. To predict, they come back to `sources` as `config.inferred`.
+    inferred: Any = None
+    #: False where reading is as fast as the store would be.
+    worth_storing = True
+    #: True where reading runs the user's code, which is seeded, never stored and never threaded.
+    runs_user_code = False
+    #: True for a stream whose samples may never end.
+    may_be_endless = False
+
+    def locate(self, position: int) -> str:
+        """Where the user finds this sample, for messages."""
+        return f"sample {position}"
+
+    def sample_from(self, values: dict[str, Any]) -> Any:
+        """One sample as `loader.collate_fn` gets it, given each field's value."""
+        return tuple(values.values())
+
+
+class IndexedSource(Source, ABC):
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, positions: np.ndarray) -> Chunk:
+        """These samples. Raise `DamagedSample` if one of them cannot be read."""
+
+    def targets(self) -> Any:
+        """Every sample's target, where that is cheap to give. It saves a pass over the data."""
+        return None
+
+
+class FieldsInDoubt(Exception):
+    """A stream met a value that its fields do not allow for."""
+
+
+class StreamedSource(Source, ABC):
+    @abstractmethod
+    def shards(self) -> Iterable[Any]:
+        """Pieces that can be read on their own, in order. About a megabyte each mixes best."""
+
+    @abstractmethod
+    def read(self, shard: Any) -> Iterable[Chunk | DamagedSample]:
+        """A shard's samples, in order. A `DamagedSample` stands in the place of one."""
+
+    def revise(self) -> None:
+        """Settle the fields from all of the data, after `read` raised `FieldsInDoubt`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Opened:
+    """What a format file found."""
+
+    parts: dict[str, Source]
+    #: A digest of the format file, since an edit to it may change what is read.
+    code: str
+    #: With the built-in sample's path, if that was used.
+    config: DatasetConfig

@@ -1,0 +1,39 @@
+"""What a model is told about the data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """One argument of the model."""
+
+    name: str
+    kind: Literal["image", "table", "array"]
+    #: Of one sample. An image's is channels, height, width. Windows put the time first.
+    shape: tuple[int, ...]
+    #: A table's number columns, which come first and are scaled.
+    numbers: tuple[str, ...] = ()
+    #: Its category columns, each with how many indices it has. Index 0 is an unseen value.
+    categories: tuple[tuple[str, int], ...] = ()
+    #: An array is not scaled. These are the training samples', and broadcast against a batch.
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    inputs: tuple[InputSpec, ...]
+    #: `classification` or `regression`; None without a target.
+    task: str | None
+    classes: tuple[str, ...]
+    #: How many numbers the model must give for each sample.
+    outputs: int
+    #: How many samples train.
+    samples: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The first input's."""
+        return self.inputs[0].shape

@@ -1,0 +1,213 @@
+"""Decides what each column of a table is, and reads its cells as that."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.data.source import Field
+from feedline.data.tables import dates
+from feedline.data.tables.cells import MISSING, Mark, are_missing, to_numbers
+from feedline.data.tables.profile import Profile
+from feedline.errors import FeedlineError, listing, suggestion
+
+# With this share of numbers or dates, the other cells of a column are mistakes.
+_MOSTLY = 0.9
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid|index|idx)|(row.?)?(n[or]|num|number)?\.?|row|#)")
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|.*[a-z](Id|ID)")
+_FEWEST_TO_JUDGE = 20
+
+
+class NeedsAllRows(FeedlineError):
+    """The rows so far leave a choice open. If all of them do, it is the user's."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user said."""
+
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    day_first: Literal["auto"] | bool = "auto"
+    missing: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+
+
+@dataclass
+class Column:
+    name: str
+    kind: Literal["number", "date", "category"]
+    is_target: bool = False
+    #: For a number its decimal mark, for a date its format.
+    form: str = "point"
+    has_time: bool = False
+    missing: list[str] = field(default_factory=list)
+
+    def fields(self) -> list[Field]:
+        if self.kind == "date":
+            return [Field(one, "numbers") for one in dates.features(self.name, np.empty(0), self.has_time)]
+        role: Any = "target" if self.is_target else "input"
+        return [Field(self.name, "numbers" if self.kind == "number" else "categories", role)]
+
+    def read(self, cells: Any) -> tuple[dict[str, Any], np.ndarray | None]:
+        """The values of its fields, and which cells do not fit."""
+        is_text = pa.types.is_string(cells.type)
+        if self.kind == "category":
+            cells = cells.cast(pa.string())
+            if self.missing:
+                cells = pc.if_else(are_missing(cells, self.missing), None, cells)
+            return {self.name: cells}, None
+        if not is_text and self.kind == "date":
+            values = cells.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+        elif not is_text:
+            values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        if not is_text:
+            unfit = np.isinf(values)
+            if sentinels := [float(one) for one in self.missing if re.fullmatch(r"-?[\d.]*\d|-?inf", one)]:
+                unfit &= ~np.isin(values, sentinels)
+                values = np.where(np.isin(values, sentinels), np.nan, values)
+        else:
+            is_missing = are_missing(cells, [*MISSING, *self.missing])
+            cells = pc.if_else(is_missing, None, cells)
+            read: Any = dates.to_seconds if self.kind == "date" else to_numbers
+            values = read(cells, self.form)
+            unfit = ~np.isfinite(values) & ~is_missing
+        if self.kind == "date":
+            return dates.features(self.name, values, self.has_time), unfit
+        return {self.name: values}, unfit
+
+
+def find_column(wanted: str, names: Sequence[str], key: str) -> str:
+    """By name, else by name in another letter case, else by position from 0."""
+    wanted = " ".join(wanted.split())
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if name.casefold() == wanted.casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    if re.fullmatch(r"-?\d+", wanted) and -len(names) <= int(wanted) < len(names):
+        return names[int(wanted)]
+    raise FeedlineError(
+        f"{key}={wanted} matches {'several columns' if alike else 'no column'}."
+        f"{suggestion(wanted, names)} There are {listing(names, 30)}."
+    )
+
+
+def find_target(asked: str | None, names: Sequence[str], default: str | None = None) -> str | None:
+    if asked is None:
+        return default or names[-1]
+    is_none = asked.casefold() == "none" and asked not in names
+    return None if is_none else find_column(asked, names, "dataset.target")
+
+
+def decide(
+    profiles: dict[str, Profile], target: str | None, hints: Hints, delimiter: str | None
+) -> tuple[list[Column], list[str]]:
+    """The columns to use, and notes on what was inferred."""
+    forced = {name: "number" for name in hints.numeric} | dict.fromkeys(hints.categorical, "category")
+    kinds = {name: forced.get(name) or _kind(name, one, name == target) for name, one in profiles.items()}
+    numbers = {name: profiles[name] for name, kind in kinds.items() if kind == "number"}
+    columns, left_out, notes = [], {}, []
+    for position, (name, profile) in enumerate(profiles.items()):
+        kind: Any = kinds[name]
+        column = Column(name, kind, name == target, missing=list(hints.missing))
+        why = None if name in forced or name == target else _useless(name, profile, kind, position)
+        if why:
+            left_out[name] = (why, column)
+            continue
+        if kind == "number":
+            column.form = _decimal_mark(name, numbers, hints, delimiter)
+        elif kind == "date":
+            column.form, column.has_time = _date_form(name, profile, hints), profile.has_time
+        elif name == target:
+            # NA may be North America. It is missing if the file's numbers are missing that way.
+            in_use = {one for other in numbers.values() for one in other.spellings}
+            column.missing += sorted((profile.spellings & in_use) - {"", "None", "none", "-"})
+            if kept := sorted(profile.spellings - {"", "None", "none", *column.missing}):
+                notes.append(f"{listing(kept)} in {name} is a class (dataset.missing leaves it out).")
+        columns.append(column)
+    if all(column.is_target for column in columns):
+        columns += [column for why, column in left_out.values() if column.kind == "number"]
+    elif left_out:
+        reasons = listing([f"{name} ({why})" for name, (why, _) in left_out.items()])
+        notes.append(f"Left out: {reasons}. dataset.numeric or dataset.categorical keeps one.")
+    if commas := [column.name for column in columns if column.form == "comma"]:
+        notes.append(f"Decimal commas in {listing(commas, 4)} (dataset.decimal).")
+    for column in columns:
+        if column.kind == "date":
+            notes.append(f"{column.name} holds dates ({column.form}): time, weekday and season are used.")
+    return columns, notes
+
+
+def _kind(name: str, profile: Profile, is_target: bool) -> str:
+    if profile.given_kind:
+        return "category" if is_target and profile.given_kind == "date" else profile.given_kind
+    if not profile.present:
+        return "category" if profile.spellings & {"None", "none"} and is_target else "number"
+    if profile.numbers >= _MOSTLY * profile.present or (
+        profile.present - profile.numbers == 1 and profile.numbers > 2
+    ):
+        length, share = profile.usual_length()
+        # 00501 is a code. 07 is more likely an hour.
+        is_code = profile.zero_padded and share > _MOSTLY and (length > 2 or is_target)
+        return "category" if is_code else "number"
+    if max((profile.dates or {}).values(), default=0) >= _MOSTLY * profile.present and not is_target:
+        return "date"
+    return "category"
+
+
+def _useless(name: str, profile: Profile, kind: str, position: int) -> str | None:
+    if kind == "date" or not profile.first:
+        return None
+    has_id_name = bool(_ID_NAME.fullmatch(name) or _INDEX_NAME.fullmatch(name))
+    is_enough = len(profile.first) >= _FEWEST_TO_JUDGE
+    if kind == "number":
+        is_unique = profile.is_whole() and profile.distinct_share > 0.99
+        counts = position == 0 and is_enough and profile.counts_rows()
+        return "a row id" if (has_id_name and is_unique) or counts else None
+    if profile.distinct_share > 0.5 and is_enough and profile.words > 3:
+        return "free text"
+    if profile.distinct_share > (0.5 if has_id_name else 0.9) and (is_enough or has_id_name):
+        return "a row id" if has_id_name or profile.words < 1.5 else "free text"
+    return None
+
+
+def _decimal_mark(name: str, numbers: dict[str, Profile], hints: Hints, delimiter: str | None) -> Mark:
+    own = numbers[name]
+    if hints.decimal != "auto":
+        return hints.decimal
+    if own.with_point != own.with_comma:
+        return "point" if own.with_point > own.with_comma else "comma"
+    if not own.has_separator:
+        return "point"
+    # Only cells such as 1,234 or 1.234, which can be read both ways.
+    others = {one.with_point > one.with_comma for one in numbers.values() if one.with_point != one.with_comma}
+    if len(others) == 1:
+        return "point" if others.pop() else "comma"
+    example = next((cell for cell in own.first if "," in cell or "." in cell), "1,234")
+    if delimiter == "," or ("," not in example and delimiter != ";"):
+        return "point"
+    raise NeedsAllRows(
+        f"In {name}, {example} may have a decimal mark or a thousands separator. "
+        "Say which mark is decimal: dataset.decimal=point or dataset.decimal=comma"
+    )
+
+
+def _date_form(name: str, profile: Profile, hints: Hints) -> str:
+    if profile.given_kind:
+        return "as stored"
+    counts = profile.dates or {}
+    if hints.day_first != "auto":
+        agreed = {form: n for form, n in counts.items() if dates.is_day_first(form) in (None, hints.day_first)}
+        counts = agreed or counts
+    best = [form for form, count in counts.items() if count == max(counts.values())]
+    if {dates.is_day_first(form) for form in best} >= {True, False}:
+        raise NeedsAllRows(
+            f"In {name}, day and month cannot be told apart, as in {profile.first[0]}. "
+            "Say which is first: dataset.day_first=true or dataset.day_first=false"
+        )
+    return best[0]

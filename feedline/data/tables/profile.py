@@ -1,0 +1,92 @@
+"""Counts what a column's cells look like, so that its type can be decided."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.data.tables import dates
+from feedline.data.tables.cells import MISSING, are_missing, are_numbers, flags
+
+# Whether values repeat is judged on this many.
+_REMEMBERED = 20_000
+
+
+@dataclass
+class Profile:
+    #: More spellings of a missing value.
+    missing: list[str]
+    #: Cells that are not missing.
+    present: int = 0
+    #: Cells that are numbers with a decimal point, with a decimal comma, and with either.
+    with_point: int = 0
+    with_comma: int = 0
+    numbers: int = 0
+    #: For each date format still possible, the cells that are in it.
+    dates: dict[str, int] | None = None
+    has_time: bool = False
+    has_separator: bool = False
+    zero_padded: int = 0
+    #: How the missing cells were spelled.
+    spellings: set[str] = field(default_factory=set)
+    first: list[str] = field(default_factory=list)
+    #: The type of a column that came with one, as in Parquet.
+    given_kind: str | None = None
+
+    def add(self, cells: Any) -> None:
+        if not pa.types.is_string(cells.type):
+            self._add_typed(cells)
+            return
+        is_missing = are_missing(cells, [*MISSING, *self.missing])
+        self.spellings |= set(pc.unique(cells.filter(is_missing)).drop_null().to_pylist())
+        cells = cells.filter(~is_missing)
+        if not len(cells):
+            return
+        point, comma = are_numbers(cells, "point"), are_numbers(cells, "comma")
+        self.present += len(cells)
+        self.with_point += int(point.sum())
+        self.with_comma += int(comma.sum())
+        self.numbers += int((point | comma).sum())
+        self.has_separator |= bool(flags(pc.match_substring_regex(cells, "[.,]"))[point & comma].any())
+        self.zero_padded += int(flags(pc.match_substring_regex(cells, r"^0\d+$")).sum())
+        self.first += cells[: _REMEMBERED - len(self.first)].to_pylist()
+        if self.dates is None and not (point | comma).all():
+            examples = cells.filter(~(point | comma))[:3].to_pylist()
+            self.dates = {form: 0 for cell in examples for form in dates.spellings_of(cell)}
+        for form in self.dates or ():
+            seconds = dates.to_seconds(cells, form)
+            self.dates[form] += int((~np.isnan(seconds)).sum())  # type: ignore[index]
+            self.has_time |= bool((seconds % 86400 > 0).any())
+
+    def _add_typed(self, cells: Any) -> None:
+        present = cells.drop_null()
+        self.present += len(present)
+        if pa.types.is_timestamp(cells.type):
+            self.given_kind = "date"
+            self.has_time |= bool((present.cast(pa.int64()).to_numpy() % 86400_000_000).any())
+        else:
+            self.given_kind = "number"
+            self.first += present[: _REMEMBERED - len(self.first)].cast(pa.string()).to_pylist()
+
+    @property
+    def distinct_share(self) -> float:
+        return len(set(self.first)) / max(len(self.first), 1)
+
+    @property
+    def words(self) -> float:
+        return float(np.mean([cell.count(" ") + 1 for cell in self.first[:1000]] or [0]))
+
+    def counts_rows(self) -> bool:
+        start = 0 if self.first[:1] == ["0"] else 1
+        return all(cell == str(number) for number, cell in enumerate(self.first, start))
+
+    def is_whole(self) -> bool:
+        return all(cell.isdecimal() for cell in self.first)
+
+    def usual_length(self) -> tuple[int, float]:
+        """The most common number of characters, and the share of cells that have it."""
+        length, count = Counter(map(len, self.first)).most_common(1)[0]
+        return length, count / len(self.first)

@@ -1,0 +1,211 @@
+"""A table as a streamed source, whatever kind of file its cells come from."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from feedline.config.schema import DatasetConfig
+from feedline.data.source import Chunk, Field, FieldsInDoubt, Source, StreamedSource
+from feedline.data.tables.columns import Column, Hints, NeedsAllRows, decide, find_column, find_target
+from feedline.data.tables.profile import Profile
+from feedline.errors import DamagedSample, FeedlineError, listing
+
+
+@dataclass
+class Cells:
+    """Some rows, as an Arrow array for each column."""
+
+    columns: dict[str, Any]
+    count: int
+    #: Each row's line or row number. None where they are only worked out for a careful read.
+    numbers: Sequence[int] | None
+    #: Rows that could not be split into cells, each after the index of the row that follows it.
+    broken: list[tuple[int, str]] = field(default_factory=list)
+
+
+class TableFile(Protocol):
+    path: Path
+    names: Sequence[str]
+    has_names: bool
+    delimiter: str | None
+    notes: Sequence[str]
+    #: What `Cells.numbers` counts.
+    unit: str
+
+    def shards(self) -> Iterable[Any]: ...
+
+    def pieces(self, shard: Any) -> Iterable[Any]: ...
+
+    def cells(self, piece: Any, names: list[str], numbers: list[str] | None) -> Cells:
+        """The named columns. `numbers` may be parsed at once; None asks for a careful read."""
+
+
+def table_sources(
+    files: dict[str, list[TableFile]], config: DatasetConfig, hints: Hints
+) -> dict[str, Source]:
+    schema = _Schema(files["train"], config, hints)
+    # Kaggle's test.csv has no target, and is only for predicting.
+    if config.test_path is None and "test" in files and schema.lacks_target(files["test"][0]):
+        schema.file_notes.append(f"{files['test'][0].path} has no target, and is not scored.")
+        del files["test"]
+    schema.all_files = [file for part in files.values() for file in part]
+    for file in schema.all_files:
+        schema.names_in(file)
+    return {part: _Part(found, schema) for part, found in files.items()}
+
+
+class _Schema:
+    """The columns that all parts share."""
+
+    def __init__(self, files: list[TableFile], config: DatasetConfig, hints: Hints) -> None:
+        first = files[0]
+        self.all_files, self._first, self.file_notes = files, first, list(first.notes)
+        self.notes: list[str] = []
+        if len(first.names) > config.max_columns:
+            raise FeedlineError(
+                f"{first.path} has {len(first.names):,} columns, more than "
+                f"dataset.max_columns={config.max_columns}. Check dataset.delimiter, or raise it."
+            )
+        self.is_final = config.inferred is not None
+        if config.inferred is not None:
+            self._adopt(config)
+            return
+        dropped = {find_column(name, first.names, "dataset.drop") for name in config.drop}
+        self._names = [name for name in first.names if name not in dropped]
+        self._target = find_target(config.target, first.names, (self._names or first.names)[-1])
+        if self._target in dropped:
+            raise FeedlineError(f"{self._target} is the target, and is in dataset.drop too.")
+        self._hints = replace(
+            hints,
+            numeric=[find_column(name, first.names, "dataset.numeric") for name in hints.numeric],
+            categorical=[find_column(one, first.names, "dataset.categorical") for one in hints.categorical],
+        )
+        try:
+            self._decide(whole=False)
+        except NeedsAllRows:
+            self.revise()
+
+    def _adopt(self, config: DatasetConfig) -> None:
+        """A saved run's columns, to be found by name in a new file."""
+        self._names = config.inferred["names"]
+        columns = [Column(**one) for one in config.inferred["columns"]]
+        wants_target = (config.target or "").casefold() != "none"
+        self.columns = [column for column in columns if wants_target or not column.is_target]
+        self._target = next((column.name for column in columns if column.is_target), None)
+
+    def inferred(self) -> dict[str, Any]:
+        return {"names": list(self._first.names), "columns": list(map(asdict, self.columns))}
+
+    def revise(self) -> None:
+        self._decide(whole=True)
+        self.is_final = True
+
+    def _decide(self, *, whole: bool) -> None:
+        profiles = {name: Profile(list(self._hints.missing)) for name in self._names}
+        for file in self.all_files:
+            own = self._match(file, self._names)
+            pieces = (piece for shard in file.shards() for piece in file.pieces(shard))
+            for piece in pieces:
+                cells = file.cells(piece, list(own.values()), [])
+                for name, profile in profiles.items():
+                    profile.add(cells.columns[own[name]])
+                if cells.count and not whole:
+                    break
+            if not whole and any(profile.present for profile in profiles.values()):
+                break
+        self.columns, self.notes = decide(profiles, self._target, self._hints, self._first.delimiter)
+
+    def lacks_target(self, file: TableFile) -> bool:
+        return self._target is not None and self._target not in file.names
+
+    def names_in(self, file: TableFile) -> dict[str, str]:
+        """What this file calls each column that is used."""
+        return self._match(file, [column.name for column in self.columns])
+
+    def _match(self, file: TableFile, wanted: list[str]) -> dict[str, str]:
+        own = {name.casefold(): name for name in file.names} | {name: name for name in file.names}
+        if not file.has_names:
+            all_names = self._names if self._first is file and self.is_final else self._first.names
+            if len(file.names) == len(all_names) - 1:
+                all_names = [name for name in all_names if name != self._target]
+            own = dict(zip(all_names, file.names, strict=False)) if len(file.names) == len(all_names) else own
+        if lacking := [name for name in wanted if name not in own and name.casefold() not in own]:
+            raise FeedlineError(
+                f"{file.path} has no column {listing(lacking)}. It has {listing(file.names, 30)}."
+            )
+        return {name: own.get(name) or own[name.casefold()] for name in wanted}
+
+
+class _Part(StreamedSource):
+    def __init__(self, tables: list[TableFile], schema: _Schema) -> None:
+        self._tables, self._schema = tables, schema
+        self.files = [table.path for table in tables]
+        self._follow_schema()
+
+    def _follow_schema(self) -> None:
+        schema = self._schema
+        self.notes, self.inferred = [*schema.file_notes, *schema.notes], schema.inferred()
+
+    @property
+    def fields(self) -> list[Field]:  # type: ignore[override]
+        return [one for column in self._schema.columns for one in column.fields()]
+
+    def revise(self) -> None:
+        self._schema.revise()
+        self._follow_schema()
+
+    def shards(self) -> Iterator[tuple[int, Any]]:
+        return ((at, shard) for at, table in enumerate(self._tables) for shard in table.shards())
+
+    def read(self, shard: tuple[int, Any]) -> Iterator[Chunk | DamagedSample]:
+        table, columns = self._tables[shard[0]], self._schema.columns
+        own = self._schema.names_in(table)
+        plain = [own[one.name] for one in columns if one.kind == "number" and one.form == "point"]
+        for piece in table.pieces(shard[1]):
+            cells = table.cells(piece, list(own.values()), plain)
+            chunk, unfit = _convert(cells, columns, own)
+            if unfit and cells.numbers is None:
+                cells = table.cells(piece, list(own.values()), None)
+                chunk, unfit = _convert(cells, columns, own)
+            problems = [(index, 0, why) for index, why in cells.broken]
+            for index, column in unfit.items():
+                assert cells.numbers is not None
+                cell = str(cells.columns[own[column.name]][index])
+                place = f"{table.path}, {table.unit} {cells.numbers[index]:,}"
+                problems.append((index, 1, f"{place}, column {column.name}: {self._unfit(cell, column)}"))
+            yield from _around(chunk, cells.count, sorted(problems, key=lambda item: item[:2]))
+
+    def _unfit(self, cell: str, column: Column) -> str:
+        if "inf" in cell.casefold()[:4]:
+            return f"{cell} cannot be trained on. dataset.missing={cell} reads it as missing."
+        if not self._schema.is_final:
+            raise FieldsInDoubt
+        return (
+            f"{cell[:60]!r} is not a {column.kind} like the rest. dataset.missing can name it; "
+            "dataset.categorical reads the column as text."
+        )
+
+
+def _convert(cells: Cells, columns: list[Column], own: dict[str, str]) -> tuple[dict, dict[int, Column]]:
+    chunk: dict[str, Any] = {}
+    unfit: dict[int, Column] = {}
+    for column in columns:
+        values, wrong = column.read(cells.columns[own[column.name]])
+        chunk |= values
+        if wrong is not None and wrong.any():
+            unfit = dict.fromkeys(np.flatnonzero(wrong).tolist(), column) | unfit
+    return chunk, unfit
+
+
+def _around(chunk: dict, count: int, problems: list[tuple[int, int, str]]) -> Iterator[Any]:
+    """The chunk in stretches, with each problem in its place. One may take up a row of the chunk."""
+    start = 0
+    for index, rows_taken, why in [*problems, (count, 0, "")]:
+        if start < index:
+            yield chunk if index - start == count else {key: one[start:index] for key, one in chunk.items()}
+        if why:
+            yield DamagedSample(why)
+        start = max(start, index + rows_taken)

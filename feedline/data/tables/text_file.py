@@ -1,0 +1,124 @@
+"""A delimited text file: Arrow splits the regular pieces, Python's csv module the others."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from feedline.config.schema import DatasetConfig
+from feedline.data.tables.cells import MISSING, flags
+from feedline.data.tables.dialect import Auto, Record, records, sniff
+from feedline.data.tables.records import BLANKS, Piece, Span, TextFile
+from feedline.data.tables.table import Cells
+
+
+class TextTable:
+    unit = "line"
+
+    def __init__(
+        self,
+        path: Path,
+        config: DatasetConfig,
+        delimiter: str = "auto",
+        header: Auto | bool = "auto",
+        skip_rows: Auto | int = "auto",
+    ) -> None:
+        self.path = path
+        self._file = TextFile(path, config.encoding, config.max_record_bytes)
+        known = config.inferred["names"] if config.inferred else [config.target or "0", *config.drop]
+        self._dialect = sniff(self._file, delimiter, header, skip_rows, known)
+        self.names, self.has_names = self._dialect.names, self._dialect.has_header
+        self.delimiter: str | None = self._dialect.delimiter
+        self.notes = [self._dialect.describe()]
+        self._index = {name: index for index, name in enumerate(self.names)}
+
+    def shards(self) -> Iterable[Span | None]:
+        if not self._file.is_seekable:
+            return [None]
+        return self._file.spans(self.delimiter, self._dialect.skip_lines)
+
+    def pieces(self, shard: Span | None) -> Iterable[Piece]:
+        if shard is None:
+            return self._file.pieces(self.delimiter, self._dialect.skip_lines)
+        return [self._file.piece_at(shard)]
+
+    def cells(self, piece: Piece, names: list[str], numbers: list[str] | None) -> Cells:
+        if not piece.content.isascii() or b"\0" in piece.content:
+            self._file.text(piece)
+        if numbers is not None and self._is_regular(piece):
+            for parsed in [numbers, []] if numbers else [[]]:
+                if (cells := self._split_fast(piece, names, parsed)) is not None:
+                    return cells
+        return self._split_carefully(piece, names)
+
+    def _is_regular(self, piece: Piece) -> bool:
+        # Arrow takes a quote after a blank as text, and an unclosed one as closed.
+        content = piece.content
+        odd_quotes = b'"' in content and (b' "' in content or content.count(b'"') % 2)
+        return self.delimiter != BLANKS and not odd_quotes
+
+    def _split_fast(self, piece: Piece, names: list[str], numbers: list[str]) -> Cells | None:
+        """None where a row needs a closer look."""
+        keys = [str(index) for index in range(self._dialect.cells)]
+        wanted = [keys[self._index[name]] for name in names]
+        unnamed = keys[len(self.names) :]
+        types = dict.fromkeys([*wanted, *unnamed], pa.string())
+        types |= {keys[self._index[name]]: pa.float64() for name in numbers}
+        try:
+            table = csv.read_csv(
+                pa.py_buffer(piece.content),
+                csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(piece.content) + 1),
+                csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
+                csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=list(MISSING)),
+            )
+        except pa.ArrowInvalid:
+            return None
+        arrays = [column.combine_chunks() for column in table.columns]
+        arrays = [pc.utf8_trim_whitespace(one) if one.type == pa.string() else one for one in arrays]
+        if any(not _are_empty(array).all() for array in arrays[len(wanted) :]):
+            return None
+        # A row of separators alone, or a header repeated where two files were joined.
+        suspects = True
+        for name, array in zip(names, arrays, strict=False):
+            is_name = flags(pc.equal(array, name)) if array.type == pa.string() else False
+            suspects = suspects & (_are_empty(array) | is_name)
+            if not suspects.any():  # type: ignore[attr-defined]
+                return Cells(dict(zip(names, arrays, strict=False)), len(table), None)
+        return None
+
+    def _split_carefully(self, piece: Piece, names: list[str]) -> Cells:
+        rows: list[Record] = []
+        broken = []
+        text, width = self._file.text(piece), len(self.names)
+        for record in records(text, self._dialect.delimiter, piece.line):
+            if self.has_names and record.cells[:width] == list(self.names):
+                continue
+            if record.width <= width <= len(record.cells) and not _is_unclosed(record, text):
+                rows.append(record)
+            elif not record.cells[0].startswith("#"):
+                broken.append((len(rows), self._ragged(record)))
+        columns = {
+            name: pa.array([row.cells[self._index[name]] for row in rows], pa.string()) for name in names
+        }
+        return Cells(columns, len(rows), [row.line for row in rows], broken)
+
+    def _ragged(self, record: Record) -> str:
+        place = f"{self.path}, line {record.line:,}"
+        if record.last_line > record.line:
+            return f"{place}: a quote opens here and runs to line {record.last_line:,}. Is it closed?"
+        return f"{place}: {len(record.cells)} fields, where the table has {len(self.names)}."
+
+
+def _is_unclosed(record: Record, text: str) -> bool:
+    """Whether the last cell's quote was never closed, and took in the rest of the file."""
+    if record.last_line == record.line:
+        return False
+    ending = record.cells[-1][-40:].replace('"', '""')
+    return bool(ending) and text.rstrip()[-len(ending) :] == ending and text.count('"') % 2 == 1
+
+
+def _are_empty(array: Any) -> Any:
+    return flags(pc.equal(array, "") if array.type == pa.string() else array.is_null())
