@@ -11,35 +11,33 @@ if TYPE_CHECKING:
     from feedline.api import load, train
     from feedline.config.schema import DatasetConfig
     from feedline.data.collate import pad_collate
+    from feedline.data.opening import read_file
+    from feedline.data.paths import list_files
     from feedline.data.source import Field, IndexedSource, StreamedSource
+    from feedline.data.sources.arrays import Arrays
+    from feedline.data.sources.image_files import ImageFiles
     from feedline.data.spec import DataSpec
     from feedline.errors import DamagedSample, FeedlineError
-
-__all__ = [
-    "DamagedSample",
-    "DataSpec",
-    "DatasetConfig",
-    "FeedlineError",
-    "Field",
-    "IndexedSource",
-    "StreamedSource",
-    "load",
-    "pad_collate",
-    "train",
-]
+    from feedline.training.features import Features
 
 _HOMES = {
+    "Arrays": "data.sources.arrays",
     "DamagedSample": "errors",
     "DataSpec": "data.spec",
     "DatasetConfig": "config.schema",
+    "Features": "training.features",
     "FeedlineError": "errors",
     "Field": "data.source",
+    "ImageFiles": "data.sources.image_files",
     "IndexedSource": "data.source",
     "StreamedSource": "data.source",
+    "list_files": "data.paths",
     "load": "api",
     "pad_collate": "data.collate",
+    "read_file": "data.opening",
     "train": "api",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

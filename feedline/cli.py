@@ -1,11 +1,14 @@
 """The `feedline` command."""
 
+import errno
+import signal
 import sys
 from importlib import import_module
 
 from feedline.errors import FeedlineError, suggestion
 from feedline.reporting.console import log, terminal_output
 
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 COMMANDS = {
     "train": "train a model, or a sweep of them",
     "check": "audit the data and train nothing; takes the same overrides",
@@ -22,9 +25,13 @@ def main(arguments: list[str] | None = None) -> int:
         except FeedlineError as error:
             log.error(error)
             return 1
-        except KeyboardInterrupt:
-            log.error("Interrupted.")
-            return 130
+        except OSError as error:
+            if error.errno not in _OF_THE_DISK:
+                raise
+            log.error(f"{error.filename or 'A file'}: {error.strerror}.")
+            return 1
+        except KeyboardInterrupt as stop:
+            return 128 + getattr(stop, "number", signal.SIGINT)
 
 
 def _dispatch(command: str, arguments: list[str]) -> int:

@@ -13,7 +13,9 @@ from typing import Any
 from feedline.errors import FeedlineError, suggestion
 
 # The name is the module's end and the attribute's, or only the attribute's after a colon.
-_REFERENCE = re.compile(r"(?P<module>[\w.]+?)(?::|\.(?=\w+(?:\(|$)))(?P<name>[\w.]+)(?P<call>\(.*\))?")
+_REFERENCE = re.compile(
+    r"(?P<module>[\w.]+?)(?::|\.(?=\w+(?:\(|$)))(?P<name>[\w.]+)(?P<call>\(.*\))?"
+)
 _HANDED_OVER = "<from Python: "
 
 

@@ -1,2 +1,2 @@
-# cnn for images, mlp for everything else.
+# cnn for images, sequence for windows and sequences, mlp for everything else.
 {}

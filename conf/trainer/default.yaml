@@ -18,3 +18,4 @@ devices: 1             # local processes
 precision: auto        # auto, fp32, bf16, fp16
 threads: auto
 deterministic: false   # repeatable results on a GPU
+histograms: false      # of the weights, in TensorBoard

@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,9 @@ class Job:
     choices: dict[str, str | None]
     folder: Path | None
     in_sweep: bool = False
+    #: Objects that were handed over from Python, by their keys. The config has them too.
+    objects: dict[str, Any] = field(default_factory=dict)
+    sampler: Any = None
 
 
 def compose(overrides: list[str]) -> Job:
@@ -49,7 +52,9 @@ def compose(overrides: list[str]) -> Job:
         return _job(composed, composed.hydra, composed.hydra.run.dir)
 
 
-def sweep(overrides: list[str], choose_folder: Callable[[], Path], run: Callable[[Job], Any]) -> Path:
+def sweep(
+    overrides: list[str], choose_folder: Callable[[], Path], run: Callable[[Job], Any]
+) -> Path:
     """Run every job of a sweep, and give the sweep's folder."""
     with _hydra(overrides) as hydra:
         named = hydra.compose_config(_PRIMARY, overrides, RunMode.MULTIRUN).hydra.sweep.dir
@@ -154,7 +159,9 @@ def _explain(hydra: Hydra, overrides: list[str]) -> str | None:
 def _where_it_belongs(key: str, known: list[str]) -> str:
     group, _, name = key.rpartition(".")
     if group in groups.GROUPS:
-        owners = [choice for choice in groups.choices(group) if name in groups.keys_of(group, choice)]
+        owners = [
+            choice for choice in groups.choices(group) if name in groups.keys_of(group, choice)
+        ]
         if owners:
             return f" It comes with {' or '.join(f'{group}={owner}' for owner in owners)}."
     elsewhere = [other for other in known if other.rpartition(".")[2] == name]

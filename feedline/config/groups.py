@@ -7,7 +7,16 @@ from omegaconf import OmegaConf
 
 from feedline.plugins import folders
 
-GROUPS = ("dataset", "loader", "augment", "model", "optimizer", "scheduler", "trainer", "experiment")
+GROUPS = (
+    "dataset",
+    "loader",
+    "augment",
+    "model",
+    "optimizer",
+    "scheduler",
+    "trainer",
+    "experiment",
+)
 
 
 def choices(group: str) -> dict[str, Path]:

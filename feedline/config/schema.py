@@ -56,6 +56,10 @@ class DatasetConfig:
     #: No key: when a saved run reads new data, what its own source inferred.
     inferred: Any = None
 
+    @property
+    def has_target(self) -> bool:
+        return (self.target or "").casefold() != "none"
+
     def paths(self) -> dict[str, Path]:
         """Where `train` lies and, if the user has them, `val` and `test`."""
         from feedline.data.paths import find_parts
@@ -140,6 +144,7 @@ class TrainerConfig:
     precision: Literal["auto", "fp32", "bf16", "fp16"]
     threads: Auto | Count
     deterministic: bool
+    histograms: bool
 
 
 @dataclass(frozen=True)

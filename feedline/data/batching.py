@@ -84,7 +84,9 @@ class Finisher:
             ]
         if layout.target and made.targets is not None:
             is_row = made.targets.ndim > 1
-            columns[layout.target.name] = torch.tensor(made.targets) if is_row else made.targets.tolist()
+            columns[layout.target.name] = (
+                torch.tensor(made.targets) if is_row else made.targets.tolist()
+            )
         samples = [
             self.source.train.sample_from({name: values[row] for name, values in columns.items()})
             for row in range(len(made.ids))

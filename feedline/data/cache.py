@@ -132,7 +132,9 @@ class Place:
 
 
 def is_on_network(folder: Path) -> bool:
-    mounts = [one for one in psutil.disk_partitions(all=True) if folder.is_relative_to(one.mountpoint)]
+    mounts = [
+        one for one in psutil.disk_partitions(all=True) if folder.is_relative_to(one.mountpoint)
+    ]
     nearest = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
     return nearest is not None and nearest.fstype.startswith(_NETWORK_SYSTEMS)
 

@@ -1,12 +1,14 @@
 """The prepared data of one run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from feedline.config.schema import Config
 from feedline.data.inputs import Input
-from feedline.data.loader import Loader
+from feedline.data.loader import Batch, Loader
 from feedline.data.sides import Sides
 from feedline.data.spec import DataSpec
 from feedline.data.supply import Supply
@@ -48,6 +50,10 @@ class Data:
     def notes(self) -> list[str]:
         """What was inferred or left out."""
         return [*self.supply.source.notes, *self.sides.notes]
+
+    def look_at(self, positions: np.ndarray) -> Iterator[Batch]:
+        """Some samples, in source order, as validation sees them."""
+        return self.val.over(self.supply.feed(positions, None)).batches()
 
     def state_dict(self) -> dict[str, Any]:
         return {

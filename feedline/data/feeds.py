@@ -106,10 +106,14 @@ class StreamFeed:
         found, start = [], 0
         for part in self.source.parts:
             sizes = [size for of, size in self.survey.shards if of == part]
-            for shard, size in zip(islice(self.source.shards(part), len(sizes)), sizes, strict=True):
+            for shard, size in zip(
+                islice(self.source.shards(part), len(sizes)), sizes, strict=True
+            ):
                 first, last = np.searchsorted(self.positions, [start, start + size])
                 if first < last:
-                    found.append((shard, range(start, start + size), part not in self.survey.cut_short))
+                    found.append(
+                        (shard, range(start, start + size), part not in self.survey.cut_short)
+                    )
                 start += size
         return found
 
@@ -134,7 +138,9 @@ class StreamFeed:
         for size, chunk in self.source.stream(shard, seed):
             rows = self.source.rows_of(chunk, position, size)
             position += size
-            first, last = np.searchsorted(self.positions, [position - size, min(position, span.stop)])
+            first, last = np.searchsorted(
+                self.positions, [position - size, min(position, span.stop)]
+            )
             wanted = self.positions[first:last]
             if damaged := {at: why for at, why in rows.damaged.items() if at in wanted}:
                 raise damage_error(damaged, complete=False)
@@ -243,7 +249,9 @@ def _cut(order: np.ndarray, size: int) -> Iterator[np.ndarray]:
 
 def _shuffled(windows: Iterable[Rows], seed: int, epoch: int) -> Iterator[Rows]:
     for window in windows:
-        yield from map(window.take, _cut(shuffled_order(order_key(seed, epoch), window.ids), _PIECE))
+        yield from map(
+            window.take, _cut(shuffled_order(order_key(seed, epoch), window.ids), _PIECE)
+        )
         del window
 
 

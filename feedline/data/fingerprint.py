@@ -56,7 +56,9 @@ def check_same_data(
 ) -> None:
     for aspect, value in saved.items():
         if current.get(aspect) != value:
-            name = aspect if aspect in ("samples", "classes", "fields") else f"digest of the {aspect}"
+            name = (
+                aspect if aspect in ("samples", "classes", "fields") else f"digest of the {aspect}"
+            )
             raise FeedlineError(
                 f"{problem}. The {name}: {then} {value}, {now} {current.get(aspect)}. "
                 "Point dataset.path at the same data, or start a new run with model.weights."

@@ -36,6 +36,8 @@ class Joined:
         self.may_be_endless = any(part.may_be_endless for part in parts.values())
         # A collate_fn gets the user's own samples as they were made.
         self.keeps_samples = collated and self.runs_user_code
+        for part in parts.values():
+            part.keeps_samples = self.keeps_samples
         self._past_targets = past_targets
         self.layout = self._lay_out()
         self.notes, self.inferred = self._gather_notes(), self.train.inferred
@@ -97,13 +99,22 @@ class Joined:
         part = self.parts[name]
         if not part.runs_user_code:
             return self._read(part, span.start, positions)
-        pieces = []
+        chunk: dict[str, list] = {one.name: [] for one in part.fields}
+        damaged = {}
         with PrivateRandom():
-            for position in positions:
+            for position in positions.tolist():
                 announce(part.locate(position - span.start))
                 seed_globals(key(seed, position))
-                pieces.append(self._read(part, span.start, position[None]))
-        return join(pieces)
+                try:
+                    for field, values in part.read(np.array([position - span.start])).items():
+                        chunk[field].append(values[0])
+                except DamagedSample as error:
+                    damaged[position] = str(error)
+        rows = self.layout.arrange(
+            chunk, positions[~np.isin(positions, list(damaged))], self.locate
+        )
+        rows.damaged |= damaged
+        return rows
 
     def _read(self, part: IndexedSource, start: int, positions: np.ndarray) -> Rows:
         try:
@@ -126,7 +137,9 @@ class Joined:
         part = self.parts[name]
         random_state = PrivateRandom(key(seed, piece)) if part.runs_user_code else nullcontext()
         with random_state:
-            chunks = iter(part.read(piece) if isinstance(part, StreamedSource) else _each(part, piece))
+            chunks = iter(
+                part.read(piece) if isinstance(part, StreamedSource) else _each(part, piece)
+            )
         while True:
             with random_state:
                 chunk = next(chunks, None)

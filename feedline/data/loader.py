@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -105,6 +105,10 @@ class Loader:
         target = finisher.source.layout.target
         return columns | {target.name: batch.targets} if target else columns
 
+    def over(self, feed: Feed) -> "Loader":
+        """A loader of other samples for this process alone, on the same workers."""
+        return Loader(feed, replace(self._batching, rank=0, ranks=1))
+
     def collated_specs(self) -> tuple[InputSpec, ...]:
         """What a model is given after the collate_fn, going by the first batch."""
         tensors: list[torch.Tensor] = []
@@ -168,7 +172,9 @@ class Loader:
             np.array_split(np.arange(start, start + size), ranks)[rank]
             for start, size in zip(starts, sizes, strict=True)
         ]
-        index = np.concatenate([one if len(one) else [at] for one, at in zip(mine, starts, strict=True)])
+        index = np.concatenate(
+            [one if len(one) else [at] for one, at in zip(mine, starts, strict=True)]
+        )
         return group.take(index), [(size, len(one)) for size, one in zip(sizes, mine, strict=True)]
 
 

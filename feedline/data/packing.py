@@ -25,7 +25,9 @@ class Layout:
         inputs = [field for field in fields if field.role == "input"]
         targets = [field for field in fields if field.role == "target"]
         if not inputs:
-            raise FeedlineError("No input is left to train on. See dataset.target and dataset.drop.")
+            raise FeedlineError(
+                "No input is left to train on. See dataset.target and dataset.drop."
+            )
         if len(targets) > 1 or any(field.kind in ("image", "array") for field in targets):
             raise FeedlineError(
                 f"The target {targets[-1].name} must be one label, one number or one row of "
@@ -146,7 +148,10 @@ def _text(values: Any) -> Any:
 def _floats(values: Any) -> np.ndarray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         values = values.to_numpy(zero_copy_only=False)
-    array = np.asarray(values, np.float64)
+    try:
+        array = np.asarray(values, np.float64)
+    except (ValueError, TypeError) as error:
+        raise FeedlineError(f"A field of numbers differs from sample to sample: {error}") from None
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
@@ -159,5 +164,7 @@ def _refuse_infinite(
     for row, column in np.argwhere(beyond.reshape(len(values), -1)):
         name = fields[min(column, len(fields) - 1)].name
         position = int(rows.ids[row])
-        rows.damaged[position] = f"{locate(position)}: {name} is infinite, or too large to train on."
+        rows.damaged[position] = (
+            f"{locate(position)}: {name} is infinite, or too large to train on."
+        )
     return np.where(beyond, np.nan, values)

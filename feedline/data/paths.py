@@ -59,6 +59,23 @@ def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
     return sorted(files, key=lambda file: natural(file.as_posix()))
 
 
+def files_by_part(paths: dict[str, Path], suffixes: Collection[str]) -> dict[str, list[Path]]:
+    """Each part's files. In a folder, names such as `x_train.csv` and `test-01.csv` tell the part."""
+    files = {part: list_files(path, suffixes) for part, path in paths.items()}
+    named: dict[str, list[Path]] = {}
+    for file in files["train"] if paths["train"].is_dir() else ():
+        for part in {part_in(file.name)} - {""}:
+            named.setdefault(part, []).append(file)
+    return (
+        named | files | {"train": named["train"]} if "train" in named and len(named) > 1 else files
+    )
+
+
+def part_in(name: str) -> str:
+    """The part that a word in this name stands for; empty if none does."""
+    return next(filter(None, map(part_named, re.split(r"[\W_\d]+", name))), "")
+
+
 def walk(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str]:
     """Every file below `folder`, in an order that no file system changes. Links are followed."""
     real = os.path.realpath(folder)
@@ -94,23 +111,20 @@ def natural(name: str) -> list:
 
 
 def _parts_inside(root: Path) -> dict[str, Path]:
-    if not root.is_dir():
+    folders = (
+        [Path(entry.path) for entry in entries(root) if is_folder(entry)] if root.is_dir() else []
+    )
+    named = [(part, folder) for folder in folders if (part := part_named(folder.name))]
+    parts = dict(named)
+    # Among other folders, one named train is a class: cars, planes and trains.
+    if "train" not in parts or (len(parts) == 1 and len(folders) > 1):
         return {}
-    inside = entries(root)
-    folders = [entry for entry in inside if is_folder(entry)]
-    for group, stem in ((folders, str), (inside, lambda name: name.partition(".")[0])):
-        named = [(part_named(stem(entry.name)), Path(entry.path)) for entry in group]
-        parts = {part: path for part, path in named if part}
-        # Among other folders, one named train is a class: cars, planes and trains.
-        if "train" in parts and (len(parts) > 1 or len(group) == 1):
-            rivals = [path.name for part, path in named if part and parts[part] != path]
-            if rivals:
-                raise FeedlineError(
-                    f"{root} holds {listing([*rivals, *(path.name for path in parts.values())])}. "
-                    "Choose among them with dataset.path, dataset.val_path and dataset.test_path."
-                )
-            return parts
-    return {}
+    if len(named) > len(parts):
+        raise FeedlineError(
+            f"{root} holds {listing([folder.name for _, folder in named])}. "
+            "Choose among them with dataset.path, dataset.val_path and dataset.test_path."
+        )
+    return parts
 
 
 def _matches(pattern: Path) -> list[Path]:

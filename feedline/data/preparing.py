@@ -88,7 +88,9 @@ def prepare(source: Joined, opened: Opened, config: Config, setting: Setting) ->
     saved_plan = Plan(**setting.saved["plan"]) if setting.saved else None
     supply = open_supply(source, opened, config, images, examples, setting)
     try:
-        survey = supply.scan(opened.code, _block_size(images), saved_plan, is_audit=setting.is_audit)
+        survey = supply.scan(
+            opened.code, _block_size(images), saved_plan, is_audit=setting.is_audit
+        )
         if not setting.is_audit:
             check_damage(survey, config.dataset)
         sides = take_sides(source, survey, config)
@@ -180,7 +182,9 @@ def _common_plan(own: Plan, fingerprint: dict[str, Any], setting: Setting) -> Pl
     answers = setting.gather((own, fingerprint))
     check_same_data(answers[0][1], fingerprint, "The ranks see different data", "on rank 0", "here")
     # Every rank can stream, but only one with a store can read a stream by position.
-    return max((plan for plan, _ in answers), key=lambda plan: (plan.kind == "streamed", plan.window))
+    return max(
+        (plan for plan, _ in answers), key=lambda plan: (plan.kind == "streamed", plan.window)
+    )
 
 
 def _settled(
@@ -203,7 +207,9 @@ def _settled(
     if loader.pin_memory == "auto":
         loader = replace(loader, pin_memory=setting.device.type == "cuda")
     # A gather from the store is over before a worker could be told of it.
-    is_light = supply.reader.stored == supply.survey.count and not any(one.is_heavy for one in images)
+    is_light = supply.reader.stored == supply.survey.count and not any(
+        one.is_heavy for one in images
+    )
     if loader.num_workers == "auto":
         loader = replace(loader, num_workers=0 if is_light else supply.workers)
     return replace(config, dataset=dataset, augment=augment, loader=loader)
@@ -215,9 +221,13 @@ def make_batching(
     source, loader, window = supply.source, config.loader, config.dataset.window
     assert isinstance(loader.batch_size, int) and isinstance(loader.num_workers, int)
     collate_fn = loader.collate_fn and resolve_callable(loader.collate_fn, "loader.collate_fn")
-    reader = WindowReader(supply.reader, window, config.dataset.horizon) if window else supply.reader
+    reader = (
+        WindowReader(supply.reader, window, config.dataset.horizon) if window else supply.reader
+    )
     transforms = config.dataset.transform or config.augment.transform
-    user_code = bool((source.runs_user_code and source.is_indexed) or (transforms and source.layout.images))
+    user_code = bool(
+        (source.runs_user_code and source.is_indexed) or (transforms and source.layout.images)
+    )
     at_once = 1
     if not (user_code or collate_fn) and all(one.is_uniform for one in inputs):
         values = sum(int(np.prod(one.spec.shape)) for one in inputs) * loader.batch_size
@@ -271,7 +281,9 @@ def _data(
         drop_last=config.loader.drop_last,
         most_batches=steps and steps * config.trainer.accumulate,
     )
-    val, test = (Loader(supply.feed(sides.positions[side], None), batching) for side in ("val", "test"))
+    val, test = (
+        Loader(supply.feed(sides.positions[side], None), batching) for side in ("val", "test")
+    )
     scale: tuple[list[float], list[float]] = ([], [])
     if setting.saved:
         scale = setting.saved["target_scale"]

@@ -74,7 +74,9 @@ def _take(values: Any, index: np.ndarray) -> Any:
 def _join(columns: list[Any]) -> Any:
     if isinstance(columns[0], pa.Array):
         return pa.concat_arrays(columns)
-    if all(isinstance(one, np.ndarray) and one.shape[1:] == columns[0].shape[1:] for one in columns):
+    if all(
+        isinstance(one, np.ndarray) and one.shape[1:] == columns[0].shape[1:] for one in columns
+    ):
         return np.concatenate(columns)
     return [value for column in columns for value in column]
 

@@ -119,7 +119,9 @@ class Scanner:
             latest = survey.targets[survey.count - count :]
             return not source.layout.target or part != "train" or _varies(latest)
 
-        decodes = source.layout.images and (storing or self.config.on_error == "skip" or self.is_audit)
+        decodes = source.layout.images and (
+            storing or self.config.on_error == "skip" or self.is_audit
+        )
         blocks = self.blocks.streamed(
             survey.count,
             len(survey.shards),

@@ -94,7 +94,9 @@ def _check_classes(
         if config.dataset.limit:
             positions[name] = positions[name][known]
         elif not known.all():
-            texts = [label_text(field, value, labels) for value in np.unique(stored[~known]).tolist()]
+            texts = [
+                label_text(field, value, labels) for value in np.unique(stored[~known]).tolist()
+            ]
             raise FeedlineError(
                 f"The {_TITLES[name]} data has classes that the training data lacks: "
                 f"{listing([class_name(field, text) for text in texts])}. The training classes are "

@@ -47,6 +47,8 @@ class Source:
     runs_user_code = False
     #: True for a stream whose samples may never end.
     may_be_endless = False
+    #: Set by the engine where a `collate_fn` waits for the user's values as they were made.
+    keeps_samples = False
 
     def locate(self, position: int) -> str:
         """Where the user finds this sample, for messages."""

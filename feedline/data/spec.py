@@ -32,6 +32,8 @@ class DataSpec:
     outputs: int
     #: How many samples train.
     samples: int
+    #: False where a checkpoint's weights are about to be loaded, so that none need be fetched.
+    needs_weights: bool = True
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -25,7 +25,15 @@ from feedline.files import size_text
 
 log = logging.getLogger(__name__)
 # These keys leave the decoded samples as they are, or act through the decoder's settings.
-_NOT_IN_THE_STORE = ("mean", "std", "transform", "channels", "image_size", "on_error", "max_skipped")
+_NOT_IN_THE_STORE = (
+    "mean",
+    "std",
+    "transform",
+    "channels",
+    "image_size",
+    "on_error",
+    "max_skipped",
+)
 
 
 @dataclass
@@ -61,7 +69,9 @@ class Supply:
                 )
         blocks = Blocks(self.from_source, self.workers, config.loader.timeout)
         endless = config.trainer.steps_per_epoch is not None and self.source.may_be_endless
-        self.survey = Scanner(blocks, config.dataset, block_size, endless, is_audit).scan(self.place)
+        self.survey = Scanner(blocks, config.dataset, block_size, endless, is_audit).scan(
+            self.place
+        )
         survey = self.survey
         self.reader = Reader(self.from_source, survey.codebook, survey.store, survey.stored)
         return survey
@@ -70,7 +80,13 @@ class Supply:
         settings = to_plain(self.config.dataset)
         shaping = {key: one for key, one in settings.items() if key not in _NOT_IN_THE_STORE}
         decoder = asdict(self.from_source.decoder)
-        identity = [store.VERSION, code, shaping, decoder, str(Path(settings["path"] or "").absolute())]
+        identity = [
+            store.VERSION,
+            code,
+            shaping,
+            decoder,
+            str(Path(settings["path"] or "").absolute()),
+        ]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
     def natural_plan(self) -> Plan:

@@ -48,7 +48,9 @@ class Survey:
         self.count = end
         for name in (NUMBERS, CATEGORIES):
             if name in rows.columns and len(rows):
-                self.checksums[name] = zlib.crc32(rows.columns[name].data, self.checksums.get(name, 0))
+                self.checksums[name] = zlib.crc32(
+                    rows.columns[name].data, self.checksums.get(name, 0)
+                )
         return rows.intact(), targets
 
     @property
@@ -90,7 +92,9 @@ class Survey:
             source.layout = Layout([Field(**one) for one in state["fields"]])
             source.notes, source.inferred = state["notes"], state["inferred"]
         codebook = Codebook(source.layout, most_categories, state["codebook"])
-        return cls(codebook, damaged=dict(state["damaged"]), **{name: state[name] for name in _PLAIN})
+        return cls(
+            codebook, damaged=dict(state["damaged"]), **{name: state[name] for name in _PLAIN}
+        )
 
 
 _PLAIN = ("count", "shards", "bytes", "checksums", "revised", "content")

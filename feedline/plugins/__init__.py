@@ -19,7 +19,9 @@ def folders(name: str) -> list[Path]:
 def import_plugin(registry: str, name: str, needs: str) -> ModuleType:
     """Import `<registry>/<name>.py`, and no other file there. It must define `needs`."""
     files = {
-        file.stem: file for folder in reversed(folders(registry)) for file in folder.glob("[!_]*.py")
+        file.stem: file
+        for folder in reversed(folders(registry))
+        for file in folder.glob("[!_]*.py")
     }
     if name not in files:
         raise FeedlineError(

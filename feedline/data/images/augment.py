@@ -41,7 +41,9 @@ class Augment:
         else:
             batch = np.empty((len(images), *size, images[0].shape[2]), images[0].dtype)
             shapes = np.array([image.shape[:2] for image in images]).T
-            for image, out, box in zip(images, batch, self._boxes(shapes, size, ids, seed), strict=True):
+            for image, out, box in zip(
+                images, batch, self._boxes(shapes, size, ids, seed), strict=True
+            ):
                 _resize(image[box[0] : box[0] + box[2], box[1] : box[1] + box[3]], out)
         if not self.shift and not self.flip:
             return batch
@@ -89,8 +91,12 @@ class Augment:
         height, width = np.sqrt(area / aspect), np.sqrt(area * aspect)
         top, left = top * (1 - height), left * (1 - width)
         edges = _per_image(np.array([top, top + height, left, left + width]), images)
-        y, x = ((torch.arange(side, device=images.device) + 0.5) / side for side in images.shape[2:])
-        inside = (y[:, None] >= edges[0]) & (y[:, None] < edges[1]) & (x >= edges[2]) & (x < edges[3])
+        y, x = (
+            (torch.arange(side, device=images.device) + 0.5) / side for side in images.shape[2:]
+        )
+        inside = (
+            (y[:, None] >= edges[0]) & (y[:, None] < edges[1]) & (x >= edges[2]) & (x < edges[3])
+        )
         return images.masked_fill_(inside, 0)
 
 

@@ -61,7 +61,9 @@ class Decoder:
         return decoded
 
     def _needs_nothing(self, batch: np.ndarray) -> bool:
-        is_pixels = batch.dtype == np.uint8 and batch.ndim > 2 and batch.shape[3:] in ((), (1,), (3,))
+        is_pixels = (
+            batch.dtype == np.uint8 and batch.ndim > 2 and batch.shape[3:] in ((), (1,), (3,))
+        )
         return is_pixels and self._scale(*batch.shape[1:3]) == 1
 
     def decode(self, value: Any) -> tuple[np.ndarray, tuple[int, int]]:

@@ -86,7 +86,9 @@ def settle(
     sized_by_transform = False
     if fixed or random:
         outputs = [example.shape for example in examples]
-        sized_by_transform = len(set(outputs)) == 1 and outputs[0][:2] not in {s[:2] for s in shapes}
+        sized_by_transform = len(set(outputs)) == 1 and outputs[0][:2] not in {
+            s[:2] for s in shapes
+        }
         shapes = outputs if sized_by_transform else [(*s[:2], outputs[0][2]) for s in shapes]
 
     asked = config.image_size

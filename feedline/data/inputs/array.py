@@ -58,7 +58,11 @@ class ArrayInput:
 
 
 def stack(
-    values: Sequence[Any], ids: np.ndarray, locate: Callable[[int], str], name: str, remedy: str = ""
+    values: Sequence[Any],
+    ids: np.ndarray,
+    locate: Callable[[int], str],
+    name: str,
+    remedy: str = "",
 ) -> np.ndarray:
     if isinstance(values, np.ndarray):
         return values

@@ -32,8 +32,12 @@ class ImageInput:
         if mean is None or std is None:
             moments = Moments()
             for rows in training_rows(_MEASURED_IMAGES):
-                pixels = self._place(self._transformed(rows, None), self.settings.size, rows.ids, None)
-                moments.add(pixels.reshape(-1, self.settings.channels)[:: 1 + pixels[0].size // 4096])
+                pixels = self._place(
+                    self._transformed(rows, None), self.settings.size, rows.ids, None
+                )
+                moments.add(
+                    pixels.reshape(-1, self.settings.channels)[:: 1 + pixels[0].size // 4096]
+                )
             mean = (moments.mean / 255).round(4).tolist() if mean is None else mean
             std = np.maximum(moments.std / 255, 0.01).round(4).tolist() if std is None else std
         self.load_state_dict({"mean": mean, "std": std})

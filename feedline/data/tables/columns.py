@@ -17,7 +17,9 @@ from feedline.errors import FeedlineError, listing, suggestion
 
 # With this share of numbers or dates, the other cells of a column are mistakes.
 _MOSTLY = 0.9
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid|index|idx)|(row.?)?(n[or]|num|number)?\.?|row|#)")
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid|index|idx)|(row.?)?(n[or]|num|number)?\.?|row|#)"
+)
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|.*[a-z](Id|ID)")
 _FEWEST_TO_JUDGE = 20
 
@@ -49,7 +51,10 @@ class Column:
 
     def fields(self) -> list[Field]:
         if self.kind == "date":
-            return [Field(one, "numbers") for one in dates.features(self.name, np.empty(0), self.has_time)]
+            return [
+                Field(one, "numbers")
+                for one in dates.features(self.name, np.empty(0), self.has_time)
+            ]
         role: Any = "target" if self.is_target else "input"
         return [Field(self.name, "numbers" if self.kind == "number" else "categories", role)]
 
@@ -67,7 +72,9 @@ class Column:
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         if not is_text:
             unfit = np.isinf(values)
-            if sentinels := [float(one) for one in self.missing if re.fullmatch(r"-?[\d.]*\d|-?inf", one)]:
+            if sentinels := [
+                float(one) for one in self.missing if re.fullmatch(r"-?[\d.]*\d|-?inf", one)
+            ]:
                 unfit &= ~np.isin(values, sentinels)
                 values = np.where(np.isin(values, sentinels), np.nan, values)
         else:
@@ -108,8 +115,12 @@ def decide(
     profiles: dict[str, Profile], target: str | None, hints: Hints, delimiter: str | None
 ) -> tuple[list[Column], list[str]]:
     """The columns to use, and notes on what was inferred."""
-    forced = {name: "number" for name in hints.numeric} | dict.fromkeys(hints.categorical, "category")
-    kinds = {name: forced.get(name) or _kind(name, one, name == target) for name, one in profiles.items()}
+    forced = {name: "number" for name in hints.numeric} | dict.fromkeys(
+        hints.categorical, "category"
+    )
+    kinds = {
+        name: forced.get(name) or _kind(name, one, name == target) for name, one in profiles.items()
+    }
     numbers = {name: profiles[name] for name, kind in kinds.items() if kind == "number"}
     columns, left_out, notes = [], {}, []
     for position, (name, profile) in enumerate(profiles.items()):
@@ -128,7 +139,9 @@ def decide(
             in_use = {one for other in numbers.values() for one in other.spellings}
             column.missing += sorted((profile.spellings & in_use) - {"", "None", "none", "-"})
             if kept := sorted(profile.spellings - {"", "None", "none", *column.missing}):
-                notes.append(f"{listing(kept)} in {name} is a class (dataset.missing leaves it out).")
+                notes.append(
+                    f"{listing(kept)} in {name} is a class (dataset.missing leaves it out)."
+                )
         columns.append(column)
     if all(column.is_target for column in columns):
         columns += [column for why, column in left_out.values() if column.kind == "number"]
@@ -139,7 +152,9 @@ def decide(
         notes.append(f"Decimal commas in {listing(commas, 4)} (dataset.decimal).")
     for column in columns:
         if column.kind == "date":
-            notes.append(f"{column.name} holds dates ({column.form}): time, weekday and season are used.")
+            notes.append(
+                f"{column.name} holds dates ({column.form}): time, weekday and season are used."
+            )
     return columns, notes
 
 
@@ -155,7 +170,10 @@ def _kind(name: str, profile: Profile, is_target: bool) -> str:
         # 00501 is a code. 07 is more likely an hour.
         is_code = profile.zero_padded and share > _MOSTLY and (length > 2 or is_target)
         return "category" if is_code else "number"
-    if max((profile.dates or {}).values(), default=0) >= _MOSTLY * profile.present and not is_target:
+    if (
+        max((profile.dates or {}).values(), default=0) >= _MOSTLY * profile.present
+        and not is_target
+    ):
         return "date"
     return "category"
 
@@ -176,7 +194,9 @@ def _useless(name: str, profile: Profile, kind: str, position: int) -> str | Non
     return None
 
 
-def _decimal_mark(name: str, numbers: dict[str, Profile], hints: Hints, delimiter: str | None) -> Mark:
+def _decimal_mark(
+    name: str, numbers: dict[str, Profile], hints: Hints, delimiter: str | None
+) -> Mark:
     own = numbers[name]
     if hints.decimal != "auto":
         return hints.decimal
@@ -185,7 +205,11 @@ def _decimal_mark(name: str, numbers: dict[str, Profile], hints: Hints, delimite
     if not own.has_separator:
         return "point"
     # Only cells such as 1,234 or 1.234, which can be read both ways.
-    others = {one.with_point > one.with_comma for one in numbers.values() if one.with_point != one.with_comma}
+    others = {
+        one.with_point > one.with_comma
+        for one in numbers.values()
+        if one.with_point != one.with_comma
+    }
     if len(others) == 1:
         return "point" if others.pop() else "comma"
     example = next((cell for cell in own.first if "," in cell or "." in cell), "1,234")
@@ -202,7 +226,11 @@ def _date_form(name: str, profile: Profile, hints: Hints) -> str:
         return "as stored"
     counts = profile.dates or {}
     if hints.day_first != "auto":
-        agreed = {form: n for form, n in counts.items() if dates.is_day_first(form) in (None, hints.day_first)}
+        agreed = {
+            form: n
+            for form, n in counts.items()
+            if dates.is_day_first(form) in (None, hints.day_first)
+        }
         counts = agreed or counts
     best = [form for form, count in counts.items() if count == max(counts.values())]
     if {dates.is_day_first(form) for form in best} >= {True, False}:

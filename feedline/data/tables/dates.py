@@ -15,7 +15,15 @@ _NUMERIC = [
 _NAMED = [
     form.replace("%b", month)
     for month in ("%b", "%B")
-    for form in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%b %d %Y", "%d%b%Y", "%A, %b %d, %Y")
+    for form in (
+        "%d %b %Y",
+        "%d-%b-%Y",
+        "%d-%b-%y",
+        "%b %d, %Y",
+        "%b %d %Y",
+        "%d%b%Y",
+        "%A, %b %d, %Y",
+    )
 ]
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _DAY = 86400.0
@@ -55,7 +63,9 @@ def to_seconds(cells: Any, form: str) -> np.ndarray:
     if form == _ISO:
         forms = [form]
     elif "%b" in form or "%B" in form:  # May is both short and long.
-        forms += [one.replace("%b", "%B") if "%b" in one else one.replace("%B", "%b") for one in forms]
+        forms += [
+            one.replace("%b", "%B") if "%b" in one else one.replace("%B", "%b") for one in forms
+        ]
     for one in forms:
         if not (left := np.isnan(seconds) & (texts != "")).any():
             break

@@ -85,7 +85,9 @@ def sniff(
     if delimiter != "auto":
         candidates = [_NAMES.get(delimiter, delimiter)]
         if len(candidates[0].encode()) != 1 and candidates[0] != BLANKS:
-            raise FeedlineError(f"dataset.delimiter={delimiter} must be one character, tab or blanks.")
+            raise FeedlineError(
+                f"dataset.delimiter={delimiter} must be one character, tab or blanks."
+            )
     else:
         candidates = [hint[1]] if hint else list(_CANDIDATES)
     parsed = {one: list(islice(records(text, one, skipped + 1), _LOOKED_AT)) for one in candidates}
@@ -129,7 +131,10 @@ def _fit(delimiter: str, found: list[Record]) -> tuple[float, ...]:
     alike = sum(len(record.cells) == usual for record in rows) / len(rows)
     # Text has blanks and the odd bar or semicolon, without being separated by them.
     weight = 0.6 if delimiter == BLANKS else 1
-    return (round(alike * weight, 1) if usual > 1 else 0, -_CANDIDATES.index(delimiter) if delimiter in _CANDIDATES else 0)
+    return (
+        round(alike * weight, 1) if usual > 1 else 0,
+        -_CANDIDATES.index(delimiter) if delimiter in _CANDIDATES else 0,
+    )
 
 
 def _without_preamble(found: list[Record]) -> list[Record]:
@@ -146,7 +151,10 @@ def _without_preamble(found: list[Record]) -> list[Record]:
             if not (is_odd and _header_follows(following)):
                 return found[index:]
         elif not is_comment and filled > 1 and not _header_follows(following):
-            if all(map(looks_like_a_value, filter(None, record.cells[:1]))) or len(record.cells) > cells:
+            if (
+                all(map(looks_like_a_value, filter(None, record.cells[:1])))
+                or len(record.cells) > cells
+            ):
                 return found[index:]  # A row with holes, or a ragged one: no title.
     return found
 
@@ -159,7 +167,9 @@ def _stands_out(first: Record, below: list[Record]) -> bool:
     """Whether a row has text above a column of numbers or dates."""
     for index, cell in enumerate(first.cells):
         if looks_like_a_value(cell) is False:
-            kinds = [looks_like_a_value(row.cells[index]) for row in below[:50] if index < len(row.cells)]
+            kinds = [
+                looks_like_a_value(row.cells[index]) for row in below[:50] if index < len(row.cells)
+            ]
             if kinds.count(True) > 4 * kinds.count(False):
                 return True
     return False
@@ -180,7 +190,9 @@ def _is_header(first: Record, below: list[Record], known_names: list[str]) -> bo
     if any(map(looks_like_a_value, names)):
         return False
     # In a table of words alone, a name does not come again in its own column.
-    repeats = [any(row.cells[at : at + 1] == [name] for row in below) for at, name in enumerate(names)]
+    repeats = [
+        any(row.cells[at : at + 1] == [name] for row in below) for at, name in enumerate(names)
+    ]
     return not any(repeats)
 
 

@@ -31,7 +31,9 @@ class ParquetTable:
         self.names = [name for name in schema.names if name not in [*unusable, *index]]
         self.notes = [f"Left out: {listing(unusable)} (lists or bytes)."] if unusable else []
         if len(set(self.names)) < len(self.names) or not self.names:
-            raise FeedlineError(f"{path} needs plain columns with distinct names: {listing(schema.names)}.")
+            raise FeedlineError(
+                f"{path} needs plain columns with distinct names: {listing(schema.names)}."
+            )
 
     def shards(self) -> range:
         return range(len(self._sizes))
@@ -52,7 +54,9 @@ class ParquetTable:
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         try:
-            with pq.ParquetFile(self.path, buffer_size=2**16, page_checksum_verification=True) as file:
+            with pq.ParquetFile(
+                self.path, buffer_size=2**16, page_checksum_verification=True
+            ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
             raise FeedlineError(f"{self.path} is a damaged Parquet file: {error}") from None

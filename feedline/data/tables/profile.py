@@ -50,7 +50,9 @@ class Profile:
         self.with_point += int(point.sum())
         self.with_comma += int(comma.sum())
         self.numbers += int((point | comma).sum())
-        self.has_separator |= bool(flags(pc.match_substring_regex(cells, "[.,]"))[point & comma].any())
+        self.has_separator |= bool(
+            flags(pc.match_substring_regex(cells, "[.,]"))[point & comma].any()
+        )
         self.zero_padded += int(flags(pc.match_substring_regex(cells, r"^0\d+$")).sum())
         self.first += cells[: _REMEMBERED - len(self.first)].to_pylist()
         if self.dates is None and not (point | comma).all():

@@ -9,7 +9,14 @@ import numpy as np
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.source import Chunk, Field, FieldsInDoubt, Source, StreamedSource
-from feedline.data.tables.columns import Column, Hints, NeedsAllRows, decide, find_column, find_target
+from feedline.data.tables.columns import (
+    Column,
+    Hints,
+    NeedsAllRows,
+    decide,
+    find_column,
+    find_target,
+)
 from feedline.data.tables.profile import Profile
 from feedline.errors import DamagedSample, FeedlineError, listing
 
@@ -81,7 +88,9 @@ class _Schema:
         self._hints = replace(
             hints,
             numeric=[find_column(name, first.names, "dataset.numeric") for name in hints.numeric],
-            categorical=[find_column(one, first.names, "dataset.categorical") for one in hints.categorical],
+            categorical=[
+                find_column(one, first.names, "dataset.categorical") for one in hints.categorical
+            ],
         )
         try:
             self._decide(whole=False)
@@ -92,8 +101,7 @@ class _Schema:
         """A saved run's columns, to be found by name in a new file."""
         self._names = config.inferred["names"]
         columns = [Column(**one) for one in config.inferred["columns"]]
-        wants_target = (config.target or "").casefold() != "none"
-        self.columns = [column for column in columns if wants_target or not column.is_target]
+        self.columns = [column for column in columns if config.has_target or not column.is_target]
         self._target = next((column.name for column in columns if column.is_target), None)
 
     def inferred(self) -> dict[str, Any]:
@@ -116,7 +124,9 @@ class _Schema:
                     break
             if not whole and any(profile.present for profile in profiles.values()):
                 break
-        self.columns, self.notes = decide(profiles, self._target, self._hints, self._first.delimiter)
+        self.columns, self.notes = decide(
+            profiles, self._target, self._hints, self._first.delimiter
+        )
 
     def lacks_target(self, file: TableFile) -> bool:
         return self._target is not None and self._target not in file.names
@@ -131,7 +141,11 @@ class _Schema:
             all_names = self._names if self._first is file and self.is_final else self._first.names
             if len(file.names) == len(all_names) - 1:
                 all_names = [name for name in all_names if name != self._target]
-            own = dict(zip(all_names, file.names, strict=False)) if len(file.names) == len(all_names) else own
+            own = (
+                dict(zip(all_names, file.names, strict=False))
+                if len(file.names) == len(all_names)
+                else own
+            )
         if lacking := [name for name in wanted if name not in own and name.casefold() not in own]:
             raise FeedlineError(
                 f"{file.path} has no column {listing(lacking)}. It has {listing(file.names, 30)}."
@@ -175,7 +189,9 @@ class _Part(StreamedSource):
                 assert cells.numbers is not None
                 cell = str(cells.columns[own[column.name]][index])
                 place = f"{table.path}, {table.unit} {cells.numbers[index]:,}"
-                problems.append((index, 1, f"{place}, column {column.name}: {self._unfit(cell, column)}"))
+                problems.append(
+                    (index, 1, f"{place}, column {column.name}: {self._unfit(cell, column)}")
+                )
             yield from _around(chunk, cells.count, sorted(problems, key=lambda item: item[:2]))
 
     def _unfit(self, cell: str, column: Column) -> str:
@@ -189,7 +205,9 @@ class _Part(StreamedSource):
         )
 
 
-def _convert(cells: Cells, columns: list[Column], own: dict[str, str]) -> tuple[dict, dict[int, Column]]:
+def _convert(
+    cells: Cells, columns: list[Column], own: dict[str, str]
+) -> tuple[dict, dict[int, Column]]:
     chunk: dict[str, Any] = {}
     unfit: dict[int, Column] = {}
     for column in columns:
@@ -205,7 +223,11 @@ def _around(chunk: dict, count: int, problems: list[tuple[int, int, str]]) -> It
     start = 0
     for index, rows_taken, why in [*problems, (count, 0, "")]:
         if start < index:
-            yield chunk if index - start == count else {key: one[start:index] for key, one in chunk.items()}
+            yield (
+                chunk
+                if index - start == count
+                else {key: one[start:index] for key, one in chunk.items()}
+            )
         if why:
             yield DamagedSample(why)
         start = max(start, index + rows_taken)

@@ -28,7 +28,9 @@ class TextTable:
     ) -> None:
         self.path = path
         self._file = TextFile(path, config.encoding, config.max_record_bytes)
-        known = config.inferred["names"] if config.inferred else [config.target or "0", *config.drop]
+        known = (
+            config.inferred["names"] if config.inferred else [config.target or "0", *config.drop]
+        )
         self._dialect = sniff(self._file, delimiter, header, skip_rows, known)
         self.names, self.has_names = self._dialect.names, self._dialect.has_header
         self.delimiter: str | None = self._dialect.delimiter
@@ -70,14 +72,20 @@ class TextTable:
         try:
             table = csv.read_csv(
                 pa.py_buffer(piece.content),
-                csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(piece.content) + 1),
+                csv.ReadOptions(
+                    column_names=keys, use_threads=False, block_size=len(piece.content) + 1
+                ),
                 csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
-                csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=list(MISSING)),
+                csv.ConvertOptions(
+                    column_types=types, include_columns=list(types), null_values=list(MISSING)
+                ),
             )
         except pa.ArrowInvalid:
             return None
         arrays = [column.combine_chunks() for column in table.columns]
-        arrays = [pc.utf8_trim_whitespace(one) if one.type == pa.string() else one for one in arrays]
+        arrays = [
+            pc.utf8_trim_whitespace(one) if one.type == pa.string() else one for one in arrays
+        ]
         if any(not _are_empty(array).all() for array in arrays[len(wanted) :]):
             return None
         # A row of separators alone, or a header repeated where two files were joined.
@@ -101,14 +109,17 @@ class TextTable:
             elif not record.cells[0].startswith("#"):
                 broken.append((len(rows), self._ragged(record)))
         columns = {
-            name: pa.array([row.cells[self._index[name]] for row in rows], pa.string()) for name in names
+            name: pa.array([row.cells[self._index[name]] for row in rows], pa.string())
+            for name in names
         }
         return Cells(columns, len(rows), [row.line for row in rows], broken)
 
     def _ragged(self, record: Record) -> str:
         place = f"{self.path}, line {record.line:,}"
         if record.last_line > record.line:
-            return f"{place}: a quote opens here and runs to line {record.last_line:,}. Is it closed?"
+            return (
+                f"{place}: a quote opens here and runs to line {record.last_line:,}. Is it closed?"
+            )
         return f"{place}: {len(record.cells)} fields, where the table has {len(self.names)}."
 
 

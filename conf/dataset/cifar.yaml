@@ -1,0 +1,2 @@
+# The binary batches of CIFAR-10 or CIFAR-100.
+{}

@@ -1,0 +1,2 @@
+# idx files, as MNIST and Fashion-MNIST come.
+{}

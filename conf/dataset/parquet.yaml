@@ -1,0 +1,7 @@
+# A table as Parquet: a file, a folder or a glob of shards.
+format: csv
+missing: []      # values that stand for a missing one
+numeric: []      # columns to read as numbers
+categorical: []  # columns to read as categories
+decimal: auto    # of numbers that are stored as text: auto, point, comma
+day_first: auto  # of dates that are stored as text

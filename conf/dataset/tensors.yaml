@@ -1,0 +1,2 @@
+# Arrays that share a first dimension: .npz, .npy, .pt or safetensors.
+factory: null  # in place of a path: module:callable that gives a TensorDataset

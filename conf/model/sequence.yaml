@@ -1,0 +1,2 @@
+# A recurrent network for windows and padded sequences.
+width: 64

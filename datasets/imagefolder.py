@@ -1,0 +1,24 @@
+"""A folder of images for each class."""
+
+from feedline import DatasetConfig, ImageFiles
+from feedline.data.paths import entries, is_folder
+from feedline.data.sources.class_folders import images_below, list_classes
+from feedline.samples import write_shapes
+
+write_sample = write_shapes
+
+
+def sources(config: DatasetConfig) -> dict[str, ImageFiles]:
+    found: dict[str, ImageFiles] = {}
+    for part, root in config.paths().items():
+        if not config.has_target:
+            found[part] = ImageFiles(images_below(root) if root.is_dir() else [root], None)
+        elif part == "test" and not config.test_path and not any(map(is_folder, entries(root))):
+            found["train"].notes = [
+                *found["train"].notes,
+                f"{root} has no classes, and is not scored.",
+            ]
+        else:
+            listed = list_classes(root)
+            found[part] = ImageFiles(listed.paths, listed.labels, notes=listed.notes)
+    return found

@@ -1,0 +1,95 @@
+"""A list of images and their labels: lines of `path label`, a CSV, or a MindSpore manifest."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from feedline import DatasetConfig, FeedlineError, ImageFiles
+from feedline.data.paths import existing, files_by_part, part_named
+from feedline.data.sources.class_folders import list_classes
+from feedline.data.sources.labels import typed_labels
+from feedline.data.sources.map_lines import Line, read_map
+from feedline.data.tables.records import TextFile
+from feedline.samples import write_shapes
+
+
+def sources(
+    config: DatasetConfig,
+    *,
+    root: str | None = None,
+    extension: str | None = None,
+    header: Literal["auto"] | bool = "auto",
+) -> dict[str, ImageFiles]:
+    paths: dict[str, list[str]] = {}
+    labels: dict[str, list[str]] = {}
+    maps: dict[str, Path] = {}
+    for part, (path, *others) in files_by_part(
+        config.paths(), (".txt", ".csv", ".manifest")
+    ).items():
+        if others:
+            raise FeedlineError(
+                f"Several files could be the map, such as {path} and {others[0]}. Name one."
+            )
+        file = TextFile(path, config.encoding, config.max_record_bytes)
+        resolve = _resolver(existing(root, "dataset.root") if root else path.parent, extension)
+        if file.head(1).lstrip().startswith('{"'):
+            lines = _manifest(file, resolve, part)
+        else:
+            lines = ((part, line) for line in read_map(file, resolve, config.target, header))
+        for side, line in lines:
+            if "," in line.label:
+                raise FeedlineError(
+                    f"{path}, line {line.number:,} has several labels ({line.label}), and a sample "
+                    "can have only one. For a number, write a decimal point."
+                )
+            maps[side] = path
+            paths.setdefault(side, []).append(line.path)
+            labels.setdefault(side, []).append(line.label)
+    typed = typed_labels(labels) if config.has_target else {}
+    return {side: ImageFiles(paths[side], typed.get(side), listed_in=maps[side]) for side in paths}
+
+
+def _resolver(root: Path, extension: str | None) -> Callable[[str], str]:
+    suffix = "." + extension.lstrip(".") if extension else ""
+
+    def resolve(written: str) -> str:
+        path = written.replace("\\", "/")
+        path += "" if path.lower().endswith(suffix.lower()) else suffix
+        return os.path.join(root, path)  # noqa: PTH118 (several times faster, on millions of lines)
+
+    return resolve
+
+
+def _manifest(
+    file: TextFile, resolve: Callable[[str], str], part: str
+) -> Iterator[tuple[str, Line]]:
+    for piece in file.pieces(None, 0):
+        for number, text in enumerate(file.text(piece).split("\n"), piece.line):
+            if not text.strip():
+                continue
+            try:
+                entry = json.loads(text)
+                path, usage = resolve(entry["source"]), entry.get("usage", "train").lower()
+                names = [str(one["name"]) for one in entry.get("annotation") or []]
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                raise FeedlineError(
+                    f"{file.path}, line {number:,} is no manifest entry with a source and "
+                    f"annotation names: {error!r}"
+                ) from None
+            side = part_named(usage) if part == "train" else part
+            if side is None and usage != "inference":
+                raise FeedlineError(f"{file.path}, line {number:,}: the usage {usage} is unknown.")
+            if side and usage != "inference":
+                yield side, Line(number, path, ",".join(names))
+
+
+def write_sample(folder: Path) -> Path:
+    listed = list_classes(write_shapes(folder))
+    lines = zip(listed.paths, listed.labels, strict=True)
+    text = "".join(
+        f"{Path(path).relative_to(folder).as_posix()} {label}\n" for path, label in lines
+    )
+    (folder / "map.txt").write_text(text)
+    return folder / "map.txt"

@@ -1,0 +1,73 @@
+"""`feedline.load` and `feedline.train`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from feedline.config.composing import Job
+from feedline.config.overrides import key_of, quote_overrides
+from feedline.config.resumed import with_settings
+from feedline.data.dataset import Data
+from feedline.data.preparing import Setting
+from feedline.errors import FeedlineError
+from feedline.jobs import single_job
+from feedline.reporting.console import terminal_output
+from feedline.reporting.result import Result
+from feedline.training.devices import choose_device
+from feedline.training.run import load_data, run
+
+
+def load(
+    overrides: Sequence[str] = (),
+    *,
+    dataset: Any = None,
+    collate_fn: Any = None,
+    sampler: Any = None,
+) -> Data:
+    """The loaders alone. Tensors are on the CPU, unless `trainer.device` names another device."""
+    job = _job(overrides, {"dataset.factory": dataset, "loader.collate_fn": collate_fn})
+    asked = job.config.trainer.device
+    with terminal_output():
+        return load_data(
+            job.config, Setting(choose_device("cpu" if asked == "auto" else asked), sampler=sampler)
+        )
+
+
+def train(
+    overrides: Sequence[str] = (),
+    *,
+    dataset: Any = None,
+    model: Any = None,
+    loss: Any = None,
+    metrics: Sequence[Any] | None = None,
+    optimizer: Any = None,
+    collate_fn: Any = None,
+    sampler: Any = None,
+) -> Result:
+    """One run, as the command line would make it. An object takes the place of its key."""
+    objects = {
+        "dataset.factory": dataset,
+        "model.factory": model,
+        "trainer.loss": loss,
+        "trainer.metrics": None
+        if metrics is None
+        else [metrics]
+        if callable(metrics)
+        else list(metrics),
+        "optimizer.name": optimizer,
+        "loader.collate_fn": collate_fn,
+    }
+    with terminal_output():
+        return run(replace(_job(overrides, objects), sampler=sampler))
+
+
+def _job(overrides: Sequence[str], objects: dict[str, Any]) -> Job:
+    if isinstance(overrides, str):
+        raise FeedlineError(f"The overrides are a list of key=value, such as {overrides.split()}.")
+    objects = {key: value for key, value in objects.items() if value is not None}
+    quoted = quote_overrides(list(overrides))
+    for group in ("dataset", "model"):
+        if f"{group}.factory" in objects and group not in map(key_of, quoted):
+            quoted.insert(0, f"{group}=python")
+    job = single_job(quoted)
+    return replace(job, config=with_settings(job.config, objects, check=False), objects=objects)

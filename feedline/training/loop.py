@@ -1,0 +1,219 @@
+"""The training loop, for one process or many."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import Any
+
+import torch
+
+from feedline.config.schema import Config, to_plain
+from feedline.data.dataset import Data
+from feedline.errors import FeedlineError
+from feedline.reporting.console import Progress
+from feedline.reporting.report import Report
+from feedline.training.checkpoints import Checkpoints
+from feedline.training.evaluating import evaluate
+from feedline.training.ranks import Ranks
+from feedline.training.state import State, seconds_of
+from feedline.training.stepping import Stepper
+from feedline.training.stopping import Stop, StopRequests
+
+#: Given the number of each validation and its monitored score. True ends the run.
+OnValidation = Callable[[int, float], bool]
+
+
+@dataclass
+class Loop:
+    config: Config
+    data: Data
+    stepper: Stepper
+    state: State
+    ranks: Ranks
+    report: Report
+    checkpoints: Checkpoints
+    stop_requests: StopRequests
+    on_validation: OnValidation | None = None
+
+    def __post_init__(self) -> None:
+        trainer = self.config.trainer
+        self.steps_per_epoch = -(-len(self.data.train) // trainer.accumulate)
+        self.total_steps = min(
+            int(trainer.max_epochs) * self.steps_per_epoch, trainer.max_steps or 2**63
+        )
+        self._losses: list[torch.Tensor] = []
+        self._samples_since_log = 0
+        self._is_out_of_time = self.state.total_seconds >= seconds_of(trainer.max_time)
+        self._clock = self._saved_at = time.perf_counter()
+
+    def run(self) -> None:
+        state = self.state
+        self.stop_requests.is_watched = True
+        try:
+            while not self.why_it_ended():
+                if self._train_epoch():
+                    self._validate(ends_epoch=True)
+            if state.validated_step < state.step:
+                self._validate(ends_epoch=state.batch >= len(self.data.train))
+        finally:
+            self.stop_requests.is_watched = False
+
+    def why_it_ended(self) -> str | None:
+        state, trainer = self.state, self.config.trainer
+        monitor, patience = self.stepper.task.monitor, trainer.early_stopping or math.inf
+        reasons = {
+            "trainer.max_epochs": state.epoch >= int(trainer.max_epochs),
+            "trainer.max_steps": state.step >= (trainer.max_steps or math.inf),
+            "trainer.early_stopping": state.stale_rows(monitor) >= patience,
+            "trainer.max_time": self._is_out_of_time,
+            "pruning": state.is_pruned,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def _train_epoch(self) -> bool:
+        """Says whether the epoch reached its end."""
+        state, trainer, loader = self.state, self.config.trainer, self.data.train
+        batches = loader.batches(state.epoch, state.batch)
+        title = f"Epoch {state.epoch + 1}/{trainer.max_epochs}"
+        self.stepper.forward.model.train()
+        self._clock = time.perf_counter()
+        with Progress(
+            title, loader.samples, min(state.batch * loader.batch_size, loader.samples)
+        ) as bar:
+            while True:
+                asked_at = time.perf_counter()
+                group = list(islice(batches, trainer.accumulate))
+                state.wait_seconds += time.perf_counter() - asked_at
+                if not group:
+                    return True
+                if self._validation_is_due():
+                    self._validate(ends_epoch=False)
+                    if self.why_it_ended():
+                        return False
+                    self.stepper.forward.model.train()
+                if state.step == 0:
+                    self.report.first_batch(group[0])
+                logs = (state.step + 1) % trainer.log_every == 0
+                measures = logs or state.batch + len(group) >= len(loader)
+                self._losses.append(
+                    self.stepper(group, state.step, self.total_steps, measure=measures)
+                )
+                samples = sum(batch.size for batch in group)
+                state.step, state.batch = state.step + 1, state.batch + len(group)
+                state.samples += samples
+                self._samples_since_log += samples
+                bar.advance(samples)
+                if measures:
+                    self._log()
+                self._after_step()
+                if self._is_out_of_time or state.step == trainer.max_steps:
+                    return False
+
+    def _validation_is_due(self) -> bool:
+        every, state = self.config.trainer.val_every, self.state
+        return bool(every and state.step % every == 0 and state.validated_step < state.step)
+
+    def _after_step(self) -> None:
+        state, trainer = self.state, self.config.trainer
+        now = self._tick(is_training=True)
+        # Clocks and signals differ from rank to rank, and all must act at the same step.
+        is_late, is_time_to_save = self._agree(
+            state.total_seconds >= seconds_of(trainer.max_time),
+            now - self._saved_at > 60 * trainer.checkpoint_minutes,
+        )
+        self._is_out_of_time = is_late
+        is_due = is_time_to_save or (
+            trainer.checkpoint_every and state.step % trainer.checkpoint_every == 0
+        )
+        will_validate = self._validation_is_due() or state.batch >= len(self.data.train)
+        if is_due and not will_validate:
+            self._save(["last"])
+
+    def _agree(self, *flags: bool) -> list[bool]:
+        """Whether any rank has each flag. If any was asked to stop, all save and do."""
+        asked, *agreed = self.ranks.add_up([self.stop_requests.number > 0, *flags])
+        if asked:
+            self._save(["last"])
+            raise Stop(max(self.ranks.gather(self.stop_requests.number)))
+        return list(map(bool, agreed))
+
+    def _tick(self, *, is_training: bool) -> float:
+        now = time.perf_counter()
+        self.state.total_seconds += now - self._clock
+        self.state.train_seconds += (now - self._clock) * is_training
+        self._clock = now
+        return now
+
+    def _fold_losses(self) -> float:
+        """Bring the waiting losses to the host. One by one, so that when it happens changes nothing."""
+        losses = self.ranks.add_up(torch.stack(self._losses).tolist()) if self._losses else []
+        self._losses = []
+        for step, loss in enumerate(losses, self.state.step - len(losses) + 1):
+            if not math.isfinite(loss):
+                raise _diverged(f"The loss is {loss} at step {step:,}")
+            self.state.loss_sum += loss
+        return sum(losses)
+
+    def _log(self) -> None:
+        samples, self._samples_since_log = self._samples_since_log, 0
+        loss = self._fold_losses() / samples
+        rate = self.stepper.optimizer.param_groups[0]["lr"]
+        self.report.step(self.state, loss, rate, self.stepper.gradient_norm)
+
+    def _validate(self, *, ends_epoch: bool) -> None:
+        state, task = self.state, self.stepper.task
+        if not state.samples:
+            raise FeedlineError("An epoch had no samples. Check the sampler.")
+        self._fold_losses()
+        scores: dict[str, float] = {}
+        if len(self.data.val):
+            found = evaluate(
+                self.stepper.forward, task, self.data.val, self.ranks, "Validating", self._agree
+            )  # type: ignore[arg-type]
+            scores = found.scores
+            if not math.isfinite(scores["loss"]):
+                raise _diverged(f"The validation loss is {scores['loss']} at step {state.step:,}")
+            if state.more_is_better is None:
+                state.more_is_better = task.more_is_better(found.outputs, found.targets)
+        is_best = state.add_row(scores, task.monitor)
+        if ends_epoch:
+            state.epoch, state.batch = state.epoch + 1, 0
+        if self.on_validation and scores:
+            state.is_pruned = self.on_validation(len(state.history), scores[task.monitor])
+        self._tick(is_training=False)
+        self.report.row(state, is_best)
+        # The best first: a run that is killed between the two writes it again.
+        self._save(["best", "last"] if is_best else ["last"])
+
+    def _save(self, names: list[str]) -> None:
+        self._fold_losses()
+        self._samples_since_log = 0
+        weights = self.stepper.forward.model.state_dict()
+        if not all(one.isfinite().all() for one in self.stepper.forward.model.parameters()):
+            raise _diverged(f"The weights are not finite at step {self.state.step:,}")
+        if self.ranks.is_main:
+            self.report.flush()
+            self.checkpoints.save(names, {"model": weights, **self._rest_of_checkpoint()})
+        self._saved_at = self._tick(is_training=False)
+
+    def _rest_of_checkpoint(self) -> dict[str, Any]:
+        return {
+            "config": to_plain(self.config),
+            "classes": self.data.classes,
+            "data": self.data.state_dict(),
+            "optimizer": self.stepper.optimizer.state_dict(),
+            "scaler": self.stepper.scaler.state_dict(),
+            # All that is random follows from these two.
+            "random": {"seed": self.config.seed, "step": self.state.step},
+            "progress": asdict(self.state),
+            "code": self.report.code,
+        }
+
+
+def _diverged(what: str) -> FeedlineError:
+    return FeedlineError(
+        f"{what}, so the run stops. No checkpoint has such weights. Lower optimizer.lr, set "
+        "trainer.clip_grad_norm=1, or look for NaN in the inputs."
+    )
