@@ -21,6 +21,8 @@ _SUFFIXES = (".pt", ".pth", ".npy")
 
 
 class SampleFiles(IndexedSource):
+    has_file_names = True
+
     def __init__(
         self, paths: list[Path], labels: Any, lacking: dict[int, str], lists: list[Path]
     ) -> None:

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feedline.api import load, train
+    from feedline.api import load, load_run, train
     from feedline.config.schema import DatasetConfig
     from feedline.data.collate import pad_collate
     from feedline.data.opening import read_file
@@ -33,6 +33,7 @@ _HOMES = {
     "StreamedSource": "data.source",
     "list_files": "data.paths",
     "load": "api",
+    "load_run": "api",
     "pad_collate": "data.collate",
     "read_file": "data.opening",
     "train": "api",

@@ -1,5 +1,6 @@
-"""`feedline.load` and `feedline.train`."""
+"""`feedline.load`, `feedline.train` and `feedline.load_run`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from feedline.errors import FeedlineError
 from feedline.jobs import single_job
 from feedline.reporting.console import terminal_output
 from feedline.reporting.result import Result
+from feedline.serving.trained import TrainedRun
 from feedline.training.devices import choose_device
 from feedline.training.run import load_data, run
 
@@ -59,6 +61,12 @@ def train(
     }
     with terminal_output():
         return run(replace(_job(overrides, objects), sampler=sampler))
+
+
+def load_run(path: str | os.PathLike, *, model: Any = None) -> TrainedRun:
+    """A run's folder, or one checkpoint. `model` is for a run whose module was handed over."""
+    with terminal_output():
+        return TrainedRun(path, model)
 
 
 def _job(overrides: Sequence[str], objects: dict[str, Any]) -> Job:

@@ -10,10 +10,20 @@ from feedline.reporting.console import log, terminal_output
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 COMMANDS = {
-    "train": "train a model, or a sweep of them",
-    "check": "audit the data and train nothing; takes the same overrides",
-    "mapfile": "write a map file from class folders: input=FOLDER output=map.txt",
-    "cache": "list the stores of decoded data; `cache clear` removes those not in use",
+    "train": ("train a model, or a sweep of them", "[-m] [key=value ...]"),
+    "check": ("audit the data and train nothing", "[training's key=value ...] [output=FOLDER]"),
+    "runs": ("rank the runs below a folder", "[FOLDER] [--json]"),
+    "predict": (
+        "label new data with a run",
+        "run=FOLDER input=PATH [output=predictions.csv] [dataset=FORMAT] [dataset.key=value ...]",
+    ),
+    "evaluate": (
+        "score a run on labelled data",
+        "run=FOLDER input=PATH [dataset=FORMAT] [dataset.key=value ...] [--json]",
+    ),
+    "export": ("write a run's model for use elsewhere", "run=FOLDER [output=model.onnx|model.pt2]"),
+    "mapfile": ("write a map file from class folders", "input=FOLDER [output=map.txt]"),
+    "cache": ("list the stores of decoded data, or remove those not in use", "[clear]"),
 }
 
 
@@ -42,7 +52,7 @@ def _dispatch(command: str, arguments: list[str]) -> int:
         )
     if command in ("-h", "--help"):
         print("usage: feedline COMMAND [key=value ...]\n")
-        print("\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items()))
+        print("\n".join(f"  {name:<10}{summary}" for name, (summary, _) in COMMANDS.items()))
         print("\n`feedline train --help` lists the formats, models and keys.")
         return 0
     if command not in COMMANDS:
@@ -51,6 +61,7 @@ def _dispatch(command: str, arguments: list[str]) -> int:
             f"The commands are {', '.join(COMMANDS)}."
         )
     if command != "train" and {"-h", "--help"} & set(arguments):
-        print(f"feedline {command}: {COMMANDS[command]}")
+        summary, usage = COMMANDS[command]
+        print(f"usage: feedline {command} {usage}\n\n{summary[0].upper()}{summary[1:]}.")
         return 0
     return import_module(f"feedline.commands.{command}").run(arguments)

@@ -1,10 +1,12 @@
 """The one place that drives Hydra: overrides go in, checked jobs come out."""
 
 import copy
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +24,24 @@ from omegaconf.errors import OmegaConfBaseException
 
 from feedline.config import groups
 from feedline.config.checking import check_config
-from feedline.config.overrides import key_of, parse
+from feedline.config.overrides import key_of, parse, quote_overrides
 from feedline.config.schema import Config, flatten
+from feedline.data import machine
 from feedline.errors import FeedlineError, listing, suggestion
 from feedline.plugins import BUNDLED, folders
 
 # Under a name of its own, another project's conf/config.yaml cannot hide the bundled one.
 _PRIMARY = "feedline"
+
+
+@dataclass(frozen=True)
+class Search:
+    """A job's place in a Bayesian search."""
+
+    folder: Path
+    trial: int
+    #: The best share of the trials goes on; 1 prunes none.
+    keep: float
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,10 @@ class Job:
     #: Objects that were handed over from Python, by their keys. The config has them too.
     objects: dict[str, Any] = field(default_factory=dict)
     sampler: Any = None
+    search: Search | None = None
+    #: How many jobs share this machine, and which of them this is.
+    parallel: int = 1
+    slot: int = 0
 
 
 def compose(overrides: list[str]) -> Job:
@@ -54,8 +71,8 @@ def compose(overrides: list[str]) -> Job:
 
 def sweep(
     overrides: list[str], choose_folder: Callable[[], Path], run: Callable[[Job], Any]
-) -> Path:
-    """Run every job of a sweep, and give the sweep's folder."""
+) -> tuple[Path, list[Any]]:
+    """Run every job of a sweep. Gives the sweep's folder, and what each job returned."""
     with _hydra(overrides) as hydra:
         named = hydra.compose_config(_PRIMARY, overrides, RunMode.MULTIRUN).hydra.sweep.dir
         _check_each_value(overrides)
@@ -63,24 +80,40 @@ def sweep(
 
         def run_job(composed: DictConfig) -> Any:
             state = HydraConfig.get()
-            return run(_job(composed, state, state.runtime.output_dir, in_sweep=True))
+            return run(_in_sweep(_job(composed, state, state.runtime.output_dir), state, folder))
 
         varied = [key_of(item) for item in overrides if parse(item).is_sweep_override()]
         OmegaConf.register_new_resolver(
             "feedline_job_name", lambda _root_: _job_name(_root_, varied), replace=True
         )
-        folder_override = f"hydra.sweep.dir='{folder.as_posix()}'"
-        hydra.multirun(_PRIMARY, run_job, [*overrides, folder_override], False)
-        return folder
+        (folder_override,) = quote_overrides([f"hydra.sweep.dir={folder.as_posix()}"])
+        batches = hydra.multirun(_PRIMARY, run_job, [*overrides, folder_override], False)
+        return folder, [job.return_value for batch in batches for job in batch]
+
+
+def _in_sweep(job: Job, hydra: Any, folder: Path) -> Job:
+    search, parallel = None, 1
+    if hydra.runtime.choices.get("hydra/sweeper") == "optuna":
+        search = Search(
+            folder, int(hydra.job.num), hydra.sweeper.keep if hydra.sweeper.prune else 1
+        )
+    if hydra.runtime.choices.get("hydra/launcher") == "joblib":
+        parallel = hydra.launcher.n_jobs
+        parallel = max(machine.cores() + 1 + parallel, 1) if parallel < 0 else parallel
+    assert job.folder
+    place = folder / job.folder.relative_to(os.path.abspath(folder))  # noqa: PTH100 (as Hydra does)
+    return replace(job, folder=place, in_sweep=True, search=search, parallel=parallel)
 
 
 def _check_each_value(overrides: list[str]) -> None:
     """Find a mistyped value before the jobs ahead of it have run."""
     parsed = [parse(item) for item in overrides]
-    if not all(item.is_discrete_sweep() or not item.is_sweep_override() for item in parsed):
-        return
+    if any(item.is_interval_sweep() for item in parsed) and "hydra/sweeper" not in map(
+        key_of, overrides
+    ):
+        raise FeedlineError("An interval can only be searched. Add hydra/sweeper=optuna")
     options = [
-        [f"{item.get_key_element()}={value}" for value in item.sweep_string_iterator()]
+        [f"{item.get_key_element()}={value}" for value in _some_values(item)]
         if item.is_sweep_override()
         else [text]
         for item, text in zip(parsed, overrides, strict=True)
@@ -89,13 +122,19 @@ def _check_each_value(overrides: list[str]) -> None:
         compose([values[min(turn, len(values) - 1)] for values in options])
 
 
+def _some_values(override: Any) -> list[Any]:
+    if override.is_interval_sweep():
+        return [override.value().start, override.value().end]
+    return list(islice(override.sweep_string_iterator(), 20))
+
+
 def _job_name(root: DictConfig, varied: list[str]) -> str:
     """What sets a job apart, as a folder name that every system takes."""
     settings = [item.lstrip("+") for item in root.hydra.overrides.task if key_of(item) in varied]
     return re.sub(r"[^\w.,=-]+", "_", ",".join(settings).replace("'", ""))[:100].strip("._")
 
 
-def _job(composed: DictConfig, hydra: Any, folder: str, in_sweep: bool = False) -> Job:
+def _job(composed: DictConfig, hydra: Any, folder: str) -> Job:
     settings: Any = {
         key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
         for key, value in composed.items()
@@ -105,7 +144,7 @@ def _job(composed: DictConfig, hydra: Any, folder: str, in_sweep: bool = False) 
     settings["dataset"]["format"] = settings["dataset"]["format"] or choices["dataset"]
     settings["model"]["family"] = settings["model"]["family"] or choices["model"]
     path = Path(folder).expanduser() if folder else None
-    return Job(check_config(settings), list(hydra.overrides.task), choices, path, in_sweep)
+    return Job(check_config(settings), list(hydra.overrides.task), choices, path)
 
 
 @contextmanager

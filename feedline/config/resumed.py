@@ -28,6 +28,7 @@ class SavedJob:
 
     settings: dict[str, Any]
     choices: dict[str, str | None]
+    overrides: list[str]
 
 
 def resuming_job(overrides: list[str], folder: Path, saved: SavedJob) -> Job:

@@ -60,6 +60,7 @@ class Data:
             "spec": asdict(self.spec),
             "target": self.sides.target and self.sides.target.name,
             "target_scale": self.target_scale,
+            "fields": [(one.name, one.kind) for one in self.supply.source.inputs],
             "inputs": [one.state_dict() for one in self.inputs],
             "inferred": self.supply.source.inferred,
             "plan": asdict(self.supply.plan),

@@ -22,7 +22,15 @@ Shard = tuple[str, Any]
 
 
 class Joined:
-    def __init__(self, parts: dict[str, Source], *, collated: bool, past_targets: bool) -> None:
+    def __init__(
+        self,
+        parts: dict[str, Source],
+        *,
+        collated: bool,
+        past_targets: bool,
+        inputs: list[Field] | None = None,
+    ) -> None:
+        """`inputs` are a trained run's, to be found among the source's."""
         if "train" not in parts or not parts.keys() <= {"train", "val", "test"}:
             raise FeedlineError(
                 f"The parts of a dataset are train, val and test, but it has {listing([*parts])}."
@@ -38,7 +46,7 @@ class Joined:
         self.keeps_samples = collated and self.runs_user_code
         for part in parts.values():
             part.keeps_samples = self.keeps_samples
-        self._past_targets = past_targets
+        self._past_targets, self._wanted = past_targets, inputs
         self.layout = self._lay_out()
         self.notes, self.inferred = self._gather_notes(), self.train.inferred
 
@@ -50,11 +58,23 @@ class Joined:
                     f"The {name} data has {listing(_outline(part.fields))}, "
                     f"but the training data has {listing(_outline(fields))}."
                 )
+        if self._wanted:
+            fields = _as_trained(fields, self._wanted)
         if self.keeps_samples:
             fields = [replace(one, kind="array") if one.role == "input" else one for one in fields]
         if self._past_targets:
             fields += [replace(one, role="input") for one in fields if one.role == "target"]
         return Layout(fields)
+
+    @property
+    def inputs(self) -> list[Field]:
+        """As the source has them."""
+        fields = self.train.fields if self.keeps_samples else self.layout.fields
+        return [one for one in fields[: len(fields) - self._adds_past] if one.role == "input"]
+
+    @property
+    def _adds_past(self) -> bool:
+        return self._past_targets and self.layout.target is not None
 
     def revise(self) -> None:
         self.parts["train"].revise()
@@ -161,6 +181,20 @@ def _each(part: IndexedSource, positions: range) -> Iterator[Any]:
             yield part.read(np.array([position]))
         except DamagedSample as error:
             yield error
+
+
+def _as_trained(fields: list[Field], wanted: list[Field]) -> list[Field]:
+    inputs = [one for one in fields if one.role == "input"]
+    if all(one in inputs for one in wanted):
+        inputs = wanted
+    elif len(wanted) == 1 and wanted[0].kind in ("image", "array"):
+        # Another format has another name for it, and perhaps the labels beside it.
+        inputs = [one for one in inputs if one.kind == wanted[0].kind][:1] or inputs
+    if [one.kind for one in inputs] != [one.kind for one in wanted]:
+        raise FeedlineError(
+            f"The run takes {listing(_outline(wanted))}, but the input has {listing(_outline(inputs))}."
+        )
+    return [*inputs, *(one for one in fields if one.role == "target")]
 
 
 def _outline(fields: Iterable[Field]) -> list[str]:

@@ -88,9 +88,7 @@ def prepare(source: Joined, opened: Opened, config: Config, setting: Setting) ->
     saved_plan = Plan(**setting.saved["plan"]) if setting.saved else None
     supply = open_supply(source, opened, config, images, examples, setting)
     try:
-        survey = supply.scan(
-            opened.code, _block_size(images), saved_plan, is_audit=setting.is_audit
-        )
+        survey = supply.scan(opened.code, block_size(images), saved_plan, is_audit=setting.is_audit)
         if not setting.is_audit:
             check_damage(survey, config.dataset)
         sides = take_sides(source, survey, config)
@@ -132,7 +130,7 @@ def open_supply(
     return Supply(reader, replace(config, dataset=opened.config), workers)
 
 
-def _block_size(images: dict[str, ImageSettings]) -> int:
+def block_size(images: dict[str, ImageSettings]) -> int:
     if any(one.decoder.cover is None for one in images.values()):
         return 16
     pixels = sum(one.size[0] * one.size[1] for one in images.values())

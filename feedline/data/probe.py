@@ -66,11 +66,13 @@ class Probe:
         rows = join(pieces)
         return rows
 
-    def image_settings(self, rows: Rows, column: str, of_model: dict[str, Any]) -> ImageSettings:
+    def image_settings(
+        self, rows: Rows, column: str, of_model: dict[str, Any], saved: dict | None = None
+    ) -> ImageSettings:
         headers, examples, damaged = self._run(self._look, rows, column)
         if not headers:
             raise damage_error(damaged, complete=False)
-        return settle(headers, examples, self.config.dataset, self.config.augment, of_model)
+        return settle(headers, examples, self.config.dataset, self.config.augment, of_model, saved)
 
     def _look(self, rows: Rows, column: str) -> tuple[list, list, dict[int, str]]:
         has_transform = self.config.dataset.transform or self.config.augment.transform

@@ -49,6 +49,8 @@ class Source:
     may_be_endless = False
     #: Set by the engine where a `collate_fn` waits for the user's values as they were made.
     keeps_samples = False
+    #: True where `locate` gives a file's path, which then names the sample in predictions.
+    has_file_names = False
 
     def locate(self, position: int) -> str:
         """Where the user finds this sample, for messages."""

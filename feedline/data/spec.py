@@ -1,7 +1,7 @@
 """What a model is told about the data."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Self
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class DataSpec:
     samples: int
     #: False where a checkpoint's weights are about to be loaded, so that none need be fetched.
     needs_weights: bool = True
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        return cls(**saved | {"inputs": tuple(InputSpec(**one) for one in saved["inputs"])})
 
     @property
     def shape(self) -> tuple[int, ...]:

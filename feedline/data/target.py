@@ -1,7 +1,8 @@
 """The task, the classes, and the way from a stored target to the one that a model is given."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -37,6 +38,18 @@ class Target:
                 "A source must give the same labels on each pass."
             )
         return self._meaning[np.searchsorted(self._stored, stored)]
+
+    def in_terms_of(self, classes: Sequence[str]) -> "Target":
+        """The same target, with the class indices of a trained run."""
+        index_of = {name: index for index, name in enumerate(classes)}
+        if unknown := [name for name in self.classes if name not in index_of]:
+            raise FeedlineError(
+                f"The run was not trained on the classes {listing(unknown)}. It knows {listing(classes)}."
+            )
+        if not self.classes:
+            return self
+        indices = np.array([index_of[name] for name in self.classes])
+        return replace(self, classes=list(classes), _meaning=indices[self._meaning])
 
     def knows(self, stored: np.ndarray) -> np.ndarray:
         if not len(self._stored) or stored.ndim > 1:

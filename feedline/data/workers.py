@@ -124,7 +124,8 @@ def forks() -> bool:
 
 def _start_method() -> str:
     chosen = multiprocessing.get_start_method(allow_none=True)
-    return chosen or multiprocessing.get_all_start_methods()[0]
+    usual = multiprocessing.get_all_start_methods()
+    return chosen if chosen and chosen in usual else usual[0]  # joblib sets a method of its own.
 
 
 def _obstacle(work: Any) -> str | None:

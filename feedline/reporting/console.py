@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
 
 from tqdm import tqdm
@@ -39,6 +40,11 @@ def terminal_output(level: int = logging.INFO) -> Iterator[None]:
     finally:
         log.setLevel(before[0])
         log.propagate, log.handlers = before[1:]
+
+
+def program() -> str:
+    """The training command, as the user would type it."""
+    return "python train.py" if Path(sys.argv[0]).name == "train.py" else "feedline train"
 
 
 class Progress:

@@ -198,6 +198,7 @@ class Report:
             seconds=round(state.total_seconds, 2),
             validation_set=hashlib.sha256(identity).hexdigest()[:12],
             notes=data.notes,
+            code=self.code,
         )
 
     def close(self) -> None:

@@ -36,6 +36,8 @@ class Result:
     #: Equal for two runs that validated on the same samples.
     validation_set: str | None = None
     notes: list[str] = field(default_factory=list)
+    #: The hash of each of the user's source files.
+    code: dict[str, str] = field(default_factory=dict)
     error: str | None = None
     #: With the best weights. Only from `feedline.train` in a single process.
     model: Any = field(default=None, repr=False)

@@ -123,11 +123,11 @@ class RunFolder:
 
     def saved_job(self) -> SavedJob:
         try:
-            settings, hydra = (
+            settings, hydra, overrides = (
                 yaml.safe_load((self.path / ".hydra" / f"{name}.yaml").read_bytes())
-                for name in ("config", "hydra")
+                for name in ("config", "hydra", "overrides")
             )
-            return SavedJob(dict(settings), hydra["hydra"]["runtime"]["choices"])
+            return SavedJob(dict(settings), hydra["hydra"]["runtime"]["choices"], overrides)
         except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError) as error:
             raise FeedlineError(f"{self.path / '.hydra'} cannot be read: {error}") from None
 

@@ -95,6 +95,13 @@ def _verified(content: dict[str, Any], path: Path) -> dict[str, Any]:
     return content
 
 
+def load_weights(model: nn.Module, checkpoint: dict[str, Any]) -> None:
+    try:
+        model.load_state_dict(checkpoint["model"])
+    except RuntimeError as error:
+        raise FeedlineError(f"The model's code does not fit the checkpoint. {error}") from None
+
+
 def start_from(model: nn.Module, path: Path, classes: tuple[str, ...]) -> str:
     """Load old weights, but for the head where the classes differ. Says what was done."""
     content = Checkpoints(path).load("best") if path.is_dir() else _load(path)

@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def choose_device(asked: str, local_rank: int = 0, local_ranks: int = 1) -> torch.device:
+def choose_device(
+    asked: str, local_rank: int = 0, local_ranks: int = 1, slot: int = 0
+) -> torch.device:
+    """`slot` tells apart the jobs of a sweep that run side by side."""
     if asked == "auto":
         if torch.cuda.is_available():
             asked = "cuda"
@@ -38,7 +41,11 @@ def choose_device(asked: str, local_rank: int = 0, local_ranks: int = 1) -> torc
         raise FeedlineError(
             f"trainer.device={asked}, but {_why_no_cuda()} Or use trainer.device=cpu."
         )
-    index = (torch.device(asked).index or 0) + local_rank
+    index = local_rank + (
+        slot * local_ranks % torch.cuda.device_count()
+        if asked == "cuda"
+        else torch.device(asked).index
+    )
     if index >= torch.cuda.device_count():
         raise FeedlineError(
             f"cuda:{index} is needed, but this machine has {torch.cuda.device_count()} GPUs. "

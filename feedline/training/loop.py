@@ -21,7 +21,7 @@ from feedline.training.state import State, seconds_of
 from feedline.training.stepping import Stepper
 from feedline.training.stopping import Stop, StopRequests
 
-#: Given the number of each validation and its monitored score. True ends the run.
+#: Given the number of each validation and its score, of which more is better. True ends the run.
 OnValidation = Callable[[int, float], bool]
 
 
@@ -181,7 +181,12 @@ class Loop:
         if ends_epoch:
             state.epoch, state.batch = state.epoch + 1, 0
         if self.on_validation and scores:
-            state.is_pruned = self.on_validation(len(state.history), scores[task.monitor])
+            state.is_pruned = (
+                self.on_validation(
+                    len(state.history), scores[task.monitor] * (1 if state.more_is_better else -1)
+                )
+                and state.step < self.total_steps
+            )
         self._tick(is_training=False)
         self.report.row(state, is_best)
         # The best first: a run that is killed between the two writes it again.

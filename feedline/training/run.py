@@ -1,11 +1,9 @@
 """One run from its config to its result: folder, data, model, loop, test."""
 
 import logging
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,11 +17,11 @@ from feedline.data.randomness import PrivateRandom, key
 from feedline.errors import FeedlineError
 from feedline.plugins.datasets import open_sources
 from feedline.plugins.models import build_model, choose_model, image_defaults
-from feedline.reporting.console import terminal_output
+from feedline.reporting.console import program, terminal_output
 from feedline.reporting.report import Report
 from feedline.reporting.result import Result
 from feedline.training import devices
-from feedline.training.checkpoints import Checkpoints, start_from
+from feedline.training.checkpoints import Checkpoints, load_weights, start_from
 from feedline.training.evaluating import evaluate
 from feedline.training.forward import Forward
 from feedline.training.launching import launch
@@ -63,7 +61,7 @@ def _reporting(start: Start, job: Job, ranks: Ranks) -> Iterator[Report]:
         yield report
     except KeyboardInterrupt as stop:
         report.end("interrupted")
-        log.info(f"Interrupted. To go on: {_program()} resume={start.folder.quoted()}")
+        log.info(f"Interrupted. To go on: {program()} resume={start.folder.quoted()}")
         raise stop if isinstance(stop, Stop) else Stop() from None
     except Exception as error:
         if report.has_begun or job.in_sweep or not start.is_new:
@@ -99,17 +97,18 @@ def _train(
     on_validation: OnValidation | None,
 ) -> Result:
     config, saved = start.config, start.checkpoint
-    device = devices.choose_device(config.trainer.device, ranks.local_rank, ranks.local_count)
-    config = replace(
-        config, trainer=devices.settle(config.trainer, device, ranks.count, ranks.local_count)
+    device = devices.choose_device(
+        config.trainer.device, ranks.local_rank, ranks.local_count, job.slot
     )
+    sharing = ranks.local_count * job.parallel
+    config = replace(config, trainer=devices.settle(config.trainer, device, ranks.count, sharing))
     setting = Setting(
         device,
         sampler=job.sampler,
         saved=saved and saved["data"],
         rank=ranks.rank,
         ranks=ranks.count,
-        local_ranks=ranks.local_count,
+        local_ranks=sharing,
         gather=ranks.gather,
     )
     with devices.torch_settings(config.trainer), load_data(config, setting, ranks) as data:
@@ -164,7 +163,7 @@ def _assemble(
         try_batch(forward, task, batch)
     about_weights = None
     if saved:
-        _load_weights(model, saved)
+        load_weights(model, saved)
     elif config.model.weights:
         about_weights = start_from(
             model, existing(config.model.weights, "model.weights"), data.spec.classes
@@ -177,14 +176,3 @@ def _assemble(
         if saved["scaler"]:
             stepper.scaler.load_state_dict(saved["scaler"])
     return config, stepper, about_weights
-
-
-def _load_weights(model: torch.nn.Module, saved: dict[str, Any]) -> None:
-    try:
-        model.load_state_dict(saved["model"])
-    except RuntimeError as error:
-        raise FeedlineError(f"The model's code does not fit the checkpoint. {error}") from None
-
-
-def _program() -> str:
-    return "python train.py" if Path(sys.argv[0]).name == "train.py" else "feedline train"

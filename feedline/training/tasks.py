@@ -173,16 +173,20 @@ class Regression(Task):
         return shape == (self.spec.outputs,) or (self.spec.outputs == 1 and shape == ())
 
 
-def make_task(spec: DataSpec, scale: Any, config: TrainerConfig, device: torch.device) -> Task:
+def check_learnable(spec: DataSpec) -> None:
     if spec.task is None:
         raise FeedlineError("Training needs a target, and this data has none. Set dataset.target.")
-    if spec.task == "regression":
-        return Regression(spec, config, device, scale)
-    if len(spec.classes) < 2:
+    if len(spec.classes) == 1:
         raise FeedlineError(
             f"The data has only one class, {spec.classes[0]}, so there is nothing to learn. "
             "Check dataset.path and dataset.target."
         )
+
+
+def make_task(spec: DataSpec, scale: Any, config: TrainerConfig, device: torch.device) -> Task:
+    check_learnable(spec)
+    if spec.task == "regression":
+        return Regression(spec, config, device, scale)
     return Classification(spec, config, device)
 
 

@@ -25,7 +25,9 @@ EXTENSIONS = (
 )
 _GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L")
 _DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error, IndexError, TypeError)
-SIZES = ".sizes"
+MODES = ("other", "RGB", "RGBA", "P", "PA", "CMYK", *_GREY_MODES)
+# Beside an image column: each original's height, width and index in MODES.
+ORIGINALS = ".originals"
 
 # dataset.max_pixels is the limit here, and its message names the key that raises it.
 Image.MAX_IMAGE_PIXELS = None
@@ -47,9 +49,10 @@ class Decoder:
             values = rows.columns[key]
             if isinstance(values, np.ndarray) and self._needs_nothing(values):
                 images: Any = values.reshape(*values.shape[:3], -1)
-                sizes = np.tile(np.int32(values.shape[1:3]), (len(rows), 1))
+                original = (*values.shape[1:3], MODES.index("RGB" if images.shape[3] == 3 else "L"))
+                sizes = np.tile(np.array(original, np.int32), (len(rows), 1))
             else:
-                images, sizes = [None] * len(rows), np.zeros((len(rows), 2), np.int32)
+                images, sizes = [None] * len(rows), np.zeros((len(rows), 3), np.int32)
                 for row, value in enumerate(values):
                     try:
                         images[row], sizes[row] = self.decode(value)
@@ -57,7 +60,7 @@ class Decoder:
                         position = int(rows.ids[row])
                         place = "" if _is_path(value) else f"{locate(position)}: "
                         decoded.damaged[position] = f"{place}{error}"
-            decoded.columns |= {key: images, key + SIZES: sizes}
+            decoded.columns |= {key: images, key + ORIGINALS: sizes}
         return decoded
 
     def _needs_nothing(self, batch: np.ndarray) -> bool:
@@ -66,13 +69,13 @@ class Decoder:
         )
         return is_pixels and self._scale(*batch.shape[1:3]) == 1
 
-    def decode(self, value: Any) -> tuple[np.ndarray, tuple[int, int]]:
-        """The pixels, and the height and width before shrinking."""
-        pixels, (height, width) = self._with_image(value, self._pixels)
+    def decode(self, value: Any) -> tuple[np.ndarray, tuple[int, int, int]]:
+        """The pixels, and the height, width and mode of the original."""
+        pixels, (height, width, mode) = self._with_image(value, self._pixels)
         if (scale := self._scale(height, width)) < 1:
             size = (max(round(width * scale), 1), max(round(height * scale), 1))
             pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-        return pixels.reshape(*pixels.shape[:2], -1), (height, width)
+        return pixels.reshape(*pixels.shape[:2], -1), (height, width, mode)
 
     def header(self, value: Any) -> tuple[int, int, str]:
         """The upright height and width, and the mode, without decoding."""
@@ -105,14 +108,14 @@ class Decoder:
         except _DECODER_ERRORS as error:
             raise DamagedSample(f"{place}the image cannot be decoded: {error}.") from None
 
-    def _pixels(self, image: Image.Image) -> tuple[np.ndarray, tuple[int, int]]:
-        size = _upright_size(image)
+    def _pixels(self, image: Image.Image) -> tuple[np.ndarray, tuple[int, int, int]]:
+        size, mode = _upright_size(image), MODES.index(image.mode) if image.mode in MODES else 0
         if (scale := self._scale(*size)) <= 0.5:
             image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
         image.load()
         if _orientation(image) != 1:
             image = ImageOps.exif_transpose(image)
-        return _eight_bits(image), size
+        return _eight_bits(image), (*size, mode)
 
 
 def with_channels(image: np.ndarray, channels: int) -> np.ndarray:

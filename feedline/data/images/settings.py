@@ -62,10 +62,14 @@ def settle(
     config: DatasetConfig,
     augment: AugmentConfig,
     of_model: dict[str, Any],
+    saved: dict[str, Any] | None,
 ) -> ImageSettings:
-    """`headers` come from many images. `examples` are a few, decoded, for the transforms."""
+    """`headers` come from many images. `examples` are a few, decoded, for the transforms.
+
+    `saved` is a trained run's state, which other images do not change.
+    """
     shapes = [(height, width, 1 if is_grey(mode) else 3) for height, width, mode in headers]
-    source_channels = max(shape[2] for shape in shapes)
+    source_channels = saved["source_channels"] if saved else max(shape[2] for shape in shapes)
     fixed = random = None
     with PrivateRandom():
         examples = [with_channels(example, source_channels) for example in examples]
@@ -102,6 +106,8 @@ def settle(
     if not (fixed or random or asked == "original"):
         margin = _MARGIN if max(size) > SMALL else 1
         cover = (round(size[0] * margin), round(size[1] * margin))
+    if saved:
+        cover = saved["cover"] and tuple(saved["cover"])
     mean, std = _normalisation(config, [fixed, random], of_model)
     return ImageSettings(
         size=size,

@@ -13,6 +13,8 @@ from feedline.data.source import Chunk, Field, IndexedSource
 class ImageFiles(IndexedSource):
     """`labels` are class names, a NumPy array of numbers, or None to load without a target."""
 
+    has_file_names = True
+
     def __init__(
         self,
         paths: Sequence[str | os.PathLike],

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -115,7 +115,7 @@ def decide(
     profiles: dict[str, Profile], target: str | None, hints: Hints, delimiter: str | None
 ) -> tuple[list[Column], list[str]]:
     """The columns to use, and notes on what was inferred."""
-    forced = {name: "number" for name in hints.numeric} | dict.fromkeys(
+    forced = dict.fromkeys(hints.numeric, "number") | dict.fromkeys(
         hints.categorical, "category"
     )
     kinds = {
@@ -156,6 +156,26 @@ def decide(
                 f"{column.name} holds dates ({column.form}): time, weekday and season are used."
             )
     return columns, notes
+
+
+def refit(
+    column: Column, profiles: dict[str, Profile], hints: Hints, delimiter: str | None
+) -> Column:
+    """A trained run's column, as a new file spells it. Where that is in doubt, as the run's did."""
+    profile = profiles[column.name]
+    column = replace(column, missing=list(dict.fromkeys([*column.missing, *hints.missing])))
+    if (column.kind == "number" and (
+        hints.decimal != "auto" or profile.with_point != profile.with_comma
+    )) or (column.kind == "number" and column.form == "comma" and delimiter == ","):
+        column.form = _decimal_mark(column.name, profiles, hints, delimiter)
+    counts = profile.dates or {}
+    if (
+        column.kind == "date"
+        and counts
+        and (counts.get(column.form, 0) < max(counts.values()) or hints.day_first != "auto")
+    ):
+        column.form = _date_form(column.name, profile, hints)
+    return column
 
 
 def _kind(name: str, profile: Profile, is_target: bool) -> str:
@@ -223,7 +243,7 @@ def _decimal_mark(
 
 def _date_form(name: str, profile: Profile, hints: Hints) -> str:
     if profile.given_kind:
-        return "as stored"
+        return dates.ISO
     counts = profile.dates or {}
     if hints.day_first != "auto":
         agreed = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_ISO = "ISO8601"
+ISO = "ISO8601"
 _NUMERIC = [
     form.replace("/", separator)
     for separator in "/.-"
@@ -35,7 +35,7 @@ def spellings_of(example: str) -> list[str]:
         return []
     with suppress(ValueError):
         if example[4] == "-" and datetime.fromisoformat(example):
-            return [_ISO]
+            return [ISO]
     found = []
     for form in [*_NUMERIC, *_NAMED]:
         for time in _TIMES[1:] if ":" in example else _TIMES[:1]:
@@ -60,7 +60,7 @@ def to_seconds(cells: Any, form: str) -> np.ndarray:
     texts = encoded.dictionary.to_numpy(zero_copy_only=False)
     seconds = np.full(len(texts), np.nan)
     forms = [form + time for time in _TIMES]
-    if form == _ISO:
+    if form == ISO:
         forms = [form]
     elif "%b" in form or "%B" in form:  # May is both short and long.
         forms += [

@@ -48,7 +48,7 @@ class ParquetTable:
 
     def cells(self, piece: tuple[int, Any], names: list[str], numbers: list[str] | None) -> Cells:
         row, batch = piece
-        columns = {name: _simplified(batch.column(name)) for name in names}
+        columns = {name: simplified(batch.column(name)) for name in names}
         return Cells(columns, len(batch), range(row, row + len(batch)))
 
     @contextmanager
@@ -66,7 +66,7 @@ def _is_nested_or_bytes(kind: Any) -> bool:
     return pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
-def _simplified(array: Any) -> Any:
+def simplified(array: Any) -> Any:
     """Text, a number or a timestamp."""
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
@@ -75,6 +75,8 @@ def _simplified(array: Any) -> Any:
         return array
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return array.cast(pa.timestamp("us"), safe=False)
+    if pa.types.is_null(kind):
+        return array.cast(pa.float64())
     if pa.types.is_duration(kind):
         return array.cast(pa.int64())
     if pa.types.is_boolean(kind):

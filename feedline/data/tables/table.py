@@ -16,6 +16,7 @@ from feedline.data.tables.columns import (
     decide,
     find_column,
     find_target,
+    refit,
 )
 from feedline.data.tables.profile import Profile
 from feedline.errors import DamagedSample, FeedlineError, listing
@@ -76,9 +77,10 @@ class _Schema:
                 f"{first.path} has {len(first.names):,} columns, more than "
                 f"dataset.max_columns={config.max_columns}. Check dataset.delimiter, or raise it."
             )
+        self._all_names = list(first.names)
         self.is_final = config.inferred is not None
         if config.inferred is not None:
-            self._adopt(config)
+            self._adopt(config, hints)
             return
         dropped = {find_column(name, first.names, "dataset.drop") for name in config.drop}
         self._names = [name for name in first.names if name not in dropped]
@@ -97,36 +99,39 @@ class _Schema:
         except NeedsAllRows:
             self.revise()
 
-    def _adopt(self, config: DatasetConfig) -> None:
+    def _adopt(self, config: DatasetConfig, hints: Hints) -> None:
         """A saved run's columns, to be found by name in a new file."""
-        self._names = config.inferred["names"]
+        self._all_names = config.inferred["names"]
         columns = [Column(**one) for one in config.inferred["columns"]]
-        self.columns = [column for column in columns if config.has_target or not column.is_target]
         self._target = next((column.name for column in columns if column.is_target), None)
+        columns = [column for column in columns if config.has_target or not column.is_target]
+        profiles = self._profile([column.name for column in columns], hints, whole=False)
+        self.columns = [refit(column, profiles, hints, self._first.delimiter) for column in columns]
 
     def inferred(self) -> dict[str, Any]:
-        return {"names": list(self._first.names), "columns": list(map(asdict, self.columns))}
+        return {"names": list(self._all_names), "columns": list(map(asdict, self.columns))}
 
     def revise(self) -> None:
         self._decide(whole=True)
         self.is_final = True
 
     def _decide(self, *, whole: bool) -> None:
-        profiles = {name: Profile(list(self._hints.missing)) for name in self._names}
+        profiles = self._profile(self._names, self._hints, whole=whole)
+        self.columns, self.notes = decide(
+            profiles, self._target, self._hints, self._first.delimiter
+        )
+
+    def _profile(self, names: list[str], hints: Hints, *, whole: bool) -> dict[str, Profile]:
+        profiles = {name: Profile(list(hints.missing)) for name in names}
         for file in self.all_files:
-            own = self._match(file, self._names)
-            pieces = (piece for shard in file.shards() for piece in file.pieces(shard))
-            for piece in pieces:
+            own = self._match(file, names)
+            for piece in (piece for shard in file.shards() for piece in file.pieces(shard)):
                 cells = file.cells(piece, list(own.values()), [])
                 for name, profile in profiles.items():
                     profile.add(cells.columns[own[name]])
                 if cells.count and not whole:
-                    break
-            if not whole and any(profile.present for profile in profiles.values()):
-                break
-        self.columns, self.notes = decide(
-            profiles, self._target, self._hints, self._first.delimiter
-        )
+                    return profiles
+        return profiles
 
     def lacks_target(self, file: TableFile) -> bool:
         return self._target is not None and self._target not in file.names
@@ -138,7 +143,7 @@ class _Schema:
     def _match(self, file: TableFile, wanted: list[str]) -> dict[str, str]:
         own = {name.casefold(): name for name in file.names} | {name: name for name in file.names}
         if not file.has_names:
-            all_names = self._names if self._first is file and self.is_final else self._first.names
+            all_names = self._all_names
             if len(file.names) == len(all_names) - 1:
                 all_names = [name for name in all_names if name != self._target]
             own = (

@@ -1,0 +1,1 @@
+"""`feedline check`: what is wrong with the data, before any training."""

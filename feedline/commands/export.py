@@ -1,0 +1,24 @@
+"""`feedline export`: the model for use without feedline."""
+
+from feedline.commands.arguments import output_path, refuse, take
+from feedline.errors import FeedlineError
+from feedline.files import replacing, write_json
+from feedline.reporting.console import log
+from feedline.serving.exporting import description, export
+from feedline.serving.trained import TrainedRun
+
+
+def run(arguments: list[str]) -> int:
+    own, rest = take(arguments, ["run"], ["output"])
+    refuse(rest)
+    output = output_path(own.get("output", "model.onnx"))
+    if output.suffix not in (".onnx", ".pt2"):
+        raise FeedlineError(f"output={output} must end in .onnx or, for torch.export, in .pt2")
+    trained = TrainedRun(own["run"])
+    content, difference = export(trained, as_onnx=output.suffix == ".onnx")
+    beside = output.with_name(f"{output.name}.json")
+    with replacing(output) as file:
+        file.write(content)
+        write_json(beside, description(trained))
+    log.info(f"Wrote {output}, which matches the model within {difference:.1e}, and {beside}")
+    return 0

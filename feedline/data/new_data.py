@@ -1,0 +1,101 @@
+"""New samples for a trained run: read like training data, and prepared as its validation was."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.config.schema import Config
+from feedline.data.inputs import Input
+from feedline.data.joined import Joined
+from feedline.data.loader import Loader
+from feedline.data.preparing import Setting, block_size, make_batching, make_inputs, open_supply
+from feedline.data.probe import Probe
+from feedline.data.rows import Rows
+from feedline.data.scan import check_damage
+from feedline.data.source import Field, Opened
+from feedline.data.supply import Supply
+from feedline.data.target import Target, infer_target
+from feedline.data.windows import window_starts
+from feedline.errors import FeedlineError, listing
+
+
+@dataclass
+class NewData:
+    supply: Supply
+    inputs: list[Input]
+    config: Config
+    setting: Setting
+
+    def unlabelled(self) -> list[Loader]:
+        """A loader for each part, over every sample that can be read."""
+        config = replace(self.config, dataset=replace(self.config.dataset, horizon=0))
+        everything = np.ones(self.supply.survey.count, bool)
+        bounds = self.supply.survey.bounds(self.supply.source)
+        return [self._loader(span, everything, None, config) for span in bounds.values()]
+
+    def labelled(self, task: str, classes: Sequence[str]) -> tuple[Loader, str]:
+        """A loader over the samples with a target, and the part that they are from."""
+        source, survey = self.supply.source, self.supply.survey
+        part, span = list(survey.bounds(source).items())[-1]
+        has_target = ~np.isnan(survey.targets).reshape(survey.count, -1).any(axis=1)
+        stored = survey.targets[span.start : span.stop][has_target[span.start : span.stop]]
+        if not source.layout.target or not len(stored):
+            raise FeedlineError(
+                "The input has no labels to score against. To label it: feedline predict"
+            )
+        target = infer_target(source.layout.target, stored, list(survey.codebook.labels), task)
+        return self._loader(span, has_target, target.in_terms_of(classes), self.config), part
+
+    def _loader(
+        self, span: range, wanted: np.ndarray, target: Target | None, config: Config
+    ) -> Loader:
+        intact = ~np.isin(np.arange(len(wanted)), list(self.supply.survey.damaged))
+        positions = np.arange(span.start, span.stop)
+        if config.dataset.window:
+            positions = window_starts(positions, intact, wanted, config.dataset, "input")
+        else:
+            positions = positions[(intact & wanted)[span.start : span.stop]]
+        batching = make_batching(self.supply, self.inputs, target, config, self.setting)
+        return Loader(self.supply.feed(positions, None), batching)
+
+
+def prepare_new(opened: Opened, config: Config, setting: Setting, saved: dict[str, Any]) -> NewData:
+    """`saved` is the run's `Data.state_dict()`."""
+    window = config.dataset.window
+    source = Joined(
+        opened.parts,
+        collated=config.loader.collate_fn is not None,
+        past_targets=bool(window and config.dataset.horizon),
+        inputs=[Field(name, kind) for name, kind in saved["fields"]],
+    )
+    probe = Probe(source, config)
+    examples = probe.rows() if source.layout.own_columns else Rows(np.arange(0), {})
+    states = dict(zip(source.layout.own_columns, saved["inputs"], strict=False))
+    images = {
+        column: probe.image_settings(examples, column, {}, states[column])
+        for column in source.layout.images
+    }
+    supply = open_supply(source, opened, config, images, examples, setting)
+    survey = supply.scan(opened.code, block_size(images), None, is_audit=False)
+    if not survey.count:
+        raise FeedlineError("The input has no samples.")
+    check_damage(survey, config.dataset)
+    supply.follow(
+        supply.natural_plan(), lambda: np.setdiff1d(range(survey.count), list(survey.damaged))
+    )
+    inputs = make_inputs(supply, images, examples)
+    for one, state, spec in zip(inputs, saved["inputs"], saved["spec"]["inputs"], strict=False):
+        one.load_state_dict(state)
+        if (
+            one.spec.kind == "array"
+            and not config.loader.collate_fn
+            and one.spec.shape != tuple(spec["shape"])
+        ):
+            raise FeedlineError(
+                f"The run was trained on the shape {listing(spec['shape'])}, "
+                f"but {one.spec.name} has {listing(one.spec.shape)}."
+            )
+    loader = replace(config.loader, num_workers=supply.workers)
+    return NewData(supply, inputs, replace(config, loader=loader), setting)

@@ -1,0 +1,40 @@
+"""A pandas DataFrame as a table."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.data.tables.parquet_file import simplified
+from feedline.data.tables.table import Cells
+
+_ROWS = 8192
+
+
+class FrameTable:
+    path = Path("the DataFrame")
+    unit = "row"
+    delimiter: str | None = None
+    notes = ()
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self.has_names = not all(isinstance(name, int) for name in frame.columns)
+        self.names = [" ".join(str(name).split()) for name in frame.columns]
+
+    def shards(self) -> range:
+        return range(0, len(self._frame), _ROWS)
+
+    def pieces(self, shard: int) -> list[int]:
+        return [shard]
+
+    def cells(self, piece: int, names: list[str], numbers: list[str] | None) -> Cells:
+        rows = self._frame.iloc[piece : piece + _ROWS]
+        columns = {}
+        for name in names:
+            values = rows.iloc[:, self.names.index(name)]
+            array = pa.array(values.astype("string") if values.dtype == object else values)
+            columns[name] = simplified(
+                array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+            )
+        return Cells(columns, len(rows), range(piece, piece + len(rows)))

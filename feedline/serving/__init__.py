@@ -1,0 +1,1 @@
+"""Using a trained run: predicting, scoring and exporting."""

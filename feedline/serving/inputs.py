@@ -1,0 +1,105 @@
+"""Opens what the user wants predictions for: a path in any format, or objects from Python."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from feedline.config import groups
+from feedline.config.composing import compose
+from feedline.config.overrides import PATH_KEY, key_of, parse
+from feedline.config.resumed import with_settings
+from feedline.config.schema import Config, flatten, to_plain
+from feedline.data.images.decoding import EXTENSIONS
+from feedline.data.paths import existing, walk
+from feedline.data.source import Opened, Source
+from feedline.data.sources.arrays import Arrays
+from feedline.data.sources.image_files import ImageFiles
+from feedline.data.sources.objects import IndexedObjects
+from feedline.data.tables.columns import Hints
+from feedline.data.tables.table import table_sources
+from feedline.errors import FeedlineError, suggestion
+from feedline.plugins.datasets import open_sources
+
+_MAY_BE_SET = ("dataset.", "loader.", "trainer.device", "trainer.precision", "trainer.threads")
+_FIXED = ("image_size", "channels", "mean", "std", "window", "horizon", "task")
+
+
+def config_for(
+    trained: Config, saved: dict, inputs: Any, overrides: list[str], with_target: bool
+) -> Config:
+    """The run's config, pointed at the new data."""
+    asked = {key_of(override): parse(override).value() for override in overrides}
+    path = existing(os.fspath(inputs), "input") if isinstance(inputs, str | os.PathLike) else None
+    dataset = trained.dataset
+    is_images = [kind for _, kind in saved["fields"]] == ["image"]
+    choice = asked.pop("dataset", None) or (
+        path and is_images and _image_format(path, dataset.format)
+    )
+    if choice and groups.keys_of("dataset", str(choice)).get("format", choice) != dataset.format:
+        other = compose([f"dataset={choice}"]).config.dataset
+        dataset = replace(dataset, format=other.format, options=other.options, target=None, drop=[])
+    # Files that described the training data say nothing about this.
+    options = {
+        key: None if PATH_KEY.fullmatch(f"dataset.{key}") else one
+        for key, one in dataset.options.items()
+    }
+    unset: dict[str, Any] = dict.fromkeys(("val_path", "test_path", "limit"))
+    dataset = replace(dataset, path=path and str(path), options=options, on_error="fail", **unset)
+    if not with_target:
+        dataset = replace(dataset, target="none")
+    config = replace(
+        trained,
+        dataset=dataset,
+        augment=replace(trained.augment, transform=None),
+        loader=replace(trained.loader, cache="off", num_workers="auto", pin_memory=False),
+        trainer=replace(
+            trained.trainer, device="auto", precision="auto", threads="auto", steps_per_epoch=None
+        ),
+    )
+    known = [key for key in flatten(to_plain(config)) if key.startswith(_MAY_BE_SET)]
+    known = [key for key in known if key.removeprefix("dataset.") not in _FIXED]
+    for key in asked.keys() - known:
+        raise FeedlineError(f"{key} cannot be set here.{suggestion(key, known)}")
+    config = with_settings(config, asked)
+    return replace(config, dataset=replace(config.dataset, inferred=saved["inferred"]))
+
+
+def _image_format(path: Path, trained_on: str) -> str | None:
+    files = walk(path) if path.is_dir() else [str(path)]
+    if any(file.lower().endswith(EXTENSIONS) for file in files):
+        return "imagefolder"
+    is_list = trained_on == "imagefolder" or path.suffix.lower() in (".txt", ".csv", ".manifest")
+    return "mapfile" if is_list and path.is_file() else None
+
+
+def open_input(inputs: Any, config: Config) -> Opened:
+    dataset = config.dataset
+    if dataset.path is not None:
+        return open_sources(dataset, use_cache=False)
+    source: Source
+    if hasattr(inputs, "iloc"):
+        from feedline.data.tables.frame import FrameTable
+
+        if not dataset.inferred:
+            raise FeedlineError(
+                "This run was not trained on a table, so it cannot take a DataFrame."
+            )
+        source = table_sources({"train": [FrameTable(inputs)]}, dataset, Hints())["train"]
+    elif isinstance(inputs, np.ndarray | torch.Tensor):
+        source = Arrays({"inputs": inputs}, dataset)
+    else:
+        items = [inputs] if isinstance(inputs, Image.Image) else inputs
+        if isinstance(items, list | tuple) and all(
+            isinstance(one, str | os.PathLike) for one in items
+        ):
+            source = ImageFiles(items, None)
+        else:
+            source = IndexedObjects(
+                items, dataset, dataset.options.get("columns", ()) if dataset.has_target else ()
+            )
+    return Opened({"train": source}, "", dataset)

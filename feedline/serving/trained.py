@@ -1,0 +1,163 @@
+"""A trained run, loaded from its folder alone."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.config.overrides import quote_overrides
+from feedline.config.resumed import saved_config
+from feedline.data.new_data import NewData, prepare_new
+from feedline.data.preparing import Setting
+from feedline.data.spec import DataSpec
+from feedline.errors import FeedlineError, listing
+from feedline.plugins.models import build_model
+from feedline.reporting import code_record
+from feedline.reporting.console import Progress
+from feedline.reporting.run_folder import RunFolder
+from feedline.serving.inputs import config_for, open_input
+from feedline.training import devices
+from feedline.training.checkpoints import Checkpoints, load_weights, read
+from feedline.training.evaluating import evaluate
+from feedline.training.forward import Forward
+from feedline.training.ranks import Ranks
+from feedline.training.tasks import Task, make_task
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Predictions:
+    ids: list[Any]
+    #: Class names, or values in the target's units; a row of them for several targets.
+    values: list[Any]
+    #: A row for each sample, or None for regression.
+    chances: np.ndarray | None
+
+
+class TrainedRun:
+    """What `feedline.load_run` gives."""
+
+    def __init__(self, path: str | os.PathLike, model: Any = None) -> None:
+        path = Path(path).expanduser()
+        if path.is_file() and path.suffix == ".pt":
+            self.folder, checkpoint = path.parent.parent, read(path)
+        else:
+            self.folder = RunFolder.existing(path, "run").path
+            checkpoints = Checkpoints(self.folder)
+            if not (found := checkpoints.load("best") or checkpoints.load("last")):
+                raise FeedlineError(f"{path} has no checkpoint yet. To finish it: resume={path}")
+            checkpoint = found
+        self.saved: dict[str, Any] = checkpoint["data"]
+        self.config = saved_config(checkpoint["config"])
+        self.spec = replace(DataSpec.from_dict(self.saved["spec"]), needs_weights=False)
+        self.classes = list(self.spec.classes)
+        if edited := code_record.edited(checkpoint["code"]):
+            log.warning(
+                f"Edited since the run was trained: {listing(edited)}. The originals are in {self.folder / 'code'}"
+            )
+        try:
+            self.model = (
+                build_model(self.config.model, self.spec) if model is None else model
+            ).eval()
+        except FeedlineError as error:
+            lacking = [name for name in checkpoint["code"] if not Path(name).exists()]
+            if not lacking:
+                raise
+            raise FeedlineError(
+                f"{error} The run needs {listing(lacking)} in the working directory. "
+                f"It kept a copy in {self.folder / 'code'}"
+            ) from None
+        load_weights(self.model, checkpoint)
+
+    def predict(self, inputs: Any, overrides: Sequence[str] = ()) -> Any:
+        """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame."""
+        import pandas as pd
+
+        rows = [row for some in self.predictions(inputs, overrides) for row in self.rows(some)]
+        return pd.DataFrame(rows, columns=self.columns())
+
+    def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
+        """The loss and the metrics on labelled data, and `samples`."""
+        data = self._open(inputs, overrides, with_target=True)
+        loader, part = data.labelled(str(self.spec.task), self.classes)
+        if part != "train":
+            log.info(f"Scoring the {part} part of the input.")
+        task = self.task(data.config.trainer, data.setting.device)
+        with devices.torch_settings(data.config.trainer):
+            found = evaluate(self._forward(data), task, loader, Ranks(), "Scoring")
+        return {"samples": len(found.ids), **found.scores}
+
+    def task(self, trainer: Any, device: torch.device) -> Task:
+        return make_task(self.spec, self.saved["target_scale"], trainer, device)
+
+    def plain_task(self, device: torch.device) -> Task:
+        """Without the user's loss and metrics, whose code may not be at hand."""
+        return self.task(replace(self.config.trainer, loss=None, metrics=[], monitor=None), device)
+
+    def columns(self) -> list[str]:
+        if self.classes or self.spec.outputs == 1:
+            return ["id", "prediction", *(f"probability_{name}" for name in self.classes)]
+        return ["id", *(f"prediction_{index}" for index in range(self.spec.outputs))]
+
+    def rows(self, some: Predictions) -> Iterator[list[Any]]:
+        chances = [[]] * len(some.ids) if some.chances is None else some.chances.tolist()
+        for name, value, row in zip(some.ids, some.values, chances, strict=True):
+            cells = [name, *(value if isinstance(value, list) else [value]), *row]
+            yield cells + [None] * (len(self.columns()) - len(cells) if value is None else 0)
+
+    def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[Predictions]:
+        data = self._open(inputs, overrides, with_target=bool(self.config.dataset.window))
+        forward, task = self._forward(data), self.plain_task(data.setting.device)
+        source, dataset = data.supply.source, data.config.dataset
+        # A window is named by the row that it forecasts.
+        ahead = dataset.window - 1 + dataset.horizon if dataset.window else 0
+        skipped = [] if dataset.window else sorted(data.supply.survey.damaged.items(), reverse=True)
+
+        def named(positions: list[int]) -> list[Any]:
+            return [
+                source.locate(at) if source.train.has_file_names else at + ahead for at in positions
+            ]
+
+        def blanks_before(position: float) -> Iterator[Predictions]:
+            while skipped and skipped[-1][0] < position:
+                at, why = skipped.pop()
+                log.warning(f"No prediction for {why}")
+                yield Predictions(named([at]), [None], None)
+
+        with Progress("Predicting", data.supply.survey.count) as bar:
+            for batch in (batch for loader in data.unlabelled() for batch in loader.batches()):
+                with torch.no_grad():
+                    outputs = forward(batch.inputs)
+                    decoded = task.decode(outputs.reshape(len(batch.ids), -1)).cpu()
+                gaps = (batch.ids.diff() > 1).nonzero()[:, 0] + 1
+                for ids, values in zip(
+                    batch.ids.tensor_split(gaps), decoded.tensor_split(gaps), strict=True
+                ):
+                    yield from blanks_before(int(ids[0]))
+                    yield self._decoded(named(ids.tolist()), values)
+                bar.advance(batch.size)
+        yield from blanks_before(np.inf)
+
+    def _decoded(self, ids: list[Any], values: torch.Tensor) -> Predictions:
+        if not self.classes:
+            return Predictions(ids, values.tolist(), None)
+        names = [self.classes[index] for index in values.argmax(1).tolist()]
+        return Predictions(ids, names, values.softmax(1).numpy())
+
+    def _open(self, inputs: Any, overrides: Sequence[str], *, with_target: bool) -> NewData:
+        config = config_for(
+            self.config, self.saved, inputs, quote_overrides(list(overrides)), with_target
+        )
+        device = devices.choose_device(config.trainer.device)
+        config = replace(config, trainer=devices.settle(config.trainer, device, 1, 1))
+        return prepare_new(open_input(inputs, config), config, Setting(device), self.saved)
+
+    def _forward(self, data: NewData) -> Forward:
+        device = data.setting.device
+        return Forward(self.model.to(device).eval(), device, data.config.trainer.precision)

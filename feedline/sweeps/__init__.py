@@ -1,0 +1,1 @@
+"""Many runs at once: running, searching and ranking them."""

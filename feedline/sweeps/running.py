@@ -1,0 +1,113 @@
+"""`-m`: runs each job of a sweep, goes on past failures, and ranks the results."""
+
+import gc
+import shlex
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
+
+from filelock import FileLock, Timeout
+
+from feedline.config.composing import Job, sweep
+from feedline.config.overrides import key_of
+from feedline.config.resumed import resumed_config, with_absolute_paths
+from feedline.config.schema import to_plain
+from feedline.errors import FeedlineError, counted, listing
+from feedline.reporting import code_record
+from feedline.reporting.console import log, program, terminal_output
+from feedline.reporting.result import Result, write_rows
+from feedline.reporting.run_folder import RunFolder, new_folder
+from feedline.sweeps.ranking import Ranking
+
+
+def run_sweep(overrides: list[str]) -> int:
+    if any(key_of(one) == "resume" and not one.endswith(("auto'", "null")) for one in overrides):
+        raise FeedlineError(
+            "To resume a sweep, repeat its command with hydra.sweep.dir=ITS_FOLDER."
+        )
+    folder, results = sweep(overrides, lambda: new_folder("sweep"), run_job)
+    ranking = Ranking([result.folder for result in results], folder)
+    write_rows(folder / "summary.csv", ranking.rows())
+    log.info(f"\n{ranking.text()}\n")
+    if best := ranking.best():
+        log.info(f"To repeat the best run: {program()} {shlex.join(best.overrides)}")
+    log.info(
+        f"The sweep is in {folder}\nTo review it: tensorboard --logdir {shlex.quote(str(folder))}"
+    )
+    if failed := [result.folder.name for result in results if result.status != "finished"]:
+        log.error(f"{counted(len(failed), 'job')} of {len(results)} failed: {listing(failed)}")
+    return int(bool(failed))
+
+
+def run_job(job: Job) -> Result:
+    from feedline.training.run import run
+
+    assert job.folder
+    with terminal_output(), _slot(job) as slot:
+        log.info(f"\nJob {job.folder.name}")
+        try:
+            if (finished := _reusable(job, RunFolder(job.folder))) is not None:
+                log.info("Finished already.")
+                return finished
+            pruner = None
+            if job.search:
+                from feedline.sweeps.search import Pruner
+
+                pruner = Pruner(job.search)
+            return replace(run(replace(job, slot=slot), pruner), model=None)
+        except Exception as error:
+            log.error(error if isinstance(error, FeedlineError) else traceback.format_exc())
+            result = Result.read(job.folder) or Result(job.folder, "failed")
+            return replace(result, status="failed", error=str(error))
+        except KeyboardInterrupt:
+            log.info(
+                f"To go on with the sweep, repeat its command with hydra.sweep.dir={job.folder.parent}"
+            )
+            raise
+        finally:
+            gc.collect()
+
+
+def _reusable(job: Job, folder: RunFolder) -> Result | None:
+    """The result of an earlier start. A run of other code or settings is moved aside."""
+    if not folder.holds_run():
+        return None
+    saved, result = folder.saved_job(), Result.read(folder.path)
+    try:
+        if edited := code_record.edited(result.code if result else {}):
+            raise FeedlineError(f"{listing(edited)} has been edited.")
+        config = resumed_config(job, saved, None)
+    except FeedlineError as change:
+        names = (folder.path.with_name(f"{folder.path.name}.old{number}") for number in count(1))
+        with folder.held():
+            pass  # Fails if the job is running elsewhere.
+        aside = folder.path.rename(next(name for name in names if not name.exists()))
+        log.warning(
+            f"{str(change).partition(' Leave it')[0]} The job starts anew; its old run is in {aside}"
+        )
+        return None
+    now, then = to_plain(with_absolute_paths(config)), saved.settings
+    limits = [key for key in now["trainer"] if key.startswith(("max_", "early_"))]
+    is_same = now["dataset"] == then["dataset"] and all(
+        now["trainer"][key] == then["trainer"].get(key) for key in limits
+    )
+    return result if result and result.status == "finished" and is_same else None
+
+
+@contextmanager
+def _slot(job: Job) -> Iterator[int]:
+    """A number that no job running beside this one has. It chooses the GPU."""
+    assert job.folder
+    if job.parallel == 1:
+        yield 0
+        return
+    for slot in count():
+        try:
+            lock = FileLock(job.folder.parent / f".slot-{slot}").acquire(timeout=0)
+        except Timeout:
+            continue
+        with lock:
+            yield slot
+        return
