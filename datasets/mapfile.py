@@ -11,7 +11,7 @@ from feedline.data.paths import existing, files_by_part, part_named
 from feedline.data.sources.class_folders import list_classes
 from feedline.data.sources.labels import typed_labels
 from feedline.data.sources.map_lines import Line, read_map
-from feedline.data.tables.records import TextFile
+from feedline.data.tables.pieces import TextFile
 from feedline.samples import write_shapes
 
 

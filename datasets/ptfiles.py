@@ -13,8 +13,9 @@ from feedline.data.paths import existing, natural, part_named
 from feedline.data.sources.array_files import load_arrays
 from feedline.data.sources.kinds import channels_last, input_field
 from feedline.data.sources.labels import typed_labels
-from feedline.data.tables.dialect import records, sniff
-from feedline.data.tables.records import TextFile
+from feedline.data.tables.dialect import sniff
+from feedline.data.tables.pieces import TextFile
+from feedline.data.tables.splitting import records
 from feedline.errors import listing
 
 _SUFFIXES = (".pt", ".pth", ".npy")

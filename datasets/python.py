@@ -47,7 +47,7 @@ def _source(
 ) -> Source:
     if _is_factory(given):
         given, again = given(), given
-    arrays = (
+    arrays: Any = (
         given.tensors if type(given) is TensorDataset else (given,) if _is_array(given) else given
     )
     if isinstance(arrays, tuple) and arrays and all(map(_is_array, arrays)):

@@ -36,8 +36,8 @@ def help_page(overrides: list[str]) -> str:
     chosen |= {key_of(item): item.partition("=")[2] for item in overrides}
     lines += ["", "Keys, with their defaults", *_settings(BUNDLED / "conf" / "config.yaml", "")]
     for group in groups.GROUPS:
-        if file := groups.choices(group).get(chosen.get(group, "")):
-            lines += _settings(file, f"{group}.")
+        if own := groups.choices(group).get(chosen.get(group, "")):
+            lines += _settings(own, f"{group}.")
     return "\n".join(lines)
 
 

@@ -183,7 +183,7 @@ def _plain_setting(key: str, value: Any) -> Any:
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by their dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, dict) and value:
             flat |= flatten(value, f"{prefix}{key}.")

@@ -57,7 +57,7 @@ class Finisher:
 
     def move(self, values: np.ndarray | torch.Tensor) -> torch.Tensor:
         if isinstance(values, np.ndarray):
-            values = torch.from_numpy(np.require(values, requirements="CW"))
+            values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
         if self.pin_memory and values.device.type == "cpu":
             values = values.pin_memory()
         return values.to(self.device, non_blocking=self.pin_memory)

@@ -16,6 +16,7 @@ from feedline.data.rows import Rows
 from feedline.data.scan import check_damage
 from feedline.data.source import Field, Opened
 from feedline.data.supply import Supply
+from feedline.data.survey import present
 from feedline.data.target import Target, infer_target
 from feedline.data.windows import window_starts
 from feedline.errors import FeedlineError, listing
@@ -39,7 +40,7 @@ class NewData:
         """A loader over the samples with a target, and the part that they are from."""
         source, survey = self.supply.source, self.supply.survey
         part, span = list(survey.bounds(source).items())[-1]
-        has_target = ~np.isnan(survey.targets).reshape(survey.count, -1).any(axis=1)
+        has_target = present(survey.targets)
         stored = survey.targets[span.start : span.stop][has_target[span.start : span.stop]]
         if not source.layout.target or not len(stored):
             raise FeedlineError(

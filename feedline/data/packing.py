@@ -1,5 +1,6 @@
 """Turns a format's chunks into a few dense columns, whatever the format."""
 
+import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -120,7 +121,7 @@ class Codebook:
 
     def _codes(self, values: Any, book: dict[str, int], name: str, learn: bool) -> np.ndarray:
         encoded = pc.dictionary_encode(values)
-        found = encoded.dictionary.to_pylist()
+        found = list(map(_one_spelling, encoded.dictionary.to_pylist()))
         codes = [book.setdefault(one, len(book)) if learn else book.get(one, -1) for one in found]
         if len(book) > self._most:
             raise FeedlineError(
@@ -128,6 +129,11 @@ class Codebook:
                 "Leave it out with dataset.drop, or raise dataset.max_categories."
             )
         return np.array(codes, np.int32)[encoded.indices.to_numpy()]
+
+
+def _one_spelling(text: str) -> str:
+    """macOS writes an accent as a character of its own, and web pages have blanks that do not break."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _numbered(values: list[str]) -> dict[str, int]:

@@ -34,6 +34,7 @@ from feedline.data.sides import Sides, take_sides
 from feedline.data.source import Opened
 from feedline.data.spec import DataSpec
 from feedline.data.supply import Supply
+from feedline.data.survey import present
 from feedline.data.windows import WindowReader
 from feedline.data.workers import LazyWorkers, forks
 from feedline.errors import FeedlineError
@@ -287,7 +288,7 @@ def _data(
         scale = setting.saved["target_scale"]
     elif target and target.task == "regression":
         stored = supply.survey.targets[sides.training_rows]
-        stored = stored[~np.isnan(stored).reshape(len(stored), -1).any(axis=1)]
+        stored = stored[present(stored)]
         moments = Moments()
         moments.add(target.encode(stored).reshape(len(stored), -1))
         scale = (moments.mean.tolist(), moments.std.tolist())

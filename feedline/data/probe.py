@@ -63,8 +63,7 @@ class Probe:
                 pieces.append(block.rows)
                 if sum(map(len, pieces)) >= count:
                     break
-        rows = join(pieces)
-        return rows
+        return join(pieces)
 
     def image_settings(
         self, rows: Rows, column: str, of_model: dict[str, Any], saved: dict | None = None

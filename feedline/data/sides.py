@@ -1,5 +1,7 @@
 """From a survey to the positions that train, validate and test."""
 
+import logging
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +9,12 @@ import numpy as np
 from feedline.config.schema import Config
 from feedline.data.joined import Joined
 from feedline.data.split import split
-from feedline.data.survey import Survey
+from feedline.data.survey import Survey, present
 from feedline.data.target import Target, class_name, infer_target, label_text
 from feedline.data.windows import window_starts
 from feedline.errors import FeedlineError, counted, listing
 
+log = logging.getLogger(__name__)
 _TITLES = {"train": "training", "val": "validation", "test": "test"}
 
 
@@ -37,7 +40,7 @@ def take_sides(source: Joined, survey: Survey, config: Config) -> Sides:
     intact[list(survey.damaged)] = False
     labelled = considered.copy()
     if field:
-        labelled &= ~np.isnan(survey.targets).reshape(survey.count, -1).any(axis=1)
+        labelled &= present(survey.targets)
 
     def of_part(name: str, mask: np.ndarray) -> np.ndarray:
         span = bounds.get(name, range(0))
@@ -50,7 +53,7 @@ def take_sides(source: Joined, survey: Survey, config: Config) -> Sides:
     if field:
         # A quick trial has the classes of the whole, where they are known.
         known = survey.targets[bounds["train"].start : bounds["train"].stop]
-        known = known[~np.isnan(known).reshape(len(known), -1).any(axis=1)]
+        known = known[present(known)]
         target = infer_target(field, known, list(survey.codebook.labels), config.dataset.task)
 
     # Damaged samples take part in the split, so that skipping one moves no other.
@@ -74,6 +77,7 @@ def take_sides(source: Joined, survey: Survey, config: Config) -> Sides:
     notes = [f"{counted(missing, 'sample')} without a target: left out."] if missing else []
     if target and target.task == "classification":
         offset = window - 1 + config.dataset.horizon if window else 0
+        _warn_of_look_alikes(target.classes)
         notes += _check_classes(source, survey, target, positions, offset, config)
     return Sides(positions, training_rows, readable, target, missing, notes)
 
@@ -120,3 +124,16 @@ def _check_classes(
             "Is dataset.target the right one?"
         )
     return notes
+
+
+def _warn_of_look_alikes(classes: list[str]) -> None:
+    by_letters: dict[str, list[str]] = {}
+    for name in classes:
+        letters = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        by_letters.setdefault("".join(letters.split()), []).append(name)
+    if alike := [
+        " and ".join(names) for key, names in by_letters.items() if len(names) > 1 < len(key)
+    ]:
+        log.warning(
+            f"These are trained as different classes, but look like one: {listing(alike, 5)}."
+        )

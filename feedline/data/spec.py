@@ -1,6 +1,6 @@
 """What a model is told about the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 
@@ -37,7 +37,7 @@ class DataSpec:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        return cls(**saved | {"inputs": tuple(InputSpec(**one) for one in saved["inputs"])})
+        return replace(cls(**saved), inputs=tuple(InputSpec(**one) for one in saved["inputs"]))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -54,7 +54,10 @@ class StoreWriter:
         if not ragged:
             self._write(name, values)
         elif isinstance(values, np.ndarray):
-            self._write(name + _SHAPES, np.tile(np.int64((1, *values.shape[1:])), (len(values), 1)))
+            self._write(
+                name + _SHAPES,
+                np.tile(np.array((1, *values.shape[1:]), np.int64), (len(values), 1)),
+            )
             self._write(name, values.reshape(-1))
         else:
             arrays = [np.asarray(value) for value in values]

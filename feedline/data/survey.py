@@ -97,4 +97,9 @@ class Survey:
         )
 
 
+def present(targets: np.ndarray) -> np.ndarray:
+    """Which samples have their target, or all of their targets."""
+    return ~np.isnan(targets).any(axis=tuple(range(1, targets.ndim)))
+
+
 _PLAIN = ("count", "shards", "bytes", "checksums", "revised", "content")

@@ -21,8 +21,8 @@ def _short(text: str, most: int = 18) -> str:
     return text if len(text) <= most else text[: most - 2] + ".."
 
 
-def labelled_grid(images: np.ndarray, captions: Sequence[Sequence[str]]) -> Image.Image:
-    """`images` are N x C x H x W, from 0 to 1. Each caption is a few lines."""
+def labelled_grid(images: Sequence[np.ndarray], captions: Sequence[Sequence[str]]) -> Image.Image:
+    """Each image is C x H x W, from 0 to 1. Each caption is a few lines."""
     columns = min(len(images), 8)
     width, height = _CELL + 8, _CELL + 8 + _LINE * len(captions[0])
     page, pen = _pen(columns * width, -(-len(images) // columns) * height)

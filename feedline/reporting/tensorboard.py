@@ -21,20 +21,16 @@ from feedline.config.composing import Job
 from feedline.config.overrides import key_of
 from feedline.config.schema import Config, flatten, to_plain
 from feedline.data.dataset import Data
-from feedline.data.inputs.image import ImageInput
 from feedline.data.loader import Batch
-from feedline.reporting import pictures
 from feedline.reporting.console import log
 from feedline.reporting.result import Result
-from feedline.training.metrics import class_scores
+from feedline.reporting.review import ClassReview, labelled_batch, predicted_against_true
 
 if TYPE_CHECKING:
     from feedline.training.evaluating import Evaluation
     from feedline.training.state import State
     from feedline.training.tasks import Task
 
-_MOST_CLASSES = 20
-_MOST_IMAGES = 32
 _ALWAYS_SHOWN = ("optimizer.lr", "loader.batch_size", "trainer.max_epochs", "seed")
 
 
@@ -103,9 +99,8 @@ class Board:
         self._add(summary.custom_scalars({"Training and validation": chart}), 0)
 
     def first_batch(self, batch: Batch) -> None:
-        if (images := self._pixels(batch)) is not None:
-            captions = [[self._label(target)] for target in batch.targets[:_MOST_IMAGES]]
-            self._picture("train/first_batch", pictures.labelled_grid(images, captions), 0)
+        if grid := labelled_batch(self._data, batch):
+            self._picture("train/first_batch", grid, 0)
 
     def step(self, state: "State", loss: float, rate: float, gradient_norm: Any) -> None:
         now = (state.samples, state.train_seconds, state.wait_seconds)
@@ -132,64 +127,20 @@ class Board:
     def review(self, found: "Evaluation", step: int) -> None:
         """What the best weights make of the validation set."""
         decoded = self._task.decode(found.outputs)
-        if self._data.classes:
-            self._review_classes(found, decoded, step)
+        if not self._data.classes:
+            self._picture(
+                "val/predicted_against_true", predicted_against_true(decoded, found.targets), step
+            )
             return
-        every = slice(None, None, len(decoded) // 2000 + 1)
-        true, predicted = (
-            one.reshape(len(one), -1)[every, 0].numpy() for one in (found.targets, decoded)
-        )
-        self._picture("val/predicted_against_true", pictures.scatter(true, predicted), step)
-
-    def _review_classes(self, found: "Evaluation", scores: torch.Tensor, step: int) -> None:
-        names, targets, chances = self._data.classes, found.targets, scores.softmax(1)
-        confidence, predicted = chances.max(1)
-        by_class = class_scores(scores, targets)
-        # Of many classes, those that go wrong most are the ones to look at.
-        worst = by_class["f1"].nan_to_num(2).argsort(stable=True)
-        shown = worst[:_MOST_CLASSES].sort().values
-        lines = [f"{'class':<30}" + "".join(f"{title:>11}" for title in by_class)]
-        for label in worst[:200].tolist():
-            *rates, count = (float(column[label]) for column in by_class.values())
-            lines.append(
-                f"{names[label][:30]:<30}"
-                + "".join(f"{one:>11.3f}" for one in rates)
-                + f"{count:>11.0f}"
-            )
-        self._text("val/classes", "\n".join(lines), step)
-        slot = torch.full((len(names),), len(shown)).index_copy_(0, shown, torch.arange(len(shown)))
-        titles = [names[label] for label in shown.tolist()] + ["all others"] * (
-            len(names) > len(shown)
-        )
-        counts = torch.bincount(
-            slot[targets] * len(titles) + slot[predicted], minlength=len(titles) ** 2
-        )
-        matrix = pictures.confusion_matrix(counts.reshape(len(titles), -1).numpy(), titles)
-        self._picture("val/confusion_matrix", matrix, step)
-        for label in shown.tolist():
-            tag = "pr/" + re.sub(r"[^\w .-]", "_", names[label])
-            self._add(
-                summary.pr_curve(tag, (targets == label).numpy(), chances[:, label].numpy()), step
-            )
-        wrong = (predicted != targets).nonzero()[:, 0]
-        wrong = wrong[confidence[wrong].argsort(descending=True)[:_MOST_IMAGES]]
-        if len(wrong) and any(isinstance(one, ImageInput) for one in self._data.inputs):
-            in_order = wrong.sort().values
-            found_images = [
-                self._pixels(batch) for batch in self._data.look_at(found.ids[in_order].numpy())
-            ]
-            if (
-                all(one is not None for one in found_images)
-                and len({one.shape[1:] for one in found_images}) == 1
-            ):  # type: ignore[union-attr]
-                images = np.concatenate(found_images)[torch.searchsorted(in_order, wrong).numpy()]  # type: ignore[arg-type]
-                captions = [
-                    [f"is {names[targets[at]]}", f"{confidence[at]:.0%} {names[predicted[at]]}"]
-                    for at in wrong.tolist()
-                ]
-                self._picture(
-                    "val/most_confidently_wrong", pictures.labelled_grid(images, captions), step
-                )
+        review = ClassReview(self._data, found.ids, decoded, found.targets)
+        self._text("val/classes", review.table(), step)
+        self._picture("val/confusion_matrix", review.confusion_matrix(), step)
+        for label in review.shown.tolist():
+            tag = "pr/" + re.sub(r"[^\w .-]", "_", self._data.classes[label])
+            truth, chances = (found.targets == label).numpy(), review.chances[:, label].numpy()
+            self._add(summary.pr_curve(tag, truth, chances), step)
+        if mistakes := review.worst_mistakes():
+            self._picture("val/most_confidently_wrong", mistakes, step)
 
     def hyperparameters(self, config: Config, job: Job, result: Result) -> None:
         settings = flatten(to_plain(config)) | job.choices | {"model": config.model.family}
@@ -206,23 +157,6 @@ class Board:
         self._scalars(
             {f"best/{name}": value for name, value in result.metrics.items()}, result.steps
         )
-
-    def _pixels(self, batch: Batch) -> np.ndarray | None:
-        first = self._data.inputs[0] if self._data.inputs else None
-        images = batch.inputs[0] if isinstance(batch.inputs, tuple) else batch.inputs
-        is_plain = isinstance(images, torch.Tensor) and images.ndim == 4
-        if (
-            not isinstance(first, ImageInput)
-            or not is_plain
-            or images.shape[1] != first.spec.shape[0]
-        ):
-            return None
-        return first.pixels(images[:_MOST_IMAGES]).numpy()
-
-    def _label(self, target: torch.Tensor) -> str:
-        if self._data.classes and not target.ndim and not target.is_floating_point():
-            return self._data.classes[int(target)]
-        return " ".join(f"{value:.4g}" for value in target.reshape(-1).tolist())
 
     def flush(self) -> None:
         self._guarded(self._file.flush)

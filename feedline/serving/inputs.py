@@ -49,7 +49,9 @@ def config_for(
         for key, one in dataset.options.items()
     }
     unset: dict[str, Any] = dict.fromkeys(("val_path", "test_path", "limit"))
-    dataset = replace(dataset, path=path and str(path), options=options, on_error="fail", **unset)
+    dataset = replace(
+        dataset, path=str(path) if path else None, options=options, on_error="fail", **unset
+    )
     if not with_target:
         dataset = replace(dataset, target="none")
     config = replace(

@@ -29,7 +29,7 @@ def evaluate(
     loader: Loader,
     ranks: Ranks,
     title: str,
-    between_batches: Callable[[], None] = lambda: None,
+    between_batches: Callable[[], object] = lambda: None,
 ) -> Evaluation:
     ranks.share_buffers(forward.model)
     forward.model.eval()

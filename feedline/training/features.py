@@ -15,6 +15,11 @@ class Features(nn.Module):
     A table's categories become one-hot, or embeddings where they are many; an unseen one is zeros.
     """
 
+    mean: torch.Tensor | None
+    std: torch.Tensor
+    hot_columns: torch.Tensor
+    hot_indices: torch.Tensor
+
     def __init__(self, spec: InputSpec) -> None:
         super().__init__()
         self._numbers = len(spec.numbers) if spec.kind == "table" else None

@@ -171,7 +171,7 @@ class Loop:
         if len(self.data.val):
             found = evaluate(
                 self.stepper.forward, task, self.data.val, self.ranks, "Validating", self._agree
-            )  # type: ignore[arg-type]
+            )
             scores = found.scores
             if not math.isfinite(scores["loss"]):
                 raise _diverged(f"The validation loss is {scores['loss']} at step {state.step:,}")

@@ -99,7 +99,7 @@ def settle(
     if asked == "auto" and not sized_by_transform:
         asked = of_model.get("image_size", "auto")
     size = _size(asked, shapes, sized_by_transform)
-    channels = config.channels
+    channels: Any = config.channels
     if channels == "auto":
         channels = of_model.get("channels") or max(shape[2] for shape in shapes)
     cover = None

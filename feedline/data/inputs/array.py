@@ -1,5 +1,6 @@
 """Arrays of any shape, which reach the model as they are."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,7 +29,7 @@ class ArrayInput:
         shape, moments = self.spec.shape, Moments()
         # Features are on the last axis of a row or a sequence. An image is scaled as a whole.
         width = shape[-1] if len(shape) == 2 or (len(shape) == 1 and self.is_uniform) else None
-        for rows in training_rows(min(max(_MEASURED_VALUES // max(np.prod(shape), 1), 64), 1024)):
+        for rows in training_rows(min(max(_MEASURED_VALUES // max(math.prod(shape), 1), 64), 1024)):
             arrays = [np.asarray(value) for value in rows.columns[self._key]]
             if len(shape) == 1 and all(array.shape == shape for array in arrays):
                 width = shape[0]

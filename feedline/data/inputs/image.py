@@ -20,6 +20,9 @@ _MEASURED_IMAGES = 512
 
 
 class ImageInput:
+    _scale: torch.Tensor
+    _offset: torch.Tensor
+
     def __init__(self, column: str, name: str, settings: ImageSettings) -> None:
         self._column, self.settings = column, settings
         self.is_uniform = not settings.keeps_size

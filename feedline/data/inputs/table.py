@@ -87,7 +87,7 @@ class TableInput:
         self._offset = (np.array(state["mean"]) - self._codebook.origins).astype(np.float32)
         self._scale = (1 / np.array(state["std"])).astype(np.float32)
         # One table for all columns. The entry before each column's start is for code -1.
-        indices, starts = [], []
+        indices, starts = list[int](), list[int]()
         for book, vocabulary in zip(self._codebook.categories, state["vocabularies"], strict=True):
             index_of = {value: index for index, value in enumerate(vocabulary, 1)}
             starts.append(len(indices) + 1)

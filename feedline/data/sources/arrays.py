@@ -51,7 +51,7 @@ class Arrays(IndexedSource):
                     f"{self._place}: {name} is {array.dtype}, which no model takes."
                 )
             if name == self._target:
-                field = target_field(name, array[:1], classes)
+                field = target_field(name, [array[0]], classes)
                 self._arrays[name] = array.reshape(-1) if array[0].size == 1 else array
             else:
                 field = input_field(name, array[0])

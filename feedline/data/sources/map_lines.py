@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from feedline.data.tables.columns import find_column
-from feedline.data.tables.dialect import Record, records
-from feedline.data.tables.records import TextFile
+from feedline.data.tables.pieces import TextFile
+from feedline.data.tables.splitting import Record, records
 from feedline.errors import FeedlineError
 
 # The rarer character first, since a path may hold the commoner ones. Empty: a path alone.
@@ -44,7 +44,7 @@ def read_map(
     layouts = [(one, column) for one in _SEPARATORS for column in range(4 if one.strip(" ") else 1)]
 
     def score(layout: tuple[str, int]) -> int:
-        rows = [row.cells for row in found[layout[0]] if row.width > bool(layout[0])]
+        rows = [row.cells for row in found[layout[0]] if len(row.cells) > bool(layout[0])]
         return sum(exists(cells[layout[1]]) for cells in rows if len(cells) > layout[1])
 
     separator, column = max(layouts, key=score)
@@ -73,7 +73,11 @@ def read_map(
                 cells = [separator.join(cells[:-1]), cells[-1]]  # The separator is in the path.
             if separator == " " and exists(" ".join(cells)):
                 cells = [" ".join(cells)]
-            if len(cells) > width or len(cells) <= column or row.last_line > row.line:
+            if row.last_line > row.line:
+                raise FeedlineError(
+                    f"{file.path}, line {row.line:,}: a quote runs on into the next line."
+                )
+            if len(cells) > width or len(cells) <= column:
                 raise FeedlineError(
                     f"{file.path}, line {row.line:,}: {len(cells)} fields, where the others have "
                     f"{width}. Each line needs one path and one label."
@@ -123,7 +127,9 @@ def _label_column(file: TextFile, names: list[str], paths: int, target: str | No
 def _nothing_found(
     file: TextFile, found: dict[str, list[Record]], resolve: Callable
 ) -> FeedlineError:
-    separator = next(one for one in _SEPARATORS if not one or found[one][-1].width > 1)
+    separator = next(
+        one for one in _SEPARATORS if not one or (found[one] and len(found[one][-1].cells) > 1)
+    )
     row = found[separator][-1]
     return FeedlineError(
         f"None of the first files that {file.path} lists exists. Line {row.line} leads to "

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from feedline.data.source import Field
 from feedline.data.tables import dates
 from feedline.data.tables.cells import MISSING, Mark, are_missing, to_numbers
+from feedline.data.tables.header import tidy_name
 from feedline.data.tables.profile import Profile
 from feedline.errors import FeedlineError, listing, suggestion
 
@@ -90,7 +91,7 @@ class Column:
 
 def find_column(wanted: str, names: Sequence[str], key: str) -> str:
     """By name, else by name in another letter case, else by position from 0."""
-    wanted = " ".join(wanted.split())
+    wanted = wanted if wanted in names else tidy_name(wanted)
     if wanted in names:
         return wanted
     alike = [name for name in names if name.casefold() == wanted.casefold()]
@@ -115,9 +116,7 @@ def decide(
     profiles: dict[str, Profile], target: str | None, hints: Hints, delimiter: str | None
 ) -> tuple[list[Column], list[str]]:
     """The columns to use, and notes on what was inferred."""
-    forced = dict.fromkeys(hints.numeric, "number") | dict.fromkeys(
-        hints.categorical, "category"
-    )
+    forced = dict.fromkeys(hints.numeric, "number") | dict.fromkeys(hints.categorical, "category")
     kinds = {
         name: forced.get(name) or _kind(name, one, name == target) for name, one in profiles.items()
     }
@@ -164,9 +163,10 @@ def refit(
     """A trained run's column, as a new file spells it. Where that is in doubt, as the run's did."""
     profile = profiles[column.name]
     column = replace(column, missing=list(dict.fromkeys([*column.missing, *hints.missing])))
-    if (column.kind == "number" and (
-        hints.decimal != "auto" or profile.with_point != profile.with_comma
-    )) or (column.kind == "number" and column.form == "comma" and delimiter == ","):
+    if (
+        column.kind == "number"
+        and (hints.decimal != "auto" or profile.with_point != profile.with_comma)
+    ) or (column.kind == "number" and column.form == "comma" and delimiter == ","):
         column.form = _decimal_mark(column.name, profiles, hints, delimiter)
     counts = profile.dates or {}
     if (
@@ -204,8 +204,12 @@ def _useless(name: str, profile: Profile, kind: str, position: int) -> str | Non
     has_id_name = bool(_ID_NAME.fullmatch(name) or _INDEX_NAME.fullmatch(name))
     is_enough = len(profile.first) >= _FEWEST_TO_JUDGE
     if kind == "number":
-        is_unique = profile.is_whole() and profile.distinct_share > 0.99
-        counts = position == 0 and is_enough and profile.counts_rows()
+        if not (has_id_name or position == 0) or not (whole := profile.whole_numbers()):
+            return None
+        is_unique = profile.distinct_share > 0.99
+        counts = (
+            is_enough and whole[0] < 2 and whole == list(range(whole[0], whole[0] + len(whole)))
+        )
         return "a row id" if (has_id_name and is_unique) or counts else None
     if profile.distinct_share > 0.5 and is_enough and profile.words > 3:
         return "free text"

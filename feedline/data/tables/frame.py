@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from feedline.data.tables.header import tidy_name
 from feedline.data.tables.parquet_file import simplified
 from feedline.data.tables.table import Cells
 
@@ -15,12 +16,11 @@ class FrameTable:
     path = Path("the DataFrame")
     unit = "row"
     delimiter: str | None = None
-    notes = ()
 
     def __init__(self, frame: Any) -> None:
-        self._frame = frame
+        self._frame, self.notes = frame, list[str]()
         self.has_names = not all(isinstance(name, int) for name in frame.columns)
-        self.names = [" ".join(str(name).split()) for name in frame.columns]
+        self.names = [tidy_name(str(name)) for name in frame.columns]
 
     def shards(self) -> range:
         return range(0, len(self._frame), _ROWS)

@@ -1,5 +1,6 @@
 """Counts what a column's cells look like, so that its type can be decided."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -81,12 +82,13 @@ class Profile:
     def words(self) -> float:
         return float(np.mean([cell.count(" ") + 1 for cell in self.first[:1000]] or [0]))
 
-    def counts_rows(self) -> bool:
-        start = 0 if self.first[:1] == ["0"] else 1
-        return all(cell == str(number) for number, cell in enumerate(self.first, start))
-
-    def is_whole(self) -> bool:
-        return all(cell.isdecimal() for cell in self.first)
+    def whole_numbers(self) -> list[int] | None:
+        digits = [re.sub(r"[.,]0{1,2}$", "", cell) for cell in self.first]
+        return (
+            list(map(int, digits))
+            if all(one.isdecimal() and len(one) < 100 for one in digits)
+            else None
+        )
 
     def usual_length(self) -> tuple[int, float]:
         """The most common number of characters, and the share of cells that have it."""

@@ -36,10 +36,10 @@ class Cells:
 
 class TableFile(Protocol):
     path: Path
-    names: Sequence[str]
+    names: list[str]
     has_names: bool
     delimiter: str | None
-    notes: Sequence[str]
+    notes: list[str]
     #: What `Cells.numbers` counts.
     unit: str
 

@@ -10,8 +10,9 @@ from pyarrow import csv
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.tables.cells import MISSING, flags
-from feedline.data.tables.dialect import Auto, Record, records, sniff
-from feedline.data.tables.records import BLANKS, Piece, Span, TextFile
+from feedline.data.tables.dialect import Auto, sniff
+from feedline.data.tables.pieces import BLANKS, Piece, Span, TextFile
+from feedline.data.tables.splitting import Record, records
 from feedline.data.tables.table import Cells
 
 
@@ -32,7 +33,7 @@ class TextTable:
             config.inferred["names"] if config.inferred else [config.target or "0", *config.drop]
         )
         self._dialect = sniff(self._file, delimiter, header, skip_rows, known)
-        self.names, self.has_names = self._dialect.names, self._dialect.has_header
+        self.names, self.has_names = list(self._dialect.names), self._dialect.has_header
         self.delimiter: str | None = self._dialect.delimiter
         self.notes = [self._dialect.describe()]
         self._index = {name: index for index, name in enumerate(self.names)}
@@ -102,7 +103,7 @@ class TextTable:
         broken = []
         text, width = self._file.text(piece), len(self.names)
         for record in records(text, self._dialect.delimiter, piece.line):
-            if self.has_names and record.cells[:width] == list(self.names):
+            if self.has_names and record.cells[:width] == self.names:
                 continue
             if record.width <= width <= len(record.cells) and not _is_unclosed(record, text):
                 rows.append(record)

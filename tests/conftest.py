@@ -1,0 +1,77 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+# The tests run side by side, and their models are too small to gain from threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Each test has its own working directory, cache and user modules."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def public():
+    from benchmarks.workbench import PUBLIC
+
+    if not PUBLIC.is_dir():
+        pytest.skip("the public data files are absent")
+    return PUBLIC
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its exit status and all that it printed."""
+    from feedline.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main(list(map(str, arguments)))
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Makes a file of a few kilobytes behave like one that is larger than memory."""
+    monkeypatch.setattr("feedline.data.tables.pieces.PIECE_BYTES", 256)
+    monkeypatch.setattr("feedline.data.order.STREAM_WINDOW_BYTES", 12_000)
+    monkeypatch.setattr("feedline.data.storing.SECONDS_BETWEEN_COMMITS", 0)
+
+
+@pytest.fixture
+def folder():
+    from helpers import write_folder
+
+    return write_folder(Path("photos"))
+
+
+@pytest.fixture
+def table():
+    from helpers import write_table
+
+    return write_table(Path("table.csv"))

@@ -1,0 +1,116 @@
+import csv
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import feedline
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def labelled_images(count=30, classes=3, side=12):
+    """Noise with a bright band whose place tells the class. Sorted by label."""
+    labels = np.sort(np.arange(count) % classes)
+    images = np.random.default_rng(0).integers(0, 100, (count, side, side), np.uint8)
+    for image, label in zip(images, labels, strict=True):
+        image[label * side // classes : (label + 1) * side // classes] += 150
+    return images, labels
+
+
+def write_folder(root, names="abc", count=30):
+    for index, (image, label) in enumerate(zip(*labelled_images(count, len(names)), strict=True)):
+        (root / names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / names[label] / f"{index:03}.png")
+    return [f"dataset.path={root}"]
+
+
+def write_table(path, count=105):
+    random = np.random.default_rng(0)
+    rows = [["size", "weight", "colour", "kind"]]
+    for size, weight in random.normal(size=(count, 2)).round(3).tolist():
+        colour = str(random.choice(["red", "green", "blue"]))
+        rows.append([size, weight, colour, "big" if size + (colour == "red") > 0.3 else "small"])
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return ["dataset=csv", f"dataset.path={path}"]
+
+
+def text_table(text, *overrides, name="t.csv"):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return ["dataset=csv", f"dataset.path={name}", *overrides]
+
+
+def epoch(loader, number=0):
+    """The ids, the inputs and the targets of one epoch."""
+    batches = list(loader.batches(epoch=number))
+    inputs = torch.cat([batch.inputs for batch in batches])
+    targets = None if batches[0].targets is None else torch.cat([one.targets for one in batches])
+    return torch.cat([batch.ids for batch in batches]).tolist(), inputs, targets
+
+
+def ids(loader, number=0):
+    return [position for batch in loader.batches(epoch=number) for position in batch.ids.tolist()]
+
+
+def load_plain(overrides, **objects):
+    """Everything, in source order, as validation would see it."""
+    return feedline.load(
+        [*overrides, "split.val=0", "loader.shuffle=false", "augment=none"], **objects
+    )
+
+
+def pixels(overrides):
+    _, inputs, _ = epoch(load_plain([*overrides, "dataset.mean=0", "dataset.std=1"]).train)
+    return (inputs * 255).round().to(torch.uint8).permute(0, 2, 3, 1).numpy()
+
+
+def refusal(overrides, *expected, call=feedline.load, **objects):
+    with pytest.raises(feedline.FeedlineError) as caught:
+        call(overrides, **objects)
+    for text in expected:
+        assert text in str(caught.value)
+    return str(caught.value)
+
+
+def checkpoint(folder, name="last"):
+    return torch.load(Path(folder, "checkpoints", f"{name}.pt"), weights_only=True)
+
+
+def rows_of(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def result_of(folder):
+    return json.loads(Path(folder, "result.json").read_text())
+
+
+def start(*arguments, launcher=(), **options):
+    command = [sys.executable, *launcher, str(ROOT / "train.py"), *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)

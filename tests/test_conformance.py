@@ -1,0 +1,88 @@
+"""The same promises, for every format in the registry."""
+
+import multiprocessing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import epoch, ids, labelled_images, pixels
+
+import feedline
+from benchmarks import formats
+from benchmarks.workbench import FASHION, fashion_arrays
+from feedline.config import groups
+
+DATASET = """
+import numpy as np
+
+class Images:
+    def __init__(self):
+        self.images, self.labels = np.load("python/data.npz").values()
+    def __len__(self):
+        return len(self.labels)
+    def __getitem__(self, index):
+        return self.images[index], self.labels[index]
+"""
+
+
+@pytest.fixture(params=["fork", "spawn"])
+def start_method(request):
+    if request.param not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"no {request.param} here")
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method(request.param, force=True)
+    yield request.param
+    multiprocessing.set_start_method(before, force=True)
+
+
+def test_every_format_is_covered():
+    assert set(formats.FORMATS) == set(groups.choices("dataset"))
+
+
+@pytest.mark.parametrize("name", formats.FORMATS)
+def test_each_sample_once_and_the_same_split(name, start_method):
+    images, labels = labelled_images(23, side=32 if name == "cifar" else 6)
+    overrides = formats.write(name, Path.cwd(), images, labels)
+    for cache in ("auto", "off"):
+        orders = []
+        for workers in (0, 1, 3):
+            settings = [
+                f"loader.cache={cache}",
+                f"loader.num_workers={workers}",
+                "loader.batch_size=4",
+            ]
+            with feedline.load([*overrides, *settings]) as data:
+                order, _, targets = epoch(data.train, 1)
+                assert sorted(order + ids(data.val)) == list(range(23))
+                assert ids(data.val) == VALIDATION
+                assert targets.tolist() == labels[order].tolist()
+                orders.append(order)
+        assert orders[0] == orders[1] == orders[2]
+
+
+# A change to this list would move samples across the split of every saved run.
+VALIDATION = [0]
+
+
+def test_user_code_runs_in_worker_processes(start_method):
+    images, labels = labelled_images(23)
+    formats.write("python", Path.cwd(), images, labels)
+    Path("mine.py").write_text(DATASET)
+    overrides = ["dataset=python", "dataset.factory=mine:Images", "loader.batch_size=4"]
+    with feedline.load([*overrides, "loader.num_workers=1"]) as data:
+        assert np.array_equal(epoch(data.train)[1], epoch(feedline.load(overrides).train)[1])
+        assert ids(data.val) == VALIDATION
+        assert multiprocessing.active_children()
+
+
+@pytest.mark.skipif(not FASHION.is_dir(), reason="Fashion-MNIST is absent")
+@pytest.mark.parametrize("name", formats.FORMATS)
+def test_fashion_mnist_trains_and_has_the_same_pixels(name):
+    images, labels = (array[:400] for array in fashion_arrays("t10k"))
+    order = np.argsort(labels, kind="stable")
+    images = np.pad(images[order], [(0, 0), (2, 2), (2, 2)])
+    overrides = formats.write(name, Path.cwd(), images, labels[order])
+    if name not in ("csv", "parquet"):
+        assert np.array_equal(pixels(overrides)[..., 0], images)
+    result = feedline.train([*overrides, "model=mlp", "trainer.max_epochs=3", "augment=none"])
+    assert result.metrics["val_accuracy"] > 0.55

@@ -1,0 +1,239 @@
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import epoch, ids, load_plain, pixels, refusal, write_folder
+from PIL import Image, ImageOps
+
+import feedline
+from feedline.data import opening
+from feedline.data.images.decoding import Decoder
+
+WHOLE = Decoder(None, 10**8)
+TRANSFORMS = """
+from torchvision import transforms as T
+normalised = T.Compose([T.ToTensor(), T.Normalize([0.1, 0.2, 0.3], [0.5, 0.25, 0.125])])
+jittered = T.Compose([T.ColorJitter(0.01), T.ToTensor(), T.Normalize([0.5], [0.1])])
+plain = T.ToTensor()
+cropped = T.RandomResizedCrop(8)
+def inverted(image):
+    return T.functional.invert(image)
+"""
+
+
+def alone(image, name, **options):
+    shutil.rmtree("one", ignore_errors=True)
+    Path("one/a").mkdir(parents=True)
+    image.save(Path("one/a", name), **options)
+    return ["dataset.path=one"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "options"),
+    [
+        ("RGB", "x.JPG", {"quality": 100}),
+        ("RGB", "x.jfif", {"quality": 100}),
+        ("CMYK", "x.jpeg", {"quality": 100}),
+        ("RGB", "x.webp", {"lossless": True}),
+        ("RGBA", "x.tif", {}),
+        ("RGB", "x.bmp", {}),
+        ("P", "x.gif", {}),
+        ("P", "x.png", {}),
+        ("RGB", "x.jpg", {"format": "PNG"}),
+    ],
+)
+def test_every_kind_of_file_gives_its_colour(mode, name, options):
+    found = pixels(alone(Image.new("RGB", (8, 8), (204, 102, 51)).convert(mode), name, **options))
+    assert np.abs(found.astype(int) - (204, 102, 51)).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "grey"),
+    [
+        (Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)), "x.png", 100),
+        (Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)), "x.tiff", 100),
+        (Image.new("1", (8, 8), 1), "x.png", 255),
+        (Image.new("LA", (8, 8), (0, 0)), "x.png", 255),
+    ],
+)
+def test_grey_depths_are_scaled(image, name, grey):
+    assert np.array_equal(pixels(alone(image, name)), np.full((1, 8, 8, 1), grey))
+
+
+@pytest.mark.parametrize("name", ["x.jpg", "x.png", "x.webp", "x.tiff"])
+def test_exif_rotation_in_every_container(name):
+    upright = np.zeros((32, 16), np.uint8)
+    upright[:8] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    found = pixels(alone(Image.fromarray(np.rot90(upright)), name, exif=exif, quality=100))
+    assert np.abs(found[0, ..., 0].astype(int) - upright).mean() < 3
+
+
+def test_pngsuite(public):
+    files = sorted((public / "pngsuite" / "png").glob("*.png"))
+    assert len(files) == 161
+    for file in files:
+        found = WHOLE.decode(file)[0].astype(float)
+        listed = json.loads((public / "pngsuite" / "json" / f"{file.stem}.json").read_text())
+        rgba = np.reshape(listed, (*found.shape[:2], 4))
+        alpha = rgba[..., 3:] / 255
+        assert np.abs(found - (rgba[..., :3] * alpha + 255 * (1 - alpha))).max() <= 2, file.name
+
+
+def test_phone_photos_are_upright_on_every_route(public):
+    overrides = [f"dataset.path={public / 'exif_orientation'}", "dataset.target=none"]
+    stored = pixels(overrides)
+    assert np.array_equal(stored, pixels([*overrides, "loader.cache=off"]))
+    with Image.open(public / "exif_orientation" / "Portrait_1.jpg") as photo:
+        expected = np.asarray(ImageOps.fit(photo, stored.shape[2:0:-1]))
+    assert len(stored) == 9
+    assert stored.shape[1] > stored.shape[2]
+    assert np.abs(stored.astype(int) - expected).mean(axis=(1, 2, 3)).max() < 8
+
+
+def test_mixed_sizes_and_colours(folder):
+    Image.new("RGB", (50, 20), (255, 0, 0)).save("photos/a/000.png")
+    found = pixels(folder)
+    assert found.shape == (30, 12, 12, 3)
+    assert (found[0] == (255, 0, 0)).all()
+    assert pixels([*folder, "dataset.image_size=[6,9]", "dataset.channels=1"]).shape == (
+        30,
+        6,
+        9,
+        1,
+    )
+    with pytest.raises(
+        feedline.FeedlineError, match=r"000.png has \(20, 50, 3\), and .*001.png has"
+    ):
+        pixels([*folder, "dataset.image_size=original"])
+
+
+def test_training_inputs_are_normalised(folder):
+    _, inputs, _ = epoch(feedline.load([*folder, "augment=none"]).train)
+    assert (float(inputs.mean()), float(inputs.std())) == pytest.approx((0, 1), abs=0.01)
+
+
+def test_clutter_links_and_nested_folders(folder):
+    for name in (
+        ".ipynb_checkpoints/x.png",
+        "__MACOSX/a/x.png",
+        "a/._x.png",
+        "a/deep/.hidden/x.png",
+        "b/Thumbs.db",
+    ):
+        Path("photos", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("photos", name).write_bytes(b"clutter")
+    shutil.copy("photos/a/000.png", "photos/a/deep/A.PNG")
+    Path("photos/c/notes.heic").touch()
+    for link, to in (("a/loop", ".."), ("a/deep/again", ".."), ("self", "."), ("c/knot", "knot")):
+        Path("photos", link).symlink_to(to)
+    write_folder(Path("elsewhere"), "d", 2)
+    Path("photos/d").symlink_to("../elsewhere/d")
+    data = load_plain(folder)
+    assert (data.classes, data.samples["train"]) == (["a", "b", "c", "d"], 33)
+    assert "1 .heic" in " ".join(data.notes)
+
+
+def test_a_wrong_layout_is_shown(folder):
+    refusal(
+        ["dataset.path=photos/a"], "no class folders", "Found:    photos/a/000.png", "Expected:"
+    )
+    write_folder(Path("outer/inner"))
+    refusal(["dataset.path=outer"], "dataset.path=outer/inner")
+    Path("empty").mkdir()
+    refusal(["dataset.path=empty"], "holds no images")
+    assert feedline.load(write_folder(Path("vehicles"), ["car", "train"])).classes == [
+        "car",
+        "train",
+    ]
+
+
+@pytest.mark.parametrize("cache", ["auto", "off"])
+def test_a_damaged_image_is_named_or_skipped(folder, cache):
+    overrides = [*folder, f"loader.cache={cache}", "model=mlp", "trainer.max_epochs=1"]
+    whole = feedline.load(overrides)
+    sides = [set(ids(whole.train)), set(ids(whole.val))]
+    Path("photos/b/012.png").write_bytes(Path("photos/b/012.png").read_bytes()[:90])
+    refusal(overrides, "012.png", "dataset.on_error=skip", call=feedline.train)
+    data = feedline.load([*overrides, "dataset.on_error=skip"])
+    assert [set(ids(data.train)), set(ids(data.val))] == [side - {12} for side in sides]
+    result = feedline.train([*overrides, "dataset.on_error=skip"])
+    assert result.samples["skipped"] == 1
+    assert "012.png" in (result.folder / "skipped.txt").read_text()
+
+
+def test_skipping_has_limits(folder):
+    for file in Path("photos/c").iterdir():
+        file.write_bytes(b"")
+    refusal([*folder, "dataset.on_error=skip"], "10 of 30", "dataset.max_skipped")
+    refusal([*folder, "dataset.on_error=skip", "dataset.max_skipped=0.5"], "for the class c")
+
+
+def test_other_formats_and_huge_images_are_refused(folder):
+    refusal([*folder, "dataset.max_pixels=100"], "12 x 12 pixels", "dataset.max_pixels")
+    Image.new("RGB", (4, 4)).save("photos/a/a.jpg", "EPS")
+    refusal(folder, "a.jpg: not a JPEG")
+
+
+@pytest.mark.parametrize("failures", [2, 1000])
+def test_a_failing_file_system_is_retried_and_never_skipped(folder, monkeypatch, failures):
+    overrides, left = [*folder, "dataset.on_error=skip", "loader.num_workers=0"], [failures]
+
+    def flaky(name, mode):
+        if name.endswith("005.png") and left[0]:
+            left[0] -= 1
+            raise OSError(errno.EIO, "Input/output error")
+        return Path(name).open(mode)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(opening, "open", flaky, raising=False)
+        patch.setattr(opening, "RETRY_SECONDS", (0, 0, 0))
+        if failures > 3:
+            refusal(overrides, "005.png still fails")
+        else:
+            feedline.load(overrides)
+    assert feedline.load(overrides).samples["skipped"] == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a named pipe")
+def test_a_read_that_hangs_is_named(folder):
+    os.mkfifo("photos/b/stuck.png")
+    refusal([*folder, "loader.timeout=1"], "stuck.png", "loader.timeout")
+
+
+@pytest.mark.parametrize("key", ["augment.transform", "dataset.transform"])
+def test_a_transform_that_normalises_puts_both_sides_on_its_scale(folder, key):
+    Path("mine.py").write_text(TRANSFORMS)
+    raw = torch.from_numpy(pixels(folder)).permute(0, 3, 1, 2) / 255
+    expected = (raw - torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1)) / torch.tensor(
+        [0.5, 0.25, 0.125]
+    ).view(3, 1, 1)
+    data = feedline.load([*folder, "augment=none", f"{key}=mine:normalised"])
+    for order, inputs, _ in (epoch(data.train), epoch(data.val)):
+        assert torch.allclose(inputs, expected[order], atol=1e-4)
+
+
+def test_other_transforms(folder):
+    Path("mine.py").write_text(TRANSFORMS)
+    jittered = feedline.load([*folder, "augment.transform=mine:jittered"]).config.dataset
+    assert (jittered.mean, jittered.std) == ([pytest.approx(0.5)], [pytest.approx(0.1)])
+    plain = feedline.load([*folder, "augment.transform=mine:plain"])
+    assert torch.allclose(
+        epoch(plain.train)[1], epoch(feedline.load([*folder, "augment=none"]).train)[1], atol=1e-5
+    )
+    assert np.array_equal(
+        pixels([*folder, "dataset.transform=mine:inverted"]), 255 - pixels(folder)
+    )
+    first, second = (
+        feedline.load([*folder, "augment.transform=mine:cropped", f"loader.num_workers={n}"])
+        for n in (0, 2)
+    )
+    assert epoch(first.val)[1].shape == (6, 1, 8, 8)
+    assert torch.equal(epoch(first.train, 1)[1], epoch(second.train, 1)[1])
+    refusal([*folder, "augment.transform=mine:croped"], "Did you mean cropped?")

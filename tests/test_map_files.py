@@ -1,0 +1,122 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import epoch, load_plain, pixels, refusal, write_folder
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import feedline
+
+NAMES = ["my cat", "b", "c,1", "sub/d 2"]
+MAP = ["dataset=mapfile", "dataset.path=data/map.txt"]
+
+
+@pytest.fixture(autouse=True)
+def images():
+    Path("data/sub").mkdir(parents=True)
+    for index, name in enumerate(NAMES):
+        Image.new("L", (4, 4), index).save(f"data/{name}.png")
+
+
+def lines(form, first=0):
+    return "".join(form.format(name, first + index % 2) for index, name in enumerate(NAMES))
+
+
+def read(text, *overrides):
+    Path("data/map.txt").write_bytes(text.encode())
+    data = load_plain([*MAP, *overrides])
+    return pixels([*MAP, *overrides])[:, 0, 0, 0].tolist(), [
+        data.classes[at] for at in epoch(data.train)[2]
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lines("{}.png {}\n"),
+        lines("{}.png   {}  \r\n\r\n"),
+        lines("{}.png\t{}\n"),
+        lines('"{}.png" {}\n'),
+        lines("{}.png,{}\n"),
+        lines("{}.png;{};;\n"),
+        lines("{}.png {}.0\n"),
+        lines(".\\{}.png {}\n").replace("/", "\\"),
+        "\ufeffpath label\n" + lines("{}.png {}\n"),
+        "# made in 2024\nsep=;\nfile;class\n" + lines("{}.png;{}\n"),
+        "label,file,source\n" + lines('{1},"{0}.png",web\n'),
+    ],
+)
+def test_a_map_as_people_save_it(text):
+    assert read(text) == ([0, 1, 2, 3], ["0", "1", "0", "1"])
+
+
+def test_roots_extensions_and_labels_from_one():
+    assert read(lines(f"{Path.cwd()}/data/{{}}.png {{}}\n", 1))[1] == ["1", "2", "1", "2"]
+    assert read("id,label\n" + lines('"data/{}",{}\n'), "dataset.root=.", "dataset.extension=png")[
+        0
+    ] == [0, 1, 2, 3]
+    Path("data/map.txt").write_text(lines("{}.png {}.5\n"))
+    assert epoch(load_plain(MAP).train)[2].tolist() == [0.5, 1.5, 0.5, 1.5]
+
+
+@given(
+    st.lists(
+        st.text("ab é,;#", max_size=5).map("x{}y".format), min_size=2, max_size=5, unique=True
+    ),
+    st.sampled_from(" \t"),
+)
+def test_any_file_name_survives(names, separator):
+    for index, name in enumerate(names):
+        Image.new("L", (4, 4), index).save(f"data/{name}.png")
+    Path("data/map.txt").write_text(
+        "".join(f"{name}.png{separator}k\n" for name in names), encoding="utf-8"
+    )
+    assert pixels([*MAP, "loader.cache=off", "loader.num_workers=0"])[:, 0, 0, 0].tolist() == list(
+        range(len(names))
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("gone.png 7\n" + lines("{}.png {}\n"), "gone.png: No such file"),
+        (lines("{}.png {}\n") + "b.png 0,1\n", "line 5 has several labels"),
+        (lines("{}.png\n"), "without labels"),
+        (lines("{} {}\n"), "dataset.extension"),
+        ("", "is empty"),
+    ],
+)
+def test_a_bad_map_names_its_cause(text, expected):
+    Path("data/map.txt").write_text(text)
+    refusal(MAP, expected)
+
+
+def test_a_manifest():
+    entries = [
+        {"source": f"{name}.png", "usage": usage, "annotation": [{"name": label}]}
+        for name, usage, label in zip(
+            NAMES, ["TRAIN", "EVAL", "TRAIN", "inference"], "xyyx", strict=True
+        )
+    ]
+    Path("data/map.txt").write_text("\n".join(map(json.dumps, entries)))
+    data = load_plain(MAP)
+    assert (data.samples["train"], epoch(data.val)[2].tolist()) == (2, [1])
+
+
+def test_the_real_manifest_has_a_line_with_two_labels(public):
+    path = public / "mindspore_manifest" / "test.manifest"
+    refusal(["dataset=mapfile", f"dataset.path={path}"], "line 4 has several labels (cat,flower)")
+
+
+@pytest.mark.parametrize("names", [["a", "b"], ["big cat", "dog"]])
+def test_a_written_map_reads_like_its_folders(cli, names):
+    overrides = write_folder(Path("my photos"), names)
+    assert cli("mapfile", "input=my photos", "output=data/map.txt")[0] == 0
+    assert feedline.load(MAP).classes == names
+    assert np.array_equal(pixels(MAP), pixels(overrides))
+    Path("data/map.txt").write_text("precious")
+    assert cli("mapfile", "input=my photos", "output=data/map.txt")[0] == 1
+    assert Path("data/map.txt").read_text() == "precious"

@@ -1,0 +1,49 @@
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from hatchling.builders.wheel import WheelBuilder
+from helpers import ROOT
+
+import feedline
+
+
+def test_the_wheel_trains_outside_the_checkout(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    zipfile.ZipFile(wheel).extractall("site")
+    assert {path.name for path in Path("site").iterdir() if "-info" not in path.name} == {
+        "feedline",
+        "hydra_plugins",
+    }
+    code = "import feedline.cli, feedline.plugins as p; print(p.BUNDLED); feedline.cli.main(['train', 'dataset=csv', 'trainer.max_steps=1'])"
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | {"PYTHONPATH": "site"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.startswith(str(tmp_path / "site")), done.stderr
+    assert "The run is in" in done.stdout
+    assert Path("site/feedline/audit/page.html").exists()
+
+
+def test_another_package_named_datasets_wins_over_the_checkout(tmp_path):
+    Path("datasets").mkdir()
+    Path("datasets/__init__.py").write_text("theirs = True")
+    command = [sys.executable, "-c", "import datasets; print(datasets.theirs)"]
+    assert (
+        subprocess.check_output(
+            command, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(tmp_path)}
+        ).strip()
+        == b"True"
+    )
+
+
+def test_the_manual_lists_the_public_api():
+    listed = set(
+        re.findall(r"^\| `feedline\.(\w+)", (ROOT / "docs" / "python.md").read_text(), re.M)
+    )
+    assert listed == {name for name in feedline.__all__ if getattr(feedline, name)}

@@ -1,0 +1,186 @@
+import gzip
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import epoch, ids, refusal, text_table, write_folder
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import SubsetRandomSampler
+
+import feedline
+from feedline.config.schema import SplitConfig
+from feedline.data.order import EpochSampler, Plan
+from feedline.data.split import split
+
+SORTED = "x,y\n" + "".join(f"{at}.5,{'abc'[at // 1000]}\n" for at in range(3000))
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.floats(0, 0.9), st.integers(0, 99))
+def test_a_split_is_a_stratified_partition(sizes, share, seed):
+    strata = np.repeat(range(len(sizes)), sizes)
+    train, val = split(np.arange(len(strata)), strata, SplitConfig(share, seed, True))
+    assert sorted([*train, *val]) == list(range(len(strata)))
+    assert set(strata[train]) == set(strata)
+    if min(sizes) * (1 - share) >= 2:
+        assert (
+            np.abs(np.bincount(strata[val], minlength=len(sizes)) - share * np.array(sizes)).max()
+            < 2
+        )
+
+
+@given(
+    st.integers(0, 300),
+    st.integers(1, 20),
+    st.integers(1, 100),
+    st.sampled_from(["indexed", "blocked"]),
+)
+def test_an_order_is_a_permutation_that_repeats(count, block, window, kind):
+    sampler = EpochSampler(np.arange(count) * 3, Plan(kind, block, window), seed=1)
+    assert isinstance(sampler, SubsetRandomSampler)
+    assert sorted(sampler) == list(range(0, 3 * count, 3))
+    assert list(sampler) == sampler.order(0).tolist()
+    assert count < 20 or list(sampler) != sampler.order(1).tolist()
+
+
+def test_seed_and_epoch_are_not_added():
+    first, second = (EpochSampler(np.arange(50), Plan("indexed"), seed) for seed in (0, 1))
+    assert first.order(1).tolist() != second.order(0).tolist()
+
+
+def test_only_the_split_seed_moves_the_split(folder):
+    val = ids(feedline.load(folder).val)
+    assert val == sorted(val)
+    assert (
+        ids(feedline.load([*folder, "seed=5", "loader.cache=off", "loader.batch_size=4"]).val)
+        == val
+    )
+    assert ids(feedline.load([*folder, "split.seed=1"]).val) != val
+
+
+def test_a_count_and_the_last_samples(table):
+    data = feedline.load([*table, "split.val=5", "split.shuffle=false", "loader.shuffle=false"])
+    assert (ids(data.train), ids(data.val)) == (list(range(100)), list(range(100, 105)))
+    refusal([*table, "split.val=105"], "leaves none of the 105")
+
+
+def test_a_class_of_one_trains():
+    data = feedline.load(text_table("x,y\n" + "1.5,a\n" * 9 + "2.5,b\n", "split.val=0.5"))
+    assert 9 in ids(data.train)
+
+
+@pytest.mark.parametrize("cache", ["auto", "off"])
+def test_ten_rows_and_four_workers(cache):
+    text = "x,y\n" + "".join(f"{at}.5,{at % 2}\n" for at in range(10))
+    data = feedline.load(
+        text_table(text, "loader.num_workers=4", "loader.batch_size=3", f"loader.cache={cache}")
+    )
+    assert sorted(ids(data.train) + ids(data.val)) == list(range(10))
+
+
+def test_each_pass_is_the_next_epoch_at_any_worker_count(folder):
+    def passes(*overrides):
+        data = feedline.load([*folder, "augment=strong", "loader.batch_size=5", *overrides])
+        return [torch.cat([inputs for inputs, _ in data.train]) for _ in range(2)], data
+
+    (first, second), data = passes("loader.num_workers=0")
+    for other in (
+        passes("loader.num_workers=3")[0],
+        passes("loader.num_workers=2", "loader.cache=off")[0],
+    ):
+        assert torch.equal(other[0], first)
+        assert torch.equal(other[1], second)
+    assert torch.equal(epoch(data.train, 1)[1], second)
+    by_id = [
+        inputs[np.argsort(order)] for order, inputs, _ in (epoch(data.train, at) for at in (0, 1))
+    ]
+    assert (by_id[0] != by_id[1]).flatten(1).any(1).all()
+    assert torch.equal(epoch(data.val, 0)[1], epoch(data.val, 1)[1])
+
+
+def test_drop_last_is_for_training_only(folder):
+    data = feedline.load([*folder, "loader.batch_size=5", "loader.drop_last=true"])
+    assert [len(targets) for _, targets in data.train] == [5] * 4
+    assert [len(targets) for _, targets in data.val] == [5, 1]
+    assert (len(data.train), len(data.val), len(data.test)) == (4, 2, 0)
+
+
+@pytest.mark.parametrize(
+    "way", ["loader.cache=auto", "loader.cache=off", "loader.cache_limit=20kB", "blocked"]
+)
+def test_a_file_sorted_by_label_gives_mixed_batches(way, small_shards, monkeypatch, capsys):
+    if way == "blocked":
+        monkeypatch.setattr("feedline.data.machine.memory", lambda: 1000)
+        monkeypatch.setattr("feedline.data.order.BLOCK_BYTES", 500)
+        monkeypatch.setattr("feedline.data.order.STORE_WINDOW_BYTES", 10_000)
+    data = feedline.load(text_table(SORTED, "loader.batch_size=100", *[way] * ("=" in way)))
+    kinds = {"loader.cache=auto": "indexed", "blocked": "blocked"}
+    assert data.supply.plan.kind == kinds.get(way, "streamed")
+    assert data.supply.plan.window < 1000
+    assert sorted(ids(data.train) + ids(data.val)) == list(range(3000))
+    for _, targets in data.train:
+        assert max(Counter(targets.tolist()).values()) < 60
+    assert "poorly mixed" not in capsys.readouterr().err
+
+
+def test_a_sorted_gzip_file_without_a_store_warns(small_shards, capsys):
+    data = feedline.load(
+        text_table(gzip.compress(SORTED.encode()), "loader.cache=off", name="t.csv.gz")
+    )
+    assert len(set(ids(data.train))) == 2400
+    assert capsys.readouterr().err.count("poorly mixed") == 1
+
+
+def test_sorted_gzip_shards_are_interleaved(small_shards):
+    Path("shards").mkdir()
+    for label, count in (("a", 600), ("b", 1200), ("c", 900)):
+        text = "x,y\n" + "".join(f"{at}.5,{label}\n" for at in range(count))
+        Path(f"shards/{label}.csv.gz").write_bytes(gzip.compress(text.encode()))
+    data = feedline.load(
+        ["dataset=csv", "dataset.path=shards", "loader.cache=off", "loader.batch_size=120"]
+    )
+    assert all(len(targets.unique()) == 3 for _, targets in data.train)
+
+
+@pytest.mark.parametrize("cache", ["auto", "off"])
+def test_an_epoch_can_start_at_any_batch(cache, small_shards):
+    data = feedline.load(text_table(SORTED, "loader.batch_size=7", f"loader.cache={cache}"))
+    rest = [
+        position for batch in data.train.batches(2, start=100) for position in batch.ids.tolist()
+    ]
+    assert rest == ids(data.train, 2)[700:]
+
+
+def test_validation_uses_the_classes_of_training():
+    write_folder(Path("d/train"), "abc")
+    write_folder(Path("d/val"), "bc", 4)
+    data = feedline.load(["dataset.path=d"])
+    assert (data.samples["train"], epoch(data.val)[2].tolist()) == (30, [1, 1, 2, 2])
+    write_folder(Path("d/test"), ["b", "zebra"], 4)
+    refusal(["dataset.path=d"], "test data has classes that the training data lacks: zebra")
+
+
+def test_classes_are_in_numeric_order():
+    names = [str(number) for number in range(11)]
+    assert feedline.load(write_folder(Path("d"), names, 22)).classes == names
+    data = feedline.load(
+        text_table("x,y\n.5,1\n.6,-1\n.7,10\n.8,2\n", "split.val=0", "loader.shuffle=false")
+    )
+    assert (data.classes, epoch(data.train)[2].tolist()) == (["-1", "1", "2", "10"], [1, 0, 3, 2])
+
+
+def test_a_limit_reads_a_few_of_every_class_and_stores_nothing(folder, small_shards):
+    data = feedline.load([*folder, "dataset.limit=9"])
+    assert data.samples["train"] + data.samples["val"] == 9
+    assert len(epoch(data.train)[2].unique()) == 3
+    data = feedline.load(text_table(SORTED + "a,ragged,row\n", "dataset.limit=50"))
+    assert (len(ids(data.train)), data.classes) == (40, ["a", "b"])
+    assert not Path("cache").exists()
+
+
+def test_a_sampler_never_draws_from_validation(folder):
+    data = feedline.load(folder, sampler=list(range(29, -1, -1)) * 2)
+    expected = [at for at in range(29, -1, -1) if at not in ids(data.val)]
+    assert ids(data.train) == expected * 2

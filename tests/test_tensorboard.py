@@ -1,0 +1,118 @@
+import io
+import json
+import os
+import re
+import shutil
+import time
+from urllib.request import ProxyHandler, build_opener
+
+import numpy as np
+import pytest
+from helpers import result_of, rows_of, text_table
+from PIL import Image
+from tensorboard import program
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import feedline
+
+
+def events(folder):
+    return EventAccumulator(str(folder)).Reload()
+
+
+def test_what_an_image_run_shows(folder):
+    result = feedline.train(
+        [*folder, "trainer.max_epochs=2", "optimizer.lr=0", "trainer.histograms=true"]
+    )
+    found = events(result.folder)
+    tags = found.Tags()
+    assert {
+        "train/loss",
+        "train/lr",
+        "train/gradient_norm",
+        "speed/samples_per_second",
+        "speed/data_wait_share",
+    } <= set(tags["scalars"])
+    assert set(tags["images"]) == {
+        "train/first_batch",
+        "val/confusion_matrix",
+        "val/most_confidently_wrong",
+    }
+    assert {"config/text_summary", "val/classes/text_summary", "pr/a"} <= set(tags["tensors"])
+    assert "weights/head.weight" in tags["histograms"]
+    logged = [event.value for event in found.Scalars("val/loss")]
+    assert logged == pytest.approx(
+        [float(row["val_loss"]) for row in rows_of(result.folder / "metrics.csv")]
+    )
+
+
+def test_regression_and_a_thousand_classes():
+    result = feedline.train(
+        text_table(
+            "x,y\n" + "".join(f"{at}.5,{at}.25\n" for at in range(30)), "trainer.max_steps=1"
+        )
+    )
+    assert events(result.folder).Tags()["images"] == ["val/predicted_against_true"]
+    result = feedline.train(
+        ["trainer.max_steps=1"], dataset=(np.ones((5000, 2)), np.arange(5000) % 1000)
+    )
+    (matrix,) = events(result.folder).Images("val/confusion_matrix")
+    assert Image.open(io.BytesIO(matrix.encoded_image_string)).width < 1100
+    assert next(result.folder.glob("events.*")).stat().st_size < 300_000
+
+
+@pytest.fixture
+def served(cli, folder):
+    """A real TensorBoard on a sweep of four runs."""
+    cli(
+        "train",
+        "-m",
+        *folder,
+        "optimizer.lr=0.001,0.01",
+        "model=mlp,cnn",
+        "trainer.max_epochs=1",
+        "hydra.sweep.dir=s",
+    )
+    board = program.TensorBoard()
+    board.configure(
+        logdir=os.path.abspath("s"), host="127.0.0.1", port=0, load_fast="false", reload_interval=0
+    )  # noqa: PTH100
+    return board.launch()
+
+
+def test_hparams_has_a_row_for_each_run(served):
+    request = json.dumps(
+        {"experimentName": "", "allowedStatuses": ["STATUS_SUCCESS"], "sliceSize": 99}
+    )
+    for _ in range(100):
+        answer = build_opener(ProxyHandler({})).open(
+            f"{served}data/plugin/hparams/session_groups", request.encode()
+        )
+        if len(groups := json.load(answer).get("sessionGroups", [])) == 4:
+            break
+        time.sleep(0.1)
+    assert len(groups) == 4
+    for group in groups:
+        shown = {one["name"]["tag"]: one["value"] for one in group["metricValues"]}
+        assert shown["best/val_loss"] == pytest.approx(
+            result_of(f"s/{group['name']}")["metrics"]["val_loss"]
+        )
+        assert group["name"].endswith(
+            "lr={optimizer_lr},model={model}".format(
+                optimizer_lr=group["hparams"]["optimizer.lr"], model=group["hparams"]["model"]
+            )
+        )
+
+
+@pytest.mark.browser
+def test_hparams_in_a_browser(served, tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is absent")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.goto(f"{served}#hparams")
+        table = page.locator("tf-hparams-table-view table").first
+        table.get_by_text("3_optimizer.lr=0.01,model=cnn").wait_for()
+        assert len(re.findall(r"\d_optimizer", table.inner_text())) == 4
