@@ -23,15 +23,19 @@ class CNN(nn.Module):
             # Pooling first leaves a quarter of the work for the two layers after it.
             pools = stride == 1 and min(sides) > 1
             self.layers.extend(
-                [nn.MaxPool2d(2, ceil_mode=True)] * pools + [nn.BatchNorm2d(wider), nn.ReLU()]
+                [nn.MaxPool2d(2, ceil_mode=True)] * pools
+                + [nn.BatchNorm2d(wider), nn.ReLU(inplace=True)]
             )
             channels, sides = wider, [-(-side // 2) for side in sides]
             if max(sides) <= 4 and stage:
                 break
         # Where a thing lies matters in a thumbnail, and seldom in a photo.
-        grid = (1, 1) if is_photo else (sides[0], sides[1])
-        self.layers.extend([nn.AdaptiveAvgPool2d(grid), nn.Flatten(), nn.Dropout(dropout)])
-        self.head = nn.Linear(channels * grid[0] * grid[1], spec.outputs)
+        self.layers.extend([nn.AdaptiveAvgPool2d(1)] * is_photo + [nn.Flatten()])
+        if not is_photo:
+            self.layers.append(nn.Linear(channels * sides[0] * sides[1], 8 * width, bias=False))
+            self.layers.extend([nn.BatchNorm1d(channels := 8 * width), nn.ReLU()])
+        self.layers.append(nn.Dropout(dropout))
+        self.head = nn.Linear(channels, spec.outputs)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         images = self.features(images)
@@ -46,4 +50,4 @@ def build(spec: DataSpec, *, width: Count, dropout: Share) -> nn.Module:
     if len(spec.inputs) > 1 or len(spec.shape) not in (2, 3) or spec.inputs[0].kind == "table":
         found = " and ".join(f"a {one.kind} of shape {one.shape}" for one in spec.inputs)
         raise FeedlineError(f"model=cnn takes one image, but the data has {found}. Try model=auto.")
-    return CNN(spec, width, dropout)
+    return CNN(spec, width, dropout).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 from torchvision import models
 
@@ -57,7 +58,7 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
             if one is not None and one.shape == own[key].shape
         }
         model.load_state_dict(own | fitting)
-    return model
+    return model.to(memory_format=torch.channels_last)
 
 
 def _weights(name: str) -> Any:

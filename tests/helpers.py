@@ -75,7 +75,7 @@ def refusal(overrides, *expected, call=feedline.load, **objects):
     with pytest.raises(feedline.FeedlineError) as caught:
         call(overrides, **objects)
     for text in expected:
-        assert text in str(caught.value)
+        assert text in str(caught.value), str(caught.value)
     return str(caught.value)
 
 

@@ -12,6 +12,8 @@ from benchmarks import formats
 from benchmarks.workbench import FASHION, fashion_arrays
 from feedline.config import groups
 
+# A change to this list would move samples across the split of every saved run.
+VALIDATION = [1, 3, 9, 15, 20]
 DATASET = """
 import numpy as np
 
@@ -58,10 +60,6 @@ def test_each_sample_once_and_the_same_split(name, start_method):
                 assert targets.tolist() == labels[order].tolist()
                 orders.append(order)
         assert orders[0] == orders[1] == orders[2]
-
-
-# A change to this list would move samples across the split of every saved run.
-VALIDATION = [0]
 
 
 def test_user_code_runs_in_worker_processes(start_method):

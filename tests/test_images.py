@@ -81,7 +81,7 @@ def test_pngsuite(public):
     for file in files:
         found = WHOLE.decode(file)[0].astype(float)
         listed = json.loads((public / "pngsuite" / "json" / f"{file.stem}.json").read_text())
-        rgba = np.reshape(listed, (*found.shape[:2], 4))
+        rgba = np.reshape(listed, (*found.shape[:2], 4)) / (257 if file.stem.endswith("16") else 1)
         alpha = rgba[..., 3:] / 255
         assert np.abs(found - (rgba[..., :3] * alpha + 255 * (1 - alpha))).max() <= 2, file.name
 

@@ -203,4 +203,9 @@ def test_a_worker_that_dies_is_reported():
                 os._exit(3)
             return super().__getitem__(index)
 
-    refusal(["loader.num_workers=1"], "worker died (exit code 3)", dataset=Dies(SAMPLES))
+    refusal(
+        ["loader.num_workers=1"],
+        "worker died (exit code 3)",
+        call=feedline.train,
+        dataset=Dies(SAMPLES),
+    )

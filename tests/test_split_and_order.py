@@ -110,7 +110,7 @@ def test_drop_last_is_for_training_only(folder):
 @pytest.mark.parametrize(
     "way", ["loader.cache=auto", "loader.cache=off", "loader.cache_limit=20kB", "blocked"]
 )
-def test_a_file_sorted_by_label_gives_mixed_batches(way, small_shards, monkeypatch, capsys):
+def test_a_file_sorted_by_label_gives_mixed_batches(way, small_shards, monkeypatch, caplog):
     if way == "blocked":
         monkeypatch.setattr("feedline.data.machine.memory", lambda: 1000)
         monkeypatch.setattr("feedline.data.order.BLOCK_BYTES", 500)
@@ -122,15 +122,15 @@ def test_a_file_sorted_by_label_gives_mixed_batches(way, small_shards, monkeypat
     assert sorted(ids(data.train) + ids(data.val)) == list(range(3000))
     for _, targets in data.train:
         assert max(Counter(targets.tolist()).values()) < 60
-    assert "poorly mixed" not in capsys.readouterr().err
+    assert "poorly mixed" not in caplog.text
 
 
-def test_a_sorted_gzip_file_without_a_store_warns(small_shards, capsys):
+def test_a_sorted_gzip_file_without_a_store_warns(small_shards, caplog):
     data = feedline.load(
         text_table(gzip.compress(SORTED.encode()), "loader.cache=off", name="t.csv.gz")
     )
     assert len(set(ids(data.train))) == 2400
-    assert capsys.readouterr().err.count("poorly mixed") == 1
+    assert caplog.text.count("poorly mixed") == 1
 
 
 def test_sorted_gzip_shards_are_interleaved(small_shards):

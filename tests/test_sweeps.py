@@ -62,7 +62,7 @@ def test_a_sweep_that_is_stopped_and_repeated_gives_the_same_table(cli, table, m
     assert cli(*command, "hydra.sweep.dir=broken")[0] == 130
     status, output = cli(*command, "hydra.sweep.dir=broken")
     total = len(steps)
-    assert (status, output.count("Finished already") >= 4) == (0, True)
+    assert (status, output.count("Finished already") >= 4) == (0, True), output
     assert cli(*command, "hydra.sweep.dir=whole")[0] == 0
     assert len(steps) == 2 * total
     assert rows_of("broken/summary.csv") == rows_of("whole/summary.csv")

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import time
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pytest
@@ -46,6 +46,11 @@ def test_what_an_image_run_shows(folder):
     )
 
 
+def test_a_profiler_trace_on_request(table):
+    result = feedline.train([*table, "trainer.max_epochs=2", "trainer.profile=true"])
+    assert "aten::linear" in (result.folder / "trace.json").read_text()
+
+
 def test_regression_and_a_thousand_classes():
     result = feedline.train(
         text_table(
@@ -76,7 +81,7 @@ def served(cli, folder):
     board = program.TensorBoard()
     board.configure(
         logdir=os.path.abspath("s"), host="127.0.0.1", port=0, load_fast="false", reload_interval=0
-    )  # noqa: PTH100
+    )
     return board.launch()
 
 
@@ -86,7 +91,11 @@ def test_hparams_has_a_row_for_each_run(served):
     )
     for _ in range(100):
         answer = build_opener(ProxyHandler({})).open(
-            f"{served}data/plugin/hparams/session_groups", request.encode()
+            Request(
+                f"{served}data/plugin/hparams/session_groups",
+                request.encode(),
+                {"Content-Type": "application/json"},
+            )
         )
         if len(groups := json.load(answer).get("sessionGroups", [])) == 4:
             break

@@ -19,3 +19,4 @@ precision: auto        # auto, fp32, bf16, fp16
 threads: auto
 deterministic: false   # repeatable results on a GPU
 histograms: false      # of the weights, in TensorBoard
+profile: false         # writes trace.json, of ten early steps

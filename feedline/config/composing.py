@@ -161,7 +161,7 @@ def _hydra(overrides: list[str]) -> Iterator[Hydra]:
     try:
         yield hydra
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise FeedlineError(_explain(hydra, overrides) or _first_lines(error)) from None
+        raise FeedlineError(_explain(error, overrides) or _first_lines(error)) from None
     finally:
         HydraConfig.instance().cfg = callers
 
@@ -170,29 +170,28 @@ def _first_lines(error: Exception) -> str:
     return "\n".join(str(error).strip().split("\n\n")[0].splitlines()[:4])
 
 
-def _explain(hydra: Hydra, overrides: list[str]) -> str | None:
+def _explain(error: Exception, overrides: list[str]) -> str | None:
     """Name the override that Hydra refused, and the nearest one that it would take."""
-    chosen = {}
+    settings: Any = OmegaConf.to_container(OmegaConf.load(BUNDLED / "conf" / "config.yaml"))
+    chosen = {key: name for item in settings.pop("defaults")[1:] for key, name in item.items()}
     for override in overrides:
         group = key_of(override)
         if group in groups.GROUPS and not override.startswith("~"):
             known = list(groups.choices(group))
             for name in override.partition("=")[2].split(","):
-                if name not in known:
+                if name not in [*known, "null"] and not name.endswith(")"):
                     hint = suggestion(name, known)
                     return f"Unknown {group} {name}.{hint} The choices are {listing(known, 30)}."
                 chosen[group] = name
-    try:
-        choices = [f"{group}={name}" for group, name in chosen.items()]
-        settings: Any = OmegaConf.to_container(hydra.compose_config(_PRIMARY, choices, RunMode.RUN))
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError):
+    if not (refused := re.search(r"Could not override '(.+?)'", str(error))) or refused[
+        1
+    ].startswith("hydra"):
         return None
-    known = [*groups.GROUPS, *(key for key in flatten(settings) if not key.startswith("hydra."))]
-    for override in overrides:
-        key = key_of(override)
-        if key not in known and not override.startswith(("+", "hydra")):
-            return f"Unknown key {key}.{_where_it_belongs(key, known)}"
-    return None
+    for group in set(groups.GROUPS) - {"experiment"}:
+        settings[group] = settings.get(group, {}) | groups.keys_of(group, chosen[group])
+    known = [key for key in flatten(settings) if not key.startswith("hydra.")]
+    known += groups.GROUPS * ("." not in refused[1])
+    return f"Unknown key {refused[1]}.{_where_it_belongs(refused[1], known)}"
 
 
 def _where_it_belongs(key: str, known: list[str]) -> str:

@@ -145,6 +145,7 @@ class TrainerConfig:
     threads: Auto | Count
     deterministic: bool
     histograms: bool
+    profile: bool
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """The cores and memory that this process may use, container limits included."""
 
+import ctypes
 import math
 import os
+import platform
 from pathlib import Path
 
 import psutil
@@ -15,6 +17,14 @@ def cores() -> int:
 
 def memory() -> int:
     return min([psutil.virtual_memory().total, *_cgroup("memory.max")])
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and a convolution faults them in again at each step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
 def _cgroup(name: str) -> list[int]:

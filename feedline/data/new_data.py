@@ -46,7 +46,10 @@ class NewData:
             raise FeedlineError(
                 "The input has no labels to score against. To label it: feedline predict"
             )
-        target = infer_target(source.layout.target, stored, list(survey.codebook.labels), task)
+        field = source.layout.target
+        # A run that knows its classes by number has no use for this format's names.
+        field = field if set(field.names) & set(classes) else replace(field, names=())
+        target = infer_target(field, stored, list(survey.codebook.labels), task)
         return self._loader(span, has_target, target.in_terms_of(classes), self.config), part
 
     def _loader(

@@ -86,10 +86,16 @@ def prepare(source: Joined, opened: Opened, config: Config, setting: Setting) ->
     }
     if source.is_indexed and source.runs_user_code and "val" not in source.parts:
         probe.warn_if_random(examples)
+    probed = source.layout.own_columns
     saved_plan = Plan(**setting.saved["plan"]) if setting.saved else None
     supply = open_supply(source, opened, config, images, examples, setting)
     try:
         survey = supply.scan(opened.code, block_size(images), saved_plan, is_audit=setting.is_audit)
+        if source.layout.own_columns != probed:
+            # The scan met images or arrays that the first samples did not have.
+            supply.close()
+            source.revise()
+            return prepare(source, opened, config, setting)
         if not setting.is_audit:
             check_damage(survey, config.dataset)
         sides = take_sides(source, survey, config)

@@ -1,7 +1,7 @@
 """A first look at some training samples, before any setting that depends on them is fixed."""
 
 import logging
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +45,11 @@ class Probe:
             positions = np.unique(np.linspace(0, size - 1, min(count, size)).astype(np.int64))
             rows = self._run(source.read, positions) if size else Rows(positions, {})
         else:
-            rows = self._first(min(count, 256))
+            try:
+                rows = self._first(min(count, 256))
+            except FieldsInDoubt:
+                source.revise()
+                rows = self._first(min(count, 256))
         if not len(rows) and rows.damaged:
             raise damage_error(rows.damaged, complete=False)
         if not len(rows):
@@ -56,7 +60,7 @@ class Probe:
         blocks = Blocks(SourceReader(self.source, self._decoder), 0, self.config.loader.timeout)
         pieces = [Rows(np.arange(0), {})]
         stream: Any = blocks.streamed(enough=lambda part, seen: False)
-        with closing(stream), suppress(FieldsInDoubt):
+        with closing(stream):
             for block in stream:
                 if block.shard and block.shard[0] != "train":
                     break

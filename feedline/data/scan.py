@@ -205,7 +205,7 @@ def check_damage(survey: Survey, config: DatasetConfig) -> None:
 
 def _varies(targets: np.ndarray) -> bool:
     present = targets[~np.isnan(targets)]
-    return len(present) > 0 and present.min() < present.max()
+    return len(present) > 0 and bool(present.min() < present.max())
 
 
 def _with(block: Block, rows: object) -> Block:

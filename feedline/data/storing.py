@@ -14,6 +14,7 @@ from feedline.files import size_text
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_COMMITS = 2.0
+_STATE_BYTES = 2048
 _ALL_TARGETS = "all-targets"
 
 
@@ -46,7 +47,7 @@ class Storing:
 
     def add(self, rows: Rows, targets: np.ndarray, share_done: float) -> None:
         """Append rows. With them, `share_done` of the source has been read, or 0 if unknown."""
-        needed = self._writer.size() + rows.size() + 32 * len(targets)
+        needed = self._writer.size() + rows.size() + 40 * len(targets) + _STATE_BYTES
         try:
             if needed > self._reserved and not self._reserve(needed, share_done):
                 return
@@ -59,7 +60,11 @@ class Storing:
             self._stop("the samples differ in type")
 
     def _reserve(self, needed: float, share_done: float) -> bool:
-        expected = needed / share_done if share_done else max(needed, self._source.file_state[1])
+        expected = (
+            (needed - _STATE_BYTES) / share_done
+            if share_done
+            else max(needed, self._source.file_state[1])
+        )
         room = self._place.room()
         hopeless = not self._source.is_indexed and share_done and expected > 1.5 * room
         wanted = min(max(expected, 1.1 * needed), room)

@@ -89,7 +89,9 @@ class Survey:
         if state["revised"] and state["content"] is None:
             source.revise()
         elif state["revised"]:
-            source.layout = Layout([Field(**one) for one in state["fields"]])
+            source.layout = Layout(
+                [Field(one["name"], one["kind"], one["role"]) for one in state["fields"]]
+            )
             source.notes, source.inferred = state["notes"], state["inferred"]
         codebook = Codebook(source.layout, most_categories, state["codebook"])
         return cls(

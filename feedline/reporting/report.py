@@ -14,6 +14,7 @@ from feedline.files import write_text
 from feedline.references import name_of
 from feedline.reporting import code_record
 from feedline.reporting.console import log
+from feedline.reporting.profiling import Profiler
 from feedline.reporting.result import Result, Status, defined, write_metrics
 from feedline.reporting.run_folder import RunFolder
 from feedline.reporting.summary import aligned, describe_data
@@ -31,6 +32,7 @@ class Report:
     def __init__(self, folder: RunFolder, job: Job, *, is_silent: bool) -> None:
         self._folder, self._job, self._is_silent = folder, job, is_silent
         self._board: Board | None = None
+        self._profiler: Profiler | None = None
         self.has_begun = False
         #: The hash of each of the user's source files.
         self.code: dict[str, str] = {}
@@ -72,6 +74,8 @@ class Report:
         # What a run that is killed outright leaves behind.
         self._result("interrupted").write()
         self._board = Board(path, state.step, data, stepper.task)
+        if config.trainer.profile:
+            self._profiler = Profiler(path / "trace.json")
         if not state.step:
             self._board.describe(config, summary)
 
@@ -101,7 +105,11 @@ class Report:
         if self._board:
             self._board.first_batch(batch)
 
-    def step(self, state: "State", loss: float, rate: float, gradient_norm: Any) -> None:
+    def after_step(self) -> None:
+        if self._profiler:
+            self._profiler.after_step()
+
+    def log_step(self, state: "State", loss: float, rate: float, gradient_norm: Any) -> None:
         if self._board:
             self._board.step(state, loss, rate, gradient_norm)
 
@@ -202,6 +210,8 @@ class Report:
         )
 
     def close(self) -> None:
+        if self._profiler:
+            self._profiler.close()
         if self._board:
             self._board.close()
 

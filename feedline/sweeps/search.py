@@ -83,7 +83,7 @@ class Pruner:
         trial = optuna.Trial(study, frozen._trial_id)
         with warnings.catch_warnings(action="ignore"):  # A resumed trial may report twice.
             trial.report(score, validation)
-        return self._settings.keep < 1 and trial.should_prune()
+        return self._settings.keep < 1 and bool(trial.should_prune())
 
 
 def _study(folder: Path) -> Any:

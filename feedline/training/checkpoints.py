@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from feedline.data.collate import map_tensors
 from feedline.errors import FeedlineError, listing
 from feedline.files import replacing
 
@@ -22,8 +22,7 @@ class Checkpoints:
         self.folder = run_folder / "checkpoints"
 
     def save(self, names: list[str], content: dict[str, Any]) -> None:
-        content = map_tensors(lambda tensor: tensor.detach().cpu(), content)
-        content = {"format_version": FORMAT_VERSION, **content}
+        content = {"format_version": FORMAT_VERSION, **_loadable(content)}
         content["checksum"] = _checksum(content)
         for name in names:
             path, previous = self._paths(name)
@@ -123,6 +122,24 @@ def start_from(model: nn.Module, path: Path, classes: tuple[str, ...]) -> str:
         {name: own[name] if is_new and name in in_head else old[name] for name in own}
     )
     return f"weights from {path}" + (", with a new head" if is_new else "")
+
+
+def _loadable(value: Any) -> Any:
+    """The value in the types that `weights_only=True` takes. Better to fail now than at a resume."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return {_loadable(key): _loadable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_loadable, value))
+    if type(value) not in (str, bytes, int, float, bool, type(None), torch.dtype):
+        raise FeedlineError(
+            f"The state of the model or the optimiser holds a {type(value).__name__}. "
+            "A checkpoint can hold only tensors, numbers and text."
+        )
+    return value
 
 
 def _checksum(value: Any, crc: int = 0) -> int:

@@ -117,6 +117,7 @@ class Loop:
 
     def _after_step(self) -> None:
         state, trainer = self.state, self.config.trainer
+        self.report.after_step()
         now = self._tick(is_training=True)
         # Clocks and signals differ from rank to rank, and all must act at the same step.
         is_late, is_time_to_save = self._agree(
@@ -160,7 +161,7 @@ class Loop:
         samples, self._samples_since_log = self._samples_since_log, 0
         loss = self._fold_losses() / samples
         rate = self.stepper.optimizer.param_groups[0]["lr"]
-        self.report.step(self.state, loss, rate, self.stepper.gradient_norm)
+        self.report.log_step(self.state, loss, rate, self.stepper.gradient_norm)
 
     def _validate(self, *, ends_epoch: bool) -> None:
         state, task = self.state, self.stepper.task

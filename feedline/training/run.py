@@ -10,6 +10,7 @@ import torch
 
 from feedline.config.composing import Job
 from feedline.config.schema import Config
+from feedline.data import machine
 from feedline.data.dataset import Data
 from feedline.data.paths import existing
 from feedline.data.preparing import Setting, join_parts, prepare
@@ -161,6 +162,8 @@ def _assemble(
         model = build_model(config.model, spec).to(device)
         forward = Forward(model, device, trainer.precision)
         try_batch(forward, task, batch)
+    if device.type == "cpu" and any(isinstance(one, torch.nn.Conv2d) for one in model.modules()):
+        machine.keep_freed_memory()
     about_weights = None
     if saved:
         load_weights(model, saved)

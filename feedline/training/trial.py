@@ -45,7 +45,9 @@ def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
                 f"has {what}. Its last layer must give {spec.outputs} numbers for each sample."
             )
         try:
-            task.loss(outputs, batch.targets)
+            task.loss(outputs.reshape(count, -1), batch.targets)
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
             raise FeedlineError(f"trainer.loss fails on (outputs, targets): {error}") from None
     sums_to_one = outputs.shape[1:] > (1,) and bool(((outputs.sum(1) - 1).abs() < 1e-2).all())

@@ -36,7 +36,9 @@ class SampleForm:
             )
         self._names = list(columns or self._paths)
         names, target = choose_columns(self._names, config)
-        values = [self._named(example, f"sample {at}") for at, example in enumerate(examples)]
+        # One of another form is reported when it is read, with its true position.
+        alike = [one for one in examples if dict(_leaves(one)).keys() == set(self._paths)]
+        values = [self._named(example, "") for example in alike]
         self.fields = [
             target_field(name, [as_array(one[name]) for one in values], classes)
             if name == target

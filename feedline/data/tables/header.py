@@ -37,7 +37,13 @@ def without_preamble(found: list[Record]) -> list[Record]:
 
 def is_header(first: Record, below: list[Record], known_names: list[str]) -> bool:
     known = {name.casefold() for name in known_names if not name.lstrip("-").isdecimal()}
-    if known & {cell.casefold() for cell in first.cells} or _names_above_values(first, below):
+    if known & {cell.casefold() for cell in first.cells}:
+        return True
+    if len(first.cells) < usual_cells(below or [first]) and any(
+        map(looks_like_a_value, first.cells)
+    ):
+        return False  # A short row, whose cells stand above the wrong columns.
+    if _names_above_values(first, below):
         return True
     if first.width > 2 and first.cells[:1] in (["0"], [""]) and _counts_up(first):
         # pandas numbers its columns so. A row of data could count too, but then others would.
