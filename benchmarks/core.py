@@ -1,6 +1,7 @@
 """Accuracy, speed beside the tutorial loop, and memory: `python -m benchmarks.core [PART ...]`."""
 
 import csv
+import io
 import json
 import os
 import statistics
@@ -8,8 +9,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import torch
@@ -20,6 +23,7 @@ from torchvision.datasets import ImageFolder
 
 import feedline
 from benchmarks.workbench import PUBLIC, fashion_pngs, large_csv, scratch, start, train
+from feedline.reporting.tensorboard import Board
 
 ROUNDS = 3
 
@@ -28,7 +32,8 @@ def accuracy(work: Path) -> None:
     overrides = [f"dataset.path={fashion_pngs()}", "model=cnn", "trainer.max_epochs=3"]
     result, seconds = train(overrides, work / "run", work / "cache")
     print(
-        f"Fashion-MNIST PNGs, cnn, 3 epochs, empty cache: test accuracy {result['metrics']['test_accuracy']:.4f} in {seconds:.0f} s"
+        "Fashion-MNIST PNGs, cnn, 3 epochs, empty cache: test accuracy "
+        f"{result['metrics']['test_accuracy']:.4f} in {seconds:.0f} s"
     )
 
 
@@ -96,7 +101,8 @@ def memory(work: Path) -> None:
     imports = "import time, feedline.training.run; time.sleep(1)"
     baseline = peak_anonymous(subprocess.Popen([sys.executable, "-c", imports]))
     print(
-        f"CSV of 1,800,000 x 100 ({path.stat().st_size / 1e9:.2f} GB); the imports take {baseline:.0f} MB"
+        f"CSV of 1,800,000 x 100 ({path.stat().st_size / 1e9:.2f} GB); the imports take "
+        f"{baseline:.0f} MB"
     )
     for cache in ("auto", "off"):
         overrides = [
@@ -111,8 +117,55 @@ def memory(work: Path) -> None:
         )
         score = json.loads((work / cache / "result.json").read_text())["metrics"]["val_accuracy"]
         print(
-            f"loader.cache={cache}: {peak - baseline:.0f} MB more, {time.perf_counter() - began:.0f} s, accuracy {score:.3f}"
+            f"loader.cache={cache}: {peak - baseline:.0f} MB more, "
+            f"{time.perf_counter() - began:.0f} s, accuracy {score:.3f}"
         )
+
+
+def logging(work: Path) -> None:
+    spent = Counter[str]()
+
+    def timed(name: str) -> Callable[..., None]:
+        method = getattr(Board, name)
+
+        def call(*arguments: object) -> None:
+            began = time.perf_counter()
+            method(*arguments)
+            spent[name] += time.perf_counter() - began
+
+        return call
+
+    each_epoch, once = (
+        ("step", "row", "flush"),
+        ("describe", "first_batch", "review", "hyperparameters"),
+    )
+    overrides = [
+        f"dataset.path={fashion_pngs()}",
+        "model=mlp",
+        "augment=none",
+        f"hydra.run.dir={work / 'run'}",
+    ]
+    with (
+        patch.multiple(Board, **{name: timed(name) for name in (*each_epoch, *once)}),
+        patch.dict(os.environ, FEEDLINE_CACHE=str(work / "cache")),
+        redirect_stdout(io.StringIO()),
+    ):
+        result = feedline.train(overrides)
+    share, seconds = (
+        sum(spent[name] for name in each_epoch) / result.seconds,
+        sum(spent[name] for name in once),
+    )
+    print(f"TensorBoard, MLP: {share:.2%} of each epoch, and {seconds:.2f} s once in a run")
+
+
+def check(work: Path) -> None:
+    began = time.perf_counter()
+    start(["check", f"dataset.path={fashion_pngs()}", f"output={work}"], work / "cache").wait()
+    found = json.loads((work / "check.json").read_text())["duplicates"]
+    counts = ", ".join(f"{one['count']:,} {kind}" for kind, one in found.items())
+    print(
+        f"feedline check on 70,000 PNGs, empty cache: {time.perf_counter() - began:.0f} s; {counts}"
+    )
 
 
 def public(work: Path) -> None:
@@ -134,12 +187,13 @@ def public(work: Path) -> None:
             labels = Counter(label for _, targets in data.val for label in targets.tolist())
         majority = max(labels.values()) / labels.total()
         print(
-            f"{name}: validation accuracy {result['metrics']['val_accuracy']:.3f}, majority {majority:.3f}, {seconds:.0f} s"
+            f"{name}: validation accuracy {result['metrics']['val_accuracy']:.3f}, majority "
+            f"{majority:.3f}, {seconds:.0f} s"
         )
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, speed, memory, public)}
+    parts = {part.__name__: part for part in (accuracy, speed, memory, logging, check, public)}
     for chosen in sys.argv[1:] or parts:
         with scratch() as folder:
             parts[chosen](Path(folder))

@@ -1,4 +1,4 @@
-"""Kills training at seeded random moments, and resumes it: `python -m benchmarks.resume [KILLS]`."""
+"""Kills training at seeded moments, and resumes it: `python -m benchmarks.resume [KILLS]`."""
 
 import csv
 import random
@@ -101,7 +101,8 @@ def main(kills: int, work: Path) -> int:
         else:
             print(f"Kill {number} differs: {overrides}")
     print(
-        f"{same} of {kills} resumed runs equal the unbroken one, bit for bit. Killed {dict(moments)}"
+        f"{same} of {kills} resumed runs equal the unbroken one, bit for bit. Killed "
+        f"{dict(moments)}"
     )
     return int(same < kills)
 

@@ -34,5 +34,6 @@ if __name__ == "__main__":
         pruned = sum(row["status"] == "pruned" for row in rows)
         print(
             f"prune={prune}: {seconds:.0f} s, {pruned} pruned, best validation accuracy "
-            f"{float(rows[0]['val_accuracy']):.4f}, its test accuracy {float(rows[0]['test_accuracy']):.4f}"
+            f"{float(rows[0]['val_accuracy']):.4f}, its test accuracy "
+            f"{float(rows[0]['test_accuracy']):.4f}"
         )

@@ -63,7 +63,9 @@ def read_idx(path: Path, axes: int) -> np.ndarray:
             content += block
     if len(content) != expected:
         raise FeedlineError(
-            f"{path}: the header says {' x '.join(map(str, shape))}, which is {expected:,} bytes, but "
-            f"{'more' if len(content) > expected else f'only {len(content):,}'} follow. Copy it again."
+            f"{path}: the header says {' x '.join(map(str, shape))}, which is {expected:,} "
+            "bytes, but "
+            f"{'more' if len(content) > expected else f'only {len(content):,}'} follow. Copy it "
+            "again."
         )
     return np.frombuffer(content, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)

@@ -36,7 +36,7 @@ def resolve(reference: Any, key: str) -> Any:
 
 
 def resolve_callable(reference: Any, key: str) -> Callable[..., Any]:
-    """A function that is ready to call: a class, or a factory without arguments, is called first."""
+    """A function, ready to call: a class, or a factory without arguments, is called first."""
     found = resolve(reference, key)
     if not callable(found):
         raise FeedlineError(f"{key}: {name_of(reference)} cannot be called.")

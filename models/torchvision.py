@@ -7,7 +7,7 @@ from torch import nn
 from torchvision import models
 
 from feedline import DataSpec, FeedlineError
-from feedline.errors import suggestion
+from feedline.errors import listing, suggestion
 
 # These take one size only, or fail on small images.
 _NEEDS_ITS_SIZE = (
@@ -57,6 +57,14 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
             for key, one in found.items()
             if one is not None and one.shape == own[key].shape
         }
+        # Only the head, one weight and one bias, may stay random.
+        if (
+            len(left := [key for key in own.keys() - fitting.keys() if "num_batches" not in key])
+            > 2
+        ):
+            raise FeedlineError(
+                f"The pretrained weights of {name} lack {listing(sorted(left), 4)}."
+            )
         model.load_state_dict(own | fitting)
     return model.to(memory_format=torch.channels_last)
 

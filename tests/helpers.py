@@ -79,6 +79,10 @@ def refusal(overrides, *expected, call=feedline.load, **objects):
     return str(caught.value)
 
 
+def refused(overrides, *expected, **objects):
+    return refusal(overrides, *expected, call=feedline.train, **objects)
+
+
 def checkpoint(folder, name="last"):
     return torch.load(Path(folder, "checkpoints", f"{name}.pt"), weights_only=True)
 

@@ -37,7 +37,8 @@ def test_a_mistake_is_named_and_leaves_nothing(cli, override, expected):
 
 @pytest.mark.parametrize("argument", ["--help", "loader.num_worker=1"])
 def test_help_and_unknown_keys_import_no_torch(argument):
-    code = f"import sys, feedline.cli as c; c.main(['train', {argument!r}]); print('torch' in sys.modules)"
+    code = f"import sys, feedline.cli as c; c.main(['train', {argument!r}]);"
+    code += "print('torch' in sys.modules)"
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert output.endswith("False\n")
 

@@ -74,7 +74,8 @@ def test_listed_targets_save_a_pass_unless_they_disagree():
 def test_parts_from_a_factory():
     Path("mine.py").write_text(
         "def numbers(count):\n    return (([float(at)], 'ab'[at % 2]) for at in range(count))\n"
-        "def parts(size=1):\n    return {'train': numbers(size), 'validation': numbers(3), 'test': list(numbers(2))}\n"
+        "def parts(size=1):\n    return {'train': numbers(size), 'validation': numbers(3), "
+        "'test': list(numbers(2))}\n"
     )
     data = feedline.load(["dataset=python", "dataset.factory=mine:parts(size=9)"])
     assert [len(ids(side, at)) for at in (0, 1) for side in (data.train, data.val, data.test)] == [

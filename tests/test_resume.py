@@ -12,7 +12,7 @@ from helpers import (
     checkpoint,
     finish,
     labelled_images,
-    refusal,
+    refused,
     result_of,
     rows_of,
     start,
@@ -71,10 +71,6 @@ def train_until(overrides, step, action=lambda: signal.raise_signal(signal.SIGTE
     ):
         patch.setattr(Stepper, "__call__", call)
         feedline.train([*overrides, "hydra.run.dir=run"])
-
-
-def refused(overrides, *expected):
-    return refusal(overrides, *expected, call=feedline.train)
 
 
 def assert_close(folder, other):

@@ -1,6 +1,5 @@
 import io
 import json
-import os
 import re
 import shutil
 import time
@@ -79,9 +78,7 @@ def served(cli, folder):
         "hydra.sweep.dir=s",
     )
     board = program.TensorBoard()
-    board.configure(
-        logdir=os.path.abspath("s"), host="127.0.0.1", port=0, load_fast="false", reload_interval=0
-    )
+    board.configure(logdir="s", host="127.0.0.1", port=0, load_fast="false", reload_interval=0)
     return board.launch()
 
 

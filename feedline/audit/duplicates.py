@@ -18,7 +18,7 @@ def digest(*pieces: bytes) -> int:
 
 
 def sketch(image: np.ndarray) -> np.ndarray:
-    """A grey thumbnail and a smaller one in colour, which resizing and compression hardly change."""
+    """A grey thumbnail and a smaller one in colour, which survive resizing and compression."""
     small = cv2.resize(image, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).reshape(
         _SIDE, _SIDE, -1
     )

@@ -161,7 +161,8 @@ def _warnings(report: dict[str, Any]) -> list[str]:
         if found["count"]:
             first = " and ".join(sample["place"] for sample in found["groups"][0]["samples"][:2])
             warnings.append(
-                f"{counted(found['count'], 'group')} of {kind} duplicates: {found['across_split']:,} across "
+                f"{counted(found['count'], 'group')} of {kind} duplicates: "
+                f"{found['across_split']:,} across "
                 f"the split, {found['labels_differ']:,} with different labels. For example {first}."
             )
     if classes := sorted(report["classes"], key=lambda one: one["train"]):
@@ -169,7 +170,8 @@ def _warnings(report: dict[str, Any]) -> list[str]:
         if commonest["train"] >= _IMBALANCE * rarest["train"]:
             warnings.append(
                 f"Imbalance: {commonest['name']} has {commonest['train']:,} training samples, and "
-                f"{rarest['name']} has {rarest['train']:,}. trainer.monitor=f1 weighs classes alike."
+                f"{rarest['name']} has {rarest['train']:,}. trainer.monitor=f1 weighs classes "
+                "alike."
             )
     for flag, text in (
         ("leak", "These columns give the target away"),

@@ -14,13 +14,15 @@ def run(arguments: list[str]) -> int:
     if arguments:
         removed = [entry for entry in found if entry.remove()]
         print(
-            f"Removed {counted(len(removed), 'store')}, {size_text(sum(one.size for one in removed))}."
+            f"Removed {counted(len(removed), 'store')}, "
+            f"{size_text(sum(one.size for one in removed))}."
         )
         if len(removed) < len(found):
             print(f"Kept {len(found) - len(removed)} that a run is using.")
         return 0
     print(
-        f"{cache_folder()}: {counted(len(found), 'store')}, {size_text(sum(one.size for one in found))}"
+        f"{cache_folder()}: {counted(len(found), 'store')}, "
+        f"{size_text(sum(one.size for one in found))}"
     )
     for entry in reversed(found):
         used = (

@@ -1,4 +1,4 @@
-"""Takes values as the shell hands them over, and quotes those that Hydra's grammar would misread."""
+"""Takes values as the shell hands them over, and quotes those that Hydra would misread."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`loader.collate_fn`: the built-in one that pads, and what the engine makes of any one's result."""
+"""`loader.collate_fn`: the built-in one that pads, and how any one's result is read."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

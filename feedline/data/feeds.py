@@ -44,7 +44,7 @@ class IndexedFeed:
 
 @dataclass
 class UsersOrder:
-    """A sampler from Python. It yields positions in the source; those that validate are left out."""
+    """A sampler from Python, of positions in the source; those that validate are left out."""
 
     sampler: Any
     positions: np.ndarray

@@ -192,7 +192,8 @@ def _as_trained(fields: list[Field], wanted: list[Field]) -> list[Field]:
         inputs = [one for one in inputs if one.kind == wanted[0].kind][:1] or inputs
     if [one.kind for one in inputs] != [one.kind for one in wanted]:
         raise FeedlineError(
-            f"The run takes {listing(_outline(wanted))}, but the input has {listing(_outline(inputs))}."
+            f"The run takes {listing(_outline(wanted))}, but the input has "
+            f"{listing(_outline(inputs))}."
         )
     return [*inputs, *(one for one in fields if one.role == "target")]
 

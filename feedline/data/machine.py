@@ -20,7 +20,7 @@ def memory() -> int:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, and a convolution faults them in again at each step."""
+    """glibc hands large blocks back at once, and each step would fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, most_mappings = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)

@@ -132,7 +132,7 @@ class Codebook:
 
 
 def _one_spelling(text: str) -> str:
-    """macOS writes an accent as a character of its own, and web pages have blanks that do not break."""
+    """macOS writes an accent as a character of its own, and web pages have non-breaking blanks."""
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 

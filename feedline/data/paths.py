@@ -60,7 +60,7 @@ def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
 
 
 def files_by_part(paths: dict[str, Path], suffixes: Collection[str]) -> dict[str, list[Path]]:
-    """Each part's files. In a folder, names such as `x_train.csv` and `test-01.csv` tell the part."""
+    """Each part's files. In a folder, a name such as `x_train.csv` tells the part."""
     files = {part: list_files(path, suffixes) for part, path in paths.items()}
     named: dict[str, list[Path]] = {}
     for file in files["train"] if paths["train"].is_dir() else ():

@@ -39,7 +39,7 @@ class Source:
     files: Iterable[str | bytes | PathLike] = ()
     #: Lines about what was inferred or left out: printed, and saved with the run.
     notes: Sequence[str] = ()
-    #: What was inferred, as plain values. To predict, they come back to `sources` as `config.inferred`.
+    #: What was inferred, as plain values. To predict, it comes back as `config.inferred`.
     inferred: Any = None
     #: False where reading is as fast as the store would be.
     worth_storing = True

@@ -44,7 +44,8 @@ class Target:
         index_of = {name: index for index, name in enumerate(classes)}
         if unknown := [name for name in self.classes if name not in index_of]:
             raise FeedlineError(
-                f"The run was not trained on the classes {listing(unknown)}. It knows {listing(classes)}."
+                f"The run was not trained on the classes {listing(unknown)}. It knows "
+                f"{listing(classes)}."
             )
         if not self.classes:
             return self

@@ -25,7 +25,8 @@ def window_starts(
     if not len(starts):
         raise FeedlineError(
             f"The {len(rows):,} {side} rows hold no window of {config.window} rows with a target "
-            f"{config.horizon} after it. Lower dataset.window or dataset.horizon, or change split.val."
+            f"{config.horizon} after it. Lower dataset.window or dataset.horizon, or change "
+            "split.val."
         )
     return starts
 

@@ -64,7 +64,8 @@ class Report:
         self.code = saved["code"] if saved else code_record.keep_copies(path / "code")
         if edited := code_record.edited(self.code):
             log.warning(
-                f"Edited since the run began: {listing(edited)}. The originals are in {path / 'code'}"
+                f"Edited since the run began: {listing(edited)}. The originals are in "
+                f"{path / 'code'}"
             )
         if saved:
             log.info(
@@ -94,7 +95,8 @@ class Report:
             ("Model", ", ".join(filter(None, model))),
             (
                 "Training",
-                f"{counted(int(trainer.max_epochs), 'epoch')}, batches of {config.loader.batch_size}, "
+                f"{counted(int(trainer.max_epochs), 'epoch')}, batches of "
+                f"{config.loader.batch_size}, "
                 f"{type(self._stepper.optimizer).__name__} at {rate:g}, {config.scheduler.name}",
             ),
             ("Device", ", ".join(filter(None, device))),
@@ -128,7 +130,8 @@ class Report:
         step = f" step {row['step']}" if state.batch else ""
         mark = "  *" if is_best and "val_loss" in row else ""
         log.info(
-            f"Epoch {row['epoch']:>{len(str(total))}}/{total}{step}  {scores}  {row['train_seconds']:.1f}s{mark}"
+            f"Epoch {row['epoch']:>{len(str(total))}}/{total}{step}  {scores}  "
+            f"{row['train_seconds']:.1f}s{mark}"
         )
 
     def flush(self) -> None:

@@ -90,7 +90,7 @@ def write_rows(path: Path, rows: list[list[Any]]) -> None:
 
 
 def as_cell(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets an apostrophe. Numbers stay as they are."""
+    """Text that a spreadsheet would run as a formula gets an apostrophe. Numbers do not."""
     if not isinstance(value, str) or not value.lstrip().startswith(("=", "+", "-", "@")):
         return value
     try:

@@ -64,7 +64,7 @@ class ClassReview:
         # A collate_fn may reorder a batch, and then an id does not name its image.
         if not self._data.supply.source.layout.images or self._data.config.loader.collate_fn:
             return None
-        image_of = {}
+        image_of: dict[int, np.ndarray] = {}
         for batch in self._data.look_at(self._ids[wrong].sort().values.numpy()):
             image_of.update(zip(batch.ids.tolist(), _pixels(self._data, batch), strict=False))
         if not image_of:

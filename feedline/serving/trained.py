@@ -59,7 +59,8 @@ class TrainedRun:
         self.classes = list(self.spec.classes)
         if edited := code_record.edited(checkpoint["code"]):
             log.warning(
-                f"Edited since the run was trained: {listing(edited)}. The originals are in {self.folder / 'code'}"
+                f"Edited since the run was trained: {listing(edited)}. The originals are in "
+                f"{self.folder / 'code'}"
             )
         try:
             self.model = (

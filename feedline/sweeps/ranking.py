@@ -32,7 +32,7 @@ class Entry:
 
 
 class Ranking:
-    """Scores are compared only among runs that validated on the same samples, by the same metric."""
+    """Runs that validated on other samples, or by another metric, are told apart."""
 
     def __init__(self, folders: Iterable[Path], root: Path) -> None:
         entries = [_entry(folder, root) for folder in sorted(folders)]

@@ -63,7 +63,8 @@ def run_job(job: Job) -> Result:
             return replace(result, status="failed", error=str(error))
         except KeyboardInterrupt:
             log.info(
-                f"To go on with the sweep, repeat its command with hydra.sweep.dir={job.folder.parent}"
+                "To go on with the sweep, repeat its command with "
+                f"hydra.sweep.dir={job.folder.parent}"
             )
             raise
         finally:
@@ -85,7 +86,8 @@ def _reusable(job: Job, folder: RunFolder) -> Result | None:
             pass  # Fails if the job is running elsewhere.
         aside = folder.path.rename(next(name for name in names if not name.exists()))
         log.warning(
-            f"{str(change).partition(' Leave it')[0]} The job starts anew; its old run is in {aside}"
+            f"{str(change).partition(' Leave it')[0]} The job starts anew; its old run is in "
+            f"{aside}"
         )
         return None
     now, then = to_plain(with_absolute_paths(config)), saved.settings

@@ -38,7 +38,7 @@ class Checkpoints:
                 ) from None
 
     def load(self, name: str, *, repair: bool = False) -> dict[str, Any] | None:
-        """The newest that is intact; None if none was written. `repair` sets a damaged one aside."""
+        """The newest intact one; None if none was written. `repair` sets a damaged one aside."""
         problems: list[tuple[Path, DamagedCheckpoint]] = []
         for path in filter(Path.exists, self._paths(name)):
             try:
@@ -48,7 +48,8 @@ class Checkpoints:
                 continue
             for damaged, problem in problems:
                 log.warning(
-                    f"{problem} The one before it is used, from step {content['progress']['step']:,}."
+                    f"{problem} The one before it is used, from step "
+                    f"{content['progress']['step']:,}."
                 )
                 if repair:  # Or the next save would push it over the intact one.
                     damaged.replace(damaged.with_suffix(".damaged"))
@@ -115,7 +116,8 @@ def start_from(model: nn.Module, path: Path, classes: tuple[str, ...]) -> str:
     if wrong := [name for name in unfit if name not in in_head]:
         raise FeedlineError(
             f"model.weights: {path} is of another model. It lacks these, or has them in another "
-            f"shape: {listing(wrong, 4)}. Use the model and the image size that it was trained with."
+            f"shape: {listing(wrong, 4)}. Use the model and the image size that it was trained "
+            "with."
         )
     is_new = bool(unfit) or (is_ours and tuple(content["data"]["spec"]["classes"]) != classes)
     model.load_state_dict(
@@ -125,7 +127,7 @@ def start_from(model: nn.Module, path: Path, classes: tuple[str, ...]) -> str:
 
 
 def _loadable(value: Any) -> Any:
-    """The value in the types that `weights_only=True` takes. Better to fail now than at a resume."""
+    """In the types that `weights_only=True` takes. Better to fail now than at a resume."""
     if isinstance(value, torch.Tensor):
         return value.detach().cpu()
     if isinstance(value, np.generic):

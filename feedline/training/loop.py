@@ -148,7 +148,7 @@ class Loop:
         return now
 
     def _fold_losses(self) -> float:
-        """Bring the waiting losses to the host. One by one, so that when it happens changes nothing."""
+        """Add up the waiting losses one by one, so that when it happens changes nothing."""
         losses = self.ranks.add_up(torch.stack(self._losses).tolist()) if self._losses else []
         self._losses = []
         for step, loss in enumerate(losses, self.state.step - len(losses) + 1):

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGUSR2: while training they wait for the step; elsewhere they act at once."""
+"""Ctrl-C, SIGTERM and SIGUSR2: in training they wait for the step; elsewhere they act at once."""
 
 import signal
 import threading

@@ -43,7 +43,8 @@ class Task(ABC):
             return metrics.adapted(function, is_classification=bool(self.spec.classes))
         if reference not in self.known:
             raise FeedlineError(
-                f"trainer.metrics: {self.spec.task} has no {reference}.{suggestion(reference, self.known)} "
+                f"trainer.metrics: {self.spec.task} has no "
+                f"{reference}.{suggestion(reference, self.known)} "
                 f"It has {listing([*self.known])}, or takes module:callable."
             )
         return self.known[reference][0]

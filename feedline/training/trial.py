@@ -29,7 +29,8 @@ def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
         except (RuntimeError, TypeError, ValueError, IndexError, KeyError, AssertionError) as error:
             shapes = map_tensors(lambda tensor: list(tensor.shape), batch.inputs)
             raise FeedlineError(
-                f"The model cannot take a batch of shape {shapes}: {type(error).__name__}: {error}\n"
+                f"The model cannot take a batch of shape {shapes}: {type(error).__name__}: "
+                f"{error}\n"
                 "Fit the model to the data, or the data to the model: dataset.image_size, "
                 "dataset.channels, dataset.drop."
             ) from None
@@ -41,7 +42,8 @@ def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
                 f"{spec.outputs} classes" if spec.classes else f"{spec.outputs} regression targets"
             )
             raise FeedlineError(
-                f"The model gives the shape {list(outputs.shape)} for {count} samples, but the data "
+                f"The model gives the shape {list(outputs.shape)} for {count} samples, but the "
+                "data "
                 f"has {what}. Its last layer must give {spec.outputs} numbers for each sample."
             )
         try:

@@ -39,7 +39,8 @@ class Arrays(IndexedSource):
         if len(set(lengths.values())) != 1 or 0 in lengths.values():
             found = listing([f"{name} has {length:,}" for name, length in lengths.items()])
             raise FeedlineError(
-                f"The arrays in {self._place} need a row for each sample, but {found or 'there are none'}. "
+                f"The arrays in {self._place} need a row for each sample, but "
+                f"{found or 'there are none'}. "
                 "dataset.drop leaves one out."
             )
         self.fields = []

@@ -122,6 +122,9 @@ def _class_names(dataset: Any) -> list[str]:
     if isinstance(dataset, Subset):
         return _class_names(dataset.dataset)
     names = getattr(dataset, "classes", None)
+    if isinstance(features := getattr(dataset, "features", None), dict):  # Hugging Face's.
+        labelled = [one.names for one in features.values() if hasattr(one, "names")]
+        names = labelled[0] if len(labelled) == 1 else None
     if getattr(dataset, "target_transform", None) or not isinstance(names, list | tuple):
         return []
     return [str(name) for name in names]

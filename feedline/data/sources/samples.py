@@ -57,7 +57,8 @@ class SampleForm:
         leaves = dict(_leaves(sample))
         if leaves.keys() != set(self._paths):
             raise DamagedSample(
-                f"{place} has the fields {listing([*leaves])}, but the first has {listing(self._paths)}."
+                f"{place} has the fields {listing([*leaves])}, but the first has "
+                f"{listing(self._paths)}."
             )
         return {name: leaves[path] for name, path in zip(self._names, self._paths, strict=True)}
 

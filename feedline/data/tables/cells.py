@@ -62,12 +62,15 @@ def to_numbers(cells: Any, mark: Mark) -> np.ndarray:
     return np.where(is_negative, -values, values) / np.where(is_percent, 100, 1)
 
 
+def is_number(cell: str, mark: Mark) -> bool:
+    return re.match(_pattern(mark), cell) is not None
+
+
 def looks_like_a_value(cell: str) -> bool | None:
     """True for a number or a date, False for text, None for what may be a missing value."""
     if cell in MISSING:
         return None
-    is_number = re.match(_pattern("point"), cell) or re.match(_pattern("comma"), cell)
-    return bool(is_number or _DATE_OR_TIME.fullmatch(cell))
+    return is_number(cell, "point") or is_number(cell, "comma") or bool(_DATE_OR_TIME.fullmatch(cell))
 
 
 def flags(mask: Any) -> np.ndarray:

@@ -186,9 +186,9 @@ def _kind(name: str, profile: Profile, is_target: bool) -> str:
     if profile.numbers >= _MOSTLY * profile.present or (
         profile.present - profile.numbers == 1 and profile.numbers > 2
     ):
-        length, share = profile.usual_length()
+        length, share = profile.usual_length() if profile.zero_padded else (0, 0)
         # 00501 is a code. 07 is more likely an hour.
-        is_code = profile.zero_padded and share > _MOSTLY and (length > 2 or is_target)
+        is_code = share > _MOSTLY and (length > 2 or is_target)
         return "category" if is_code else "number"
     if (
         max((profile.dates or {}).values(), default=0) >= _MOSTLY * profile.present
@@ -199,10 +199,10 @@ def _kind(name: str, profile: Profile, is_target: bool) -> str:
 
 
 def _useless(name: str, profile: Profile, kind: str, position: int) -> str | None:
-    if kind == "date" or not profile.first:
+    if kind == "date" or not profile.present:
         return None
     has_id_name = bool(_ID_NAME.fullmatch(name) or _INDEX_NAME.fullmatch(name))
-    is_enough = len(profile.first) >= _FEWEST_TO_JUDGE
+    is_enough = profile.present >= _FEWEST_TO_JUDGE
     if kind == "number":
         if not (has_id_name or position == 0) or not (whole := profile.whole_numbers()):
             return None

@@ -40,7 +40,7 @@ class ParquetTable:
 
     def pieces(self, shard: int) -> Iterator[tuple[int, Any]]:
         row = sum(self._sizes[:shard]) + 1
-        size = max(_CELLS_AT_ONCE // len(self.names), 1)
+        size = max(_CELLS_AT_ONCE // len(self.names), 256)
         with self._opened() as file:
             for batch in file.iter_batches(size, [shard], self.names, use_threads=False):
                 yield row, batch

@@ -34,6 +34,8 @@ class TextFile:
     path: Path
     encoding: str
     most_record_bytes: int
+    #: Pieces of a wide table are larger, since each column of each has a cost of its own.
+    columns: int = 1
 
     @cached_property
     def is_seekable(self) -> bool:
@@ -46,14 +48,15 @@ class TextFile:
 
     def head(self, size: int = PIECE_BYTES) -> str:
         """The first lines, without a byte-order mark."""
-        content = b""
+        content, end = bytearray(), 0
         for block in self._blocks():
+            if last := max(block.rfind(b"\n"), block.rfind(b"\r")) + 1:
+                end = len(content) + last
             content += block
-            end = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
             if len(content) >= size and end:
-                return self.text(Piece(content[:end], 1))
+                return self.text(Piece(bytes(content[:end]), 1))
             self._check_length(len(content) - end, 1)
-        return self.text(Piece(content, 1))
+        return self.text(Piece(bytes(content), 1))
 
     def whole(self) -> str:
         return "".join(map(self.text, self.pieces(None, 0)))
@@ -84,7 +87,8 @@ class TextFile:
 
     def _cut(self, delimiter: str | None, skip_lines: int) -> Iterator[tuple[int, Piece]]:
         records = _whole_records(delimiter)
-        rest, start, line, wanted = b"", 0, 1, PIECE_BYTES
+        size = PIECE_BYTES * min(self.columns // 256 + 1, 32)
+        rest, start, line, wanted = bytearray(), 0, 1, size
         for block in self._blocks():
             rest += block
             if not start and rest.startswith(codecs.BOM_UTF8):
@@ -98,13 +102,13 @@ class TextFile:
             else:
                 end = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
             if end:
-                yield start, Piece(rest[:end], line)
+                yield start, Piece(bytes(rest[:end]), line)
                 rest, start, line = rest[end:], start + end, line + count_lines(rest[:end])
             self._check_length(len(rest), line)
             # Doubling keeps the search through one long record linear.
-            wanted = min(max(PIECE_BYTES, 2 * len(rest)), self.most_record_bytes + 1)
+            wanted = min(max(size, 2 * len(rest)), self.most_record_bytes + 1)
         if rest and line > skip_lines:
-            yield start, Piece(rest, line)
+            yield start, Piece(bytes(rest), line)
 
     def _blocks(self) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(self.encoding)()
@@ -135,7 +139,7 @@ _LINE_END = rb"(?:\r\n|\n|\r(?!\Z))"
 _LINE = re.compile(rb"[^\r\n]*+" + _LINE_END)
 
 
-def count_lines(content: bytes) -> int:
+def count_lines(content: bytes | bytearray) -> int:
     lone_returns = content.count(b"\r") - content.count(b"\r\n") if b"\r" in content else 0
     return content.count(b"\n") + lone_returns
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.data.tables import dates
-from feedline.data.tables.cells import MISSING, are_missing, are_numbers, flags
+from feedline.data.tables.cells import MISSING, are_missing, are_numbers, flags, is_number
 
 # Whether values repeat is judged on this many.
 _REMEMBERED = 20_000
@@ -33,7 +34,7 @@ class Profile:
     zero_padded: int = 0
     #: How the missing cells were spelled.
     spellings: set[str] = field(default_factory=set)
-    first: list[str] = field(default_factory=list)
+    _remembered: list[Any] = field(default_factory=list)
     #: The type of a column that came with one, as in Parquet.
     given_kind: str | None = None
 
@@ -46,16 +47,16 @@ class Profile:
         cells = cells.filter(~is_missing)
         if not len(cells):
             return
-        point, comma = are_numbers(cells, "point"), are_numbers(cells, "comma")
         self.present += len(cells)
+        self._remember(cells)
+        if self._add_plain_numbers(cells):
+            return
+        point, comma = are_numbers(cells, "point"), are_numbers(cells, "comma")
         self.with_point += int(point.sum())
         self.with_comma += int(comma.sum())
         self.numbers += int((point | comma).sum())
-        self.has_separator |= bool(
-            flags(pc.match_substring_regex(cells, "[.,]"))[point & comma].any()
-        )
+        self.has_separator |= bool(flags(pc.match_substring_regex(cells, "[.,]"))[point & comma].any())
         self.zero_padded += int(flags(pc.match_substring_regex(cells, r"^0\d+$")).sum())
-        self.first += cells[: _REMEMBERED - len(self.first)].to_pylist()
         if self.dates is None and not (point | comma).all():
             examples = cells.filter(~(point | comma))[:3].to_pylist()
             self.dates = {form: 0 for cell in examples for form in dates.spellings_of(cell)}
@@ -63,6 +64,33 @@ class Profile:
             seconds = dates.to_seconds(cells, form)
             self.dates[form] += int((~np.isnan(seconds)).sum())  # type: ignore[index]
             self.has_time |= bool((seconds % 86400 > 0).any())
+
+    def _add_plain_numbers(self, cells: Any) -> bool:
+        """The usual column needs no regular expression, which counts where there are thousands."""
+        is_whole = pc.all(pc.ascii_is_decimal(cells)).as_py()
+        if is_whole:
+            self.with_comma += len(cells)
+            is_padded = flags(pc.starts_with(cells, "0")) & ~flags(pc.equal(cells, "0"))
+            self.zero_padded += int(is_padded.sum())
+        elif all(is_number(cell, "comma") for cell in cells[:16].to_pylist()):
+            return False
+        else:
+            try:
+                cells.cast(pa.float64())
+            except pa.ArrowInvalid:
+                return False
+        self.with_point += len(cells)
+        self.numbers += len(cells)
+        return True
+
+    def _remember(self, cells: Any) -> None:
+        if (room := _REMEMBERED - sum(map(len, self._remembered))) > 0:
+            self._remembered.append(cells[:room])
+
+    @cached_property
+    def first(self) -> list[str]:
+        """The first cells that are not missing. For use once all have been added."""
+        return [cell for cells in self._remembered for cell in cells.to_pylist()]
 
     def _add_typed(self, cells: Any) -> None:
         present = cells.drop_null()
@@ -72,7 +100,7 @@ class Profile:
             self.has_time |= bool((present.cast(pa.int64()).to_numpy() % 86400_000_000).any())
         else:
             self.given_kind = "number"
-            self.first += present[: _REMEMBERED - len(self.first)].cast(pa.string()).to_pylist()
+            self._remember(present[:_REMEMBERED].cast(pa.string()))
 
     @property
     def distinct_share(self) -> float:

@@ -224,7 +224,7 @@ def _convert(
 
 
 def _around(chunk: dict, count: int, problems: list[tuple[int, int, str]]) -> Iterator[Any]:
-    """The chunk in stretches, with each problem in its place. One may take up a row of the chunk."""
+    """The chunk in stretches, with each problem in its place. One may take up a row."""
     start = 0
     for index, rows_taken, why in [*problems, (count, 0, "")]:
         if start < index:

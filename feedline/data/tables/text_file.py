@@ -1,6 +1,7 @@
 """A delimited text file: Arrow splits the regular pieces, Python's csv module the others."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.tables.cells import MISSING, flags
+from feedline.data.tables.cells import flags
 from feedline.data.tables.dialect import Auto, sniff
 from feedline.data.tables.pieces import BLANKS, Piece, Span, TextFile
 from feedline.data.tables.splitting import Record, records
 from feedline.data.tables.table import Cells
+
+# Arrow builds a large table of these for each column. The rarer spellings are read as text.
+_USUALLY_MISSING = ["", "NA", "?"]
 
 
 class TextTable:
@@ -34,6 +38,7 @@ class TextTable:
         )
         self._dialect = sniff(self._file, delimiter, header, skip_rows, known)
         self.names, self.has_names = list(self._dialect.names), self._dialect.has_header
+        self._file = replace(self._file, columns=len(self.names))
         self.delimiter: str | None = self._dialect.delimiter
         self.notes = [self._dialect.describe()]
         self._index = {name: index for index, name in enumerate(self.names)}
@@ -78,7 +83,7 @@ class TextTable:
                 ),
                 csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
                 csv.ConvertOptions(
-                    column_types=types, include_columns=list(types), null_values=list(MISSING)
+                    column_types=types, include_columns=list(types), null_values=_USUALLY_MISSING
                 ),
             )
         except pa.ArrowInvalid:
