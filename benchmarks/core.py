@@ -8,10 +8,11 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -123,7 +124,7 @@ def memory(work: Path) -> None:
 
 
 def logging(work: Path) -> None:
-    spent = Counter[str]()
+    spent = defaultdict[str, float](float)
 
     def timed(name: str) -> Callable[..., None]:
         method = getattr(Board, name)
@@ -145,8 +146,9 @@ def logging(work: Path) -> None:
         "augment=none",
         f"hydra.run.dir={work / 'run'}",
     ]
+    methods: dict[str, Any] = {name: timed(name) for name in (*each_epoch, *once)}
     with (
-        patch.multiple(Board, **{name: timed(name) for name in (*each_epoch, *once)}),
+        patch.multiple(Board, **methods),
         patch.dict(os.environ, FEEDLINE_CACHE=str(work / "cache")),
         redirect_stdout(io.StringIO()),
     ):

@@ -37,6 +37,8 @@ def sources(
             return ParquetTable(path)
         if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
             raise FeedlineError(f"{path} is a workbook or a zip archive. Save or unpack it as CSV.")
+        if path.suffix.lower() in (".bz2", ".xz", ".zst", ".7z"):
+            raise FeedlineError(f"{path} is packed in a way other than gzip. Unpack it.")
         return TextTable(path, config, delimiter, header, skip_rows)
 
     files = files_by_part(config.paths(), (".csv", ".tsv", ".parquet", ".pq"))

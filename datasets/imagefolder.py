@@ -1,6 +1,6 @@
 """A folder of images for each class."""
 
-from feedline import DatasetConfig, ImageFiles
+from feedline import DatasetConfig, FeedlineError, ImageFiles
 from feedline.data.paths import entries, is_folder
 from feedline.data.sources.class_folders import images_below, list_classes
 from feedline.samples import write_shapes
@@ -10,7 +10,12 @@ write_sample = write_shapes
 
 def sources(config: DatasetConfig) -> dict[str, ImageFiles]:
     found: dict[str, ImageFiles] = {}
-    for part, root in config.paths().items():
+    paths = config.paths()
+    for part, root in paths.items():
+        if paths["train"].resolve() in root.resolve().parents:
+            raise FeedlineError(
+                f"{root} lies inside the training data, {paths['train']}. Move it out."
+            )
         if not config.has_target:
             found[part] = ImageFiles(images_below(root) if root.is_dir() else [root], None)
         elif part == "test" and not config.test_path and not any(map(is_folder, entries(root))):

@@ -10,7 +10,7 @@ from feedline import DatasetConfig, FeedlineError, ImageFiles
 from feedline.data.paths import existing, files_by_part, part_named
 from feedline.data.sources.class_folders import list_classes
 from feedline.data.sources.labels import typed_labels
-from feedline.data.sources.map_lines import Line, read_map
+from feedline.data.sources.map_lines import Line, MapReader
 from feedline.data.tables.pieces import TextFile
 from feedline.samples import write_shapes
 
@@ -25,6 +25,7 @@ def sources(
     paths: dict[str, list[str]] = {}
     labels: dict[str, list[str]] = {}
     maps: dict[str, Path] = {}
+    notes: list[str] = []
     for part, (path, *others) in files_by_part(
         config.paths(), (".txt", ".csv", ".manifest")
     ).items():
@@ -37,7 +38,8 @@ def sources(
         if file.head(1).lstrip().startswith('{"'):
             lines = _manifest(file, resolve, part)
         else:
-            lines = ((part, line) for line in read_map(file, resolve, config.target, header))
+            reader = MapReader(file, resolve, config, header)
+            lines, notes = ((part, line) for line in reader.lines()), notes + reader.notes
         for side, line in lines:
             if "," in line.label:
                 raise FeedlineError(
@@ -48,7 +50,10 @@ def sources(
             paths.setdefault(side, []).append(line.path)
             labels.setdefault(side, []).append(line.label)
     typed = typed_labels(labels) if config.has_target else {}
-    return {side: ImageFiles(paths[side], typed.get(side), listed_in=maps[side]) for side in paths}
+    return {
+        side: ImageFiles(paths[side], typed.get(side), notes=notes, listed_in=maps[side])
+        for side in paths
+    }
 
 
 def _resolver(root: Path, extension: str | None) -> Callable[[str], str]:

@@ -1,21 +1,27 @@
 """The user's own dataset, iterable or generator function, or one for each part."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from feedline import Arrays, DatasetConfig, FeedlineError
 from feedline.data.paths import existing, part_named
 from feedline.data.randomness import PrivateRandom
 from feedline.data.source import Source
 from feedline.data.sources.objects import IndexedObjects, IterableObjects
+from feedline.data.tables.columns import Hints
+from feedline.data.tables.frame import FrameTable
+from feedline.data.tables.table import TableFile, table_sources
+from feedline.errors import listing
 from feedline.references import call, resolve
 
+log = logging.getLogger(__name__)
 _KEY = "dataset.factory"
 
 
@@ -31,13 +37,27 @@ def sources(config: DatasetConfig, *, factory: Any, columns: list[str]) -> dict[
         with PrivateRandom(0):
             given = again()
     if isinstance(given, Mapping) and any(part_named(str(name)) == "train" for name in given):
-        keys = {part_named(name) or name: name for name in given if given[name] is not None}
+        keys = {
+            part_named(str(name)): name for name in reversed([*given]) if given[name] is not None
+        }
+        keys.pop(None, None)
+        if unused := [
+            name for name in given if name not in keys.values() and given[name] is not None
+        ]:
+            log.warning(f"These parts of the dataset are not used: {listing(unused)}.")
     elif isinstance(given, tuple) and 1 < len(given) < 4 and all(map(_is_data_set, given)):
         keys = dict(zip(("train", "val", "test"), range(len(given)), strict=False))
     else:
         return {"train": _source(given, again, config, columns)}
+    frames: dict[str, list[TableFile]] = {
+        str(part): [FrameTable(given[key])]
+        for part, key in keys.items()
+        if hasattr(given[key], "iloc")
+    }
+    if len(frames) == len(keys):
+        return table_sources(frames, config, Hints())
     return {
-        part: _source(given[key], again and partial(_item, again, key), config, columns)
+        str(part): _source(given[key], again and partial(_item, again, key), config, columns)
         for part, key in keys.items()
     }
 
@@ -47,18 +67,24 @@ def _source(
 ) -> Source:
     if _is_factory(given):
         given, again = given(), given
-    arrays: Any = (
+    if isinstance(given, tuple) and len(given) == 2 and hasattr(given[0], "columns"):
+        given = given[0].assign(target=np.asarray(given[1]))
+    if hasattr(given, "iloc"):
+        return table_sources({"train": [FrameTable(given)]}, config, Hints())["train"]
+    given = (
         given.tensors if type(given) is TensorDataset else (given,) if _is_array(given) else given
     )
-    if isinstance(arrays, tuple) and arrays and all(map(_is_array, arrays)):
-        names = columns or map(str, range(len(arrays)))
-        if len(columns) not in (0, len(arrays)):
+    if _is_columns(given):
+        if len(columns) not in (0, len(given)):
             raise FeedlineError(
-                f"dataset.columns has {len(columns)} names for {len(arrays)} arrays."
+                f"dataset.columns has {len(columns)} names for {len(given)} arrays."
             )
-        arrays = dict(zip(names, arrays, strict=True))
-    if isinstance(arrays, Mapping) or hasattr(arrays, "iloc"):
-        return Arrays({str(name): values for name, values in arrays.items()}, config)
+        if any(map(_is_array, given)):
+            given = dict(zip(columns or range(len(given)), given, strict=True))
+        else:
+            given = list(zip(*given, strict=True))
+    if isinstance(given, Mapping):
+        return Arrays({str(name): values for name, values in given.items()}, config)
     if isinstance(given, DataLoader):
         raise FeedlineError(f"{_KEY} gave a DataLoader, which yields batches. Give its .dataset.")
     if isinstance(given, Iterator) and not isinstance(given, IterableDataset):
@@ -92,8 +118,20 @@ def _is_array(given: Any) -> bool:
     return isinstance(given, np.ndarray | torch.Tensor)
 
 
+def _is_columns(given: Any) -> bool:
+    """Whether this is like (X, y), and no list of samples."""
+    if not isinstance(given, tuple | list) or not 0 < len(given) < 9:
+        return False
+    if not all(_is_array(one) or isinstance(one, list) for one in given):
+        return False
+    if isinstance(given, tuple):
+        return any(map(_is_array, given)) or len(set(map(len, given))) == 1
+    return all(map(_is_array, given)) and len({one.ndim for one in given}) > 1
+
+
 def _is_data_set(given: Any) -> bool:
-    is_samples = isinstance(given, list) and bool(given) and isinstance(given[0], tuple | dict)
-    return (
-        is_samples or isinstance(given, torch.utils.data.Dataset | Iterator) or _is_factory(given)
-    )
+    if isinstance(given, tuple):
+        return _is_columns(given) and len(given) > 1
+    if isinstance(given, list):
+        return bool(given) and isinstance(given[0], tuple | dict)
+    return isinstance(given, Dataset | Iterator) or _is_factory(given)

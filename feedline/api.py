@@ -72,6 +72,10 @@ def load_run(path: str | os.PathLike, *, model: Any = None) -> TrainedRun:
 def _job(overrides: Sequence[str], objects: dict[str, Any]) -> Job:
     if isinstance(overrides, str):
         raise FeedlineError(f"The overrides are a list of key=value, such as {overrides.split()}.")
+    if not isinstance(overrides, Sequence) or not all(isinstance(one, str) for one in overrides):
+        raise FeedlineError(
+            "The first argument is a list of key=value. Data goes in as dataset=..."
+        )
     objects = {key: value for key, value in objects.items() if value is not None}
     quoted = quote_overrides(list(overrides))
     for group in ("dataset", "model"):

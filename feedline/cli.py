@@ -8,7 +8,15 @@ from importlib import import_module
 from feedline.errors import FeedlineError, suggestion
 from feedline.reporting.console import log, terminal_output
 
-_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_OF_THE_DISK = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EFBIG,
+    errno.EROFS,
+    errno.EACCES,
+    errno.EEXIST,
+    errno.ENOTDIR,
+)
 COMMANDS = {
     "train": ("train a model, or a sweep of them", "[-m] [key=value ...]"),
     "check": ("audit the data and train nothing", "[training's key=value ...] [output=FOLDER]"),

@@ -236,4 +236,18 @@ def test_other_transforms(folder):
     )
     assert epoch(first.val)[1].shape == (6, 1, 8, 8)
     assert torch.equal(epoch(first.train, 1)[1], epoch(second.train, 1)[1])
+    refusal(
+        [*folder, "augment.transform=torchvision.transforms:RandomCrop(99)"],
+        "augment.transform fails",
+    )
     refusal([*folder, "augment.transform=mine:croped"], "Did you mean cropped?")
+
+
+def test_parts_under_longer_names():
+    write_folder(Path("d/seg_train"))
+    write_folder(Path("d/seg_test"), count=6)
+    data = feedline.load(["dataset.path=d"])
+    assert (data.classes, data.samples["test"]) == (["a", "b", "c"], 6)
+    assert (
+        feedline.load(write_folder(Path("e"), ["test_tube", "train_station"])).samples["test"] == 0
+    )

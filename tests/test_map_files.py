@@ -41,6 +41,9 @@ def read(text, *overrides):
         lines("{}.png\t{}\n"),
         lines('"{}.png" {}\n'),
         lines("{}.png,{}\n"),
+        lines("{1} {0}.png\n"),
+        lines("{}.png\t{}\n").replace("\t", "\t\t", 1),
+        "path,labels,width\n" + lines('"{}.png",{},4\n'),
         lines("{}.png;{};;\n"),
         lines("{}.png {}.0\n"),
         lines(".\\{}.png {}\n").replace("/", "\\"),
@@ -120,3 +123,14 @@ def test_a_written_map_reads_like_its_folders(cli, names):
     Path("data/map.txt").write_text("precious")
     assert cli("mapfile", "input=my photos", "output=data/map.txt")[0] == 1
     assert Path("data/map.txt").read_text() == "precious"
+
+
+def test_the_column_named_id_has_the_ids():
+    for index in range(4):
+        Image.new("L", (4, 4), index).save(f"data/{index}.png")
+    text = ",id,kind,size\n0,3,big cat,1\n1,2,dog,1\n2,1,dog,1\n3,0,dog,1\n"
+    assert read(text, "dataset.extension=.png", "dataset.drop=size") == (
+        [3, 2, 1, 0],
+        ["big cat", "dog", "dog", "dog"],
+    )
+    assert read("3.png big cat\n2.png dog\n") == ([3, 2], ["big cat", "dog"])

@@ -70,9 +70,9 @@ def test_running_out_of_device_memory_names_the_settings(table):
 
 def test_a_torchvision_model_is_sized_from_the_data(folder):
     result = feedline.train(
-        [*folder, "model=torchvision", "model.name=shufflenet_v2_x0_5", "trainer.max_steps=1"]
+        [*folder, "model=torchvision", "model.name=mnasnet0_5", "trainer.max_steps=1"]
     )
-    assert result.model.fc.out_features == 3
+    assert result.model.classifier[1].out_features == 3
     refused([*folder, "model=torchvision", "model.name=resnet19"], "Did you mean resnet18?")
 
 

@@ -4,12 +4,14 @@ import random
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from helpers import epoch, ids, labelled_images, load_plain, refusal
+from helpers import epoch, ids, labelled_images, load_plain, refusal, refused, write_folder
 from PIL import Image
 from torch import nn
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset, get_worker_info
+from torchvision.datasets import ImageFolder
 
 import feedline
 
@@ -50,6 +52,8 @@ class ShardsItself(IterableDataset):
         Items(SAMPLES),
         ConcatDataset([Items(SAMPLES[:7]), Subset(Items(SAMPLES), range(7, 20))]),
         ShardsItself(),
+        ([values for values, _ in SAMPLES], [label for _, label in SAMPLES]),
+        (np.array([values for values, _ in SAMPLES]), [label for _, label in SAMPLES]),
         [{"label": label, "x": values.tolist()} for values, label in SAMPLES],
         (np.array([values for values, _ in SAMPLES]), np.arange(20) % 2),
     ],
@@ -209,4 +213,53 @@ def test_a_worker_that_dies_is_reported():
         "worker died (exit code 3)",
         call=feedline.train,
         dataset=Dies(SAMPLES),
+    )
+
+
+def test_parts_that_number_their_classes_differently():
+    for name, classes in (("all", "abc"), ("some", "bc"), ("other", "bz")):
+        write_folder(Path(name), classes, 6)
+    data = feedline.load([], dataset={"train": ImageFolder("all"), "val": ImageFolder("some")})
+    assert epoch(data.val)[2].tolist() == [1, 1, 1, 2, 2, 2]
+    refusal([], "lacks: z", dataset={"train": ImageFolder("all"), "val": ImageFolder("other")})
+    refusal(
+        [], "number their classes differently", dataset=ImageFolder("all") + ImageFolder("some")
+    )
+
+
+def test_a_batch_has_the_label_of_the_sample_and_not_of_the_list():
+    items = Items(SAMPLES * 5)
+    items.targets[3] = 0
+    assert epoch(load_plain([], dataset=items).train)[2][3] == 1
+
+
+def test_a_data_frame_is_a_table(table):
+    frame, expected = pd.read_csv("table.csv"), epoch(feedline.load(table).train)
+    for given in (frame, (frame.drop(columns="kind"), frame["kind"])):
+        assert torch.equal(epoch(feedline.load([], dataset=given).train)[1], expected[1])
+
+
+def test_a_generator_that_shuffles_itself_is_pointed_out(capsys):
+    feedline.load(
+        [], dataset=lambda: (SAMPLES[at] for at in np.random.default_rng().permutation(20))
+    )
+    assert "may share samples with training" in capsys.readouterr().err
+
+
+def test_mistakes_in_objects_are_named():
+    refused([], "sample 20: 0 holds NaN", dataset=[*SAMPLES, (np.array([np.nan, 1]), 1)])
+    refused(
+        [],
+        "must give tensors",
+        dataset=SAMPLES,
+        collate_fn=lambda samples: (np.zeros(2), np.zeros(2)),
+    )
+    refused([], "BatchSampler", dataset=SAMPLES, sampler=[[0, 1], [2, 3]])
+    other = torch.optim.SGD(nn.Linear(2, 2).parameters())
+    refused(
+        [],
+        "none of the model's parameters",
+        dataset=SAMPLES,
+        model=nn.Linear(2, 2),
+        optimizer=other,
     )

@@ -339,3 +339,28 @@ def test_two_nodes_of_which_one_has_no_room_for_a_store(table):
     assert ["Best:" in finish(node) for node in nodes] == [True, False]
     (run,) = set(Path("outputs").iterdir()) - {whole}
     assert_close(run, whole)
+
+
+def test_resume_auto_follows_the_current_path(table):
+    overrides = [*table, *RANDOM, "resume=auto"]
+    train_until(overrides, 2)
+    shutil.copy("table.csv", "scratch.csv")
+    train_until([*overrides, "dataset.path=scratch.csv"], 4)
+    Path("scratch.csv").unlink()
+    assert feedline.train([*overrides, "hydra.run.dir=run"]).status == "finished"
+
+
+def test_scores_always_belong_to_the_weights_that_are_kept(table):
+    overrides = [
+        *table,
+        "dataset.val_path=table.csv",
+        "dataset.test_path=table.csv",
+        "trainer.max_epochs=3",
+    ]
+    feedline.train([*overrides, "trainer.monitor=loss", "hydra.run.dir=run"])
+    for lost in (["best"], ["best", "best.previous", "last"]):
+        for name in lost:
+            Path(f"run/checkpoints/{name}.pt").write_bytes(b"junk")
+        result = feedline.train(["resume=run"])
+        assert (result.best_epoch, result.metrics["test_loss"]) == (3, result.metrics["val_loss"])
+        assert checkpoint("run", "best")["progress"]["epoch"] == 3

@@ -3,8 +3,9 @@ import shlex
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
-from helpers import finish, result_of, rows_of, start
+from helpers import finish, result_of, rows_of, start, wait_for
 
 import feedline
 from benchmarks.resume import outcome
@@ -86,7 +87,7 @@ def test_a_job_of_edited_code_is_not_reused(cli, table):
     assert "Edited since" in cli("predict", "run=s/0_seed=0", "input=table.csv")[1]
     assert "Edited since" in cli("train", "resume=s/0_seed=0")[1]
     _, output = cli(*command)
-    assert output.count("net.py has been edited") == 2
+    assert output.count("Changed: net.py") == 2
     assert Path("s/0_seed=0.old1/code/net.py").read_text() == NET
 
 
@@ -110,3 +111,39 @@ def test_launchers(folder, launcher):
     finish(start("-m", *overrides, "seed=0,1", *launcher, "hydra.sweep.dir=s"))
     assert result_of("s/0_seed=0")["status"] == "finished"
     assert outcome(Path("s/1_seed=1")) == outcome(feedline.train([*overrides, "seed=1"]).folder)
+
+
+def test_other_settings_start_a_job_anew_and_end_a_search(cli, table):
+    for epochs in (2, 1):
+        cli("train", "-m", *table, "seed=0", f"trainer.max_epochs={epochs}", "hydra.sweep.dir=s")
+    assert (result_of("s/0_run")["epochs"], result_of("s/0_run.old1")["epochs"]) == (1, 2)
+    search = [
+        "train",
+        "-m",
+        *table,
+        "model=mlp",
+        *SEARCH,
+        "hydra.sweeper.n_trials=1",
+        "trainer.max_steps=1",
+        "hydra.sweep.dir=t",
+    ]
+    assert cli(*search)[0] == 0
+    assert "other settings" in cli(*search, "trainer.monitor=loss")[1]
+    assert "n_jobs=-1 is not valid" in cli(*search, "hydra.sweeper.n_jobs=-1")[1]
+
+
+def test_a_signal_to_a_parallel_sweep_leaves_no_job_behind(table):
+    jobs = [
+        "seed=0,1",
+        "hydra/launcher=joblib",
+        "hydra.launcher.n_jobs=2",
+        "trainer.max_epochs=99999",
+    ]
+    process = start("-m", *table, *jobs, "hydra.sweep.dir=s")
+    wait_for(lambda: len(list(Path("s").glob("*/checkpoints/last.pt"))) == 2, process)
+    children = psutil.Process(process.pid).children()
+    process.terminate()
+    assert "To go on with the sweep" in finish(process, 128 + signal.SIGTERM)
+    assert all(
+        one.status() == psutil.STATUS_ZOMBIE for one in psutil.wait_procs(children, timeout=1)[1]
+    )

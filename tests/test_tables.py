@@ -89,6 +89,10 @@ FORMS = {
     "month first": saved(day="%m/%d/%y"),
     "month names": saved(day="%B %d, %Y"),
     "midnight": saved(day="%Y-%m-%dT00:00:00Z"),
+    "utc": saved(day="%Y-%m-%d 00:00:00 UTC"),
+    "chinese dates": saved(day="%Y年%m月%d日"),
+    "clock": saved(day="%m/%d/%Y 12:00AM"),
+    "dos end": saved() + "\x1a",
     "decomposed accents": saved().replace("ü", "u\u0308", 2).replace("New York", "New\xa0York", 2),
     "gzip": gzip.compress(saved().encode()),
 }
@@ -271,6 +275,9 @@ def test_a_bad_row_is_named_or_skipped(small_shards, row, expected, cache):
         ("1.5,a\n2.5,3.5,b\n3.5,4.5,a\n4.5,1.5,b\n", "line 1: 2 fields"),
         ("d,y\n01/02/2024,a\n03/04/2024,b\n", "dataset.day_first"),
         ("x;y\n1,234;a\n2,345;b\n", "dataset.decimal"),
+        ("c,z,y\n#f00,1,a\n#0f0,2,b,9\n#00f,3,a\n", "line 3: 4 fields"),
+        ("w,y\n" + "".join(f"{at}.5 kg,a\n" for at in range(30)), "numbers with a unit"),
+        ("w,y\n" + "".join(f"{at}.5,a\nn/d,b\n" for at in range(30)), "'n/d' is not a number"),
         (b"PK\x03\x04", "workbook"),
         (gzip.compress(saved().encode())[:-30], "damaged gzip"),
     ],
@@ -333,3 +340,41 @@ def test_no_window_crosses_the_split(cache):
     assert torch.allclose(
         inputs, ((rows - 9.5) / np.arange(20).std())[..., None].expand(-1, -1, 2), atol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "rows", "numbers"),
+    [
+        ("400,410,420,class\n" + "0.5,0.25,1.5,a\n0.1,0.2,0.7,b\n" * 3, 6, ("400", "410", "420")),
+        ("red,,,,a\n" + "red,1.5,2.5,3.5,a\nblue,1.5,2.5,3.5,b\n" * 3, 7, ("1", "2", "3")),
+        (
+            "body mass index,y\n" + "".join(f"{at + 15},a\n" for at in range(30)),
+            30,
+            ("body mass index",),
+        ),
+        ("x,y\n1.5,a\n2.5,NaN\n3.5,b\n", 2, ("x",)),
+    ],
+)
+def test_no_row_or_column_is_mistaken(text, rows, numbers):
+    data = load_plain(text_table(text))
+    assert (data.samples["train"], data.spec.inputs[0].numbers) == (rows, numbers)
+
+
+def test_a_stray_quote_that_swallows_rows_is_pointed_out(capsys):
+    feedline.load(text_table('t\ty\nhi\ta\n"ho\tb\nhi\ta\nho"\tb\nhi\ta\n'))
+    assert "lines 3 to 5 look like rows" in capsys.readouterr().err
+
+
+def test_no_file_is_on_two_sides_or_read_twice():
+    Path("d").mkdir()
+    for name, count in (("data.csv", 5), ("data.csv.bak", 5), ("holdout.csv", 2)):
+        Path("d", name).write_text("x,y\n" + "1.5,a\n" * count)
+    data = load_plain(["dataset=csv", "dataset.path=d", "dataset.test_path=d/holdout.csv"])
+    assert (data.samples["train"], data.samples["test"]) == (5, 2)
+    Path("d/holdout.csv").rename("d/testData.csv")
+    assert load_plain(["dataset=csv", "dataset.path=d"]).samples == data.samples
+
+
+def test_windows_need_the_oldest_row_first():
+    header, *rows = saved().splitlines()
+    refusal(text_table("\n".join([header, *rows[::-1]]), "dataset.window=2"), "from new to old")

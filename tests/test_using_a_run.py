@@ -174,3 +174,10 @@ def test_an_export_gives_the_same_for_tables(cli, table_run, output):
         outputs = torch.export.load(output).module()(torch.from_numpy(values)).detach().numpy()
     expected = feedline.load_run("run").predict(frame, ["trainer.device=cpu"]).iloc[:, 2:]
     assert outputs == pytest.approx(expected.to_numpy(), abs=1e-5)
+
+
+def test_booleans_from_pandas_are_the_file_s():
+    overrides = text_table("flag,y\n" + "TRUE,true\nFALSE,false\n" * 20, "trainer.max_epochs=5")
+    run, frame = feedline.load_run(feedline.train(overrides).folder), pd.read_csv("t.csv")
+    assert run.evaluate(frame)["accuracy"] == 1
+    assert run.predict({"flag": True})["prediction"].tolist() == ["true"]

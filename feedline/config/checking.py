@@ -1,6 +1,5 @@
 """Checks composed settings against their types, and words what is wrong."""
 
-import codecs
 import inspect
 from collections.abc import Callable
 from dataclasses import is_dataclass
@@ -25,7 +24,7 @@ _PLAIN_TYPES = {
 def check_config(settings: dict[str, Any]) -> Config:
     config: Config = _check_group(Config, settings, "")
     try:
-        codecs.lookup(config.dataset.encoding)
+        "x".encode(config.dataset.encoding)
     except LookupError:
         raise FeedlineError(
             f"dataset.encoding={config.dataset.encoding} is no encoding that Python knows. "
@@ -45,7 +44,7 @@ def check_options(function: Callable[..., Any], options: dict[str, Any], group: 
             raise FeedlineError(f"{group}.{name} is not set. Give it in conf/{group}/.")
     hints = get_type_hints(function, include_extras=True)
     return {
-        name: _check_value(hints.get(name, Any), value, f"{group}.{name}")
+        name: check_value(hints.get(name, Any), value, f"{group}.{name}")
         for name, value in options.items()
     }
 
@@ -69,7 +68,7 @@ def _check_group(schema: Any, settings: Any, prefix: str) -> Any:
         if is_dataclass(hint):
             values[name] = _check_group(hint, settings[name], f"{name}.")
         else:
-            values[name] = _check_value(hint, settings[name], prefix + name)
+            values[name] = check_value(hint, settings[name], prefix + name)
     return schema(**values)
 
 
@@ -79,7 +78,7 @@ def _refuse_unknown(settings: dict[str, Any], known: dict[str, Any], prefix: str
         raise FeedlineError(f"Unknown key {prefix}{key}.{hint}")
 
 
-def _check_value(hint: Any, value: Any, key: str) -> Any:
+def check_value(hint: Any, value: Any, key: str) -> Any:
     for spelling in _spellings(value):
         try:
             return _adapter(hint).validate_python(spelling, strict=True)

@@ -23,15 +23,22 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from feedline.config import groups
-from feedline.config.checking import check_config
+from feedline.config.checking import check_config, check_value
 from feedline.config.overrides import key_of, parse, quote_overrides
-from feedline.config.schema import Config, flatten
+from feedline.config.schema import Config, Count, Fraction, Whole, flatten
 from feedline.data import machine
 from feedline.errors import FeedlineError, listing, suggestion
 from feedline.plugins import BUNDLED, folders
 
 # Under a name of its own, another project's conf/config.yaml cannot hide the bundled one.
 _PRIMARY = "feedline"
+_SWEEP_KEYS = [
+    ("sweeper", "n_trials", Count),
+    ("sweeper", "n_jobs", Count),
+    ("sweeper", "seed", Whole),
+    ("sweeper", "keep", Fraction),
+    ("launcher", "n_jobs", int),
+]
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,13 @@ def sweep(
 ) -> tuple[Path, list[Any]]:
     """Run every job of a sweep. Gives the sweep's folder, and what each job returned."""
     with _hydra(overrides) as hydra:
-        named = hydra.compose_config(_PRIMARY, overrides, RunMode.MULTIRUN).hydra.sweep.dir
+        own = hydra.compose_config(_PRIMARY, overrides, RunMode.MULTIRUN).hydra
+        named = own.sweep.dir
+        for part, key, hint in _SWEEP_KEYS:
+            if key in own[part]:
+                check_value(hint, own[part][key], f"hydra.{part}.{key}")
+        if own.launcher.get("n_jobs") == 0:
+            raise FeedlineError("hydra.launcher.n_jobs=0 would run nothing. Give a count, or -1.")
         _check_each_value(overrides)
         folder = Path(named).expanduser() if named else choose_folder()
 
@@ -131,7 +144,9 @@ def _some_values(override: Any) -> list[Any]:
 def _job_name(root: DictConfig, varied: list[str]) -> str:
     """What sets a job apart, as a folder name that every system takes."""
     settings = [item.lstrip("+") for item in root.hydra.overrides.task if key_of(item) in varied]
-    return re.sub(r"[^\w.,=-]+", "_", ",".join(settings).replace("'", ""))[:100].strip("._")
+    return (
+        re.sub(r"[^\w.,=-]+", "_", ",".join(settings).replace("'", ""))[:100].strip("._") or "run"
+    )
 
 
 def _job(composed: DictConfig, hydra: Any, folder: str) -> Job:

@@ -14,11 +14,14 @@ from feedline.config.schema import Config, flatten, to_plain
 from feedline.errors import FeedlineError, suggestion
 
 log = logging.getLogger(__name__)
+SPEED_ONLY = re.compile(
+    r"resume|loader\.(num_workers|pin_memory|cache|cache_limit|timeout)"
+    r"|trainer\.(checkpoint_\w+|log_every|devices?|threads|histograms|profile)"
+)
 _MAY_CHANGE = re.compile(
-    r"dataset\.(path|val_path|test_path|root|labels|partition|on_error|max_\w+|download)"
-    r"|loader\.(num_workers|pin_memory|cache|cache_limit|timeout)"
-    r"|trainer\.(max_\w+|checkpoint_\w+|log_every|early_stopping|devices?|precision|threads"
-    r"|deterministic|histograms|profile)"
+    SPEED_ONLY.pattern
+    + r"|dataset\.(path|val_path|test_path|root|labels|partition|on_error|max_\w+|download)"
+    + r"|trainer\.(max_\w+|early_stopping|precision|deterministic)"
 )
 
 
@@ -46,7 +49,10 @@ def resumed_config(job: Job, saved: SavedJob, settled: dict[str, Any] | None) ->
     before = flatten(to_plain(config))
     if job.config.resume in (None, "auto"):
         wanted = flatten(to_plain(with_absolute_paths(job.config)))
-        wanted = {key: value for key, value in wanted.items() if value != asked.get(key)}
+        # What is still `auto` keeps the value that it was given then.
+        wanted = {
+            key: value for key, value in wanted.items() if not value == asked.get(key) == "auto"
+        }
     else:
         wanted = _overridden(job.overrides, saved)
     wanted.pop("resume", None)
@@ -64,7 +70,13 @@ def resumed_config(job: Job, saved: SavedJob, settled: dict[str, Any] | None) ->
             changes[key] = value
         elif value not in (before.get(key), asked.get(key)):
             raise _refusal(key, before.get(key), value)
-    if "trainer.max_steps" in changes and asked["trainer.max_epochs"] == "auto":
+    for key in ("trainer.device", "trainer.precision", "loader.num_workers", "loader.pin_memory"):
+        if asked[key] in ("auto", "cuda"):
+            changes.setdefault(key, asked[key])  # This may be another machine.
+    if (
+        changes.get("trainer.max_steps", before["trainer.max_steps"]) != before["trainer.max_steps"]
+        and asked["trainer.max_epochs"] == "auto"
+    ):
         changes.setdefault("trainer.max_epochs", "auto")
     for key in ("trainer.max_epochs", "trainer.max_steps"):
         if settled and changes.get(key, before[key]) not in (before[key], "auto"):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
+from types import GeneratorType
 from typing import Any, Protocol
 
 import numpy as np
@@ -65,7 +66,13 @@ class UsersOrder:
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
         with PrivateRandom(order_key(self.seed, epoch)):
-            drawn = np.fromiter(self.sampler, np.int64)
+            given = [] if isinstance(self.sampler, GeneratorType) else list(self.sampler)
+        if not given or np.ndim(given[0]):
+            raise FeedlineError(
+                "A sampler must give single positions, and start again in each epoch: "
+                "neither a generator nor a BatchSampler will do."
+            )
+        drawn = np.array(given, np.int64)
         if len(outside := drawn[(drawn < 0) | (drawn >= self.source_size)]):
             raise FeedlineError(
                 f"The sampler gave {outside[0]}, but the source has {self.source_size:,} samples."

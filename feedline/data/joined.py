@@ -130,6 +130,7 @@ class Joined:
                         chunk[field].append(values[0])
                 except DamagedSample as error:
                     damaged[position] = str(error)
+        chunk = self._relabelled(part, chunk)
         rows = self.layout.arrange(
             chunk, positions[~np.isin(positions, list(damaged))], self.locate
         )
@@ -143,7 +144,7 @@ class Joined:
             if len(positions) == 1:
                 return Rows(positions[:0], {}, {int(positions[0]): str(error)})
             return join([self._read(part, start, one) for one in positions[:, None]])
-        return self.layout.arrange(chunk, positions, self.locate)
+        return self.layout.arrange(self._relabelled(part, chunk), positions, self.locate)
 
     def shards(self, name: str) -> Iterable[Shard]:
         part = self.parts[name]
@@ -165,8 +166,34 @@ class Joined:
                 chunk = next(chunks, None)
             if chunk is None:
                 return
-            is_damage = isinstance(chunk, DamagedSample)
-            yield (1 if is_damage else len(chunk[part.fields[0].name])), chunk
+            if isinstance(chunk, DamagedSample):
+                yield 1, chunk
+            else:
+                yield len(chunk[part.fields[0].name]), self._relabelled(part, chunk)
+
+    def listed_targets(self) -> list[Any] | None:
+        """Each part's targets, if every part can tell them without being read."""
+        assert self.layout.target
+        name = self.layout.target.name
+        listed = [(part, part.targets()) for part in self.parts.values() if len(part)]
+        if any(targets is None for _, targets in listed):
+            return None
+        return [self._relabelled(part, {name: targets})[name] for part, targets in listed]
+
+    def _relabelled(self, part: Source, chunk: Any) -> Any:
+        """Another part may number its classes in its own way, as a second ImageFolder does."""
+        target = self.layout.target
+        if part is self.train or not target or not target.names:
+            return chunk
+        names = next(one.names for one in part.fields if one.role == "target")
+        if not names or list(names) == list(target.names):
+            return chunk
+        index_of = {name: str(index) for index, name in enumerate(target.names)}
+        label_of = {str(index): index_of.get(name, name) for index, name in enumerate(names)}
+        return {
+            **chunk,
+            target.name: [label_of.get(str(one), str(one)) for one in chunk[target.name]],
+        }
 
     def rows_of(self, chunk: Any, start: int, count: int) -> Rows:
         """A streamed chunk as rows, once its first position is known."""

@@ -1,12 +1,17 @@
-"""The cores and memory that this process may use, container limits included."""
+"""What the system gives this process: cores and memory within container limits, and signals."""
 
 import ctypes
 import math
 import os
 import platform
+import signal
 from pathlib import Path
 
 import psutil
+
+STOP_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
+]
 
 
 def cores() -> int:

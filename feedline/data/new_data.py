@@ -1,5 +1,6 @@
 """New samples for a trained run: read like training data, and prepared as its validation was."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from feedline.config.schema import Config
 from feedline.data.inputs import Input
+from feedline.data.inputs.table import TableInput
 from feedline.data.joined import Joined
 from feedline.data.loader import Loader
 from feedline.data.preparing import Setting, block_size, make_batching, make_inputs, open_supply
@@ -20,6 +22,8 @@ from feedline.data.survey import present
 from feedline.data.target import Target, infer_target
 from feedline.data.windows import window_starts
 from feedline.errors import FeedlineError, listing
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -92,6 +96,8 @@ def prepare_new(opened: Opened, config: Config, setting: Setting, saved: dict[st
     inputs = make_inputs(supply, images, examples)
     for one, state, spec in zip(inputs, saved["inputs"], saved["spec"]["inputs"], strict=False):
         one.load_state_dict(state)
+        if isinstance(one, TableInput) and (unknown := one.unknown_columns()):
+            log.warning(f"Training saw none of the values in {listing(unknown)}.")
         if (
             one.spec.kind == "array"
             and not config.loader.collate_fn

@@ -131,6 +131,17 @@ class Codebook:
         return np.array(codes, np.int32)[encoded.indices.to_numpy()]
 
 
+def with_any_boolean_case(index_of: dict[str, int]) -> dict[str, int]:
+    """A file says TRUE or true where pandas and Parquet say True."""
+    spellings = {
+        spelling: index
+        for text, index in index_of.items()
+        if text.lower() in ("true", "false")
+        for spelling in (text.lower(), text.title(), text.upper())
+    }
+    return spellings | index_of
+
+
 def _one_spelling(text: str) -> str:
     """macOS writes an accent as a character of its own, and web pages have non-breaking blanks."""
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")

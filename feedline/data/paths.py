@@ -1,6 +1,7 @@
 """Finding the user's files: parts, globs and folders, without the clutter."""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from feedline.errors import FeedlineError, listing, suggestion
 
+log = logging.getLogger(__name__)
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _PART_NAMES = {
     "train": ("train", "training"),
@@ -62,18 +64,43 @@ def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
 def files_by_part(paths: dict[str, Path], suffixes: Collection[str]) -> dict[str, list[Path]]:
     """Each part's files. In a folder, a name such as `x_train.csv` tells the part."""
     files = {part: list_files(path, suffixes) for part, path in paths.items()}
+    if paths["train"].is_file():
+        return files
+    taken = {file.resolve() for part in files.keys() - {"train"} for file in files[part]}
+    pooled = [file for file in files.pop("train") if file.resolve() not in taken]
+    if not pooled:
+        raise FeedlineError(
+            f"All files in {paths['train']} are in the validation or the test part."
+        )
     named: dict[str, list[Path]] = {}
-    for file in files["train"] if paths["train"].is_dir() else ():
-        for part in {part_in(file.name)} - {""}:
-            named.setdefault(part, []).append(file)
-    return (
-        named | files | {"train": named["train"]} if "train" in named and len(named) > 1 else files
+    for file in pooled:
+        named.setdefault(part_in(file.name), []).append(file)
+    unnamed = named.pop("", [])
+    if (
+        not paths["train"].is_dir()
+        or not named.keys() - {"train"}
+        or not ("train" in named or unnamed)
+    ):
+        return files | {"train": pooled}
+    files = {"train": unnamed} | named | files
+    found = "; ".join(
+        f"{part}: {listing([one.name for one in some], 3)}" for part, some in files.items()
     )
+    log.info(f"Parts, by the names of the files: {found}")
+    if left_out := [
+        file.name for file in pooled if not any(file in some for some in files.values())
+    ]:
+        log.warning(
+            f"These files in {paths['train']} are in no part, and are left out: "
+            f"{listing(left_out)}."
+        )
+    return files
 
 
 def part_in(name: str) -> str:
     """The part that a word in this name stands for; empty if none does."""
-    return next(filter(None, map(part_named, re.split(r"[\W_\d]+", name))), "")
+    words = re.split(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])", name)
+    return next(filter(None, map(part_named, words)), "")
 
 
 def walk(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str]:
@@ -114,7 +141,7 @@ def _parts_inside(root: Path) -> dict[str, Path]:
     folders = (
         [Path(entry.path) for entry in entries(root) if is_folder(entry)] if root.is_dir() else []
     )
-    named = [(part, folder) for folder in folders if (part := part_named(folder.name))]
+    named = [(part, folder) for folder in folders if (part := _part_of(folder))]
     parts = dict(named)
     # Among other folders, one named train is a class: cars, planes and trains.
     if "train" not in parts or (len(parts) == 1 and len(folders) > 1):
@@ -127,6 +154,13 @@ def _parts_inside(root: Path) -> dict[str, Path]:
     return parts
 
 
+def _part_of(folder: Path) -> str | None:
+    # seg_train is a part if it holds class folders. test_tube, which holds images, is a class.
+    loosely = part_in(folder.name)
+    has_folders = loosely and any(map(is_folder, entries(folder)))
+    return part_named(folder.name) or (loosely if has_folders else None)
+
+
 def _matches(pattern: Path) -> list[Path]:
     found = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207 (may be absolute)
     return [path for path in found if not _is_clutter(path.name)]
@@ -137,7 +171,8 @@ def _is_clutter(name: str) -> bool:
 
 
 def _is_bookkeeping(file: Path) -> bool:
-    return file.name.startswith("_") or file.stem.casefold() in ("readme", "license")
+    is_backup = file.name.endswith(("~", ".bak", ".orig", ".tmp"))
+    return is_backup or file.name.startswith("_") or file.stem.casefold() in ("readme", "license")
 
 
 def _has_suffix(file: Path, suffixes: Collection[str]) -> bool:

@@ -84,7 +84,7 @@ def prepare(source: Joined, opened: Opened, config: Config, setting: Setting) ->
         column: probe.image_settings(examples, column, setting.of_model)
         for column in source.layout.images
     }
-    if source.is_indexed and source.runs_user_code and "val" not in source.parts:
+    if source.runs_user_code and "val" not in source.parts:
         probe.warn_if_random(examples)
     probed = source.layout.own_columns
     saved_plan = Plan(**setting.saved["plan"]) if setting.saved else None
@@ -298,6 +298,11 @@ def _data(
         moments = Moments()
         moments.add(target.encode(stored).reshape(len(stored), -1))
         scale = (moments.mean.tolist(), moments.std.tolist())
+        if (np.abs(moments.mean) > 1e5 * stored.std(axis=0)).any() and stored.std() > 0:
+            log.warning(
+                f"{target.name} varies too little for its size: float32 keeps only seven digits. "
+                "Subtract a constant from it."
+            )
     classes = tuple(target.classes) if target else ()
     specs = tuple(one.spec for one in inputs)
     if batching.collate_fn:

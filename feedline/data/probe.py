@@ -90,13 +90,14 @@ class Probe:
         return headers, examples, damaged
 
     def warn_if_random(self, rows: Rows) -> None:
-        if not len(rows) or not self.config.split.val:
+        if not len(rows) or not self.config.split.val or self.config.trainer.steps_per_epoch:
             return
-        if rows_digest(self.source.read(rows.ids, seed=1)) != rows_digest(rows):
+        again = self.source.read(rows.ids, seed=1) if self.source.is_indexed else self.rows()
+        if rows_digest(again) != rows_digest(rows):
             log.warning(
-                "The dataset augments inside, and is split in two: validation is augmented too, "
-                "and may not be repeatable. Give two objects, the second without augmentation: "
-                '{"train": ..., "val": ...}'
+                "The dataset augments or shuffles inside, and is split in two: validation is not "
+                "repeatable, and may share samples with training. Give two objects, the second "
+                'without any randomness: {"train": ..., "val": ...}'
             )
 
     def _run(self, *task: Any) -> Any:

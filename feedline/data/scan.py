@@ -100,8 +100,7 @@ class Scanner:
         source = self.blocks.source
         if not source.layout.target:
             return np.broadcast_to(np.nan, total)
-        given = [part.targets() for part in source.parts.values() if len(part)]
-        if any(targets is None for targets in given):
+        if (given := source.listed_targets()) is None:
             return None
         values = map(source.layout.target_values, given)
         known = np.concatenate([codebook.encode_targets(one, learn=True) for one in values])

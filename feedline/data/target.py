@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from feedline.data.packing import with_any_boolean_case
 from feedline.data.paths import natural
 from feedline.data.source import Field
 from feedline.errors import FeedlineError, listing
@@ -41,7 +42,7 @@ class Target:
 
     def in_terms_of(self, classes: Sequence[str]) -> "Target":
         """The same target, with the class indices of a trained run."""
-        index_of = {name: index for index, name in enumerate(classes)}
+        index_of = with_any_boolean_case({name: index for index, name in enumerate(classes)})
         if unknown := [name for name in self.classes if name not in index_of]:
             raise FeedlineError(
                 f"The run was not trained on the classes {listing(unknown)}. It knows "

@@ -21,13 +21,11 @@ from typing import Any, Self
 import cv2
 import torch
 
+from feedline.data.machine import STOP_SIGNALS
 from feedline.errors import FeedlineError
 
 log = logging.getLogger(__name__)
 _current = threading.local()
-STOP_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
-]
 
 
 def announce(place: str) -> None:

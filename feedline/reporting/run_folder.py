@@ -47,8 +47,8 @@ class RunFolder:
 
     @classmethod
     def existing(cls, path: Path, key: str) -> Self:
-        """The folder of a run, given that or a checkpoint in it."""
-        folder = cls(path.parent.parent if path.is_file() and path.suffix == ".pt" else path)
+        """The folder of a run, given that or its last checkpoint."""
+        folder = cls(path.parent.parent if path.name == "last.pt" else path)
         if not folder.holds_run():
             runs = sorted(one.parent.parent.name for one in path.glob("*/.hydra/config.yaml"))
             hint = f" It holds these runs: {listing(runs[::-1], 5)}." if runs else ""

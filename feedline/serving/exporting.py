@@ -144,10 +144,20 @@ def description(run: TrainedRun) -> dict[str, Any]:
                 **shown,
             }
         )
-    return {
+    about = {
         "task": run.spec.task,
         "classes": run.classes,
         "output": "a probability for each class" if run.classes else "values in the target's units",
         "inputs": inputs,
         "transform": run.config.dataset.transform,
+        "about_transform": "apply it first, but without a Normalize, which the model has inside",
+        "about_dates": "days counts from 1970-01-01 UTC, with fractions; weekday is 0 for Monday; "
+        "year sin and cos are of 2 pi days / 365.2425; day sin and cos are of 2 pi days",
     }
+    if not about["transform"]:
+        del about["transform"], about["about_transform"]
+    if not any(
+        column["kind"] == "date" for column in (run.saved["inferred"] or {}).get("columns", ())
+    ):
+        del about["about_dates"]
+    return about

@@ -1,6 +1,7 @@
 """Opens what the user wants predictions for: a path in any format, or objects from Python."""
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from feedline.errors import FeedlineError, suggestion
 from feedline.plugins.datasets import open_sources
 
 _MAY_BE_SET = ("dataset.", "loader.", "trainer.device", "trainer.precision", "trainer.threads")
-_FIXED = ("image_size", "channels", "mean", "std", "window", "horizon", "task")
+_FIXED = ("image_size", "channels", "mean", "std", "window", "horizon", "task", "limit")
 
 
 def config_for(
@@ -54,13 +55,22 @@ def config_for(
     )
     if not with_target:
         dataset = replace(dataset, target="none")
+    # What a GPU chose may not suit this machine. What was chosen for the CPU, or as fp32, does.
+    is_portable = trained.trainer.precision == "fp32" or trained.trainer.device == "cpu"
+    precision = trained.trainer.precision if is_portable else "auto"
+    if asked.get("loader.batch_size") == "auto":
+        del asked["loader.batch_size"]
     config = replace(
         trained,
         dataset=dataset,
         augment=replace(trained.augment, transform=None),
         loader=replace(trained.loader, cache="off", num_workers="auto", pin_memory=False),
         trainer=replace(
-            trained.trainer, device="auto", precision="auto", threads="auto", steps_per_epoch=None
+            trained.trainer,
+            device="auto",
+            precision=precision,
+            threads="auto",
+            steps_per_epoch=None,
         ),
     )
     known = [key for key in flatten(to_plain(config)) if key.startswith(_MAY_BE_SET)]
@@ -68,7 +78,22 @@ def config_for(
     for key in asked.keys() - known:
         raise FeedlineError(f"{key} cannot be set here.{suggestion(key, known)}")
     config = with_settings(config, asked)
-    return replace(config, dataset=replace(config.dataset, inferred=saved["inferred"]))
+    return replace(
+        config,
+        dataset=replace(
+            config.dataset, inferred=_with_target(saved["inferred"], asked.get("dataset.target"))
+        ),
+    )
+
+
+def _with_target(inferred: dict | None, name: Any) -> dict | None:
+    """A table's saved columns, where the new file has another name for the target."""
+    if not inferred or name is None:
+        return inferred
+    columns = [
+        one | {"name": str(name)} if one["is_target"] else one for one in inferred["columns"]
+    ]
+    return inferred | {"columns": columns}
 
 
 def _image_format(path: Path, trained_on: str) -> str | None:
@@ -84,6 +109,12 @@ def open_input(inputs: Any, config: Config) -> Opened:
     if dataset.path is not None:
         return open_sources(dataset, use_cache=False)
     source: Source
+    if isinstance(inputs, Mapping) or (getattr(inputs, "ndim", 0) == 1 and hasattr(inputs, "iloc")):
+        import pandas as pd
+
+        inputs = pd.DataFrame(
+            [inputs] if np.ndim(next(iter(dict(inputs).values()))) == 0 else inputs
+        )
     if hasattr(inputs, "iloc"):
         from feedline.data.tables.frame import FrameTable
 
@@ -96,6 +127,7 @@ def open_input(inputs: Any, config: Config) -> Opened:
         source = Arrays({"inputs": inputs}, dataset)
     else:
         items = [inputs] if isinstance(inputs, Image.Image) else inputs
+        items = list(items) if isinstance(items, Iterator) else items
         if isinstance(items, list | tuple) and all(
             isinstance(one, str | os.PathLike) for one in items
         ):

@@ -12,6 +12,7 @@ import torch
 
 from feedline.config.overrides import quote_overrides
 from feedline.config.resumed import saved_config
+from feedline.data.loader import Loader
 from feedline.data.new_data import NewData, prepare_new
 from feedline.data.preparing import Setting
 from feedline.data.spec import DataSpec
@@ -27,6 +28,7 @@ from feedline.training.evaluating import evaluate
 from feedline.training.forward import Forward
 from feedline.training.ranks import Ranks
 from feedline.training.tasks import Task, make_task
+from feedline.training.trial import try_inputs
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ class TrainedRun:
                 f"{error} The run needs {listing(lacking)} in the working directory. "
                 f"It kept a copy in {self.folder / 'code'}"
             ) from None
-        load_weights(self.model, checkpoint)
+        load_weights(self.model, checkpoint["model"])
 
     def predict(self, inputs: Any, overrides: Sequence[str] = ()) -> Any:
         """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame."""
@@ -91,7 +93,7 @@ class TrainedRun:
             log.info(f"Scoring the {part} part of the input.")
         task = self.task(data.config.trainer, data.setting.device)
         with devices.torch_settings(data.config.trainer):
-            found = evaluate(self._forward(data), task, loader, Ranks(), "Scoring")
+            found = evaluate(self._forward(data, loader), task, loader, Ranks(), "Scoring")
         return {"samples": len(found.ids), **found.scores}
 
     def task(self, trainer: Any, device: torch.device) -> Task:
@@ -113,8 +115,13 @@ class TrainedRun:
             yield cells + [None] * (len(self.columns()) - len(cells) if value is None else 0)
 
     def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[Predictions]:
-        data = self._open(inputs, overrides, with_target=bool(self.config.dataset.window))
-        forward, task = self._forward(data), self.plain_task(data.setting.device)
+        data = self._open(
+            inputs,
+            overrides,
+            with_target=bool(self.config.dataset.window and self.config.dataset.horizon),
+        )
+        loaders = data.unlabelled()
+        forward, task = self._forward(data, loaders[0]), self.plain_task(data.setting.device)
         source, dataset = data.supply.source, data.config.dataset
         # A window is named by the row that it forecasts.
         ahead = dataset.window - 1 + dataset.horizon if dataset.window else 0
@@ -132,7 +139,7 @@ class TrainedRun:
                 yield Predictions(named([at]), [None], None)
 
         with Progress("Predicting", data.supply.survey.count) as bar:
-            for batch in (batch for loader in data.unlabelled() for batch in loader.batches()):
+            for batch in (batch for loader in loaders for batch in loader.batches()):
                 with torch.no_grad():
                     outputs = forward(batch.inputs)
                     decoded = task.decode(outputs.reshape(len(batch.ids), -1)).cpu()
@@ -159,6 +166,9 @@ class TrainedRun:
         config = replace(config, trainer=devices.settle(config.trainer, device, 1, 1))
         return prepare_new(open_input(inputs, config), config, Setting(device), self.saved)
 
-    def _forward(self, data: NewData) -> Forward:
+    def _forward(self, data: NewData, loader: Loader) -> Forward:
         device = data.setting.device
-        return Forward(self.model.to(device).eval(), device, data.config.trainer.precision)
+        forward = Forward(self.model.to(device), device, data.config.trainer.precision)
+        if self.config.dataset.image_size == "original" and len(loader):
+            try_inputs(forward, next(loader.batches()).inputs)
+        return forward

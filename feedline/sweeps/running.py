@@ -8,18 +8,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 
+import psutil
 from filelock import FileLock, Timeout
 
 from feedline.config.composing import Job, sweep
 from feedline.config.overrides import key_of
-from feedline.config.resumed import resumed_config, with_absolute_paths
-from feedline.config.schema import to_plain
+from feedline.config.resumed import SPEED_ONLY, saved_config, with_absolute_paths
+from feedline.config.schema import flatten, to_plain
 from feedline.errors import FeedlineError, counted, listing
 from feedline.reporting import code_record
 from feedline.reporting.console import log, program, terminal_output
 from feedline.reporting.result import Result, write_rows
 from feedline.reporting.run_folder import RunFolder, new_folder
 from feedline.sweeps.ranking import Ranking
+from feedline.training.stopping import Stop, on_stop_signals
 
 
 def run_sweep(overrides: list[str]) -> int:
@@ -27,7 +29,8 @@ def run_sweep(overrides: list[str]) -> int:
         raise FeedlineError(
             "To resume a sweep, repeat its command with hydra.sweep.dir=ITS_FOLDER."
         )
-    folder, results = sweep(overrides, lambda: new_folder("sweep"), run_job)
+    with on_stop_signals(_stop_jobs):
+        folder, results = sweep(overrides, lambda: new_folder("sweep"), run_job)
     ranking = Ranking([result.folder for result in results], folder)
     write_rows(folder / "summary.csv", ranking.rows())
     log.info(f"\n{ranking.text()}\n")
@@ -75,27 +78,33 @@ def _reusable(job: Job, folder: RunFolder) -> Result | None:
     """The result of an earlier start. A run of other code or settings is moved aside."""
     if not folder.holds_run():
         return None
-    saved, result = folder.saved_job(), Result.read(folder.path)
-    try:
-        if edited := code_record.edited(result.code if result else {}):
-            raise FeedlineError(f"{listing(edited)} has been edited.")
-        config = resumed_config(job, saved, None)
-    except FeedlineError as change:
-        names = (folder.path.with_name(f"{folder.path.name}.old{number}") for number in count(1))
-        with folder.held():
-            pass  # Fails if the job is running elsewhere.
-        aside = folder.path.rename(next(name for name in names if not name.exists()))
-        log.warning(
-            f"{str(change).partition(' Leave it')[0]} The job starts anew; its old run is in "
-            f"{aside}"
-        )
-        return None
-    now, then = to_plain(with_absolute_paths(config)), saved.settings
-    limits = [key for key in now["trainer"] if key.startswith(("max_", "early_"))]
-    is_same = now["dataset"] == then["dataset"] and all(
-        now["trainer"][key] == then["trainer"].get(key) for key in limits
-    )
-    return result if result and result.status == "finished" and is_same else None
+    result = Result.read(folder.path)
+    now = flatten(to_plain(with_absolute_paths(job.config)))
+    then = flatten(to_plain(saved_config(folder.saved_job().settings)))
+    changed = [
+        key for key in now | then if now.get(key) != then.get(key) and not SPEED_ONLY.fullmatch(key)
+    ]
+    changed += code_record.edited(result.code if result else {})
+    if not changed:
+        return result if result and result.status == "finished" else None
+    with folder.held():
+        pass  # Fails if the job is running elsewhere.
+    names = (folder.path.with_name(f"{folder.path.name}.old{number}") for number in count(1))
+    aside = folder.path.rename(next(name for name in names if not name.exists()))
+    log.warning(f"Changed: {listing(changed)}. The job starts anew; its old run is in {aside}")
+    return None
+
+
+def _stop_jobs(number: int, frame: object) -> None:
+    """Jobs in other processes get a moment to save, before their launcher ends them."""
+    jobs = [
+        one for one in psutil.Process().children() if "resource_tracker" not in str(one.cmdline())
+    ]
+    for job in jobs:
+        job.terminate()
+    psutil.wait_procs(jobs, timeout=5)
+    log.info("To go on with the sweep, repeat its command with hydra.sweep.dir=ITS_FOLDER")
+    raise Stop(number)
 
 
 @contextmanager

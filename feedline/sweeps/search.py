@@ -8,8 +8,10 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from feedline.config.composing import Search
-from feedline.config.overrides import parse
+from feedline.config.overrides import key_of, parse
+from feedline.config.resumed import SPEED_ONLY
 from feedline.errors import FeedlineError
+from feedline.reporting import code_record
 from feedline.reporting.result import Result
 
 try:
@@ -37,10 +39,19 @@ def search(
             "There is nothing to search. Give a range, such as 'optimizer.lr=interval(1e-4,1e-1)'."
         )
     study = _study(folder)
-    if any(trial.params and trial.distributions != space for trial in study.trials):
+    settings = sorted(
+        one
+        for one in arguments
+        if not (SPEED_ONLY.fullmatch(key_of(one)) or one.startswith("hydra"))
+    )
+    earlier = (Result.read(file.parent) for file in folder.glob("*/result.json"))
+    is_edited = any(code_record.edited(result.code) for result in earlier if result)
+    if study.user_attrs.get("settings", settings) != settings or is_edited:
         raise FeedlineError(
-            f"{folder} holds a search over other ranges. Choose another hydra.sweep.dir."
+            f"{folder} holds a search with other settings or code, whose scores would mislead "
+            "this one. Choose another hydra.sweep.dir."
         )
+    study.set_user_attr("settings", settings)
     results: list[Result] = []
     # Trials of an earlier start come by again: the finished are skipped, the others go on.
     for first in range(0, trials, at_once):
@@ -53,6 +64,8 @@ def search(
         ]
         for number, result in enumerate(launch(overrides, first), first):
             results.append(result)
+            if result.status == "finished" and not result.samples["val"]:
+                raise FeedlineError("A search needs validation scores. Set split.val above 0.")
             if result.status != "finished" or result.score is None:
                 study.tell(number, state=_State.FAIL, skip_if_finished=True)
             elif result.ended_by == "pruning":

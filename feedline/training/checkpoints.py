@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,28 @@ class Checkpoints:
             raise FeedlineError(f"{problems[0][1]} No earlier one is intact.")
         return None
 
+    def best(self, history: list[dict[str, Any]], row: int) -> tuple[dict[str, Any], int]:
+        """The weights of this row of the history or, if they are lost, of another that is kept."""
+        steps, found = [one["step"] for one in history], {}
+        for path in filter(Path.exists, [*self._paths("best"), *self._paths("last")]):
+            try:
+                content = read(path)
+            except DamagedCheckpoint as error:
+                log.warning(error)
+                continue
+            if (step := content["progress"]["step"]) in steps:
+                found[steps.index(step)] = content, path
+            if row in found:
+                break
+        if not found:
+            raise FeedlineError(f"{self.folder} has no intact checkpoint of a validated step.")
+        kept = row if row in found else next(iter(found))
+        content, path = found[kept]
+        if path.name != "best.pt":
+            log.warning(f"best.pt is written again from {path.name}, of step {steps[kept]:,}.")
+            self.save(["best"], {key: one for key, one in content.items() if key != "checksum"})
+        return content["model"], kept
+
     def remove_leftovers(self) -> None:
         for file in self.folder.glob(".*.partial"):
             file.unlink()
@@ -95,20 +118,26 @@ def _verified(content: dict[str, Any], path: Path) -> dict[str, Any]:
     return content
 
 
-def load_weights(model: nn.Module, checkpoint: dict[str, Any]) -> None:
+def load_weights(model: nn.Module, weights: Mapping[str, Any]) -> None:
+    state: Any = OrderedDict(weights)
+    # Some layers want to be told their version, which a plain dict does not carry.
+    state._metadata = getattr(model.state_dict(), "_metadata", None)
     try:
-        model.load_state_dict(checkpoint["model"])
+        model.load_state_dict(state)
     except RuntimeError as error:
         raise FeedlineError(f"The model's code does not fit the checkpoint. {error}") from None
 
 
-def start_from(model: nn.Module, path: Path, classes: tuple[str, ...]) -> str:
+def start_from(model: nn.Module, path: Path, data: dict[str, Any]) -> str:
     """Load old weights, but for the head where the classes differ. Says what was done."""
     content = Checkpoints(path).load("best") if path.is_dir() else _load(path)
     if not isinstance(content, Mapping):
         raise FeedlineError(f"model.weights: {path} holds no checkpoint or state dict.")
-    is_ours = "format_version" in content
-    old = _verified(dict(content), path)["model"] if is_ours else content
+    old, has_other_classes = content, False
+    if "format_version" in content:
+        old = _verified(dict(content), path)["model"]
+        has_other_classes = tuple(content["classes"]) != data["spec"]["classes"]
+        _check_columns(content["data"]["inputs"], data["inputs"], path)
     own = model.state_dict()
     head = [name for name, _ in model.named_parameters()][-1].rpartition(".")[0]
     in_head = [name for name in own if name.rpartition(".")[0] == head]
@@ -119,11 +148,21 @@ def start_from(model: nn.Module, path: Path, classes: tuple[str, ...]) -> str:
             f"shape: {listing(wrong, 4)}. Use the model and the image size that it was trained "
             "with."
         )
-    is_new = bool(unfit) or (is_ours and tuple(content["data"]["spec"]["classes"]) != classes)
-    model.load_state_dict(
-        {name: own[name] if is_new and name in in_head else old[name] for name in own}
+    is_new = bool(unfit) or has_other_classes
+    load_weights(
+        model, {name: own[name] if is_new and name in in_head else old[name] for name in own}
     )
     return f"weights from {path}" + (", with a new head" if is_new else "")
+
+
+def _check_columns(old: list[dict], new: list[dict], path: Path) -> None:
+    for then, now in zip(old, new, strict=False):
+        for aspect in ("numbers", "categories", "vocabularies"):
+            if aspect in then and aspect in now and then[aspect] != now[aspect]:
+                log.warning(
+                    f"model.weights: {path} was trained on other {aspect}, or on another order of "
+                    "them, so its first layer starts out wrong."
+                )
 
 
 def _loadable(value: Any) -> Any:

@@ -28,6 +28,11 @@ def rate_factor(config: SchedulerConfig, step: int, total: int) -> float:
 
 def build_optimizer(config: OptimizerConfig, model: nn.Module) -> Optimizer:
     optimizer = config.name if isinstance(config.name, Optimizer) else _construct(config, model)
+    own = set(model.parameters())
+    if not any(one in own for group in optimizer.param_groups for one in group["params"]):
+        raise FeedlineError(
+            "The optimiser has none of the model's parameters. Build it on this model."
+        )
     for group in optimizer.param_groups:
         group.setdefault("initial_lr", group["lr"])
     return optimizer

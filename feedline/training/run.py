@@ -34,7 +34,7 @@ from feedline.training.state import State, auto_epochs
 from feedline.training.stepping import Stepper
 from feedline.training.stopping import Stop, StopRequests, on_stop_signals
 from feedline.training.tasks import make_task
-from feedline.training.trial import has_unused_parameters, try_batch
+from feedline.training.trial import check_collated, has_unused_parameters, try_batch
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,10 @@ def run(job: Job, on_validation: OnValidation | None = None) -> Result:
         stack.enter_context(PrivateRandom(key("weights", job.config.seed)))
         start = stack.enter_context(begin(job, ranks))
         report = stack.enter_context(_reporting(start, job, ranks))
-        return _train(start, job, ranks, report, requests, on_validation)
+        result = _train(start, job, ranks, report, requests, on_validation)
+    if requests.number and job.in_sweep:
+        raise Stop(requests.number)  # It came too late for this run, but is meant for the sweep.
+    return result
 
 
 @contextmanager
@@ -123,12 +126,10 @@ def _train(
         )
         report.begin(config, data, stepper, state, ranks.count, about_weights, saved)
         loop.run()
-        best = ranks.from_main(lambda: (checkpoints.load("best") or {}).get("model"))
-        if best is None:
-            raise FeedlineError(
-                f"{checkpoints.folder} has no best.pt. It was removed during the run."
-            )
-        stepper.forward.model.load_state_dict(best)
+        best, state.best_row = ranks.from_main(
+            lambda: checkpoints.best(state.history, state.best_row or 0)
+        )
+        load_weights(stepper.forward.model, best)
         found = {
             side: evaluate(stepper.forward, stepper.task, loader, ranks, title)
             for side, loader, title in (
@@ -155,8 +156,10 @@ def _assemble(
     if trainer.max_epochs == "auto":
         steps = -(-len(data.train) // trainer.accumulate)
         trainer = replace(trainer, max_epochs=auto_epochs(trainer, data.spec.samples, steps))
-    config = replace(config, trainer=trainer, model=choose_model(config.model, data.spec))
     batch = next((data.val or data.train).batches())
+    if config.loader.collate_fn:
+        check_collated(batch, data.spec)
+    config = replace(config, trainer=trainer, model=choose_model(config.model, data.spec))
     with PrivateRandom(key("weights", config.seed)):
         spec = replace(data.spec, needs_weights=not (saved or config.model.weights))
         model = build_model(config.model, spec).to(device)
@@ -166,10 +169,10 @@ def _assemble(
         machine.keep_freed_memory()
     about_weights = None
     if saved:
-        load_weights(model, saved)
+        load_weights(model, saved["model"])
     elif config.model.weights:
         about_weights = start_from(
-            model, existing(config.model.weights, "model.weights"), data.spec.classes
+            model, existing(config.model.weights, "model.weights"), data.state_dict()
         )
     has_unused = ranks.count > 1 and has_unused_parameters(forward, task, batch)
     forward.wrapped = ranks.wrap(model, device, has_unused=has_unused)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from feedline.data.workers import STOP_SIGNALS
+from feedline.data.machine import STOP_SIGNALS
 
 # A launcher passes on the signal that its ranks have just had from the terminal.
 _ECHO_SECONDS = 2

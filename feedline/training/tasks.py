@@ -24,9 +24,14 @@ class Task(ABC):
     def __init__(self, spec: DataSpec, config: TrainerConfig, device: torch.device) -> None:
         self.spec = spec
         self.own_loss = _users_loss(config.loss, device)
+        self.wants_raw_scores = isinstance(self.own_loss, nn.CrossEntropyLoss | None)
         self.metrics = {name: self.known[name][0] for name in self.default_metrics()}
         for reference in config.metrics:
-            self.metrics[name_of(reference)] = self._metric(reference)
+            name = name_of(reference)
+            is_taken = name in self.metrics and reference != name
+            self.metrics[f"{name}_{len(self.metrics)}" if is_taken else name] = self._metric(
+                reference
+            )
         self.monitor = (config.monitor or next(iter(self.metrics))).removeprefix("val_")
         if self.monitor in self.known or ":" in self.monitor:
             self.metrics.setdefault(name_of(self.monitor), self._metric(self.monitor))

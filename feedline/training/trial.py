@@ -2,58 +2,69 @@
 
 import copy
 import logging
+from typing import Any
 
 import torch
 
 from feedline.data.collate import map_tensors
 from feedline.data.loader import Batch
+from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
 from feedline.training.forward import Forward
 from feedline.training.tasks import Task
 
 log = logging.getLogger(__name__)
+_MISMATCHES = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)
 
 
-def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
-    if not isinstance(batch.targets, torch.Tensor):
-        raise FeedlineError(
-            "loader.collate_fn must give the inputs and then a tensor of targets, or a dict with "
-            "the targets under their name."
-        )
+@torch.no_grad()
+def try_inputs(forward: Forward, inputs: Any) -> torch.Tensor:
     forward.model.eval()
-    with torch.no_grad():
-        try:
-            outputs = forward(batch.inputs)
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, TypeError, ValueError, IndexError, KeyError, AssertionError) as error:
-            shapes = map_tensors(lambda tensor: list(tensor.shape), batch.inputs)
-            raise FeedlineError(
-                f"The model cannot take a batch of shape {shapes}: {type(error).__name__}: "
-                f"{error}\n"
-                "Fit the model to the data, or the data to the model: dataset.image_size, "
-                "dataset.channels, dataset.drop."
-            ) from None
-        spec, count = task.spec, len(batch.targets)
-        # A bare squeeze() also takes away a batch of one.
-        shape = tuple(outputs.shape[1:]) if outputs.shape[:1] == (count,) else None
-        if shape is None or not task.fits(shape):
-            what = (
-                f"{spec.outputs} classes" if spec.classes else f"{spec.outputs} regression targets"
-            )
-            raise FeedlineError(
-                f"The model gives the shape {list(outputs.shape)} for {count} samples, but the "
-                "data "
-                f"has {what}. Its last layer must give {spec.outputs} numbers for each sample."
-            )
-        try:
-            task.loss(outputs.reshape(count, -1), batch.targets)
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
-            raise FeedlineError(f"trainer.loss fails on (outputs, targets): {error}") from None
+    try:
+        return forward(inputs)
+    except torch.OutOfMemoryError:
+        raise
+    except _MISMATCHES as error:
+        shapes = map_tensors(lambda tensor: list(tensor.shape), inputs)
+        raise FeedlineError(
+            f"The model cannot take a batch of shape {shapes}: {type(error).__name__}: {error}\n"
+            "Fit the model to the data, or the data to the model: dataset.image_size, "
+            "dataset.channels, dataset.drop."
+        ) from None
+
+
+def check_collated(batch: Batch, spec: DataSpec) -> None:
+    targets = batch.targets
+    is_tensor = isinstance(targets, torch.Tensor)
+    if (
+        not spec.inputs
+        or not is_tensor
+        or (spec.classes and (targets.is_floating_point() or targets.ndim != 1))
+    ):
+        kind = "class indices" if spec.classes else "targets"
+        raise FeedlineError(
+            f"loader.collate_fn must give tensors: the inputs, and last one of {kind}. "
+            "In a dict, that one goes under the target's name."
+        )
+
+
+@torch.no_grad()
+def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
+    outputs, spec, count = try_inputs(forward, batch.inputs), task.spec, len(batch.targets)
+    if outputs.shape[:1] != (count,) or not task.fits(tuple(outputs.shape[1:])):
+        what = "classes" if spec.classes else "regression targets"
+        raise FeedlineError(
+            f"The model gives the shape {list(outputs.shape)} for {count} samples, but the data "
+            f"has {spec.outputs} {what}. Its last layer must give {spec.outputs} numbers a sample."
+        )
+    try:
+        task.loss(outputs.reshape(count, -1), batch.targets)
+    except torch.OutOfMemoryError:
+        raise
+    except _MISMATCHES as error:
+        raise FeedlineError(f"trainer.loss fails on (outputs, targets): {error}") from None
     sums_to_one = outputs.shape[1:] > (1,) and bool(((outputs.sum(1) - 1).abs() < 1e-2).all())
-    if spec.classes and task.own_loss is None and sums_to_one and bool((outputs >= 0).all()):
+    if spec.classes and sums_to_one and bool((outputs >= 0).all()) and task.wants_raw_scores:
         log.warning(
             "The model seems to end in a softmax. The loss applies its own, so training will be "
             "slow and poor: remove it, and return raw scores."

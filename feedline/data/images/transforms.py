@@ -28,7 +28,7 @@ class Transform:
         with PrivateRandom():
             try:
                 output = self._run(example)
-            except RuntimeError:
+            except FeedlineError:
                 self._as_rgb = True  # Written for ImageFolder, which makes grey images RGB.
                 output = self._run(example)
             self._black = np.zeros(output.shape[2], np.float32)
@@ -69,7 +69,12 @@ class Transform:
 
     def _run(self, pixels: np.ndarray) -> np.ndarray:
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        output = self._function(image.convert("RGB") if self._as_rgb else image)
+        try:
+            output = self._function(image.convert("RGB") if self._as_rgb else image)
+        except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+            raise FeedlineError(
+                f"{self._key} fails on a PIL image of {image.height} x {image.width}: {error}"
+            ) from error
         if isinstance(output, torch.Tensor) and output.ndim == 3:
             output = output.permute(1, 2, 0)
         array = np.asarray(output)

@@ -40,6 +40,12 @@ class ArrayInput:
 
     def assemble(self, rows: Rows, seed: int | None, locate: Callable[[int], str]) -> np.ndarray:
         batch = stack(rows.columns[self._key], rows.ids, locate, self.spec.name)
+        if batch.dtype.kind == "f" and not np.isfinite(batch).all():
+            row = np.isfinite(batch).reshape(len(batch), -1).all(axis=1).argmin()
+            raise FeedlineError(
+                f"{locate(int(rows.ids[row]))}: {self.spec.name} holds NaN or an infinite value. "
+                "Fill it in or, for missing values, give the data as a table."
+            )
         if batch.dtype.kind == "f" and self.spec.dtype != "float32":
             return batch.astype(np.float32)  # Never round what the first samples did not show.
         return batch.astype(self.spec.dtype, copy=False)

@@ -8,7 +8,7 @@ import torch
 
 from feedline.data.inputs import TrainingRows
 from feedline.data.inputs.moments import Moments
-from feedline.data.packing import CATEGORIES, NUMBERS, Codebook, Layout
+from feedline.data.packing import CATEGORIES, NUMBERS, Codebook, Layout, with_any_boolean_case
 from feedline.data.rows import Rows
 from feedline.data.spec import InputSpec
 from feedline.errors import listing
@@ -79,6 +79,14 @@ class TableInput:
         ]
         return [(title, str(text)) for title, text in lines if text]
 
+    def unknown_columns(self) -> list[str]:
+        """Category columns in which no value at all is one that training saw."""
+        sizes = map(len, self._codebook.categories)
+        spans = zip(self._categories, self._starts, sizes, strict=True)
+        return [
+            name for name, start, size in spans if not self._indices[start : start + size].any()
+        ]
+
     def state_dict(self) -> dict[str, Any]:
         return self._state
 
@@ -90,6 +98,7 @@ class TableInput:
         indices, starts = list[int](), list[int]()
         for book, vocabulary in zip(self._codebook.categories, state["vocabularies"], strict=True):
             index_of = {value: index for index, value in enumerate(vocabulary, 1)}
+            index_of = with_any_boolean_case(index_of)
             starts.append(len(indices) + 1)
             indices += [0, *(index_of.get(value, 0) for value in book)]
         self._indices, self._starts = np.array(indices, np.float32), np.array(starts, np.int64)

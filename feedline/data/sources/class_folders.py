@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from feedline.data.images.decoding import EXTENSIONS
-from feedline.data.paths import entries, is_folder, natural, part_named, walk
+from feedline.data.paths import entries, is_folder, natural, part_in, walk
 from feedline.errors import FeedlineError, counted, listing
 
 
@@ -55,11 +55,7 @@ def list_classes(root: Path) -> Listing:
             Path(path).relative_to(root / name).parts[0] for path in paths[:: len(paths) // 64 + 1]
         }
         is_only_folders = all((root / name / one).is_dir() for one in below)
-        if (
-            is_only_folders
-            and len(below) > 1
-            and (len(classes) == 1 or part_named(name) == "train")
-        ):
+        if is_only_folders and len(below) > 1 and (len(classes) == 1 or part_in(name)):
             problem = f"is one level above the classes. Try dataset.path={root / name}"
             raise _wrong_layout(root, problem, paths[0])
     listed = Listing()

@@ -1,22 +1,33 @@
-"""Reads lines of a path and a label. The right separator is the one that gives paths that exist."""
+"""Reads lines of a path and a label. The right layout is the one that gives paths that exist."""
 
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+from feedline.config.schema import DatasetConfig
+from feedline.data.images.decoding import EXTENSIONS
 from feedline.data.tables.columns import find_column
 from feedline.data.tables.pieces import TextFile
 from feedline.data.tables.splitting import Record, records
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, listing
 
-# The rarer character first, since a path may hold the commoner ones. Empty: a path alone.
-_SEPARATORS = ("\t", "|", ";", ",", " ", "")
+_ENDING = "|".join(map(re.escape, EXTENSIONS))
+# Ways to cut a line at blanks, into two cells or one.
+_PATTERNS = {
+    "last word": re.compile(r'(.+?)\s+("[^"]*"|\S+(?:(?<=,)\s+\S+)*)'),
+    "after the extension": re.compile(rf"(?i)(.+(?:{_ENDING}))\s+(\D.*)"),
+    "first word": re.compile(r"(\S+)\s+(.+)"),
+    "whole line": re.compile(r"(.+)"),
+}
+# The rarer character first, since a path may hold the commoner ones.
+_SEPARATORS = ("\t", "|", ";", ",", *_PATTERNS)
+_PATH_NAME = re.compile(r"(?i)(.*[\W_])?(id|path|file|filename|filepath|image|img)")
+_LABEL_NAME = re.compile(r"(?i)labels?|class|target|category")
 _LOOKED_AT = 50
-_LAST_FIELD = re.compile(r'(.+?)\s+("[^"]*"|\S+(?:(?<=,)\s+\S+)*)')
 
 
 @dataclass(frozen=True)
@@ -26,72 +37,125 @@ class Line:
     label: str
 
 
-def read_map(
-    file: TextFile,
-    resolve: Callable[[str], str],
-    target: str | None,
-    header: Literal["auto"] | bool,
-) -> Iterator[Line]:
+class MapReader:
     """`resolve` turns what a line says into a path."""
 
-    def exists(cell: str) -> bool:
-        return bool(cell) and os.path.isfile(resolve(cell))  # noqa: PTH113 (a Path may raise)
+    def __init__(
+        self,
+        file: TextFile,
+        resolve: Callable[[str], str],
+        config: DatasetConfig,
+        header: Literal["auto"] | bool,
+    ) -> None:
+        self._file, self._resolve, self._is_aligned = file, resolve, False
+        self.notes: list[str] = []
+        head = file.head(2**16)
+        self._separator, self._column = self._layout(head)
+        rows = list(islice(_split(head, self._separator, 1), _LOOKED_AT))
+        # Tabs that line the labels up are one separator, however many they are.
+        self._is_aligned = self._separator == "\t" and all(
+            sum(map(bool, one.cells)) <= 2 and one.cells[0] for one in rows
+        )
+        rows = list(map(self._tidy, rows))
+        found = [at for at, row in enumerate(rows) if self._has_file(row, self._column)]
+        above = rows[:1] if header is True else []
+        if header == "auto" or (header and found[0] > 1):
+            above = _above_the_rows(rows, found[0], self._column) or above
+        self._skip_lines = above[-1].last_line if above else 0
+        self._width = max(rows[at].width for at in found)
+        names = above[-1].cells[: above[-1].width] if above else []
+        names = names if len(names) == self._width else list(map(str, range(self._width)))
+        self._labels_at = self._label_column(names, config) if config.has_target else None
 
-    head = file.head(2**16)
-    found = {one: list(islice(_split(head, one, 1), _LOOKED_AT)) for one in _SEPARATORS}
-    if not found[""]:
-        raise FeedlineError(f"{file.path} is empty. Each line needs a path and a label.")
-    layouts = [(one, column) for one in _SEPARATORS for column in range(4 if one.strip(" ") else 1)]
+    def lines(self) -> Iterator[Line]:
+        for piece in self._file.pieces(None, self._skip_lines):
+            for row in map(self._tidy, _split(self._file.text(piece), self._separator, piece.line)):
+                if not row.cells[0].startswith("#") or self._has_file(row, self._column):
+                    yield self._line(row)
 
-    def score(layout: tuple[str, int]) -> int:
-        rows = [row.cells for row in found[layout[0]] if len(row.cells) > bool(layout[0])]
-        return sum(exists(cells[layout[1]]) for cells in rows if len(cells) > layout[1])
+    def _line(self, row: Record) -> Line:
+        cells, place = row.cells[: row.width], f"{self._file.path}, line {row.line:,}"
+        if self._width == 2 < len(cells) and not self._column and not self._exists(cells[0]):
+            cells = [self._separator.join(cells[:-1]), cells[-1]]  # The separator is in the path.
+        if cells[-1].lower().endswith(EXTENSIONS) and self._exists(" ".join(cells)):
+            cells = [" ".join(cells)]  # A path with a blank, and no label.
+        if row.last_line > row.line:
+            raise FeedlineError(f"{place}: a quote runs on into the next line.")
+        if not self._column < len(cells) <= self._width:
+            raise FeedlineError(
+                f"{place}: {len(cells)} fields, where the others have {self._width}. "
+                "Each line needs one path and one label."
+            )
+        has_label = self._labels_at is not None and self._labels_at < len(cells)
+        return Line(
+            row.line, self._resolve(cells[self._column]), cells[self._labels_at or 0] * has_label
+        )
 
-    separator, column = max(layouts, key=score)
-    if not score((separator, column)):
-        raise _nothing_found(file, found, resolve)
-    rows = found[separator]
-    first = next(
-        at for at, row in enumerate(rows) if any(map(exists, row.cells[column : column + 1]))
-    )
-    above = rows[:1] if header is True else []
-    if header == "auto" or (header and first > 1):
-        above = _above_the_rows(rows, first, column) or above
-    names = above[-1].cells[: above[-1].width] if above else []
-    width = max(
-        row.width for row in rows[first:] if any(map(exists, row.cells[column : column + 1]))
-    )
-    if len(names) != width:
-        names = list(map(str, range(width)))
-    labels_at = _label_column(file, names, column, target)
-    for piece in file.pieces(None, above[-1].last_line if above else 0):
-        for row in _split(file.text(piece), separator, piece.line):
-            cells = row.cells[: row.width]
-            if cells[0].startswith("#") and not exists(cells[0]):
-                continue
-            if width == 2 < len(cells) and not column and not exists(cells[0]):
-                cells = [separator.join(cells[:-1]), cells[-1]]  # The separator is in the path.
-            if separator == " " and exists(" ".join(cells)):
-                cells = [" ".join(cells)]
-            if row.last_line > row.line:
-                raise FeedlineError(
-                    f"{file.path}, line {row.line:,}: a quote runs on into the next line."
+    def _layout(self, head: str) -> tuple[str, int]:
+        found = {one: list(islice(_split(head, one, 1), _LOOKED_AT)) for one in _SEPARATORS}
+        if not found["whole line"]:
+            raise FeedlineError(f"{self._file.path} is empty. Each line needs a path and a label.")
+        scores = {}
+        for separator, rows in found.items():
+            rows = [row for row in rows if len(row.cells) > 1 or separator == "whole line"]
+            for column in range(min(max((len(row.cells) for row in rows), default=0), 100)):
+                files = {row.cells[column] for row in rows if self._has_file(row, column)}
+                # With bare ids, a column of row numbers or of labels leads to files too.
+                is_named = any(map(_PATH_NAME.fullmatch, rows[0].cells[column : column + 1]))
+                scores[separator, column] = (
+                    bool(files),
+                    is_named and 2 * len(files) >= len(rows) - 1,
+                    len(files),
                 )
-            if len(cells) > width or len(cells) <= column:
-                raise FeedlineError(
-                    f"{file.path}, line {row.line:,}: {len(cells)} fields, where the others have "
-                    f"{width}. Each line needs one path and one label."
-                )
-            label = cells[labels_at] if labels_at is not None and labels_at < len(cells) else ""
-            yield Line(row.line, resolve(cells[column]), label)
+        best = max(scores, key=scores.__getitem__)
+        if not scores[best][0]:
+            row = found[next(iter(scores))[0]][-1]
+            raise FeedlineError(
+                f"None of the first files that {self._file.path} lists exists. Line {row.line} "
+                "leads "
+                f"to {self._resolve(row.cells[0])}. Relative paths start from the map file's "
+                "folder, "
+                "or from dataset.root; dataset.extension=.jpg completes a bare id."
+            )
+        return best
+
+    def _label_column(self, names: list[str], config: DatasetConfig) -> int:
+        if config.target is not None:
+            return names.index(find_column(config.target, names, "dataset.target"))
+        dropped = {
+            "",
+            names[self._column],
+            *(find_column(one, names, "dataset.drop") for one in config.drop),
+        }
+        if not (others := [name for name in names if name not in dropped]):
+            raise FeedlineError(
+                f"{self._file.path} lists paths without labels. Each line needs both."
+            )
+        chosen = ([name for name in others if _LABEL_NAME.fullmatch(name)] or others)[-1]
+        if len(others) > 1:
+            self.notes.append(
+                f"The labels are column {chosen}, out of {listing(others)} (dataset.target)."
+            )
+        return names.index(chosen)
+
+    def _tidy(self, row: Record) -> Record:
+        return replace(row, cells=list(filter(None, row.cells))) if self._is_aligned else row
+
+    def _has_file(self, row: Record, column: int) -> bool:
+        return column < len(row.cells) and self._exists(row.cells[column])
+
+    def _exists(self, cell: str) -> bool:
+        return bool(cell) and os.path.isfile(self._resolve(cell))  # noqa: PTH113 (a Path may raise)
 
 
 def _split(text: str, separator: str, first_line: int) -> Iterator[Record]:
-    if separator.strip(" "):
+    if separator not in _PATTERNS:
         yield from records(text, separator, first_line)
         return
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), first_line):
-        match = _LAST_FIELD.fullmatch(line.strip()) if separator else None
+        match = _PATTERNS[separator].fullmatch(line.strip())
+        if not match and separator == "after the extension":
+            match = _PATTERNS["last word"].fullmatch(line.strip())
         cells = [cell.strip().strip('"') for cell in (match.groups() if match else [line])]
         if cells[0].strip(",;"):
             yield Record(number, number, cells)
@@ -109,30 +173,3 @@ def _above_the_rows(rows: list[Record], first: int, column: int) -> list[Record]
 
     last = max((at for at in range(first) if not is_row(rows[at])), default=-1)
     return rows[: last + 1]
-
-
-def _label_column(file: TextFile, names: list[str], paths: int, target: str | None) -> int | None:
-    if target is not None:
-        is_none = target.casefold() == "none"
-        return None if is_none else names.index(find_column(target, names, "dataset.target"))
-    others = [index for index in range(len(names)) if index != paths]
-    if not others:
-        raise FeedlineError(f"{file.path} lists paths without labels. Each line needs both.")
-    if len(others) > 1:
-        usual = [at for at in others if names[at].casefold() in ("label", "class", "target")]
-        return (usual or others)[-1]
-    return others[0]
-
-
-def _nothing_found(
-    file: TextFile, found: dict[str, list[Record]], resolve: Callable
-) -> FeedlineError:
-    separator = next(
-        one for one in _SEPARATORS if not one or (found[one] and len(found[one][-1].cells) > 1)
-    )
-    row = found[separator][-1]
-    return FeedlineError(
-        f"None of the first files that {file.path} lists exists. Line {row.line} leads to "
-        f"{resolve(row.cells[0])}. Relative paths start from the map file's folder, or from "
-        "dataset.root; dataset.extension=.jpg completes a bare id."
-    )

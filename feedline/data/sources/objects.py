@@ -1,5 +1,7 @@
 """The user's own objects as sources: anything with a length and items, or anything iterable."""
 
+import errno
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -13,7 +15,7 @@ from feedline.data.randomness import PrivateRandom
 from feedline.data.source import Chunk, IndexedSource, Source, StreamedSource
 from feedline.data.sources.kinds import as_array
 from feedline.data.sources.samples import SampleForm
-from feedline.errors import DamagedSample, FeedlineError
+from feedline.errors import DamagedSample, FeedlineError, listing
 
 _EXAMPLES = 8
 _CHUNK = 64
@@ -49,14 +51,26 @@ class IndexedObjects(_Objects, IndexedSource):
                 np.linspace(0, self._size - 1, min(self._size, _EXAMPLES)).astype(int)
             ):
                 with suppress(DamagedSample):
-                    self._examples[int(position)] = dataset[int(position)]
+                    self._examples[int(position)] = self._item(int(position))
         self._learn(list(self._examples.values()), config, columns, dataset)
 
     def __len__(self) -> int:
         return self._size
 
     def read(self, positions: np.ndarray) -> Chunk:
-        return self._chunk([self._values(self._dataset[at], at) for at in positions.tolist()])
+        return self._chunk([self._values(self._item(at), at) for at in positions.tolist()])
+
+    def _item(self, position: int) -> Any:
+        try:
+            return self._dataset[position]
+        except Exception as error:
+            # Pillow's errors have no number. One that has is the disk's, and is no damage.
+            if isinstance(error, OSError) and error.errno in (None, errno.ENOENT):
+                raise DamagedSample(f"{self.locate(position)}: {error}") from None
+            error.add_note(
+                f"Raised by sample {position}. To allow skipping it, raise feedline.DamagedSample."
+            )
+            raise
 
     def targets(self) -> Any:
         name = next(field.name for field in self.fields if field.role == "target")
@@ -80,6 +94,10 @@ class IterableObjects(_Objects, StreamedSource):
         with PrivateRandom():
             iterable = fresh()
             self._learn(list(islice(iterable, _EXAMPLES)), config, columns, iterable)
+            if inspect.isgenerator(iterable) and fresh() is iterable:
+                raise FeedlineError(
+                    "A generator can be read only once. Make a new one in each call."
+                )
         self.may_be_endless = not hasattr(iterable, "__len__")
 
     def shards(self) -> list[None]:
@@ -121,6 +139,14 @@ def _listed_targets(dataset: Any, name: str) -> np.ndarray | None:
 def _class_names(dataset: Any) -> list[str]:
     if isinstance(dataset, Subset):
         return _class_names(dataset.dataset)
+    if isinstance(dataset, ConcatDataset):
+        first, *others = map(_class_names, dataset.datasets)
+        if differing := [other for other in others if first and other and other != first]:
+            raise FeedlineError(
+                f"The datasets that are joined number their classes differently: {listing(first)}, "
+                f"and {listing(differing[0])}. Give them the same classes."
+            )
+        return first
     names = getattr(dataset, "classes", None)
     if isinstance(features := getattr(dataset, "features", None), dict):  # Hugging Face's.
         labelled = [one.names for one in features.values() if hasattr(one, "names")]

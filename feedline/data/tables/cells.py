@@ -70,7 +70,9 @@ def looks_like_a_value(cell: str) -> bool | None:
     """True for a number or a date, False for text, None for what may be a missing value."""
     if cell in MISSING:
         return None
-    return is_number(cell, "point") or is_number(cell, "comma") or bool(_DATE_OR_TIME.fullmatch(cell))
+    return (
+        is_number(cell, "point") or is_number(cell, "comma") or bool(_DATE_OR_TIME.fullmatch(cell))
+    )
 
 
 def flags(mask: Any) -> np.ndarray:

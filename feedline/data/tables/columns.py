@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from feedline.data.source import Field
 from feedline.data.tables import dates
-from feedline.data.tables.cells import MISSING, Mark, are_missing, to_numbers
+from feedline.data.tables.cells import MISSING, Mark, are_missing, looks_like_a_value, to_numbers
 from feedline.data.tables.header import tidy_name
 from feedline.data.tables.profile import Profile
 from feedline.errors import FeedlineError, listing, suggestion
@@ -19,7 +19,7 @@ from feedline.errors import FeedlineError, listing, suggestion
 # With this share of numbers or dates, the other cells of a column are mistakes.
 _MOSTLY = 0.9
 _ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid|index|idx)|(row.?)?(n[or]|num|number)?\.?|row|#)"
+    r"(?i:(.*[\W_])?(id|uuid|guid|idx)|(row.?)?index|(row.?)?(n[or]|num|number)?\.?|row|#)"
 )
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|.*[a-z](Id|ID)")
 _FEWEST_TO_JUDGE = 20
@@ -102,6 +102,8 @@ def find_column(wanted: str, names: Sequence[str], key: str) -> str:
     raise FeedlineError(
         f"{key}={wanted} matches {'several columns' if alike else 'no column'}."
         f"{suggestion(wanted, names)} There are {listing(names, 30)}."
+        + " If the first row has the names, set dataset.header=true."
+        * (names[0] == "0")
     )
 
 
@@ -125,6 +127,12 @@ def decide(
     for position, (name, profile) in enumerate(profiles.items()):
         kind: Any = kinds[name]
         column = Column(name, kind, name == target, missing=list(hints.missing))
+        if kind == "category" and name not in forced and (unit := _unit(profile)):
+            raise FeedlineError(
+                f"{name} holds numbers with a unit, such as {profile.first[0]}. Remove "
+                f"{unit.strip()} from the cells, or name the column in dataset.drop or "
+                "dataset.categorical."
+            )
         why = None if name in forced or name == target else _useless(name, profile, kind, position)
         if why:
             left_out[name] = (why, column)
@@ -136,6 +144,7 @@ def decide(
         elif name == target:
             # NA may be North America. It is missing if the file's numbers are missing that way.
             in_use = {one for other in numbers.values() for one in other.spellings}
+            in_use |= {"NaN", "nan", "<NA>", "#N/A", "NULL", "\\N"}
             column.missing += sorted((profile.spellings & in_use) - {"", "None", "none", "-"})
             if kept := sorted(profile.spellings - {"", "None", "none", *column.missing}):
                 notes.append(
@@ -183,9 +192,9 @@ def _kind(name: str, profile: Profile, is_target: bool) -> str:
         return "category" if is_target and profile.given_kind == "date" else profile.given_kind
     if not profile.present:
         return "category" if profile.spellings & {"None", "none"} and is_target else "number"
-    if profile.numbers >= _MOSTLY * profile.present or (
-        profile.present - profile.numbers == 1 and profile.numbers > 2
-    ):
+    if is_target and any(len(cell) > 15 and cell.isdecimal() for cell in profile.first):
+        return "category"  # As floats, such labels would fall together.
+    if _is_numbers(profile):
         length, share = profile.usual_length() if profile.zero_padded else (0, 0)
         # 00501 is a code. 07 is more likely an hour.
         is_code = share > _MOSTLY and (length > 2 or is_target)
@@ -196,6 +205,35 @@ def _kind(name: str, profile: Profile, is_target: bool) -> str:
     ):
         return "date"
     return "category"
+
+
+def _is_numbers(profile: Profile) -> bool:
+    others = profile.present - profile.numbers
+    if others <= (1 - _MOSTLY) * profile.present or (others == 1 and profile.numbers > 2):
+        return True
+    if others > profile.numbers:
+        return False
+    # Many different numbers, and one or two words that stand for a missing one.
+    distinct = set(profile.first)
+    words = sum(not looks_like_a_value(cell) for cell in distinct)
+    return words <= 2 and len(distinct) > _FEWEST_TO_JUDGE
+
+
+def _unit(profile: Profile) -> str:
+    """What follows the number in every cell, as in 12.5 kg."""
+    match = profile.first and re.fullmatch(
+        r"[-+]?[\d.,]+( ?[^\d\s.,][^\d.,]{0,7})", profile.first[0]
+    )
+    if not match or len(set(profile.first)) <= _FEWEST_TO_JUDGE:
+        return ""
+    return (
+        match[1]
+        if all(
+            cell.endswith(match[1]) and looks_like_a_value(cell[: -len(match[1])])
+            for cell in profile.first
+        )
+        else ""
+    )
 
 
 def _useless(name: str, profile: Profile, kind: str, position: int) -> str | None:
@@ -237,7 +275,7 @@ def _decimal_mark(
     if len(others) == 1:
         return "point" if others.pop() else "comma"
     example = next((cell for cell in own.first if "," in cell or "." in cell), "1,234")
-    if delimiter == "," or ("," not in example and delimiter != ";"):
+    if delimiter == "," or ("," not in example and "€" not in example and delimiter != ";"):
         return "point"
     raise NeedsAllRows(
         f"In {name}, {example} may have a decimal mark or a thousands separator. "

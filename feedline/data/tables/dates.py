@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 ISO = "ISO8601"
 _NUMERIC = [
@@ -25,20 +26,32 @@ _NAMED = [
         "%A, %b %d, %Y",
     )
 ]
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_OTHERS = (
+    "%Y-%m",
+    "%Y/%m",
+    "%m/%Y",
+    "%b-%y",
+    "%b %Y",
+    "%B %Y",
+    "%Y年%m月%d日",
+    "%a %b %d %H:%M:%S %Y",
+)
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%H:%M:%S%z")
+_TIMES = ("", *(f"{gap}{clock}" for gap in (" ", ", ") for clock in _CLOCKS))
 _DAY = 86400.0
 
 
 def spellings_of(example: str) -> list[str]:
     """The formats that one cell may be in."""
-    if not 6 <= len(example) <= 40 or sum(map(str.isdigit, example)) < 3:
+    if not 6 <= len(example) <= 40 or sum(map(str.isdigit, example)) < 2:
         return []
+    example = example.removesuffix(" UTC")
     with suppress(ValueError):
         if example[4] == "-" and datetime.fromisoformat(example):
             return [ISO]
     found = []
-    for form in [*_NUMERIC, *_NAMED]:
-        for time in _TIMES[1:] if ":" in example else _TIMES[:1]:
+    for form in [*_NUMERIC, *_NAMED, *_OTHERS]:
+        for time in _TIMES if ":" in example else _TIMES[:1]:
             with suppress(ValueError):
                 datetime.strptime(example, form + time)
                 # A spreadsheet leaves out a time of midnight.
@@ -57,9 +70,9 @@ def to_seconds(cells: Any, form: str) -> np.ndarray:
     import pandas as pd  # Half a second, which most tables need not wait for.
 
     encoded = cells.fill_null("").dictionary_encode()
-    texts = encoded.dictionary.to_numpy(zero_copy_only=False)
+    texts = pc.replace_substring(encoded.dictionary, " UTC", "").to_numpy(zero_copy_only=False)
     seconds = np.full(len(texts), np.nan)
-    forms = [form + time for time in _TIMES]
+    forms = [form] if "%H" in form else [form + time for time in _TIMES]
     if form == ISO:
         forms = [form]
     elif "%b" in form or "%B" in form:  # May is both short and long.

@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections import Counter
+from itertools import pairwise
 
-from feedline.data.tables.cells import looks_like_a_value
+from feedline.data.tables.cells import MISSING, looks_like_a_value
 from feedline.data.tables.splitting import Record, usual_cells
 
 _COMMENT_MARKS = ("#", "//", "%")
@@ -24,6 +25,7 @@ def without_preamble(found: list[Record]) -> list[Record]:
             could_be_row = (
                 any(map(looks_like_a_value, record.cells[:1])) or len(record.cells) > cells
             )
+            could_be_row |= len(record.cells) == cells and _recurs(record, found[index + 1 :])
             if is_comment or filled == 1 or not could_be_row:
                 continue
             is_in_doubt = True
@@ -45,21 +47,20 @@ def is_header(first: Record, below: list[Record], known_names: list[str]) -> boo
         return False  # A short row, whose cells stand above the wrong columns.
     if _names_above_values(first, below):
         return True
-    if first.width > 2 and first.cells[:1] in (["0"], [""]) and _counts_up(first):
-        # pandas numbers its columns so. A row of data could count too, but then others would.
-        return "0" in first.cells[:2] and not any(map(_counts_up, below))
+    # Years, wavelengths or pandas' 0, 1, 2. A row of data could count too, but then others would.
+    if _counts_up(first) and len(below) > 2:
+        return not any(map(_counts_up, below))
     names = first.cells[: first.width]
     if any(map(looks_like_a_value, names)):
         return False
     # In a table of words alone, a name does not come again in its own column.
-    return not any(
-        cell == name for row in below for cell, name in zip(row.cells, names, strict=False)
-    )
+    return not _recurs(first, below)
 
 
 def is_units(row: Record, below: list[Record]) -> bool:
     """Whether the row under the header belongs to it, as one with kg and m/s does."""
-    return not any(map(looks_like_a_value, row.cells)) and _names_above_values(row, below) > 1
+    is_text = not any(map(looks_like_a_value, row.cells)) and not _recurs(row, below)
+    return is_text and _names_above_values(row, below) > 1
 
 
 def column_names(header: Record, below: list[Record], cells: int) -> tuple[str, ...]:
@@ -98,6 +99,16 @@ def _names_above_values(first: Record, below: list[Record]) -> int:
 
 
 def _counts_up(row: Record) -> bool:
-    cells = [cell for cell in row.cells if cell]
-    start = int(cells[0]) if cells[0].isdecimal() else 0
-    return cells == [str(start + step) for step in range(len(cells))]
+    numbers = [int(cell) for cell in row.cells if cell.isdecimal() and len(cell) < 10]
+    steps = {after - before for before, after in pairwise(numbers)}
+    return (
+        len(numbers) >= max(3, sum(map(bool, map(looks_like_a_value, row.cells))))
+        and len(steps) == 1
+        and min(steps) > 0
+    )
+
+
+def _recurs(first: Record, below: list[Record]) -> bool:
+    """Whether one of this row's words comes again in its own column."""
+    pairs = (pair for row in below for pair in zip(first.cells, row.cells, strict=False))
+    return any(own == cell and own not in MISSING for own, cell in pairs)

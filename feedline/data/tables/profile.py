@@ -30,6 +30,7 @@ class Profile:
     #: For each date format still possible, the cells that are in it.
     dates: dict[str, int] | None = None
     has_time: bool = False
+    is_newest_first: bool = False
     has_separator: bool = False
     zero_padded: int = 0
     #: How the missing cells were spelled.
@@ -55,7 +56,9 @@ class Profile:
         self.with_point += int(point.sum())
         self.with_comma += int(comma.sum())
         self.numbers += int((point | comma).sum())
-        self.has_separator |= bool(flags(pc.match_substring_regex(cells, "[.,]"))[point & comma].any())
+        self.has_separator |= bool(
+            flags(pc.match_substring_regex(cells, "[.,]"))[point & comma].any()
+        )
         self.zero_padded += int(flags(pc.match_substring_regex(cells, r"^0\d+$")).sum())
         if self.dates is None and not (point | comma).all():
             examples = cells.filter(~(point | comma))[:3].to_pylist()
@@ -63,7 +66,7 @@ class Profile:
         for form in self.dates or ():
             seconds = dates.to_seconds(cells, form)
             self.dates[form] += int((~np.isnan(seconds)).sum())  # type: ignore[index]
-            self.has_time |= bool((seconds % 86400 > 0).any())
+            self._add_moments(seconds)
 
     def _add_plain_numbers(self, cells: Any) -> bool:
         """The usual column needs no regular expression, which counts where there are thousands."""
@@ -83,6 +86,11 @@ class Profile:
         self.numbers += len(cells)
         return True
 
+    def _add_moments(self, seconds: np.ndarray) -> None:
+        self.has_time |= bool((seconds % 86400 > 0).any())
+        steps = np.diff(seconds)
+        self.is_newest_first |= bool((steps <= 0).all() and (steps < 0).any())
+
     def _remember(self, cells: Any) -> None:
         if (room := _REMEMBERED - sum(map(len, self._remembered))) > 0:
             self._remembered.append(cells[:room])
@@ -97,7 +105,7 @@ class Profile:
         self.present += len(present)
         if pa.types.is_timestamp(cells.type):
             self.given_kind = "date"
-            self.has_time |= bool((present.cast(pa.int64()).to_numpy() % 86400_000_000).any())
+            self._add_moments(present.cast(pa.int64()).to_numpy() / 1e6)
         else:
             self.given_kind = "number"
             self._remember(present[:_REMEMBERED].cast(pa.string()))

@@ -77,7 +77,7 @@ class _Schema:
                 f"{first.path} has {len(first.names):,} columns, more than "
                 f"dataset.max_columns={config.max_columns}. Check dataset.delimiter, or raise it."
             )
-        self._all_names = list(first.names)
+        self._all_names, self._has_windows = list(first.names), bool(config.window)
         self.is_final = config.inferred is not None
         if config.inferred is not None:
             self._adopt(config, hints)
@@ -117,6 +117,13 @@ class _Schema:
 
     def _decide(self, *, whole: bool) -> None:
         profiles = self._profile(self._names, self._hints, whole=whole)
+        if self._has_windows and (
+            falling := [name for name, one in profiles.items() if one.is_newest_first]
+        ):
+            raise FeedlineError(
+                f"{falling[0]} runs from new to old, so windows would forecast the past. "
+                "Sort the rows with the oldest first."
+            )
         self.columns, self.notes = decide(
             profiles, self._target, self._hints, self._first.delimiter
         )

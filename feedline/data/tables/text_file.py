@@ -1,5 +1,6 @@
 """A delimited text file: Arrow splits the regular pieces, Python's csv module the others."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,11 @@ from pyarrow import csv
 from feedline.config.schema import DatasetConfig
 from feedline.data.tables.cells import flags
 from feedline.data.tables.dialect import Auto, sniff
-from feedline.data.tables.pieces import BLANKS, Piece, Span, TextFile
+from feedline.data.tables.pieces import BLANKS, Piece, Span, TextFile, count_lines
 from feedline.data.tables.splitting import Record, records
 from feedline.data.tables.table import Cells
 
+log = logging.getLogger(__name__)
 # Arrow builds a large table of these for each column. The rarer spellings are read as text.
 _USUALLY_MISSING = ["", "NA", "?"]
 
@@ -34,13 +36,16 @@ class TextTable:
         self.path = path
         self._file = TextFile(path, config.encoding, config.max_record_bytes)
         known = (
-            config.inferred["names"] if config.inferred else [config.target or "0", *config.drop]
+            config.inferred["names"]
+            if config.inferred
+            else [config.target if config.target and config.has_target else "0", *config.drop]
         )
         self._dialect = sniff(self._file, delimiter, header, skip_rows, known)
         self.names, self.has_names = list(self._dialect.names), self._dialect.has_header
         self._file = replace(self._file, columns=len(self.names))
         self.delimiter: str | None = self._dialect.delimiter
         self.notes = [self._dialect.describe()]
+        self._has_warned = False
         self._index = {name: index for index, name in enumerate(self.names)}
 
     def shards(self) -> Iterable[Span | None]:
@@ -88,6 +93,9 @@ class TextTable:
             )
         except pa.ArrowInvalid:
             return None
+        has_breaks = b'"' in piece.content and count_lines(piece.content) > len(table)
+        if has_breaks and self.delimiter != ",":
+            return None
         arrays = [column.combine_chunks() for column in table.columns]
         arrays = [
             pc.utf8_trim_whitespace(one) if one.type == pa.string() else one for one in arrays
@@ -112,13 +120,25 @@ class TextTable:
                 continue
             if record.width <= width <= len(record.cells) and not _is_unclosed(record, text):
                 rows.append(record)
-            elif not record.cells[0].startswith("#"):
+                self._warn_of_stray_quotes(record)
+            elif not _is_comment(record):
                 broken.append((len(rows), self._ragged(record)))
         columns = {
             name: pa.array([row.cells[self._index[name]] for row in rows], pa.string())
             for name in names
         }
         return Cells(columns, len(rows), [row.line for row in rows], broken)
+
+    def _warn_of_stray_quotes(self, record: Record) -> None:
+        breaks, delimiter = record.last_line - record.line, self._dialect.delimiter
+        if breaks and delimiter != "," and not self._has_warned:
+            inside = sum(cell.count(delimiter) for cell in record.cells)
+            if self._dialect.cells > 1 and inside >= breaks * (self._dialect.cells - 1):
+                self._has_warned = True
+                log.warning(
+                    f"{self.path}, lines {record.line:,} to {record.last_line:,} look like rows, "
+                    "but are read as one, since a quote opens on the first. Is it a stray one?"
+                )
 
     def _ragged(self, record: Record) -> str:
         place = f"{self.path}, line {record.line:,}"
@@ -127,6 +147,12 @@ class TextTable:
                 f"{place}: a quote opens here and runs to line {record.last_line:,}. Is it closed?"
             )
         return f"{place}: {len(record.cells)} fields, where the table has {len(self.names)}."
+
+
+def _is_comment(record: Record) -> bool:
+    """Also the mark with which DOS ends a file. #ff0010 is a colour."""
+    first = record.cells[0]
+    return first.startswith("# ") or (record.width == 1 and first.startswith(("#", "\x1a")))
 
 
 def _is_unclosed(record: Record, text: str) -> bool:
