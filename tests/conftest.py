@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from feedline.config.composing import compose
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -18,6 +20,7 @@ settings.load_profile("quick")
 # The tests run side by side, and their models are too small to gain from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+COMPOSED = {}
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +34,19 @@ def own_folder(tmp_path, monkeypatch):
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.startswith(str(tmp_path)):
             del sys.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def composed_once(monkeypatch):
+    """Hydra takes longer than most of these runs, and the same overrides come again and again."""
+
+    def remembered(overrides):
+        if Path("conf").exists() or tuple(overrides) not in COMPOSED:
+            COMPOSED[tuple(overrides)] = compose(overrides)
+        return COMPOSED[tuple(overrides)]
+
+    for module in ("feedline.jobs", "feedline.config.resumed"):
+        monkeypatch.setattr(f"{module}.compose", remembered)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import time
+from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
@@ -111,14 +112,18 @@ def test_hparams_has_a_row_for_each_run(served):
 
 
 @pytest.mark.browser
-def test_hparams_in_a_browser(served, tmp_path):
+def test_hparams_in_a_browser(served):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is absent")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking"]
+        ).new_page()
         page.goto(f"{served}#hparams")
-        table = page.locator("tf-hparams-table-view table").first
-        table.get_by_text("3_optimizer.lr=0.01,model=cnn").wait_for()
-        assert len(re.findall(r"\d_optimizer", table.inner_text())) == 4
+        table = page.locator("tf-hparams-table-view")
+        for folder in Path("s").glob("*_*"):
+            table.get_by_text(folder.name).wait_for()
+            assert table.get_by_text(f"{result_of(folder)['metrics']['val_loss']:#.5g}").count()
+        assert table.get_by_text(re.compile(r"\d_optimizer")).count() == 4

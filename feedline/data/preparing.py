@@ -130,6 +130,9 @@ def open_supply(
     workers = config.loader.num_workers
     if workers == "auto":
         workers = min(max(machine.cores() // setting.local_ranks, 1), _MOST_AUTO_WORKERS)
+        is_few = source.is_indexed and sum(map(len, source.bounds.values())) < 256
+        if is_few and not any(one.is_resized for one in images.values()):
+            workers = 0  # They are read before a worker has started.
         # For small samples, the trip from another process costs more than it saves.
         if source.runs_user_code and (not forks() or examples.size() < 10_000 * len(examples)):
             workers = 0

@@ -51,7 +51,7 @@ def spellings_of(example: str) -> list[str]:
             return [ISO]
     found = []
     for form in [*_NUMERIC, *_NAMED, *_OTHERS]:
-        for time in _TIMES if ":" in example else _TIMES[:1]:
+        for time in _TIMES if ":" in example and "%H" not in form else _TIMES[:1]:
             with suppress(ValueError):
                 datetime.strptime(example, form + time)
                 # A spreadsheet leaves out a time of midnight.
