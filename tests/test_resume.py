@@ -208,7 +208,7 @@ def test_resume_auto_needs_a_folder(table, monkeypatch):
     refused(overrides, "each would train alone")
 
 
-def test_a_run_of_format_version_1_resumes_and_predicts():
+def test_a_run_of_format_version_1_resumes_and_predicts(small_shards):
     shutil.copytree(ROOT / "tests" / "fixtures" / "version1", ".", dirs_exist_ok=True)
     expected = [float(row["probability_big"]) for row in rows_of("predictions.csv")]
     assert feedline.load_run("run").predict("table.csv")[

@@ -39,6 +39,9 @@ class Survey:
     def add(self, rows: Rows, end: int) -> tuple[Rows, np.ndarray]:
         """Take in the positions up to `end`. Gives the intact rows, encoded, and all targets."""
         self.damaged |= rows.damaged
+        if NUMBERS in rows.columns:
+            # Before encoding, which depends on how the source is cut into chunks.
+            self._add_to_checksum(NUMBERS, np.fmax(rows.columns[NUMBERS], -np.inf, order="C"))
         rows = self.codebook.encode(rows, learn=True)
         found = rows.columns.get(TARGET) if len(rows) else None
         targets = np.full((end - self.count, *(() if found is None else found.shape[1:])), np.nan)
@@ -46,12 +49,12 @@ class Survey:
             targets[rows.ids - self.count] = found
         self.target_pieces.append(targets)
         self.count = end
-        for name in (NUMBERS, CATEGORIES):
-            if name in rows.columns and len(rows):
-                self.checksums[name] = zlib.crc32(
-                    rows.columns[name].data, self.checksums.get(name, 0)
-                )
+        if CATEGORIES in rows.columns and len(rows):
+            self._add_to_checksum(CATEGORIES, rows.columns[CATEGORIES])
         return rows.intact(), targets
+
+    def _add_to_checksum(self, name: str, values: np.ndarray) -> None:
+        self.checksums[name] = zlib.crc32(values.tobytes(), self.checksums.get(name, 0))
 
     @property
     def targets(self) -> np.ndarray:

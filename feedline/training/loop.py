@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 
 from feedline.config.schema import Config, to_plain
 from feedline.data.dataset import Data
+from feedline.data.loader import Batch
 from feedline.errors import FeedlineError
 from feedline.reporting.console import Progress
 from feedline.reporting.report import Report
@@ -39,9 +40,9 @@ class Loop:
 
     def __post_init__(self) -> None:
         trainer = self.config.trainer
-        self.steps_per_epoch = -(-len(self.data.train) // trainer.accumulate)
+        steps_per_epoch = -(-len(self.data.train) // trainer.accumulate)
         self.total_steps = min(
-            int(trainer.max_epochs) * self.steps_per_epoch, trainer.max_steps or 2**63
+            int(trainer.max_epochs) * steps_per_epoch, trainer.max_steps or 2**63
         )
         self._losses: list[torch.Tensor] = []
         self._samples_since_log = 0
@@ -77,39 +78,43 @@ class Loop:
         state, trainer, loader = self.state, self.config.trainer, self.data.train
         batches = loader.batches(state.epoch, state.batch)
         title = f"Epoch {state.epoch + 1}/{trainer.max_epochs}"
+        done = min(state.batch * loader.batch_size, loader.samples)
         self.stepper.forward.model.train()
         self._clock = time.perf_counter()
-        with Progress(
-            title, loader.samples, min(state.batch * loader.batch_size, loader.samples)
-        ) as bar:
-            while True:
-                asked_at = time.perf_counter()
-                group = list(islice(batches, trainer.accumulate))
-                state.wait_seconds += time.perf_counter() - asked_at
-                if not group:
-                    return True
+        with Progress(title, loader.samples, done) as bar:
+            while group := self._next_group(batches):
+                # Ahead of the step, so that a run that was stopped in a validation repeats it.
                 if self._validation_is_due():
                     self._validate(ends_epoch=False)
                     if self.why_it_ended():
                         return False
                     self.stepper.forward.model.train()
-                if state.step == 0:
-                    self.report.first_batch(group[0])
-                logs = (state.step + 1) % trainer.log_every == 0
-                measures = logs or state.batch + len(group) >= len(loader)
-                self._losses.append(
-                    self.stepper(group, state.step, self.total_steps, measure=measures)
-                )
-                samples = sum(batch.size for batch in group)
-                state.step, state.batch = state.step + 1, state.batch + len(group)
-                state.samples += samples
-                self._samples_since_log += samples
-                bar.advance(samples)
-                if measures:
-                    self._log()
+                bar.advance(self._step(group))
                 self._after_step()
                 if self._is_out_of_time or state.step == trainer.max_steps:
                     return False
+        return True
+
+    def _next_group(self, batches: Iterator[Batch]) -> list[Batch]:
+        asked_at = time.perf_counter()
+        group = list(islice(batches, self.config.trainer.accumulate))
+        self.state.wait_seconds += time.perf_counter() - asked_at
+        return group
+
+    def _step(self, group: list[Batch]) -> int:
+        """Gives the number of samples, on all ranks together."""
+        state, samples = self.state, sum(batch.size for batch in group)
+        if state.step == 0:
+            self.report.first_batch(group[0])
+        ends_epoch = state.batch + len(group) >= len(self.data.train)
+        logs = ends_epoch or (state.step + 1) % self.config.trainer.log_every == 0
+        self._losses.append(self.stepper(group, state.step, self.total_steps, measure=logs))
+        state.step, state.batch = state.step + 1, state.batch + len(group)
+        state.samples += samples
+        self._samples_since_log += samples
+        if logs:
+            self._log()
+        return samples
 
     def _validation_is_due(self) -> bool:
         every, state = self.config.trainer.val_every, self.state
@@ -182,12 +187,9 @@ class Loop:
         if ends_epoch:
             state.epoch, state.batch = state.epoch + 1, 0
         if self.on_validation and scores:
-            state.is_pruned = (
-                self.on_validation(
-                    len(state.history), scores[task.monitor] * (1 if state.more_is_better else -1)
-                )
-                and state.step < self.total_steps
-            )
+            score = scores[task.monitor] if state.more_is_better else -scores[task.monitor]
+            lags = self.on_validation(len(state.history), score)
+            state.is_pruned = lags and state.step < self.total_steps
         self._tick(is_training=False)
         self.report.row(state, is_best)
         # The best first: a run that is killed between the two writes it again.
