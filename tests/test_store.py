@@ -1,7 +1,9 @@
 import errno
 import os
 import shutil
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -92,6 +94,24 @@ def test_a_disk_that_fills_leaves_the_source(small_shards, monkeypatch):
     data = feedline.load(text_table(LONG))
     assert sorted(ids(data.train) + ids(data.val)) == list(range(500))
     assert (data.supply.plan.kind, stores()[0].size) == ("streamed", 0)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on file size")
+def test_a_real_process_whose_store_cannot_grow_still_trains():
+    import resource
+
+    overrides = text_table(LONG + LONG.partition("\n")[2] * 40, "model=mlp", "model.hidden=[4]")
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    output = finish(start(*overrides, "trainer.max_steps=2", "hydra.run.dir=run", preexec_fn=limit))
+    assert "No store is kept: it cannot be written" in output
+    assert result_of("run")["samples"]["train"] == 16_400
+
+
+def test_a_cache_on_the_network_gets_a_warning(folder, monkeypatch, capsys):
+    mounts = [SimpleNamespace(mountpoint=str(Path.cwd()), fstype="nfs4")]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    inputs(folder)
+    assert "network file system" in capsys.readouterr().err
 
 
 def test_images_that_do_not_fit_come_from_the_source():
