@@ -3,7 +3,7 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 	&& echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench quality
 
 run: .venv/installed
 	$(BIN)/python train.py
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.core
+
+quality: .venv/installed-dev
+	$(BIN)/python -m benchmarks.quality
 
 $(BIN)/python:
 	@test -n "$(PYTHON)" || { echo "feedline needs Python 3.11, 3.12 or 3.13. Install one, or name it: make PYTHON=/path/to/python"; exit 1; }

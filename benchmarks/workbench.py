@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -76,3 +77,12 @@ def train(overrides: list[str], folder: Path, cache: Path) -> tuple[dict[str, An
 def scratch() -> tempfile.TemporaryDirectory:
     WORK.mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(dir=WORK)
+
+
+def run_parts(*parts: Callable[[Path], None]) -> None:
+    """Those that the command line names, or all, each in an empty folder."""
+    by_name = {part.__name__: part for part in parts}
+    for chosen in sys.argv[1:] or by_name:
+        with scratch() as folder:
+            by_name[chosen](Path(folder))
+        sys.stdout.flush()

@@ -20,9 +20,9 @@ dataset:
   path: null
   val_path: null
   test_path: null
-  target: null            # name or position; by default the last; none loads without one
+  target: null            # name or position, [a,b] or a glob; by default the last; none
   drop: []                # columns to leave out
-  task: auto              # auto, classification, regression
+  task: auto              # auto, classification, regression, multilabel, keypoints, segmentation
   limit: null             # a quick trial on this many samples
   window: null            # rows of a table that make one sample
   horizon: 1              # how many rows after a window its target lies
@@ -31,6 +31,8 @@ dataset:
   mean: null              # by default the pretrained model's, else measured
   std: null
   transform: null         # module:callable; fixed preprocessing of a PIL image
+  flip_pairs: auto        # keypoints that a flip swaps, such as [[0,1]]; auto goes by their names
+  ignore_index: auto      # the mask value that is not scored; auto: 255, unless masks are 0 and 255
   encoding: utf-8
   on_error: fail          # fail, skip
   max_skipped: 0.05       # the share of samples that skip may leave out
@@ -43,10 +45,19 @@ split:
   val: 0.2       # a share or a count; 0 trains on everything
   seed: 0
   shuffle: true  # false validates on the last samples
+  group: null    # a column, or a pattern on the path: each group stays on one side
+  time: null     # a column: the latest rows validate
+  folds: null    # for cross-validation, with -m split.fold=0,1,2,...
+  fold: 0
 
 model:
-  family: null   # the file in models/; by default, named like the YAML file
-  weights: null  # a checkpoint or run folder to start from
+  family: null          # the file in models/; by default, named like the YAML file
+  weights: null         # a checkpoint or run folder to start from
+  freeze: false         # trains the last layer alone
+  unfreeze_after: null  # epochs with the last layer alone, before all layers train
+
+optimizer:
+  backbone_factor: 0.002  # the share of optimizer.lr for layers that were frozen
 
 augment:
   shift: 0         # the largest shift, as a share of the image's side
@@ -54,6 +65,8 @@ augment:
   flip: false
   color: 0         # the strength of brightness, contrast and saturation changes
   erase: 0         # the chance that a rectangle is blanked
+  mixup: 0         # the alpha of MixUp, such as 0.2
+  cutmix: 0        # the alpha of CutMix, such as 1
   transform: null  # module:callable, given a PIL image; takes the preset's place
 
 hydra:

@@ -3,13 +3,15 @@
 import json
 import os
 from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Literal
 
 from feedline import DatasetConfig, FeedlineError, ImageFiles
 from feedline.data.paths import existing, files_by_part, part_named
 from feedline.data.sources.class_folders import list_classes
-from feedline.data.sources.labels import typed_labels
+from feedline.data.sources.map_labels import Listed, targets_of
 from feedline.data.sources.map_lines import Line, MapReader
 from feedline.data.tables.pieces import TextFile
 from feedline.samples import write_shapes
@@ -22,10 +24,9 @@ def sources(
     extension: str | None = None,
     header: Literal["auto"] | bool = "auto",
 ) -> dict[str, ImageFiles]:
-    paths: dict[str, list[str]] = {}
-    labels: dict[str, list[str]] = {}
-    maps: dict[str, Path] = {}
+    parts: dict[str, Listed] = {}
     notes: list[str] = []
+    of_split = None
     for part, (path, *others) in files_by_part(
         config.paths(), (".txt", ".csv", ".manifest")
     ).items():
@@ -36,24 +37,28 @@ def sources(
         file = TextFile(path, config.encoding, config.max_record_bytes)
         resolve = _resolver(existing(root, "dataset.root") if root else path.parent, extension)
         if file.head(1).lstrip().startswith('{"'):
-            lines = _manifest(file, resolve, part)
-        else:
-            reader = MapReader(file, resolve, config, header)
-            lines, notes = ((part, line) for line in reader.lines()), notes + reader.notes
-        for side, line in lines:
-            if "," in line.label:
-                raise FeedlineError(
-                    f"{path}, line {line.number:,} has several labels ({line.label}), and a sample "
-                    "can have only one. For a number, write a decimal point."
-                )
-            maps[side] = path
-            paths.setdefault(side, []).append(line.path)
-            labels.setdefault(side, []).append(line.label)
-    typed = typed_labels(labels) if config.has_target else {}
-    return {
-        side: ImageFiles(paths[side], typed.get(side), notes=notes, listed_in=maps[side])
-        for side in paths
-    }
+            for side, lines in groupby(_manifest(file, resolve, part), itemgetter(0)):
+                parts.setdefault(side, Listed(path, [], True)).add(map(itemgetter(1), lines))
+            continue
+        reader = MapReader(file, resolve, config, header)
+        parts[part] = Listed(path, reader.label_names, reader.lists_labels)
+        parts[part].add(reader.lines())
+        notes += reader.notes
+        of_split = of_split or (reader.split_at is not None and (config.group or config.time))
+    targets = targets_of(parts, config.task) if config.has_target else {}
+    found = {}
+    for part, listed in parts.items():
+        labels, target = targets.get(part, (None, None))
+        columns = {of_split: listed["of_split"]} if of_split else {}
+        found[part] = ImageFiles(
+            listed["paths"],
+            labels,
+            notes=notes,
+            listed_in=listed.file,
+            target=target,
+            columns=columns,
+        )
+    return found
 
 
 def _resolver(root: Path, extension: str | None) -> Callable[[str], str]:
@@ -87,7 +92,7 @@ def _manifest(
             if side is None and usage != "inference":
                 raise FeedlineError(f"{file.path}, line {number:,}: the usage {usage} is unknown.")
             if side and usage != "inference":
-                yield side, Line(number, path, ",".join(names))
+                yield side, Line(number, path, [",".join(names)])
 
 
 def write_sample(folder: Path) -> Path:

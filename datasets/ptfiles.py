@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from feedline import DamagedSample, DatasetConfig, FeedlineError, Field, IndexedSource, list_files
 from feedline.data.paths import existing, natural, part_named
@@ -34,7 +33,6 @@ class SampleFiles(IndexedSource):
             self.fields = [*self.fields, Field("label", "numbers", "target")]
         elif labels is not None:
             self.fields = [*self.fields, Field("label", "categories", "target")]
-            self._labels = pa.array(labels, pa.string())
 
     @property
     def files(self) -> list[Any]:  # type: ignore[override]

@@ -178,6 +178,20 @@ class Records(StreamedSource):
                 rows, size = [], 0
         yield from _chunk(rows)
 
+    def column(self, name: str) -> Iterator[list[Any]] | None:
+        if name not in self._features.seen:
+            return None
+        return (list(self._first_values(shard, name)) for shard in self.shards())
+
+    def _first_values(self, shard: Stretch, name: str) -> Iterator[str | None]:
+        config = self._features.config
+        for _, example in examples(shard, config.max_record_bytes):
+            found = None if isinstance(example, DamagedSample) else example.get(name)
+            if found and found[0] == "bytes":
+                yield found[1][0].decode(config.encoding, "backslashreplace")
+            else:
+                yield str(found[1][0]) if found else None
+
 
 def sources(config: DatasetConfig) -> dict[str, Records]:
     files = files_by_part(config.paths(), (".tfrec", ".record", "-of-", ".gz"))

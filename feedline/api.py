@@ -29,6 +29,10 @@ def load(
     """The loaders alone. Tensors are on the CPU, unless `trainer.device` names another device."""
     job = _job(overrides, {"dataset.factory": dataset, "loader.collate_fn": collate_fn})
     asked = job.config.trainer.device
+    if job.config.augment.mixup or job.config.augment.cutmix:
+        raise FeedlineError(
+            "augment.mixup and augment.cutmix change the loss, so only train has them."
+        )
     with terminal_output():
         return load_data(
             job.config, Setting(choose_device("cpu" if asked == "auto" else asked), sampler=sampler)

@@ -16,26 +16,42 @@ def write_shapes(folder: Path) -> Path:
     for shape in _SHAPES:
         (folder / "shapes" / shape).mkdir(parents=True, exist_ok=True)
         for number in range(250):
-            _draw(shape, random).save(folder / "shapes" / shape / f"{number:03}.png")
+            _draw(shape, random)[0].save(folder / "shapes" / shape / f"{number:03}.png")
     return folder / "shapes"
 
 
-def _draw(shape: str, random: np.random.Generator) -> Image.Image:
+def write_masks(folder: Path) -> Path:
+    """The same shapes, each with a mask that says which it is."""
+    random, root = np.random.default_rng(0), folder / "masked"
+    for name in ("images", "masks"):
+        (root / name).mkdir(parents=True, exist_ok=True)
+    for number in range(600):
+        image, outline = _draw(_SHAPES[number % 4], random)
+        image.save(root / "images" / f"{number:03}.png")
+        mask = np.asarray(outline).astype(np.uint8) * (number % 4 + 1)
+        Image.fromarray(mask).save(root / "masks" / f"{number:03}.png")
+    (root / "classes.txt").write_text("\n".join(["background", *_SHAPES]))
+    return root
+
+
+def _draw(shape: str, random: np.random.Generator) -> tuple[Image.Image, Image.Image]:
     image = Image.fromarray(random.integers(0, 70, (_SIDE, _SIDE, 3), np.uint8))
-    pen, color = ImageDraw.Draw(image), tuple(random.integers(120, 256, 3).tolist())
+    outline, color = Image.new("1", image.size), tuple(random.integers(120, 256, 3).tolist())
+    pen = ImageDraw.Draw(outline)
     radius = int(random.integers(7, 12))
     x, y = (_SIDE // 2 + random.integers(-4, 5, 2)).tolist()
     left, top, right, bottom = x - radius, y - radius, x + radius, y + radius
     if shape == "circle":
-        pen.ellipse((left, top, right, bottom), color)
+        pen.ellipse((left, top, right, bottom), 1)
     elif shape == "square":
-        pen.rectangle((left, top, right, bottom), color)
+        pen.rectangle((left, top, right, bottom), 1)
     elif shape == "triangle":
-        pen.polygon([(x, top), (right, bottom), (left, bottom)], color)
+        pen.polygon([(x, top), (right, bottom), (left, bottom)], 1)
     else:
-        pen.line((left, y, right, y), color, 4)
-        pen.line((x, top, x, bottom), color, 4)
-    return image
+        pen.line((left, y, right, y), 1, 4)
+        pen.line((x, top, x, bottom), 1, 4)
+    image.paste(color, mask=outline)
+    return image, outline
 
 
 def write_churn(folder: Path) -> Path:

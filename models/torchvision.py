@@ -8,6 +8,7 @@ from torchvision import models
 
 from feedline import DataSpec, FeedlineError
 from feedline.errors import listing, suggestion
+from feedline.plugins.pretrained import fetching
 
 # These take one size only, or fail on small images.
 _NEEDS_ITS_SIZE = (
@@ -41,13 +42,8 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
         extra["transform_input"] = True
     model = models.get_model(name, num_classes=spec.outputs, **extra)
     if pretrained and spec.needs_weights:
-        try:
+        with fetching(name, f", or put {_weights(name).url} in $TORCH_HOME/hub/checkpoints"):
             weights = _weights(name).get_state_dict(check_hash=True, weights_only=True)
-        except (OSError, RuntimeError) as error:
-            raise FeedlineError(
-                f"The pretrained weights of {name} cannot be fetched: {error}. Check the network, "
-                f"or put {_weights(name).url} in $TORCH_HOME/hub/checkpoints."
-            ) from None
         own = model.state_dict()
         # DenseNet's files have norm.1 where the model has norm1.
         by_plain_name = {key.replace(".", ""): value for key, value in weights.items()}

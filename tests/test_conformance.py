@@ -1,11 +1,13 @@
 """The same promises, for every format in the registry."""
 
 import multiprocessing
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import epoch, ids, labelled_images, pixels
+from PIL import Image
 
 import feedline
 from benchmarks import formats
@@ -38,7 +40,7 @@ def start_method(request):
 
 
 def test_every_format_is_covered():
-    assert set(formats.FORMATS) == set(groups.choices("dataset"))
+    assert {*formats.FORMATS, "segmentation"} == set(groups.choices("dataset"))
 
 
 @pytest.mark.parametrize("name", formats.FORMATS)
@@ -60,6 +62,23 @@ def test_each_sample_once_and_the_same_split(name, start_method):
                 assert targets.tolist() == labels[order].tolist()
                 orders.append(order)
         assert orders[0] == orders[1] == orders[2]
+
+
+def test_each_mask_once_and_the_same_split(start_method):
+    images, _ = labelled_images(23)
+    for folder, arrays in (("images", images), ("masks", images // 128)):
+        Path("set", folder).mkdir(parents=True)
+        for index, array in enumerate(arrays):
+            Image.fromarray(array).save(f"set/{folder}/{index:02}.png")
+    orders = set()
+    for cache, workers in product(("auto", "off"), (0, 1, 3)):
+        settings = [f"loader.cache={cache}", f"loader.num_workers={workers}", "augment=none"]
+        with feedline.load(["dataset=segmentation", "dataset.path=set", *settings]) as data:
+            order, _, masks = epoch(data.train, 1)
+            assert sorted(order + ids(data.val)) == list(range(23))
+            assert np.array_equal(masks, images[order] // 128)
+            orders.add(tuple(order))
+    assert len(orders) == 1
 
 
 def test_user_code_runs_in_worker_processes(start_method):

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import feedline
+from feedline.config.composing import compose
+from feedline.plugins.datasets import open_sources
 
 NAMES = ["my cat", "b", "c,1", "sub/d 2"]
 MAP = ["dataset=mapfile", "dataset.path=data/map.txt"]
@@ -86,7 +88,7 @@ def test_any_file_name_survives(names, separator):
     ("text", "expected"),
     [
         ("gone.png 7\n" + lines("{}.png {}\n"), "gone.png: No such file"),
-        (lines("{}.png {}\n") + "b.png 0,1\n", "line 5 has several labels"),
+        (lines("{}.png {}\n") + "b.png 0,1\n", "0,1 may be several labels"),
         (lines("{}.png\n"), "without labels"),
         (lines("{} {}\n"), "dataset.extension"),
         ("", "is empty"),
@@ -111,7 +113,10 @@ def test_a_manifest():
 
 def test_the_real_manifest_has_a_line_with_two_labels(public):
     path = public / "mindspore_manifest" / "test.manifest"
-    refusal(["dataset=mapfile", f"dataset.path={path}"], "line 4 has several labels (cat,flower)")
+    config = compose(["dataset=mapfile", f"dataset.path={path}"]).config.dataset
+    source = open_sources(config, use_cache=False).parts["train"]
+    assert source.fields[1].kind == "labels"
+    assert "cat,flower" in source.targets().to_pylist()
 
 
 @pytest.mark.parametrize("names", [["a", "b"], ["big cat", "dog"]])

@@ -1,2 +1,2 @@
-# cnn for images, sequence for windows and sequences, mlp for everything else.
+# table, cnn, unet, sequence or mlp, by the data and the task.
 {}

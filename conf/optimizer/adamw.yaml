@@ -1,4 +1,4 @@
 # AdamW. Another optimiser: optimizer.name=RMSprop, or module:Class.
 name: AdamW
-lr: 3.0e-3
+lr: auto  # auto: 3.0e-3, or what the model family asks for
 weight_decay: 0.01

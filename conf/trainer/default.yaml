@@ -10,8 +10,11 @@ accumulate: 1          # batches for each optimiser step
 clip_grad_norm: null
 early_stopping: null   # validations without a better score before the run ends
 loss: null             # module:callable; by default the task's
+label_smoothing: 0
+balance: none          # for rare classes: weights, sampling
+average_weights: 0     # the decay of a moving average of the weights, such as 0.99
 metrics: []            # built-in names or module:callable, beside the task's own
-monitor: null          # chooses the best epoch; by default accuracy or rmse
+monitor: null          # chooses the best epoch; by default the task's first metric
 monitor_mode: auto     # auto, min, max
 device: auto           # auto, cpu, mps, cuda, cuda:1, ...
 devices: 1             # local processes

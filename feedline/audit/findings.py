@@ -1,6 +1,7 @@
 """Reads every sample once, and gathers what `feedline check` reports."""
 
 from collections import Counter
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from feedline.audit.columns import ColumnAudit
 from feedline.audit.duplicates import digest, equal_groups, near_pairs, sketch
 from feedline.data.dataset import Data
 from feedline.data.images.decoding import MODES, ORIGINALS
-from feedline.data.packing import TARGET
+from feedline.data.packing import MASK, TARGET
 from feedline.data.rows import Rows
 from feedline.data.scan import check_damage
 from feedline.errors import FeedlineError, counted, listing
@@ -67,7 +68,7 @@ def _digests(rows: Rows) -> list[int]:
     inputs = [
         values
         for name, values in rows.columns.items()
-        if name != TARGET and not name.endswith(ORIGINALS)
+        if name not in (TARGET, MASK) and not name.endswith(ORIGINALS)
     ]
     sizes = [values[:, :2] for name, values in rows.columns.items() if name.endswith(ORIGINALS)]
     return [
@@ -112,7 +113,9 @@ def _described(data: Data, groups: list[np.ndarray]) -> dict[str, Any]:
         if not target or np.isnan(stored).any() or not target.knows(stored).all():
             return None
         value = target.encode(stored)[0]
-        return data.classes[value] if data.classes else str(value)
+        if target.task == "classification":
+            return data.classes[value]
+        return ", ".join(compress(data.classes, value)) if data.classes else str(value)
 
     crosses = [len(set(side_of[group]) - {""}) > 1 for group in groups]
     differs = [len(np.unique(np.nan_to_num(survey.targets[group]), axis=0)) > 1 for group in groups]
@@ -165,13 +168,14 @@ def _warnings(report: dict[str, Any]) -> list[str]:
                 f"{found['across_split']:,} across "
                 f"the split, {found['labels_differ']:,} with different labels. For example {first}."
             )
-    if classes := sorted(report["classes"], key=lambda one: one["train"]):
+    classes = sorted(report["classes"], key=lambda one: one["train"])
+    if classes and report["task"] != "segmentation":
         rarest, commonest = classes[0], classes[-1]
         if commonest["train"] >= _IMBALANCE * rarest["train"]:
             warnings.append(
                 f"Imbalance: {commonest['name']} has {commonest['train']:,} training samples, and "
-                f"{rarest['name']} has {rarest['train']:,}. trainer.monitor=f1 weighs classes "
-                "alike."
+                f"{rarest['name']} has {rarest['train']:,}. trainer.balance=weights makes "
+                "up for it."
             )
     for flag, text in (
         ("leak", "These columns give the target away"),

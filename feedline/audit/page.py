@@ -20,7 +20,7 @@ def render(report: dict[str, Any], title: str, data: Data | None) -> str:
     thumbnails: dict[int, str] = {}
     if data and data.supply.source.layout.images:
         train = data.sides.positions["train"]
-        if data.classes and data.sides.target:
+        if data.spec.task == "classification" and data.sides.target:
             labels = data.sides.target.encode(data.supply.survey.targets[train])
             examples = {
                 name: train[labels == at][:_EACH].tolist()

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from feedline.config.schema import Config
+from feedline.config.schema import NO_KEYS, Config, DatasetConfig
 from feedline.errors import FeedlineError, suggestion
 
 _PLAIN_TYPES = {
@@ -30,7 +30,26 @@ def check_config(settings: dict[str, Any]) -> Config:
             f"dataset.encoding={config.dataset.encoding} is no encoding that Python knows. "
             "Usual ones are utf-8, cp1252, utf-16 and gbk."
         ) from None
+    _check_split(config)
     return config
+
+
+def _check_split(config: Config) -> None:
+    split = config.split
+    in_order = {
+        "split.time": split.time,
+        "split.shuffle=false": not split.shuffle and not config.dataset.window,
+        "dataset.window": config.dataset.window,
+    }
+    at_random = {"split.group": split.group, "split.folds": split.folds}
+    asked = [key for key, value in in_order.items() if value]
+    if len(asked := asked + [key for key, value in at_random.items() if value][: len(asked)]) > 1:
+        raise FeedlineError(f"{asked[0]} and {asked[1]} ask for different splits. Keep one.")
+    if split.fold >= (split.folds or 1):
+        raise FeedlineError(
+            f"split.fold={split.fold} needs split.folds={split.fold + 1} or more: "
+            "folds count from 0."
+        )
 
 
 def check_options(function: Callable[..., Any], options: dict[str, Any], group: str) -> dict:
@@ -54,7 +73,10 @@ def _check_group(schema: Any, settings: Any, prefix: str) -> Any:
         raise FeedlineError(f"{prefix[:-1]} is a group of keys, and cannot be {settings!r}.")
     hints = get_type_hints(schema, include_extras=True)
     values: dict[str, Any] = {}
-    hints.pop("inferred", None)
+    if schema is DatasetConfig:
+        hints = {name: hint for name, hint in hints.items() if name not in NO_KEYS}
+        if isinstance(several := settings.get("target"), list):
+            settings = settings | {"target": f"[{','.join(map(str, several))}]"}
     if hints.pop("options", None):
         values["options"] = {key: value for key, value in settings.items() if key not in hints}
     else:

@@ -9,9 +9,9 @@ from hydra.errors import HydraException
 
 from feedline.errors import FeedlineError
 
-PATH_KEY = re.compile(r"resume|.*[._](path|root|dir|labels|partition|weights)")
-_TEXT_KEY = re.compile(r"dataset\.(target|delimiter|extension)")
-_NAMES_KEY = re.compile(r"dataset\.(drop|missing|numeric|categorical|columns)")
+PATH_KEY = re.compile(r"resume|.*[._](path|root|dir|labels|masks|partition)|model\.weights")
+_TEXT_KEY = re.compile(r"dataset\.(target|delimiter|extension)|split\.(group|time)")
+_NAMES_KEY = re.compile(r"dataset\.(drop|missing|numeric|categorical|columns|classes)")
 _CALL = re.compile(r"[\w.]+:[\w.]+\(.*\)")
 # An item of a list: commas inside quotes or round brackets do not end it.
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|[^,])+""")
@@ -42,6 +42,8 @@ def _quote(argument: str, sweep: bool) -> str:
         return argument
     if PATH_KEY.fullmatch(key) or _TEXT_KEY.fullmatch(key):
         is_literal = not sweep or Path(value).expanduser().exists() or "," not in value.strip(",")
+        is_literal |= key == "split.group" and "(" in value
+        is_literal |= key == "dataset.target" and value.startswith("[")
         if not is_literal and value.startswith(("choice(", "glob(")):
             return argument
         return f"{left}={_quoted(value) if is_literal else _quoted_items(value)}"

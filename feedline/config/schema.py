@@ -26,6 +26,10 @@ Duration = Annotated[
 Device = Annotated[str, Field(pattern=r"^cuda:\d+$", description="cuda:N")]
 # `module:callable` in a config; the object itself when it is handed over from Python.
 Reference = Annotated[Any, Field(description="module:callable")]
+Pair = Annotated[list[Whole], Field(min_length=2, max_length=2, description="two points' numbers")]
+Task = Literal["classification", "regression", "multilabel", "keypoints", "segmentation"]
+# Fields of DatasetConfig that the engine fills in.
+NO_KEYS = ("inferred", "group", "time")
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class DatasetConfig:
     test_path: str | None
     target: str | None
     drop: list[str]
-    task: Literal["auto", "classification", "regression"]
+    task: Auto | Task
     limit: Count | None
     window: Count | None
     horizon: Whole
@@ -45,6 +49,8 @@ class DatasetConfig:
     mean: float | list[float] | None
     std: Positive | list[Positive] | None
     transform: Reference
+    flip_pairs: Auto | list[Pair]
+    ignore_index: Auto | Whole | None
     encoding: str
     on_error: Literal["fail", "skip"]
     max_skipped: Fraction
@@ -53,8 +59,11 @@ class DatasetConfig:
     max_columns: Count
     max_categories: Count
     options: dict[str, Any]
-    #: No key: when a saved run reads new data, what its own source inferred.
+    #: When a saved run reads new data, what its own source inferred.
     inferred: Any = None
+    #: `split.group` and `split.time`, which may name a column.
+    group: str | None = None
+    time: str | None = None
 
     @property
     def has_target(self) -> bool:
@@ -72,6 +81,10 @@ class SplitConfig:
     val: Whole | Share
     seed: Whole
     shuffle: bool
+    group: str | None
+    time: str | None
+    folds: Annotated[int, Field(ge=2, description="a whole number of 2 or more")] | None
+    fold: Whole
 
 
 @dataclass(frozen=True)
@@ -98,6 +111,8 @@ class AugmentConfig:
     flip: Auto | bool
     color: Share
     erase: Fraction
+    mixup: Amount
+    cutmix: Amount
     transform: Reference
 
 
@@ -105,14 +120,17 @@ class AugmentConfig:
 class ModelConfig:
     family: str
     weights: str | None
+    freeze: bool
+    unfreeze_after: Count | None
     options: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
     name: Reference
-    lr: Amount
+    lr: Auto | Amount
     weight_decay: Amount
+    backbone_factor: Amount
     options: dict[str, Any]
 
 
@@ -136,6 +154,9 @@ class TrainerConfig:
     clip_grad_norm: Positive | None
     early_stopping: Count | None
     loss: Reference
+    label_smoothing: Share
+    balance: Literal["none", "weights", "sampling"]
+    average_weights: Share
     metrics: list[Reference]
     monitor: str | None
     monitor_mode: Literal["auto", "min", "max"]
@@ -167,7 +188,8 @@ def to_plain(value: Any) -> Any:
     if is_dataclass(value):
         content = {field.name: getattr(value, field.name) for field in fields(value)}
         options = content.pop("options", {})
-        content.pop("inferred", None)
+        if isinstance(value, DatasetConfig):
+            content = {name: one for name, one in content.items() if name not in NO_KEYS}
         return to_plain(content | options)
     if type(value) is dict and all(isinstance(key, str) for key in value):
         return {key: _plain_setting(key, item) for key, item in value.items()}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedline.data.aligning import Aligner
 from feedline.data.collate import map_tensors, take_apart
 from feedline.data.inputs import Input
 from feedline.data.joined import Joined
@@ -23,6 +24,7 @@ class Assembled:
     #: For each input an array or, ahead of a collate_fn, a list with an item per sample.
     inputs: list[Any]
     targets: np.ndarray | None
+    sizes: np.ndarray | None
 
 
 @dataclass
@@ -32,11 +34,16 @@ class Assembler:
     inputs: list[Input]
     target: Target | None
     by_sample: bool
+    aligner: Aligner | None = None
 
     def __call__(self, task: tuple[Group, int | None]) -> Assembled:
         group, seed = task
         rows = self.reader.load(group, seed or 0)
-        targets = self.target.encode(rows.columns[TARGET]) if self.target else None
+        targets, aligner = None, self.aligner
+        if self.target and aligner:
+            targets = aligner.targets(rows, seed)
+        elif self.target:
+            targets = self.target.encode(rows.columns[TARGET])
         locate = self.source.locate
         if self.source.keeps_samples:
             inputs = [rows.columns[name] for name in self.source.layout.own_columns]
@@ -45,7 +52,22 @@ class Assembler:
             inputs = [[one.assemble(row, seed, locate) for row in singles] for one in self.inputs]
         else:
             inputs = [one.assemble(rows, seed, locate) for one in self.inputs]
-        return Assembled(rows.ids, inputs, targets)
+        return Assembled(rows.ids, inputs, targets, aligner.sizes(rows) if aligner else None)
+
+
+@dataclass
+class Recall:
+    """Stands in for an `Assembler`, where all that it would make is at hand."""
+
+    #: In the order of their ids.
+    made: Assembled
+
+    def __call__(self, task: tuple[Group, int | None]) -> Assembled:
+        group, made = task[0], self.made
+        ids = group if isinstance(group, np.ndarray) else group.ids
+        rows = np.searchsorted(made.ids, ids)
+        targets, sizes = (one if one is None else one[rows] for one in (made.targets, made.sizes))
+        return Assembled(ids, [one[rows] for one in made.inputs], targets, sizes)
 
 
 @dataclass

@@ -7,7 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.config.schema import Config
+from feedline.data.batching import Assembled
 from feedline.data.inputs import Input
+from feedline.data.inputs.array import ArrayInput
+from feedline.data.inputs.image import ImageInput
 from feedline.data.loader import Batch, Loader
 from feedline.data.sides import Sides
 from feedline.data.spec import DataSpec
@@ -53,7 +56,29 @@ class Data:
 
     def look_at(self, positions: np.ndarray) -> Iterator[Batch]:
         """Some samples, in source order, as validation sees them."""
-        return self.val.over(self.supply.feed(positions, None)).batches()
+        return self.val.over(self.supply.feed(positions, None), alone=True).batches()
+
+    def in_source_order(self, side: str) -> Loader:
+        """Each of a side's samples once, as validation would see it."""
+        return self.val.over(self.supply.feed(self.sides.positions[side], None), alone=False)
+
+    @property
+    def varies_by_epoch(self) -> bool:
+        """Whether a training sample may look different the next time."""
+        images = [one.settings for one in self.inputs if isinstance(one, ImageInput)]
+        is_augmented = any(one.random or one.augment != one.augment_for(None) for one in images)
+        return is_augmented or self.supply.source.runs_user_code
+
+    def with_features(
+        self, ids: Any, features: Any, targets: Any, sizes: Any
+    ) -> tuple[Loader, Loader]:
+        """The training and the validation loader, giving these in the place of the inputs."""
+        order = np.argsort(ids)
+        made = Assembled(
+            ids[order], [features[order]], targets[order], sizes if sizes is None else sizes[order]
+        )
+        inputs: list[Input] = [ArrayInput("", "features", features[:1])]
+        return self.train.recalling(made, inputs), self.val.recalling(made, inputs)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -44,6 +44,28 @@ class IndexedFeed:
 
 
 @dataclass
+class BalancedFeed:
+    """Every class equally often: a rare one's samples repeat, and a common one's take turns."""
+
+    positions: np.ndarray
+    classes: np.ndarray
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Group]:
+        base, count = order_key(self.seed, epoch), len(self)
+        mixed = shuffled_order(key("balance", self.seed), self.positions)
+        by_class = self.positions[mixed[np.argsort(self.classes[mixed], kind="stable")]]
+        sizes = np.unique(self.classes, return_counts=True)[1]
+        # The draws count on through the epochs, so that no sample is left out for good.
+        turn, label = np.divmod(epoch * count + np.arange(count), len(sizes))
+        drawn = by_class[(np.cumsum(sizes) - sizes)[label] + turn % sizes[label]]
+        return _cut(drawn[shuffled_order(base, np.arange(count))][start:stop], size)
+
+
+@dataclass
 class UsersOrder:
     """A sampler from Python, of positions in the source; those that validate are left out."""
 

@@ -58,6 +58,11 @@ class Joined:
                     f"The {name} data has {listing(_outline(part.fields))}, "
                     f"but the training data has {listing(_outline(fields))}."
                 )
+            if _row_names(part.fields) != _row_names(fields):
+                raise FeedlineError(
+                    f"The {name} data has the targets {listing(_row_names(part.fields))}, "
+                    f"but the training data has {listing(_row_names(fields))}."
+                )
         if self._wanted:
             fields = _as_trained(fields, self._wanted)
         if self.keeps_samples:
@@ -70,11 +75,8 @@ class Joined:
     def inputs(self) -> list[Field]:
         """As the source has them."""
         fields = self.train.fields if self.keeps_samples else self.layout.fields
-        return [one for one in fields[: len(fields) - self._adds_past] if one.role == "input"]
-
-    @property
-    def _adds_past(self) -> bool:
-        return self._past_targets and self.layout.target is not None
+        added = len(self.layout.targets) * self._past_targets
+        return [one for one in fields[: len(fields) - added] if one.role == "input"]
 
     def revise(self) -> None:
         self.parts["train"].revise()
@@ -183,7 +185,7 @@ class Joined:
     def _relabelled(self, part: Source, chunk: Any) -> Any:
         """Another part may number its classes in its own way, as a second ImageFolder does."""
         target = self.layout.target
-        if part is self.train or not target or not target.names:
+        if part is self.train or not target or not target.names or target.kind != "categories":
             return chunk
         names = next(one.names for one in part.fields if one.role == "target")
         if not names or list(names) == list(target.names):
@@ -223,6 +225,10 @@ def _as_trained(fields: list[Field], wanted: list[Field]) -> list[Field]:
             f"{listing(_outline(inputs))}."
         )
     return [*inputs, *(one for one in fields if one.role == "target")]
+
+
+def _row_names(fields: Iterable[Field]) -> list[str]:
+    return [name for field in fields if field.kind == "numbers" for name in field.names]
 
 
 def _outline(fields: Iterable[Field]) -> list[str]:

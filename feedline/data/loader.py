@@ -1,17 +1,19 @@
 """Batches of one side of the split, for this rank."""
 
+import copy
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
 import torch
 
-from feedline.data.batching import Finisher
+from feedline.data.batching import Assembled, Finisher, Recall
 from feedline.data.collate import map_tensors
 from feedline.data.feeds import Feed
+from feedline.data.inputs import Input
 from feedline.data.randomness import key
 from feedline.data.reader import Group
 from feedline.data.spec import InputSpec
@@ -29,6 +31,8 @@ class Batch:
     size: int
     #: How many of them are this rank's. With none, it is given a stand-in that must not count.
     share: int
+    #: For keypoints and segmentation, the height and width of each original image, on the CPU.
+    sizes: torch.Tensor | None = None
     #: What `loader.collate_fn` returned.
     collated: Any = None
 
@@ -105,9 +109,17 @@ class Loader:
         target = finisher.source.layout.target
         return columns | {target.name: batch.targets} if target else columns
 
-    def over(self, feed: Feed) -> "Loader":
-        """A loader of other samples for this process alone, on the same workers."""
-        return Loader(feed, replace(self._batching, rank=0, ranks=1))
+    def over(self, feed: Feed, *, alone: bool) -> "Loader":
+        """A loader of other samples, on the same workers. `alone` leaves out the other ranks."""
+        return Loader(feed, replace(self._batching, rank=0, ranks=1) if alone else self._batching)
+
+    def recalling(self, made: Assembled, inputs: list[Input]) -> "Loader":
+        """The same order and batches, with the samples taken from `made`."""
+        loader, batching = copy.copy(self), self._batching
+        workers = LazyWorkers(Recall(made), 0, 0, user_code=True)
+        finisher = replace(batching.finisher, inputs=inputs)
+        loader._batching = replace(batching, workers=workers, finisher=finisher)
+        return loader
 
     def collated_specs(self) -> tuple[InputSpec, ...]:
         """What a model is given after the collate_fn, going by the first batch."""
@@ -146,7 +158,7 @@ class Loader:
             counts, ids = shares.popleft(), torch.from_numpy(made.ids.astype(np.int64))
             if shared.collate_fn:
                 collated, *parts = shared.finisher.collate(made, seed, shared.collate_fn)
-                yield Batch(parts[0], parts[1], ids, *counts[0], collated)
+                yield Batch(parts[0], parts[1], ids, *counts[0], collated=collated)
                 continue
             inputs, targets = shared.finisher.tensors(made, seed)
             lengths = [max(share, 1) for _, share in counts]
@@ -154,9 +166,10 @@ class Loader:
             batches = map(
                 Batch,
                 pieces[0] if len(pieces) == 1 else zip(*pieces, strict=True),
-                [None] * len(counts) if targets is None else targets.split(lengths),
+                repeat(None) if targets is None else targets.split(lengths),
                 ids.split(lengths),
                 *zip(*counts, strict=True),
+                repeat(None) if made.sizes is None else torch.tensor(made.sizes).split(lengths),
             )
             yield from list(batches)[skip:]
             skip = 0

@@ -1,7 +1,6 @@
 """New samples for a trained run: read like training data, and prepared as its validation was."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from feedline.data.probe import Probe
 from feedline.data.rows import Rows
 from feedline.data.scan import check_damage
 from feedline.data.source import Field, Opened
+from feedline.data.spec import DataSpec
 from feedline.data.supply import Supply
 from feedline.data.survey import present
 from feedline.data.target import Target, infer_target
@@ -40,7 +40,7 @@ class NewData:
         bounds = self.supply.survey.bounds(self.supply.source)
         return [self._loader(span, everything, None, config) for span in bounds.values()]
 
-    def labelled(self, task: str, classes: Sequence[str]) -> tuple[Loader, str]:
+    def labelled(self, trained: DataSpec) -> tuple[Loader, str]:
         """A loader over the samples with a target, and the part that they are from."""
         source, survey = self.supply.source, self.supply.survey
         part, span = list(survey.bounds(source).items())[-1]
@@ -52,9 +52,11 @@ class NewData:
             )
         field = source.layout.target
         # A run that knows its classes by number has no use for this format's names.
-        field = field if set(field.names) & set(classes) else replace(field, names=())
-        target = infer_target(field, stored, list(survey.codebook.labels), task)
-        return self._loader(span, has_target, target.in_terms_of(classes), self.config), part
+        if trained.task == "classification" and not set(field.names) & set(trained.classes):
+            field = replace(field, names=())
+        labels = list(survey.codebook.labels)
+        target = infer_target(field, stored, labels, self.config.dataset, str(trained.task))
+        return self._loader(span, has_target, target.in_terms_of(trained), self.config), part
 
     def _loader(
         self, span: range, wanted: np.ndarray, target: Target | None, config: Config

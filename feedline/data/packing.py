@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from feedline.data.rows import Rows
 from feedline.data.source import Chunk, Field
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, listing
 
-NUMBERS, CATEGORIES, TARGET = "numbers", "categories", "target"
+NUMBERS, CATEGORIES, TARGET, MASK = "numbers", "categories", "target", "mask"
+_ANSWERS = {"false": 0, "no": 0, "0": 0, "true": 1, "yes": 1, "1": 1, "": np.nan}
 # Beyond this, a difference of two values overflows a float32.
 LARGEST = 1e38
 
@@ -29,13 +30,18 @@ class Layout:
             raise FeedlineError(
                 "No input is left to train on. See dataset.target and dataset.drop."
             )
-        if len(targets) > 1 or any(field.kind in ("image", "array") for field in targets):
+        kinds = {field.kind for field in targets}
+        if kinds & {"image", "array"} or (len(targets) > 1 and kinds & {"labels", "mask"}):
             raise FeedlineError(
                 f"The target {targets[-1].name} must be one label, one number or one row of "
                 "numbers for each sample. Choose another with dataset.target, or load without "
                 "one: dataset.target=none"
             )
-        self.target = targets[0] if targets else None
+        self.targets, self.target = targets, targets[0] if targets else None
+        if len(targets) > 1:
+            names = tuple(field.name for field in targets)
+            self.target = Field(listing(names, 4), "numbers", "target", names)
+        self.has_mask = "mask" in kinds
         self.numbers = [field for field in inputs if field.kind == "numbers"]
         self.categories = [field for field in inputs if field.kind == "categories"]
         self.own_columns = {
@@ -44,18 +50,27 @@ class Layout:
             if field.kind in ("image", "array")
         }
         self.images = [name for name, field in self.own_columns.items() if field.kind == "image"]
+        if self.has_mask and len(self.images) != 1:
+            raise FeedlineError("A mask needs exactly one image beside it.")
 
     def arrange(self, chunk: Chunk, ids: np.ndarray, locate: Callable[[int], str]) -> Rows:
         rows = Rows(ids, {key: chunk[field.name] for key, field in self.own_columns.items()})
         for index, field in enumerate(self.categories):
-            rows.columns[f"{CATEGORIES}{index}"] = _text(chunk[field.name])
+            rows.columns[f"{CATEGORIES}{index}"] = as_text(chunk[field.name])
         if self.numbers:
             matrix = np.empty((len(self.numbers), len(ids)))
             for row, field in zip(matrix, self.numbers, strict=True):
                 row[:] = _floats(chunk[field.name])
             rows.columns[NUMBERS] = _refuse_infinite(matrix.T, self.numbers, rows, locate)
-        if self.target:
-            values = self.target_values(chunk[self.target.name])
+        if self.target and self.has_mask:
+            # Its decoding gives the target: the values that it holds.
+            rows.columns[MASK] = chunk[self.target.name]
+        elif self.target:
+            values = self.target_values(
+                np.stack([_as_numbers(chunk[one.name], one) for one in self.targets], axis=1)
+                if len(self.targets) > 1
+                else chunk[self.target.name]
+            )
             if isinstance(values, np.ndarray):
                 values = _refuse_infinite(values, [self.target], rows, locate)
             rows.columns[TARGET] = values
@@ -63,7 +78,7 @@ class Layout:
 
     def target_values(self, values: Any) -> Any:
         assert self.target
-        return _text(values) if self.target.kind == "categories" else _floats(values)
+        return _floats(values) if self.target.kind == "numbers" else as_text(values)
 
 
 class Codebook:
@@ -121,7 +136,7 @@ class Codebook:
 
     def _codes(self, values: Any, book: dict[str, int], name: str, learn: bool) -> np.ndarray:
         encoded = pc.dictionary_encode(values)
-        found = list(map(_one_spelling, encoded.dictionary.to_pylist()))
+        found = list(map(one_spelling, encoded.dictionary.to_pylist()))
         codes = [book.setdefault(one, len(book)) if learn else book.get(one, -1) for one in found]
         if len(book) > self._most:
             raise FeedlineError(
@@ -142,7 +157,7 @@ def with_any_boolean_case(index_of: dict[str, int]) -> dict[str, int]:
     return spellings | index_of
 
 
-def _one_spelling(text: str) -> str:
+def one_spelling(text: str) -> str:
     """macOS writes an accent as a character of its own, and web pages have non-breaking blanks."""
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
@@ -151,7 +166,7 @@ def _numbered(values: list[str]) -> dict[str, int]:
     return {value: code for code, value in enumerate(values)}
 
 
-def _text(values: Any) -> Any:
+def as_text(values: Any) -> Any:
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
     if not isinstance(values, pa.Array):
@@ -160,6 +175,20 @@ def _text(values: Any) -> Any:
         except (pa.ArrowInvalid, pa.ArrowTypeError):
             values = pa.array([None if value is None else str(value) for value in values])
     return values.cast(pa.string())
+
+
+def _as_numbers(values: Any, field: Field) -> np.ndarray:
+    """One of several targets. It may say yes and no."""
+    if field.kind == "numbers":
+        return _floats(values)
+    encoded = pc.utf8_lower(as_text(values).fill_null("")).dictionary_encode()
+    words = encoded.dictionary.to_pylist()
+    if others := [word for word in words if word not in _ANSWERS]:
+        raise FeedlineError(
+            f"Each of several targets must hold numbers, or yes and no, but {field.name} holds "
+            f"{listing(others, 4)}. See dataset.target."
+        )
+    return np.array([_ANSWERS[word] for word in words], float)[encoded.indices.to_numpy()]
 
 
 def _floats(values: Any) -> np.ndarray:

@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ import torch
 
 from feedline.config.schema import Config
 from feedline.data import machine
+from feedline.data.aligning import Aligner
 from feedline.data.batching import Assembler, Finisher
 from feedline.data.dataset import Data
-from feedline.data.feeds import EndlessFeed, Feed, UsersOrder
+from feedline.data.feeds import BalancedFeed, EndlessFeed, Feed, UsersOrder
 from feedline.data.fingerprint import check_same_data, rows_digest
 from feedline.data.images.decoding import Decoder
-from feedline.data.images.settings import ImageSettings
+from feedline.data.images.settings import PRESET_KEYS, SPATIAL_TASKS, ImageSettings
 from feedline.data.inputs import Input
 from feedline.data.inputs.array import ArrayInput
 from feedline.data.inputs.image import ImageInput
@@ -25,6 +26,7 @@ from feedline.data.inputs.table import TableInput
 from feedline.data.joined import Joined
 from feedline.data.loader import Batching, Loader
 from feedline.data.order import Plan
+from feedline.data.points import mirrored_pairs
 from feedline.data.probe import Probe
 from feedline.data.randomness import key, shuffled_order
 from feedline.data.reader import SourceReader
@@ -35,6 +37,7 @@ from feedline.data.source import Opened
 from feedline.data.spec import DataSpec
 from feedline.data.supply import Supply
 from feedline.data.survey import present
+from feedline.data.target import declared_task
 from feedline.data.windows import WindowReader
 from feedline.data.workers import LazyWorkers, forks
 from feedline.errors import FeedlineError
@@ -78,7 +81,7 @@ def join_parts(opened: Opened, config: Config) -> Joined:
 def prepare(source: Joined, opened: Opened, config: Config, setting: Setting) -> Data:
     if config.dataset.window:
         config = replace(config, split=replace(config.split, shuffle=False))
-    probe = Probe(source, config)
+    probe = Probe(source, _with_declared_task(source, config))
     examples = probe.rows() if source.layout.own_columns else Rows(np.arange(0), {})
     images = {
         column: probe.image_settings(examples, column, setting.of_model)
@@ -110,11 +113,25 @@ def prepare(source: Joined, opened: Opened, config: Config, setting: Setting) ->
                 one.load_state_dict(setting.saved["inputs"][index])
             else:
                 one.measure(lambda most: _training_rows(supply, sides, most))
-        config = _settled(config, supply, sides, inputs, setting)
+        config = _settled(probe.config, supply, sides, inputs, setting)
         return _data(supply, sides, inputs, config, setting, fingerprint)
     except BaseException:
         supply.close()
         raise
+
+
+def _with_declared_task(source: Joined, config: Config) -> Config:
+    """Points and masks change how images are fitted, so they must be known before the scan."""
+    layout, pairs = source.layout, config.dataset.flip_pairs
+    task: Any = declared_task(layout, config.dataset.task)
+    if task in SPATIAL_TASKS and (len(layout.images) != 1 or config.loader.collate_fn):
+        raise FeedlineError(
+            f"dataset.task={task} needs one image in each sample, and no loader.collate_fn. "
+            f"dataset={'mapfile' if task == 'keypoints' else task} reads such data."
+        )
+    if task == "keypoints" and pairs == "auto" and layout.target:
+        pairs = mirrored_pairs(layout.target.names) or pairs
+    return replace(config, dataset=replace(config.dataset, task=task, flip_pairs=pairs))
 
 
 def open_supply(
@@ -201,16 +218,22 @@ def _settled(
     dataset, augment, loader = config.dataset, config.augment, config.loader
     if sides.target:
         dataset = replace(dataset, task=sides.target.task)
+    if sides.target and sides.target.task == "segmentation":
+        dataset = replace(dataset, ignore_index=sides.target.ignored)
     images = [one for one in inputs if isinstance(one, ImageInput)]
     if len(images) == 1:
         state = images[0].state_dict()
         sizes = {"image_size": state["size"] or "original", "channels": state["channels"]}
         dataset = replace(dataset, mean=state["mean"], std=state["std"], **sizes)
-        augment = replace(augment, **asdict(images[0].settings.augment))
+        augment = replace(augment, **{name: state["augment"][name] for name in PRESET_KEYS})
+    if sides.target and sides.target.task == "keypoints":
+        _check_flip_pairs(dataset.flip_pairs, len(sides.target.columns) // 2, augment.flip is True)
     if loader.batch_size == "auto":
         count = len(sides.positions["train"])
         is_large = any(np.prod(one.spec.shape) > 3 * 128**2 for one in inputs)
         size = 32 if count < 5000 else 64 if is_large else 128 if count < 200_000 or images else 512
+        if isinstance(inputs[0] if inputs else None, TableInput) and count < 5000:
+            size = 32 if count < 640 else 64 if count < 2000 else 128
         loader = replace(loader, batch_size=size)
     if loader.pin_memory == "auto":
         loader = replace(loader, pin_memory=setting.device.type == "cuda")
@@ -221,6 +244,21 @@ def _settled(
     if loader.num_workers == "auto":
         loader = replace(loader, num_workers=0 if is_light else supply.workers)
     return replace(config, dataset=dataset, augment=augment, loader=loader)
+
+
+def _check_flip_pairs(pairs: Any, points: int, flips: bool) -> None:
+    if pairs == "auto":
+        if flips and points > 1:
+            log.warning(
+                "A flip mirrors the points, but swaps none: a left eye would stay the left eye. "
+                "Name the pairs, as in 'dataset.flip_pairs=[[0,1]]', or say [] if there are none."
+            )
+        return
+    used = [point for pair in pairs for point in pair]
+    if len(set(used)) < len(used) or max(used, default=0) >= points:
+        raise FeedlineError(
+            f"dataset.flip_pairs must name each point at most once, from 0 to {points - 1}."
+        )
 
 
 def make_batching(
@@ -242,8 +280,12 @@ def make_batching(
         at_once = int(np.clip(_GROUP_VALUES // max(values, 1), 1, 64))
     # A stream without images has been parsed by the time it gets here.
     has_work = supply.plan.kind != "streamed" or source.layout.images
+    aligner, pairs = None, config.dataset.flip_pairs
+    if config.dataset.task in SPATIAL_TASKS:
+        image = next(one for one in inputs if isinstance(one, ImageInput))
+        aligner = Aligner(image, target, [] if pairs == "auto" else pairs)
     workers = LazyWorkers(
-        Assembler(reader, source, inputs, target, by_sample=bool(collate_fn)),
+        Assembler(reader, source, inputs, target, bool(collate_fn), aligner),
         loader.num_workers if has_work else 0,
         loader.timeout,
         user_code=user_code,
@@ -259,10 +301,18 @@ def make_batching(
 def _training_feed(supply: Supply, sides: Sides, config: Config, setting: Setting) -> Feed:
     source, survey, positions = supply.source, supply.survey, sides.positions["train"]
     seed = config.seed if config.loader.shuffle else None
+    balances = config.trainer.balance == "sampling"
+    if (balances or setting.sampler is not None) and supply.plan.kind == "streamed":
+        raise FeedlineError(
+            "A sampler needs data that can be read by position, or a store."
+            + " trainer.balance=weights works on a stream too." * balances
+        )
     if setting.sampler is not None:
-        if supply.plan.kind == "streamed":
-            raise FeedlineError("A sampler needs data that can be read by position, or a store.")
         return UsersOrder(setting.sampler, positions, survey.count, config.seed)
+    if balances:
+        if not sides.target or sides.target.task != "classification":
+            raise FeedlineError("trainer.balance=sampling needs one class for each sample.")
+        return BalancedFeed(positions, sides.target.encode(sides.stored("train")), config.seed)
     steps = config.trainer.steps_per_epoch
     if steps and "train" in survey.cut_short and source.may_be_endless and not config.dataset.limit:
         left_out = np.setdiff1d(survey.bounds(source)["train"], positions)
@@ -312,5 +362,13 @@ def _data(
         specs = train.collated_specs()
     task = target.task if target else None
     spec = DataSpec(specs, task, classes, len(classes or scale[0]), len(sides.positions["train"]))
+    if target:
+        spec = replace(
+            spec,
+            outputs=spec.outputs or len(target.columns),
+            columns=tuple(target.columns),
+            counts=tuple(target.counts(sides.stored("train"))),
+            mask_values=tuple(target.mask_values),
+        )
     close = batching.workers.close
     return Data(train, val, test, spec, config, inputs, sides, supply, scale, fingerprint, close)

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from feedline.data.images.decoding import Decoder
+from feedline.data.images.masks import decode_masks
 from feedline.data.joined import Joined
 from feedline.data.packing import Codebook
 from feedline.data.rows import Rows, join
@@ -26,7 +27,11 @@ class SourceReader:
 
     def __call__(self, group: Group, seed: int = 0) -> Rows:
         rows = group if isinstance(group, Rows) else self.source.read(group, seed)
-        return self.decoder.decode_rows(rows, self.source.layout.images, self.source.locate)
+        layout = self.source.layout
+        rows = self.decoder.decode_rows(rows, layout.images, self.source.locate)
+        if layout.has_mask and len(rows):
+            rows = decode_masks(rows, layout.images[0], self.decoder, self.source.locate)
+        return rows
 
 
 @dataclass

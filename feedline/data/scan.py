@@ -119,7 +119,7 @@ class Scanner:
             return not source.layout.target or part != "train" or _varies(latest)
 
         decodes = source.layout.images and (
-            storing or self.config.on_error == "skip" or self.is_audit
+            storing or self.config.on_error == "skip" or self.is_audit or source.layout.has_mask
         )
         blocks = self.blocks.streamed(
             survey.count,

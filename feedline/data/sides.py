@@ -1,6 +1,7 @@
 """From a survey to the positions that train, validate and test."""
 
 import logging
+import shlex
 import unicodedata
 from dataclasses import dataclass
 
@@ -9,8 +10,9 @@ import numpy as np
 from feedline.config.schema import Config
 from feedline.data.joined import Joined
 from feedline.data.split import split
+from feedline.data.split_keys import split_keys
 from feedline.data.survey import Survey, present
-from feedline.data.target import Target, class_name, infer_target, label_text
+from feedline.data.target import Target, class_name, declared_task, infer_target, label_text
 from feedline.data.windows import window_starts
 from feedline.errors import FeedlineError, counted, listing
 
@@ -29,6 +31,13 @@ class Sides:
     target: Target | None
     without_target: int
     notes: list[str]
+    _targets: np.ndarray
+    #: How far a sample's target lies after its position, as a window's does.
+    _offset: int
+
+    def stored(self, side: str) -> np.ndarray:
+        """The side's targets, for `Target.encode`."""
+        return self._targets[self.positions[side] + self._offset]
 
 
 def take_sides(source: Joined, survey: Survey, config: Config) -> Sides:
@@ -54,17 +63,13 @@ def take_sides(source: Joined, survey: Survey, config: Config) -> Sides:
         # A quick trial has the classes of the whole, where they are known.
         known = survey.targets[bounds["train"].start : bounds["train"].stop]
         known = known[present(known)]
-        target = infer_target(field, known, list(survey.codebook.labels), config.dataset.task)
+        task = declared_task(source.layout, config.dataset.task)
+        target = infer_target(field, known, list(survey.codebook.labels), config.dataset, task)
 
     # Damaged samples take part in the split, so that skipping one moves no other.
     window = config.dataset.window
     positions = {name: of_part(name, considered if window else labelled) for name in _TITLES}
-    if "val" not in bounds:
-        by_class = target is not None and target.task == "classification" and not window
-        strata = np.zeros(len(positions["train"]), np.int8)
-        if target and by_class:
-            strata = target.encode(survey.targets[positions["train"]])
-        positions["train"], positions["val"] = split(positions["train"], strata, config.split)
+    notes = _divide(source, survey, positions, None if window else target, config)
     training_rows = positions["train"][intact[positions["train"]]]
     for name, found in positions.items():
         if window:
@@ -74,12 +79,63 @@ def take_sides(source: Joined, survey: Survey, config: Config) -> Sides:
 
     readable = np.flatnonzero(intact) if window else np.sort(np.concatenate([*positions.values()]))
     missing = int((intact & ~labelled).sum())
-    notes = [f"{counted(missing, 'sample')} without a target: left out."] if missing else []
-    if target and target.task == "classification":
-        offset = window - 1 + config.dataset.horizon if window else 0
+    notes += [f"{counted(missing, 'sample')} without a target: left out."] if missing else []
+    offset = window - 1 + config.dataset.horizon if window else 0
+    if target and target.task in ("classification", "multilabel"):
         _warn_of_look_alikes(target.classes)
         notes += _check_classes(source, survey, target, positions, offset, config)
-    return Sides(positions, training_rows, readable, target, missing, notes)
+    return Sides(positions, training_rows, readable, target, missing, notes, survey.targets, offset)
+
+
+def _divide(
+    source: Joined,
+    survey: Survey,
+    positions: dict[str, np.ndarray],
+    target: Target | None,
+    config: Config,
+) -> list[str]:
+    """Take the validation samples out of the training part, unless the data has its own."""
+    asked, bounds, pool = config.split, survey.bounds(source), positions["train"]
+    if "val" in bounds and (asked.folds or asked.time):
+        raise FeedlineError(
+            f"split.{'folds' if asked.folds else 'time'} divides the training data, but this data "
+            "has a validation part of its own. Point dataset.path at the training part alone."
+        )
+    keys, notes = split_keys(source, bounds, config) if asked.group or asked.time else (None, [])
+    if "val" not in bounds:
+        strata = _strata(target, survey.targets, pool)
+        own_keys = None if keys is None else keys[pool]
+        positions["train"], positions["val"] = split(pool, strata, asked, own_keys)
+        is_special = asked.folds or (asked.val and keys is not None)
+        if is_special and not (len(positions["val"]) and len(positions["train"])):
+            raise FeedlineError(
+                "This split leaves one side empty: there are too few groups, times or samples. "
+                "See split.group, split.time, split.folds and split.val."
+            )
+        if source.train.dates and asked.val and asked.shuffle and not asked.time:
+            notes.append(
+                "The split is random, so training sees the future of some validation rows. "
+                f"{shlex.quote(f'split.time={source.train.dates[0]}')} validates on the latest."
+            )
+    for name in ("val", "test") if keys is not None and asked.group else ():
+        assert keys is not None
+        if shared := np.isin(keys[positions[name]], keys[positions["train"]]).sum():
+            log.warning(
+                f"{counted(shared, 'sample')} of the {_TITLES[name]} part that came with the data "
+                "are in a group that is also trained on."
+            )
+    return notes
+
+
+def _strata(target: Target | None, stored: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    if target and target.task == "classification":
+        return target.encode(stored[positions])
+    if target and target.task == "multilabel":
+        # By each sample's rarest label.
+        rarity = 1 / np.maximum(target.counts(stored[positions]), 1)
+        pieces = np.array_split(positions, len(positions) // 4096 + 1)
+        return np.concatenate([(target.encode(stored[one]) * rarity).argmax(1) for one in pieces])
+    return np.zeros(len(positions), np.int8)
 
 
 def _check_classes(
@@ -106,18 +162,26 @@ def _check_classes(
                 f"{listing([class_name(field, text) for text in texts])}. The training classes are "
                 f"{listing(target.classes)}. Add training samples, or remove these."
             )
-    trained = np.unique(target.encode(survey.targets[positions["train"] + offset]))
-    absent = [target.classes[index] for index in np.setdiff1d(range(len(target.classes)), trained)]
+    counts = target.counts(survey.targets[positions["train"] + offset])
+    absent = [name for name, count in zip(target.classes, counts, strict=True) if not count]
+    if target.task == "multilabel":
+        return [f"No training sample has the label {listing(absent)}."] if absent else []
     if absent and not config.dataset.limit and survey.targets.ndim == 1:
-        if not config.split.shuffle:
+        if config.split.time or (config.split.group and not survey.damaged):
+            log.warning(f"In this split, no training sample has the class {listing(absent)}.")
+        elif not config.split.shuffle:
             raise FeedlineError(
                 f"No training sample has the class {listing(absent)}: the last samples validate, "
                 "and it occurs only there. Use split.shuffle=true, or a smaller split.val."
             )
-        raise FeedlineError(
-            f"Skipping damaged samples leaves none to train on for the class {listing(absent)}. "
-            f"Mend or remove that class. The first:\n  {min(survey.damaged.items())[1]}"
-        )
+        else:
+            raise FeedlineError(
+                f"Skipping damaged samples leaves none to train on for the class "
+                f"{listing(absent)}. Mend or remove that class. The first:\n  "
+                f"{min(survey.damaged.items())[1]}"
+            )
+    if sum(bool(set(name) & set(",;|")) for name in target.classes) > len(target.classes) / 3:
+        notes.append("If these classes are lists of labels, set dataset.task=multilabel.")
     if len(target.classes) > 20 and len(target.classes) > len(positions["train"]) / 2:
         notes.append(
             f"Most of the {len(target.classes):,} classes have a single sample. "

@@ -11,7 +11,7 @@ import numpy as np
 from feedline.config.schema import DatasetConfig
 from feedline.errors import DamagedSample
 
-Kind = Literal["image", "numbers", "categories", "array"]
+Kind = Literal["image", "numbers", "categories", "array", "labels", "mask"]
 Role = Literal["input", "target"]
 # For each field's name, a value per sample: a list, a NumPy array or an Arrow array.
 Chunk = Mapping[str, Any]
@@ -22,9 +22,11 @@ class Field:
     """One part of a sample.
 
     - `image`: a path, encoded bytes, a PIL image, or a uint8 array of H x W or H x W x C.
-    - `numbers`: a number, NaN if missing. A target may have a row of them.
+    - `numbers`: a number, NaN if missing. A target may have a row of them, with their `names`.
     - `categories`: text or an integer, None if missing. With `names`, an index into them.
     - `array`: any shape; it reaches the model unscaled.
+    - `labels`, for a target: several names in one text, with commas between them.
+    - `mask`, for a target: like an image, with a class for each pixel. `names` are by value.
     """
 
     name: str
@@ -51,10 +53,16 @@ class Source:
     keeps_samples = False
     #: True where `locate` gives a file's path, which then names the sample in predictions.
     has_file_names = False
+    #: The columns that hold dates.
+    dates: Sequence[str] = ()
 
     def locate(self, position: int) -> str:
         """Where the user finds this sample, for messages."""
         return f"sample {position}"
+
+    def column(self, name: str) -> Iterable[Any] | None:
+        """The values for `split.group` or `split.time`, in chunks; None without such a column."""
+        return None
 
     def sample_from(self, values: dict[str, Any]) -> Any:
         """One sample as `loader.collate_fn` gets it, given each field's value."""

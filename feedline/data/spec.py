@@ -20,20 +20,28 @@ class InputSpec:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     dtype: str = "float32"
+    #: For each of a table's numbers, evenly spaced quantiles of its scaled training values.
+    quantiles: tuple[tuple[float, ...], ...] = ()
 
 
 @dataclass(frozen=True)
 class DataSpec:
     inputs: tuple[InputSpec, ...]
-    #: `classification` or `regression`; None without a target.
+    #: As `dataset.task` names it; None without a target.
     task: str | None
     classes: tuple[str, ...]
-    #: How many numbers the model must give for each sample.
+    #: How many numbers the model must give for each sample or, in segmentation, each pixel.
     outputs: int
     #: How many samples train.
     samples: int
     #: False where a checkpoint's weights are about to be loaded, so that none need be fetched.
     needs_weights: bool = True
+    #: The name of each number in a row of targets.
+    columns: tuple[str, ...] = ()
+    #: How many training samples have each class.
+    counts: tuple[int, ...] = ()
+    #: Each class's value in a mask.
+    mask_values: tuple[int, ...] = ()
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:

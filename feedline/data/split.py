@@ -10,14 +10,72 @@ _MOST_STRATA = 10_000
 
 
 def split(
-    positions: np.ndarray, strata: np.ndarray, config: SplitConfig
+    positions: np.ndarray, strata: np.ndarray, config: SplitConfig, keys: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The training and the validation positions, each in source order."""
+    """The training and the validation positions, each in source order.
+
+    `keys` has each position's group for `split.group`, or its time for `split.time`.
+    """
+    if config.folds:
+        groups = positions if keys is None else keys
+        validates = _dealt(groups, strata, [1] * config.folds, config.seed) == config.fold
+        return positions[~validates], positions[validates]
     count = validation_count(len(positions), config)
-    if not config.shuffle:
+    if not config.shuffle or not count:
         return positions[: len(positions) - count], positions[len(positions) - count :]
-    validates = choose(positions, strata, count, config.seed)
+    if keys is None:
+        validates = choose(positions, strata, count, config.seed)
+    elif config.time:
+        validates = _latest(keys, count)
+    else:
+        validates = _dealt(keys, strata, [len(positions) - count, count], config.seed) == 1
     return positions[~validates], positions[validates]
+
+
+def _latest(times: np.ndarray, count: int) -> np.ndarray:
+    """About `count` rows. Those of one moment stay together, and those without a time train."""
+    moments, sizes = np.unique(times[~np.isnan(times)], return_counts=True)
+    if len(moments) < 2:
+        return np.zeros(len(times), bool)
+    from_each_on = np.cumsum(sizes[::-1])[::-1]
+    return times >= moments[1 + np.abs(from_each_on[1:] - count).argmin()]
+
+
+def _dealt(groups: np.ndarray, strata: np.ndarray, shares: list[int], seed: int) -> np.ndarray:
+    """Each sample's pile. Stratum by stratum, a group goes to the pile that is furthest behind.
+
+    A stratum's only group goes to none, -1, so that its class is always trained on.
+    """
+    names, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    stratum_of = _leading_strata(group_of, strata)
+    order = np.lexsort((hashed(key("split", seed), names), stratum_of))
+    is_first = np.diff(stratum_of[order], prepend=-1) != 0
+    is_alone = is_first & np.append(is_first[1:], True)
+    order, is_first = order[~is_alone], is_first[~is_alone]
+    piles = np.full(len(names), -1)
+    if len(set(shares)) == 1 and len(names) == len(groups):
+        piles[order] = np.arange(len(order)) % len(shares)
+        return piles[group_of]
+    filled, previous = [0] * len(shares), -1
+    is_second = np.roll(is_first, 1).tolist()
+    for group, size, must_differ in zip(order, sizes[order].tolist(), is_second, strict=True):
+        # The first two of a stratum part, so that no pile takes a whole class.
+        choices = [at for at in range(len(shares)) if at != previous or not must_differ]
+        if shares[0] > shares[1] and previous == 0:
+            choices = [0, 1]
+        behind = [((filled[at] + size / 2) / shares[at], at) for at in choices]
+        piles[group] = previous = min(behind)[1]
+        filled[previous] += size
+    return piles[group_of]
+
+
+def _leading_strata(group_of: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """For each group, the stratum of which it holds the largest share."""
+    totals = np.bincount(strata)
+    pairs, counts = np.unique(group_of * len(totals) + strata, return_counts=True)
+    groups, their_strata = np.divmod(pairs, len(totals))
+    order = np.lexsort((counts / totals[their_strata], groups))
+    return their_strata[order][np.diff(groups[order], append=-1) != 0]
 
 
 def validation_count(total: int, config: SplitConfig) -> int:

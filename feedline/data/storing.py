@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.data.cache import Place, is_on_network
 from feedline.data.joined import Joined
+from feedline.data.packing import MASK
 from feedline.data.rows import Rows
 from feedline.data.store import Store, StoreWriter, Unstorable, mapped
 from feedline.data.survey import Survey
@@ -53,7 +54,8 @@ class Storing:
                 return
             self._writer.append(_ALL_TARGETS, targets)
             for name, values in rows.columns.items() if len(rows) else ():
-                self._writer.append(name, values, ragged=name in self._source.layout.own_columns)
+                is_ragged = name == MASK or name in self._source.layout.own_columns
+                self._writer.append(name, values, ragged=is_ragged)
         except OSError as error:
             self._stop(f"it cannot be written ({error.strerror})")
         except Unstorable:

@@ -33,6 +33,8 @@ _NOT_IN_THE_STORE = (
     "image_size",
     "on_error",
     "max_skipped",
+    "flip_pairs",
+    "ignore_index",
 )
 
 
@@ -85,6 +87,8 @@ class Supply:
             code,
             shaping,
             decoder,
+            [one.name for one in self.source.train.fields],
+            self.config.dataset.group,
             str(Path(settings["path"] or "").absolute()),
         ]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()

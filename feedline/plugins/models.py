@@ -21,13 +21,21 @@ def image_defaults(config: ModelConfig) -> dict[str, Any]:
     return plugin.image_defaults(**options) if hasattr(plugin, "image_defaults") else {}
 
 
-def choose_model(config: ModelConfig, spec: DataSpec) -> ModelConfig:
-    """The config itself or, for a file that only picks another family, that family's."""
+def settled_model(config: ModelConfig, spec: DataSpec) -> ModelConfig:
+    """With the family that a `choose` picks, and the keys that a `settle` works out."""
     plugin, options = _open(config)
-    if not hasattr(plugin, "choose"):
-        return config
-    family = plugin.choose(spec, **options)
-    return replace(config, family=family, options=groups.keys_of("model", family))
+    if hasattr(plugin, "choose"):
+        family = plugin.choose(spec, **options)
+        config = replace(config, family=family, options=groups.keys_of("model", family))
+        plugin, options = _open(config)
+    if hasattr(plugin, "settle"):
+        return replace(config, options=config.options | plugin.settle(spec, **options))
+    return config
+
+
+def learning_rate(config: ModelConfig) -> float:
+    """For `optimizer.lr=auto`."""
+    return getattr(_open(config)[0], "LEARNING_RATE", 3e-3)
 
 
 def build_model(config: ModelConfig, spec: DataSpec) -> nn.Module:

@@ -9,6 +9,13 @@ _CELL, _LINE = 112, 15
 _INK, _BLUE = (30, 30, 30), np.array([31, 99, 180])
 
 
+# Black, and then hues that lie far apart.
+_HUES = [[(0, 0, 0), *((index * 98 % 256, 220, 255) for index in range(255))]]
+PALETTE = np.asarray(
+    Image.frombytes("HSV", (256, 1), np.array(_HUES, np.uint8).tobytes()).convert("RGB")
+)[0]
+
+
 def _pen(width: int, height: int) -> tuple[Image.Image, ImageDraw.ImageDraw]:
     page = Image.new("RGB", (width, height), "white")
     pen = ImageDraw.Draw(page)
@@ -21,8 +28,21 @@ def _short(text: str, most: int = 18) -> str:
     return text if len(text) <= most else text[: most - 2] + ".."
 
 
-def labelled_grid(images: Sequence[np.ndarray], captions: Sequence[Sequence[str]]) -> Image.Image:
-    """Each image is C x H x W, from 0 to 1. Each caption is a few lines."""
+def overlaid(image: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The image tinted by each pixel's class. Ignored pixels are white."""
+    colors = np.where(classes[..., None] < 0, 255, PALETTE[classes.astype(int) % 256])
+    return 0.5 * image.mean(0) + 0.5 * colors.transpose(2, 0, 1) / 255
+
+
+def labelled_grid(
+    images: Sequence[np.ndarray],
+    captions: Sequence[Sequence[str]],
+    points: Sequence[np.ndarray] = (),
+) -> Image.Image:
+    """Each image is C x H x W, from 0 to 1. Each caption is a few lines.
+
+    `points` are N x K x 2 shares of the width and height: the true ones, then the predicted.
+    """
     columns = min(len(images), 8)
     width, height = _CELL + 8, _CELL + 8 + _LINE * len(captions[0])
     page, pen = _pen(columns * width, -(-len(images) // columns) * height)
@@ -34,6 +54,9 @@ def labelled_grid(images: Sequence[np.ndarray], captions: Sequence[Sequence[str]
         method = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BILINEAR
         left, top = index % columns * width + 4, index // columns * height + 4
         page.paste(picture.resize(size, method), (left, top))
+        for some, color in zip(points, ("lime", "red"), strict=False):
+            for x, y in some[index].clip(0, 1) * size + (left, top):
+                pen.ellipse((x - 2, y - 2, x + 2, y + 2), color)
         for line, text in enumerate(caption):
             pen.text((left, top + _CELL + 1 + line * _LINE), _short(text), _INK)
     return page

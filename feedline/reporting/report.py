@@ -17,7 +17,7 @@ from feedline.reporting.console import log
 from feedline.reporting.profiling import Profiler
 from feedline.reporting.result import Result, Status, defined, write_metrics
 from feedline.reporting.run_folder import RunFolder
-from feedline.reporting.summary import aligned, describe_data
+from feedline.reporting.summary import aligned, describe_data, is_few_photos_from_scratch
 from feedline.reporting.tensorboard import Board
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Report:
         stepper: "Stepper",
         state: "State",
         ranks: int,
-        about_weights: str | None,
+        about_weights: list[str | None],
         saved: dict[str, Any] | None,
     ) -> None:
         self._config, self._data, self._stepper, self._state = config, data, stepper, state
@@ -74,30 +74,45 @@ class Report:
         write_metrics(path, state.history, list(stepper.task.metrics))
         # What a run that is killed outright leaves behind.
         self._result("interrupted").write()
-        self._board = Board(path, state.step, data, stepper.task)
+        self._board = Board(path, state.step, data)
         if config.trainer.profile:
             self._profiler = Profiler(path / "trace.json")
         if not state.step:
             self._board.describe(config, summary)
 
-    def _describe_training(self, ranks: int, about_weights: str | None) -> list[tuple[str, str]]:
+    def _describe_training(
+        self, ranks: int, about_weights: list[str | None]
+    ) -> list[tuple[str, str]]:
         config, trainer = self._config, self._config.trainer
         size = sum(parameter.numel() for parameter in self._stepper.forward.model.parameters())
         name = config.model.options.get("name") or config.model.options.get("factory")
-        model = [config.model.family, name and name_of(name), f"{size:,} parameters", about_weights]
+        model = [
+            config.model.family,
+            name and (name if "name" in config.model.options else name_of(name)),
+            f"{size:,} parameters",
+        ]
         device = [trainer.device, trainer.precision, counted(int(trainer.threads), "thread")]
         device += [
             counted(int(config.loader.num_workers), "worker"),
             f"{ranks} ranks" * (ranks > 1),
         ]
+        extras = {
+            "label smoothing": trainer.label_smoothing,
+            "MixUp": config.augment.mixup,
+            "CutMix": config.augment.cutmix,
+            "averaged weights": trainer.average_weights,
+            "balanced by": trainer.balance != "none" and trainer.balance,
+        }
         rate = self._stepper.optimizer.param_groups[0]["initial_lr"]
         return [
             ("Model", ", ".join(filter(None, model))),
+            *(("Weights", line) for line in about_weights if line),
             (
                 "Training",
                 f"{counted(int(trainer.max_epochs), 'epoch')}, batches of "
                 f"{config.loader.batch_size}, "
-                f"{type(self._stepper.optimizer).__name__} at {rate:g}, {config.scheduler.name}",
+                f"{type(self._stepper.optimizer).__name__} at {rate:g}, {config.scheduler.name}"
+                + "".join(f", {key} {value}" for key, value in extras.items() if value),
             ),
             ("Device", ", ".join(filter(None, device))),
             ("Run folder", str(self._folder.path)),
@@ -161,6 +176,10 @@ class Report:
             if scores := _scores({k: v for k, v in result.metrics.items() if k.startswith(prefix)}):
                 log.info(f"{title}  {scores}")
         log.info(self._about_waiting())
+        if is_few_photos_from_scratch(self._data, self._config):
+            log.info(
+                "With so few photos, a pretrained model does far better: add experiment=finetune"
+            )
         folder = self._folder.quoted()
         log.info(f"The run is in {self._folder.path}\nTo review it: tensorboard --logdir {folder}")
         return result

@@ -1,8 +1,8 @@
 """The lines that describe the data before training."""
 
-import numpy as np
-
+from feedline.config.schema import Config
 from feedline.data.dataset import Data
+from feedline.data.images.settings import SMALL, SPATIAL_TASKS
 from feedline.errors import listing
 
 
@@ -32,12 +32,14 @@ def describe_data(data: Data) -> list[tuple[str, str]]:
 
 def class_counts(data: Data, side: str = "train") -> list[int]:
     assert data.sides.target
-    window = data.config.dataset.window
-    positions = data.sides.positions[side] + (
-        window - 1 + data.config.dataset.horizon if window else 0
-    )
-    labels = data.sides.target.encode(data.supply.survey.targets[positions])
-    return np.bincount(labels, minlength=len(data.classes)).tolist()
+    return data.sides.target.counts(data.sides.stored(side))
+
+
+def is_few_photos_from_scratch(data: Data, config: Config) -> bool:
+    spec, model = data.spec, config.model
+    is_photo = [one.kind for one in spec.inputs] == ["image"] and min(spec.shape[1:]) > SMALL
+    is_new = not (model.weights or model.options.get("pretrained") or model.family == "python")
+    return is_photo and is_new and spec.samples < 5000 and spec.task not in SPATIAL_TASKS
 
 
 def _split(data: Data) -> str:
@@ -48,7 +50,14 @@ def _split(data: Data) -> str:
         return "none, so the last epoch counts as the best"
     if not split.shuffle:
         return "the last samples validate"
-    return f"{'stratified' if data.classes else 'random'}, split.seed={split.seed}"
+    if split.time:
+        return f"the latest rows by {split.time} validate"
+    steps = [
+        split.folds and f"fold {split.fold} of {split.folds}",
+        "stratified" if data.spec.task in ("classification", "multilabel") else "random",
+        split.group and f"each group of {split.group} on one side",
+    ]
+    return ", ".join([*(str(step) for step in steps if step), f"split.seed={split.seed}"])
 
 
 def aligned(lines: list[tuple[str, str]]) -> str:

@@ -24,12 +24,11 @@ from feedline.data.dataset import Data
 from feedline.data.loader import Batch
 from feedline.reporting.console import log
 from feedline.reporting.result import Result
-from feedline.reporting.review import ClassReview, labelled_batch, predicted_against_true
+from feedline.reporting.review import Curve, labelled_batch, review
 
 if TYPE_CHECKING:
     from feedline.training.evaluating import Evaluation
     from feedline.training.state import State
-    from feedline.training.tasks import Task
 
 _ALWAYS_SHOWN = ("optimizer.lr", "loader.batch_size", "trainer.max_epochs", "seed")
 
@@ -37,8 +36,8 @@ _ALWAYS_SHOWN = ("optimizer.lr", "loader.batch_size", "trainer.max_epochs", "see
 class Board:
     """Writes in the calling thread: SummaryWriter's own thread hangs the run on a full disk."""
 
-    def __init__(self, folder: Path, step: int, data: Data, task: "Task") -> None:
-        self._data, self._task = data, task
+    def __init__(self, folder: Path, step: int, data: Data) -> None:
+        self._data = data
         # TensorBoard reads a run's files in the order of their names.
         number = len(list(folder.glob("events.out.tfevents.*")))
         name = f"events.out.tfevents.{int(time.time())}.{number:04}.{socket.gethostname()}"
@@ -125,22 +124,14 @@ class Board:
                 self._add(summary.histogram(f"weights/{name}", finite, 64), row["step"])
 
     def review(self, found: "Evaluation", step: int) -> None:
-        """What the best weights make of the validation set."""
-        decoded = self._task.decode(found.outputs)
-        if not self._data.classes:
-            self._picture(
-                "val/predicted_against_true", predicted_against_true(decoded, found.targets), step
-            )
-            return
-        review = ClassReview(self._data, found.ids, decoded, found.targets)
-        self._text("val/classes", review.table(), step)
-        self._picture("val/confusion_matrix", review.confusion_matrix(), step)
-        for label in review.shown.tolist():
-            tag = "pr/" + re.sub(r"[^\w .-]", "_", self._data.classes[label])
-            truth, chances = (found.targets == label).numpy(), review.chances[:, label].numpy()
-            self._add(summary.pr_curve(tag, truth, chances), step)
-        if mistakes := review.worst_mistakes():
-            self._picture("val/most_confidently_wrong", mistakes, step)
+        for name, exhibit in review(self._data, found):
+            tag = re.sub(r"[^\w ./-]", "_", name)
+            if isinstance(exhibit, Curve):
+                self._add(summary.pr_curve(tag, exhibit.truth, exhibit.chances), step)
+            elif isinstance(exhibit, str):
+                self._text(tag, exhibit, step)
+            else:
+                self._picture(tag, exhibit, step)
 
     def hyperparameters(self, config: Config, job: Job, result: Result) -> None:
         settings = flatten(to_plain(config)) | job.choices | {"model": config.model.family}

@@ -18,6 +18,8 @@ _CPU = torch.device("cpu")
 _TAKES = {
     "image": "floats from 0 to 1, batch x channels x height x width, upright; shrink with area "
     "averaging until the image covers `cover`, then resize its largest centred crop to `size`",
+    "whole image": "floats from 0 to 1, batch x channels x height x width, upright; the whole "
+    "image, stretched to `size`",
     "table": "the `numbers` in their own units, NaN where missing; then for each of `categories` "
     "its place in that vocabulary, counted from 1, or 0 for any other value",
     "array": "the array as it was in training",
@@ -47,8 +49,7 @@ class Standalone(nn.Module):
                 values = (values - scale[0]) / scale[1]
                 values = torch.where(values.isnan(), 0.0, values)
             scaled.append(values)
-        decoded = self._task.decode(self._forward(tuple(scaled)).reshape(inputs[0].shape[0], -1))
-        return decoded.softmax(1) if self._run.classes else decoded
+        return self._task.exported(self._forward(tuple(scaled)))
 
     def example(self, count: int) -> tuple[Tensor, ...]:
         random, inputs = torch.Generator().manual_seed(count), []
@@ -138,7 +139,9 @@ def description(run: TrainedRun) -> dict[str, Any]:
         inputs.append(
             {
                 "name": spec.name,
-                "takes": _TAKES[spec.kind],
+                "takes": _TAKES[
+                    "whole image" if state.get("augment", {}).get("shows_all") else spec.kind
+                ],
                 "shape": ["batch", *spec.shape],
                 "dtype": spec.dtype,
                 **shown,
@@ -147,7 +150,12 @@ def description(run: TrainedRun) -> dict[str, Any]:
     about = {
         "task": run.spec.task,
         "classes": run.classes,
-        "output": "a probability for each class" if run.classes else "values in the target's units",
+        "output": run.plain_task(_CPU).about_export,
+        **{
+            name: getattr(run.spec, name)
+            for name in ("columns", "mask_values")
+            if getattr(run.spec, name)
+        },
         "inputs": inputs,
         "transform": run.config.dataset.transform,
         "about_transform": "apply it first, but without a Normalize, which the model has inside",

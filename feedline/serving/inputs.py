@@ -38,8 +38,12 @@ def config_for(
     path = existing(os.fspath(inputs), "input") if isinstance(inputs, str | os.PathLike) else None
     dataset = trained.dataset
     is_images = [kind for _, kind in saved["fields"]] == ["image"]
+    # That format takes plain images too, and leaves the masks beside them alone.
+    reads_masks = dataset.format == "segmentation" and (
+        with_target or (path and path.suffix.lower() not in (".txt", ".csv"))
+    )
     choice = asked.pop("dataset", None) or (
-        path and is_images and _image_format(path, dataset.format)
+        path and is_images and not reads_masks and _image_format(path, dataset.format)
     )
     if choice and groups.keys_of("dataset", str(choice)).get("format", choice) != dataset.format:
         other = compose([f"dataset={choice}"]).config.dataset
@@ -88,7 +92,7 @@ def config_for(
 
 def _with_target(inferred: dict | None, name: Any) -> dict | None:
     """A table's saved columns, where the new file has another name for the target."""
-    if not inferred or name is None:
+    if not inferred or name is None or sum(one["is_target"] for one in inferred["columns"]) > 1:
         return inferred
     columns = [
         one | {"name": str(name)} if one["is_target"] else one for one in inferred["columns"]

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +31,6 @@ from feedline.training.tasks import Task, make_task
 from feedline.training.trial import try_inputs
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Predictions:
-    ids: list[Any]
-    #: Class names, or values in the target's units; a row of them for several targets.
-    values: list[Any]
-    #: A row for each sample, or None for regression.
-    chances: np.ndarray | None
 
 
 class TrainedRun:
@@ -82,13 +73,12 @@ class TrainedRun:
         """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame."""
         import pandas as pd
 
-        rows = [row for some in self.predictions(inputs, overrides) for row in self.rows(some)]
-        return pd.DataFrame(rows, columns=self.columns())
+        return pd.DataFrame(list(self.predictions(inputs, overrides)), columns=self.columns())
 
     def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
         """The loss and the metrics on labelled data, and `samples`."""
         data = self._open(inputs, overrides, with_target=True)
-        loader, part = data.labelled(str(self.spec.task), self.classes)
+        loader, part = data.labelled(self.spec)
         if part != "train":
             log.info(f"Scoring the {part} part of the input.")
         task = self.task(data.config.trainer, data.setting.device)
@@ -104,17 +94,10 @@ class TrainedRun:
         return self.task(replace(self.config.trainer, loss=None, metrics=[], monitor=None), device)
 
     def columns(self) -> list[str]:
-        if self.classes or self.spec.outputs == 1:
-            return ["id", "prediction", *(f"probability_{name}" for name in self.classes)]
-        return ["id", *(f"prediction_{index}" for index in range(self.spec.outputs))]
+        return ["id", *self.plain_task(torch.device("cpu")).columns()]
 
-    def rows(self, some: Predictions) -> Iterator[list[Any]]:
-        chances = [[]] * len(some.ids) if some.chances is None else some.chances.tolist()
-        for name, value, row in zip(some.ids, some.values, chances, strict=True):
-            cells = [name, *(value if isinstance(value, list) else [value]), *row]
-            yield cells + [None] * (len(self.columns()) - len(cells) if value is None else 0)
-
-    def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[Predictions]:
+    def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[list[Any]]:
+        """A row for each input, in their order."""
         data = self._open(
             inputs,
             overrides,
@@ -127,36 +110,24 @@ class TrainedRun:
         ahead = dataset.window - 1 + dataset.horizon if dataset.window else 0
         skipped = [] if dataset.window else sorted(data.supply.survey.damaged.items(), reverse=True)
 
-        def named(positions: list[int]) -> list[Any]:
-            return [
-                source.locate(at) if source.train.has_file_names else at + ahead for at in positions
-            ]
+        def named(at: int) -> Any:
+            return source.locate(at) if source.train.has_file_names else at + ahead
 
-        def blanks_before(position: float) -> Iterator[Predictions]:
+        def blanks_before(position: float) -> Iterator[list[Any]]:
             while skipped and skipped[-1][0] < position:
                 at, why = skipped.pop()
                 log.warning(f"No prediction for {why}")
-                yield Predictions(named([at]), [None], None)
+                yield [named(at), *[None] * len(task.columns())]
 
         with Progress("Predicting", data.supply.survey.count) as bar:
             for batch in (batch for loader in loaders for batch in loader.batches()):
                 with torch.no_grad():
-                    outputs = forward(batch.inputs)
-                    decoded = task.decode(outputs.reshape(len(batch.ids), -1)).cpu()
-                gaps = (batch.ids.diff() > 1).nonzero()[:, 0] + 1
-                for ids, values in zip(
-                    batch.ids.tensor_split(gaps), decoded.tensor_split(gaps), strict=True
-                ):
-                    yield from blanks_before(int(ids[0]))
-                    yield self._decoded(named(ids.tolist()), values)
+                    rows = task.predictions(forward(batch.inputs), batch.sizes)
+                for position, cells in zip(batch.ids.tolist(), rows, strict=True):
+                    yield from blanks_before(position)
+                    yield [named(position), *cells]
                 bar.advance(batch.size)
         yield from blanks_before(np.inf)
-
-    def _decoded(self, ids: list[Any], values: torch.Tensor) -> Predictions:
-        if not self.classes:
-            return Predictions(ids, values.tolist(), None)
-        names = [self.classes[index] for index in values.argmax(1).tolist()]
-        return Predictions(ids, names, values.softmax(1).numpy())
 
     def _open(self, inputs: Any, overrides: Sequence[str], *, with_target: bool) -> NewData:
         config = config_for(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean, stdev
 from typing import Any
 
 from feedline.config.overrides import key_of, parse
@@ -31,6 +32,37 @@ class Entry:
         return self.result.validation_set, self.result.monitor
 
 
+@dataclass
+class Folds:
+    entries: list[Entry]
+
+    def scores(self) -> dict[str, float]:
+        """Each metric's mean and sample standard deviation."""
+        found: dict[str, float] = {}
+        for name in self.entries[0].result.metrics:
+            values: list[Any] = [entry.result.metrics.get(name) for entry in self.entries]
+            if None not in values:
+                found |= {f"{name}_mean": mean(values), f"{name}_std": stdev(values)}
+        return found
+
+    @property
+    def order(self) -> tuple[int, float]:
+        result = self.entries[0].result
+        score = self.scores()[f"val_{result.monitor}_mean"]
+        return -len(self.entries), -score if result.more_is_better else score
+
+    def text(self, varied: list[str]) -> str:
+        first, scores = self.entries[0], self.scores()
+        name = f"val_{first.result.monitor}"
+        settings = "".join(
+            f"  {key}={first.settings[key]}" for key in varied if key in first.settings
+        )
+        return (
+            f"Over {len(self.entries)} of {first.settings['split.folds']} folds: {name} "
+            f"{_cell(scores[f'{name}_mean'])}, std {scores[f'{name}_std']:#.2g}{settings}"
+        )
+
+
 class Ranking:
     """Runs that validated on other samples, or by another metric, are told apart."""
 
@@ -54,7 +86,18 @@ class Ranking:
         first = self.entries[0] if self.entries else None
         return first if first and self._order(first) != (True,) else None
 
+    def folds(self) -> list["Folds"]:
+        """The runs that differ only in their fold, together; the best mean first."""
+        together: dict[tuple, list[Entry]] = {}
+        for entry in self.entries:
+            if "split.folds" in entry.settings and self._order(entry) != (True,):
+                others = sorted(item for item in entry.settings.items() if item[0] != "split.fold")
+                together.setdefault(tuple(others), []).append(entry)
+        found = [Folds(entries) for entries in together.values() if len(entries) > 1]
+        return sorted(found, key=lambda folds: folds.order)
+
     def records(self) -> list[dict[str, Any]]:
+        over_folds = {one.name: folds.scores() for folds in self.folds() for one in folds.entries}
         return [
             {
                 "rank": None if self._order(entry) == (True,) else rank,
@@ -62,6 +105,7 @@ class Ranking:
                 "status": entry.status,
                 **{key: entry.settings.get(key) for key in self._varied},
                 **entry.result.metrics,
+                **over_folds.get(entry.name, {}),
                 "best_epoch": entry.result.best_epoch,
                 "validation_set": entry.result.validation_set,
             }
@@ -90,7 +134,9 @@ class Ranking:
         table = [columns, *([_cell(record.get(key)) for key in columns] for record in records)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        if len(splits) > 1:
+        for folds in self.folds():
+            lines.append(folds.text([key for key in self._varied if key != "split.fold"]))
+        if len(splits) > 1 and not self.folds():
             lines.append(
                 "These runs were scored on different splits or data: compare only within a split."
             )

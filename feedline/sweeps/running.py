@@ -34,7 +34,12 @@ def run_sweep(overrides: list[str]) -> int:
     ranking = Ranking([result.folder for result in results], folder)
     write_rows(folder / "summary.csv", ranking.rows())
     log.info(f"\n{ranking.text()}\n")
-    if best := ranking.best():
+    if folds := ranking.folds():
+        kept = [
+            one for one in folds[0].entries[0].overrides if not key_of(one).startswith("split.fold")
+        ]
+        log.info(f"To train with the best settings: {program()} {shlex.join(kept)}")
+    elif best := ranking.best():
         log.info(f"To repeat the best run: {program()} {shlex.join(best.overrides)}")
     log.info(
         f"The sweep is in {folder}\nTo review it: tensorboard --logdir {shlex.quote(str(folder))}"

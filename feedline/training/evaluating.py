@@ -16,7 +16,7 @@ from feedline.training.tasks import Task
 @dataclass
 class Evaluation:
     ids: Tensor
-    #: As the model gave them.
+    #: These two as metrics take them.
     outputs: Tensor
     targets: Tensor
     scores: dict[str, float]
@@ -38,7 +38,10 @@ def evaluate(
     with Progress(title, loader.samples) as progress:
         for batch in loader.batches():
             size = len(batch.targets)
-            values = [batch.ids[:size], forward(batch.inputs).reshape(size, -1), batch.targets]
+            outputs = forward(batch.inputs)
+            losses = task.loss(outputs, batch.targets).expand(size)
+            kept = task.for_metrics(outputs, batch.targets, batch.sizes)
+            values = [batch.ids[:size], losses, *kept]
             # Filled in place: thousands of small tensors would pin the memory between them.
             room = -(-loader.samples // ranks.count) + len(loader)
             columns = columns or [one.new_empty((room, *one.shape[1:])) for one in values]
@@ -48,16 +51,9 @@ def evaluate(
                 count += size
             progress.advance(batch.size)
             between_batches()
-    gathered = ranks.gather([column[:count].cpu().clone() for column in columns])
-    ids, outputs, targets = (torch.cat(pieces) for pieces in zip(*gathered, strict=True))
+    gathered = ranks.gather([column[:count].to("cpu", copy=True) for column in columns])
+    ids, losses, outputs, targets = (torch.cat(pieces) for pieces in zip(*gathered, strict=True))
     order = ids.argsort(stable=True)
     ids, outputs, targets = ids[order], outputs[order], targets[order]
-    # A user's loss may be meant for batches, and may have its weights on the device.
-    size = loader.batch_size if task.own_loss else 2**16
-    total = sum(
-        float(task.loss(some.to(forward.device), theirs.to(forward.device))) * len(theirs)
-        for some, theirs in zip(outputs.split(size), targets.split(size), strict=True)
-    )
-    return Evaluation(
-        ids, outputs, targets, {"loss": total / len(ids), **task.score(outputs, targets)}
-    )
+    scores = {"loss": float(losses.double().mean()), **task.score(outputs, targets)}
+    return Evaluation(ids, outputs, targets, scores)

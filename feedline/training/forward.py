@@ -16,8 +16,10 @@ from feedline.training.devices import DTYPES
 class Forward:
     def __init__(self, model: nn.Module, device: torch.device, precision: str) -> None:
         self.model, self.device = model, device
-        #: What training calls: the model itself, or its wrapper for many ranks.
-        self.wrapped = model
+        #: What validation calls: the model itself, or its frozen form.
+        self.module = model
+        #: What training calls: that module, or its wrapper for many ranks or for compiling.
+        self.wrapped: Any = model
         self._autocast = None if precision == "fp32" else DTYPES[precision]
         floats = (one.dtype for one in model.parameters() if one.is_floating_point())
         self._dtype = next(floats, torch.float32)
@@ -26,12 +28,27 @@ class Forward:
         )
 
     def __call__(self, inputs: Any) -> Tensor:
-        model = self.wrapped if self.model.training else self.model
+        """The outputs, with at least two axes."""
+        return scores_in(self._run(inputs))
+
+    def members(self, inputs: Any) -> Tensor:
+        """In training: the outputs of each member of an ensemble, one member after the other."""
+        outputs = self._run(inputs)
+        if isinstance(outputs, Mapping) and "members" in outputs:
+            return outputs["members"].flatten(0, 1).float()
+        return scores_in(outputs)
+
+    def _run(self, inputs: Any) -> Any:
+        module = self.wrapped if self.model.training else self.module
         inputs = map_tensors(self._cast, inputs)
+        arguments, keywords = (inputs if isinstance(inputs, tuple) else (inputs,)), dict[str, Any]()
+        if isinstance(inputs, Mapping):
+            by_name = _takes_names(self.model, inputs)
+            arguments, keywords = ((), dict(inputs)) if by_name else (tuple(inputs.values()), {})
         if self._autocast is None:
-            return _scores(_call(model, inputs))
+            return module(*arguments, **keywords)
         with torch.autocast(self.device.type, self._autocast):
-            return _scores(_call(model, inputs))
+            return module(*arguments, **keywords)
 
     def _cast(self, tensor: Tensor) -> Tensor:
         if tensor.dtype in (self._dtype, torch.bool):
@@ -54,17 +71,16 @@ class Forward:
                 layer.train()
 
 
-def _call(model: nn.Module, inputs: Any) -> Any:
-    if isinstance(inputs, Mapping):
-        code = getattr(model, "module", model).forward.__code__
-        takes_names = code.co_flags & inspect.CO_VARKEYWORDS or set(inputs) <= set(
-            code.co_varnames[: code.co_argcount]
-        )
-        return model(**inputs) if takes_names else model(*inputs.values())
-    return model(*inputs) if isinstance(inputs, tuple) else model(inputs)
+def _takes_names(model: nn.Module, inputs: Mapping) -> bool:
+    code = model.forward.__code__
+    takes_any = bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return takes_any or set(inputs) <= set(code.co_varnames[: code.co_argcount])
 
 
-def _scores(outputs: Any) -> Tensor:
-    if not isinstance(outputs, Tensor):
-        outputs = outputs["logits"] if isinstance(outputs, Mapping) else outputs[0]
-    return outputs.float()
+def scores_in(outputs: Any) -> Tensor:
+    if isinstance(outputs, Mapping):
+        # Hugging Face's models say logits, and torchvision's for segmentation say out.
+        outputs = outputs["out" if "out" in outputs else "logits"]
+    elif not isinstance(outputs, Tensor):
+        outputs = outputs[0]
+    return outputs.float() if outputs.ndim > 1 else outputs.float().reshape(-1, 1)

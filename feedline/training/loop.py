@@ -17,6 +17,7 @@ from feedline.reporting.console import Progress
 from feedline.reporting.report import Report
 from feedline.training.checkpoints import Checkpoints
 from feedline.training.evaluating import evaluate
+from feedline.training.freezing import Stages
 from feedline.training.ranks import Ranks
 from feedline.training.state import State, seconds_of
 from feedline.training.stepping import Stepper
@@ -31,6 +32,7 @@ class Loop:
     config: Config
     data: Data
     stepper: Stepper
+    stages: Stages
     state: State
     ranks: Ranks
     report: Report
@@ -75,7 +77,8 @@ class Loop:
 
     def _train_epoch(self) -> bool:
         """Says whether the epoch reached its end."""
-        state, trainer, loader = self.state, self.config.trainer, self.data.train
+        state, trainer = self.state, self.config.trainer
+        loader, _ = self.stages.enter(state.epoch, self._agree)
         batches = loader.batches(state.epoch, state.batch)
         title = f"Epoch {state.epoch + 1}/{trainer.max_epochs}"
         done = min(state.batch * loader.batch_size, loader.samples)
@@ -175,14 +178,16 @@ class Loop:
         self._fold_losses()
         scores: dict[str, float] = {}
         if len(self.data.val):
-            found = evaluate(
-                self.stepper.forward, task, self.data.val, self.ranks, "Validating", self._agree
-            )
+            _, loader = self.stages.enter(state.epoch, self._agree)
+            with self.stepper.average.in_place():
+                found = evaluate(
+                    self.stepper.forward, task, loader, self.ranks, "Validating", self._agree
+                )
             scores = found.scores
             if not math.isfinite(scores["loss"]):
                 raise _diverged(f"The validation loss is {scores['loss']} at step {state.step:,}")
             if state.more_is_better is None:
-                state.more_is_better = task.more_is_better(found.outputs, found.targets)
+                state.more_is_better = task.more_is_better(found.targets)
         is_best = state.add_row(scores, task.monitor)
         if ends_epoch:
             state.epoch, state.batch = state.epoch + 1, 0
@@ -198,16 +203,18 @@ class Loop:
     def _save(self, names: list[str]) -> None:
         self._fold_losses()
         self._samples_since_log = 0
-        weights = self.stepper.forward.model.state_dict()
         if not all(one.isfinite().all() for one in self.stepper.forward.model.parameters()):
             raise _diverged(f"The weights are not finite at step {self.state.step:,}")
         if self.ranks.is_main:
             self.report.flush()
-            self.checkpoints.save(names, {"model": weights, **self._rest_of_checkpoint()})
+            with self.stepper.average.in_place():
+                self.checkpoints.save(names, self._checkpoint())
         self._saved_at = self._tick(is_training=False)
 
-    def _rest_of_checkpoint(self) -> dict[str, Any]:
+    def _checkpoint(self) -> dict[str, Any]:
         return {
+            "model": self.stepper.forward.model.state_dict(),
+            "before_averaging": self.stepper.average.state_dict(),
             "config": to_plain(self.config),
             "classes": self.data.classes,
             "data": self.data.state_dict(),

@@ -12,22 +12,31 @@ Metric = Callable[[Tensor, Tensor], Any]
 
 
 def accuracy(scores: Tensor, targets: Tensor) -> Tensor:
+    """Of several labels, all must be right."""
+    if targets.ndim > 1:
+        return ((scores > 0) == targets).all(1).double().mean()
     return (scores.argmax(1) == targets).double().mean()
 
 
 def class_scores(scores: Tensor, targets: Tensor) -> dict[str, Tensor]:
     """For each class: precision, recall, F1 and its number of samples. NaN where undefined."""
-    predicted, classes = scores.argmax(1), scores.shape[1]
-    hits, said, true = (
-        torch.bincount(labels, minlength=classes).double()
-        for labels in (targets[predicted == targets], predicted, targets)
-    )
+    if targets.ndim > 1:
+        flags = ((scores > 0) * targets, scores > 0, targets)
+        hits, said, true = (one.double().sum(0) for one in flags)
+    else:
+        hits, said, true = _tallies(scores.argmax(1), targets, scores.shape[1])
     return {
         "precision": hits / said,
         "recall": hits / true,
         "f1": 2 * hits / (said + true),
         "samples": true,
     }
+
+
+def _tallies(predicted: Tensor, targets: Tensor, classes: int) -> Tensor:
+    """For each class, how often it is right, is said, and is true."""
+    found = (targets[predicted == targets], predicted, targets)
+    return torch.stack([torch.bincount(labels, minlength=classes) for labels in found]).double()
 
 
 def f1(scores: Tensor, targets: Tensor) -> Tensor:
@@ -41,9 +50,10 @@ def balanced_accuracy(scores: Tensor, targets: Tensor) -> Tensor:
 
 def auc(scores: Tensor, targets: Tensor) -> Tensor:
     """The area under the ROC curve: each class against the rest, and then the mean."""
-    chances, areas = scores.double().log_softmax(1), []
-    for label in [1] if scores.shape[1] == 2 else range(scores.shape[1]):
-        is_positive = targets == label
+    has_several = targets.ndim > 1
+    chances, areas = scores if has_several else scores.double().log_softmax(1), []
+    for label in range(int(scores.shape[1] == 2 and not has_several), scores.shape[1]):
+        is_positive = targets[:, label] > 0 if has_several else targets == label
         _, group, ties = chances[:, label].unique(return_inverse=True, return_counts=True)
         ranks = (ties.cumsum(0).double() - (ties - 1) / 2)[group]
         count = is_positive.sum().double()
@@ -66,7 +76,32 @@ def r2(predictions: Tensor, targets: Tensor) -> Tensor:
     return (1 - error / targets.double().var(0, correction=0)).mean()
 
 
-def adapted(function: Callable[..., Any], *, is_classification: bool) -> Metric:
+def distance(points: Tensor, targets: Tensor) -> Tensor:
+    return (points.double() - targets).norm(dim=-1).mean()
+
+
+def pixel_scores(predicted: Tensor, targets: Tensor, classes: int = 0) -> dict[str, Tensor]:
+    """For each class: intersection over union, and its pixels. Ignored ones count nowhere."""
+    classes = classes or int(max(predicted.max(), targets.max())) + 1
+    hits, said, true = torch.stack(
+        [
+            _tallies(some[theirs >= 0].long(), theirs[theirs >= 0].long(), classes)
+            for some, theirs in zip(predicted.split(64), targets.split(64), strict=True)
+        ]
+    ).sum(0)
+    return {"iou": hits / (said + true - hits), "recall": hits / true, "pixels": true}
+
+
+def miou(predicted: Tensor, targets: Tensor) -> Tensor:
+    """The mean over the classes that occur or are predicted."""
+    return pixel_scores(predicted, targets)["iou"].nanmean()
+
+
+def pixel_accuracy(predicted: Tensor, targets: Tensor) -> Tensor:
+    return (predicted == targets).count_nonzero().double() / (targets >= 0).count_nonzero()
+
+
+def adapted(function: Callable[..., Any], for_scikit_learn: Callable[..., Any]) -> Metric:
     """A user's metric, called as its own library expects."""
     if hasattr(function, "compute") and hasattr(function, "reset"):
         return partial(_stateful, function)
@@ -79,11 +114,7 @@ def adapted(function: Callable[..., Any], *, is_classification: bool) -> Metric:
     wants_chances = any(word in "".join(names[1:2]) for word in ("score", "prob"))
 
     def as_scikit_learn(outputs: Tensor, targets: Tensor) -> Any:
-        if is_classification and wants_chances:
-            outputs = outputs.double().softmax(1)
-            outputs = outputs[:, 1] if outputs.shape[1] == 2 else outputs
-        elif is_classification:
-            outputs = outputs.argmax(1)
+        outputs, targets = for_scikit_learn(outputs, targets, wants_chances)
         return function(targets.numpy(), outputs.numpy())
 
     return as_scikit_learn

@@ -26,8 +26,10 @@ def rate_factor(config: SchedulerConfig, step: int, total: int) -> float:
     return (1 + math.cos(math.pi * min((step - rising) / (total - rising), 1))) / 2
 
 
-def build_optimizer(config: OptimizerConfig, model: nn.Module) -> Optimizer:
-    optimizer = config.name if isinstance(config.name, Optimizer) else _construct(config, model)
+def build_optimizer(config: OptimizerConfig, model: nn.Module, head: nn.Module | None) -> Optimizer:
+    """With a `head`, the other layers get the backbone's lower rate."""
+    given = config.name
+    optimizer = given if isinstance(given, Optimizer) else _construct(config, model, head)
     own = set(model.parameters())
     if not any(one in own for group in optimizer.param_groups for one in group["params"]):
         raise FeedlineError(
@@ -38,7 +40,7 @@ def build_optimizer(config: OptimizerConfig, model: nn.Module) -> Optimizer:
     return optimizer
 
 
-def _construct(config: OptimizerConfig, model: nn.Module) -> Optimizer:
+def _construct(config: OptimizerConfig, model: nn.Module, head: nn.Module | None) -> Optimizer:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not parameters:
         raise FeedlineError("The model has no parameters to train.")
@@ -51,9 +53,16 @@ def _construct(config: OptimizerConfig, model: nn.Module) -> Optimizer:
     own = make.keywords if isinstance(make, partial) else {}
     keywords = {name: one for name, one in defaults.items() if name in accepted and name not in own}
     try:
-        return make(parameters, **keywords | config.options)
+        optimizer = make(
+            list(head.parameters()) if head else parameters, **keywords | config.options
+        )
     except (TypeError, ValueError) as error:
         raise FeedlineError(f"optimizer.name={name_of(config.name)}: {error}") from None
+    added = set(head.parameters() if head else parameters)
+    if backbone := [parameter for parameter in parameters if parameter not in added]:
+        rate = optimizer.param_groups[0]["lr"] * config.backbone_factor
+        optimizer.add_param_group({"params": backbone, "lr": rate})
+    return optimizer
 
 
 def _find(name: Any) -> Any:

@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.config.schema import TrainerConfig
+from feedline.data.spec import DataSpec
+
+# About this many rows pass through a model on a table.
+_TABLE_ROWS = 400_000
 
 
 @dataclass
@@ -66,10 +70,12 @@ class State:
         return len(scores) - 1 - scores.index(max(scores))
 
 
-def auto_epochs(config: TrainerConfig, samples: int, steps_per_epoch: int) -> int:
+def auto_epochs(config: TrainerConfig, spec: DataSpec, steps_per_epoch: int) -> int:
     if config.max_steps:
         return -(-config.max_steps // steps_per_epoch)
-    return 30 if samples < 500 else 20 if samples < 3000 else 10
+    if [one.kind for one in spec.inputs] == ["table"] and len(spec.shape) == 1:
+        return min(max(round(_TABLE_ROWS / spec.samples), 4), 40)
+    return 30 if spec.samples < 500 else 20 if spec.samples < 3000 else 10
 
 
 def seconds_of(duration: float | str | None) -> float:

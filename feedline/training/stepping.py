@@ -9,7 +9,9 @@ from torch.optim import LBFGS, Optimizer
 from feedline.config.schema import Config
 from feedline.data.loader import Batch
 from feedline.data.randomness import key, seed_globals
+from feedline.training.averaging import Average
 from feedline.training.forward import Forward
+from feedline.training.mixing import mixed, neighbours
 from feedline.training.optimizing import rate_factor
 from feedline.training.ranks import Ranks
 from feedline.training.tasks import Task
@@ -22,6 +24,7 @@ class Stepper:
         self.forward, self.task, self.optimizer = forward, task, optimizer
         self._config, self._ranks = config, ranks
         self._parameters = list(forward.model.parameters())
+        self.average = Average(forward.model, config.trainer.average_weights)
         self.scaler = torch.amp.GradScaler(
             forward.device.type, enabled=config.trainer.precision == "fp16"
         )
@@ -37,10 +40,12 @@ class Stepper:
         for group in self.optimizer.param_groups:
             group["lr"] = group["initial_lr"] * factor
         if isinstance(self.optimizer, LBFGS):
-            return self._step_with_closure(batches)
-        losses = self._gradients(batches, measure)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+            losses = self._step_with_closure(batches)
+        else:
+            losses = self._gradients(batches, measure)
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        self.average.update(step)
         return losses
 
     def _seed(self, step: int) -> None:
@@ -64,9 +69,8 @@ class Stepper:
                 if batch.share <= 1:
                     stack.enter_context(self.forward.on_one_sample())
                 if batch is not batches[-1] and self._ranks.count > 1:
-                    stack.enter_context(self.forward.wrapped.no_sync())  # type: ignore[operator]
-                outputs = self.forward(batch.inputs).reshape(len(batch.targets), -1)
-                loss = self.task.loss(outputs, batch.targets)
+                    stack.enter_context(self.forward.wrapped.no_sync())
+                loss = self._loss(batch)
                 share = batch.share * weight
                 self.scaler.scale(loss if share == 1 else loss * share).backward()
             sums.append(loss.detach() * batch.share)
@@ -78,6 +82,19 @@ class Stepper:
             gradients = [one.grad.to_dense() for one in self._parameters if one.grad is not None]
             self.gradient_norm = nn.utils.get_total_norm(gradients) / self.scaler.get_scale()
         return sums[0] if len(sums) == 1 else torch.stack(sums).sum()
+
+    def _loss(self, batch: Batch) -> Tensor:
+        inputs, targets, augment, share = batch.inputs, batch.targets, self._config.augment, 0.0
+        if augment.mixup or augment.cutmix:
+            inputs, share = mixed(inputs, augment)
+        outputs = self.forward.members(inputs)
+
+        def against(wanted: Tensor) -> Tensor:
+            members = len(outputs) // len(wanted)
+            return self.task.loss(outputs, torch.cat([wanted] * members) if members > 1 else wanted)
+
+        loss = against(targets)
+        return loss.lerp(against(neighbours(targets)), share) if share else loss
 
     def _step_with_closure(self, batches: list[Batch]) -> Tensor:
         losses: list[Tensor] = []

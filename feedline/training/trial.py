@@ -39,7 +39,7 @@ def check_collated(batch: Batch, spec: DataSpec) -> None:
     if (
         not spec.inputs
         or not is_tensor
-        or (spec.classes and (targets.is_floating_point() or targets.ndim != 1))
+        or (spec.task == "classification" and (targets.is_floating_point() or targets.ndim != 1))
     ):
         kind = "class indices" if spec.classes else "targets"
         raise FeedlineError(
@@ -51,14 +51,17 @@ def check_collated(batch: Batch, spec: DataSpec) -> None:
 @torch.no_grad()
 def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
     outputs, spec, count = try_inputs(forward, batch.inputs), task.spec, len(batch.targets)
-    if outputs.shape[:1] != (count,) or not task.fits(tuple(outputs.shape[1:])):
-        what = "classes" if spec.classes else "regression targets"
+    shapes = [[count, *shape] for shape in task.shapes(batch.targets)]
+    if list(outputs.shape) not in shapes:
+        what = "classes" if spec.classes else f"{spec.task} targets"
         raise FeedlineError(
             f"The model gives the shape {list(outputs.shape)} for {count} samples, but the data "
-            f"has {spec.outputs} {what}. Its last layer must give {spec.outputs} numbers a sample."
+            f"has {spec.outputs} {what}. Its last layer must give {shapes[0]}."
+            + " model=unet does."
+            * (len(shapes[0]) > 2)
         )
     try:
-        task.loss(outputs.reshape(count, -1), batch.targets)
+        task.loss(outputs, batch.targets)
     except torch.OutOfMemoryError:
         raise
     except _MISMATCHES as error:
@@ -71,12 +74,12 @@ def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
         )
 
 
-def has_unused_parameters(forward: Forward, task: Task, batch: Batch) -> bool:
+def has_unused_parameters(forward: Forward, batch: Batch) -> bool:
     """Ranks must know of parameters that get no gradient, or they wait for them."""
     model = forward.model.train()
     before = copy.deepcopy(model.state_dict())
     with forward.on_one_sample():
-        task.loss(forward(batch.inputs), batch.targets).backward()
+        forward.members(batch.inputs).sum().backward()
     unused = any(one.grad is None for one in model.parameters() if one.requires_grad)
     model.zero_grad()
     model.load_state_dict(before)

@@ -23,6 +23,8 @@ class Augment:
     flip: bool = False
     color: float = 0
     erase: float = 0
+    #: Stretch the whole image to the size, where a centred crop would lose targets at its edges.
+    shows_all: bool = False
 
     def describe(self) -> str:
         steps = [
@@ -34,36 +36,64 @@ class Augment:
         ]
         return ", ".join(str(step) for step in steps if step) or "none"
 
-    def place(self, images: Any, size: tuple[int, int], ids: np.ndarray, seed: int) -> np.ndarray:
-        """One N x H x W x C array: each image cropped to `size`, then shifted and flipped."""
+    def place(
+        self, images: Any, size: tuple[int, int], ids: np.ndarray, seed: int, *, exact: bool = False
+    ) -> np.ndarray:
+        """One N x H x W x C array: each image cropped to `size`, then shifted and flipped.
+
+        With `exact`, as for masks, no value is interpolated.
+        """
         if self.crop == 1 and isinstance(images, np.ndarray) and images.shape[1:3] == size:
             batch = images
         else:
             batch = np.empty((len(images), *size, images[0].shape[2]), images[0].dtype)
-            shapes = np.array([image.shape[:2] for image in images]).T
-            for image, out, box in zip(
-                images, batch, self._boxes(shapes, size, ids, seed), strict=True
-            ):
-                _resize(image[box[0] : box[0] + box[2], box[1] : box[1] + box[3]], out)
+            boxes = self._boxes(images, size, ids, seed).T.tolist()
+            for image, out, (top, left, height, width) in zip(images, batch, boxes, strict=True):
+                _resize(image[top : top + height, left : left + width], out, exact)
         if not self.shift and not self.flip:
             return batch
-        down, right, flipped = uniform(key(seed, "move"), ids, 3)
+        down, right, flipped = self.moves(size, ids, seed)
         if self.shift:
-            reach = [max(round(self.shift * side), 1) for side in size]
-            padded = np.pad(batch, [(0, 0), (reach[0],) * 2, (reach[1],) * 2, (0, 0)], "edge")
+            rows, columns = self._reach(size)
+            padded = np.pad(batch, [(0, 0), (rows, rows), (columns, columns), (0, 0)], "edge")
             views = sliding_window_view(padded, batch.shape[1:], axis=(1, 2, 3))  # type: ignore
-            rows = (down * (2 * reach[0] + 1)).astype(int)
-            columns = (right * (2 * reach[1] + 1)).astype(int)
-            batch = views[np.arange(len(batch)), rows, columns, 0]
+            batch = views[np.arange(len(batch)), rows + down, columns + right, 0]
         if self.flip:
             batch = batch.copy() if batch is images else batch
-            for row in np.flatnonzero(flipped < 0.5):
-                batch[row] = cv2.flip(batch[row], 1).reshape(batch.shape[1:])
+            for row in np.flatnonzero(flipped):
+                cv2.flip(batch[row], 1, dst=batch[row])
         return batch
 
-    def _boxes(self, shapes: np.ndarray, size: tuple[int, int], ids: np.ndarray, seed: int) -> list:
+    def follow(
+        self, points: np.ndarray, images: Any, size: tuple[int, int], ids: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where `place` takes N x K x 2 points, and which samples it flips.
+
+        They come as shares of the image's width and height, and go as x and y of pixel centres.
+        """
+        top, left, height, width = self._boxes(images, size, ids, seed)[..., None]
+        down, right, flipped = self.moves(size, ids, seed)
+        sides = _sides(images)[..., None]
+        x = (points[..., 0] * sides[1] - left) * size[1] / width - right[:, None]
+        y = (points[..., 1] * sides[0] - top) * size[0] / height - down[:, None]
+        return np.stack([np.where(flipped[:, None], size[1] - x, x), y], axis=-1) - 0.5, flipped
+
+    def moves(self, size: tuple[int, int], ids: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+        """How many pixels down and right each sample's window goes, and whether it is flipped."""
+        *draws, flipped = uniform(key(seed, "move"), ids, 3)
+        steps = [
+            (draw * (2 * reach + 1)).astype(int) - reach
+            for draw, reach in zip(draws, self._reach(size), strict=True)
+        ]
+        return *steps, (flipped < 0.5) & self.flip
+
+    def _reach(self, size: tuple[int, int]) -> list[int]:
+        return [max(round(self.shift * side), 1) if self.shift else 0 for side in size]
+
+    def _boxes(self, images: Any, size: tuple[int, int], ids: np.ndarray, seed: int) -> np.ndarray:
         """Top, left, height and width. Without cropping: the largest centred box that fits."""
-        aspect: Any = size[1] / size[0]
+        shapes = _sides(images)
+        aspect: Any = shapes[1] / shapes[0] if self.shows_all else size[1] / size[0]
         area, top, left = shapes.prod(axis=0), 0.5, 0.5
         if self.crop < 1:
             share, stretch, top, left = uniform(key(seed, "crop"), ids, 4)
@@ -73,7 +103,7 @@ class Augment:
         height = np.minimum(height, np.sqrt(area / aspect))
         sides = np.clip(np.rint([height, height * aspect]), 1, shapes)
         corner = np.rint([(shapes[0] - sides[0]) * top, (shapes[1] - sides[1]) * left])
-        return np.concatenate([corner, sides]).astype(int).T.tolist()
+        return np.concatenate([corner, sides]).astype(int)
 
     def recolor(self, images: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
         """Brightness, contrast and saturation, on values from 0 to 255."""
@@ -105,10 +135,17 @@ def _per_image(draws: np.ndarray, images: torch.Tensor) -> torch.Tensor:
     return values[..., None, None, None]
 
 
-def _resize(image: np.ndarray, out: np.ndarray) -> None:
+def _sides(images: Any) -> np.ndarray:
+    return np.array([image.shape[:2] for image in images]).T
+
+
+def _resize(image: np.ndarray, out: np.ndarray, exact: bool) -> None:
     if image.shape == out.shape:
         out[:] = image
         return
-    # Linear interpolation skips pixels once it shrinks by more than half.
-    method = cv2.INTER_AREA if image.shape[0] > 2 * out.shape[0] else cv2.INTER_LINEAR
+    # Linear interpolation skips pixels once it shrinks by more than half. Averaging would shift
+    # the image if it enlarged one side.
+    low, high = sorted((image.shape[0] / out.shape[0], image.shape[1] / out.shape[1]))
+    method = cv2.INTER_AREA if high > 2 and low >= 1 else cv2.INTER_LINEAR
+    method = cv2.INTER_NEAREST_EXACT if exact else method
     cv2.resize(image, (out.shape[1], out.shape[0]), dst=out, interpolation=method)

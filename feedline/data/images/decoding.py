@@ -58,7 +58,7 @@ class Decoder:
                         images[row], sizes[row] = self.decode(value)
                     except DamagedSample as error:
                         position = int(rows.ids[row])
-                        place = "" if _is_path(value) else f"{locate(position)}: "
+                        place = "" if is_path(value) else f"{locate(position)}: "
                         decoded.damaged[position] = f"{place}{error}"
             decoded.columns |= {key: images, key + ORIGINALS: sizes}
         return decoded
@@ -71,7 +71,7 @@ class Decoder:
 
     def decode(self, value: Any) -> tuple[np.ndarray, tuple[int, int, int]]:
         """The pixels, and the height, width and mode of the original."""
-        pixels, (height, width, mode) = self._with_image(value, self._pixels)
+        pixels, (height, width, mode) = self.with_image(value, self._pixels)
         if (scale := self._scale(height, width)) < 1:
             size = (max(round(width * scale), 1), max(round(height * scale), 1))
             pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
@@ -79,13 +79,13 @@ class Decoder:
 
     def header(self, value: Any) -> tuple[int, int, str]:
         """The upright height and width, and the mode, without decoding."""
-        return self._with_image(value, lambda image: (*_upright_size(image), _mode(image)))
+        return self.with_image(value, lambda image: (*_upright_size(image), _mode(image)))
 
     def _scale(self, height: int, width: int) -> float:
         return min(max(self.cover[0] / height, self.cover[1] / width), 1) if self.cover else 1
 
-    def _with_image(self, value: Any, use: Callable[[Image.Image], Any]) -> Any:
-        place = f"{os.fspath(value)}: " if _is_path(value) else ""
+    def with_image(self, value: Any, use: Callable[[Image.Image], Any]) -> Any:
+        place = f"{os.fspath(value)}: " if is_path(value) else ""
         if place:
             value = read_file(value)
         try:
@@ -113,7 +113,7 @@ class Decoder:
         if (scale := self._scale(*size)) <= 0.5:
             image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
         image.load()
-        if _orientation(image) != 1:
+        if orientation(image) != 1:
             image = ImageOps.exif_transpose(image)
         return _eight_bits(image), (*size, mode)
 
@@ -129,7 +129,7 @@ def is_grey(mode: str) -> bool:
     return mode in _GREY_MODES
 
 
-def _is_path(value: Any) -> bool:
+def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
@@ -139,7 +139,7 @@ def _mode(image: Image.Image) -> str:
     return image.mode
 
 
-def _orientation(image: Image.Image) -> Any:
+def orientation(image: Image.Image) -> Any:
     # Asking a PNG that has none would decode it. Pillow turns a TIFF by itself.
     if "exif" not in image.info or image.format == "TIFF":
         return 1
@@ -147,7 +147,7 @@ def _orientation(image: Image.Image) -> Any:
 
 
 def _upright_size(image: Image.Image) -> tuple[int, int]:
-    return image.size if _orientation(image) in (5, 6, 7, 8) else (image.height, image.width)
+    return image.size if orientation(image) in (5, 6, 7, 8) else (image.height, image.width)
 
 
 def _eight_bits(image: Image.Image) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Settles every `auto` about images, from a sample of them."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ SMALL = 64
 LARGEST_AUTO = 128
 # Random crops need some room: the usual 256 for 224.
 _MARGIN = 8 / 7
+SPATIAL_TASKS = ("keypoints", "segmentation")
+PRESET_KEYS = ("shift", "crop", "flip", "color", "erase")
 
 
 @dataclass
@@ -34,7 +36,10 @@ class ImageSettings:
     mean: Any
     std: Any
     is_resized: bool
-    plain: Augment = field(default_factory=Augment)
+
+    def augment_for(self, seed: int | None) -> Augment:
+        """Without a seed, as in validation, nothing is random."""
+        return Augment(shows_all=self.augment.shows_all) if seed is None else self.augment
 
     def describe(self) -> str:
         color = "grey" if self.channels == 1 else "RGB"
@@ -43,7 +48,8 @@ class ImageSettings:
         if self.is_resized and (cover := self.decoder.cover):
             steps.append(f"larger ones are shrunk to cover {cover[0]} x {cover[1]}")
         if self.is_resized:
-            steps.append("validation takes the largest centred crop")
+            whole = self.augment.shows_all
+            steps.append(f"validation takes the {'whole' if whole else 'largest centred crop'}")
         return "; ".join([f"{color}, {size}", *steps])
 
     def state_dict(self) -> dict[str, Any]:
@@ -71,6 +77,12 @@ def settle(
     shapes = [(height, width, 1 if is_grey(mode) else 3) for height, width, mode in headers]
     source_channels = saved["source_channels"] if saved else max(shape[2] for shape in shapes)
     fixed = random = None
+    is_spatial = config.task in SPATIAL_TASKS
+    if is_spatial and (config.transform or augment.transform):
+        raise FeedlineError(
+            f"In {config.task}, targets must follow the image, and cannot follow a transform. "
+            "Leave out dataset.transform and augment.transform, and choose a preset: augment=strong"
+        )
     with PrivateRandom():
         examples = [with_channels(example, source_channels) for example in examples]
         if config.transform is not None:
@@ -115,7 +127,7 @@ def settle(
         channels=int(channels),
         source_channels=source_channels,
         decoder=Decoder(cover, config.max_pixels),
-        augment=Augment() if random else _preset(augment, size),
+        augment=Augment() if random else _preset(augment, size, config),
         fixed=fixed,
         random=random,
         mean=mean,
@@ -139,10 +151,15 @@ def _size(asked: Any, shapes: list[Any], sized_by_transform: bool) -> tuple[int,
     return max(round(height * scale), 1), max(round(width * scale), 1)
 
 
-def _preset(config: AugmentConfig, size: tuple[int, int]) -> Augment:
+def _preset(config: AugmentConfig, size: tuple[int, int], dataset: DatasetConfig) -> Augment:
     auto = Augment(shift=0.04) if max(size) <= SMALL else Augment(crop=0.35, flip=True)
-    chosen = {name: getattr(config, name) for name in asdict(auto)}
-    return Augment(**asdict(auto) | {name: one for name, one in chosen.items() if one != "auto"})
+    if dataset.task == "keypoints":
+        # A point that is cropped away cannot be found, and a flip must know what to swap.
+        auto = Augment(shift=0.06, flip=dataset.flip_pairs not in ("auto", []))
+    elif dataset.task == "regression":
+        auto = Augment(shift=0.04)  # A crop would change a size or a count.
+    chosen = {name: value for name in PRESET_KEYS if (value := getattr(config, name)) != "auto"}
+    return replace(auto, **chosen, shows_all=dataset.task in SPATIAL_TASKS)
 
 
 def _normalisation(

@@ -24,7 +24,7 @@ class ImageInput:
     _offset: torch.Tensor
 
     def __init__(self, column: str, name: str, settings: ImageSettings) -> None:
-        self._column, self.settings = column, settings
+        self.column, self.settings = column, settings
         self.is_uniform = not settings.keeps_size
         self.is_heavy = bool(settings.is_resized or settings.fixed or settings.random)
         self.is_heavy |= settings.augment.crop < 1
@@ -54,11 +54,11 @@ class ImageInput:
         return self._place(images, size, rows.ids, seed)
 
     def _place(self, images: Any, size: Any, ids: np.ndarray, seed: int | None) -> np.ndarray:
-        augment = self.settings.plain if seed is None else self.settings.augment
+        augment = self.settings.augment_for(seed)
         return augment.place(images, size, ids, key(seed))
 
     def _transformed(self, rows: Rows, seed: int | None) -> Any:
-        images, settings = rows.columns[self._column], self.settings
+        images, settings = rows.columns[self.column], self.settings
         transforms = [settings.fixed, None if seed is None else settings.random]
         if any(transforms):
             images = list(images)
@@ -73,7 +73,7 @@ class ImageInput:
         return [with_channels(image, settings.channels) for image in images]
 
     def finish(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
-        augment = self.settings.plain if seed is None else self.settings.augment
+        augment = self.settings.augment_for(seed)
         images = batch.permute(0, 3, 1, 2)
         images = torch.empty(images.shape, device=batch.device).copy_(images)
         if augment.color:

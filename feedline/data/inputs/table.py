@@ -8,6 +8,7 @@ import torch
 
 from feedline.data.inputs import TrainingRows
 from feedline.data.inputs.moments import Moments
+from feedline.data.inputs.quantiles import Quantiles
 from feedline.data.packing import CATEGORIES, NUMBERS, Codebook, Layout, with_any_boolean_case
 from feedline.data.rows import Rows
 from feedline.data.spec import InputSpec
@@ -32,14 +33,16 @@ class TableInput:
             (self._window, width) if self._window else (width,),
             numbers=tuple(self._numbers),
             categories=tuple(zip(self._categories, levels, strict=True)),
+            quantiles=tuple(map(tuple, self._state.get("quantiles", ()))),
         )
 
     def measure(self, training_rows: TrainingRows) -> None:
-        moments = Moments()
+        moments, sample = Moments(), Quantiles()
         seen = [np.zeros(len(book), bool) for book in self._codebook.categories]
         for rows in training_rows(None):
             if self._numbers:
                 moments.add(rows.columns[NUMBERS])
+                sample.add(rows.columns[NUMBERS], rows.ids)
             for column, flags in enumerate(seen):
                 codes = rows.columns[CATEGORIES][:, column]
                 flags[codes[codes >= 0]] = True
@@ -52,6 +55,7 @@ class TableInput:
                 "numbers": self._numbers,
                 "mean": (moments.mean + self._codebook.origins).tolist(),
                 "std": moments.std.tolist()[: len(self._numbers)],
+                "quantiles": sample.scaled(moments.mean, moments.std),
                 "categories": self._categories,
                 "vocabularies": vocabularies,
             }

@@ -15,6 +15,7 @@ from feedline.data.sources.kinds import (
     input_field,
     target_field,
 )
+from feedline.data.tables.columns import named_column
 from feedline.errors import FeedlineError, listing
 
 
@@ -35,6 +36,8 @@ class Arrays(IndexedSource):
         self._place = listing(files) or "the data"
         names, self._target = choose_columns(list(arrays), config)
         self._arrays = {name: np.asarray(as_array(arrays[name])) for name in names}
+        of_split = [(one, named_column(one, list(arrays))) for one in (config.group, config.time)]
+        self._of_split = {key: np.asarray(as_array(arrays[one])) for key, one in of_split if one}
         lengths = {name: len(array) if array.ndim else 0 for name, array in self._arrays.items()}
         if len(set(lengths.values())) != 1 or 0 in lengths.values():
             found = listing([f"{name} has {length:,}" for name, length in lengths.items()])
@@ -68,6 +71,9 @@ class Arrays(IndexedSource):
 
     def targets(self) -> Any:
         return self._arrays.get(self._target or "")
+
+    def column(self, name: str) -> list[np.ndarray] | None:
+        return [self._of_split[name].reshape(-1)] if name in self._of_split else None
 
     def locate(self, position: int) -> str:
         return f"{self._place}, index {position}"

@@ -1,7 +1,7 @@
 """Image files with a label each. No Python object is kept per sample."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,16 +22,22 @@ class ImageFiles(IndexedSource):
         *,
         notes: Sequence[str] = (),
         listed_in: os.PathLike | None = None,
+        target: Field | None = None,
+        columns: Mapping[str, Any] | None = None,
     ) -> None:
-        # As bytes, since a file's name need not be valid text.
-        self._paths = pa.array(map(os.fsencode, paths), pa.large_binary(), size=len(paths))
+        """`target` describes the labels further. `columns` are for the split."""
+        self._paths = paths if isinstance(paths, pa.Array) else packed_paths(paths)
         self._labels, self._listed_in, self.notes = labels, listed_in, notes
+        self._columns = columns or {}
         self.fields = [Field("image", "image")]
-        if isinstance(labels, np.ndarray):
-            self.fields = [*self.fields, Field("label", "numbers", "target")]
-        elif labels is not None:
-            self.fields = [*self.fields, Field("label", "categories", "target")]
-            self._labels = pa.array(labels, pa.string()).dictionary_encode()
+        if labels is None:
+            return
+        are_numbers = isinstance(labels, np.ndarray)
+        usual = Field("label", "numbers" if are_numbers else "categories", "target")
+        self.fields = [*self.fields, target or usual]
+        if not are_numbers:
+            text = labels if isinstance(labels, pa.Array) else pa.array(labels, pa.string())
+            self._labels = text.dictionary_encode()
 
     @property
     def files(self) -> Iterator[Any]:  # type: ignore[override]
@@ -45,10 +51,22 @@ class ImageFiles(IndexedSource):
 
     def read(self, positions: np.ndarray) -> Chunk:
         chunk = {"image": list(map(os.fsdecode, self._paths.take(positions).to_pylist()))}
-        return chunk if self._labels is None else chunk | {"label": self._labels.take(positions)}
+        if self._labels is None:
+            return chunk
+        is_array = isinstance(self._labels, np.ndarray)
+        labels = self._labels[positions] if is_array else self._labels.take(positions)
+        return chunk | {self.fields[1].name: labels}
+
+    def column(self, name: str) -> list[Any] | None:
+        return [self._columns[name]] if name in self._columns else None
 
     def targets(self) -> Any:
         return self._labels
 
     def locate(self, position: int) -> str:
         return os.fsdecode(self._paths[position].as_py())
+
+
+def packed_paths(paths: Sequence[str | os.PathLike]) -> Any:
+    # As bytes, since a file's name need not be valid text.
+    return pa.array(map(os.fsencode, paths), pa.large_binary(), size=len(paths))

@@ -11,7 +11,8 @@ from PIL import Image
 from feedline.config.schema import DatasetConfig
 from feedline.data.images.decoding import EXTENSIONS
 from feedline.data.source import Field
-from feedline.data.tables.columns import find_column, find_target
+from feedline.data.tables.columns import dropped_columns, find_targets
+from feedline.errors import FeedlineError
 
 _TARGET_NAMES = (r"(.*[\W_])?(labels?|targets?)|y", r"(.*[\W_])?class(es)?")
 _SMALLEST_SIDE = 4
@@ -19,14 +20,20 @@ _SMALLEST_SIDE = 4
 
 def choose_columns(names: Sequence[str], config: DatasetConfig) -> tuple[list[str], str | None]:
     """The names to use and the target: by default one that is named like it, else the last."""
-    dropped = {find_column(name, names, "dataset.drop") for name in config.drop}
+    dropped = dropped_columns(names, config, keeps_time=False)
     kept = [name for name in names if name not in dropped]
     if config.target is None and len(kept) < 2:
         return kept, None
     usual = (
         name for form in _TARGET_NAMES for name in kept[::-1] if re.fullmatch(form, name, re.I)
     )
-    target = find_target(config.target, names, next(usual, None) or (kept or names)[-1])
+    targets = find_targets(config.target, names, next(usual, (kept or names)[-1]))
+    target = targets[0] if targets else None
+    if len(targets) > 1:
+        raise FeedlineError(
+            f"In dataset={config.format}, several targets are one field with a row of numbers. "
+            "Name that field in dataset.target."
+        )
     return [name for name in names if name in kept or name == target], target
 
 

@@ -4,20 +4,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from feedline.data.tables.cells import MISSING, are_missing, are_numbers, to_numbers
+from feedline.data.packing import as_text
+from feedline.data.tables.cells import MISSING, are_missing, are_numbers, flags, to_numbers
 
 
-def typed_labels(parts: dict[str, list[str]]) -> dict[str, Any]:
+def typed_labels(parts: dict[str, Any]) -> dict[str, Any]:
     """Numbers if they all are and some have a decimal point; else the text, to name classes."""
-    distinct = pa.array(list({label for labels in parts.values() for label in labels}), pa.string())
+    arrays = {part: as_text(labels) for part, labels in parts.items()}
+    distinct = pa.chunked_array(arrays.values(), pa.string()).unique()
     present = distinct.filter(~are_missing(distinct, MISSING))
     if not are_numbers(present, "point").all():
-        return dict(parts)
-    if not any("." in label for label in present.to_pylist()):
+        return arrays
+    if not flags(pc.match_substring(present, ".")).any():
         return {
-            part: ["" if one in MISSING else one for one in labels]
-            for part, labels in parts.items()
+            part: pc.if_else(are_missing(one, MISSING), "", one) for part, one in arrays.items()
         }
-    arrays = {part: pa.array(labels, pa.string()) for part, labels in parts.items()}
     return {part: np.asarray(to_numbers(labels, "point")) for part, labels in arrays.items()}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Literal
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.images.decoding import EXTENSIONS
-from feedline.data.tables.columns import find_column
+from feedline.data.points import are_point_names
+from feedline.data.tables.columns import dropped_columns, find_targets, named_column
 from feedline.data.tables.pieces import TextFile
 from feedline.data.tables.splitting import Record, records
 from feedline.errors import FeedlineError, listing
@@ -34,7 +35,9 @@ _LOOKED_AT = 50
 class Line:
     number: int
     path: str
-    label: str
+    labels: list[str]
+    #: Its cell in the column of `split.group` or `split.time`.
+    of_split: str | None = None
 
 
 class MapReader:
@@ -64,8 +67,21 @@ class MapReader:
         self._skip_lines = above[-1].last_line if above else 0
         self._width = max(rows[at].width for at in found)
         names = above[-1].cells[: above[-1].width] if above else []
-        names = names if len(names) == self._width else list(map(str, range(self._width)))
-        self._labels_at = self._label_column(names, config) if config.has_target else None
+        if not (has_names := len(names) == self._width):
+            names = list(map(str, range(self._width)))
+        of_split = named_column(config.group or config.time, names)
+        self.split_at = None if of_split is None else names.index(of_split)
+        examples = [rows[at] for at in found]
+        is_ragged = len({row.width for row in examples} - {1}) > 1 and config.task == "auto"
+        #: Whether a line has as many cells as it has labels.
+        self.lists_labels = not (has_names or self._column or config.target or of_split) and (
+            (is_ragged or config.task == "multilabel")
+            and not (self._width > 2 and _are_flags(examples, range(1, self._width)))
+        )
+        self._labels_at: list[int] = []
+        if config.has_target and not self.lists_labels:
+            self._labels_at = self._label_columns(names, examples, config)
+        self.label_names = [names[at] for at in self._labels_at]
 
     def lines(self) -> Iterator[Line]:
         for piece in self._file.pieces(None, self._skip_lines):
@@ -81,15 +97,18 @@ class MapReader:
             cells = [" ".join(cells)]  # A path with a blank, and no label.
         if row.last_line > row.line:
             raise FeedlineError(f"{place}: a quote runs on into the next line.")
-        if not self._column < len(cells) <= self._width:
+        if self.lists_labels:
+            return Line(row.line, self._resolve(cells[0]), [",".join(filter(None, cells[1:]))])
+        is_short = len(self._labels_at) > 1 and len(row.cells) < self._width
+        if is_short or not self._column < len(cells) <= self._width:
             raise FeedlineError(
                 f"{place}: {len(cells)} fields, where the others have {self._width}. "
-                "Each line needs one path and one label."
+                "Each line needs a path and as many labels, unless dataset.task=multilabel."
             )
-        has_label = self._labels_at is not None and self._labels_at < len(cells)
-        return Line(
-            row.line, self._resolve(cells[self._column]), cells[self._labels_at or 0] * has_label
-        )
+        cells += [""] * (self._width - len(cells))
+        labels = [cells[at] for at in self._labels_at]
+        of_split = None if self.split_at is None else cells[self.split_at]
+        return Line(row.line, self._resolve(cells[self._column]), labels, of_split)
 
     def _layout(self, head: str) -> tuple[str, int]:
         found = {one: list(islice(_split(head, one, 1), _LOOKED_AT)) for one in _SEPARATORS}
@@ -119,24 +138,27 @@ class MapReader:
             )
         return best
 
-    def _label_column(self, names: list[str], config: DatasetConfig) -> int:
+    def _label_columns(
+        self, names: list[str], rows: list[Record], config: DatasetConfig
+    ) -> list[int]:
         if config.target is not None:
-            return names.index(find_column(config.target, names, "dataset.target"))
-        dropped = {
-            "",
-            names[self._column],
-            *(find_column(one, names, "dataset.drop") for one in config.drop),
-        }
+            return [names.index(name) for name in find_targets(config.target, names, "")]
+        dropped = {"", names[self._column], *dropped_columns(names, config, keeps_time=False)}
         if not (others := [name for name in names if name not in dropped]):
             raise FeedlineError(
                 f"{self._file.path} lists paths without labels. Each line needs both."
             )
-        chosen = ([name for name in others if _LABEL_NAME.fullmatch(name)] or others)[-1]
+        named = [name for name in others if _LABEL_NAME.fullmatch(name)]
+        columns = [names.index(name) for name in others]
+        takes_several = config.task in ("multilabel", "regression") or _are_flags(rows, columns)
+        if config.task == "keypoints" or are_point_names(others) or (takes_several and not named):
+            return columns
+        chosen = (named or others)[-1]
         if len(others) > 1:
             self.notes.append(
                 f"The labels are column {chosen}, out of {listing(others)} (dataset.target)."
             )
-        return names.index(chosen)
+        return [names.index(chosen)]
 
     def _tidy(self, row: Record) -> Record:
         return replace(row, cells=list(filter(None, row.cells))) if self._is_aligned else row
@@ -146,6 +168,11 @@ class MapReader:
 
     def _exists(self, cell: str) -> bool:
         return bool(cell) and os.path.isfile(self._resolve(cell))  # noqa: PTH113 (a Path may raise)
+
+
+def _are_flags(rows: list[Record], columns: Iterable[int]) -> bool:
+    cells = {"".join(row.cells[at : at + 1]).casefold() for at in columns for row in rows}
+    return cells <= {"0", "1", "0.0", "1.0", "true", "false"}
 
 
 def _split(text: str, separator: str, first_line: int) -> Iterator[Record]:

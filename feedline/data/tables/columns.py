@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline.config.schema import DatasetConfig
 from feedline.data.source import Field
 from feedline.data.tables import dates
 from feedline.data.tables.cells import MISSING, Mark, are_missing, looks_like_a_value, to_numbers
@@ -107,33 +109,78 @@ def find_column(wanted: str, names: Sequence[str], key: str) -> str:
     )
 
 
-def find_target(asked: str | None, names: Sequence[str], default: str | None = None) -> str | None:
-    if asked is None:
-        return default or names[-1]
-    is_none = asked.casefold() == "none" and asked not in names
-    return None if is_none else find_column(asked, names, "dataset.target")
+def find_targets(asked: str | None, names: Sequence[str], default: str) -> list[str]:
+    """One name, several in brackets, or a glob."""
+    if asked is None or asked in names:
+        return [default if asked is None else asked]
+    if asked.casefold() == "none":
+        return []
+    is_list = asked.startswith("[") and asked.endswith("]")
+    found = []
+    for item in [one.strip(" '\"") for one in asked[1:-1].split(",")] if is_list else [asked]:
+        matches = [name for name in names if "*" in item and fnmatchcase(name, item)]
+        found += matches or [find_column(item, names, "dataset.target")]
+    return list(dict.fromkeys(found))
+
+
+def named_column(wanted: str | None, names: Sequence[str]) -> str | None:
+    """As `find_column`, for a name that may well be none of them."""
+    try:
+        return None if wanted is None else find_column(wanted, names, "")
+    except FeedlineError:
+        return None
+
+
+def dropped_columns(names: Sequence[str], config: DatasetConfig, *, keeps_time: bool) -> set[str]:
+    """Those of `dataset.drop`, and those that only the split uses."""
+    of_split = [named_column(one, names) for one in (config.group, config.time)[: 2 - keeps_time]]
+    return {find_column(one, names, "dataset.drop") for one in config.drop} | {
+        *filter(None, of_split)
+    }
+
+
+def in_order(name: str, chunks: Sequence[Any], hints: Hints) -> np.ndarray:
+    """A column of dates or numbers as values to sort by; NaN where one is missing."""
+    profile = Profile(list(hints.missing))
+    for chunk in chunks:
+        profile.add(chunk)
+    kind: Any = _kind(name, profile, is_target=False)
+    column = Column(name, "number" if _is_numbers(profile) and kind == "category" else kind)
+    if column.kind == "category":
+        raise FeedlineError(f"split.time: {name} holds neither dates nor numbers.")
+    column, pieces = refit(column, {name: profile}, hints, ","), []
+    for chunk in chunks:
+        values, unfit = column.read(chunk)
+        if unfit is not None and unfit.any():
+            raise FeedlineError(
+                f"split.time: {chunk[int(unfit.argmax())]} in {name} is not a {column.kind} like "
+                "the rest. dataset.missing can name it."
+            )
+        pieces.append(next(iter(values.values())))
+    return np.concatenate(pieces)
 
 
 def decide(
-    profiles: dict[str, Profile], target: str | None, hints: Hints, delimiter: str | None
+    profiles: dict[str, Profile], targets: list[str], hints: Hints, delimiter: str | None
 ) -> tuple[list[Column], list[str]]:
     """The columns to use, and notes on what was inferred."""
     forced = dict.fromkeys(hints.numeric, "number") | dict.fromkeys(hints.categorical, "category")
     kinds = {
-        name: forced.get(name) or _kind(name, one, name == target) for name, one in profiles.items()
+        name: forced.get(name) or _kind(name, one, name in targets)
+        for name, one in profiles.items()
     }
     numbers = {name: profiles[name] for name, kind in kinds.items() if kind == "number"}
     columns, left_out, notes = [], {}, []
     for position, (name, profile) in enumerate(profiles.items()):
         kind: Any = kinds[name]
-        column = Column(name, kind, name == target, missing=list(hints.missing))
+        column = Column(name, kind, name in targets, missing=list(hints.missing))
         if kind == "category" and name not in forced and (unit := _unit(profile)):
             raise FeedlineError(
                 f"{name} holds numbers with a unit, such as {profile.first[0]}. Remove "
                 f"{unit.strip()} from the cells, or name the column in dataset.drop or "
                 "dataset.categorical."
             )
-        why = None if name in forced or name == target else _useless(name, profile, kind, position)
+        why = None if name in forced or name in targets else _useless(name, profile, kind, position)
         if why:
             left_out[name] = (why, column)
             continue
@@ -141,7 +188,7 @@ def decide(
             column.form = _decimal_mark(name, numbers, hints, delimiter)
         elif kind == "date":
             column.form, column.has_time = _date_form(name, profile, hints), profile.has_time
-        elif name == target:
+        elif name in targets:
             # NA may be North America. It is missing if the file's numbers are missing that way.
             in_use = {one for other in numbers.values() for one in other.spellings}
             in_use |= {"NaN", "nan", "<NA>", "#N/A", "NULL", "\\N"}

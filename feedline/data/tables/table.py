@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.source import Chunk, Field, FieldsInDoubt, Source, StreamedSource
@@ -14,8 +15,10 @@ from feedline.data.tables.columns import (
     Hints,
     NeedsAllRows,
     decide,
+    dropped_columns,
     find_column,
-    find_target,
+    find_targets,
+    named_column,
     refit,
 )
 from feedline.data.tables.profile import Profile
@@ -82,16 +85,19 @@ class _Schema:
         if config.inferred is not None:
             self._adopt(config, hints)
             return
-        dropped = {find_column(name, first.names, "dataset.drop") for name in config.drop}
+        dropped = dropped_columns(first.names, config, keeps_time=True)
         self._names = [name for name in first.names if name not in dropped]
-        self._target = find_target(config.target, first.names, (self._names or first.names)[-1])
-        if self._target in dropped:
-            raise FeedlineError(f"{self._target} is the target, and is in dataset.drop too.")
+        self._targets = find_targets(config.target, first.names, (self._names or first.names)[-1])
+        for name in dropped.intersection(self._targets):
+            raise FeedlineError(f"{name} is the target, and is in dataset.drop or split.group too.")
+        # 1,5 is then two labels, and no number.
+        lists = self._targets if config.task == "multilabel" and len(self._targets) == 1 else []
         self._hints = replace(
             hints,
             numeric=[find_column(name, first.names, "dataset.numeric") for name in hints.numeric],
             categorical=[
-                find_column(one, first.names, "dataset.categorical") for one in hints.categorical
+                find_column(one, first.names, "dataset.categorical")
+                for one in (*hints.categorical, *lists)
             ],
         )
         try:
@@ -103,7 +109,7 @@ class _Schema:
         """A saved run's columns, to be found by name in a new file."""
         self._all_names = config.inferred["names"]
         columns = [Column(**one) for one in config.inferred["columns"]]
-        self._target = next((column.name for column in columns if column.is_target), None)
+        self._targets = [column.name for column in columns if column.is_target]
         columns = [column for column in columns if config.has_target or not column.is_target]
         profiles = self._profile([column.name for column in columns], hints, whole=False)
         self.columns = [refit(column, profiles, hints, self._first.delimiter) for column in columns]
@@ -125,7 +131,7 @@ class _Schema:
                 "Sort the rows with the oldest first."
             )
         self.columns, self.notes = decide(
-            profiles, self._target, self._hints, self._first.delimiter
+            profiles, self._targets, self._hints, self._first.delimiter
         )
 
     def _profile(self, names: list[str], hints: Hints, *, whole: bool) -> dict[str, Profile]:
@@ -141,7 +147,7 @@ class _Schema:
         return profiles
 
     def lacks_target(self, file: TableFile) -> bool:
-        return self._target is not None and self._target not in file.names
+        return bool(self._targets) and self._targets[0] not in file.names
 
     def names_in(self, file: TableFile) -> dict[str, str]:
         """What this file calls each column that is used."""
@@ -151,8 +157,8 @@ class _Schema:
         own = {name.casefold(): name for name in file.names} | {name: name for name in file.names}
         if not file.has_names:
             all_names = self._all_names
-            if len(file.names) == len(all_names) - 1:
-                all_names = [name for name in all_names if name != self._target]
+            if len(file.names) == len(all_names) - len(self._targets):
+                all_names = [name for name in all_names if name not in self._targets]
             own = (
                 dict(zip(all_names, file.names, strict=False))
                 if len(file.names) == len(all_names)
@@ -174,6 +180,7 @@ class _Part(StreamedSource):
     def _follow_schema(self) -> None:
         schema = self._schema
         self.notes, self.inferred = [*schema.file_notes, *schema.notes], schema.inferred()
+        self.dates = [column.name for column in schema.columns if column.kind == "date"]
 
     @property
     def fields(self) -> list[Field]:  # type: ignore[override]
@@ -206,6 +213,11 @@ class _Part(StreamedSource):
                 )
             yield from _around(chunk, cells.count, sorted(problems, key=lambda item: item[:2]))
 
+    def column(self, name: str) -> Iterator[Any] | None:
+        if named_column(name, self._tables[0].names) is None:
+            return None
+        return (cells for table in self._tables for cells in _column(table, name))
+
     def _unfit(self, cell: str, column: Column) -> str:
         if "inf" in cell.casefold()[:4]:
             return f"{cell} cannot be trained on. dataset.missing={cell} reads it as missing."
@@ -215,6 +227,15 @@ class _Part(StreamedSource):
             f"{cell[:60]!r} is not a {column.kind} like the rest. dataset.missing can name it; "
             "dataset.categorical reads the column as text."
         )
+
+
+def _column(table: TableFile, wanted: str) -> Iterator[Any]:
+    name = find_column(wanted, table.names, f"In {table.path}, split.group or split.time")
+    for piece in (piece for shard in table.shards() for piece in table.pieces(shard)):
+        cells = table.cells(piece, [name], [])
+        # A broken row has a position too.
+        rows = np.insert(np.arange(cells.count), [index for index, _ in cells.broken], -1)
+        yield cells.columns[name].take(pa.array(rows, mask=rows < 0))
 
 
 def _convert(

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from feedline.config.schema import TrainerConfig
 from feedline.data.spec import DataSpec
@@ -21,8 +20,16 @@ class Task(ABC):
     #: The built-in metrics, each with whether more is better.
     known: ClassVar[dict[str, tuple[Metric, bool]]]
 
-    def __init__(self, spec: DataSpec, config: TrainerConfig, device: torch.device) -> None:
-        self.spec = spec
+    about_export: ClassVar[str]
+    #: Which of `label_smoothing`, `balance`, `mixup` and `cutmix` the task can honour.
+    takes: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self, spec: DataSpec, config: TrainerConfig, device: torch.device, scale: Any
+    ) -> None:
+        """`scale` has the mean and the standard deviation of each regression target."""
+        self.spec, self.config, self.scale = spec, config, scale
+        self._devices = {device, torch.device("cpu")}
         self.own_loss = _users_loss(config.loss, device)
         self.wants_raw_scores = isinstance(self.own_loss, nn.CrossEntropyLoss | None)
         self.metrics = {name: self.known[name][0] for name in self.default_metrics()}
@@ -45,7 +52,7 @@ class Task(ABC):
     def _metric(self, reference: Any) -> Metric:
         if not isinstance(reference, str) or ":" in reference or "." in reference:
             function = resolve_callable(reference, "trainer.metrics")
-            return metrics.adapted(function, is_classification=bool(self.spec.classes))
+            return metrics.adapted(function, self.for_scikit_learn)
         if reference not in self.known:
             raise FeedlineError(
                 f"trainer.metrics: {self.spec.task} has no "
@@ -54,14 +61,14 @@ class Task(ABC):
             )
         return self.known[reference][0]
 
-    def more_is_better(self, outputs: Tensor, targets: Tensor) -> bool:
+    def more_is_better(self, targets: Tensor) -> bool:
         """Whether the monitored metric rises with quality. A user's is tried on perfect outputs."""
         if self.monitor == "loss":
             return False
         metric = self.metrics[self.monitor]
         if known := [rises for function, rises in self.known.values() if function is metric]:
             return known[0]
-        good, bad = (float(metric(one, targets)) for one in self.extremes(outputs, targets))
+        good, bad = (float(metric(one, targets)) for one in self.extremes(targets))
         if not (good > bad or good < bad):
             raise FeedlineError(
                 f"It is not clear whether more {self.monitor} is better. "
@@ -77,8 +84,8 @@ class Task(ABC):
         settings = getattr(self.own_loss, "keywords", None) or vars(self.own_loss)
         return loss / len(targets) if settings.get("reduction") == "sum" else loss.mean()
 
-    def score(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
-        decoded, scores = self.decode(outputs), {}
+    def score(self, decoded: Tensor, targets: Tensor) -> dict[str, float]:
+        scores = {}
         for name, metric in self.metrics.items():
             value = metric(decoded, targets)
             try:
@@ -87,6 +94,10 @@ class Task(ABC):
                 raise FeedlineError(f"trainer.metrics: {name} must give one number.") from None
         return scores
 
+    def on_each_device(self, values: Any) -> dict[str, Tensor]:
+        """Constants for the loss, so that no step waits for a copy."""
+        return {one.type: torch.tensor(values, device=one).float() for one in self._devices}
+
     @abstractmethod
     def default_metrics(self) -> list[str]:
         """The first chooses the best epoch."""
@@ -94,106 +105,43 @@ class Task(ABC):
     @abstractmethod
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
 
-    @abstractmethod
-    def for_own_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]: ...
-
-    @abstractmethod
-    def decode(self, outputs: Tensor) -> Tensor:
-        """What metrics are given: a score for each class, or values in the user's units."""
-
-    @abstractmethod
-    def extremes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Decoded outputs that are all right, and ones that are all wrong."""
-
-    @abstractmethod
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        """Whether a model may give this for one sample."""
-
-
-class Classification(Task):
-    known: ClassVar = {
-        "accuracy": (metrics.accuracy, True),
-        "f1": (metrics.f1, True),
-        "auc": (metrics.auc, True),
-        "balanced_accuracy": (metrics.balanced_accuracy, True),
-    }
-
-    def default_metrics(self) -> list[str]:
-        return ["accuracy", "f1", "auc"] if self.spec.outputs == 2 else ["accuracy", "f1"]
-
-    def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return functional.cross_entropy(self.decode(outputs), targets.long())
-
     def for_own_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        is_single = outputs.shape[1:] in ((), (1,))
-        return (outputs.reshape(-1), targets.float()) if is_single else (outputs, targets)
+        return outputs, targets
 
     def decode(self, outputs: Tensor) -> Tensor:
-        if outputs.ndim == 2 and outputs.shape[1] > 1:
-            return outputs
-        # One score for two classes is the second's, against zero.
-        return functional.pad(outputs.reshape(-1, 1), (1, 0))
+        """A score for each class, or values in the user's units."""
+        return outputs
 
-    def extremes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        right = 10 * functional.one_hot(targets.long(), self.spec.outputs).float()
-        return right, right.roll(1, dims=1)
+    def for_metrics(
+        self, outputs: Tensor, targets: Tensor, sizes: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """What is kept of a batch until the whole side is scored."""
+        return self.decode(outputs), targets
 
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        return shape == (self.spec.outputs,) or (self.spec.outputs == 2 and shape in ((), (1,)))
+    def for_scikit_learn(
+        self, decoded: Tensor, targets: Tensor, wants_chances: bool
+    ) -> tuple[Tensor, Tensor]:
+        return decoded, targets
 
+    @abstractmethod
+    def extremes(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """For metrics: outputs that are all right, and ones that are all wrong."""
 
-class Regression(Task):
-    """The model learns standardised targets, so that one learning rate suits any units."""
+    def shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
+        """What a model may give for one sample; the usual shape first."""
+        return [(self.spec.outputs,)]
 
-    known: ClassVar = {
-        "rmse": (metrics.rmse, False),
-        "mae": (metrics.mae, False),
-        "r2": (metrics.r2, True),
-    }
+    def exported(self, outputs: Tensor) -> Tensor:
+        """What an exported model gives; `about_export` describes it."""
+        return self.decode(outputs)
 
-    def __init__(
-        self, spec: DataSpec, config: TrainerConfig, device: torch.device, scale: Any
-    ) -> None:
-        super().__init__(spec, config, device)
-        places = {device, torch.device("cpu")}
-        self._scale = {one.type: torch.tensor(scale, device=one).squeeze(1) for one in places}
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """Of a table of predictions, after `id`."""
 
-    def default_metrics(self) -> list[str]:
-        return ["rmse", "mae", "r2"]
-
-    def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        mean, std = self._scale[outputs.device.type]
-        return functional.mse_loss(outputs.reshape(targets.shape), (targets.float() - mean) / std)
-
-    def for_own_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return self.decode(outputs).reshape(targets.shape), targets
-
-    def decode(self, outputs: Tensor) -> Tensor:
-        mean, std = self._scale[outputs.device.type]
-        return (outputs.reshape(-1) if self.spec.outputs == 1 else outputs) * std + mean
-
-    def extremes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return targets, targets.max() + targets.min() - targets + self._scale["cpu"][1]
-
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        return shape == (self.spec.outputs,) or (self.spec.outputs == 1 and shape == ())
-
-
-def check_learnable(spec: DataSpec) -> None:
-    if spec.task is None:
-        raise FeedlineError("Training needs a target, and this data has none. Set dataset.target.")
-    if len(spec.classes) == 1:
-        raise FeedlineError(
-            f"The data has only one class, {spec.classes[0]}, so there is nothing to learn. "
-            "Check dataset.path and dataset.target."
-        )
-
-
-def make_task(spec: DataSpec, scale: Any, config: TrainerConfig, device: torch.device) -> Task:
-    check_learnable(spec)
-    if spec.task == "regression":
-        return Regression(spec, config, device, scale)
-    return Classification(spec, config, device)
+    @abstractmethod
+    def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
+        """Each sample's cells in those columns."""
 
 
 def _users_loss(reference: Any, device: torch.device) -> Callable[..., Tensor] | None:

@@ -1,0 +1,4 @@
+# An image model from Hugging Face or a folder, by model.name. Needs the extra transformers.
+name: facebook/dinov2-small
+pretrained: true
+architecture: null  # filled in from the model's config.json, so that the run needs no hub later

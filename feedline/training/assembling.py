@@ -1,0 +1,78 @@
+"""Puts together what the loop steps: task, model and optimiser, new or from a checkpoint."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from feedline.config.schema import Config
+from feedline.data import machine
+from feedline.data.dataset import Data
+from feedline.data.paths import existing
+from feedline.data.randomness import PrivateRandom, key
+from feedline.errors import FeedlineError
+from feedline.plugins.models import build_model, learning_rate, settled_model
+from feedline.training.checkpoints import load_weights, start_from
+from feedline.training.forward import Forward
+from feedline.training.freezing import Stages, head_of
+from feedline.training.optimizing import build_optimizer
+from feedline.training.ranks import Ranks
+from feedline.training.state import auto_epochs
+from feedline.training.stepping import Stepper
+from feedline.training.tasks import check_settings, make_task
+from feedline.training.trial import check_collated, has_unused_parameters, try_batch
+
+
+def assemble(
+    data: Data, device: torch.device, ranks: Ranks, saved: dict[str, Any] | None
+) -> tuple[Config, Stepper, Stages, str | None]:
+    """The last says where the first weights came from."""
+    task = make_task(data.spec, data.target_scale, data.config.trainer, device)
+    config = _settled(data)
+    check_settings(task, config)
+    batch = next((data.val or data.train).batches())
+    if config.loader.collate_fn:
+        check_collated(batch, data.spec)
+    with PrivateRandom(key("weights", config.seed)):
+        spec = replace(data.spec, needs_weights=not (saved or config.model.weights))
+        model = build_model(config.model, spec).to(device)
+        forward = Forward(model, device, config.trainer.precision)
+        try_batch(forward, task, batch)
+    if device.type == "cpu" and any(isinstance(one, torch.nn.Conv2d) for one in model.modules()):
+        machine.keep_freed_memory()
+    about_weights = None
+    if saved:
+        load_weights(model, saved["model"])
+    elif config.model.weights:
+        about_weights = start_from(
+            model, existing(config.model.weights, "model.weights"), data.state_dict()
+        )
+    has_unused = ranks.count > 1 and has_unused_parameters(forward, batch)
+    stages = Stages(data, forward, config, ranks)
+    if stages.freezes:
+        stages.check(batch)
+    forward.wrapped = ranks.wrap(forward.module, device, has_unused=has_unused or stages.freezes)
+    optimizer = build_optimizer(config.optimizer, model, head_of(model) if stages.freezes else None)
+    stepper = Stepper(forward, task, optimizer, config, ranks)
+    if saved:
+        stepper.optimizer.load_state_dict(saved["optimizer"])
+        stepper.average.load_state_dict(saved.get("before_averaging", []))
+        if saved["scaler"]:
+            stepper.scaler.load_state_dict(saved["scaler"])
+    return config, stepper, stages, about_weights
+
+
+def _settled(data: Data) -> Config:
+    config, trainer = data.config, data.config.trainer
+    if not len(data.train):
+        raise FeedlineError(
+            f"loader.drop_last leaves no batch: {data.spec.samples:,} samples train, and "
+            f"loader.batch_size is {config.loader.batch_size}. Lower it."
+        )
+    if trainer.max_epochs == "auto":
+        steps = -(-len(data.train) // trainer.accumulate)
+        trainer = replace(trainer, max_epochs=auto_epochs(trainer, data.spec, steps))
+    model, optimizer = settled_model(config.model, data.spec), config.optimizer
+    if optimizer.lr == "auto":
+        optimizer = replace(optimizer, lr=learning_rate(model))
+    return replace(config, trainer=trainer, model=model, optimizer=optimizer)
