@@ -1,4 +1,4 @@
-"""What the defaults and recipes score, beside baselines: `python -m benchmarks.quality [PART ...]`."""
+"""What the defaults and recipes score, beside baselines: `make quality`."""
 
 import csv
 from pathlib import Path

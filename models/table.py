@@ -20,7 +20,7 @@ _MOST_EMBEDDED = 64
 
 
 class Numbers(nn.Module):
-    """Each number clipped, as its rank, and as learnt waves of its rank; and whether it is there."""
+    """Each number clipped, as its rank, and as learnt waves of its rank; and if it is missing."""
 
     edges: torch.Tensor
     steepness: torch.Tensor
