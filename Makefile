@@ -17,7 +17,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 bench: .venv/installed-dev
-	$(BIN)/python -m benchmarks.core
+	$(BIN)/python -m benchmarks.speed
 
 quality: .venv/installed-dev
 	$(BIN)/python -m benchmarks.quality

@@ -7,20 +7,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
+from PIL import Image, ImageOps
 from pyarrow import csv
+
+from benchmarks.formats import example, framed
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = Path(os.environ.get("FEEDLINE_BENCH", Path(tempfile.gettempdir(), "feedline-bench")))
 # As Debian's package dataset-fashion-mnist installs it.
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 PUBLIC = Path(os.environ.get("FEEDLINE_PUBLIC_DATA", ROOT.parent / "shared" / "data"))
+PHOTOS, RECORDS = 4096, 500_000
 
 
 def fashion_arrays(prefix: str) -> tuple[np.ndarray, np.ndarray]:
@@ -31,30 +35,76 @@ def fashion_arrays(prefix: str) -> tuple[np.ndarray, np.ndarray]:
     return content("images-idx3", 16).reshape(-1, 28, 28), content("labels-idx1", 8)
 
 
-def fashion_pngs() -> Path:
-    folder = WORK / "fashion"
-    if not (folder / ".done").exists():
-        for part, prefix in (("train", "train"), ("test", "t10k")):
-            for index, (image, label) in enumerate(zip(*fashion_arrays(prefix), strict=True)):
-                (folder / part / str(label)).mkdir(parents=True, exist_ok=True)
-                Image.fromarray(image).save(folder / part / str(label) / f"{index:05}.png")
-        (folder / ".done").touch()
-    return folder
-
-
-def large_csv(rows: int = 1_800_000, columns: int = 100) -> Path:
-    path = WORK / f"table-{rows}x{columns}.csv"
+def _made(path: Path, write: Callable[[Path], None]) -> Path:
     if not path.exists():
         WORK.mkdir(parents=True, exist_ok=True)
-        random, names = np.random.default_rng(0), [f"x{index}" for index in range(columns - 1)]
-        weights = random.normal(size=columns - 1)
-        with path.with_suffix(".partial").open("wb") as file:
-            for start in range(0, rows, 50_000):
-                values = random.normal(size=(columns - 1, min(50_000, rows - start))).round(4)
-                table = pa.table([*values, (weights @ values > 0).astype(int)], [*names, "label"])
-                csv.write_csv(table, file, csv.WriteOptions(include_header=not start))
-        path.with_suffix(".partial").rename(path)
+        write(partial := path.with_suffix(".partial"))
+        partial.rename(path)
     return path
+
+
+def fashion_pngs(tenths: int = 10) -> Path:
+    """Class folders with this many tenths of the images. More than ten are links to the same."""
+
+    def write(folder: Path) -> None:
+        for part, prefix in (("train", "train"), ("test", "t10k")):
+            images, labels = fashion_arrays(prefix)
+            for label in range(10):
+                (folder / part / str(label)).mkdir(parents=True, exist_ok=True)
+            for index in range(len(labels) * tenths // 10):
+                place, first = folder / part / str(labels[index % len(labels)]), index % len(labels)
+                (file := place / f"{index:06}.png").unlink(missing_ok=True)
+                if index == first:
+                    Image.fromarray(images[index]).save(file)
+                else:
+                    file.hardlink_to(place / f"{first:06}.png")
+
+    return _made(WORK / f"fashion-{tenths}", write)
+
+
+def photos(count: int = PHOTOS) -> Path:
+    """JPEGs of 500 x 375: those of the public flowers that are as wide, over and over."""
+
+    def write(folder: Path) -> None:
+        files = sorted(PUBLIC.glob("flowers/images/*/*.jpg"))
+        if not (wide := [file for file in files if Image.open(file).width >= 500]):
+            sys.exit("The photos are absent: FEEDLINE_PUBLIC_DATA names the folder with flowers/")
+        for index, file in zip(range(count), cycle(wide)):
+            (folder / file.parent.name).mkdir(parents=True, exist_ok=True)
+            image = ImageOps.fit(Image.open(file), (500, 375), centering=(index / count, 0.5))
+            image.save(folder / file.parent.name / f"{index:05}.jpg", quality=90)
+
+    return _made(WORK / f"photos-{count}", write)
+
+
+def _rows(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """99 columns of noise, and a label that is the sign of a weighted sum of them."""
+    random = np.random.default_rng(0)
+    weights = random.normal(size=99)
+    for start in range(0, count, 50_000):
+        values = random.normal(size=(99, min(50_000, count - start))).round(4)
+        yield values, (weights @ values > 0).astype(int)
+
+
+def large_tfrecord(count: int = RECORDS) -> Path:
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            for values, labels in _rows(count):
+                pairs = zip(values.T.tolist(), labels.tolist(), strict=True)
+                file.write(framed(example({"values": x, "label": [y]}) for x, y in pairs))
+
+    return _made(WORK / f"records-{count}.tfrecord", write)
+
+
+def large_csv(count: int = 1_800_000) -> Path:
+    def write(path: Path) -> None:
+        names = [*(f"x{index}" for index in range(99)), "label"]
+        with path.open("wb") as file:
+            for values, labels in _rows(count):
+                options = csv.WriteOptions(include_header=not file.tell())
+                csv.write_csv(pa.table([*values, labels], names), file, options)
+
+    return _made(WORK / f"table-{count}.csv", write)
 
 
 def start(arguments: list[str], cache: Path, cwd: Path | None = None) -> subprocess.Popen:

@@ -9,7 +9,7 @@ from feedline.config.composing import Job
 from feedline.config.overrides import key_of, quote_overrides
 from feedline.config.resumed import with_settings
 from feedline.data.dataset import Data
-from feedline.data.preparing import Setting
+from feedline.data.setting import Setting
 from feedline.errors import FeedlineError
 from feedline.jobs import single_job
 from feedline.reporting.console import terminal_output
@@ -25,8 +25,12 @@ def load(
     dataset: Any = None,
     collate_fn: Any = None,
     sampler: Any = None,
+    uint8: bool = False,
 ) -> Data:
-    """The loaders alone. Tensors are on the CPU, unless `trainer.device` names another device."""
+    """The loaders alone. Tensors are on the CPU, unless `trainer.device` names another device.
+
+    With `uint8`, images come as their pixels, and are not normalised.
+    """
     job = _job(overrides, {"dataset.factory": dataset, "loader.collate_fn": collate_fn})
     asked = job.config.trainer.device
     if job.config.augment.mixup or job.config.augment.cutmix:
@@ -34,9 +38,8 @@ def load(
             "augment.mixup and augment.cutmix change the loss, so only train has them."
         )
     with terminal_output():
-        return load_data(
-            job.config, Setting(choose_device("cpu" if asked == "auto" else asked), sampler=sampler)
-        )
+        device = choose_device("cpu" if asked == "auto" else asked)
+        return load_data(job.config, Setting(device, sampler=sampler, as_bytes=uint8))
 
 
 def train(

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 import feedline
+from feedline.data.split import split
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -57,6 +58,11 @@ def epoch(loader, number=0):
 
 def ids(loader, number=0):
     return [position for batch in loader.batches(epoch=number) for position in batch.ids.tolist()]
+
+
+def sides(positions, *arguments):
+    validates = split(positions, *arguments)
+    return positions[~validates], positions[validates]
 
 
 def load_plain(overrides, **objects):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import epoch, ids, refusal, text_table, write_folder
+from helpers import epoch, ids, refusal, sides, text_table, write_folder
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import SubsetRandomSampler
@@ -13,7 +13,6 @@ from torch.utils.data import SubsetRandomSampler
 import feedline
 from feedline.config.schema import SplitConfig
 from feedline.data.order import EpochSampler, Plan
-from feedline.data.split import split
 
 SORTED = "x,y\n" + "".join(f"{at}.5,{'abc'[at // 1000]}\n" for at in range(3000))
 
@@ -21,7 +20,9 @@ SORTED = "x,y\n" + "".join(f"{at}.5,{'abc'[at // 1000]}\n" for at in range(3000)
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.floats(0, 0.9), st.integers(0, 99))
 def test_a_split_is_a_stratified_partition(sizes, share, seed):
     strata = np.repeat(range(len(sizes)), sizes)
-    train, val = split(np.arange(len(strata)), strata, SplitConfig(share, seed, True))
+    train, val = sides(
+        np.arange(len(strata)), strata, SplitConfig(share, seed, True, None, None, None, 0)
+    )
     assert sorted([*train, *val]) == list(range(len(strata)))
     assert set(strata[train]) == set(strata)
     if min(sizes) * (1 - share) >= 2:

@@ -40,8 +40,9 @@ def test_a_sample_trains_and_says_what_it_is(cli, name, least):
     ],
 )
 def test_real_tables_train(public, path, target, least):
+    quick = ["trainer.max_epochs=6", "model=table", "model.members=2"]
     result = feedline.train(
-        ["dataset=csv", f"dataset.path={public / path}", f"dataset.target={target}"]
+        ["dataset=csv", f"dataset.path={public / path}", f"dataset.target={target}", *quick]
     )
     assert result.metrics["val_accuracy"] > least
 
@@ -80,7 +81,7 @@ def test_the_run_folder(table):
         config["model"]["family"],
         config["loader"]["batch_size"],
         config["trainer"]["precision"] != "auto",
-    ) == ("mlp", 32, True)
+    ) == ("table", 32, True)
     before = Path("my run/train.log").read_text()
     refused([*table, "hydra.run.dir=my run"], "already holds a run")
     assert Path("my run/train.log").read_text() == before
@@ -92,6 +93,7 @@ def test_losses_and_metrics_are_means_over_the_samples_seen(table):
         "loader.batch_size=16",
         "trainer.max_epochs=1",
         "optimizer.lr=0",
+        "model=mlp",
         "trainer.device=cpu",
     ]
     result = feedline.train(overrides)
@@ -161,7 +163,13 @@ def test_a_last_batch_of_one_with_batch_norm(table):
 
 
 def test_accumulation_equals_a_larger_batch(table):
-    common = [*table, "optimizer=sgd", "trainer.max_epochs=2", "trainer.precision=fp32"]
+    common = [
+        *table,
+        "model=mlp",
+        "optimizer=sgd",
+        "trainer.max_epochs=2",
+        "trainer.precision=fp32",
+    ]
     large = feedline.train([*common, "loader.batch_size=32"])
     small = feedline.train([*common, "loader.batch_size=16", "trainer.accumulate=2"])
     torch.testing.assert_close(checkpoint(small.folder)["model"], checkpoint(large.folder)["model"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import epoch, ids, labelled_images, refusal, rows_of, text_table
+from helpers import epoch, ids, labelled_images, refusal, rows_of, sides, text_table
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -14,7 +14,6 @@ from PIL import Image
 import feedline
 from benchmarks import formats
 from feedline.config.schema import SplitConfig
-from feedline.data.split import split
 
 SPLIT = SplitConfig(val=0.2, seed=0, shuffle=True, group="g", time=None, folds=None, fold=0)
 
@@ -37,7 +36,7 @@ def test_no_group_is_on_both_sides_or_in_two_folds(samples, folds, seed, grouped
     groups = groups if grouped else positions
     configs = [replace(SPLIT, folds=folds, fold=fold, seed=seed) for fold in range(folds)]
     for config in [*configs, replace(SPLIT, seed=seed)]:
-        train, val = split(positions, strata, config, groups if grouped else None)
+        train, val = sides(positions, strata, config, groups if grouped else None)
         assert sorted([*train, *val]) == positions.tolist()
         assert not set(groups[train]) & set(groups[val])
         validated += val.tolist() * bool(config.folds)
@@ -48,9 +47,9 @@ def test_no_group_is_on_both_sides_or_in_two_folds(samples, folds, seed, grouped
 def test_folds_are_even_and_stratified(grouped):
     patients, ill = visits()
     positions, keys = np.arange(400), patients if grouped else None
-    folds = [split(positions, ill, replace(SPLIT, folds=5, fold=at), keys)[1] for at in range(5)]
+    folds = [sides(positions, ill, replace(SPLIT, folds=5, fold=at), keys)[1] for at in range(5)]
     assert sorted(np.concatenate(folds)) == positions.tolist()
-    for fold in [*folds, split(positions, ill, SPLIT, keys)[1]]:
+    for fold in [*folds, sides(positions, ill, SPLIT, keys)[1]]:
         assert len(fold) == pytest.approx(80, abs=5 if grouped else 0)
         assert ill[fold].mean() == pytest.approx(ill.mean(), abs=0.06 if grouped else 0.013)
 

@@ -1,4 +1,4 @@
-max_epochs: auto       # auto: 10 to 30, more for fewer samples
+max_epochs: auto       # auto: 4 to 40, more for fewer samples
 max_steps: null
 max_time: null         # seconds, or such as 90s, 20m, 2h
 steps_per_epoch: null  # ends an epoch early; an endless source needs it
@@ -20,6 +20,7 @@ device: auto           # auto, cpu, mps, cuda, cuda:1, ...
 devices: 1             # local processes
 precision: auto        # auto, fp32, bf16, fp16
 threads: auto
+compile: false         # torch.compile; on a GPU, with CUDA graphs
 deterministic: false   # repeatable results on a GPU
 histograms: false      # of the weights, in TensorBoard
 profile: false         # writes trace.json, of ten early steps

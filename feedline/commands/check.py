@@ -8,7 +8,7 @@ from feedline.audit.page import render
 from feedline.commands.arguments import take
 from feedline.config.composing import compose
 from feedline.config.overrides import quote_overrides
-from feedline.data.preparing import Setting
+from feedline.data.setting import Setting
 from feedline.errors import FeedlineError
 from feedline.files import write_json, write_text
 from feedline.reporting.console import log

@@ -21,7 +21,7 @@ SPEED_ONLY = re.compile(
 _MAY_CHANGE = re.compile(
     SPEED_ONLY.pattern
     + r"|dataset\.(path|val_path|test_path|root|labels|masks|partition|on_error|max_\w+|download)"
-    + r"|trainer\.(max_\w+|early_stopping|precision|deterministic)"
+    + r"|trainer\.(max_\w+|early_stopping|precision|compile|deterministic)"
 )
 
 

@@ -164,6 +164,7 @@ class TrainerConfig:
     devices: Count
     precision: Literal["auto", "fp32", "bf16", "fp16"]
     threads: Auto | Count
+    compile: bool
     deterministic: bool
     histograms: bool
     profile: bool

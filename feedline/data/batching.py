@@ -15,6 +15,7 @@ from feedline.data.packing import TARGET
 from feedline.data.randomness import PrivateRandom, key
 from feedline.data.reader import Group, Reader
 from feedline.data.target import Target
+from feedline.data.transfer import Transfer
 from feedline.data.windows import WindowReader
 
 
@@ -23,7 +24,7 @@ class Assembled:
     ids: np.ndarray
     #: For each input an array or, ahead of a collate_fn, a list with an item per sample.
     inputs: list[Any]
-    targets: np.ndarray | None
+    targets: Any
     sizes: np.ndarray | None
 
 
@@ -56,40 +57,17 @@ class Assembler:
 
 
 @dataclass
-class Recall:
-    """Stands in for an `Assembler`, where all that it would make is at hand."""
-
-    #: In the order of their ids.
-    made: Assembled
-
-    def __call__(self, task: tuple[Group, int | None]) -> Assembled:
-        group, made = task[0], self.made
-        ids = group if isinstance(group, np.ndarray) else group.ids
-        rows = np.searchsorted(made.ids, ids)
-        targets, sizes = (one if one is None else one[rows] for one in (made.targets, made.sizes))
-        return Assembled(ids, [one[rows] for one in made.inputs], targets, sizes)
-
-
-@dataclass
 class Finisher:
     source: Joined
     inputs: list[Input]
-    device: torch.device
-    pin_memory: bool
-
-    def move(self, values: np.ndarray | torch.Tensor) -> torch.Tensor:
-        if isinstance(values, np.ndarray):
-            values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
-        if self.pin_memory and values.device.type == "cpu":
-            values = values.pin_memory()
-        return values.to(self.device, non_blocking=self.pin_memory)
+    move: Transfer
 
     def tensors(self, made: Assembled, seed: int | None) -> tuple[list[torch.Tensor], Any]:
         inputs = [
             one.finish(self.move(values), made.ids, seed)
             for one, values in zip(self.inputs, made.inputs, strict=True)
         ]
-        if self.pin_memory and self.device.type == "cpu":
+        if self.move.pins and self.move.device.type == "cpu":
             inputs = [self.move(tensor) for tensor in inputs]
         return inputs, None if made.targets is None else self.move(made.targets)
 

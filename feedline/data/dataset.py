@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from feedline.config.schema import Config
 from feedline.data.batching import Assembled
@@ -12,6 +13,7 @@ from feedline.data.inputs import Input
 from feedline.data.inputs.array import ArrayInput
 from feedline.data.inputs.image import ImageInput
 from feedline.data.loader import Batch, Loader
+from feedline.data.resident import Resident
 from feedline.data.sides import Sides
 from feedline.data.spec import DataSpec
 from feedline.data.supply import Supply
@@ -69,16 +71,13 @@ class Data:
         is_augmented = any(one.random or one.augment != one.augment_for(None) for one in images)
         return is_augmented or self.supply.source.runs_user_code
 
-    def with_features(
-        self, ids: Any, features: Any, targets: Any, sizes: Any
-    ) -> tuple[Loader, Loader]:
-        """The training and the validation loader, giving these in the place of the inputs."""
-        order = np.argsort(ids)
-        made = Assembled(
-            ids[order], [features[order]], targets[order], sizes if sizes is None else sizes[order]
-        )
-        inputs: list[Input] = [ArrayInput("", "features", features[:1])]
-        return self.train.recalling(made, inputs), self.val.recalling(made, inputs)
+    def with_features(self, found: list[Any], device: torch.device) -> tuple[Loader, Loader]:
+        """The training and the validation loader on arrays of ids, features, targets and sizes."""
+        ids, features, targets, sizes = found
+        tensors = [torch.as_tensor(one, device=device) for one in (features, targets)]
+        made = Assembled(ids, tensors[:1], tensors[1], sizes)
+        resident = Resident(made, [ArrayInput("", "features", features[:1])])
+        return self.train.drawing_on(resident), self.val.drawing_on(resident)
 
     def state_dict(self) -> dict[str, Any]:
         return {

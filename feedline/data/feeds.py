@@ -14,6 +14,7 @@ from feedline.data.joined import Joined, Shard
 from feedline.data.lanes import Lane, lane_workers, read_lanes
 from feedline.data.order import EpochSampler, Plan, deal, order_key
 from feedline.data.packing import TARGET
+from feedline.data.positions import recut, within
 from feedline.data.randomness import PrivateRandom, key, shuffled_order
 from feedline.data.reader import Group, damage_error
 from feedline.data.rows import Rows, regroup
@@ -40,7 +41,7 @@ class IndexedFeed:
         return len(self.sampler)
 
     def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Group]:
-        return _cut(self.sampler.order(epoch)[start:stop], size)
+        return recut(self.sampler.stretches(epoch, start), size, stop - start)
 
 
 @dataclass
@@ -62,7 +63,7 @@ class BalancedFeed:
         # The draws count on through the epochs, so that no sample is left out for good.
         turn, label = np.divmod(epoch * count + np.arange(count), len(sizes))
         drawn = by_class[(np.cumsum(sizes) - sizes)[label] + turn % sizes[label]]
-        return _cut(drawn[shuffled_order(base, np.arange(count))][start:stop], size)
+        return recut([drawn[shuffled_order(base, np.arange(count))][start:stop]], size)
 
 
 @dataclass
@@ -82,7 +83,7 @@ class UsersOrder:
         return self._length
 
     def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Group]:
-        return _cut(self._order(epoch)[start:stop], size)
+        return recut([self._order(epoch)[start:stop]], size)
 
     def _order(self, epoch: int) -> np.ndarray:
         if hasattr(self.sampler, "set_epoch"):
@@ -138,8 +139,7 @@ class StreamFeed:
             for shard, size in zip(
                 islice(self.source.shards(part), len(sizes)), sizes, strict=True
             ):
-                first, last = np.searchsorted(self.positions, [start, start + size])
-                if first < last:
+                if len(within(self.positions, start, start + size)):
                     found.append(
                         (shard, range(start, start + size), part not in self.survey.cut_short)
                     )
@@ -167,10 +167,7 @@ class StreamFeed:
         for size, chunk in self.source.stream(shard, seed):
             rows = self.source.rows_of(chunk, position, size)
             position += size
-            first, last = np.searchsorted(
-                self.positions, [position - size, min(position, span.stop)]
-            )
-            wanted = self.positions[first:last]
+            wanted = within(self.positions, position - size, min(position, span.stop))
             if damaged := {at: why for at, why in rows.damaged.items() if at in wanted}:
                 raise damage_error(damaged, complete=False)
             if len(wanted):
@@ -208,7 +205,7 @@ class StreamFeed:
 
     @cached_property
     def _target_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        targets = self.survey.targets[self.positions]
+        targets = self.survey.targets[self.positions[:: len(self) // 2**20 + 1]]
         return targets.mean(axis=0), targets.std(axis=0)
 
     def _warn_once(self, message: str) -> None:
@@ -272,14 +269,10 @@ class EndlessFeed:
             raise FeedlineError("The source yielded nothing to train on when it was called again.")
 
 
-def _cut(order: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    return (order[start : start + size] for start in range(0, len(order), size))
-
-
 def _shuffled(windows: Iterable[Rows], seed: int, epoch: int) -> Iterator[Rows]:
     for window in windows:
         yield from map(
-            window.take, _cut(shuffled_order(order_key(seed, epoch), window.ids), _PIECE)
+            window.take, recut([shuffled_order(order_key(seed, epoch), window.ids)], _PIECE)
         )
         del window
 

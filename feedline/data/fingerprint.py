@@ -2,8 +2,9 @@
 
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from stat import S_ISREG
 from typing import Any
 
@@ -17,15 +18,13 @@ _BUDGET = 2**29
 _PIECE = 2**18
 
 
-def content_digest(files: Iterable[Any], *, sparing: bool) -> str:
+def content_digest(files: Callable[[], Iterable[Any]], *, sparing: bool) -> str:
     """Every file's size, and the content. `sparing` reads little, for a quick trial."""
-    names = list(files)
-    if sparing:
-        names = names[:: max(len(names) // 256, 1)]
-    sizes = [_size(name) for name in names]
-    stride = sum(sizes) // (_BUDGET >> 6 * sparing) + 1
-    crc, pieces = zlib.crc32(np.array(sizes, np.int64).data), 0
-    for name, size in zip(names, sizes, strict=True):
+    step = max(sum(1 for _ in files()) // 256, 1) if sparing else 1
+    sizes = np.fromiter(map(_size, islice(files(), 0, None, step)), np.int64)
+    stride = int(sizes.sum()) // (_BUDGET >> 6 * sparing) + 1
+    crc, pieces = zlib.crc32(sizes.data), 0
+    for name, size in zip(islice(files(), 0, None, step), map(int, sizes), strict=True):
         starts = range(0, size, _PIECE)
         if wanted := starts[-pieces % stride :: stride]:
             with suppress(OSError), open(name, "rb", buffering=0) as file:  # noqa: PTH123

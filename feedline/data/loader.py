@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.data.batching import Assembled, Finisher, Recall
+from feedline.data.batching import Finisher
 from feedline.data.collate import map_tensors
 from feedline.data.feeds import Feed
-from feedline.data.inputs import Input
 from feedline.data.randomness import key
 from feedline.data.reader import Group
+from feedline.data.resident import Resident
 from feedline.data.spec import InputSpec
 from feedline.data.workers import LazyWorkers
 
@@ -113,12 +113,11 @@ class Loader:
         """A loader of other samples, on the same workers. `alone` leaves out the other ranks."""
         return Loader(feed, replace(self._batching, rank=0, ranks=1) if alone else self._batching)
 
-    def recalling(self, made: Assembled, inputs: list[Input]) -> "Loader":
-        """The same order and batches, with the samples taken from `made`."""
+    def drawing_on(self, resident: Resident) -> "Loader":
+        """The same order and batches, with the samples taken from there."""
         loader, batching = copy.copy(self), self._batching
-        workers = LazyWorkers(Recall(made), 0, 0, user_code=True)
-        finisher = replace(batching.finisher, inputs=inputs)
-        loader._batching = replace(batching, workers=workers, finisher=finisher)
+        finisher = replace(batching.finisher, inputs=resident.inputs)
+        loader._batching = replace(batching, workers=resident.workers(), finisher=finisher)
         return loader
 
     def collated_specs(self) -> tuple[InputSpec, ...]:

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -12,16 +13,18 @@ import psutil
 STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
 ]
+GROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _cgroup("cpu.max")
-    return min(allowed or 1, math.ceil(quota[0] / quota[1])) if quota else allowed or 1
+    quotas = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([allowed or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def memory() -> int:
-    return min([psutil.virtual_memory().total, *_cgroup("memory.max")])
+    limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
+    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
 
 def keep_freed_memory() -> None:
@@ -32,8 +35,14 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
-def _cgroup(name: str) -> list[int]:
-    try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):
-        return []  # No such system, or the limit is "max".
+def _limits(controller: str, *files: str) -> list[list[int]]:
+    """Those of this process's control group and of each above it. Version 2 has no controller."""
+    found = []
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for level in [group, *group.parents] if controller in controllers.split(",") else ():
+            with suppress(OSError, ValueError):  # Without a limit, it may be absent or say "max".
+                text = " ".join((GROUPS / controller / level / name).read_text() for name in files)
+                found.append([int(word) for word in text.split()])
+    return [numbers for numbers in found if numbers and numbers[0] > 0]

@@ -11,16 +11,18 @@ from feedline.data.inputs import Input
 from feedline.data.inputs.table import TableInput
 from feedline.data.joined import Joined
 from feedline.data.loader import Loader
-from feedline.data.preparing import Setting, block_size, make_batching, make_inputs, open_supply
+from feedline.data.preparing import block_size, make_inputs, open_supply
 from feedline.data.probe import Probe
 from feedline.data.rows import Rows
 from feedline.data.scan import check_damage
+from feedline.data.setting import Setting
 from feedline.data.source import Field, Opened
 from feedline.data.spec import DataSpec
 from feedline.data.supply import Supply
 from feedline.data.survey import present
 from feedline.data.target import Target, infer_target
 from feedline.data.windows import window_starts
+from feedline.data.wiring import make_batching
 from feedline.errors import FeedlineError, listing
 
 log = logging.getLogger(__name__)

@@ -7,11 +7,15 @@ from typing import Literal
 import numpy as np
 from torch.utils.data import SubsetRandomSampler
 
+from feedline.data import machine
+from feedline.data.positions import recut
 from feedline.data.randomness import hashed, key, shuffled_order
 
 BLOCK_BYTES = 2**20
 STREAM_WINDOW_BYTES = 48 * 2**20
 STORE_WINDOW_BYTES = 512 * 2**20
+# One permutation of more samples would take too much memory.
+MOST_SHUFFLED = 2**22
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ class Plan:
     """Chosen once and saved, so that free disk and memory change only the speed.
 
     - `indexed`: one permutation of all samples.
-    - `blocked`: for a store larger than memory; blocks are dealt to windows, each then shuffled.
+    - `blocked`: for very large data; blocks are dealt to windows, each then shuffled.
     - `streamed`: the same with a stream's shards as the blocks.
     """
 
@@ -29,7 +33,10 @@ class Plan:
 
     @classmethod
     def blocked(cls, row_bytes: float) -> "Plan":
-        return cls("blocked", _rows(BLOCK_BYTES, row_bytes), _rows(STORE_WINDOW_BYTES, row_bytes))
+        window = _rows(min(STORE_WINDOW_BYTES, machine.memory() // 8), row_bytes)
+        return cls(
+            "blocked", _rows(BLOCK_BYTES, max(row_bytes, 512)), min(window, MOST_SHUFFLED // 2)
+        )
 
     @classmethod
     def streamed(cls, row_bytes: float) -> "Plan":
@@ -56,19 +63,24 @@ class EpochSampler(SubsetRandomSampler):
         return iter(self.order(self._epoch).tolist())
 
     def order(self, epoch: int) -> np.ndarray:
-        positions = self.positions
+        return np.concatenate(list(self.stretches(epoch)))
+
+    def stretches(self, epoch: int, start: int = 0) -> Iterator[np.ndarray]:
+        """The order from `start` on. Of a blocked plan, only a window exists at a time."""
+        positions, block = self.positions, self._plan.block
         if self._seed is None or not len(positions):
-            return positions
+            yield positions[start:]
+            return
         base = order_key(self._seed, epoch)
         if self._plan.kind == "indexed":
-            return positions[shuffled_order(base, positions)]
+            yield positions[shuffled_order(base, positions)[start:]]
+            return
         count, size = self._plan.windows(len(positions))
-        blocks = np.split(positions, range(self._plan.block, len(positions), self._plan.block))
-        dealt = np.concatenate([blocks[index] for index in deal(len(blocks), count, base)])
-        for start in range(0, len(dealt), size):
-            window = dealt[start : start + size]
-            window[:] = window[shuffled_order(base, window)]
-        return dealt
+        dealt = deal(-(-len(positions) // block), count, base)
+        blocks = (positions[index * block : (index + 1) * block] for index in dealt.tolist())
+        for number, window in enumerate(recut(blocks, size)):
+            if (number + 1) * size > start:
+                yield window[shuffled_order(base, window)[max(start - number * size, 0) :]]
 
 
 def order_key(seed: int, epoch: int) -> int:

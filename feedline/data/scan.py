@@ -50,11 +50,12 @@ class Scanner:
     def _scan(self, storing: Storing | None) -> Survey:
         source = self.blocks.source
         survey = (storing and storing.resume(self.config.max_categories)) or self._new_survey()
+        if source.is_indexed:
+            # Also with a whole store, which lacks the labels of samples that cannot be read.
+            self._scan_indexed(survey, storing)
         if survey.content is not None:
             return survey
-        if source.is_indexed:
-            self._scan_indexed(survey, storing)
-        else:
+        if not source.is_indexed:
             try:
                 self._scan_stream(survey, storing)
             except FieldsInDoubt:
@@ -65,7 +66,7 @@ class Scanner:
                 if storing:
                     storing.restart()
                 self._scan_stream(survey, storing)
-        survey.content = content_digest(source.files(), sparing=self.config.limit is not None)
+        survey.content = content_digest(source.files, sparing=self.config.limit is not None)
         if storing and survey.count:
             storing.mark(survey)
         return survey
@@ -85,7 +86,7 @@ class Scanner:
             or self.config.on_error == "skip"
             or self.is_audit
         )
-        if must_read or storing:
+        if (must_read or storing) and survey.count < total:
             positions = np.arange(survey.count, total) if survey.chosen is None else survey.chosen
             blocks = self.blocks.indexed(positions, self.block_size)
             size = total if survey.chosen is None else len(survey.chosen)
@@ -152,7 +153,8 @@ class Scanner:
             strata = strata_of(targets, positions)
             if (strata >= 0).any():
                 positions, strata = positions[strata >= 0], strata[strata >= 0]
-            chosen.append(positions[choose(positions, strata, count, seed=0, at_least_one=True)])
+            mask = choose(positions, np.maximum(strata, 0), count, seed=0, at_least_one=True)
+            chosen.append(positions[mask])
         return np.concatenate(chosen)
 
     def _take_in(

@@ -2,19 +2,22 @@
 
 import logging
 import shlex
-import unicodedata
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from feedline.config.schema import Config
+from feedline.data.class_checks import check_classes
 from feedline.data.joined import Joined
+from feedline.data.positions import pieces, values_at, where, within, without
 from feedline.data.split import split
 from feedline.data.split_keys import split_keys
 from feedline.data.survey import Survey, present
-from feedline.data.target import Target, class_name, declared_task, infer_target, label_text
+from feedline.data.target import Target, declared_task, infer_target
 from feedline.data.windows import window_starts
-from feedline.errors import FeedlineError, counted, listing
+from feedline.errors import FeedlineError, counted
 
 log = logging.getLogger(__name__)
 _TITLES = {"train": "training", "val": "validation", "test": "test"}
@@ -26,65 +29,72 @@ class Sides:
     positions: dict[str, np.ndarray]
     #: The rows that statistics may come from.
     training_rows: np.ndarray
-    #: Every row that may be read.
-    readable: np.ndarray
     target: Target | None
     without_target: int
     notes: list[str]
     _targets: np.ndarray
     #: How far a sample's target lies after its position, as a window's does.
-    _offset: int
+    _offset: int = 0
+    #: Of windows, every row that is intact.
+    _rows: np.ndarray | None = None
 
-    def stored(self, side: str) -> np.ndarray:
-        """The side's targets, for `Target.encode`."""
-        return self._targets[self.positions[side] + self._offset]
+    @cached_property
+    def readable(self) -> np.ndarray:
+        """Every row that may be read."""
+        if self._rows is not None:
+            return self._rows
+        return np.sort(np.concatenate([*self.positions.values()]))
+
+    def stored(self, side: str) -> Iterator[np.ndarray]:
+        """The side's targets in pieces, for `Target.encode`."""
+        return values_at(self._targets, self.positions[side], self._offset)
 
 
 def take_sides(source: Joined, survey: Survey, config: Config) -> Sides:
-    bounds, field = survey.bounds(source), source.layout.target
-    considered = np.ones(survey.count, bool)
+    bounds, field, window = survey.bounds(source), source.layout.target, config.dataset.window
+    damaged = np.array(sorted(survey.damaged), np.int64)
+    considered = np.broadcast_to(True, survey.count)
     if survey.chosen is not None:
         considered = np.isin(np.arange(survey.count), survey.chosen)
-    intact = considered.copy()
-    intact[list(survey.damaged)] = False
-    labelled = considered.copy()
-    if field:
-        labelled &= present(survey.targets)
+    labelled = considered & present(survey.targets) if field else considered
 
-    def of_part(name: str, mask: np.ndarray) -> np.ndarray:
-        span = bounds.get(name, range(0))
-        return np.flatnonzero(mask[span.start : span.stop]) + span.start
+    def intact(mask: np.ndarray, span: range = range(survey.count)) -> int:
+        lost = mask[within(damaged, span.start, span.stop)]
+        return int(np.count_nonzero(mask[span.start : span.stop]) - lost.sum())
 
-    if not len(of_part("train", labelled & intact)):
-        lack = f"with a value for {field.name}" if field and intact.any() else "at all"
+    if not intact(labelled, bounds["train"]):
+        lack = f"with a value for {field.name}" if field and intact(considered) else "at all"
         raise FeedlineError(f"The training data has no samples {lack}. Check dataset.path.")
     target = None
     if field:
         # A quick trial has the classes of the whole, where they are known.
-        known = survey.targets[bounds["train"].start : bounds["train"].stop]
-        known = known[present(known)]
+        stored = survey.targets[bounds["train"].start : bounds["train"].stop]
         task = declared_task(source.layout, config.dataset.task)
-        target = infer_target(field, known, list(survey.codebook.labels), config.dataset, task)
+        target = infer_target(field, stored, list(survey.codebook.labels), config.dataset, task)
 
     # Damaged samples take part in the split, so that skipping one moves no other.
-    window = config.dataset.window
-    positions = {name: of_part(name, considered if window else labelled) for name in _TITLES}
+    taking_part = considered if window else labelled
+    positions = {name: where(taking_part, bounds.get(name, range(0))) for name in _TITLES}
     notes = _divide(source, survey, positions, None if window else target, config)
-    training_rows = positions["train"][intact[positions["train"]]]
-    for name, found in positions.items():
-        if window:
-            positions[name] = window_starts(found, intact, labelled, config.dataset, name)
-        else:
-            positions[name] = found[intact[found]]
-
-    readable = np.flatnonzero(intact) if window else np.sort(np.concatenate([*positions.values()]))
-    missing = int((intact & ~labelled).sum())
+    missing = intact(considered) - intact(labelled)
     notes += [f"{counted(missing, 'sample')} without a target: left out."] if missing else []
-    offset = window - 1 + config.dataset.horizon if window else 0
+    kept = {
+        name: found[~np.isin(found, damaged)] if len(damaged) else found
+        for name, found in positions.items()
+    }
+    sides = Sides(kept, kept["train"], target, missing, notes, survey.targets)
+    if window:
+        is_intact = considered.copy()
+        is_intact[damaged] = False
+        starts = {
+            name: window_starts(found, is_intact, labelled, config.dataset, name)
+            for name, found in positions.items()
+        }
+        offset = window - 1 + config.dataset.horizon
+        sides = replace(sides, positions=starts, _offset=offset, _rows=np.flatnonzero(is_intact))
     if target and target.task in ("classification", "multilabel"):
-        _warn_of_look_alikes(target.classes)
-        notes += _check_classes(source, survey, target, positions, offset, config)
-    return Sides(positions, training_rows, readable, target, missing, notes, survey.targets, offset)
+        sides.notes += check_classes(source, survey, sides, config)
+    return sides
 
 
 def _divide(
@@ -105,7 +115,9 @@ def _divide(
     if "val" not in bounds:
         strata = _strata(target, survey.targets, pool)
         own_keys = None if keys is None else keys[pool]
-        positions["train"], positions["val"] = split(pool, strata, asked, own_keys)
+        validates = split(pool, strata, asked, own_keys)
+        positions["val"] = pool[validates]
+        positions["train"] = without(pool, validates)
         is_special = asked.folds or (asked.val and keys is not None)
         if is_special and not (len(positions["val"]) and len(positions["train"])):
             raise FeedlineError(
@@ -128,76 +140,15 @@ def _divide(
 
 
 def _strata(target: Target | None, stored: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    if target and target.task == "classification":
-        return target.encode(stored[positions])
-    if target and target.task == "multilabel":
-        # By each sample's rarest label.
-        rarity = 1 / np.maximum(target.counts(stored[positions]), 1)
-        pieces = np.array_split(positions, len(positions) // 4096 + 1)
-        return np.concatenate([(target.encode(stored[one]) * rarity).argmax(1) for one in pieces])
-    return np.zeros(len(positions), np.int8)
-
-
-def _check_classes(
-    source: Joined,
-    survey: Survey,
-    target: Target,
-    positions: dict[str, np.ndarray],
-    offset: int,
-    config: Config,
-) -> list[str]:
-    field, labels, notes = source.layout.target, list(survey.codebook.labels), []
-    assert field
-    for name in ("val", "test"):
-        stored = survey.targets[positions[name] + offset]
-        known = target.knows(stored)
-        if config.dataset.limit:
-            positions[name] = positions[name][known]
-        elif not known.all():
-            texts = [
-                label_text(field, value, labels) for value in np.unique(stored[~known]).tolist()
-            ]
-            raise FeedlineError(
-                f"The {_TITLES[name]} data has classes that the training data lacks: "
-                f"{listing([class_name(field, text) for text in texts])}. The training classes are "
-                f"{listing(target.classes)}. Add training samples, or remove these."
-            )
-    counts = target.counts(survey.targets[positions["train"] + offset])
-    absent = [name for name, count in zip(target.classes, counts, strict=True) if not count]
-    if target.task == "multilabel":
-        return [f"No training sample has the label {listing(absent)}."] if absent else []
-    if absent and not config.dataset.limit and survey.targets.ndim == 1:
-        if config.split.time or (config.split.group and not survey.damaged):
-            log.warning(f"In this split, no training sample has the class {listing(absent)}.")
-        elif not config.split.shuffle:
-            raise FeedlineError(
-                f"No training sample has the class {listing(absent)}: the last samples validate, "
-                "and it occurs only there. Use split.shuffle=true, or a smaller split.val."
-            )
-        else:
-            raise FeedlineError(
-                f"Skipping damaged samples leaves none to train on for the class "
-                f"{listing(absent)}. Mend or remove that class. The first:\n  "
-                f"{min(survey.damaged.items())[1]}"
-            )
-    if sum(bool(set(name) & set(",;|")) for name in target.classes) > len(target.classes) / 3:
-        notes.append("If these classes are lists of labels, set dataset.task=multilabel.")
-    if len(target.classes) > 20 and len(target.classes) > len(positions["train"]) / 2:
-        notes.append(
-            f"Most of the {len(target.classes):,} classes have a single sample. "
-            "Is dataset.target the right one?"
-        )
-    return notes
-
-
-def _warn_of_look_alikes(classes: list[str]) -> None:
-    by_letters: dict[str, list[str]] = {}
-    for name in classes:
-        letters = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        by_letters.setdefault("".join(letters.split()), []).append(name)
-    if alike := [
-        " and ".join(names) for key, names in by_letters.items() if len(names) > 1 < len(key)
-    ]:
-        log.warning(
-            f"These are trained as different classes, but look like one: {listing(alike, 5)}."
-        )
+    if not target or target.task not in ("classification", "multilabel"):
+        return np.broadcast_to(np.uint8(0), len(positions))
+    strata = np.empty(len(positions), np.min_scalar_type(len(target.classes)))
+    if target.task == "classification":
+        for piece in pieces(len(positions)):
+            strata[piece] = target.encode(stored[positions[piece]])
+        return strata
+    # By each sample's rarest label.
+    rarity = 1 / np.maximum(target.counts(values_at(stored, positions)), 1)
+    for piece in pieces(len(positions), 4096):
+        strata[piece] = (target.encode(stored[positions[piece]]) * rarity).argmax(1)
+    return strata

@@ -3,33 +3,32 @@
 import numpy as np
 
 from feedline.config.schema import SplitConfig
+from feedline.data.positions import pieces
 from feedline.data.randomness import hashed, key
 from feedline.errors import FeedlineError
 
 _MOST_STRATA = 10_000
+_MOST_BINS = 2**18
 
 
 def split(
     positions: np.ndarray, strata: np.ndarray, config: SplitConfig, keys: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The training and the validation positions, each in source order.
+) -> np.ndarray:
+    """Which of the positions validate.
 
     `keys` has each position's group for `split.group`, or its time for `split.time`.
     """
     if config.folds:
         groups = positions if keys is None else keys
-        validates = _dealt(groups, strata, [1] * config.folds, config.seed) == config.fold
-        return positions[~validates], positions[validates]
+        return _dealt(groups, strata, [1] * config.folds, config.seed) == config.fold
     count = validation_count(len(positions), config)
     if not config.shuffle or not count:
-        return positions[: len(positions) - count], positions[len(positions) - count :]
+        return np.repeat([False, True], [len(positions) - count, count])
     if keys is None:
-        validates = choose(positions, strata, count, config.seed)
-    elif config.time:
-        validates = _latest(keys, count)
-    else:
-        validates = _dealt(keys, strata, [len(positions) - count, count], config.seed) == 1
-    return positions[~validates], positions[validates]
+        return choose(positions, strata, count, config.seed)
+    if config.time:
+        return _latest(keys, count)
+    return _dealt(keys, strata, [len(positions) - count, count], config.seed) == 1
 
 
 def _latest(times: np.ndarray, count: int) -> np.ndarray:
@@ -59,10 +58,9 @@ def _dealt(groups: np.ndarray, strata: np.ndarray, shares: list[int], seed: int)
     filled, previous = [0] * len(shares), -1
     is_second = np.roll(is_first, 1).tolist()
     for group, size, must_differ in zip(order, sizes[order].tolist(), is_second, strict=True):
-        # The first two of a stratum part, so that no pile takes a whole class.
-        choices = [at for at in range(len(shares)) if at != previous or not must_differ]
-        if shares[0] > shares[1] and previous == 0:
-            choices = [0, 1]
+        # A stratum's first two part, lest a class only validate. The larger pile may take both.
+        may_repeat = not must_differ or shares[previous] > min(shares)
+        choices = [at for at in range(len(shares)) if at != previous or may_repeat]
         behind = [((filled[at] + size / 2) / shares[at], at) for at in choices]
         piles[group] = previous = min(behind)[1]
         filled[previous] += size
@@ -71,6 +69,7 @@ def _dealt(groups: np.ndarray, strata: np.ndarray, shares: list[int], seed: int)
 
 def _leading_strata(group_of: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """For each group, the stratum of which it holds the largest share."""
+    strata = strata.astype(np.int64)
     totals = np.bincount(strata)
     pairs, counts = np.unique(group_of * len(totals) + strata, return_counts=True)
     groups, their_strata = np.divmod(pairs, len(totals))
@@ -96,18 +95,44 @@ def choose(
 
     Every stratum keeps one position unchosen or, with `at_least_one`, has one chosen.
     """
-    _, sizes = np.unique(strata, return_counts=True)
+    width = int(strata.max(initial=0)) + 1
+    sizes = np.sum([np.bincount(strata[one], minlength=width) for one in pieces(len(strata))], 0)
+    quotas, occurs = np.zeros(width, np.int64), sizes > 0
+    sizes = sizes[occurs]
     if at_least_one:
         floor = int(count >= len(sizes))
-        quotas = floor + _apportion(sizes - floor, sizes - floor, count - floor * len(sizes))
+        spare = sizes - floor
+        quotas[occurs] = floor + _apportion(spare, spare, count - floor * len(sizes))
     else:
-        quotas = _apportion(sizes, sizes - 1, count)
-    order = np.argsort(hashed(key("split", seed), positions))
-    if len(sizes) > 1:
-        order = order[np.argsort(strata[order], kind="stable")]
-    chosen = np.zeros(len(positions), bool)
-    for start, quota in zip(np.cumsum(sizes) - sizes, quotas, strict=True):
-        chosen[order[start : start + quota]] = True
+        quotas[occurs] = _apportion(sizes, sizes - 1, count)
+    return _lowest_draws(key("split", seed), positions, strata, quotas)
+
+
+def _lowest_draws(
+    base: int, positions: np.ndarray, strata: np.ndarray, quotas: np.ndarray
+) -> np.ndarray:
+    """A mask of each stratum's lowest hashes. Only the bin in which its quota ends is sorted."""
+    bins = max(min(len(positions), _MOST_BINS) // len(quotas), 1)
+
+    def bin_of(piece: slice) -> np.ndarray:
+        return (hashed(base, positions[piece]) >> np.uint64(32)).astype(np.int64) * bins >> 32
+
+    tally = np.zeros(len(quotas) * bins, np.int64)
+    for piece in pieces(len(positions)):
+        cells = strata[piece].astype(np.int64) * bins + bin_of(piece)
+        tally += np.bincount(cells, minlength=len(tally))
+    by_stratum = tally.reshape(-1, bins)
+    is_full = by_stratum.cumsum(axis=1) <= quotas[:, None]
+    last_bin, lacking = is_full.sum(axis=1), quotas - (by_stratum * is_full).sum(axis=1)
+    chosen, found = np.empty(len(positions), bool), []
+    for piece in pieces(len(positions)):
+        beyond = bin_of(piece) - last_bin[strata[piece]]
+        chosen[piece] = beyond < 0
+        found.append(np.flatnonzero(beyond == 0) + piece.start)
+    edge = np.concatenate(found)
+    edge = edge[np.lexsort((hashed(base, positions[edge]), strata[edge]))]
+    rank = np.arange(len(edge)) - np.searchsorted(strata[edge], strata[edge])
+    chosen[edge[rank < lacking[strata[edge]]]] = True
     return chosen
 
 

@@ -39,9 +39,12 @@ class Storing:
         if not self._writer.progress:
             return None
         survey = Survey.restore(self._writer.progress, self._source, most_categories)
+        self._map_targets(survey)
+        return survey
+
+    def _map_targets(self, survey: Survey) -> None:
         column = self._writer.columns[_ALL_TARGETS]
         survey.target_pieces = [mapped(self._place.folder, _ALL_TARGETS, column)]
-        return survey
 
     def restart(self) -> None:
         self._writer.clear()
@@ -95,6 +98,8 @@ class Storing:
         if is_last or is_due or self._will_overflow:
             try:
                 self._writer.commit(survey.state_dict(self._source))
+                if survey.count and not self._source.is_indexed:
+                    self._map_targets(survey)  # So that they take no memory.
             except OSError as error:
                 self._stop(f"it cannot be written ({error.strerror})")
             self._committed_at = time.monotonic()

@@ -15,7 +15,7 @@ from feedline.data.blocks import Blocks
 from feedline.data.cache import Place, cache_folder
 from feedline.data.feeds import Feed, IndexedFeed, StreamFeed
 from feedline.data.joined import Joined
-from feedline.data.order import EpochSampler, Plan
+from feedline.data.order import MOST_SHUFFLED, EpochSampler, Plan
 from feedline.data.reader import Held, Reader, SourceReader
 from feedline.data.rows import Rows, join
 from feedline.data.scan import Scanner
@@ -95,11 +95,12 @@ class Supply:
 
     def natural_plan(self) -> Plan:
         survey = self.survey
-        if survey.store and survey.store.size > machine.memory() / 2:
-            return Plan.blocked(survey.store.size / survey.stored)
-        if survey.store or self.source.is_indexed or self.config.dataset.window:
-            return Plan("indexed")
-        return Plan.streamed(survey.bytes / survey.count)
+        if not (survey.store or self.source.is_indexed or self.config.dataset.window):
+            return Plan.streamed(survey.bytes / survey.count)
+        size = survey.store.size if survey.store else 0
+        if size > machine.memory() / 2 or survey.count > MOST_SHUFFLED:
+            return Plan.blocked(size / max(survey.stored, 1))
+        return Plan("indexed")
 
     def follow(self, plan: Plan, needed: Callable[[], np.ndarray]) -> None:
         """Use this plan. `needed` gives every position that the run reads."""

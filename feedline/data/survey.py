@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.data.joined import Joined
 from feedline.data.packing import CATEGORIES, NUMBERS, TARGET, Codebook, Layout
+from feedline.data.positions import pieces
 from feedline.data.rows import Rows
 from feedline.data.source import Field
 from feedline.data.store import Store
@@ -104,7 +105,10 @@ class Survey:
 
 def present(targets: np.ndarray) -> np.ndarray:
     """Which samples have their target, or all of their targets."""
-    return ~np.isnan(targets).any(axis=tuple(range(1, targets.ndim)))
+    found = np.empty(len(targets), bool)
+    for piece in pieces(len(targets)):
+        found[piece] = ~np.isnan(targets[piece]).any(axis=tuple(range(1, targets.ndim)))
+    return found
 
 
 _PLAIN = ("count", "shards", "bytes", "checksums", "revised", "content")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,8 +11,10 @@ from feedline.config.schema import DatasetConfig, Task
 from feedline.data.packing import Layout, with_any_boolean_case
 from feedline.data.paths import natural
 from feedline.data.points import are_point_names
+from feedline.data.positions import pieces
 from feedline.data.source import Field
 from feedline.data.spec import DataSpec
+from feedline.data.survey import present
 from feedline.errors import FeedlineError, listing
 
 MOST_NUMBERS_AS_CLASSES = 20
@@ -54,13 +56,15 @@ class Target:
             placed[:, self._places], stored = stored, placed
         return stored if self.task == "classification" else stored.astype(np.float32)
 
-    def counts(self, stored: np.ndarray) -> list[int]:
+    def counts(self, stored: Iterable[np.ndarray]) -> list[int]:
         """How many of these samples have each class."""
-        if self.task == "classification":
-            return np.bincount(self.encode(stored), minlength=len(self.classes)).tolist()
         total = np.zeros(len(self.classes), np.int64)
-        for start in range(0, len(stored) if self.classes else 0, 4096):
-            total += self.encode(stored[start : start + 4096]).sum(axis=0).astype(np.int64)
+        for some in filter(len, stored if self.classes else ()):
+            if self.task == "classification":
+                total += np.bincount(self.encode(some), minlength=len(total))
+                continue
+            for piece in pieces(len(some), 4096):
+                total += self.encode(some[piece]).sum(axis=0).astype(np.int64)
         return total.tolist()
 
     def knows(self, stored: np.ndarray) -> np.ndarray:
@@ -111,13 +115,13 @@ def infer_target(
     if field.kind == "mask":
         return _of_masks(field, labels, config.ignore_index)
     if stored.ndim > 1:
-        return _of_rows(field, stored, asked, config.task == "auto")
+        return _of_rows(field, stored[present(stored)], asked, config.task == "auto")
     if asked == "keypoints":
         raise FeedlineError(
             f"dataset.task=keypoints needs x and y for each point, but {field.name} is one value. "
             "dataset=mapfile reads a CSV of an image's name and its coordinates."
         )
-    distinct = np.unique(stored)
+    distinct = _distinct(stored, needs_all=field.kind != "numbers" or asked == "classification")
     if asked == "multilabel":
         reason = "some samples have several" if config.task == "auto" else _AS_ASKED
         return _of_label_lists(field, distinct, labels, reason)
@@ -136,6 +140,15 @@ def infer_target(
     order = sorted(range(len(names)), key=_sort_keys(names).__getitem__)
     classes = [class_name(field, names[index]) for index in order]
     return Target(field.name, "classification", reason, classes, distinct, np.argsort(order))
+
+
+def _distinct(stored: np.ndarray, *, needs_all: bool) -> np.ndarray:
+    found = np.empty(0)
+    for piece in pieces(len(stored)):
+        found = np.union1d(found, stored[piece][present(stored[piece])])
+        if len(found) > MOST_NUMBERS_AS_CLASSES and not needs_all:
+            break
+    return found
 
 
 def _of_rows(field: Field, stored: np.ndarray, asked: str, is_inferred: bool) -> Target:
@@ -233,7 +246,7 @@ def _task(field: Field, distinct: np.ndarray) -> tuple[str, str]:
     if (distinct != np.rint(distinct)).any():
         return "regression", "it holds fractions"
     if len(distinct) > MOST_NUMBERS_AS_CLASSES:
-        return "regression", f"it holds {len(distinct):,} different numbers"
+        return "regression", f"it holds over {MOST_NUMBERS_AS_CLASSES} different numbers"
     return "classification", f"it holds only {len(distinct)} different whole numbers"
 
 

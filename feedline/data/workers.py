@@ -45,7 +45,9 @@ class Workers:
         *,
         user_code: bool = False,
         holds_gil: bool = False,
+        then: Callable[[Any], Any] | None = None,
     ) -> None:
+        """`then` is applied to each result in this process, ahead of the caller."""
         # Threads would share the random state that the user's code draws from.
         in_processes = count > 0 and (user_code or (holds_gil and forks()))
         if in_processes and (obstacle := _obstacle(work)):
@@ -60,7 +62,7 @@ class Workers:
         self._boards = [multiprocessing.RawArray("c", 1024) for _ in range(threads)]
         children = [_Child(work, board) for board in self._boards if in_processes]
         for index, board in enumerate(self._boards):
-            arguments = (children[index] if children else work, self._tasks, board)
+            arguments = (children[index] if children else work, then, self._tasks, board)
             # As daemons, so that one stuck on a dead mount cannot keep the program from ending.
             threading.Thread(target=_serve, args=arguments, daemon=True).start()
         self.close = Finalize(self, _stop, (self._tasks, threads, children), exitpriority=10)
@@ -137,11 +139,11 @@ def _obstacle(work: Any) -> str | None:
     return None
 
 
-def _serve(work: Callable[[Any], Any], tasks: SimpleQueue, board: Any) -> None:
+def _serve(work: Callable[[Any], Any], then: Any, tasks: SimpleQueue, board: Any) -> None:
     _current.board = board
     while item := tasks.get():
         try:
-            item[0].set_result(work(item[1]))
+            item[0].set_result(then(work(item[1])) if then else work(item[1]))
         except BaseException as error:
             item[0].set_exception(error)
         board.value = b""

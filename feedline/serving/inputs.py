@@ -61,7 +61,7 @@ def config_for(
         dataset = replace(dataset, target="none")
     # What a GPU chose may not suit this machine. What was chosen for the CPU, or as fp32, does.
     is_portable = trained.trainer.precision == "fp32" or trained.trainer.device == "cpu"
-    precision = trained.trainer.precision if is_portable else "auto"
+    precision: Any = "fp32" if is_portable else "auto"
     if asked.get("loader.batch_size") == "auto":
         del asked["loader.batch_size"]
     config = replace(

@@ -14,7 +14,7 @@ from feedline.config.overrides import quote_overrides
 from feedline.config.resumed import saved_config
 from feedline.data.loader import Loader
 from feedline.data.new_data import NewData, prepare_new
-from feedline.data.preparing import Setting
+from feedline.data.setting import Setting
 from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError, listing
 from feedline.plugins.models import build_model
@@ -139,7 +139,8 @@ class TrainedRun:
 
     def _forward(self, data: NewData, loader: Loader) -> Forward:
         device = data.setting.device
-        forward = Forward(self.model.to(device), device, data.config.trainer.precision)
+        precision = devices.precision_for(data.config.trainer.precision, device)
+        forward = Forward(self.model.to(device), device, precision)
         if self.config.dataset.image_size == "original" and len(loader):
             try_inputs(forward, next(loader.batches()).inputs)
         return forward

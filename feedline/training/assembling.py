@@ -13,6 +13,7 @@ from feedline.data.randomness import PrivateRandom, key
 from feedline.errors import FeedlineError
 from feedline.plugins.models import build_model, learning_rate, settled_model
 from feedline.training.checkpoints import load_weights, start_from
+from feedline.training.devices import precision_for
 from feedline.training.forward import Forward
 from feedline.training.freezing import Stages, head_of
 from feedline.training.optimizing import build_optimizer
@@ -28,17 +29,27 @@ def assemble(
 ) -> tuple[Config, Stepper, Stages, str | None]:
     """The last says where the first weights came from."""
     task = make_task(data.spec, data.target_scale, data.config.trainer, device)
+    if not len(data.train):
+        raise FeedlineError(
+            f"loader.drop_last leaves no batch: {data.spec.samples:,} samples train, and "
+            f"loader.batch_size is {data.config.loader.batch_size}. Lower it."
+        )
+    batch = next((data.val or data.train).batches())
+    if data.config.loader.collate_fn:
+        check_collated(batch, data.spec)
     config = _settled(data)
     check_settings(task, config)
-    batch = next((data.val or data.train).batches())
-    if config.loader.collate_fn:
-        check_collated(batch, data.spec)
     with PrivateRandom(key("weights", config.seed)):
         spec = replace(data.spec, needs_weights=not (saved or config.model.weights))
         model = build_model(config.model, spec).to(device)
-        forward = Forward(model, device, config.trainer.precision)
+        convolves = any(isinstance(one, torch.nn.Conv2d) for one in model.modules())
+        # bf16 has three digits, too few for a predicted value; and a user's layers may lack it.
+        gains = convolves and bool(spec.classes) and config.model.family != "python"
+        precision = precision_for(config.trainer.precision, device, gains_on_cpu=gains)
+        config = replace(config, trainer=replace(config.trainer, precision=precision))
+        forward = Forward(model, device, precision)
         try_batch(forward, task, batch)
-    if device.type == "cpu" and any(isinstance(one, torch.nn.Conv2d) for one in model.modules()):
+    if device.type == "cpu" and convolves:
         machine.keep_freed_memory()
     about_weights = None
     if saved:
@@ -52,6 +63,10 @@ def assemble(
     if stages.freezes:
         stages.check(batch)
     forward.wrapped = ranks.wrap(forward.module, device, has_unused=has_unused or stages.freezes)
+    if config.trainer.compile:
+        forward.compile(
+            has_one_shape=not config.loader.collate_fn, accumulates=config.trainer.accumulate > 1
+        )
     optimizer = build_optimizer(config.optimizer, model, head_of(model) if stages.freezes else None)
     stepper = Stepper(forward, task, optimizer, config, ranks)
     if saved:
@@ -64,11 +79,6 @@ def assemble(
 
 def _settled(data: Data) -> Config:
     config, trainer = data.config, data.config.trainer
-    if not len(data.train):
-        raise FeedlineError(
-            f"loader.drop_last leaves no batch: {data.spec.samples:,} samples train, and "
-            f"loader.batch_size is {config.loader.batch_size}. Lower it."
-        )
     if trainer.max_epochs == "auto":
         steps = -(-len(data.train) // trainer.accumulate)
         trainer = replace(trainer, max_epochs=auto_epochs(trainer, data.spec, steps))

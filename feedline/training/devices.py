@@ -64,15 +64,21 @@ def _why_no_cuda() -> str:
 def settle(
     config: TrainerConfig, device: torch.device, ranks: int, local_ranks: int
 ) -> TrainerConfig:
-    precision: Any = config.precision
-    if precision == "auto":
-        has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
-        precision = "bf16" if has_bf16 else "fp16" if device.type == "cuda" else "fp32"
     threads = config.threads
     if threads == "auto":
         threads = max(min(torch.get_num_threads(), machine.cores() // local_ranks), 1)
     name: Any = device.type if ranks > 1 else str(device)
-    return replace(config, device=name, precision=precision, threads=threads)
+    return replace(config, device=name, threads=threads)
+
+
+def precision_for(asked: str, device: torch.device, *, gains_on_cpu: bool = False) -> Any:
+    if asked != "auto":
+        return asked
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+    # Where bf16 is emulated, it is many times slower.
+    has_bf16 = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16" if has_bf16 and gains_on_cpu else "fp32"
 
 
 @contextmanager
@@ -92,6 +98,13 @@ def torch_settings(config: TrainerConfig) -> Iterator[None]:
             "The device ran out of memory. Lower loader.batch_size (trainer.accumulate keeps the "
             "samples per step) or dataset.image_size, or set trainer.precision=bf16."
         ) from None
+    except Exception as error:
+        if config.compile and isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
+            cause = str(error).strip().splitlines()[0]
+            raise FeedlineError(
+                f"trainer.compile failed: {cause}\nIt needs a C++ compiler and, on a GPU, Triton."
+            ) from None
+        raise
     finally:
         torch.set_num_threads(before[0])
         cudnn.benchmark = before[1]

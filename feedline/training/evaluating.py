@@ -51,9 +51,12 @@ def evaluate(
                 count += size
             progress.advance(batch.size)
             between_batches()
-    gathered = ranks.gather([column[:count].to("cpu", copy=True) for column in columns])
-    ids, losses, outputs, targets = (torch.cat(pieces) for pieces in zip(*gathered, strict=True))
-    order = ids.argsort(stable=True)
-    ids, outputs, targets = ids[order], outputs[order], targets[order]
+    columns = [column[:count].cpu() for column in columns]
+    if ranks.count > 1:
+        shares = ranks.gather([column.clone() for column in columns])
+        columns = [torch.cat(pieces) for pieces in zip(*shares, strict=True)]
+        order = columns[0].argsort(stable=True)
+        columns = [column[order] for column in columns]
+    ids, losses, outputs, targets = columns
     scores = {"loss": float(losses.double().mean()), **task.score(outputs, targets)}
     return Evaluation(ids, outputs, targets, scores)

@@ -27,6 +27,15 @@ class Forward:
             isinstance(one, nn.Embedding | nn.EmbeddingBag) for one in model.modules()
         )
 
+    def compile(self, *, has_one_shape: bool, accumulates: bool) -> None:
+        """For training only. A replayed CUDA graph writes over the gradients of the one before."""
+        replays = self.device.type == "cuda" and has_one_shape and not accumulates
+        self.wrapped = torch.compile(
+            self.wrapped,
+            mode="reduce-overhead" if replays else None,
+            dynamic=False if has_one_shape else None,
+        )
+
     def __call__(self, inputs: Any) -> Tensor:
         """The outputs, with at least two axes."""
         return scores_in(self._run(inputs))
@@ -45,7 +54,8 @@ class Forward:
         if isinstance(inputs, Mapping):
             by_name = _takes_names(self.model, inputs)
             arguments, keywords = ((), dict(inputs)) if by_name else (tuple(inputs.values()), {})
-        if self._autocast is None:
+        # On the CPU, scores and predictions are the same whatever the hardware trained in.
+        if self._autocast is None or (self.device.type == "cpu" and not self.model.training):
             return module(*arguments, **keywords)
         with torch.autocast(self.device.type, self._autocast):
             return module(*arguments, **keywords)

@@ -104,12 +104,9 @@ class Stages:
                 progress.advance(batch.size)
                 between_batches()
         pieces = [piece for of_rank in self._ranks.gather(found) for piece in of_rank]
-        return self._data.with_features(
-            *(
-                None if some[0] is None else np.concatenate(some)
-                for some in zip(*pieces, strict=True)
-            )
-        )
+        columns = zip(*pieces, strict=True)
+        joined = [None if some[0] is None else np.concatenate(some) for some in columns]
+        return self._data.with_features(joined, self._forward.device)
 
 
 def head_of(model: nn.Module) -> nn.Module:

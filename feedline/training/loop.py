@@ -1,5 +1,6 @@
 """The training loop, for one process or many."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from feedline.training.checkpoints import Checkpoints
 from feedline.training.evaluating import evaluate
 from feedline.training.freezing import Stages
 from feedline.training.ranks import Ranks
+from feedline.training.readout import Readout
 from feedline.training.state import State, seconds_of
 from feedline.training.stepping import Stepper
 from feedline.training.stopping import Stop, StopRequests
@@ -47,6 +49,7 @@ class Loop:
             int(trainer.max_epochs) * steps_per_epoch, trainer.max_steps or 2**63
         )
         self._losses: list[torch.Tensor] = []
+        self._unwritten: tuple[Readout, State, int, float] | None = None
         self._samples_since_log = 0
         self._is_out_of_time = self.state.total_seconds >= seconds_of(trainer.max_time)
         self._clock = self._saved_at = time.perf_counter()
@@ -155,21 +158,37 @@ class Loop:
         self._clock = now
         return now
 
-    def _fold_losses(self) -> float:
-        """Add up the waiting losses one by one, so that when it happens changes nothing."""
-        losses = self.ranks.add_up(torch.stack(self._losses).tolist()) if self._losses else []
-        self._losses = []
-        for step, loss in enumerate(losses, self.state.step - len(losses) + 1):
+    def _log(self) -> None:
+        self._write_log()
+        assert self.stepper.gradient_norm is not None
+        readout = Readout([*self._losses, self.stepper.gradient_norm])
+        rate = self.stepper.optimizer.param_groups[0]["lr"]
+        self._unwritten = readout, copy.copy(self.state), self._samples_since_log, rate
+        self._losses, self._samples_since_log = [], 0
+        if readout.is_at_hand:
+            self._write_log()
+
+    def _write_log(self) -> None:
+        if self._unwritten:
+            (readout, then, samples, rate), self._unwritten = self._unwritten, None
+            *losses, gradient_norm = readout.read()
+            loss = self._add_losses(losses, then.step) / samples
+            self.report.log_step(then, loss, rate, gradient_norm)
+
+    def _fold_losses(self) -> None:
+        self._write_log()
+        if self._losses:
+            losses, self._losses = self._losses, []
+            self._add_losses(Readout(losses).read(), self.state.step)
+
+    def _add_losses(self, losses: list[float], last_step: int) -> float:
+        """One by one, so that when it happens changes nothing."""
+        losses = self.ranks.add_up(losses)
+        for step, loss in enumerate(losses, last_step - len(losses) + 1):
             if not math.isfinite(loss):
                 raise _diverged(f"The loss is {loss} at step {step:,}")
             self.state.loss_sum += loss
         return sum(losses)
-
-    def _log(self) -> None:
-        samples, self._samples_since_log = self._samples_since_log, 0
-        loss = self._fold_losses() / samples
-        rate = self.stepper.optimizer.param_groups[0]["lr"]
-        self.report.log_step(self.state, loss, rate, self.stepper.gradient_norm)
 
     def _validate(self, *, ends_epoch: bool) -> None:
         state, task = self.state, self.stepper.task

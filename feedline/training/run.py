@@ -9,8 +9,9 @@ from typing import Any
 from feedline.config.composing import Job
 from feedline.config.schema import Config
 from feedline.data.dataset import Data
-from feedline.data.preparing import Setting, join_parts, prepare
+from feedline.data.preparing import join_parts, prepare
 from feedline.data.randomness import PrivateRandom, key
+from feedline.data.setting import Setting
 from feedline.plugins.datasets import open_sources
 from feedline.plugins.models import image_defaults
 from feedline.reporting.console import program, terminal_output

@@ -80,7 +80,8 @@ class Stepper:
             self.gradient_norm = nn.utils.clip_grad_norm_(self._parameters, most)
         elif measure:
             gradients = [one.grad.to_dense() for one in self._parameters if one.grad is not None]
-            self.gradient_norm = nn.utils.get_total_norm(gradients) / self.scaler.get_scale()
+            norm = nn.utils.get_total_norm(gradients)
+            self.gradient_norm = norm / self.scaler.scale(torch.ones_like(norm))
         return sums[0] if len(sums) == 1 else torch.stack(sums).sum()
 
     def _loss(self, batch: Batch) -> Tensor:

@@ -3,6 +3,7 @@
 Geometry works on uint8 in the workers. Colour and erasing work on floats on the device.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from feedline.data.randomness import key, uniform
+from feedline.data.transfer import sent
 
 _WIDEST = 4 / 3
 
@@ -37,7 +39,14 @@ class Augment:
         return ", ".join(str(step) for step in steps if step) or "none"
 
     def place(
-        self, images: Any, size: tuple[int, int], ids: np.ndarray, seed: int, *, exact: bool = False
+        self,
+        images: Any,
+        size: tuple[int, int],
+        ids: np.ndarray,
+        seed: int,
+        *,
+        exact: bool = False,
+        empty: Callable[..., np.ndarray] = np.empty,
     ) -> np.ndarray:
         """One N x H x W x C array: each image cropped to `size`, then shifted and flipped.
 
@@ -46,10 +55,10 @@ class Augment:
         if self.crop == 1 and isinstance(images, np.ndarray) and images.shape[1:3] == size:
             batch = images
         else:
-            batch = np.empty((len(images), *size, images[0].shape[2]), images[0].dtype)
+            batch = empty((len(images), *size, images[0].shape[2]), images[0].dtype)
             boxes = self._boxes(images, size, ids, seed).T.tolist()
             for image, out, (top, left, height, width) in zip(images, batch, boxes, strict=True):
-                _resize(image[top : top + height, left : left + width], out, exact)
+                resize(image[top : top + height, left : left + width], out, exact)
         if not self.shift and not self.flip:
             return batch
         down, right, flipped = self.moves(size, ids, seed)
@@ -63,6 +72,18 @@ class Augment:
             for row in np.flatnonzero(flipped):
                 cv2.flip(batch[row], 1, dst=batch[row])
         return batch
+
+    def moved(self, batch: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
+        """The shift and the flip of `place`, on the device."""
+        if not self.shift and not self.flip:
+            return batch
+        count, height, width = batch.shape[:3]
+        steps = sent(np.array(self.moves((height, width), ids, seed)), batch.device)
+        down, right, flipped = steps[..., None, None]
+        image, y, x = (torch.arange(size, device=batch.device) for size in (count, height, width))
+        rows = (y[:, None] + down).clamp(0, height - 1)
+        columns = (torch.where(flipped > 0, width - 1 - x, x) + right).clamp(0, width - 1)
+        return batch[image[:, None, None], rows, columns]
 
     def follow(
         self, points: np.ndarray, images: Any, size: tuple[int, int], ids: np.ndarray, seed: int
@@ -131,15 +152,14 @@ class Augment:
 
 
 def _per_image(draws: np.ndarray, images: torch.Tensor) -> torch.Tensor:
-    values = torch.from_numpy(draws.astype(np.float32)).to(images.device, non_blocking=True)
-    return values[..., None, None, None]
+    return sent(draws.astype(np.float32), images.device)[..., None, None, None]
 
 
 def _sides(images: Any) -> np.ndarray:
     return np.array([image.shape[:2] for image in images]).T
 
 
-def _resize(image: np.ndarray, out: np.ndarray, exact: bool) -> None:
+def resize(image: np.ndarray, out: np.ndarray, exact: bool = False) -> None:
     if image.shape == out.shape:
         out[:] = image
         return

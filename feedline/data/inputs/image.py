@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedline.data.buffers import Buffers
 from feedline.data.images.decoding import with_channels
 from feedline.data.images.settings import ImageSettings
 from feedline.data.inputs import TrainingRows
@@ -23,8 +24,13 @@ class ImageInput:
     _scale: torch.Tensor
     _offset: torch.Tensor
 
-    def __init__(self, column: str, name: str, settings: ImageSettings) -> None:
-        self.column, self.settings = column, settings
+    def __init__(
+        self, column: str, name: str, settings: ImageSettings, *, as_bytes: bool = False
+    ) -> None:
+        if as_bytes and (settings.augment.color or settings.augment.erase):
+            raise FeedlineError("uint8=True needs augment.color=0 and augment.erase=0.")
+        self.column, self.settings, self._as_bytes = column, settings, as_bytes
+        self._placed, self._floats = Buffers(), Buffers()
         self.is_uniform = not settings.keeps_size
         self.is_heavy = bool(settings.is_resized or settings.fixed or settings.random)
         self.is_heavy |= settings.augment.crop < 1
@@ -55,7 +61,11 @@ class ImageInput:
 
     def _place(self, images: Any, size: Any, ids: np.ndarray, seed: int | None) -> np.ndarray:
         augment = self.settings.augment_for(seed)
-        return augment.place(images, size, ids, key(seed))
+        return augment.place(images, size, ids, key(seed), empty=self._placed.empty)
+
+    def moved(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
+        """What `assemble` does, for images that are on the device in their final size."""
+        return self.settings.augment_for(seed).moved(batch, ids, key(seed))
 
     def _transformed(self, rows: Rows, seed: int | None) -> Any:
         images, settings = rows.columns[self.column], self.settings
@@ -75,7 +85,12 @@ class ImageInput:
     def finish(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
         augment = self.settings.augment_for(seed)
         images = batch.permute(0, 3, 1, 2)
-        images = torch.empty(images.shape, device=batch.device).copy_(images)
+        if self._as_bytes:
+            return images.round().clamp(0, 255).byte() if images.is_floating_point() else images
+        if batch.is_cpu:
+            images = torch.from_numpy(self._floats.empty(images.shape, np.float32)).copy_(images)
+        else:
+            images = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         if augment.color:
             images = augment.recolor(images, ids, key(seed))
         if self._scale.device != batch.device:

@@ -1,0 +1,170 @@
+"""Runs contenders in turn, each in a process of its own, and sums up their figures."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+from benchmarks.workbench import ROOT, WORK
+
+ROUNDS = 3
+# Installed one by one, so that a peer that will not build stops no other.
+_PEERS = ("pandas", "lightning", "tfrecord", "spdl", "ffcv numba opencv-python-headless")
+
+
+class WillNotRun(Exception):
+    pass
+
+
+@dataclass
+class Run:
+    #: Seconds before the first epoch, without the imports.
+    setup: float
+    seconds: list[float]
+    samples: list[int]
+    whole: float
+    megabytes: float
+    accuracy: float | None = None
+
+    @property
+    def cold(self) -> float:
+        """Seconds until the first epoch has ended."""
+        return self.setup + self.seconds[0]
+
+    @property
+    def rate(self) -> float:
+        """Samples per second in the later epochs, or in the only one."""
+        rates = [count / time for count, time in zip(self.samples, self.seconds, strict=True)]
+        return median(rates[1:] or rates)
+
+
+@dataclass
+class Contender:
+    name: str
+    #: A module of `benchmarks.contenders`, and a function in it.
+    entry: str
+    task: dict[str, Any]
+    #: The worker counts to choose from, and a smaller task to choose on.
+    counts: list[int] = field(default_factory=list)
+    trial: dict[str, Any] = field(default_factory=dict)
+    runs: list[Run] = field(default_factory=list)
+    problem: str | None = None
+
+    def run(self, work: Path, **changes: Any) -> Run:
+        """With an empty cache."""
+        module, function = self.entry.split(":")
+        python = sys.executable if module == "ours" else peers_python()
+        task = json.dumps(self.task | changes)
+        command = [python, "-m", f"benchmarks.contenders.{module}", function, task]
+        output, seconds, megabytes = watched(command, work / "cache")
+        shutil.rmtree(work / "cache", ignore_errors=True)
+        return Run(**json.loads(output.splitlines()[-1]), whole=seconds, megabytes=megabytes)
+
+    def typical(self, figure: str) -> float:
+        return median(getattr(run, figure) for run in self.runs)
+
+    def spread(self, figure: str, form: str) -> str:
+        values = [getattr(run, figure) for run in self.runs]
+        return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def race(title: str, contenders: list[Contender], samples: int, work: Path) -> None:
+    """Prints a Markdown table. An epoch that lacks any of the `samples` rules a contender out."""
+
+    def in_turn(action: Callable[[Contender], None]) -> None:
+        for one in contenders:
+            try:
+                if not one.problem:
+                    action(one)
+            except WillNotRun as error:
+                one.problem = str(error)
+
+    def choose_workers(one: Contender) -> None:
+        if one.counts:
+            rates = {count: one.run(work, workers=count, **one.trial).rate for count in one.counts}
+            one.task["workers"] = max(rates, key=rates.__getitem__)
+
+    def measure(one: Contender) -> None:
+        one.runs.append(run := one.run(work))
+        if set(run.samples) != {samples} and "replay" not in one.task:
+            raise WillNotRun(f"it gave {run.samples} samples, not {samples}")
+
+    in_turn(choose_workers)
+    for _ in range(ROUNDS):
+        in_turn(measure)
+    print(f"\n| {title} | Workers | Samples/s | Cold start, s | Process, s | MB | Accuracy |")
+    print("|---" * 7 + "|")
+    for one in contenders:
+        cells = [f"Will not run: {one.problem}"] if one.problem else _cells(one)
+        print(f"| {one.name} | {' | '.join(cells)} |", flush=True)
+
+
+def _cells(one: Contender) -> list[str]:
+    if "replay" in one.task:
+        return ["", one.spread("rate", ",.0f"), "", "", "", ""]
+    return [
+        str(one.task.get("workers", "auto" if one.entry.startswith("ours") else "")),
+        one.spread("rate", ",.0f"),
+        one.spread("cold", ".1f"),
+        f"{one.typical('whole'):.1f}",
+        f"{one.typical('megabytes'):,.0f}",
+        f"{one.typical('accuracy'):.3f}" if one.runs[0].accuracy else "",
+    ]
+
+
+def watched(command: list[Any], cache: Path, every: float = 0.25) -> tuple[str, float, float]:
+    """What a command printed, its seconds, and the peak of its anonymous memory in MB."""
+    environment = os.environ | {"FEEDLINE_CACHE": str(cache)}
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        began, peak = time.perf_counter(), 0
+        process = psutil.Popen(command, stdout=output, stderr=errors, cwd=ROOT, env=environment)
+        while True:
+            with suppress(psutil.TimeoutExpired):
+                status = process.wait(every)
+                break
+            with suppress(psutil.Error, OSError):
+                peak = max(peak, _anonymous([process, *process.children(recursive=True)]))
+        seconds = time.perf_counter() - began
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            raise WillNotRun((errors.read().strip().splitlines() or [f"status {status}"])[-1])
+        return output.read(), seconds, peak / 1e6
+
+
+def _anonymous(processes: list[Any]) -> int:
+    """Bytes that no file backs, on Linux. Pages that forked workers share count once."""
+    if len(processes) == 1:
+        return (usage := processes[0].memory_info()).rss - usage.shared
+    lines = "".join(Path(f"/proc/{one.pid}/smaps_rollup").read_text() for one in processes)
+    wanted = [line for line in lines.splitlines() if line.startswith(("Pss_Anon", "Pss_Shmem"))]
+    return 1024 * sum(int(line.split()[1]) for line in wanted)
+
+
+@cache
+def peers_python() -> Path:
+    """In an environment of their own, with the same torch."""
+    folder = WORK / "peers"
+    python = folder / "bin" / "python"
+    if not (folder / ".done").exists():
+        install = [str(python), "-m", "pip", "install", "--quiet"]
+        same = [f"{name}=={version(name).partition('+')[0]}" for name in ("torch", "torchvision")]
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([*install, *same], check=True)
+        failed = [subprocess.run([*install, *same, *one.split()]).returncode for one in _PEERS]
+        if not any(failed):
+            (folder / ".done").touch()
+    return python

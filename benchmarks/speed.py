@@ -1,0 +1,167 @@
+"""feedline beside its peers: `make bench`, or `python -m benchmarks.speed [PART ...]`."""
+
+import sys
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from benchmarks import chart, workbench
+from benchmarks.contenders import BATCH, PHOTO_BATCH, PHOTO_SIDE, RATE, SMALLEST_CROP
+from benchmarks.racing import Contender, race, watched
+from feedline.data.machine import cores
+
+COUNTS = sorted({0, cores() // 2, cores(), cores() + 1})
+THREADS = [count for count in COUNTS if count]
+#: For the chart: each work's title, and each contender's samples per second.
+RATES: dict[str, dict[str, float]] = {}
+
+
+def _loop(name: str, function: str, model: str, epochs: int) -> Contender:
+    task = {"path": str(workbench.fashion_pngs()), "model": model, "epochs": epochs}
+    trial = {"path": str(workbench.fashion_pngs(tenths=1)), "epochs": 3}
+    return Contender(name, f"loops:{function}", task, COUNTS, trial)
+
+
+def _training(name: str, overrides: list[str], **task: int) -> Contender:
+    return Contender(name, "ours:training", {"overrides": overrides, **task})
+
+
+def _loading(
+    name: str, overrides: list[str], epochs: int, shape: list[int], **task: bool
+) -> Contender:
+    return Contender(
+        name, "ours:loading", {"overrides": overrides, "epochs": epochs, "shape": shape, **task}
+    )
+
+
+def _goal(what: str, ours: Contender, peer: Contender, goal: float, figure: str = "rate") -> None:
+    if ours.problem or peer.problem:
+        print(f"- {what}, against {peer.name}: not measured")
+        return
+    ratio = (ours.typical(figure) / peer.typical(figure)) ** (1 if figure == "rate" else -1)
+    verdict = "met" if ratio >= goal else "missed"
+    print(f"- {what}: {ratio:.2f} x {peer.name}; goal {goal:g}, {verdict}")
+
+
+def _for_chart(title: str, *contenders: Contender) -> None:
+    RATES[title] = {one.name: one.typical("rate") for one in contenders if not one.problem}
+
+
+def mlp_settings(path: Path, epochs: int) -> list[str]:
+    """What the tutorial loop does."""
+    model = ["model=mlp", "model.hidden=[256,128]", "trainer.precision=fp32", "augment=none"]
+    steps = [f"loader.batch_size={BATCH}", f"optimizer.lr={RATE}", "scheduler=constant"]
+    return [f"dataset.path={path}", "split.val=0", *model, *steps, f"trainer.max_epochs={epochs}"]
+
+
+def photo_settings(*more: str) -> list[str]:
+    crop = [f"dataset.image_size={PHOTO_SIDE}", "augment=standard", f"augment.crop={SMALLEST_CROP}"]
+    return [f"dataset.path={workbench.photos()}", f"loader.batch_size={PHOTO_BATCH}", *crop, *more]
+
+
+def table_settings(form: str, path: Path) -> list[str]:
+    return [f"dataset={form}", f"dataset.path={path}", f"loader.batch_size={BATCH}"]
+
+
+def mlp(work: Path) -> None:
+    ours = _training("feedline", mlp_settings(workbench.fashion_pngs(), 5))
+    step = _training(
+        "the step alone", mlp_settings(workbench.fashion_pngs(tenths=1), 4), replay=469
+    )
+    tutorial = _loop("the tutorial loop", "tutorial", "mlp", 5)
+    lightning = _loop("Lightning", "lightning", "mlp", 2)
+    race("MLP", [ours, step, tutorial, lightning], 60_000, work)
+    for peer, goal in ((tutorial, 10), (lightning, 10), (step, 0.85)):
+        _goal("An epoch from the store", ours, peer, goal)
+    _goal("Five epochs, the whole process", ours, tutorial, 4, "whole")
+    _goal("The store and the first epoch", ours, tutorial, 1, "cold")
+    _for_chart("Training an MLP on PNG folders", ours, tutorial, lightning)
+
+
+def cnn(work: Path) -> None:
+    overrides = [f"dataset.path={workbench.fashion_pngs()}", "split.val=0", "trainer.max_epochs=2"]
+    ours, tutorial = (
+        _training("feedline", overrides),
+        _loop("the tutorial loop", "tutorial", "cnn", 2),
+    )
+    race("CNN", [ours, tutorial], 60_000, work)
+    _goal("The defaults", ours, tutorial, 20 if torch.cuda.is_available() else 2.5)
+    _for_chart("Training a small CNN on PNG folders", ours, tutorial)
+
+
+def photos(work: Path) -> None:
+    def peer(name: str, function: str, counts: list[int], **task: object) -> Contender:
+        task = {"path": str(workbench.photos()), "epochs": 2} | task
+        trial = {"path": str(workbench.photos(1024 if function == "ffcv" else 512))}
+        return Contender(name, f"loaders:{function}", task, counts, trial)
+
+    shape = [3, PHOTO_SIDE, PHOTO_SIDE]
+    stored = _loading("feedline", photo_settings(), 6, shape, uint8=True)
+    floats = _loading("feedline, floats", photo_settings(), 4, shape)
+    direct = _loading(
+        "feedline, no store", photo_settings("loader.cache=off"), 2, shape, uint8=True
+    )
+    usual = peer("DataLoader", "dataloader", COUNTS, dtype="uint8")
+    usual_floats = peer("DataLoader, floats", "dataloader", COUNTS, dtype="float32")
+    ffcv, spdl = peer("FFCV, raw", "ffcv", THREADS, epochs=6), peer("SPDL", "spdl", THREADS)
+    everyone = [stored, ffcv, direct, spdl, usual, floats, usual_floats]
+    race("Photos", everyone, workbench.PHOTOS, work)
+    _goal("From the store", stored, usual, 8)
+    _goal("From the store", stored, ffcv, 1.2)
+    _goal("Floats from the store", floats, usual_floats, 4)
+    _goal("Without a store", direct, usual, 2)
+    _goal("Without a store", direct, spdl, 1)
+    _for_chart("Loading photos, cropped at random to 224", *everyone[:5])
+
+
+def table(work: Path) -> None:
+    path = workbench.large_csv()
+    ours = _loading("feedline", table_settings("csv", path), 4, [99])
+    pandas = Contender("pandas", "loaders:pandas_chunks", {"path": str(path), "epochs": 1})
+    trial = {"path": str(workbench.large_csv(100_000))}
+    in_ram = Contender(
+        "TensorDataset", "loaders:tensor_dataset", {"path": str(path), "epochs": 1}, COUNTS, trial
+    )
+    race("CSV", [ours, pandas, in_ram], 1_800_000, work)
+    _goal("The first pass", ours, pandas, 1.3, "cold")
+    _goal("Shuffled from the store", ours, in_ram, 5)
+    _for_chart("Loading shuffled rows of a CSV", ours, in_ram)
+
+
+def records(work: Path) -> None:
+    path = workbench.large_tfrecord()
+    ours = _loading("feedline", table_settings("tfrecord", path), 2, [99])
+    trial = {"path": str(workbench.large_tfrecord(50_000))}
+    peer = Contender(
+        "tfrecord", "loaders:tfrecord", {"path": str(path), "epochs": 1}, COUNTS, trial
+    )
+    race("TFRecord", [ours, peer], workbench.RECORDS, work)
+    _goal("The first pass", ours, peer, 1, "cold")
+
+
+def resnet(work: Path) -> None:
+    if not torch.cuda.is_available():
+        print("\nResNet-50 is left out: there is no GPU.")
+        return
+    model = ["model=torchvision", "model.name=resnet50", "split.val=0", "trainer.max_epochs=4"]
+    ours = _training("feedline", photo_settings(*model))
+    step = _training("the step alone", photo_settings(*model), replay=64)
+    race("ResNet-50", [ours, step], workbench.PHOTOS, work)
+    _goal("An epoch from the store", ours, step, 0.95)
+
+
+def start(work: Path) -> None:
+    failing = "from feedline.cli import main; assert main(['train', 'loader.num_wokers=2'])"
+    for name, arguments in (
+        ("--help", ["train.py", "--help"]),
+        ("An unknown key", ["-c", failing]),
+    ):
+        seconds = median(watched([sys.executable, *arguments], work)[1] for _ in range(5))
+        print(f"- {name}: {seconds:.2f} s; goal 1, {'met' if seconds < 1 else 'missed'}")
+
+
+if __name__ == "__main__":
+    workbench.run_parts(mlp, cnn, photos, table, records, resnet, start)
+    if not sys.argv[1:]:
+        chart.draw(RATES, workbench.ROOT / "docs" / "speed.svg")
