@@ -81,8 +81,20 @@ class Contender:
         return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def race(title: str, contenders: list[Contender], samples: int, work: Path) -> None:
-    """Prints a Markdown table. An epoch that lacks any of the `samples` rules a contender out."""
+def training(name: str, overrides: list[str], **task: int) -> Contender:
+    return Contender(name, "ours:training", {"overrides": overrides, **task})
+
+
+def loading(
+    name: str, overrides: list[str], epochs: int, shape: list[int], **task: bool
+) -> Contender:
+    return Contender(
+        name, "ours:loading", {"overrides": overrides, "epochs": epochs, "shape": shape, **task}
+    )
+
+
+def measured(contenders: list[Contender], work: Path, samples: int | None = None) -> None:
+    """Fills in their runs. An epoch that lacks any of the `samples` rules a contender out."""
 
     def in_turn(action: Callable[[Contender], None]) -> None:
         for one in contenders:
@@ -99,12 +111,17 @@ def race(title: str, contenders: list[Contender], samples: int, work: Path) -> N
 
     def measure(one: Contender) -> None:
         one.runs.append(run := one.run(work))
-        if set(run.samples) != {samples} and "replay" not in one.task:
+        if samples and set(run.samples) != {samples} and "replay" not in one.task:
             raise WillNotRun(f"it gave {run.samples} samples, not {samples}")
 
     in_turn(choose_workers)
     for _ in range(ROUNDS):
         in_turn(measure)
+
+
+def race(title: str, contenders: list[Contender], samples: int, work: Path) -> None:
+    """Prints a Markdown table."""
+    measured(contenders, work, samples)
     print(f"\n| {title} | Workers | Samples/s | Cold start, s | Process, s | MB | Accuracy |")
     print("|---" * 7 + "|")
     for one in contenders:

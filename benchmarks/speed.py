@@ -8,7 +8,7 @@ import torch
 
 from benchmarks import chart, workbench
 from benchmarks.contenders import BATCH, PHOTO_BATCH, PHOTO_SIDE, RATE, SMALLEST_CROP
-from benchmarks.racing import Contender, race, watched
+from benchmarks.racing import Contender, loading, race, training, watched
 from feedline.data.machine import cores
 
 COUNTS = sorted({0, cores() // 2, cores(), cores() + 1})
@@ -21,18 +21,6 @@ def _loop(name: str, function: str, model: str, epochs: int) -> Contender:
     task = {"path": str(workbench.fashion_pngs()), "model": model, "epochs": epochs}
     trial = {"path": str(workbench.fashion_pngs(tenths=1)), "epochs": 3}
     return Contender(name, f"loops:{function}", task, COUNTS, trial)
-
-
-def _training(name: str, overrides: list[str], **task: int) -> Contender:
-    return Contender(name, "ours:training", {"overrides": overrides, **task})
-
-
-def _loading(
-    name: str, overrides: list[str], epochs: int, shape: list[int], **task: bool
-) -> Contender:
-    return Contender(
-        name, "ours:loading", {"overrides": overrides, "epochs": epochs, "shape": shape, **task}
-    )
 
 
 def _goal(what: str, ours: Contender, peer: Contender, goal: float, figure: str = "rate") -> None:
@@ -65,10 +53,8 @@ def table_settings(form: str, path: Path) -> list[str]:
 
 
 def mlp(work: Path) -> None:
-    ours = _training("feedline", mlp_settings(workbench.fashion_pngs(), 5))
-    step = _training(
-        "the step alone", mlp_settings(workbench.fashion_pngs(tenths=1), 4), replay=469
-    )
+    ours = training("feedline", mlp_settings(workbench.fashion_pngs(), 5))
+    step = training("the step alone", mlp_settings(workbench.fashion_pngs(tenths=1), 4), replay=469)
     tutorial = _loop("the tutorial loop", "tutorial", "mlp", 5)
     lightning = _loop("Lightning", "lightning", "mlp", 2)
     race("MLP", [ours, step, tutorial, lightning], 60_000, work)
@@ -82,7 +68,7 @@ def mlp(work: Path) -> None:
 def cnn(work: Path) -> None:
     overrides = [f"dataset.path={workbench.fashion_pngs()}", "split.val=0", "trainer.max_epochs=2"]
     ours, tutorial = (
-        _training("feedline", overrides),
+        training("feedline", overrides),
         _loop("the tutorial loop", "tutorial", "cnn", 2),
     )
     race("CNN", [ours, tutorial], 60_000, work)
@@ -97,11 +83,9 @@ def photos(work: Path) -> None:
         return Contender(name, f"loaders:{function}", task, counts, trial)
 
     shape = [3, PHOTO_SIDE, PHOTO_SIDE]
-    stored = _loading("feedline", photo_settings(), 6, shape, uint8=True)
-    floats = _loading("feedline, floats", photo_settings(), 4, shape)
-    direct = _loading(
-        "feedline, no store", photo_settings("loader.cache=off"), 2, shape, uint8=True
-    )
+    stored = loading("feedline", photo_settings(), 6, shape, uint8=True)
+    floats = loading("feedline, floats", photo_settings(), 4, shape)
+    direct = loading("feedline, no store", photo_settings("loader.cache=off"), 2, shape, uint8=True)
     usual = peer("DataLoader", "dataloader", COUNTS, dtype="uint8")
     usual_floats = peer("DataLoader, floats", "dataloader", COUNTS, dtype="float32")
     ffcv, spdl = peer("FFCV, raw", "ffcv", THREADS, epochs=6), peer("SPDL", "spdl", THREADS)
@@ -117,7 +101,7 @@ def photos(work: Path) -> None:
 
 def table(work: Path) -> None:
     path = workbench.large_csv()
-    ours = _loading("feedline", table_settings("csv", path), 4, [99])
+    ours = loading("feedline", table_settings("csv", path), 4, [99])
     pandas = Contender("pandas", "loaders:pandas_chunks", {"path": str(path), "epochs": 1})
     trial = {"path": str(workbench.large_csv(100_000))}
     in_ram = Contender(
@@ -131,7 +115,7 @@ def table(work: Path) -> None:
 
 def records(work: Path) -> None:
     path = workbench.large_tfrecord()
-    ours = _loading("feedline", table_settings("tfrecord", path), 2, [99])
+    ours = loading("feedline", table_settings("tfrecord", path), 2, [99])
     trial = {"path": str(workbench.large_tfrecord(50_000))}
     peer = Contender(
         "tfrecord", "loaders:tfrecord", {"path": str(path), "epochs": 1}, COUNTS, trial
@@ -145,8 +129,8 @@ def resnet(work: Path) -> None:
         print("\nResNet-50 is left out: there is no GPU.")
         return
     model = ["model=torchvision", "model.name=resnet50", "split.val=0", "trainer.max_epochs=4"]
-    ours = _training("feedline", photo_settings(*model))
-    step = _training("the step alone", photo_settings(*model), replay=64)
+    ours = training("feedline", photo_settings(*model))
+    step = training("the step alone", photo_settings(*model), replay=64)
     race("ResNet-50", [ours, step], workbench.PHOTOS, work)
     _goal("An epoch from the store", ours, step, 0.95)
 

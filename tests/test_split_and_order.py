@@ -12,7 +12,10 @@ from torch.utils.data import SubsetRandomSampler
 
 import feedline
 from feedline.config.schema import SplitConfig
+from feedline.data import positions
 from feedline.data.order import EpochSampler, Plan
+from feedline.data.randomness import hashed, key
+from feedline.data.split import choose
 
 SORTED = "x,y\n" + "".join(f"{at}.5,{'abc'[at // 1000]}\n" for at in range(3000))
 
@@ -185,3 +188,24 @@ def test_a_sampler_never_draws_from_validation(folder):
     data = feedline.load(folder, sampler=list(range(29, -1, -1)) * 2)
     expected = [at for at in range(29, -1, -1) if at not in ids(data.val)]
     assert ids(data.train) == expected * 2
+
+
+@given(st.lists(st.integers(0, 9), max_size=8), st.integers(1, 7), st.integers(0, 50))
+def test_positions_are_recut_without_loss(lengths, size, most):
+    everything = np.arange(sum(lengths))
+    groups = list(positions.recut(np.split(everything, np.cumsum(lengths, dtype=int)), size, most))
+    assert [one for group in groups for one in group] == everything[:most].tolist()
+    assert all(len(group) == size for group in groups[:-1])
+
+
+@given(st.lists(st.integers(0, 3), min_size=2, max_size=200), st.integers(1, 40), st.integers(0, 9))
+def test_a_split_made_piece_by_piece_takes_the_lowest_draws(labels, piece, seed):
+    strata, everything = np.array(labels), np.arange(len(labels))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(positions, "PIECE", piece)
+        chosen = choose(everything, strata, len(labels) // 3, seed)
+    assert np.array_equal(chosen, choose(everything, strata, len(labels) // 3, seed))
+    draws = hashed(key("split", seed), everything)
+    for stratum in set(labels):
+        by_draw = chosen[strata == stratum][np.argsort(draws[strata == stratum])].tolist()
+        assert by_draw == sorted(by_draw, reverse=True)

@@ -1,0 +1,158 @@
+"""What makes loading fast must leave every batch as it is."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import checkpoint, epoch, refusal, rows_of
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+import feedline
+from feedline.data import machine, resident
+from feedline.data.buffers import Buffers
+from feedline.training.readout import Readout
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+MOVED = ["augment=light", "augment.shift=0.2", "augment.flip=true", "loader.batch_size=7"]
+
+
+def same_batches(one, other):
+    for side in ("train", "val"):
+        (ids, *values), (other_ids, *others) = (
+            epoch(getattr(data, side), 1) for data in (one, other)
+        )
+        assert ids == other_ids
+        torch.testing.assert_close(values, others, check_device=False)
+
+
+def test_a_buffer_comes_back_only_when_nothing_refers_to_it():
+    buffers, shape = Buffers(), (2, 2**20)
+    row = torch.from_numpy(buffers.empty(shape, np.uint8))[0]
+    address, other = row.data_ptr(), buffers.empty(shape, np.uint8)
+    assert other.ctypes.data != address
+    del row
+    assert buffers.empty(shape, np.uint8).ctypes.data == address
+
+
+def test_batches_that_are_kept_are_never_written_over(folder):
+    large = [*folder, "dataset.image_size=512", "loader.batch_size=4", "augment=standard"]
+    for uint8 in (False, True):
+        loader = feedline.load(large, uint8=uint8).train
+        copies = [batch.inputs.clone() for batch in loader.batches()]
+        kept = [batch.inputs for batch in loader.batches()]
+        assert not torch.equal(next(loader.batches(epoch=1)).inputs, kept[0])
+        torch.testing.assert_close(kept, copies, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("size", [12, 80])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_uint8_batches_are_the_floats_before_normalisation(folder, size, channels):
+    mean, std = [0.2, 0.3, 0.4][:channels], [0.5, 0.25, 0.1][:channels]
+    overrides = [*folder, "augment=standard", f"dataset.mean={mean}", f"dataset.std={std}"]
+    overrides += [f"dataset.image_size={size}", f"dataset.channels={channels}"]
+    pixels = epoch(feedline.load(overrides, uint8=True).train)[1]
+    assert pixels.dtype == torch.uint8
+    expected = (pixels / 255 - torch.tensor(mean).view(-1, 1, 1)) / torch.tensor(std).view(-1, 1, 1)
+    torch.testing.assert_close(epoch(feedline.load(overrides).train)[1], expected)
+    refusal([*folder, "augment=strong"], "augment.color=0", uint8=True)
+
+
+@pytest.mark.parametrize("kind", ["folder", "table"])
+def test_resident_data_gives_the_same_batches_without_reading(kind, request, monkeypatch):
+    overrides = [*request.getfixturevalue(kind), *MOVED]
+    with feedline.load(overrides) as usual:
+        expected = [epoch(usual.train, 1), epoch(usual.val, 1)]
+    monkeypatch.setattr(resident, "room_on", lambda _: 1e9)
+    held = feedline.load(overrides)
+    monkeypatch.delattr("feedline.data.reader.Reader.load")
+    torch.testing.assert_close([epoch(held.train, 1), epoch(held.val, 1)], expected)
+
+
+def test_losses_that_are_read_late_change_nothing(table, monkeypatch):
+    def losses():
+        result = feedline.train([*table, "trainer.max_epochs=3", "trainer.log_every=2"])
+        return [row["train_loss"] for row in rows_of(result.folder / "metrics.csv")]
+
+    at_once = losses()
+    monkeypatch.setattr(Readout, "is_at_hand", False)
+    assert losses() == at_once
+
+
+def test_a_compiled_model_trains_and_saves_plain_weights(table, monkeypatch):
+    graphs, compile_with = [], torch.compile
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda model, **_: compile_with(model, backend=backend))
+    overrides = [*table, "model=mlp", "trainer.max_steps=2", "trainer.device=cpu"]
+    plain, compiled = (
+        checkpoint(feedline.train([*overrides, f"trainer.compile={value}"]).folder)["model"]
+        for value in (False, True)
+    )
+    assert graphs
+    torch.testing.assert_close(compiled, plain)
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        (
+            "0::/job/step",
+            {
+                "job/cpu.max": "250000 100000",
+                "job/step/cpu.max": "max 100000",
+                "job/step/memory.max": "1000",
+            },
+        ),
+        (
+            "2:cpu,cpuacct:/job\n1:memory:/job",
+            {
+                "cpu/job/cpu.cfs_quota_us": "250000",
+                "cpu/job/cpu.cfs_period_us": "100000",
+                "cpu/cpu.cfs_quota_us": "-1",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/memory.limit_in_bytes": "1000",
+            },
+        ),
+    ],
+)
+def test_container_limits_and_affinity_count(own, files, monkeypatch):
+    for name, text in files.items():
+        Path("groups", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("groups", name).write_text(text)
+    Path("own").write_text(own)
+    monkeypatch.setattr(machine, "GROUPS", Path("groups"))
+    monkeypatch.setattr(machine, "OWN_GROUPS", Path("own"))
+    for allowed, expected in ((64, 3), (2, 2)):
+        monkeypatch.setattr("os.sched_getaffinity", lambda _, n=allowed: range(n), raising=False)
+        assert (machine.cores(), machine.memory()) == (expected, 1000)
+
+
+@needs_cuda
+@pytest.mark.parametrize("augment", [MOVED, ["augment=strong"]], ids=["resident", "copied"])
+def test_a_gpu_gets_the_batches_that_a_cpu_gets(folder, augment):
+    on_gpu = feedline.load([*folder, *augment, "trainer.device=cuda"])
+    assert next(on_gpu.train.batches()).inputs.is_cuda
+    same_batches(on_gpu, feedline.load([*folder, *augment]))
+
+
+@needs_cuda
+@pytest.mark.parametrize("more", [[], ["augment=strong"], ["trainer.compile=true"]])
+def test_the_host_does_not_wait_for_a_gpu_inside_an_epoch(folder, more):
+    steps = []
+
+    def watch(*_):
+        steps.append(None)
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.set_sync_debug_mode("error" if 4 <= len(steps) < 11 else "default")
+
+    try:
+        with register_optimizer_step_post_hook(watch):
+            feedline.train([*folder, *more, "loader.batch_size=2", "trainer.max_epochs=1"])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(steps) == 12
