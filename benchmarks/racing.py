@@ -68,6 +68,7 @@ class Contender:
         module, function = self.entry.split(":")
         python = sys.executable if module == "ours" else peers_python()
         task = json.dumps(self.task | changes)
+        _read_into_memory(self.task | changes)
         command = [python, "-m", f"benchmarks.contenders.{module}", function, task]
         output, seconds, megabytes = watched(command, work / "cache")
         shutil.rmtree(work / "cache", ignore_errors=True)
@@ -160,6 +161,16 @@ def watched(command: list[Any], cache: Path, every: float = 0.25) -> tuple[str, 
         if status:
             raise WillNotRun((errors.read().strip().splitlines() or [f"status {status}"])[-1])
         return output.read(), seconds, peak / 1e6
+
+
+def _read_into_memory(task: dict[str, Any]) -> None:
+    """So that no contender pays for the disk because it came first."""
+    given = dict(one.partition("=")[::2] for one in task.get("overrides", ()))
+    path = Path(task.get("path") or given["dataset.path"])
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb", buffering=0) as opened:
+            while opened.read(min(file.stat().st_size, 2**20)):
+                pass
 
 
 def _anonymous(processes: list[Any]) -> int:

@@ -2,14 +2,14 @@
 
 import os
 import time
-from itertools import islice
 from pathlib import Path
+from statistics import median
 from unittest.mock import patch
 
 import feedline
 from benchmarks import workbench
 from benchmarks.contenders import PHOTO_SIDE
-from benchmarks.racing import Contender, loading, measured, training
+from benchmarks.racing import ROUNDS, Contender, loading, measured, training
 from benchmarks.speed import mlp_settings, photo_settings, table_settings
 
 COUNTS = ("auto", 0, 1, 2, 6)
@@ -100,18 +100,25 @@ def lines(work: Path) -> None:
 def beyond_memory(work: Path) -> None:
     """feedline is told of 400 MB, and the system's cache drops the 0.7 GB store before a pass."""
     settings = [*table_settings("csv", workbench.large_csv()), "split.val=0"]
-    rates = {}
+    shuffled, sequential = [], []
     with (
         patch.dict(os.environ, FEEDLINE_CACHE=str(work)),
         patch("feedline.data.machine.memory", lambda: 400_000_000),
     ):
-        for shuffle in ("false", "true") * 3:
-            with feedline.load([*settings, f"loader.shuffle={shuffle}"]) as data:
-                _drop_from_memory(work)
-                began = time.perf_counter()
-                count = sum(len(inputs) for inputs, _ in islice(data.train, None))
-                rates.setdefault(shuffle, []).append(count / (time.perf_counter() - began))
-    print(rates)
+        for _ in range(ROUNDS):
+            shuffled.append(_cold_rate(settings, work))
+            sequential.append(_cold_rate([*settings, "loader.shuffle=false"], work))
+    print(
+        f"A store beyond memory: {median(shuffled):,.0f} rows/s shuffled, "
+        f"{median(shuffled) / median(sequential):.2f} x a sequential read"
+    )
+
+
+def _cold_rate(settings: list[str], cache: Path) -> float:
+    with feedline.load(settings) as data:
+        _drop_from_memory(cache)
+        began = time.perf_counter()
+        return sum(len(inputs) for inputs, _ in data.train) / (time.perf_counter() - began)
 
 
 def _drop_from_memory(folder: Path) -> None:

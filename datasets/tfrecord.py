@@ -11,9 +11,16 @@ import numpy as np
 
 from feedline import DamagedSample, DatasetConfig, FeedlineError, Field, StreamedSource
 from feedline.data.paths import files_by_part, natural
-from feedline.data.source import FieldsInDoubt
+from feedline.data.source import Chunk, FieldsInDoubt
 from feedline.data.sources.kinds import choose_columns
-from feedline.data.sources.tf_records import SHARD_BYTES, Example, Stretch, examples, stretches
+from feedline.data.sources.tf_records import (
+    SHARD_BYTES,
+    Example,
+    Place,
+    Stretch,
+    examples,
+    stretches,
+)
 from feedline.errors import listing
 
 _IMAGE_START = re.compile(
@@ -109,15 +116,13 @@ class Features:
     def _has_size(self) -> bool:
         return {"height", "width"} <= {name.rpartition("/")[2] for name in self.seen}
 
-    def values(self, example: Example, place: str) -> dict[str, Any]:
-        if not self.is_final and any(
-            name not in self.seen or not self.seen[name].allows(*found)
-            for name, found in example.items()
-        ):
-            raise FieldsInDoubt
+    def values(self, example: Example, place: Place) -> dict[str, Any]:
+        for name, found in () if self.is_final else example.items():
+            if name not in self.seen or not self.seen[name].allows(*found):
+                raise FieldsInDoubt
         return {one.name: self._value(one, example, place) for one in self.fields}
 
-    def _value(self, field: Field, example: Example, place: str) -> Any:
+    def _value(self, field: Field, example: Example, place: Place) -> Any:
         kind, values = example.get(field.name, ("", []))
         seen = self.seen[field.name]
         if field.kind == "image":
@@ -138,7 +143,7 @@ class Features:
             return np.full(
                 min(seen.lengths), np.nan if field.role == "target" else 0, _dtype(seen, field)
             )
-        return np.fromiter(values, _dtype(seen, field), len(values))
+        return np.array(values, _dtype(seen, field))
 
 
 class Records(StreamedSource):
@@ -157,25 +162,21 @@ class Records(StreamedSource):
     def shards(self) -> Iterator[Stretch]:
         return (stretch for path in self._paths for stretch in stretches(path))
 
-    def read(self, shard: Stretch) -> Iterator[dict[str, list] | DamagedSample]:
+    def read(self, shard: Stretch) -> Iterator[Chunk | DamagedSample]:
         rows: list[dict[str, Any]] = []
-        size = 0
+        start = shard.start
         for place, example in examples(shard, self._features.config.max_record_bytes):
             try:
                 if isinstance(example, DamagedSample):
                     raise example
                 rows.append(self._features.values(example, place))
-                size += sum(
-                    len(one) if isinstance(one, bytes) else 8 * np.size(one)
-                    for one in rows[-1].values()
-                )
             except DamagedSample as damage:
                 yield from _chunk(rows)
                 yield damage
-                rows, size = [], 0
-            if size > 2 * SHARD_BYTES or len(rows) == 8192:
+                rows = []
+            if place.offset - start > 2 * SHARD_BYTES or len(rows) == 8192:
                 yield from _chunk(rows)
-                rows, size = [], 0
+                rows, start = [], place.offset
         yield from _chunk(rows)
 
     def column(self, name: str) -> Iterator[list[Any]] | None:
@@ -199,9 +200,16 @@ def sources(config: DatasetConfig) -> dict[str, Records]:
     return {part: Records(paths, features) for part, paths in files.items()}
 
 
-def _chunk(rows: list[dict[str, Any]]) -> Iterator[dict[str, list]]:
+def _chunk(rows: list[dict[str, Any]]) -> Iterator[Chunk]:
     if rows:
-        yield {name: [row[name] for row in rows] for name in rows[0]}
+        yield {name: _column([row[name] for row in rows]) for name in rows[0]}
+
+
+def _column(values: list[Any]) -> Any:
+    """Lists of one length become a matrix, which the engine handles in one go."""
+    if all(isinstance(one, np.ndarray) and one.shape == (values[0].size,) for one in values):
+        return np.array(values)
+    return values
 
 
 def _dtype(seen: Seen, field: Field) -> type:
@@ -214,7 +222,7 @@ def _is_text(values: list[bytes]) -> bool:
     )
 
 
-def _raw_pixels(content: bytes, example: Example, place: str) -> Any:
+def _raw_pixels(content: bytes, example: Example, place: Place) -> Any:
     sizes = {
         name.rpartition("/")[2]: values[0]
         for name, (kind, values) in example.items()

@@ -1,5 +1,6 @@
 """What makes loading fast must leave every batch as it is."""
 
+import threading
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import feedline
 from feedline.data import machine, resident
 from feedline.data.buffers import Buffers
+from feedline.reporting.advice import about_waiting
 from feedline.training.readout import Readout
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -44,6 +46,34 @@ def test_batches_that_are_kept_are_never_written_over(folder):
         kept = [batch.inputs for batch in loader.batches()]
         assert not torch.equal(next(loader.batches(epoch=1)).inputs, kept[0])
         torch.testing.assert_close(kept, copies, rtol=0, atol=0)
+
+
+def test_no_thread_outlives_a_loader_that_is_left_midway(folder):
+    before = set(threading.enumerate())
+    photos = ["dataset.image_size=512", "loader.batch_size=2", "loader.num_workers=2"]
+    with feedline.load([*folder, *photos, "loader.cache=off"]) as data:
+        next(batches := iter(data.train))
+        started = {one for one in set(threading.enumerate()) - before if "_serve" in one.name}
+    assert len(started) == 2 and not any(one.is_alive() for one in started)
+    with pytest.raises(feedline.FeedlineError, match="closed"):
+        list(batches)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "waited", "ending"),
+    [
+        (["loader.cache=off"], 2, "10% of the training time."),
+        (["loader.cache=off"], 9, "loader.cache=auto would decode only once."),
+        (["loader.cache_limit=3KB"], 9, "the store would hold all of the data."),
+        (["loader.num_workers=1"], 9, "Try loader.num_workers=4."),
+        (["loader.num_workers=4"], 9, "a smaller dataset.image_size, would help."),
+    ],
+)
+def test_a_long_wait_for_data_comes_with_its_remedy(folder, overrides, waited, ending, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 4)
+    history = [{"data_wait_seconds": waited, "train_seconds": 20}]
+    with feedline.load([*folder, *overrides]) as data:
+        assert about_waiting(history, data).endswith(ending)
 
 
 @pytest.mark.parametrize("size", [12, 80])

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import torch
+import torch._dynamo  # Any optimiser needs it. The peers too import it before the clock starts.
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.contenders import Figures, passes, serve

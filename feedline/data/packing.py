@@ -58,10 +58,9 @@ class Layout:
         for index, field in enumerate(self.categories):
             rows.columns[f"{CATEGORIES}{index}"] = as_text(chunk[field.name])
         if self.numbers:
-            matrix = np.empty((len(self.numbers), len(ids)))
-            for row, field in zip(matrix, self.numbers, strict=True):
-                row[:] = _floats(chunk[field.name])
-            rows.columns[NUMBERS] = _refuse_infinite(matrix.T, self.numbers, rows, locate)
+            by_column = np.stack([_floats(chunk[field.name]) for field in self.numbers])
+            matrix = np.ascontiguousarray(by_column.T)
+            rows.columns[NUMBERS] = _refuse_infinite(matrix, self.numbers, rows, locate)
         if self.target and self.has_mask:
             # Its decoding gives the target: the values that it holds.
             rows.columns[MASK] = chunk[self.target.name]
@@ -111,7 +110,8 @@ class Codebook:
             if not len(self.origins):
                 with warnings.catch_warnings(action="ignore"):  # A column may be all missing.
                     self.origins = np.nan_to_num(np.nanmedian(columns[NUMBERS], axis=0))
-            columns[NUMBERS] = (columns[NUMBERS] - self.origins).astype(np.float32, order="C")
+            distances = np.empty(columns[NUMBERS].shape, np.float32)
+            columns[NUMBERS] = np.subtract(columns[NUMBERS], self.origins, out=distances)
         if self._names:
             coded = [
                 self._codes(columns.pop(f"{CATEGORIES}{index}").fill_null(""), book, name, learn)
@@ -204,7 +204,7 @@ def _floats(values: Any) -> np.ndarray:
 def _refuse_infinite(
     values: np.ndarray, fields: list[Field], rows: Rows, locate: Callable[[int], str]
 ) -> np.ndarray:
-    beyond = np.abs(values) > LARGEST
+    beyond = (values > LARGEST) | (values < -LARGEST)
     if not beyond.any():
         return values
     for row, column in np.argwhere(beyond.reshape(len(values), -1)):

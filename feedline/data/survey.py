@@ -42,7 +42,7 @@ class Survey:
         self.damaged |= rows.damaged
         if NUMBERS in rows.columns:
             # Before encoding, which depends on how the source is cut into chunks.
-            self._add_to_checksum(NUMBERS, np.fmax(rows.columns[NUMBERS], -np.inf, order="C"))
+            self._add_to_checksum(NUMBERS, np.fmax(rows.columns[NUMBERS], -np.inf))
         rows = self.codebook.encode(rows, learn=True)
         found = rows.columns.get(TARGET) if len(rows) else None
         targets = np.full((end - self.count, *(() if found is None else found.shape[1:])), np.nan)
@@ -55,7 +55,9 @@ class Survey:
         return rows.intact(), targets
 
     def _add_to_checksum(self, name: str, values: np.ndarray) -> None:
-        self.checksums[name] = zlib.crc32(values.tobytes(), self.checksums.get(name, 0))
+        self.checksums[name] = zlib.crc32(
+            np.ascontiguousarray(values).data, self.checksums.get(name, 0)
+        )
 
     @property
     def targets(self) -> np.ndarray:

@@ -9,13 +9,15 @@ import os
 import pickle
 import signal
 import threading
+import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
 from multiprocessing.util import Finalize
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Self
 
 import cv2
@@ -26,6 +28,7 @@ from feedline.errors import FeedlineError
 
 log = logging.getLogger(__name__)
 _current = threading.local()
+_CLOSED = "The loader has been closed."
 
 
 def announce(place: str) -> None:
@@ -58,19 +61,23 @@ class Workers:
         self._work, self._timeout, self._ahead = work, timeout, 2 * count
         self._inline = user_code and not count
         self._tasks: SimpleQueue = SimpleQueue()
-        threads = 0 if self._inline else max(count, 1)
-        self._boards = [multiprocessing.RawArray("c", 1024) for _ in range(threads)]
+        wanted = 0 if self._inline else max(count, 1)
+        self._boards = [multiprocessing.RawArray("c", 1024) for _ in range(wanted)]
         children = [_Child(work, board) for board in self._boards if in_processes]
+        threads = []
         for index, board in enumerate(self._boards):
             arguments = (children[index] if children else work, then, self._tasks, board)
             # As daemons, so that one stuck on a dead mount cannot keep the program from ending.
-            threading.Thread(target=_serve, args=arguments, daemon=True).start()
+            threads.append(threading.Thread(target=_serve, args=arguments, daemon=True))
+            threads[-1].start()
         self.close = Finalize(self, _stop, (self._tasks, threads, children), exitpriority=10)
 
     def submit(self, task: Any) -> Callable[[], Any]:
         """Start a task, and give the function that waits for its result."""
         if self._inline:
             return lambda: self._work(task)
+        if not self.close.still_active():
+            raise FeedlineError(_CLOSED)
         future: Future = Future()
         self._tasks.put((future, task))
         return lambda: self._result(future)
@@ -150,12 +157,19 @@ def _serve(work: Callable[[Any], Any], then: Any, tasks: SimpleQueue, board: Any
         del item
 
 
-def _stop(tasks: SimpleQueue, threads: int, children: list["_Child"]) -> None:
-    for _ in range(threads):
+def _stop(tasks: SimpleQueue, threads: list[threading.Thread], children: list["_Child"]) -> None:
+    with suppress(Empty):
+        while True:
+            tasks.get_nowait()[0].set_exception(FeedlineError(_CLOSED))
+    for _ in threads:
         tasks.put(None)
     for child in children:
         child.process.kill()
         child.process.join(5)
+    # A thread that is still inside torch or OpenCV when Python ends aborts the process.
+    deadline = time.monotonic() + 3
+    for thread in threads if threading.current_thread() not in threads else ():
+        thread.join(max(deadline - time.monotonic(), 0))
 
 
 class _Child:

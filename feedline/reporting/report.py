@@ -13,11 +13,12 @@ from feedline.errors import FeedlineError, counted, listing
 from feedline.files import write_text
 from feedline.references import name_of
 from feedline.reporting import code_record
+from feedline.reporting.advice import about_waiting, is_few_photos_from_scratch
 from feedline.reporting.console import log
 from feedline.reporting.profiling import Profiler
 from feedline.reporting.result import Result, Status, defined, write_metrics
 from feedline.reporting.run_folder import RunFolder
-from feedline.reporting.summary import aligned, describe_data, is_few_photos_from_scratch
+from feedline.reporting.summary import aligned, describe_data
 from feedline.reporting.tensorboard import Board
 
 if TYPE_CHECKING:
@@ -175,7 +176,7 @@ class Report:
         ):
             if scores := _scores({k: v for k, v in result.metrics.items() if k.startswith(prefix)}):
                 log.info(f"{title}  {scores}")
-        log.info(self._about_waiting())
+        log.info(about_waiting(self._state.history, self._data))
         if is_few_photos_from_scratch(self._data, self._config):
             log.info(
                 "With so few photos, a pretrained model does far better: add experiment=finetune"
@@ -183,19 +184,6 @@ class Report:
         folder = self._folder.quoted()
         log.info(f"The run is in {self._folder.path}\nTo review it: tensorboard --logdir {folder}")
         return result
-
-    def _about_waiting(self) -> str:
-        waited, total = (
-            sum(row[key] for row in self._state.history)
-            for key in ("data_wait_seconds", "train_seconds")
-        )
-        share = waited / max(total, 1e-9)
-        line = f"Waited for data {share:.0%} of the training time."
-        if share < 0.3 or total < 10:
-            return line
-        if self._data.supply.survey.store is None and not self._config.loader.uses_cache:
-            return f"{line} loader.cache=auto would decode only once."
-        return f"{line} More loader.num_workers, or a larger loader.cache_limit, may help."
 
     def end(self, status: Status, error: str | None = None) -> None:
         """Record a run that did not finish. A refused resume leaves the old result as it is."""

@@ -1,8 +1,6 @@
 """The lines that describe the data before training."""
 
-from feedline.config.schema import Config
 from feedline.data.dataset import Data
-from feedline.data.images.settings import SMALL, SPATIAL_TASKS
 from feedline.errors import listing
 
 
@@ -33,13 +31,6 @@ def describe_data(data: Data) -> list[tuple[str, str]]:
 def class_counts(data: Data, side: str = "train") -> list[int]:
     assert data.sides.target
     return data.sides.target.counts(data.sides.stored(side))
-
-
-def is_few_photos_from_scratch(data: Data, config: Config) -> bool:
-    spec, model = data.spec, config.model
-    is_photo = [one.kind for one in spec.inputs] == ["image"] and min(spec.shape[1:]) > SMALL
-    is_new = not (model.weights or model.options.get("pretrained") or model.family == "python")
-    return is_photo and is_new and spec.samples < 5000 and spec.task not in SPATIAL_TASKS
 
 
 def _split(data: Data) -> str:

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from feedline.data.images.augment import resize
 from feedline.data.opening import read_file
 from feedline.data.rows import Rows
 from feedline.errors import DamagedSample
@@ -72,10 +73,12 @@ class Decoder:
     def decode(self, value: Any) -> tuple[np.ndarray, tuple[int, int, int]]:
         """The pixels, and the height, width and mode of the original."""
         pixels, (height, width, mode) = self.with_image(value, self._pixels)
+        pixels = pixels.reshape(*pixels.shape[:2], -1)
         if (scale := self._scale(height, width)) < 1:
-            size = (max(round(width * scale), 1), max(round(height * scale), 1))
-            pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-        return pixels.reshape(*pixels.shape[:2], -1), (height, width, mode)
+            size = (max(round(height * scale), 1), max(round(width * scale), 1))
+            whole, pixels = pixels, np.empty((*size, pixels.shape[2]), np.uint8)
+            resize(whole, pixels)
+        return pixels, (height, width, mode)
 
     def header(self, value: Any) -> tuple[int, int, str]:
         """The upright height and width, and the mode, without decoding."""

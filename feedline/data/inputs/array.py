@@ -30,8 +30,10 @@ class ArrayInput:
         # Features are on the last axis of a row or a sequence. An image is scaled as a whole.
         width = shape[-1] if len(shape) == 2 or (len(shape) == 1 and self.is_uniform) else None
         for rows in training_rows(min(max(_MEASURED_VALUES // max(math.prod(shape), 1), 64), 1024)):
-            arrays = [np.asarray(value) for value in rows.columns[self._key]]
-            if len(shape) == 1 and all(array.shape == shape for array in arrays):
+            column = rows.columns[self._key]
+            is_stacked = isinstance(column, np.ndarray) and column.shape[1:] == shape
+            arrays = [column] if is_stacked else [np.asarray(value) for value in column]
+            if len(shape) == 1 and (is_stacked or all(array.shape == shape for array in arrays)):
                 width = shape[0]
             fitting = [one for one in arrays if width is None or one.shape[-1:] == (width,)]
             if fitting:

@@ -9,13 +9,13 @@ class Moments:
 
     def add(self, values: np.ndarray) -> None:
         """`values` has a row for each observation."""
-        values = values.astype(np.float64)
-        missing = ~np.isfinite(values)
-        values[missing] = 0
-        count = len(values) - missing.sum(axis=0)
+        missing = np.nonzero(~np.isfinite(values.reshape(-1)))
+        values = values.astype(np.float64, order="C")
+        values.reshape(-1)[missing] = 0
+        count = len(values) - np.bincount(missing[0] % values.shape[1], minlength=values.shape[1])
         mean = values.sum(axis=0) / np.maximum(count, 1)
         values -= mean
-        values[missing] = 0
+        values.reshape(-1)[missing] = 0
         total = self._count + count
         step = (mean - self._mean) * count / np.maximum(total, 1)
         squares = np.einsum("ij,ij->j", values, values)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
@@ -65,17 +65,24 @@ class Stretch:
     count: int | None = None
 
 
+class Place(NamedTuple):
+    """Where a record lies. It becomes text only for a message."""
+
+    path: Path
+    number: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.path}, record {self.number:,} at byte {self.offset:,}"
+
+
 def stretches(path: Path) -> Iterator[Stretch]:
     if is_gzip(path):
         yield Stretch(path)
         return
     size, start, offset, first, number = path.stat().st_size, 0, 0, 1, 1
     with opened(path) as file:
-        while (
-            offset < size
-            and (length := _length(file, f"{path}, record {number:,} at byte {offset:,}"))
-            is not None
-        ):
+        while offset < size and (length := _length(file, Place(path, number, offset))) is not None:
             offset, number = min(offset + length + 16, size), number + 1
             file.seek(offset)
             if offset - start >= SHARD_BYTES and offset < size:
@@ -84,7 +91,7 @@ def stretches(path: Path) -> Iterator[Stretch]:
     yield Stretch(path, start, first)
 
 
-def examples(stretch: Stretch, most_bytes: int) -> Iterator[tuple[str, Example | DamagedSample]]:
+def examples(stretch: Stretch, most_bytes: int) -> Iterator[tuple[Place, Example | DamagedSample]]:
     """Each record's place, and what it holds."""
     path, offset, number = stretch.path, stretch.start, stretch.first
     announce(str(path))
@@ -92,7 +99,7 @@ def examples(stretch: Stretch, most_bytes: int) -> Iterator[tuple[str, Example |
     with opened(path) as file:
         file.seek(offset)
         while number - stretch.first != stretch.count and file.peek(1):  # type: ignore[attr-defined]
-            place = f"{path}, record {number:,} at byte {offset:,}"
+            place = Place(path, number, offset)
             length = _length(file, place)
             if length is not None and most_bytes < length <= size - offset:
                 raise FeedlineError(
@@ -112,7 +119,7 @@ def examples(stretch: Stretch, most_bytes: int) -> Iterator[tuple[str, Example |
             offset, number = offset + length + 16, number + 1
 
 
-def _length(file: IO[bytes], place: str) -> int | None:
+def _length(file: IO[bytes], place: Place) -> int | None:
     header = file.read(_HEADER.size)
     if len(header) < _HEADER.size:
         return None
@@ -130,7 +137,7 @@ def _masked_crc(data: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _parse(data: bytes, place: str) -> Example | DamagedSample:
+def _parse(data: bytes, place: Place) -> Example | DamagedSample:
     try:
         message = _example_class().FromString(data)
     except DecodeError:
@@ -139,8 +146,8 @@ def _parse(data: bytes, place: str) -> Example | DamagedSample:
         raise FeedlineError(f"{place} is a SequenceExample. Read such files with dataset=python.")
     example = {}
     for entry in message.features.entries:
-        kind = entry.feature.WhichOneof("kind")
-        if kind and (values := getattr(entry.feature, kind).value):
+        kind = (feature := entry.feature).WhichOneof("kind")
+        if kind and (values := getattr(feature, kind).value):
             example[entry.key] = (kind, values)
     return example
 

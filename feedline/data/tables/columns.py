@@ -63,6 +63,10 @@ class Column:
 
     def read(self, cells: Any) -> tuple[dict[str, Any], np.ndarray | None]:
         """The values of its fields, and which cells do not fit."""
+        if isinstance(cells, np.ndarray):
+            if not self.missing:
+                return {self.name: cells}, None
+            cells = pa.array(cells)
         is_text = pa.types.is_string(cells.type)
         if self.kind == "category":
             cells = cells.cast(pa.string())

@@ -27,7 +27,7 @@ from feedline.errors import DamagedSample, FeedlineError, listing
 
 @dataclass
 class Cells:
-    """Some rows, as an Arrow array for each column."""
+    """Some rows: for each column an Arrow array, or a NumPy array without infinities."""
 
     columns: dict[str, Any]
     count: int

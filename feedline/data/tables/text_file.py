@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -76,40 +77,46 @@ class TextTable:
     def _split_fast(self, piece: Piece, names: list[str], numbers: list[str]) -> Cells | None:
         """None where a row needs a closer look."""
         keys = [str(index) for index in range(self._dialect.cells)]
-        wanted = [keys[self._index[name]] for name in names]
-        unnamed = keys[len(self.names) :]
-        types = dict.fromkeys([*wanted, *unnamed], pa.string())
-        types |= {keys[self._index[name]]: pa.float64() for name in numbers}
+        key_of = {name: keys[self._index[name]] for name in names}
+        unnamed, has_quotes = keys[len(self.names) :], b'"' in piece.content
+        types = dict.fromkeys([*key_of.values(), *unnamed], pa.string())
+        types |= dict.fromkeys(map(key_of.__getitem__, numbers), pa.float64())
         try:
             table = csv.read_csv(
                 pa.py_buffer(piece.content),
                 csv.ReadOptions(
                     column_names=keys, use_threads=False, block_size=len(piece.content) + 1
                 ),
-                csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
+                csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    quote_char=has_quotes and '"',
+                    newlines_in_values=has_quotes,
+                ),
                 csv.ConvertOptions(
                     column_types=types, include_columns=list(types), null_values=_USUALLY_MISSING
                 ),
             )
         except pa.ArrowInvalid:
             return None
-        has_breaks = b'"' in piece.content and count_lines(piece.content) > len(table)
-        if has_breaks and self.delimiter != ",":
+        if has_quotes and self.delimiter != "," and count_lines(piece.content) > len(table):
             return None
-        arrays = [column.combine_chunks() for column in table.columns]
-        arrays = [
-            pc.utf8_trim_whitespace(one) if one.type == pa.string() else one for one in arrays
-        ]
-        if any(not _are_empty(array).all() for array in arrays[len(wanted) :]):
+
+        def text(key: str) -> Any:
+            return pc.utf8_trim_whitespace(table[key].combine_chunks())
+
+        if any(not _are_empty(text(key)).all() for key in unnamed):
             return None
+        matrix = _matrix(table.select([key_of[name] for name in numbers]))
+        if np.isinf(matrix).any():
+            return None
+        parsed = dict(zip(numbers, matrix, strict=True))
+        columns = {name: text(key) for name, key in key_of.items() if name not in parsed}
         # A row of separators alone, or a header repeated where two files were joined.
-        suspects = True
-        for name, array in zip(names, arrays, strict=False):
-            is_name = flags(pc.equal(array, name)) if array.type == pa.string() else False
-            suspects = suspects & (_are_empty(array) | is_name)
-            if not suspects.any():  # type: ignore[attr-defined]
-                return Cells(dict(zip(names, arrays, strict=False)), len(table), None)
-        return None
+        suspects = np.isnan(matrix).all(axis=0)
+        for name, array in columns.items():
+            if suspects.any():
+                suspects &= _are_empty(array) | flags(pc.equal(array, name))
+        return None if suspects.any() else Cells(columns | parsed, len(table), None)
 
     def _split_carefully(self, piece: Piece, names: list[str]) -> Cells:
         rows: list[Record] = []
@@ -164,4 +171,12 @@ def _is_unclosed(record: Record, text: str) -> bool:
 
 
 def _are_empty(array: Any) -> Any:
-    return flags(pc.equal(array, "") if array.type == pa.string() else array.is_null())
+    return flags(pc.equal(array, ""))
+
+
+def _matrix(table: Any) -> np.ndarray:
+    """A row for each column. In one call, since each call hands the GIL to another thread."""
+    if not table.num_columns or not len(table):
+        return np.empty((table.num_columns, len(table)))
+    (batch,) = table.combine_chunks().to_batches()
+    return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
