@@ -1,7 +1,8 @@
 """For tables: MLPs that share their layers and differ in their input scales and heads.
 
 The ensemble follows TabM (Gorishniy et al., 2025); the smooth clipping, the periodic embedding
-and the high learning rate follow RealMLP (Holzmueller et al., 2024).
+and the high learning rate follow RealMLP (Holzmueller et al., 2024); the ramps are the
+piecewise-linear encoding of Gorishniy et al. (2022).
 """
 
 import math
@@ -14,13 +15,13 @@ from feedline import DataSpec, Features, FeedlineError
 from feedline.config.schema import Auto, Count, Share
 
 LEARNING_RATE = 3e-2
-_FREQUENCIES, _EMBEDDING = 8, 4
+_FREQUENCIES, _EMBEDDING, _RAMPS = 8, 4, 16
 # Beyond this many numbers, embeddings cost much and add little.
 _MOST_EMBEDDED = 64
 
 
 class Numbers(nn.Module):
-    """Each number clipped, as its rank, and as learnt waves of its rank; and if it is missing."""
+    """Each number clipped, as its rank, as ramps and learnt waves of that; and if it is missing."""
 
     edges: torch.Tensor
     steepness: torch.Tensor
@@ -29,11 +30,11 @@ class Numbers(nn.Module):
         super().__init__()
         count = len(quantiles)
         self.is_embedded = count <= _MOST_EMBEDDED
-        self.width = count * (3 + _EMBEDDING if self.is_embedded else 1)
+        self.width = _width(count)
         if self.is_embedded:
             self.register_buffer("edges", (quantiles[:, 1:] + quantiles[:, :-1]) / 2)
             self.register_buffer("steepness", 1 / quantiles.diff().clamp(min=1e-3))
-            self.frequencies = nn.Parameter(3 * torch.randn(count, _FREQUENCIES))
+            self.frequencies = nn.Parameter(torch.randn(count, _FREQUENCIES))
             self.phases = nn.Parameter(torch.rand(count, _FREQUENCIES))
             self.mix = nn.Parameter(
                 torch.randn(count, _FREQUENCIES, _EMBEDDING) / _FREQUENCIES**0.5
@@ -44,11 +45,18 @@ class Numbers(nn.Module):
         if not self.is_embedded:
             return clipped
         passed = ((values[..., None] - self.edges) * self.steepness).clamp(-0.5, 0.5)
-        ranks = passed.mean(-1) * 12**0.5
+        shares = passed.mean(-1) + 0.5
+        ranks = (shares - 0.5) * 12**0.5
+        steps = torch.arange(_RAMPS, device=values.device)
+        ramps = 2 * (shares[..., None] * _RAMPS - steps).clamp(0, 1).flatten(1) - 1
         waves = torch.cos(math.tau * (ranks[..., None] * self.frequencies + self.phases))
         embedded = torch.einsum("bnf,nfe->bne", waves, self.mix).flatten(1)
         # A missing value comes as exactly the mean, which a real one all but never is.
-        return torch.cat([clipped, ranks, (values == 0).to(values.dtype), embedded], dim=1)
+        return torch.cat([clipped, ranks, (values == 0).to(values.dtype), embedded, ramps], dim=1)
+
+
+def _width(numbers: int) -> int:
+    return numbers * (3 + _EMBEDDING + _RAMPS if numbers <= _MOST_EMBEDDED else 1)
 
 
 class Table(nn.Module):
@@ -87,8 +95,8 @@ class Heads(nn.Module):
 
 def settle(spec: DataSpec, *, members: Any, **_: Any) -> dict[str, Any]:
     """An ensemble helps most where rows are few, and costs most where they are many."""
-    values = spec.samples * max(math.prod(spec.shape), 32)
-    return {"members": min(max(2**23 // values, 1), 16)} if members == "auto" else {}
+    values = spec.samples * max(math.prod(spec.shape) + _width(len(spec.inputs[0].numbers)), 128)
+    return {"members": min(max(2**25 // values, 1), 32)} if members == "auto" else {}
 
 
 def build(

@@ -1,4 +1,4 @@
 # For tables: an ensemble of small MLPs in one model, on embedded numbers.
-members: auto  # auto: 16, and fewer for many rows
+members: auto  # auto: 32, and fewer for a large table
 hidden: [128, 128]
-dropout: 0.1
+dropout: 0
