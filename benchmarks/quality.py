@@ -17,11 +17,14 @@ TABLES = {
     "red wine": ("wine_quality/winequality-red.csv", ";", "quality"),
     "white wine": ("wine_quality/winequality-white.csv", ";", "quality"),
 }
+RESNET = ["model=timm", "optimizer.lr=0.01"]
 BACKBONES = {
     "DINOv2-small, frozen": [],
-    "ResNet-18, frozen": ["model=timm", "optimizer.lr=0.01"],
+    "ResNet-18, frozen": RESNET,
+    # A transform gets each photo at its original size, so nothing is shrunk before the crop.
+    "ResNet-18, frozen, on unshrunk photos": [*RESNET, "dataset.transform=copy:copy"],
     "ResNet-18, unfrozen after 5 epochs": [
-        *("model=timm", "optimizer.lr=0.01", "model.unfreeze_after=5"),
+        *(*RESNET, "model.unfreeze_after=5"),
         *("optimizer.backbone_factor=0.02", "trainer.max_epochs=8"),
     ],
 }
@@ -62,11 +65,14 @@ def tables(work: Path) -> None:
 
 def flowers(work: Path) -> None:
     """The last epoch's score, so that the validation photos choose nothing."""
-    recipes = {name: ["experiment=finetune", *more] for name, more in BACKBONES.items()}
-    for number, (name, recipe) in enumerate({**recipes, "cnn from scratch": []}.items()):
+    for number, (name, recipe) in enumerate(BACKBONES.items()):
         scores, times = [], []
         for fold in range(5):
-            overrides = [f"dataset.path={PUBLIC / 'flowers/images'}", *recipe]
+            overrides = [
+                f"dataset.path={PUBLIC / 'flowers/images'}",
+                "experiment=finetune",
+                *recipe,
+            ]
             overrides += ["split.folds=5", f"split.fold={fold}"]
             folder = work / f"{number}-{fold}"
             times.append(train(overrides, folder, work / "cache")[1])

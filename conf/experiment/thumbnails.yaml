@@ -15,5 +15,5 @@ optimizer:
   lr: 4.0e-3
   weight_decay: 0.05
 trainer:
-  max_epochs: 20
+  max_epochs: 25
   label_smoothing: 0.1
