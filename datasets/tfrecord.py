@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline import DamagedSample, DatasetConfig, FeedlineError, Field, StreamedSource
+from feedline.data.opening import is_gzip
 from feedline.data.paths import files_by_part, natural
 from feedline.data.source import Chunk, FieldsInDoubt
 from feedline.data.sources.kinds import choose_columns
@@ -150,6 +151,9 @@ class Records(StreamedSource):
     def __init__(self, paths: list[Path], features: Features) -> None:
         self.files = self._paths = paths
         self._features, self.notes = features, features.notes
+        # A gzip file is one shard. With images, decoding is the work, and has its own processes.
+        has_image = any(one.kind == "image" for one in features.fields)
+        self.scans_in_processes = not has_image and not any(map(is_gzip, paths))
 
     @property
     def fields(self) -> list[Field]:  # type: ignore[override]

@@ -53,6 +53,12 @@ def test_any_records_survive(monkeypatch, features, packed):
     assert read_records() == features
 
 
+@pytest.mark.parametrize("count", [8, 9, 31, 32, 4095, 4096])
+def test_float_lists_survive_whatever_the_size_of_their_length(count):
+    write_records(features := [{"x": [at / 4 for at in range(count)]}])
+    assert read_records() == features
+
+
 @given(st.integers(0, 10**6), st.integers(0, 7))
 def test_any_flipped_bit_is_noticed(place, bit):
     content = write_records([{"x": [float(at)], "y": [at]} for at in range(4)])

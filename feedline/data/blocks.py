@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -102,7 +102,9 @@ class Blocks:
         for part, found in shards.items():
             part_start = shard_start = position
             began = time.monotonic()
-            with closing(self._chunks(islice(found, to_skip, None))) as chunks:
+            is_shared = enough is None and getattr(source.parts[part], "scans_in_processes", False)
+            read = self._chunks_from_processes if is_shared and self.workers else self._chunks
+            with closing(read(islice(found, to_skip, None))) as chunks:
                 for item in chunks:
                     is_enough = False
                     if item is not None:
@@ -128,6 +130,13 @@ class Blocks:
         with lane_workers(self.workers, self.timeout, user_code=self.source.runs_user_code) as pool:
             for _, item in read_lanes(lanes, 2 * self.workers or 1, pool):
                 yield item
+
+    def _chunks_from_processes(self, shards: Iterable[Shard]) -> Any:
+        with Workers(self._whole_shard, self.workers, self.timeout, holds_gil=True) as pool:
+            yield from chain.from_iterable(pool.map(shards))
+
+    def _whole_shard(self, shard: Shard) -> list[Any]:
+        return [*self.source.stream(shard), None]
 
 
 def _smaller(blocks: Iterable[Block], size: int) -> Iterator[Block]:

@@ -87,6 +87,9 @@ class FieldsInDoubt(Exception):
 
 
 class StreamedSource(Source, ABC):
+    #: True where every shard is small and slow to parse in Python. Processes then share the scan.
+    scans_in_processes = False
+
     @abstractmethod
     def shards(self) -> Iterable[Any]:
         """Pieces that can be read on their own, in order. About a megabyte each mixes best."""

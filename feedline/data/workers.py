@@ -24,6 +24,7 @@ import cv2
 import torch
 
 from feedline.data.machine import STOP_SIGNALS
+from feedline.data.source import FieldsInDoubt
 from feedline.errors import FeedlineError
 
 log = logging.getLogger(__name__)
@@ -214,7 +215,7 @@ def _child_main(work: Callable[[Any], Any], pipe: Any, board: Any) -> None:
             return
         try:
             answer = pickle.dumps((work(task), None))
-        except FeedlineError as error:
+        except (FeedlineError, FieldsInDoubt) as error:
             answer = pickle.dumps((None, error))
         except Exception:
             answer = pickle.dumps((None, RuntimeError(f"In a worker:\n{traceback.format_exc()}")))

@@ -3,12 +3,14 @@
 A record is a 64-bit length, its CRC, the data, and the data's CRC, all little-endian.
 """
 
+import math
 import struct
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
@@ -82,7 +84,8 @@ def stretches(path: Path) -> Iterator[Stretch]:
         return
     size, start, offset, first, number = path.stat().st_size, 0, 0, 1, 1
     with opened(path) as file:
-        while offset < size and (length := _length(file, Place(path, number, offset))) is not None:
+        # `examples` reports a header that is cut or damaged.
+        while offset < size and (length := _length(file.read(_HEADER.size))) is not None:
             offset, number = min(offset + length + 16, size), number + 1
             file.seek(offset)
             if offset - start >= SHARD_BYTES and offset < size:
@@ -98,9 +101,13 @@ def examples(stretch: Stretch, most_bytes: int) -> Iterator[tuple[Place, Example
     size = float("inf") if is_gzip(path) else path.stat().st_size
     with opened(path) as file:
         file.seek(offset)
-        while number - stretch.first != stretch.count and file.peek(1):  # type: ignore[attr-defined]
-            place = Place(path, number, offset)
-            length = _length(file, place)
+        while number - stretch.first != stretch.count and (header := file.read(_HEADER.size)):
+            place, length = Place(path, number, offset), _length(header)
+            if length is None and len(header) == _HEADER.size:
+                raise FeedlineError(
+                    f"{place}: the CRC of the length is wrong, so no later record can be found. "
+                    "The file is damaged, or is no TFRecord file, plain or gzip."
+                )
             if length is not None and most_bytes < length <= size - offset:
                 raise FeedlineError(
                     f"{place} has {length:,} bytes, over dataset.max_record_bytes={most_bytes}."
@@ -119,17 +126,13 @@ def examples(stretch: Stretch, most_bytes: int) -> Iterator[tuple[Place, Example
             offset, number = offset + length + 16, number + 1
 
 
-def _length(file: IO[bytes], place: Place) -> int | None:
-    header = file.read(_HEADER.size)
+@lru_cache(4096)
+def _length(header: bytes) -> int | None:
+    """None for a header that is cut or fails its CRC."""
     if len(header) < _HEADER.size:
         return None
     length, crc = _HEADER.unpack(header)
-    if _masked_crc(header[:8]) != crc:
-        raise FeedlineError(
-            f"{place}: the CRC of the length is wrong, so no later record can be found. "
-            "The file is damaged, or is no TFRecord file, plain or gzip."
-        )
-    return length
+    return length if _masked_crc(header[:8]) == crc else None
 
 
 def _masked_crc(data: bytes) -> int:
@@ -147,9 +150,16 @@ def _parse(data: bytes, place: Place) -> Example | DamagedSample:
     example = {}
     for entry in message.features.entries:
         kind = (feature := entry.feature).WhichOneof("kind")
-        if kind and (values := getattr(feature, kind).value):
-            example[entry.key] = (kind, values)
+        if kind and (count := len(values := (listed := getattr(feature, kind)).value)):
+            is_long = kind == "float" and count > 8
+            example[entry.key] = (kind, _packed(listed, count) if is_long else values)
     return example
+
+
+def _packed(floats: Any, count: int) -> Any:
+    """As they follow the tag and the length, since taking them out one by one is slow."""
+    start = 1 + math.ceil((4 * count).bit_length() / 7)
+    return array("f", floats.SerializeToString()[start : start + 4 * count])
 
 
 @cache
