@@ -30,13 +30,13 @@ def accuracy(work: Path) -> None:
 def memory(work: Path) -> None:
     path = large_csv()
     imports = "import time, feedline.training.run; time.sleep(1)"
-    baseline = watched([sys.executable, "-c", imports], work, every=0.02)[2]
+    baseline = watched([sys.executable, "-c", imports], work, share=0.1)[2]
     print(f"CSV of {path.stat().st_size / 1e9:.2f} GB; the imports take {baseline:.0f} MB")
     for cache in ("auto", "off"):
         overrides = ["dataset=csv", f"dataset.path={path}", "trainer.max_epochs=1"]
         overrides += [f"loader.cache={cache}", f"hydra.run.dir={work / cache}"]
         command = [sys.executable, "train.py", *overrides]
-        _, seconds, peak = watched(command, work / "cache", every=0.02)
+        _, seconds, peak = watched(command, work / "cache", share=0.1)
         score = json.loads((work / cache / "result.json").read_text())["metrics"]["val_accuracy"]
         print(
             f"loader.cache={cache}: {peak - baseline:.0f} MB more, {seconds:.0f} s, "

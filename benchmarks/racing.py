@@ -143,18 +143,23 @@ def _cells(one: Contender) -> list[str]:
     ]
 
 
-def watched(command: list[Any], cache: Path, every: float = 0.25) -> tuple[str, float, float]:
-    """What a command printed, its seconds, and the peak of its anonymous memory in MB."""
+def watched(command: list[Any], cache: Path, share: float = 0.01) -> tuple[str, float, float]:
+    """What a command printed, its seconds, and the peak of its anonymous memory in MB.
+
+    Watching takes at most `share` of a core, or it would slow those with many processes the most.
+    """
     environment = os.environ | {"FEEDLINE_CACHE": str(cache)}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        began, peak = time.perf_counter(), 0
+        began, peak, pause = time.perf_counter(), 0, 0.1
         process = psutil.Popen(command, stdout=output, stderr=errors, cwd=ROOT, env=environment)
         while True:
             with suppress(psutil.TimeoutExpired):
-                status = process.wait(every)
+                status = process.wait(pause)
                 break
+            spent = time.thread_time()
             with suppress(psutil.Error, OSError):
                 peak = max(peak, _anonymous([process, *process.children(recursive=True)]))
+            pause = (time.thread_time() - spent) / share
         seconds = time.perf_counter() - began
         output.seek(0)
         errors.seek(0)
