@@ -88,7 +88,9 @@ def photos(work: Path) -> None:
     direct = loading("feedline, no store", photo_settings("loader.cache=off"), 2, shape, uint8=True)
     usual = peer("DataLoader", "dataloader", COUNTS, dtype="uint8")
     usual_floats = peer("DataLoader, floats", "dataloader", COUNTS, dtype="float32")
-    ffcv, spdl = peer("FFCV, raw", "ffcv", THREADS, epochs=6), peer("SPDL", "spdl", THREADS)
+    # FFCV refuses more threads than cores.
+    ffcv = peer("FFCV, raw", "ffcv", THREADS[:-1], epochs=6)
+    spdl = peer("SPDL", "spdl", THREADS)
     everyone = [stored, ffcv, direct, spdl, usual, floats, usual_floats]
     race("Photos", everyone, workbench.PHOTOS, work)
     _goal("From the store", stored, usual, 8)
