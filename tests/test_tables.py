@@ -378,3 +378,20 @@ def test_no_file_is_on_two_sides_or_read_twice():
 def test_windows_need_the_oldest_row_first():
     header, *rows = saved().splitlines()
     refusal(text_table("\n".join([header, *rows[::-1]]), "dataset.window=2"), "from new to old")
+
+
+@pytest.mark.parametrize(
+    ("last_row", "expected"),
+    [
+        ("a,1.5", []),
+        ("Total,90.5", ["Only one training sample has the class Total"]),
+        ("bb.,2.5", ["look like one: bb and bb.", "Only one training sample has the class bb."]),
+    ],
+)
+def test_a_stray_class_gets_a_warning(capsys, last_row, expected):
+    rows = [f"{'a' if at % 2 else 'bb'},{at / 10}" for at in range(40)]
+    Path("t.csv").write_text("\n".join(["kind,x", *rows, last_row]))
+    feedline.load(["dataset=csv", "dataset.path=t.csv", "dataset.target=kind"])
+    warnings = capsys.readouterr().err.splitlines()
+    assert len(warnings) == len(expected)
+    assert all(part in whole for part, whole in zip(expected, warnings, strict=True))

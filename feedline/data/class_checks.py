@@ -56,6 +56,12 @@ def check_classes(source: Joined, survey: Survey, sides: "Sides", config: Config
                 f"{listing(absent)}. Mend or remove that class. The first:\n  "
                 f"{min(survey.damaged.items())[1]}"
             )
+    lone = [name for name, count in zip(target.classes, counts, strict=True) if count == 1]
+    if lone and np.median(counts) >= 5 and not config.dataset.limit:
+        log.warning(
+            f"Only one training sample has the class {listing(lone, 5)}. If it is a typing mistake "
+            "or a row of totals, mend or remove it."
+        )
     if sum(bool(set(name) & set(",;|")) for name in target.classes) > len(target.classes) / 3:
         notes.append("If these classes are lists of labels, set dataset.task=multilabel.")
     if len(target.classes) > 20 and len(target.classes) > len(positions["train"]) / 2:
