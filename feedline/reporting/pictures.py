@@ -58,7 +58,7 @@ def labelled_grid(
             for x, y in some[index].clip(0, 1) * size + (left, top):
                 pen.ellipse((x - 2, y - 2, x + 2, y + 2), color)
         for line, text in enumerate(caption):
-            pen.text((left, top + _CELL + 1 + line * _LINE), _short(text), _INK)
+            pen.text((left, top + size[1] + 1 + line * _LINE), _short(text), _INK)
     return page
 
 
