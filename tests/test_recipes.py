@@ -53,6 +53,7 @@ def test_unfreezing_trains_the_rest_at_a_lower_rate(folder):
     settings = [*folder, "model.unfreeze_after=2", "augment=none", "trainer.max_epochs=3"]
     result = feedline.train([*settings, "optimizer.backbone_factor=0.1"], model=Counting())
     assert changed(result.folder) == {"1", "2", "3"}
+    assert not checkpoint(result.folder)["model"]["2.running_mean"].any()
     groups = checkpoint(result.folder)["optimizer"]["param_groups"]
     assert [group["initial_lr"] for group in groups] == pytest.approx([3e-3, 3e-4])
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from feedline.config.schema import Config
 from feedline.data.collate import map_tensors
@@ -25,9 +26,13 @@ class Frozen(nn.Module):
         self.model, self._head = model, [head_of(model)]
         #: `all` layers train; `frozen` ones; the `backbone` alone runs; or the `head`, on features.
         self.stage = "all"
+        self._norms = [one for one in model.modules() if isinstance(one, _BatchNorm)]
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
         if self.stage == "all":
+            # The head has learnt on these statistics, and a few small batches would spoil them.
+            for norm in self._norms:
+                norm.eval()
             return self.model(*inputs, **named)
         (head,) = self._head
         if self.stage == "head":
