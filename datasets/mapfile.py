@@ -51,7 +51,7 @@ def sources(
         labels, target = targets.get(part, (None, None))
         columns = {of_split: listed["of_split"]} if of_split else {}
         found[part] = ImageFiles(
-            listed["paths"],
+            listed.paths,
             labels,
             notes=notes,
             listed_in=listed.file,

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import epoch, load_plain, pixels, refusal, write_folder
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,3 +140,12 @@ def test_the_column_named_id_has_the_ids():
         ["big cat", "dog", "dog", "dog"],
     )
     assert read("3.png big cat\n2.png dog\n") == ([3, 2], ["big cat", "dog"])
+
+
+def test_a_long_list_keeps_each_path_with_its_label(monkeypatch, folder):
+    files = sorted(Path("photos").glob("*/*.png"))
+    Path("map.txt").write_text("".join(f"{file} {file.parent.name}\n" for file in files))
+    settings = ["dataset=mapfile", "dataset.path=map.txt", "loader.cache=off", "augment=none"]
+    whole = list(feedline.load(settings).train)
+    monkeypatch.setattr("feedline.data.sources.map_labels._AT_ONCE", 7)
+    torch.testing.assert_close(list(feedline.load(settings).train), whole, rtol=0, atol=0)

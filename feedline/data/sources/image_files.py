@@ -26,7 +26,8 @@ class ImageFiles(IndexedSource):
         columns: Mapping[str, Any] | None = None,
     ) -> None:
         """`target` describes the labels further. `columns` are for the split."""
-        self._paths = paths if isinstance(paths, pa.Array) else packed_paths(paths)
+        is_packed = isinstance(paths, pa.Array | pa.ChunkedArray)
+        self._paths: Any = paths if is_packed else packed_paths(paths)
         self._labels, self._listed_in, self.notes = labels, listed_in, notes
         self._columns = columns or {}
         self.fields = [Field("image", "image")]
@@ -50,7 +51,8 @@ class ImageFiles(IndexedSource):
         return len(self._paths)
 
     def read(self, positions: np.ndarray) -> Chunk:
-        chunk = {"image": list(map(os.fsdecode, self._paths.take(positions).to_pylist()))}
+        # Arrow's `take` would first join all the pieces.
+        chunk = {"image": list(map(self.locate, positions.tolist()))}
         if self._labels is None:
             return chunk
         is_array = isinstance(self._labels, np.ndarray)

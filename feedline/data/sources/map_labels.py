@@ -50,6 +50,11 @@ class Listed:
             self._pieces[name] = [pa.concat_arrays(self._pieces[name])]
         return self._pieces[name][0]
 
+    @property
+    def paths(self) -> Any:
+        """In pieces, since joining them would double the memory that they take."""
+        return pa.chunked_array(self._pieces["paths"])
+
     def place(self, index: int) -> str:
         return f"{self.file}, line {self['numbers'][int(index)].as_py():,}"
 
