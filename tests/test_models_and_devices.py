@@ -92,6 +92,8 @@ def test_pretrained_weights_are_loaded_with_their_normalisation(folder, monkeypa
     )
     assert torch.equal(saved["model"]["conv1.0.weight"], donor["conv1.0.weight"])
     assert saved["config"]["dataset"]["mean"] == [0.485, 0.456, 0.406]
+    # Its last stage strides over a map of one pixel.
+    assert saved["config"]["trainer"]["precision"] == "fp32" or torch.cuda.is_available()
 
 
 def test_old_weights_with_a_new_head(folder):
@@ -110,6 +112,25 @@ def test_mixed_precision(table, precision):
     result = feedline.train([*table, f"trainer.precision={precision}", "trainer.max_epochs=8"])
     assert result.metrics["val_accuracy"] > 0.8
     assert bool(checkpoint(result.folder)["scaler"]) == (precision == "fp16")
+
+
+@pytest.mark.parametrize(
+    ("shape", "precision"),
+    [
+        ({"kernel_size": 3, "stride": 2, "padding": 1}, "bf16"),
+        ({"kernel_size": 2, "stride": 5}, "bf16"),
+        ({"kernel_size": 16, "stride": 16}, "fp32"),
+        ({"kernel_size": 7, "stride": 7, "padding": 3}, "fp32"),
+        ({"kernel_size": 3, "dilation": 2}, "fp32"),
+    ],
+)
+def test_bf16_is_left_where_the_cpu_gets_it_wrong(folder, capsys, shape, precision):
+    model = nn.Sequential(nn.Conv2d(3, 3, **shape), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    images = ["dataset.image_size=16", "dataset.channels=3"]
+    settings = ["trainer.precision=bf16", "trainer.device=cpu", *images]
+    result = feedline.train([*folder, *settings, "trainer.max_steps=1"], model=model)
+    assert checkpoint(result.folder)["config"]["trainer"]["precision"] == precision
+    assert ("Training in fp32" in capsys.readouterr().err) == (precision == "fp32")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")

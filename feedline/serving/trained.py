@@ -26,6 +26,7 @@ from feedline.training import devices
 from feedline.training.checkpoints import Checkpoints, load_weights, read
 from feedline.training.evaluating import evaluate
 from feedline.training.forward import Forward
+from feedline.training.precision import precision_for
 from feedline.training.ranks import Ranks
 from feedline.training.tasks import Task, make_task
 from feedline.training.trial import try_inputs
@@ -139,7 +140,7 @@ class TrainedRun:
 
     def _forward(self, data: NewData, loader: Loader) -> Forward:
         device = data.setting.device
-        precision = devices.precision_for(data.config.trainer.precision, device)
+        precision = precision_for(data.config.trainer.precision, device)
         forward = Forward(self.model.to(device), device, precision)
         if self.config.dataset.image_size == "original" and len(loader):
             try_inputs(forward, next(loader.batches()).inputs)

@@ -1,5 +1,6 @@
 """Puts together what the loop steps: task, model and optimiser, new or from a checkpoint."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -8,20 +9,23 @@ import torch
 from feedline.config.schema import Config
 from feedline.data import machine
 from feedline.data.dataset import Data
+from feedline.data.loader import Batch
 from feedline.data.paths import existing
 from feedline.data.randomness import PrivateRandom, key
 from feedline.errors import FeedlineError
 from feedline.plugins.models import build_model, learning_rate, settled_model
 from feedline.training.checkpoints import load_weights, start_from
-from feedline.training.devices import precision_for
 from feedline.training.forward import Forward
 from feedline.training.freezing import Stages, head_of
 from feedline.training.optimizing import build_optimizer
+from feedline.training.precision import layers_unfit_for_cpu_bf16, precision_for
 from feedline.training.ranks import Ranks
 from feedline.training.state import auto_epochs
 from feedline.training.stepping import Stepper
-from feedline.training.tasks import check_settings, make_task
+from feedline.training.tasks import Task, check_settings, make_task
 from feedline.training.trial import check_collated, has_unused_parameters, try_batch
+
+log = logging.getLogger(__name__)
 
 
 def assemble(
@@ -45,10 +49,9 @@ def assemble(
         convolves = any(isinstance(one, torch.nn.Conv2d) for one in model.modules())
         # bf16 has three digits, too few for a predicted value; and a user's layers may lack it.
         gains = convolves and bool(spec.classes) and config.model.family != "python"
-        precision = precision_for(config.trainer.precision, device, gains_on_cpu=gains)
-        config = replace(config, trainer=replace(config.trainer, precision=precision))
-        forward = Forward(model, device, precision)
-        try_batch(forward, task, batch)
+        precision = _tried_precision(model, task, batch, config.trainer.precision, device, gains)
+    config = replace(config, trainer=replace(config.trainer, precision=precision))
+    forward = Forward(model, device, precision)
     if device.type == "cpu" and convolves:
         machine.keep_freed_memory()
     about_weights = None
@@ -75,6 +78,22 @@ def assemble(
         if saved["scaler"]:
             stepper.scaler.load_state_dict(saved["scaler"])
     return config, stepper, stages, about_weights
+
+
+def _tried_precision(
+    model: torch.nn.Module, task: Task, batch: Batch, asked: str, device: torch.device, gains: bool
+) -> Any:
+    precision = precision_for(asked, device, gains_on_cpu=gains)
+    with layers_unfit_for_cpu_bf16(model) as unfit:
+        try_batch(Forward(model, device, precision), task, batch)
+    if not (unfit and precision == "bf16" and device.type == "cpu"):
+        return precision
+    if asked == "bf16":
+        log.warning(
+            f"Training in fp32: on a CPU, torch's bf16 gives wrong gradients for the shape of the "
+            f"layer {unfit[0]}."
+        )
+    return "fp32"
 
 
 def _settled(data: Data) -> Config:

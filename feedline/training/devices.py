@@ -15,7 +15,6 @@ from feedline.data import machine
 from feedline.errors import FeedlineError
 
 log = logging.getLogger(__name__)
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(
@@ -69,16 +68,6 @@ def settle(
         threads = max(min(torch.get_num_threads(), machine.cores() // local_ranks), 1)
     name: Any = device.type if ranks > 1 else str(device)
     return replace(config, device=name, threads=threads)
-
-
-def precision_for(asked: str, device: torch.device, *, gains_on_cpu: bool = False) -> Any:
-    if asked != "auto":
-        return asked
-    if device.type == "cuda":
-        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
-    # Where bf16 is emulated, it is many times slower.
-    has_bf16 = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bf16" if has_bf16 and gains_on_cpu else "fp32"
 
 
 @contextmanager

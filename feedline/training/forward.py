@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from feedline.data.collate import map_tensors
-from feedline.training.devices import DTYPES
+from feedline.training.precision import DTYPES
 
 
 class Forward:
