@@ -12,7 +12,7 @@ import numpy as np
 from feedline import DamagedSample, DatasetConfig, FeedlineError, Field, StreamedSource
 from feedline.data.opening import is_gzip
 from feedline.data.paths import files_by_part, natural
-from feedline.data.source import Chunk, FieldsInDoubt
+from feedline.data.source import Chunk
 from feedline.data.sources.kinds import choose_columns
 from feedline.data.sources.tf_records import (
     SHARD_BYTES,
@@ -22,7 +22,7 @@ from feedline.data.sources.tf_records import (
     examples,
     stretches,
 )
-from feedline.errors import listing
+from feedline.errors import FieldsInDoubt, listing
 
 _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.S

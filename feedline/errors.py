@@ -12,6 +12,10 @@ class DamagedSample(FeedlineError):
     """One sample that cannot be read. `dataset.on_error` decides what becomes of the run."""
 
 
+class FieldsInDoubt(Exception):
+    """A stream met a value that its fields do not allow for."""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the choice nearest to `word`, after a blank; empty if none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -1,13 +1,17 @@
 import errno
+import io
 import json
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 from helpers import epoch, ids, load_plain, pixels, refusal, write_folder
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 import feedline
@@ -73,6 +77,34 @@ def test_exif_rotation_in_every_container(name):
     exif[0x0112] = 6
     found = pixels(alone(Image.fromarray(np.rot90(upright)), name, exif=exif, quality=100))
     assert np.abs(found[0, ..., 0].astype(int) - upright).mean() < 3
+
+
+def jpeg(size, mode="RGB", **options):
+    noise = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
+    Image.fromarray(noise).convert(mode).save(file := io.BytesIO(), "JPEG", **options)
+    return file.getvalue()
+
+
+@given(
+    st.tuples(st.integers(1, 90), st.integers(1, 90)),
+    st.sampled_from(["RGB", "L"]),
+    st.sampled_from([{}, {"subsampling": 0}, {"subsampling": 1}, {"progressive": True}]),
+    st.sampled_from([None, (2, 2), (6, 6), (20, 20)]),
+)
+def test_the_quick_jpeg_decoder_gives_pillows_pixels(size, mode, options, cover):
+    decoder, content = Decoder(cover, 10**8), jpeg(size, mode, **options)
+    with patch("simplejpeg.decode_jpeg", side_effect=ValueError):
+        expected, original = decoder.decode(content)
+    assert np.array_equal(decoder.decode(content)[0], expected)
+    assert original[:2] == size
+
+
+def test_a_cut_jpeg_is_damaged_and_one_with_stray_bytes_is_not():
+    content = jpeg((40, 60))
+    with pytest.raises(feedline.DamagedSample, match="truncated"):
+        WHOLE.decode(content[:-300])
+    stray = content.replace(b"\xff\xda", b"\1\2\3\xff\xda", 1)
+    assert np.array_equal(WHOLE.decode(stray)[0], WHOLE.decode(content)[0])
 
 
 def test_pngsuite(public):
@@ -185,7 +217,7 @@ def test_other_formats_and_huge_images_are_refused(folder):
 def test_a_failing_file_system_is_retried_and_never_skipped(folder, monkeypatch, failures):
     overrides, left = [*folder, "dataset.on_error=skip", "loader.num_workers=0"], [failures]
 
-    def flaky(name, mode):
+    def flaky(name, mode, **options):
         if name.endswith("005.png") and left[0]:
             left[0] -= 1
             raise OSError(errno.EIO, "Input/output error")

@@ -1,7 +1,6 @@
 """A digest of the data that survives copying: it holds no path and no time."""
 
 import os
-import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
@@ -9,6 +8,7 @@ from stat import S_ISREG
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from feedline.data.rows import Rows
 from feedline.errors import FeedlineError
@@ -23,14 +23,14 @@ def content_digest(files: Callable[[], Iterable[Any]], *, sparing: bool) -> str:
     step = max(sum(1 for _ in files()) // 256, 1) if sparing else 1
     sizes = np.fromiter(map(_size, islice(files(), 0, None, step)), np.int64)
     stride = int(sizes.sum()) // (_BUDGET >> 6 * sparing) + 1
-    crc, pieces = zlib.crc32(sizes.data), 0
+    crc, pieces = crc32(sizes.data), 0
     for name, size in zip(islice(files(), 0, None, step), map(int, sizes), strict=True):
         starts = range(0, size, _PIECE)
         if wanted := starts[-pieces % stride :: stride]:
             with suppress(OSError), open(name, "rb", buffering=0) as file:  # noqa: PTH123
                 for start in wanted:
                     file.seek(start)
-                    crc = zlib.crc32(file.read(min(_PIECE, size - start)), crc)
+                    crc = crc32(file.read(min(_PIECE, size - start)), crc)
         pieces += len(starts)
     return f"{crc:08x}"
 
@@ -42,7 +42,7 @@ def rows_digest(rows: Rows) -> str:
         for value in values:
             with suppress(ValueError, TypeError, RuntimeError):
                 if not (array := np.asarray(value)).dtype.hasobject:
-                    crc = zlib.crc32(array.tobytes(), crc)
+                    crc = crc32(array.tobytes(), crc)
     return f"{crc:08x}"
 
 

@@ -163,6 +163,7 @@ class Joined:
             chunks = iter(
                 part.read(piece) if isinstance(part, StreamedSource) else _each(part, piece)
             )
+        first = self.layout.fields[0].name
         while True:
             with random_state:
                 chunk = next(chunks, None)
@@ -171,7 +172,7 @@ class Joined:
             if isinstance(chunk, DamagedSample):
                 yield 1, chunk
             else:
-                yield len(chunk[part.fields[0].name]), self._relabelled(part, chunk)
+                yield len(chunk[first]), self._relabelled(part, chunk)
 
     def listed_targets(self) -> list[Any] | None:
         """Each part's targets, if every part can tell them without being read."""

@@ -1,14 +1,14 @@
 """Reading a user's file: what its failures mean, and when to try again."""
 
 import errno
-import gzip
 import os
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TypeVar
+
+from zlib_ng import gzip_ng, zlib_ng
 
 from feedline.data.workers import announce
 from feedline.errors import DamagedSample, FeedlineError
@@ -24,7 +24,8 @@ def read_file(path: str | bytes | os.PathLike, start: int = 0, size: int = -1) -
     name = os.fsdecode(path)
 
     def read() -> bytes:
-        with open(name, "rb") as file:  # noqa: PTH123 (a Path costs more than a small read)
+        # A Path, or a buffer, costs more than a small read. Without one, a sized read may be short.
+        with open(name, "rb", buffering=0 if size < 0 else -1) as file:  # noqa: PTH123
             if start:
                 file.seek(start)
             return file.read(size)
@@ -57,9 +58,9 @@ def is_gzip(path: Path) -> bool:
 def opened(path: Path) -> Iterator[IO[bytes]]:
     """A file to read front to back, unpacked if it is gzip."""
     try:
-        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
+        with gzip_ng.open(path) if is_gzip(path) else path.open("rb") as file:
             yield file  # type: ignore[misc]
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (EOFError, zlib_ng.error, gzip_ng.BadGzipFile) as error:  # type: ignore[misc]
         raise FeedlineError(f"{path} is a damaged gzip file: {error}. Copy it again.") from None
     except OSError as error:
         raise FeedlineError(f"Cannot read {path}: {error}.") from None

@@ -43,6 +43,7 @@ class Layout:
             self.target = Field(listing(names, 4), "numbers", "target", names)
         self.has_mask = "mask" in kinds
         self.numbers = [field for field in inputs if field.kind == "numbers"]
+        self._number_names = tuple(field.name for field in self.numbers)
         self.categories = [field for field in inputs if field.kind == "categories"]
         self.own_columns = {
             f"{field.kind}{index}": field
@@ -58,8 +59,9 @@ class Layout:
         for index, field in enumerate(self.categories):
             rows.columns[f"{CATEGORIES}{index}"] = as_text(chunk[field.name])
         if self.numbers:
-            by_column = np.stack([_floats(chunk[field.name]) for field in self.numbers])
-            matrix = np.ascontiguousarray(by_column.T)
+            if (matrix := chunk.get(self._number_names)) is None:
+                by_column = np.stack([_floats(chunk[name]) for name in self._number_names])
+                matrix = np.ascontiguousarray(by_column.T)
             rows.columns[NUMBERS] = _refuse_infinite(matrix, self.numbers, rows, locate)
         if self.target and self.has_mask:
             # Its decoding gives the target: the values that it holds.

@@ -1,12 +1,12 @@
 """From sources to loaders: probe, scan, split, plan, measure."""
 
 import logging
-import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from feedline.config.schema import Config
 from feedline.data import machine
@@ -160,7 +160,7 @@ def _fingerprint(supply: Supply, sides: Sides, examples: Rows) -> dict[str, Any]
     has_files = next(source.files(), None) is not None
     labels = 0
     for piece in pieces(len(survey.targets)):
-        labels = zlib.crc32(np.nan_to_num(survey.targets[piece], nan=-np.inf).tobytes(), labels)
+        labels = crc32(np.nan_to_num(survey.targets[piece], nan=-np.inf).tobytes(), labels)
     return {
         "samples": {side: len(positions) for side, positions in sides.positions.items()},
         "classes": classes,

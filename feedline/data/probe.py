@@ -15,9 +15,8 @@ from feedline.data.images.settings import ImageSettings, settle
 from feedline.data.joined import Joined
 from feedline.data.reader import SourceReader, damage_error
 from feedline.data.rows import Rows, join
-from feedline.data.source import FieldsInDoubt
 from feedline.data.workers import Workers
-from feedline.errors import DamagedSample, FeedlineError
+from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt
 
 log = logging.getLogger(__name__)
 _IMAGES = 1024

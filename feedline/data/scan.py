@@ -13,11 +13,10 @@ from feedline.data.cache import Place
 from feedline.data.fingerprint import content_digest
 from feedline.data.packing import Codebook
 from feedline.data.reader import damage_error
-from feedline.data.source import FieldsInDoubt
 from feedline.data.split import choose, strata_of
 from feedline.data.storing import Storing
 from feedline.data.survey import Survey
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, FieldsInDoubt
 from feedline.reporting.console import Progress
 
 log = logging.getLogger(__name__)

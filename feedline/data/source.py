@@ -13,8 +13,9 @@ from feedline.errors import DamagedSample
 
 Kind = Literal["image", "numbers", "categories", "array", "labels", "mask"]
 Role = Literal["input", "target"]
-# For each field's name, a value per sample: a list, a NumPy array or an Arrow array.
-Chunk = Mapping[str, Any]
+# For each field's name, a value per sample: a list, a NumPy array or an Arrow array. The
+# tuple of all number inputs' names may give those once more, as a float64 matrix, to save stacking.
+Chunk = Mapping[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,6 @@ class IndexedSource(Source, ABC):
     def targets(self) -> Any:
         """Every sample's target, where that is cheap to give. It saves a pass over the data."""
         return None
-
-
-class FieldsInDoubt(Exception):
-    """A stream met a value that its fields do not allow for."""
 
 
 class StreamedSource(Source, ABC):

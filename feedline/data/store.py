@@ -6,13 +6,13 @@ killed goes on from its last commit.
 
 import copy
 import json
-import zlib
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from feedline.data.cache import STATE_FILE
 from feedline.data.rows import Rows
@@ -80,7 +80,7 @@ class StoreWriter:
             file.seek(column["size"])
             file.write(content)
         column["size"] += len(content)
-        column["crc"] = zlib.crc32(content, column["crc"])
+        column["crc"] = crc32(content, column["crc"])
 
     def commit(self, progress: dict[str, Any]) -> None:
         content = {"columns": self.columns, "progress": progress}
@@ -152,12 +152,12 @@ class _Ragged:
 
 
 def _json_crc(content: Any) -> int:
-    return zlib.crc32(json.dumps(content).encode())
+    return crc32(json.dumps(content).encode())
 
 
 def _file_crc(path: Path, size: int) -> int:
     crc = 0
     with path.open("rb") as file:
         while size and (block := file.read(min(size, 1 << 20))):
-            crc, size = zlib.crc32(block, crc), size - len(block)
+            crc, size = crc32(block, crc), size - len(block)
     return -1 if size else crc

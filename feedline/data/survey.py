@@ -1,10 +1,10 @@
 """What one pass over the data learns: counts, targets, categories and damage."""
 
-import zlib
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from feedline.data.joined import Joined
 from feedline.data.packing import CATEGORIES, NUMBERS, TARGET, Codebook, Layout
@@ -55,9 +55,7 @@ class Survey:
         return rows.intact(), targets
 
     def _add_to_checksum(self, name: str, values: np.ndarray) -> None:
-        self.checksums[name] = zlib.crc32(
-            np.ascontiguousarray(values).data, self.checksums.get(name, 0)
-        )
+        self.checksums[name] = crc32(np.ascontiguousarray(values).data, self.checksums.get(name, 0))
 
     @property
     def targets(self) -> np.ndarray:

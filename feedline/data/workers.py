@@ -24,8 +24,7 @@ import cv2
 import torch
 
 from feedline.data.machine import STOP_SIGNALS
-from feedline.data.source import FieldsInDoubt
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, FieldsInDoubt
 
 log = logging.getLogger(__name__)
 _current = threading.local()
@@ -59,6 +58,8 @@ class Workers:
                 log.warning(f"Loading without workers: {obstacle}")
                 count = 0
             in_processes = False
+        if count > 1 and not in_processes:
+            cv2.setNumThreads(0)  # The workers fill the cores, and its own would be in their way.
         self._work, self._timeout, self._ahead = work, timeout, 2 * count
         self._inline = user_code and not count
         self._tasks: SimpleQueue = SimpleQueue()

@@ -1,7 +1,6 @@
 """Checkpoints: written whole or not at all, with a checksum, and with the one before kept."""
 
 import logging
-import zlib
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from zlib_ng.zlib_ng import crc32
 
 from feedline.errors import FeedlineError, listing
 from feedline.files import replacing
@@ -187,9 +187,9 @@ def _checksum(value: Any, crc: int = 0) -> int:
     if isinstance(value, torch.Tensor):
         crc = _checksum((str(value.dtype), *value.shape), crc)
         flat = value.to_dense().contiguous().reshape(-1)
-        return zlib.crc32(flat.view(torch.uint8).numpy().data, crc) if flat.numel() else crc
+        return crc32(flat.view(torch.uint8).numpy().data, crc) if flat.numel() else crc
     if isinstance(value, Mapping | list | tuple):
         for item in value.items() if isinstance(value, Mapping) else value:
             crc = _checksum(item, crc)
-        return zlib.crc32(b";", crc)
-    return zlib.crc32(ascii(value).encode(), crc)
+        return crc32(b";", crc)
+    return crc32(ascii(value).encode(), crc)

@@ -11,6 +11,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from feedline.data.images.augment import resize
@@ -115,6 +116,8 @@ class Decoder:
         size, mode = _upright_size(image), MODES.index(image.mode) if image.mode in MODES else 0
         if (scale := self._scale(*size)) <= 0.5:
             image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        if (pixels := _plain_jpeg(image)) is not None:
+            return pixels, (*size, mode)
         image.load()
         if orientation(image) != 1:
             image = ImageOps.exif_transpose(image)
@@ -151,6 +154,23 @@ def orientation(image: Image.Image) -> Any:
 
 def _upright_size(image: Image.Image) -> tuple[int, int]:
     return image.size if orientation(image) in (5, 6, 7, 8) else (image.height, image.width)
+
+
+def _plain_jpeg(image: Any) -> np.ndarray | None:
+    """Pillow's pixels at the drafted size, in one call that leaves the GIL free throughout."""
+    if image.format != "JPEG" or image.mode not in ("L", "RGB") or orientation(image) != 1:
+        return None
+    if max(image.size) <= 8:
+        return None  # Several scales would give this size.
+    try:
+        return simplejpeg.decode_jpeg(
+            image.fp.getvalue(),
+            "RGB" if image.mode == "RGB" else "GRAY",
+            min_height=image.height,
+            min_width=image.width,
+        )
+    except ValueError:
+        return None  # It stops at any oddity. Pillow tells the harmless ones from damage.
 
 
 def _eight_bits(image: Image.Image) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedline.data.buffers import Buffers
 from feedline.data.inputs import TrainingRows
 from feedline.data.inputs.moments import Moments
 from feedline.data.inputs.quantiles import Quantiles
@@ -21,7 +22,7 @@ class TableInput:
     def __init__(self, layout: Layout, codebook: Codebook, window: int | None) -> None:
         self._numbers = [field.name for field in layout.numbers]
         self._categories = [field.name for field in layout.categories]
-        self._codebook, self._window = codebook, window
+        self._codebook, self._window, self._buffers = codebook, window, Buffers()
 
     @property
     def spec(self) -> InputSpec:
@@ -64,7 +65,9 @@ class TableInput:
     def assemble(self, rows: Rows, seed: int | None, locate: Callable[[int], str]) -> np.ndarray:
         pieces = []
         if self._numbers:
-            scaled = (rows.columns[NUMBERS] - self._offset) * self._scale
+            numbers = rows.columns[NUMBERS]
+            scaled = self._buffers.empty(numbers.shape, np.float32)
+            np.multiply(np.subtract(numbers, self._offset, out=scaled), self._scale, out=scaled)
             scaled[np.isnan(scaled)] = 0  # The training mean.
             pieces.append(scaled)
         if self._categories:

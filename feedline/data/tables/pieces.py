@@ -89,7 +89,8 @@ class TextFile:
 
     def _cut(self, delimiter: str | None, skip_lines: int) -> Iterator[tuple[int, Piece]]:
         records = _whole_records(delimiter)
-        size = PIECE_BYTES * min(self.columns // 256 + 1, 32)
+        # Half a block short, so that the lines above the data do not cost the first piece another.
+        size = PIECE_BYTES * min(self.columns // 256 + 1, 32) - PIECE_BYTES // 2
         rest, start, line, wanted = bytearray(), 0, 1, size
         for block in self._blocks():
             rest += block

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.source import Chunk, Field, FieldsInDoubt, Source, StreamedSource
+from feedline.data.source import Chunk, Field, Source, StreamedSource
 from feedline.data.tables.columns import (
     Column,
     Hints,
@@ -22,7 +22,7 @@ from feedline.data.tables.columns import (
     refit,
 )
 from feedline.data.tables.profile import Profile
-from feedline.errors import DamagedSample, FeedlineError, listing
+from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
 
 
 @dataclass
@@ -35,6 +35,8 @@ class Cells:
     numbers: Sequence[int] | None
     #: Rows that could not be split into cells, each after the index of the row that follows it.
     broken: list[tuple[int, str]] = field(default_factory=list)
+    #: The columns that were parsed as numbers at once, side by side in the order asked for.
+    matrix: np.ndarray | None = None
 
 
 class TableFile(Protocol):
@@ -196,13 +198,17 @@ class _Part(StreamedSource):
     def read(self, shard: tuple[int, Any]) -> Iterator[Chunk | DamagedSample]:
         table, columns = self._tables[shard[0]], self._schema.columns
         own = self._schema.names_in(table)
-        plain = [own[one.name] for one in columns if one.kind == "number" and one.form == "point"]
+        plain = [one for one in columns if one.kind == "number" and one.form == "point"]
+        inputs = tuple(one.name for one in plain if not one.is_target and not one.missing)
+        numbers = list(dict.fromkeys(own[name] for name in (*inputs, *(one.name for one in plain))))
         for piece in table.pieces(shard[1]):
-            cells = table.cells(piece, list(own.values()), plain)
+            cells = table.cells(piece, list(own.values()), numbers)
             chunk, unfit = _convert(cells, columns, own)
             if unfit and cells.numbers is None:
                 cells = table.cells(piece, list(own.values()), None)
                 chunk, unfit = _convert(cells, columns, own)
+            if cells.matrix is not None and cells.matrix.shape[1] == len(plain):
+                chunk[inputs] = cells.matrix[:, : len(inputs)]
             problems = [(index, 0, why) for index, why in cells.broken]
             for index, column in unfit.items():
                 assert cells.numbers is not None

@@ -107,16 +107,17 @@ class TextTable:
         if any(not _are_empty(text(key)).all() for key in unnamed):
             return None
         matrix = _matrix(table.select([key_of[name] for name in numbers]))
-        if np.isinf(matrix).any():
+        is_complete = np.isfinite(matrix).all()
+        if not is_complete and np.isinf(matrix).any():
             return None
-        parsed = dict(zip(numbers, matrix, strict=True))
+        parsed = dict(zip(numbers, matrix.T, strict=True))
         columns = {name: text(key) for name, key in key_of.items() if name not in parsed}
         # A row of separators alone, or a header repeated where two files were joined.
-        suspects = np.isnan(matrix).all(axis=0)
+        suspects = np.isnan(matrix[:, :1] if is_complete else matrix).all(axis=1)
         for name, array in columns.items():
             if suspects.any():
                 suspects &= _are_empty(array) | flags(pc.equal(array, name))
-        return None if suspects.any() else Cells(columns | parsed, len(table), None)
+        return None if suspects.any() else Cells(columns | parsed, len(table), None, matrix=matrix)
 
     def _split_carefully(self, piece: Piece, names: list[str]) -> Cells:
         rows: list[Record] = []
@@ -175,8 +176,8 @@ def _are_empty(array: Any) -> Any:
 
 
 def _matrix(table: Any) -> np.ndarray:
-    """A row for each column. In one call, since each call hands the GIL to another thread."""
+    """In one call, since each call hands the GIL to another thread."""
     if not table.num_columns or not len(table):
-        return np.empty((table.num_columns, len(table)))
+        return np.empty((len(table), table.num_columns))
     (batch,) = table.combine_chunks().to_batches()
-    return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+    return batch.to_tensor(null_to_nan=True).to_numpy()
