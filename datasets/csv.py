@@ -7,7 +7,7 @@ from typing import Literal
 from feedline import DatasetConfig, read_file
 from feedline.data.paths import files_by_part
 from feedline.data.source import Source
-from feedline.data.tables.columns import Hints
+from feedline.data.tables.inferring import Hints
 from feedline.data.tables.table import TableFile, table_sources
 from feedline.data.tables.text_file import TextTable
 from feedline.errors import FeedlineError

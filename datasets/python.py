@@ -15,8 +15,8 @@ from feedline.data.paths import existing, part_named
 from feedline.data.randomness import PrivateRandom
 from feedline.data.source import Source
 from feedline.data.sources.objects import IndexedObjects, IterableObjects
-from feedline.data.tables.columns import Hints
 from feedline.data.tables.frame import FrameTable
+from feedline.data.tables.inferring import Hints
 from feedline.data.tables.table import TableFile, table_sources
 from feedline.errors import listing
 from feedline.references import call, resolve

@@ -61,13 +61,16 @@ def settled(
         loader = replace(loader, batch_size=size)
     if loader.pin_memory == "auto":
         loader = replace(loader, pin_memory=setting.device.type == "cuda")
-    # A gather from the store is over before a worker could be told of it.
-    is_light = supply.reader.stored == supply.survey.count and not any(
-        one.is_heavy for one in images
-    )
     if loader.num_workers == "auto":
-        loader = replace(loader, num_workers=0 if is_light else supply.workers)
+        loader = replace(loader, num_workers=_useful_workers(supply, images))
     return replace(config, dataset=dataset, augment=augment, loader=loader)
+
+
+def _useful_workers(supply: Supply, images: list[ImageInput]) -> int:
+    if supply.reader.stored < supply.survey.count or any(one.is_heavy for one in images):
+        return supply.workers
+    # A gather is over before a worker could be told of it, unless its rows lie far apart.
+    return 0 if images or supply.survey.count < 100_000 else min(supply.workers, 2)
 
 
 def _check_flip_pairs(pairs: Any, points: int, flips: bool) -> None:

@@ -13,7 +13,7 @@ from feedline.data.joined import Joined
 from feedline.data.packing import as_text, one_spelling
 from feedline.data.randomness import hashed, key
 from feedline.data.tables.cells import MISSING
-from feedline.data.tables.columns import Hints, in_order
+from feedline.data.tables.inferring import Hints, in_order
 from feedline.errors import FeedlineError, counted
 
 

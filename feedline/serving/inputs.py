@@ -21,7 +21,7 @@ from feedline.data.source import Opened, Source
 from feedline.data.sources.arrays import Arrays
 from feedline.data.sources.image_files import ImageFiles
 from feedline.data.sources.objects import IndexedObjects
-from feedline.data.tables.columns import Hints
+from feedline.data.tables.inferring import Hints
 from feedline.data.tables.table import table_sources
 from feedline.errors import FeedlineError, suggestion
 from feedline.plugins.datasets import open_sources

@@ -15,7 +15,7 @@ from feedline.data.sources.kinds import (
     input_field,
     target_field,
 )
-from feedline.data.tables.columns import named_column
+from feedline.data.tables.naming import named_column
 from feedline.errors import FeedlineError, listing
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from feedline.config.schema import DatasetConfig
 from feedline.data.images.decoding import EXTENSIONS
 from feedline.data.source import Field
-from feedline.data.tables.columns import dropped_columns, find_targets
+from feedline.data.tables.naming import dropped_columns, find_targets
 from feedline.errors import FeedlineError
 
 _TARGET_NAMES = (r"(.*[\W_])?(labels?|targets?)|y", r"(.*[\W_])?class(es)?")

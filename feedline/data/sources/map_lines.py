@@ -11,7 +11,7 @@ from typing import Literal
 from feedline.config.schema import DatasetConfig
 from feedline.data.images.decoding import EXTENSIONS
 from feedline.data.points import are_point_names
-from feedline.data.tables.columns import dropped_columns, find_targets, named_column
+from feedline.data.tables.naming import dropped_columns, find_targets, named_column
 from feedline.data.tables.pieces import TextFile
 from feedline.data.tables.splitting import Record, records
 from feedline.errors import FeedlineError, listing

@@ -10,17 +10,9 @@ import pyarrow as pa
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.source import Chunk, Field, Source, StreamedSource
-from feedline.data.tables.columns import (
-    Column,
-    Hints,
-    NeedsAllRows,
-    decide,
-    dropped_columns,
-    find_column,
-    find_targets,
-    named_column,
-    refit,
-)
+from feedline.data.tables.columns import Column
+from feedline.data.tables.inferring import Hints, NeedsAllRows, decide, refit
+from feedline.data.tables.naming import dropped_columns, find_column, find_targets, named_column
 from feedline.data.tables.profile import Profile
 from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
 
