@@ -1,6 +1,5 @@
 """Images and their masks, matched by name: two folders, or the Pascal VOC layout."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from feedline import DatasetConfig, FeedlineError, Field, ImageFiles
 from feedline.data.paths import entries, existing, is_folder, part_named
 from feedline.data.source import Chunk
 from feedline.data.sources.class_folders import images_below
-from feedline.data.sources.image_files import packed_paths
+from feedline.data.sources.packed_paths import PackedPaths
 from feedline.data.tables.pieces import TextFile
 from feedline.errors import counted, listing
 from feedline.samples import write_masks
@@ -38,16 +37,16 @@ class MaskedImages(ImageFiles):
     ) -> None:
         """An image without a mask has an empty path for it."""
         super().__init__(images, None, notes=notes)
-        self._masks = packed_paths(masks)
+        self._masks = PackedPaths(masks)
         self.fields = [*self.fields, Field("mask", "mask", "target", tuple(classes))]
 
     @property
     def files(self) -> Iterator[Any]:  # type: ignore[override]
         yield from super().files
-        yield from (path.as_py() for path in self._masks)
+        yield from self._masks
 
     def read(self, positions: np.ndarray) -> Chunk:
-        masks = [os.fsdecode(path) or None for path in self._masks.take(positions).to_pylist()]
+        masks = [self._masks[position] or None for position in positions.tolist()]
         return {**super().read(positions), "mask": masks}
 
 

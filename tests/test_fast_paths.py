@@ -3,16 +3,20 @@
 import threading
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from helpers import checkpoint, epoch, refusal, rows_of
+from helpers import checkpoint, epoch, refusal, rows_of, text_table
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import feedline
 from feedline.data import machine, resident
 from feedline.data.buffers import Buffers
+from feedline.data.sources.packed_paths import PackedPaths
 from feedline.reporting.advice import about_waiting
 from feedline.training.readout import Readout
 
@@ -27,6 +31,26 @@ def same_batches(one, other):
         )
         assert ids == other_ids
         torch.testing.assert_close(values, others, check_device=False)
+
+
+@given(st.lists(st.lists(st.text("a/é数\udcff", max_size=5), max_size=8), max_size=4))
+def test_packed_paths_come_back_as_they_were(lists):
+    packed, paths = PackedPaths(), [path for some in lists for path in some]
+    with patch("feedline.data.sources.packed_paths._PIECE", 3):
+        for some in lists:
+            packed.extend(some)
+    assert list(packed) == [packed[at] for at in range(len(packed))] == paths
+
+
+@pytest.mark.parametrize("more", [[], ["dataset.missing=-1"], ["dataset.drop=c"]])
+def test_numbers_that_come_as_one_matrix_keep_their_columns(more):
+    values = np.random.default_rng(0).random((40, 4)).round(3) * [1, 10, 100, 1000]
+    text = "a,y,b,c\n" + "".join(",".join(map(str, row)) + "\n" for row in values.tolist())
+    data = feedline.load(text_table(text, "dataset.target=y", "split.val=0", *more))
+    ids, inputs, targets = epoch(data.train)
+    wanted = values[ids][:, [0, 2, 3][: inputs.shape[1]]]
+    np.testing.assert_allclose(inputs, (wanted - wanted.mean(0)) / wanted.std(0), atol=1e-5)
+    np.testing.assert_allclose(targets, values[ids, 1], rtol=1e-6)
 
 
 def test_a_buffer_comes_back_only_when_nothing_refers_to_it():

@@ -2,30 +2,31 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from feedline.data.images.decoding import EXTENSIONS
 from feedline.data.paths import entries, is_folder, natural, part_in, walk
+from feedline.data.sources.packed_paths import PackedPaths
 from feedline.errors import FeedlineError, counted, listing
 
 
 @dataclass
 class Listing:
-    paths: list[str] = field(default_factory=list)
+    paths: PackedPaths = field(default_factory=PackedPaths)
     labels: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def images_below(folder: str | Path, others: Counter[str] | None = None) -> list[str]:
+def images_below(folder: str | Path, others: Counter[str] | None = None) -> Iterator[str]:
     """`others` counts the files that are no images, by their extensions."""
-    images = []
     for path in walk(folder):
         if path.lower().endswith(EXTENSIONS):
-            images.append(path)
+            yield path
         elif others is not None:
             others[Path(path).suffix.lower() or "no extension"] += 1
-    return images
 
 
 def list_classes(root: Path) -> Listing:
@@ -39,7 +40,7 @@ def list_classes(root: Path) -> Listing:
     others: Counter[str] = Counter()
     real = (os.path.realpath(root),)
     found = {
-        entry.name: images_below(entry.path, others)
+        entry.name: PackedPaths(images_below(entry.path, others))
         for entry in folders
         if not Path(real[0]).is_relative_to(os.path.realpath(entry.path))
     }
@@ -52,7 +53,8 @@ def list_classes(root: Path) -> Listing:
         raise _wrong_layout(root, f"holds no images in class folders.{held}".rstrip("."), "nothing")
     for name, paths in classes.items():
         below = {
-            Path(path).relative_to(root / name).parts[0] for path in paths[:: len(paths) // 64 + 1]
+            Path(path).relative_to(root / name).parts[0]
+            for path in islice(paths, 0, None, len(paths) // 64 + 1)
         }
         is_only_folders = all((root / name / one).is_dir() for one in below)
         if is_only_folders and len(below) > 1 and (len(classes) == 1 or part_in(name)):
@@ -60,7 +62,7 @@ def list_classes(root: Path) -> Listing:
             raise _wrong_layout(root, problem, paths[0])
     listed = Listing()
     for name, paths in classes.items():
-        listed.paths += paths
+        listed.paths.extend(paths)
         listed.labels += [os.fsencode(name).decode(errors="backslashreplace")] * len(paths)
     if others:
         listed.notes.append(f"Not read as images in {root}: {kinds}.")

@@ -1,13 +1,14 @@
 """Image files with a label each. No Python object is kept per sample."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from feedline.data.source import Chunk, Field, IndexedSource
+from feedline.data.sources.packed_paths import PackedPaths
 
 
 class ImageFiles(IndexedSource):
@@ -17,7 +18,7 @@ class ImageFiles(IndexedSource):
 
     def __init__(
         self,
-        paths: Sequence[str | os.PathLike],
+        paths: Iterable[str | os.PathLike],
         labels: Any,
         *,
         notes: Sequence[str] = (),
@@ -26,8 +27,7 @@ class ImageFiles(IndexedSource):
         columns: Mapping[str, Any] | None = None,
     ) -> None:
         """`target` describes the labels further. `columns` are for the split."""
-        is_packed = isinstance(paths, pa.Array | pa.ChunkedArray)
-        self._paths: Any = paths if is_packed else packed_paths(paths)
+        self._paths = paths if isinstance(paths, PackedPaths) else PackedPaths(paths)
         self._labels, self._listed_in, self.notes = labels, listed_in, notes
         self._columns = columns or {}
         self.fields = [Field("image", "image")]
@@ -44,14 +44,12 @@ class ImageFiles(IndexedSource):
     def files(self) -> Iterator[Any]:  # type: ignore[override]
         if self._listed_in:
             yield self._listed_in
-        for start in range(0, len(self), 4096):
-            yield from self._paths[start : start + 4096].to_pylist()
+        yield from self._paths
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def read(self, positions: np.ndarray) -> Chunk:
-        # Arrow's `take` would first join all the pieces.
         chunk = {"image": list(map(self.locate, positions.tolist()))}
         if self._labels is None:
             return chunk
@@ -66,9 +64,4 @@ class ImageFiles(IndexedSource):
         return self._labels
 
     def locate(self, position: int) -> str:
-        return os.fsdecode(self._paths[position].as_py())
-
-
-def packed_paths(paths: Sequence[str | os.PathLike]) -> Any:
-    # As bytes, since a file's name need not be valid text.
-    return pa.array(map(os.fsencode, paths), pa.large_binary(), size=len(paths))
+        return self._paths[position]

@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.data.source import Field
-from feedline.data.sources.image_files import packed_paths
 from feedline.data.sources.labels import typed_labels
 from feedline.data.sources.map_lines import Line
+from feedline.data.sources.packed_paths import PackedPaths
 from feedline.data.tables.cells import MISSING, are_missing, are_numbers, flags, to_numbers
 from feedline.errors import FeedlineError, listing
 
 _BETWEEN_CELLS = "\x1f"
-_AT_ONCE = 2**15
+_AT_ONCE = 2**13
 
 
 @dataclass
@@ -31,17 +31,19 @@ class Listed:
     names: Sequence[str]
     #: Whether a comma can only stand between two labels.
     lists_labels: bool
+    paths: PackedPaths = field(default_factory=PackedPaths)
     _pieces: dict[str, list[Any]] = field(default_factory=dict)
 
     def add(self, lines: Iterable[Line]) -> None:
         waiting = iter(lines)
         while some := list(islice(waiting, _AT_ONCE)):
+            self.paths.extend(line.path for line in some)
             arrays = {
-                "numbers": pa.array([line.number for line in some]),
-                "paths": packed_paths([line.path for line in some]),
+                "numbers": pa.array([line.number for line in some], pa.uint32()),
                 "labels": pa.array([_BETWEEN_CELLS.join(line.labels) for line in some]),
-                "of_split": pa.array([line.of_split for line in some], pa.string()),
             }
+            if some[0].of_split is not None:
+                arrays["of_split"] = pa.array([line.of_split for line in some])
             for name, array in arrays.items():
                 self._pieces.setdefault(name, []).append(array)
 
@@ -49,11 +51,6 @@ class Listed:
         if len(self._pieces[name]) > 1:
             self._pieces[name] = [pa.concat_arrays(self._pieces[name])]
         return self._pieces[name][0]
-
-    @property
-    def paths(self) -> Any:
-        """In pieces, since joining them would double the memory that they take."""
-        return pa.chunked_array(self._pieces["paths"])
 
     def place(self, index: int) -> str:
         return f"{self.file}, line {self['numbers'][int(index)].as_py():,}"
