@@ -72,6 +72,15 @@ def test_batches_that_are_kept_are_never_written_over(folder):
         torch.testing.assert_close(kept, copies, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("cache", "threads"), [("auto", 1), ("off", 5)])
+def test_a_store_is_read_by_no_more_threads_than_cores(folder, cache, threads, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 1)
+    with feedline.load([*folder, "loader.num_workers=5", f"loader.cache={cache}"]) as data:
+        before = set(threading.enumerate())
+        epoch(data.train)
+        assert len(set(threading.enumerate()) - before) == threads
+
+
 def test_no_thread_outlives_a_loader_that_is_left_midway(folder):
     before = set(threading.enumerate())
     photos = ["dataset.image_size=512", "loader.batch_size=2", "loader.num_workers=2"]

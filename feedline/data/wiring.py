@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from feedline.config.schema import Config
-from feedline.data import resident
+from feedline.data import machine, resident
 from feedline.data.aligning import Aligner
 from feedline.data.batching import Assembler, Finisher
 from feedline.data.feeds import BalancedFeed, EndlessFeed, Feed, UsersOrder
@@ -51,20 +51,24 @@ def make_batching(
         at_once = int(np.clip(_GROUP_VALUES // max(values, 1), 1, 64))
     # A stream without images has been parsed by the time it gets here.
     has_work = supply.plan.kind != "streamed" or source.layout.images
+    count = loader.num_workers if has_work else 0
+    is_stored = supply.reader.stored == supply.survey.count
+    if is_stored and supply.plan.kind == "indexed" and not user_code:
+        count = min(count, machine.cores())  # With no disk to wait for, more only take turns.
     aligner, pairs = None, config.dataset.flip_pairs
     if config.dataset.task in SPATIAL_TASKS:
         image = next(one for one in inputs if isinstance(one, ImageInput))
         aligner = Aligner(image, target, [] if pairs == "auto" else pairs)
     assembler = Assembler(reader, source, inputs, target, bool(collate_fn), aligner)
     transfer = Transfer(setting.device, bool(loader.pin_memory) and torch.cuda.is_available())
-    is_decoded = supply.reader.stored == supply.survey.count or not source.train.worth_storing
+    is_decoded = is_stored or not source.train.worth_storing
     is_plain = not (user_code or collate_fn or window or aligner or supply.plan.kind == "streamed")
     if sides and is_plain and is_decoded and resident.fits(inputs, sides, setting.device):
         workers = resident.hold(assembler, sides, setting.device).workers()
     else:
         workers = LazyWorkers(
             assembler,
-            loader.num_workers if has_work else 0,
+            count,
             loader.timeout,
             user_code=user_code,
             holds_gil=not is_decoded and not any(map(_is_photo, inputs)),
