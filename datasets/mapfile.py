@@ -49,7 +49,7 @@ def sources(
     found = {}
     for part, listed in parts.items():
         labels, target = targets.get(part, (None, None))
-        columns = {of_split: listed["of_split"]} if of_split else {}
+        columns = {of_split: listed.of_split} if of_split else {}
         found[part] = ImageFiles(
             listed.paths,
             labels,

@@ -149,3 +149,15 @@ def test_a_long_list_keeps_each_path_with_its_label(monkeypatch, folder):
     whole = list(feedline.load(settings).train)
     monkeypatch.setattr("feedline.data.sources.map_labels._AT_ONCE", 7)
     torch.testing.assert_close(list(feedline.load(settings).train), whole, rtol=0, atol=0)
+
+
+def test_only_the_training_map_needs_the_column_of_the_split(folder):
+    files = sorted(Path("photos").glob("*/*"))
+    rows = [f"{file},{file.parent.name}" for file in files]
+    grouped = [f"{row},p{at % 6}" for at, row in enumerate(rows[3:])]
+    Path("fit.csv").write_text("\n".join(["path,label,patient", *grouped]))
+    Path("held.csv").write_text("\n".join(["path,label", *rows[:3]]))
+    paths = ["dataset.path=fit.csv", "dataset.test_path=held.csv"]
+    data = feedline.load(["dataset=mapfile", *paths, "split.group=patient"])
+    assert data.test.samples == 3
+    assert data.train.samples + data.val.samples == len(grouped)

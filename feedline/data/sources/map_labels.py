@@ -52,6 +52,12 @@ class Listed:
             self._pieces[name] = [pa.concat_arrays(self._pieces[name])]
         return self._pieces[name][0]
 
+    @property
+    def of_split(self) -> Any:
+        """Missing throughout where this part's file lacks the column."""
+        has_column = "of_split" in self._pieces
+        return self["of_split"] if has_column else pa.nulls(len(self.paths), pa.string())
+
     def place(self, index: int) -> str:
         return f"{self.file}, line {self['numbers'][int(index)].as_py():,}"
 
