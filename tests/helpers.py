@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
@@ -100,6 +101,15 @@ def rows_of(path):
 
 def result_of(folder):
     return json.loads(Path(folder, "result.json").read_text())
+
+
+def unpack_stored_runs(folder):
+    """The runs of format version 1, as if they had been written in `folder`."""
+    with tarfile.open(ROOT / "tests" / "fixtures" / "version1_runs.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    written_in = json.loads((folder / "expected.json").read_text())["written_in"]
+    for file in folder.glob("*/**/.hydra/config.yaml"):
+        file.write_text(file.read_text().replace(written_in, folder.as_posix()))
 
 
 def start(*arguments, launcher=(), **options):

@@ -6,17 +6,22 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pyarrow.csv
 import pytest
+import simplejpeg
 import torch
-from helpers import checkpoint, epoch, refusal, rows_of, text_table
+from helpers import checkpoint, epoch, load_plain, refusal, rows_of, text_table
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, JpegImagePlugin
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import feedline
 from feedline.data import machine, resident
 from feedline.data.buffers import Buffers
 from feedline.data.sources.packed_paths import PackedPaths
+from feedline.data.store import Store
+from feedline.data.tables.text_file import TextTable
 from feedline.reporting.advice import about_waiting
 from feedline.training.readout import Readout
 
@@ -219,3 +224,37 @@ def test_the_host_does_not_wait_for_a_gpu_inside_an_epoch(folder, more):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(steps) == 12
+
+
+def test_a_plain_jpeg_is_decoded_by_simplejpeg_alone():
+    for name in "ab":
+        Path("photos", name).mkdir(parents=True)
+        Image.new("RGB", (40, 30), "red").save(f"photos/{name}/0.jpg")
+    with (
+        patch("simplejpeg.decode_jpeg", wraps=simplejpeg.decode_jpeg) as fast,
+        patch.object(JpegImagePlugin.JpegImageFile, "load", side_effect=AssertionError),
+    ):
+        assert len(epoch(load_plain(["dataset.path=photos", "loader.num_workers=0"]).train)[0]) == 2
+    assert fast.call_count == 2
+
+
+def test_a_regular_table_is_parsed_by_arrow_alone(table):
+    with (
+        patch.object(TextTable, "_split_carefully", side_effect=AssertionError),
+        patch("pyarrow.csv.read_csv", wraps=pyarrow.csv.read_csv) as fast,
+    ):
+        assert len(epoch(load_plain(table).train)[0]) == 105
+    column_types = fast.call_args.args[3].column_types
+    assert [str(column_types[key]) for key in "0123"] == ["double", "double", "string", "string"]
+
+
+@pytest.mark.parametrize(("room", "reads"), [(1e9, False), (0, True)])
+def test_training_uses_resident_data_where_there_is_room(folder, room, reads, monkeypatch):
+    monkeypatch.setattr(resident, "room_on", lambda _: room)
+    reads_after_step = []
+    with (
+        patch.object(Store, "gather", autospec=True, side_effect=Store.gather) as gather,
+        register_optimizer_step_post_hook(lambda *_: reads_after_step.append(gather.call_count)),
+    ):
+        feedline.train([*folder, "model=mlp", "trainer.max_epochs=2", "trainer.device=cpu"])
+    assert (reads_after_step[-1] > reads_after_step[0]) == reads
