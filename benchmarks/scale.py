@@ -103,7 +103,7 @@ def beyond_memory(work: Path) -> None:
     shuffled, sequential = [], []
     with (
         patch.dict(os.environ, FEEDLINE_CACHE=str(work)),
-        patch("feedline.data.machine.memory", lambda: 400_000_000),
+        patch("feedline.runtime.machine.memory", lambda: 400_000_000),
     ):
         for _ in range(ROUNDS):
             shuffled.append(_cold_rate(settings, work))

@@ -9,7 +9,7 @@ import torch
 from benchmarks import chart, workbench
 from benchmarks.contenders import BATCH, PHOTO_BATCH, PHOTO_SIDE, RATE, SMALLEST_CROP
 from benchmarks.racing import Contender, loading, race, training, watched
-from feedline.data.machine import cores
+from feedline.runtime.machine import cores
 
 COUNTS = sorted({0, cores() // 2, cores(), cores() + 1})
 THREADS = [count for count in COUNTS if count]

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Literal
 
 from feedline import DatasetConfig, read_file
-from feedline.data.paths import files_by_part
+from feedline.data.formats.sample_data import write_churn
+from feedline.data.formats.tables.infer_types import Hints
+from feedline.data.formats.tables.source import TableFile, table_sources
+from feedline.data.formats.tables.text.table import TextTable
 from feedline.data.source import Source
-from feedline.data.tables.inferring import Hints
-from feedline.data.tables.table import TableFile, table_sources
-from feedline.data.tables.text_file import TextTable
 from feedline.errors import FeedlineError
-from feedline.samples import write_churn
+from feedline.files.listing import files_by_part
 
 write_sample = write_churn
 Auto = Literal["auto"]
@@ -32,7 +32,7 @@ def sources(
     def table(path: Path) -> TableFile:
         start = read_file(path, 0, 4)
         if start == b"PAR1":
-            from feedline.data.tables.parquet_file import ParquetTable
+            from feedline.data.formats.tables.parquet import ParquetTable
 
             return ParquetTable(path)
         if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):

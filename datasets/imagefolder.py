@@ -1,9 +1,9 @@
 """A folder of images for each class."""
 
 from feedline import DatasetConfig, FeedlineError, ImageFiles
-from feedline.data.paths import entries, is_folder
-from feedline.data.sources.class_folders import images_below, list_classes
-from feedline.samples import write_shapes
+from feedline.data.formats.images.class_folders import images_below, list_classes
+from feedline.data.formats.sample_data import write_shapes
+from feedline.files.listing import entries, is_folder
 
 write_sample = write_shapes
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Literal
 
 from feedline import DatasetConfig, FeedlineError, ImageFiles
-from feedline.data.paths import existing, files_by_part, part_named
-from feedline.data.sources.class_folders import list_classes
-from feedline.data.sources.map_labels import Listed, targets_of
-from feedline.data.sources.map_lines import Line, MapReader
-from feedline.data.tables.pieces import TextFile
-from feedline.samples import write_shapes
+from feedline.data.formats.images.class_folders import list_classes
+from feedline.data.formats.lists.map_labels import Listed, targets_of
+from feedline.data.formats.lists.map_lines import Line, MapReader
+from feedline.data.formats.sample_data import write_shapes
+from feedline.data.formats.tables.text.pieces import TextFile
+from feedline.files.listing import existing, files_by_part, part_named
 
 
 def sources(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from feedline import Arrays, DatasetConfig, FeedlineError, list_files
-from feedline.data.opening import opened
+from feedline.files.reading import opened
 
 _NAME = re.compile(r"(.*?)(train|t10k|test)[-_](images|labels)[-_.]idx\d[-_.]u?byte(\.gz)?", re.I)
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from feedline import DamagedSample, DatasetConfig, FeedlineError, Field, IndexedSource, list_files
-from feedline.data.paths import existing, natural, part_named
-from feedline.data.sources.array_files import load_arrays
-from feedline.data.sources.kinds import channels_last, input_field
-from feedline.data.sources.labels import typed_labels
-from feedline.data.tables.dialect import sniff
-from feedline.data.tables.pieces import TextFile
-from feedline.data.tables.splitting import records
+from feedline.data.formats.arrays.files import load_arrays
+from feedline.data.formats.infer_fields import channels_last, input_field
+from feedline.data.formats.lists.label_types import typed_labels
+from feedline.data.formats.tables.text.dialect import sniff
+from feedline.data.formats.tables.text.pieces import TextFile
+from feedline.data.formats.tables.text.records import records
 from feedline.errors import listing
+from feedline.files.listing import existing, natural, part_named
 
 _SUFFIXES = (".pt", ".pth", ".npy")
 

@@ -11,15 +11,15 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from feedline import Arrays, DatasetConfig, FeedlineError
-from feedline.data.paths import existing, part_named
-from feedline.data.randomness import PrivateRandom
+from feedline.data.formats.objects.source import IndexedObjects, IterableObjects
+from feedline.data.formats.tables.frame import FrameTable
+from feedline.data.formats.tables.infer_types import Hints
+from feedline.data.formats.tables.source import TableFile, table_sources
 from feedline.data.source import Source
-from feedline.data.sources.objects import IndexedObjects, IterableObjects
-from feedline.data.tables.frame import FrameTable
-from feedline.data.tables.inferring import Hints
-from feedline.data.tables.table import TableFile, table_sources
 from feedline.errors import listing
-from feedline.references import call, resolve
+from feedline.files.listing import existing, part_named
+from feedline.plugins.references import call, resolve
+from feedline.runtime.randomness import PrivateRandom
 
 log = logging.getLogger(__name__)
 _KEY = "dataset.factory"

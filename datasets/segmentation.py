@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from feedline import DatasetConfig, FeedlineError, Field, ImageFiles
-from feedline.data.paths import entries, existing, is_folder, part_named
+from feedline.data.formats.images.class_folders import images_below
+from feedline.data.formats.images.packed_paths import PackedPaths
+from feedline.data.formats.sample_data import write_masks
+from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.source import Chunk
-from feedline.data.sources.class_folders import images_below
-from feedline.data.sources.packed_paths import PackedPaths
-from feedline.data.tables.pieces import TextFile
 from feedline.errors import counted, listing
-from feedline.samples import write_masks
+from feedline.files.listing import entries, existing, is_folder, part_named
 
 write_sample = write_masks
 # The likelier names first.

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from feedline import Arrays, DatasetConfig, FeedlineError, list_files
-from feedline.data.paths import part_in, part_named
-from feedline.data.sources.array_files import SUFFIXES, load_arrays
-from feedline.references import resolve
+from feedline.data.formats.arrays.files import SUFFIXES, load_arrays
+from feedline.files.listing import part_in, part_named
+from feedline.plugins.references import resolve
 
 
 def sources(config: DatasetConfig, *, factory: Any = None) -> dict[str, Arrays]:

@@ -10,11 +10,8 @@ from typing import Any
 import numpy as np
 
 from feedline import DamagedSample, DatasetConfig, FeedlineError, Field, StreamedSource
-from feedline.data.opening import is_gzip
-from feedline.data.paths import files_by_part, natural
-from feedline.data.source import Chunk
-from feedline.data.sources.kinds import choose_columns
-from feedline.data.sources.tf_records import (
+from feedline.data.formats.infer_fields import choose_columns
+from feedline.data.formats.records import (
     SHARD_BYTES,
     Example,
     Place,
@@ -22,7 +19,10 @@ from feedline.data.sources.tf_records import (
     examples,
     stretches,
 )
+from feedline.data.source import Chunk
 from feedline.errors import FieldsInDoubt, listing
+from feedline.files.listing import files_by_part, natural
+from feedline.files.reading import is_gzip
 
 _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.S

@@ -8,7 +8,7 @@ from typing import Any
 from torchvision import datasets
 
 from feedline import DatasetConfig, FeedlineError
-from feedline.data.sources.objects import IndexedObjects
+from feedline.data.formats.objects.source import IndexedObjects
 from feedline.errors import listing, suggestion
 
 # What the constructors call each part, in the order to try.

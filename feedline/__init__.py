@@ -10,32 +10,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from feedline.api import load, load_run, train
     from feedline.config.schema import DatasetConfig
-    from feedline.data.collate import pad_collate
-    from feedline.data.opening import read_file
-    from feedline.data.paths import list_files
+    from feedline.data.formats.arrays.source import Arrays
+    from feedline.data.formats.images.source import ImageFiles
+    from feedline.data.loading.collate import pad_collate
     from feedline.data.source import Field, IndexedSource, StreamedSource
-    from feedline.data.sources.arrays import Arrays
-    from feedline.data.sources.image_files import ImageFiles
     from feedline.data.spec import DataSpec
     from feedline.errors import DamagedSample, FeedlineError
-    from feedline.training.features import Features
+    from feedline.files.listing import list_files
+    from feedline.files.reading import read_file
+    from feedline.nn.features import Features
 
 _HOMES = {
-    "Arrays": "data.sources.arrays",
+    "Arrays": "data.formats.arrays.source",
     "DamagedSample": "errors",
     "DataSpec": "data.spec",
     "DatasetConfig": "config.schema",
-    "Features": "training.features",
+    "Features": "nn.features",
     "FeedlineError": "errors",
     "Field": "data.source",
-    "ImageFiles": "data.sources.image_files",
+    "ImageFiles": "data.formats.images.source",
     "IndexedSource": "data.source",
     "StreamedSource": "data.source",
-    "list_files": "data.paths",
+    "list_files": "files.listing",
     "load": "api",
     "load_run": "api",
-    "pad_collate": "data.collate",
-    "read_file": "data.opening",
+    "pad_collate": "data.loading.collate",
+    "read_file": "files.reading",
     "train": "api",
 }
 __all__ = list(_HOMES)

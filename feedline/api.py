@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from feedline.config.composing import Job
+from feedline.config.compose import Job
 from feedline.config.overrides import key_of, quote_overrides
-from feedline.config.resumed import with_settings
-from feedline.data.dataset import Data
-from feedline.data.setting import Setting
+from feedline.data.loading.context import Setting
+from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
-from feedline.jobs import single_job
-from feedline.reporting.console import terminal_output
-from feedline.reporting.result import Result
-from feedline.serving.trained import TrainedRun
-from feedline.training.devices import choose_device
+from feedline.inference.trained_run import TrainedRun
+from feedline.runs.jobs import single_job
+from feedline.runs.result import Result
+from feedline.runs.resume_config import with_settings
+from feedline.runtime.devices import choose_device
+from feedline.runtime.terminal import terminal_output
 from feedline.training.run import load_data, run
 
 

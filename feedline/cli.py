@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 
 from feedline.errors import FeedlineError, suggestion
-from feedline.reporting.console import log, terminal_output
+from feedline.runtime.terminal import log, terminal_output
 
 _OF_THE_DISK = (
     errno.ENOSPC,

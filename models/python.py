@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from feedline import DataSpec, FeedlineError
-from feedline.references import call, resolve
+from feedline.plugins.references import call, resolve
 
 _KEY = "model.factory"
 

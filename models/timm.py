@@ -8,7 +8,7 @@ from torch import nn
 
 from feedline import DataSpec, FeedlineError
 from feedline.errors import suggestion
-from feedline.plugins.pretrained import check_images, fetching, import_extra
+from feedline.nn.pretrained import check_images, fetching, import_extra
 
 timm = import_extra("timm")
 

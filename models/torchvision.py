@@ -8,7 +8,7 @@ from torchvision import models
 
 from feedline import DataSpec, FeedlineError
 from feedline.errors import listing, suggestion
-from feedline.plugins.pretrained import fetching
+from feedline.nn.pretrained import fetching
 
 # These take one size only, or fail on small images.
 _NEEDS_ITS_SIZE = (

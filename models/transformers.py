@@ -7,7 +7,7 @@ from torch import nn
 
 from feedline import DataSpec, FeedlineError
 from feedline.errors import listing
-from feedline.plugins.pretrained import check_images, fetching, import_extra
+from feedline.nn.pretrained import check_images, fetching, import_extra
 
 transformers = import_extra("transformers")
 transformers.logging.set_verbosity_error()

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from feedline.config.composing import compose
+from feedline.config.compose import compose
 
 settings.register_profile(
     "quick",
@@ -45,7 +45,7 @@ def composed_once(monkeypatch):
             COMPOSED[tuple(overrides)] = compose(overrides)
         return COMPOSED[tuple(overrides)]
 
-    for module in ("feedline.jobs", "feedline.config.resumed"):
+    for module in ("feedline.runs.jobs", "feedline.runs.resume_config"):
         monkeypatch.setattr(f"{module}.compose", remembered)
 
 
@@ -74,9 +74,9 @@ def cli(capsys):
 @pytest.fixture
 def small_shards(monkeypatch):
     """Makes a file of a few kilobytes behave like one that is larger than memory."""
-    monkeypatch.setattr("feedline.data.tables.pieces.PIECE_BYTES", 256)
-    monkeypatch.setattr("feedline.data.order.STREAM_WINDOW_BYTES", 12_000)
-    monkeypatch.setattr("feedline.data.storing.SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr("feedline.data.formats.tables.text.pieces.PIECE_BYTES", 256)
+    monkeypatch.setattr("feedline.data.sampling.order.STREAM_WINDOW_BYTES", 12_000)
+    monkeypatch.setattr("feedline.data.store.builder.SECONDS_BETWEEN_COMMITS", 0)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import feedline
-from feedline.data.split import split
+from feedline.data.sampling.split import split
 
 ROOT = Path(__file__).resolve().parent.parent
 

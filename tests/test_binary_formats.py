@@ -16,8 +16,8 @@ import feedline
 from benchmarks import formats
 from benchmarks.formats import example, framed, png, with_crc
 from benchmarks.workbench import FASHION
-from feedline.data.sources import tf_records
-from feedline.data.sources.tf_records import examples, stretches
+from feedline.data.formats import records as tf_records
+from feedline.data.formats.records import examples, stretches
 
 RECORDS = ["dataset=tfrecord", "dataset.path=r.tfrecord"]
 VALUES = st.one_of(

@@ -7,7 +7,7 @@ from helpers import ROOT, checkpoint, refusal, text_table, write_folder
 
 import feedline
 from feedline.config import groups
-from feedline.config.composing import compose
+from feedline.config.compose import compose
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,13 @@ from PIL import Image, JpegImagePlugin
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import feedline
-from feedline.data import machine, resident
-from feedline.data.buffers import Buffers
-from feedline.data.sources.packed_paths import PackedPaths
-from feedline.data.store import Store
-from feedline.data.tables.text_file import TextTable
+from feedline.data.formats.images.packed_paths import PackedPaths
+from feedline.data.formats.tables.text.table import TextTable
+from feedline.data.loading import resident
+from feedline.data.store.column_files import Store
 from feedline.reporting.advice import about_waiting
+from feedline.runtime import machine
+from feedline.runtime.buffers import Buffers
 from feedline.training.readout import Readout
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -41,7 +42,7 @@ def same_batches(one, other):
 @given(st.lists(st.lists(st.text("a/é数\udcff", max_size=5), max_size=8), max_size=4))
 def test_packed_paths_come_back_as_they_were(lists):
     packed, paths = PackedPaths(), [path for some in lists for path in some]
-    with patch("feedline.data.sources.packed_paths._PIECE", 3):
+    with patch("feedline.data.formats.images.packed_paths._PIECE", 3):
         for some in lists:
             packed.extend(some)
     assert list(packed) == [packed[at] for at in range(len(packed))] == paths
@@ -134,7 +135,7 @@ def test_resident_data_gives_the_same_batches_without_reading(kind, request, mon
         expected = [epoch(usual.train, 1), epoch(usual.val, 1)]
     monkeypatch.setattr(resident, "room_on", lambda _: 1e9)
     held = feedline.load(overrides)
-    monkeypatch.delattr("feedline.data.reader.Reader.load")
+    monkeypatch.delattr("feedline.data.reading.reader.Reader.load")
     torch.testing.assert_close([epoch(held.train, 1), epoch(held.val, 1)], expected)
 
 

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 import feedline
-from feedline.data import opening
-from feedline.data.images.decoding import Decoder
+from feedline.data.fields.image.decoding import Decoder
+from feedline.files import reading as opening
 
 WHOLE = Decoder(None, 10**8)
 TRANSFORMS = """

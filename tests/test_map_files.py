@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import feedline
-from feedline.config.composing import compose
-from feedline.plugins.datasets import open_sources
+from feedline.config.compose import compose
+from feedline.data.formats.registry import open_sources
 
 NAMES = ["my cat", "b", "c,1", "sub/d 2"]
 MAP = ["dataset=mapfile", "dataset.path=data/map.txt"]
@@ -147,7 +147,7 @@ def test_a_long_list_keeps_each_path_with_its_label(monkeypatch, folder):
     Path("map.txt").write_text("".join(f"{file} {file.parent.name}\n" for file in files))
     settings = ["dataset=mapfile", "dataset.path=map.txt", "loader.cache=off", "augment=none"]
     whole = list(feedline.load(settings).train)
-    monkeypatch.setattr("feedline.data.sources.map_labels._AT_ONCE", 7)
+    monkeypatch.setattr("feedline.data.formats.lists.map_labels._AT_ONCE", 7)
     torch.testing.assert_close(list(feedline.load(settings).train), whole, rtol=0, atol=0)
 
 

@@ -9,7 +9,7 @@ from helpers import checkpoint, epoch, refusal, refused
 from torch import nn
 
 import feedline
-from feedline.config.composing import compose
+from feedline.config.compose import compose
 from feedline.training.mixing import mixed
 
 

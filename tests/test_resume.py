@@ -25,8 +25,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import feedline
 from benchmarks import formats
 from benchmarks.resume import outcome
-from feedline.reporting.run_folder import RunFolder
-from feedline.training.stepping import Stepper
+from feedline.runs.folder import RunFolder
+from feedline.training.step import Stepper
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 RANDOM = [
@@ -123,7 +123,7 @@ def test_a_signal_in_validation(folder, monkeypatch):
     whole = feedline.train([*folder, *RANDOM]).folder
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            "feedline.training.ranks.Ranks.share_buffers",
+            "feedline.runtime.ranks.Ranks.share_buffers",
             lambda *_: signal.raise_signal(signal.SIGINT),
         )
         feedline.train([*folder, *RANDOM, "hydra.run.dir=run"])

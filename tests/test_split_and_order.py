@@ -12,10 +12,10 @@ from torch.utils.data import SubsetRandomSampler
 
 import feedline
 from feedline.config.schema import SplitConfig
-from feedline.data import positions
-from feedline.data.order import EpochSampler, Plan
-from feedline.data.randomness import hashed, key
-from feedline.data.split import choose
+from feedline.data.columns import positions
+from feedline.data.sampling.order import EpochSampler, Plan
+from feedline.data.sampling.split import choose
+from feedline.runtime.randomness import hashed, key
 
 SORTED = "x,y\n" + "".join(f"{at}.5,{'abc'[at // 1000]}\n" for at in range(3000))
 
@@ -116,9 +116,9 @@ def test_drop_last_is_for_training_only(folder):
 )
 def test_a_file_sorted_by_label_gives_mixed_batches(way, small_shards, monkeypatch, caplog):
     if way == "blocked":
-        monkeypatch.setattr("feedline.data.machine.memory", lambda: 1000)
-        monkeypatch.setattr("feedline.data.order.BLOCK_BYTES", 500)
-        monkeypatch.setattr("feedline.data.order.STORE_WINDOW_BYTES", 10_000)
+        monkeypatch.setattr("feedline.runtime.machine.memory", lambda: 1000)
+        monkeypatch.setattr("feedline.data.sampling.order.BLOCK_BYTES", 500)
+        monkeypatch.setattr("feedline.data.sampling.order.STORE_WINDOW_BYTES", 10_000)
     data = feedline.load(text_table(SORTED, "loader.batch_size=100", *[way] * ("=" in way)))
     kinds = {"loader.cache=auto": "indexed", "blocked": "blocked"}
     assert data.supply.plan.kind == kinds.get(way, "streamed")

@@ -11,9 +11,9 @@ from helpers import epoch, finish, ids, result_of, start, text_table, write_fold
 from PIL import Image
 
 import feedline
-from feedline.data import store
-from feedline.data.cache import stores
-from feedline.data.images.decoding import Decoder
+from feedline.data.fields.image.decoding import Decoder
+from feedline.data.store import column_files as store
+from feedline.data.store.cache import stores
 
 LONG = "x,y\n" + "".join(f"{at}.5,{'ab'[at % 2]}\n" for at in range(500))
 

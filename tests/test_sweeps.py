@@ -9,7 +9,7 @@ from helpers import finish, result_of, rows_of, start, wait_for
 
 import feedline
 from benchmarks.resume import outcome
-from feedline.training.stepping import Stepper
+from feedline.training.step import Stepper
 
 NET = "from torch import nn\ndef net():\n    return nn.Linear(3, 2)\n"
 SEARCH = [

@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline
-from feedline.config.composing import compose
-from feedline.data.tables.cells import to_numbers
-from feedline.data.tables.text_file import TextTable
+from feedline.config.compose import compose
+from feedline.data.formats.tables.cells import to_numbers
+from feedline.data.formats.tables.text.table import TextTable
 
 NAMES = ["joined", "city", "income", "rate", "outcome"]
 ROWS = [
@@ -152,7 +152,7 @@ CELLS = st.text('ab ,;"\n\ré1', max_size=6).map(lambda text: f"x{text}y")
     st.integers(8, 64),
 )
 def test_any_cells_survive_any_cut(monkeypatch, rows, delimiter, size):
-    monkeypatch.setattr("feedline.data.tables.pieces.PIECE_BYTES", size)
+    monkeypatch.setattr("feedline.data.formats.tables.text.pieces.PIECE_BYTES", size)
     with Path("t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([("p", "q"), *rows])
     assert cells_of("t.csv", delimiter, True, 0) == [{"p": p, "q": q} for p, q in rows]

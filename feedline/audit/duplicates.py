@@ -5,7 +5,7 @@ import hashlib
 import cv2
 import numpy as np
 
-from feedline.data.images.decoding import with_channels
+from feedline.data.fields.image.decoding import with_channels
 
 _SIDE, _COLOR_SIDE = 16, 4
 _ROUNDS, _BITS, _NEIGHBOURS = 12, 20, 6

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from feedline.audit.columns import ColumnAudit
 from feedline.audit.duplicates import digest, equal_groups, near_pairs, sketch
-from feedline.data.dataset import Data
-from feedline.data.images.decoding import MODES, ORIGINALS
-from feedline.data.packing import MASK, TARGET
-from feedline.data.rows import Rows
-from feedline.data.scan import check_damage
+from feedline.data.columns.rows import Rows
+from feedline.data.fields.image.decoding import MODES, ORIGINALS
+from feedline.data.fields.table.audit import ColumnAudit
+from feedline.data.loading.data import Data
+from feedline.data.reading.layout import MASK, TARGET
+from feedline.data.reading.scan import check_damage
 from feedline.errors import FeedlineError, counted, listing
-from feedline.reporting.console import Progress
 from feedline.reporting.summary import class_counts
-from feedline.training.tasks import check_learnable
+from feedline.runtime.terminal import Progress
+from feedline.tasks.registry import check_learnable
 
 _MOST_LISTED = 1000
 _IMBALANCE = 10

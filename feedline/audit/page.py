@@ -9,8 +9,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from feedline.data.dataset import Data
-from feedline.data.images.decoding import with_channels
+from feedline.data.fields.image.decoding import with_channels
+from feedline.data.loading.data import Data
 
 _GROUPS_SHOWN, _CLASSES_SHOWN, _EACH = 24, 30, 6
 

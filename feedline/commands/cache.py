@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from feedline.commands.arguments import refuse
-from feedline.data.cache import cache_folder, stores
+from feedline.data.store.cache import cache_folder, stores
 from feedline.errors import counted
-from feedline.files import size_text
+from feedline.files.writing import size_text
 
 
 def run(arguments: list[str]) -> int:

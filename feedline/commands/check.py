@@ -6,14 +6,14 @@ from pathlib import Path
 from feedline.audit.findings import audit
 from feedline.audit.page import render
 from feedline.commands.arguments import take
-from feedline.config.composing import compose
+from feedline.config.compose import compose
 from feedline.config.overrides import quote_overrides
-from feedline.data.setting import Setting
+from feedline.data.loading.context import Setting
 from feedline.errors import FeedlineError
-from feedline.files import write_json, write_text
-from feedline.reporting.console import log
-from feedline.reporting.run_folder import new_folder
+from feedline.files.writing import write_json, write_text
 from feedline.reporting.summary import aligned, describe_data
+from feedline.runs.folder import new_folder
+from feedline.runtime.terminal import log
 from feedline.training.run import load_data
 
 

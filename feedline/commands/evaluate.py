@@ -3,8 +3,8 @@
 import json
 
 from feedline.commands.arguments import take
-from feedline.reporting.result import defined
-from feedline.serving.trained import TrainedRun
+from feedline.inference.trained_run import TrainedRun
+from feedline.runs.result import defined
 
 
 def run(arguments: list[str]) -> int:

@@ -2,10 +2,10 @@
 
 from feedline.commands.arguments import output_path, refuse, take
 from feedline.errors import FeedlineError
-from feedline.files import replacing, write_json
-from feedline.reporting.console import log
-from feedline.serving.exporting import description, export
-from feedline.serving.trained import TrainedRun
+from feedline.files.writing import replacing, write_json
+from feedline.inference.export import description, export
+from feedline.inference.trained_run import TrainedRun
+from feedline.runtime.terminal import log
 
 
 def run(arguments: list[str]) -> int:

@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 
 from feedline.commands.arguments import output_path, refuse, take
-from feedline.data.paths import existing, find_parts
-from feedline.data.sources.class_folders import list_classes
+from feedline.data.formats.images.class_folders import list_classes
 from feedline.errors import FeedlineError, counted
-from feedline.files import write_text
-from feedline.reporting.console import log
+from feedline.files.listing import existing, find_parts
+from feedline.files.writing import write_text
+from feedline.runtime.terminal import log
 
 
 def run(arguments: list[str]) -> int:

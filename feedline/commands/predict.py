@@ -6,11 +6,11 @@ from pathlib import Path
 
 from feedline.commands.arguments import output_path, take
 from feedline.errors import FeedlineError, counted
-from feedline.files import replacing
-from feedline.reporting.console import log
-from feedline.reporting.result import as_cell
-from feedline.serving.mask_files import MaskFolder
-from feedline.serving.trained import TrainedRun
+from feedline.files.writing import replacing
+from feedline.inference.mask_files import MaskFolder
+from feedline.inference.trained_run import TrainedRun
+from feedline.runs.result import as_cell
+from feedline.runtime.terminal import log
 
 
 def run(arguments: list[str]) -> int:

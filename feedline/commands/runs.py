@@ -3,7 +3,7 @@
 import json
 
 from feedline.commands.arguments import refuse
-from feedline.data.paths import existing
+from feedline.files.listing import existing
 from feedline.sweeps.ranking import Ranking
 
 

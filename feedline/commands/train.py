@@ -6,7 +6,7 @@ from feedline.config.help import help_page
 from feedline.config.overrides import quote_overrides
 from feedline.config.schema import to_plain
 from feedline.errors import FeedlineError
-from feedline.jobs import single_job
+from feedline.runs.jobs import single_job
 
 
 def run(arguments: list[str]) -> int:
@@ -25,7 +25,7 @@ def run(arguments: list[str]) -> int:
         print(yaml.safe_dump(to_plain(job.config), sort_keys=False, allow_unicode=True), end="")
         return 0
     if {"-m", "--multirun"} & set(flags):
-        from feedline.sweeps.running import run_sweep
+        from feedline.sweeps.sweep import run_sweep
 
         return run_sweep(quote_overrides(rest, sweep=True))
     job = single_job(quote_overrides(rest))

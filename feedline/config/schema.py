@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from feedline.references import placeholder
+from feedline.plugins.references import placeholder
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1, description="a whole number of 1 or more")]
@@ -71,7 +71,7 @@ class DatasetConfig:
 
     def paths(self) -> dict[str, Path]:
         """Where `train` lies and, if the user has them, `val` and `test`."""
-        from feedline.data.paths import find_parts
+        from feedline.files.listing import find_parts
 
         return find_parts(self.path, self.val_path, self.test_path)
 

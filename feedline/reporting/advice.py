@@ -3,9 +3,9 @@
 from typing import Any
 
 from feedline.config.schema import Config
-from feedline.data import machine
-from feedline.data.dataset import Data
-from feedline.data.images.settings import SMALL, SPATIAL_TASKS
+from feedline.data.fields.image.settings import SMALL, SPATIAL_TASKS
+from feedline.data.loading.data import Data
+from feedline.runtime import machine
 
 
 def about_waiting(history: list[dict[str, Any]], data: Data) -> str:

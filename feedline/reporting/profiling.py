@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch.profiler
 
-from feedline.reporting.console import log
+from feedline.runtime.terminal import log
 
 _SKIPPED, _TRACED = 2, 10
 

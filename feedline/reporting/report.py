@@ -5,26 +5,26 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from feedline.config.composing import Job
+from feedline.config.compose import Job
 from feedline.config.schema import Config
-from feedline.data.dataset import Data
-from feedline.data.loader import Batch
+from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
 from feedline.errors import FeedlineError, counted, listing
-from feedline.files import write_text
-from feedline.references import name_of
-from feedline.reporting import code_record
+from feedline.files.writing import write_text
+from feedline.plugins.references import name_of
 from feedline.reporting.advice import about_waiting, is_few_photos_from_scratch
-from feedline.reporting.console import log
 from feedline.reporting.profiling import Profiler
-from feedline.reporting.result import Result, Status, defined, write_metrics
-from feedline.reporting.run_folder import RunFolder
 from feedline.reporting.summary import aligned, describe_data
 from feedline.reporting.tensorboard import Board
+from feedline.runs import code_record
+from feedline.runs.folder import RunFolder
+from feedline.runs.result import Result, Status, defined, write_metrics
+from feedline.runtime.terminal import log
 
 if TYPE_CHECKING:
-    from feedline.training.evaluating import Evaluation
-    from feedline.training.state import State
-    from feedline.training.stepping import Stepper
+    from feedline.runs.progress import State
+    from feedline.training.evaluate import Evaluation
+    from feedline.training.step import Stepper
 
 
 class Report:

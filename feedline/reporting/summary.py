@@ -1,6 +1,6 @@
 """The lines that describe the data before training."""
 
-from feedline.data.dataset import Data
+from feedline.data.loading.data import Data
 from feedline.errors import listing
 
 

@@ -17,18 +17,18 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from feedline.config.composing import Job
+from feedline.config.compose import Job
 from feedline.config.overrides import key_of
 from feedline.config.schema import Config, flatten, to_plain
-from feedline.data.dataset import Data
-from feedline.data.loader import Batch
-from feedline.reporting.console import log
-from feedline.reporting.result import Result
-from feedline.reporting.review import Curve, labelled_batch, review
+from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
+from feedline.runs.result import Result
+from feedline.runtime.terminal import log
+from feedline.tasks.review import Curve, labelled_batch, review
 
 if TYPE_CHECKING:
-    from feedline.training.evaluating import Evaluation
-    from feedline.training.state import State
+    from feedline.runs.progress import State
+    from feedline.training.evaluate import Evaluation
 
 _ALWAYS_SHOWN = ("optimizer.lr", "loader.batch_size", "trainer.max_epochs", "seed")
 

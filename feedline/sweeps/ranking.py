@@ -8,8 +8,8 @@ from typing import Any
 
 from feedline.config.overrides import key_of, parse
 from feedline.errors import FeedlineError
-from feedline.reporting.result import Result
-from feedline.reporting.run_folder import RunFolder
+from feedline.runs.folder import RunFolder
+from feedline.runs.result import Result
 
 
 @dataclass

@@ -7,12 +7,12 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from feedline.config.composing import Search
+from feedline.config.compose import Search
 from feedline.config.overrides import key_of, parse
-from feedline.config.resumed import SPEED_ONLY
 from feedline.errors import FeedlineError
-from feedline.reporting import code_record
-from feedline.reporting.result import Result
+from feedline.runs import code_record
+from feedline.runs.result import Result
+from feedline.runs.resume_config import SPEED_ONLY
 
 try:
     import optuna

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from feedline.config.schema import Config
-from feedline.data.collate import map_tensors
-from feedline.data.dataset import Data
-from feedline.data.loader import Batch, Loader
+from feedline.data.loading.collate import map_tensors
+from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch, Loader
 from feedline.errors import FeedlineError
-from feedline.reporting.console import Progress
-from feedline.training.forward import Forward
-from feedline.training.ranks import Ranks
+from feedline.nn.forward import Forward
+from feedline.runtime.ranks import Ranks
+from feedline.runtime.terminal import Progress
 
 
 class Frozen(nn.Module):

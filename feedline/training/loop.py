@@ -11,19 +11,19 @@ from typing import Any
 import torch
 
 from feedline.config.schema import Config, to_plain
-from feedline.data.dataset import Data
-from feedline.data.loader import Batch
+from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
 from feedline.errors import FeedlineError
-from feedline.reporting.console import Progress
 from feedline.reporting.report import Report
-from feedline.training.checkpoints import Checkpoints
-from feedline.training.evaluating import evaluate
+from feedline.runs.checkpoints import Checkpoints
+from feedline.runs.progress import State, seconds_of
+from feedline.runtime.ranks import Ranks
+from feedline.runtime.signals import Stop, StopRequests
+from feedline.runtime.terminal import Progress
+from feedline.training.evaluate import evaluate
 from feedline.training.freezing import Stages
-from feedline.training.ranks import Ranks
 from feedline.training.readout import Readout
-from feedline.training.state import State, seconds_of
-from feedline.training.stepping import Stepper
-from feedline.training.stopping import Stop, StopRequests
+from feedline.training.step import Stepper
 
 #: Given the number of each validation and its score, of which more is better. True ends the run.
 OnValidation = Callable[[int, float], bool]

@@ -6,27 +6,27 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from feedline.config.composing import Job
+from feedline.config.compose import Job
 from feedline.config.schema import Config
-from feedline.data.dataset import Data
-from feedline.data.preparing import join_parts, prepare
-from feedline.data.randomness import PrivateRandom, key
-from feedline.data.setting import Setting
-from feedline.plugins.datasets import open_sources
-from feedline.plugins.models import image_defaults
-from feedline.reporting.console import program, terminal_output
+from feedline.data.formats.registry import open_sources
+from feedline.data.loading.context import Setting
+from feedline.data.loading.data import Data
+from feedline.data.prepare import join_parts, prepare
+from feedline.nn.registry import image_defaults
 from feedline.reporting.report import Report
-from feedline.reporting.result import Result
-from feedline.training import devices
-from feedline.training.assembling import assemble
-from feedline.training.checkpoints import Checkpoints, load_weights
-from feedline.training.evaluating import evaluate
-from feedline.training.launching import launch
+from feedline.runs.checkpoints import Checkpoints, load_weights
+from feedline.runs.progress import State
+from feedline.runs.result import Result
+from feedline.runs.start import Start, begin
+from feedline.runtime import devices
+from feedline.runtime.launch import launch
+from feedline.runtime.randomness import PrivateRandom, key
+from feedline.runtime.ranks import Ranks, is_launched, joined_ranks
+from feedline.runtime.signals import Stop, StopRequests, on_stop_signals
+from feedline.runtime.terminal import program, terminal_output
+from feedline.training.evaluate import evaluate
 from feedline.training.loop import Loop, OnValidation
-from feedline.training.ranks import Ranks, is_launched, joined_ranks
-from feedline.training.resuming import Start, begin
-from feedline.training.state import State
-from feedline.training.stopping import Stop, StopRequests, on_stop_signals
+from feedline.training.setup import assemble
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from feedline.data.collate import map_tensors
-from feedline.data.loader import Batch
+from feedline.data.loading.collate import map_tensors
+from feedline.data.loading.loader import Batch
 from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
-from feedline.training.forward import Forward
-from feedline.training.tasks import Task
+from feedline.nn.forward import Forward
+from feedline.tasks.registry import Task
 
 log = logging.getLogger(__name__)
 _MISMATCHES = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)

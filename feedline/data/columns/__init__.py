@@ -1,0 +1,1 @@
+"""Samples as columns, and the arithmetic on them."""

@@ -1,0 +1,1 @@
+"""Field codecs: one file or folder for each kind of input."""

@@ -1,0 +1,1 @@
+"""Number and category columns as one input."""

@@ -1,0 +1,1 @@
+"""Files that list samples and their labels."""

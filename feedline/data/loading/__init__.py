@@ -1,0 +1,1 @@
+"""From prepared samples to batches on the device."""

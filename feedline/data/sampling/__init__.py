@@ -1,0 +1,1 @@
+"""Which samples come when: splits, order and sample views."""

@@ -1,0 +1,1 @@
+"""Target codecs: from a stored target to the one that a loss takes."""

@@ -1,0 +1,1 @@
+"""One file for each task: its loss, metrics, predictions and pictures."""
