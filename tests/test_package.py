@@ -18,7 +18,7 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
         "feedline",
         "hydra_plugins",
     }
-    code = "import feedline.cli, feedline.plugins as p; print(p.BUNDLED);"
+    code = "import feedline.cli, feedline.plugins.search as p; print(p.BUNDLED);"
     code += "feedline.cli.main(['train', 'dataset=csv', 'trainer.max_steps=1'])"
     done = subprocess.run(
         [sys.executable, "-c", code],

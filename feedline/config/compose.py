@@ -27,7 +27,7 @@ from feedline.config.overrides import key_of, parse, quote_overrides
 from feedline.config.schema import Config, Count, Fraction, Whole, flatten
 from feedline.config.validation import check_config, check_value
 from feedline.errors import FeedlineError, listing, suggestion
-from feedline.plugins import BUNDLED, folders
+from feedline.plugins.search import BUNDLED, folders
 from feedline.runtime import machine
 
 # Under a name of its own, another project's conf/config.yaml cannot hide the bundled one.

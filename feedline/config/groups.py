@@ -5,7 +5,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from feedline.plugins import folders
+from feedline.plugins.search import folders
 
 GROUPS = (
     "dataset",

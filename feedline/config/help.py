@@ -5,7 +5,7 @@ from pathlib import Path
 
 from feedline.config import groups
 from feedline.config.overrides import key_of
-from feedline.plugins import BUNDLED
+from feedline.plugins.search import BUNDLED
 
 _INTRODUCTION = """\
 Point it at your data and get a trained model.

@@ -10,7 +10,7 @@ from feedline.config import groups
 from feedline.config.schema import ModelConfig
 from feedline.config.validation import check_options
 from feedline.data.spec import DataSpec
-from feedline.plugins import import_plugin
+from feedline.plugins.search import import_plugin
 
 
 def image_defaults(config: ModelConfig) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.config.validation import check_options
 from feedline.data.source import Opened
 from feedline.data.store.cache import sample_folder
-from feedline.plugins import import_plugin
+from feedline.plugins.search import import_plugin
 
 log = logging.getLogger(__name__)
 
