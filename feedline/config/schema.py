@@ -29,7 +29,7 @@ Reference = Annotated[Any, Field(description="module:callable")]
 Pair = Annotated[list[Whole], Field(min_length=2, max_length=2, description="two points' numbers")]
 Task = Literal["classification", "regression", "multilabel", "keypoints", "segmentation"]
 # Fields of DatasetConfig that the engine fills in.
-NO_KEYS = ("inferred", "group", "time")
+NO_KEYS = ("inferred", "group", "time", "is_collated")
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ class DatasetConfig:
     #: `split.group` and `split.time`, which may name a column.
     group: str | None = None
     time: str | None = None
+    #: Whether a `loader.collate_fn` waits for the samples as the user's code made them.
+    is_collated: bool = False
 
     @property
     def has_target(self) -> bool:

@@ -50,8 +50,6 @@ class Source:
     runs_user_code = False
     #: True for a stream whose samples may never end.
     may_be_endless = False
-    #: Set by the engine where a `collate_fn` waits for the user's values as they were made.
-    keeps_samples = False
     #: True where `locate` gives a file's path, which then names the sample in predictions.
     has_file_names = False
     #: The columns that hold dates.

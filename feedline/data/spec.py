@@ -23,6 +23,11 @@ class InputSpec:
     #: For each of a table's numbers, evenly spaced quantiles of its scaled training values.
     quantiles: tuple[tuple[float, ...], ...] = ()
 
+    @property
+    def has_columns(self) -> bool:
+        """Whether the last axis is made of named columns, as a table's is."""
+        return bool(self.numbers or self.categories)
+
 
 @dataclass(frozen=True)
 class DataSpec:

@@ -11,7 +11,7 @@ from typing import IO, TypeVar
 from zlib_ng import gzip_ng, zlib_ng
 
 from feedline.errors import DamagedSample, FeedlineError
-from feedline.runtime.workers import announce
+from feedline.runtime.activity import announce
 
 T = TypeVar("T")
 # These say something about the file. Any other says something about the file system.

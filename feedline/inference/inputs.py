@@ -109,7 +109,7 @@ def _image_format(path: Path, trained_on: str) -> str | None:
 
 
 def open_input(inputs: Any, config: Config) -> Opened:
-    dataset = config.dataset
+    dataset = replace(config.dataset, is_collated=config.loader.collate_fn is not None)
     if dataset.path is not None:
         return open_sources(dataset, use_cache=False)
     source: Source

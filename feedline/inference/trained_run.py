@@ -22,7 +22,7 @@ from feedline.nn.registry import build_model
 from feedline.runs import code_record
 from feedline.runs.checkpoints import Checkpoints, load_weights, read
 from feedline.runs.folder import RunFolder
-from feedline.runs.resume_config import saved_config
+from feedline.runs.format.config import read_config
 from feedline.runtime import devices
 from feedline.runtime.ranks import Ranks
 from feedline.runtime.terminal import Progress
@@ -48,7 +48,7 @@ class TrainedRun:
                 raise FeedlineError(f"{path} has no checkpoint yet. To finish it: resume={path}")
             checkpoint = found
         self.saved: dict[str, Any] = checkpoint["data"]
-        self.config = saved_config(checkpoint["config"])
+        self.config = read_config(checkpoint["config"])
         self.spec = replace(DataSpec.from_dict(self.saved["spec"]), needs_weights=False)
         self.classes = list(self.spec.classes)
         if edited := code_record.edited(checkpoint["code"]):

@@ -1,44 +1,69 @@
-"""Finds a dataset's or a model's file: in the working directory first, then among the bundled."""
+"""Finds a plug-in's file: in the working directory first, then among the bundled ones."""
 
 import importlib
 import sys
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 from feedline.errors import FeedlineError, listing, suggestion
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries conf/, datasets/ and models/ inside the package; a checkout has them beside it.
-BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
+BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
 
 
 def folders(name: str) -> list[Path]:
+    """The folders called `name`, in the order in which they are searched."""
     return list(dict.fromkeys([Path.cwd().resolve() / name, BUNDLED / name]))
 
 
-def import_plugin(registry: str, name: str, needs: str) -> ModuleType:
-    """Import `<registry>/<name>.py`, and no other file there. It must define `needs`."""
-    files = {
+def is_bundled(file: Path) -> bool:
+    """Whether a file came with feedline. In a checkout, the user's files lie among those."""
+    file = file.resolve()
+    if file.is_relative_to(PACKAGE):
+        return True
+    return file.is_relative_to(BUNDLED) and file.relative_to(BUNDLED).as_posix() in bundled_files()
+
+
+@cache
+def bundled_files() -> frozenset[str]:
+    return frozenset(Path(__file__).with_name("bundled.txt").read_text("utf-8").split())
+
+
+def plugin_files(registry: str) -> dict[str, Path]:
+    """The files in `datasets/` or `models/` by name. The user's hide bundled ones."""
+    return {
         file.stem: file
         for folder in reversed(folders(registry))
         for file in folder.glob("[!_]*.py")
     }
+
+
+def import_plugin(registry: str, name: str, needs: str) -> ModuleType:
+    """Import `<registry>/<name>.py`, and no other file there. It must define `needs`."""
+    files = plugin_files(registry)
     if name not in files:
         raise FeedlineError(
             f"There is no {registry}/{name}.py.{suggestion(name, files)} "
             f"The choices are {listing(sorted(files), 30)}."
         )
-    # The working directory may have changed since the last call.
-    package = importlib.import_module(f"{__name__}.{registry}")
-    package.__path__ = [str(folder) for folder in folders(registry)]
-    dotted = f"{package.__name__}.{name}"
-    if dotted in sys.modules and sys.modules[dotted].__file__ != str(files[name]):
-        del sys.modules[dotted]
-    importlib.invalidate_caches()
-    module = importlib.import_module(dotted)
+    module = import_file(registry, files[name])
     if not any(hasattr(module, function) for function in needs.split(" or ")):
         raise FeedlineError(
             f"{files[name]} defines no function named {needs}. Add it or, if the file is not "
             "meant for feedline, run from another folder."
         )
     return module
+
+
+def import_file(registry: str, file: Path) -> ModuleType:
+    """Import it as a submodule of `feedline.plugins.<registry>`, so that its classes pickle."""
+    package = importlib.import_module(f"feedline.plugins.{registry}")
+    # The working directory may have changed since the last call.
+    package.__path__ = [str(folder) for folder in folders(registry)]
+    module_name = f"{package.__name__}.{file.stem}"
+    if module_name in sys.modules and sys.modules[module_name].__file__ != str(file):
+        del sys.modules[module_name]
+    importlib.invalidate_caches()
+    return importlib.import_module(module_name)

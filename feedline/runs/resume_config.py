@@ -2,16 +2,17 @@
 
 import logging
 import re
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from feedline.config import groups
-from feedline.config.compose import Job, compose
+from feedline.config.compose import Job
 from feedline.config.overrides import PATH_KEY, key_of, parse
 from feedline.config.schema import Config, flatten, to_plain
 from feedline.config.validation import check_config
 from feedline.errors import FeedlineError, suggestion
+from feedline.runs.format.config import read_config
 
 log = logging.getLogger(__name__)
 SPEED_ONLY = re.compile(
@@ -36,7 +37,7 @@ class SavedJob:
 
 def resuming_job(overrides: list[str], folder: Path, saved: SavedJob) -> Job:
     """For `resume=FOLDER`. Hydra has no say: the files in conf/ may have changed since."""
-    config = replace(saved_config(saved.settings), resume=str(folder))
+    config = replace(read_config(saved.settings), resume=str(folder))
     count = _overridden(overrides, saved).get("trainer.devices", config.trainer.devices)
     config = with_settings(config, {"trainer.devices": count})
     return Job(config, overrides, saved.choices, folder)
@@ -44,8 +45,8 @@ def resuming_job(overrides: list[str], folder: Path, saved: SavedJob) -> Job:
 
 def resumed_config(job: Job, saved: SavedJob, settled: dict[str, Any] | None) -> Config:
     """`settled` is the last checkpoint's config, if there is one."""
-    asked = flatten(to_plain(saved_config(saved.settings)))
-    config = saved_config(settled or saved.settings)
+    asked = flatten(to_plain(read_config(saved.settings)))
+    config = read_config(settled or saved.settings)
     before = flatten(to_plain(config))
     if job.config.resume in (None, "auto"):
         wanted = flatten(to_plain(with_absolute_paths(job.config)))
@@ -85,17 +86,6 @@ def resumed_config(job: Job, saved: SavedJob, settled: dict[str, Any] | None) ->
                 "new schedule from the current step on."
             )
     return with_settings(with_settings(config, changes), job.objects, check=False)
-
-
-def saved_config(settings: dict[str, Any]) -> Config:
-    """A saved config, with today's defaults for the keys that have been added since."""
-    defaults, filled = compose([]).config, dict(settings)
-    for section in fields(defaults):
-        default = getattr(defaults, section.name)
-        plain = to_plain(replace(default, options={}) if hasattr(default, "options") else default)
-        saved = settings.get(section.name, plain)
-        filled[section.name] = plain | saved if isinstance(plain, dict) else saved
-    return check_config(filled)
 
 
 def with_settings(config: Config, settings: dict[str, Any], *, check: bool = True) -> Config:

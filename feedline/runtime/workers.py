@@ -24,17 +24,11 @@ import cv2
 import torch
 
 from feedline.errors import FeedlineError, FieldsInDoubt
+from feedline.runtime.activity import Activity
 from feedline.runtime.machine import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
-_current = threading.local()
 _CLOSED = "The loader has been closed."
-
-
-def announce(place: str) -> None:
-    """Say what this worker is reading, so that a stall can name it."""
-    if (board := getattr(_current, "board", None)) is not None:
-        board.value = os.fsencode(place)[-len(board) + 1 :]
 
 
 class Workers:
@@ -64,7 +58,7 @@ class Workers:
         self._inline = user_code and not count
         self._tasks: SimpleQueue = SimpleQueue()
         wanted = 0 if self._inline else max(count, 1)
-        self._boards = [multiprocessing.RawArray("c", 1024) for _ in range(wanted)]
+        self._boards = [Activity() for _ in range(wanted)]
         children = [_Child(work, board) for board in self._boards if in_processes]
         threads = []
         for index, board in enumerate(self._boards):
@@ -95,7 +89,7 @@ class Workers:
 
     def _result(self, future: Future) -> Any:
         if not future.done() and not wait([future], self._timeout or None).done:
-            busy = sorted({os.fsdecode(board.value) for board in self._boards} - {""})
+            busy = sorted({board.read() for board in self._boards} - {""})
             raise FeedlineError(
                 f"No data came for {self._timeout:g} seconds while reading "
                 f"{' and '.join(busy) or 'the source'}. Check it, or raise loader.timeout."
@@ -149,13 +143,13 @@ def _obstacle(work: Any) -> str | None:
 
 
 def _serve(work: Callable[[Any], Any], then: Any, tasks: SimpleQueue, board: Any) -> None:
-    _current.board = board
+    board.adopt()
     while item := tasks.get():
         try:
             item[0].set_result(then(work(item[1])) if then else work(item[1]))
         except BaseException as error:
             item[0].set_exception(error)
-        board.value = b""
+        board.write("")
         del item
 
 
@@ -193,7 +187,7 @@ class _Child:
             self.process.join(5)
             raise FeedlineError(
                 f"A loader worker died (exit code {self.process.exitcode}) while reading "
-                f"{os.fsdecode(self._board.value) or 'the source'}. If memory ran out, lower "
+                f"{self._board.read() or 'the source'}. If memory ran out, lower "
                 "loader.num_workers; loader.num_workers=0 shows a crash in this process."
             ) from None
         if error:
@@ -208,7 +202,7 @@ def _child_main(work: Callable[[Any], Any], pipe: Any, board: Any) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
-    _current.board = board
+    board.adopt()
     while True:
         try:
             task = pickle.loads(pipe.recv_bytes())

@@ -17,8 +17,9 @@ from feedline.config.schema import flatten, to_plain
 from feedline.errors import FeedlineError, counted, listing
 from feedline.runs import code_record
 from feedline.runs.folder import RunFolder, new_folder
+from feedline.runs.format.config import read_config
 from feedline.runs.result import Result, write_rows
-from feedline.runs.resume_config import SPEED_ONLY, saved_config, with_absolute_paths
+from feedline.runs.resume_config import SPEED_ONLY, with_absolute_paths
 from feedline.runtime.signals import Stop, on_stop_signals
 from feedline.runtime.terminal import log, program, terminal_output
 from feedline.sweeps.ranking import Ranking
@@ -85,7 +86,7 @@ def _reusable(job: Job, folder: RunFolder) -> Result | None:
         return None
     result = Result.read(folder.path)
     now = flatten(to_plain(with_absolute_paths(job.config)))
-    then = flatten(to_plain(saved_config(folder.saved_job().settings)))
+    then = flatten(to_plain(read_config(folder.saved_job().settings)))
     changed = [
         key for key in now | then if now.get(key) != then.get(key) and not SPEED_ONLY.fullmatch(key)
     ]

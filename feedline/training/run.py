@@ -72,6 +72,7 @@ def _reporting(start: Start, job: Job, ranks: Ranks) -> Iterator[Report]:
 def load_data(config: Config, setting: Setting, ranks: Ranks | None = None) -> Data:
     def open_and_list() -> Any:
         dataset = replace(config.dataset, group=config.split.group, time=config.split.time)
+        dataset = replace(dataset, is_collated=config.loader.collate_fn is not None)
         opened = open_sources(dataset, use_cache=config.loader.uses_cache)
         source = join_parts(opened, config)
         if config.loader.uses_cache and not config.dataset.limit:

@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError
 
 from feedline.errors import DamagedSample, FeedlineError
 from feedline.files.reading import is_gzip, opened
-from feedline.runtime.workers import announce
+from feedline.runtime.activity import announce
 
 SHARD_BYTES = 2**20
 _HEADER = struct.Struct("<QI")

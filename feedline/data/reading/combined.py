@@ -15,8 +15,8 @@ from feedline.data.columns.rows import Rows, join
 from feedline.data.reading.layout import Layout
 from feedline.data.source import Field, IndexedSource, Source, StreamedSource
 from feedline.errors import DamagedSample, FeedlineError, listing
+from feedline.runtime.activity import announce
 from feedline.runtime.randomness import PrivateRandom, key, seed_globals
-from feedline.runtime.workers import announce
 
 Shard = tuple[str, Any]
 
@@ -44,8 +44,6 @@ class Joined:
         self.may_be_endless = any(part.may_be_endless for part in parts.values())
         # A collate_fn gets the user's own samples as they were made.
         self.keeps_samples = collated and self.runs_user_code
-        for part in parts.values():
-            part.keeps_samples = self.keeps_samples
         self._past_targets, self._wanted = past_targets, inputs
         self.layout = self._lay_out()
         self.notes, self.inferred = self._gather_notes(), self.train.inferred

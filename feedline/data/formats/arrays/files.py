@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from feedline.data.formats.infer_fields import as_array
 from feedline.errors import DamagedSample
 from feedline.files.reading import retrying
-from feedline.runtime.workers import announce
+from feedline.runtime.activity import announce
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 _DAMAGE = (ValueError, EOFError, RuntimeError, KeyError, IndexError, MemoryError, SyntaxError)

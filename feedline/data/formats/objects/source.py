@@ -30,13 +30,14 @@ class _Objects(Source):
         if not examples:
             raise FeedlineError("dataset.factory gave no samples: the source is empty.")
         self._form = SampleForm(examples, config, columns, _class_names(given))
-        self.fields = self._form.fields
+        self.fields, self._is_collated = self._form.fields, config.is_collated
 
     def _chunk(self, rows: list[dict[str, Any]]) -> Chunk:
         return {field.name: [row[field.name] for row in rows] for field in self.fields}
 
     def _values(self, sample: Any, position: int) -> dict[str, Any]:
-        return self._form.values(sample, self.locate(position), as_made=self.keeps_samples)
+        as_made = self._is_collated and self.runs_user_code
+        return self._form.values(sample, self.locate(position), as_made=as_made)
 
     def sample_from(self, values: dict[str, Any]) -> Any:
         return self._form.rebuild(values)

@@ -1,0 +1,68 @@
+"""Two ways to tell that files have changed: a quick one, and one that survives copying."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from zlib_ng.zlib_ng import crc32
+
+from feedline.files.local import AnyPath, open_binary, stamp
+
+# Data up to this size is hashed whole. Of more, this much is hashed, at even distances.
+_MOST_BYTES = 2**29
+_MOST_BYTES_IN_A_TRIAL = 2**23
+_FILES_IN_A_TRIAL = 256
+_PIECE_BYTES = 2**18
+
+
+@dataclass(frozen=True)
+class FilesStamp:
+    #: Any edit to a file, and any change of a file's name, changes it.
+    digest: str
+    total_bytes: int
+
+
+def stamp_files(files: Iterable[AnyPath]) -> FilesStamp:
+    """The same files have the same stamp, whether their paths are relative or absolute."""
+    digest, total_bytes = hashlib.sha256(), 0
+    here = os.fsencode(Path.cwd())
+    for file in files:
+        file_stamp = stamp(file)
+        absolute = os.path.normpath(os.path.join(here, os.fsencode(file)))  # noqa: PTH118 (faster)
+        digest.update(b"%b %d %d %d %d\n" % (absolute, *file_stamp))
+        total_bytes += file_stamp.size
+    return FilesStamp(digest.hexdigest(), total_bytes)
+
+
+def content_digest(files: Callable[[], Iterable[AnyPath]], *, is_trial: bool) -> str:
+    """Of every file's size, and of the content. It holds no path and no time.
+
+    Checkpoints keep this digest, so the way in which it is computed must not change.
+    """
+    file_step = 1
+    if is_trial:
+        file_step = max(sum(1 for _ in files()) // _FILES_IN_A_TRIAL, 1)
+
+    def chosen_files() -> Iterable[AnyPath]:
+        return islice(files(), 0, None, file_step)
+
+    sizes = np.fromiter((stamp(file).size for file in chosen_files()), np.int64)
+    piece_step = int(sizes.sum()) // (_MOST_BYTES_IN_A_TRIAL if is_trial else _MOST_BYTES) + 1
+    crc, pieces_before = crc32(sizes.data), 0
+    for path, size in zip(chosen_files(), map(int, sizes), strict=True):
+        starts = range(0, size, _PIECE_BYTES)
+        # The even distances run on from one file into the next.
+        chosen_starts = starts[-pieces_before % piece_step :: piece_step]
+        pieces_before += len(starts)
+        if not chosen_starts:
+            continue
+        with suppress(OSError), open_binary(path, buffered=False) as file:
+            for start in chosen_starts:
+                file.seek(start)
+                crc = crc32(file.read(min(_PIECE_BYTES, size - start)), crc)
+    return f"{crc:08x}"

@@ -1,0 +1,5 @@
+"""A file in `tasks/` is imported as a submodule of this one, so that its classes pickle."""
+
+from feedline.plugins.search import folders
+
+__path__ = [str(folder) for folder in folders("tasks")]
