@@ -24,7 +24,7 @@ from feedline.data.store.column_files import Store
 from feedline.reporting.advice import about_waiting
 from feedline.runtime import machine
 from feedline.runtime.buffers import Buffers
-from feedline.training.readout import Readout
+from feedline.training.losses import Readout
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 MOVED = ["augment=light", "augment.shift=0.2", "augment.flip=true", "loader.batch_size=7"]

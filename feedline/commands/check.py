@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from feedline.audit.findings import audit
 from feedline.audit.page import render
+from feedline.audit.report import audit
 from feedline.commands.arguments import take
 from feedline.config.compose import compose
 from feedline.config.overrides import quote_overrides

@@ -24,12 +24,12 @@ from feedline.data.loading.defaults import settled, with_declared_task
 from feedline.data.loading.fingerprint import check_same_data, rows_digest
 from feedline.data.loading.loader import Loader
 from feedline.data.loading.setup import make_batching, training_feed
+from feedline.data.reading.access import Supply
 from feedline.data.reading.combined import Joined
 from feedline.data.reading.probe import Probe
 from feedline.data.reading.reader import SourceReader
 from feedline.data.reading.scan import check_damage
 from feedline.data.reading.scan_result import present
-from feedline.data.reading.supply import Supply
 from feedline.data.sampling.order import Plan
 from feedline.data.sampling.splits import Sides, take_sides
 from feedline.data.source import Opened

@@ -18,7 +18,7 @@ from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError, listing
 from feedline.inference.inputs import config_for, open_input
 from feedline.nn.forward import Forward
-from feedline.nn.registry import build_model
+from feedline.nn.model_file import build_model
 from feedline.runs import code_record
 from feedline.runs.checkpoints import Checkpoints, load_weights, read
 from feedline.runs.folder import RunFolder

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from feedline.data.targets.spatial import IGNORED
+from feedline.data.fields.image.placement import IGNORED
 from feedline.tasks import metrics
 from feedline.tasks.base import Task
 

@@ -22,7 +22,7 @@ from feedline.runtime.signals import Stop, StopRequests
 from feedline.runtime.terminal import Progress
 from feedline.training.evaluate import evaluate
 from feedline.training.freezing import Stages
-from feedline.training.readout import Readout
+from feedline.training.losses import Readout
 from feedline.training.step import Stepper
 
 #: Given the number of each validation and its score, of which more is better. True ends the run.

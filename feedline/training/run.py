@@ -12,7 +12,7 @@ from feedline.data.formats.registry import open_sources
 from feedline.data.loading.context import Setting
 from feedline.data.loading.data import Data
 from feedline.data.prepare import join_parts, prepare
-from feedline.nn.registry import image_defaults
+from feedline.nn.model_file import image_defaults
 from feedline.reporting.report import Report
 from feedline.runs.checkpoints import Checkpoints, load_weights
 from feedline.runs.progress import State

@@ -12,7 +12,7 @@ from feedline.data.loading.loader import Batch
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing
 from feedline.nn.forward import Forward
-from feedline.nn.registry import build_model, learning_rate, settled_model
+from feedline.nn.model_file import build_model, learning_rate, settled_model
 from feedline.runs.checkpoints import load_weights, start_from
 from feedline.runs.progress import auto_epochs
 from feedline.runtime import machine

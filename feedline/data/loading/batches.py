@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from feedline.data.fields.base import Input
+from feedline.data.fields.image.placement import Aligner
 from feedline.data.loading.collate import map_tensors, take_apart
 from feedline.data.reading.combined import Joined
 from feedline.data.reading.layout import TARGET
 from feedline.data.reading.reader import Group, Reader
 from feedline.data.sampling.views import WindowReader
 from feedline.data.targets.base import Target
-from feedline.data.targets.spatial import Aligner
 from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.transfer import Transfer
 

@@ -14,7 +14,7 @@ from feedline.data.fields.image.codec import ImageInput
 from feedline.data.loading.batches import Assembled
 from feedline.data.loading.loader import Batch, Loader
 from feedline.data.loading.resident import Resident
-from feedline.data.reading.supply import Supply
+from feedline.data.reading.access import Supply
 from feedline.data.sampling.splits import Sides
 from feedline.data.spec import DataSpec
 

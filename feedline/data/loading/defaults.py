@@ -12,8 +12,8 @@ from feedline.data.fields.image.codec import ImageInput
 from feedline.data.fields.image.settings import PRESET_KEYS, SPATIAL_TASKS
 from feedline.data.fields.table.codec import TableInput
 from feedline.data.loading.context import Setting
+from feedline.data.reading.access import Supply
 from feedline.data.reading.combined import Joined
-from feedline.data.reading.supply import Supply
 from feedline.data.sampling.splits import Sides
 from feedline.data.targets.base import declared_task
 from feedline.data.targets.point_names import mirrored_pairs

@@ -13,8 +13,8 @@ import torch
 from feedline.data.loading.batches import Finisher
 from feedline.data.loading.collate import map_tensors
 from feedline.data.loading.resident import Resident
-from feedline.data.reading.feeds import Feed
 from feedline.data.reading.reader import Group
+from feedline.data.reading.streams import Feed
 from feedline.data.spec import InputSpec
 from feedline.runtime.randomness import key
 from feedline.runtime.workers import LazyWorkers

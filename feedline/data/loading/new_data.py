@@ -14,11 +14,11 @@ from feedline.data.loading.context import Setting
 from feedline.data.loading.loader import Loader
 from feedline.data.loading.setup import make_batching
 from feedline.data.prepare import block_size, make_inputs, open_supply
+from feedline.data.reading.access import Supply
 from feedline.data.reading.combined import Joined
 from feedline.data.reading.probe import Probe
 from feedline.data.reading.scan import check_damage
 from feedline.data.reading.scan_result import present
-from feedline.data.reading.supply import Supply
 from feedline.data.sampling.views import window_starts
 from feedline.data.source import Field, Opened
 from feedline.data.spec import DataSpec

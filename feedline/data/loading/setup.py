@@ -8,16 +8,16 @@ import torch
 from feedline.config.schema import Config
 from feedline.data.fields.base import Input
 from feedline.data.fields.image.codec import ImageInput
+from feedline.data.fields.image.placement import Aligner
 from feedline.data.fields.image.settings import SMALL, SPATIAL_TASKS
 from feedline.data.loading import resident
 from feedline.data.loading.batches import Assembler, Finisher
 from feedline.data.loading.context import Setting
 from feedline.data.loading.loader import Batching
-from feedline.data.reading.feeds import BalancedFeed, EndlessFeed, Feed, UsersOrder
-from feedline.data.reading.supply import Supply
+from feedline.data.reading.access import Supply
+from feedline.data.reading.streams import BalancedFeed, EndlessFeed, Feed, UsersOrder
 from feedline.data.sampling.splits import Sides
 from feedline.data.sampling.views import WindowReader
-from feedline.data.targets.spatial import Aligner
 from feedline.errors import FeedlineError
 from feedline.plugins.references import resolve_callable
 from feedline.runtime import machine

@@ -13,10 +13,10 @@ from feedline.config.schema import Config, to_plain
 from feedline.data.columns.rows import Rows, join
 from feedline.data.reading.blocks import Blocks
 from feedline.data.reading.combined import Joined
-from feedline.data.reading.feeds import Feed, IndexedFeed, StreamFeed
 from feedline.data.reading.reader import Held, Reader, SourceReader
 from feedline.data.reading.scan import Scanner
 from feedline.data.reading.scan_result import Survey
+from feedline.data.reading.streams import Feed, IndexedFeed, StreamFeed
 from feedline.data.sampling.order import MOST_SHUFFLED, EpochSampler, Plan
 from feedline.data.store import column_files as store
 from feedline.data.store.cache import Place, cache_folder
