@@ -5,7 +5,6 @@ import math
 import os
 import platform
 import signal
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -13,36 +12,75 @@ import psutil
 STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
 ]
-GROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+#: Where Linux mounts the control groups (cgroups), which hold a container's limits.
+GROUPS = Path("/sys/fs/cgroup")
+#: The file that lists the control groups of this process.
+OWN_GROUPS = Path("/proc/self/cgroup")
+# Version 1 of cgroups has a folder for each controller. Version 2 has one tree without a name.
+_CGROUP_V2 = ""
+# The numbers of two options of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_KEPT_FREE_BYTES = 2**30
 
 
 def cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-    return min([allowed or 1, *(math.ceil(quota / period) for quota, period in quotas)])
+    """How many cores this process may use, given its CPU affinity and any container's quota."""
+    quotas = _cgroup_limits(_CGROUP_V2, "cpu.max")
+    quotas += _cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    cores_by_quota = [math.ceil(quota / period) for quota, period in quotas]
+    return min([_cores_by_affinity(), *cores_by_quota])
 
 
 def memory() -> int:
-    limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
-    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+    """How many bytes of memory this process may use, given any container's limit."""
+    limits = _cgroup_limits(_CGROUP_V2, "memory.max")
+    limits += _cgroup_limits("memory", "memory.limit_in_bytes")
+    bytes_by_limit = [limit for (limit,) in limits]
+    return min([psutil.virtual_memory().total, *bytes_by_limit])
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, and each step would fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_mappings = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(most_mappings, 0)
+    """Make glibc keep freed memory for reuse.
+
+    By default it returns large blocks to the system at once, so every training step would pay
+    for the same page faults again.
+    """
+    library, _ = platform.libc_ver()
+    if library == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
+        libc.mallopt(_M_MMAP_MAX, 0)
 
 
-def _limits(controller: str, *files: str) -> list[list[int]]:
-    """Those of this process's control group and of each above it. Version 2 has no controller."""
-    found = []
-    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+def _cores_by_affinity() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0)) or 1
+    return os.cpu_count() or 1
+
+
+def _cgroup_limits(controller: str, *file_names: str) -> list[list[int]]:
+    """The numbers in these files, for each control group that limits this process."""
+    limits = []
+    for folder in _cgroup_folders(controller):
+        try:
+            text = " ".join((folder / name).read_text() for name in file_names)
+            numbers = [int(word) for word in text.split()]
+        except (OSError, ValueError):
+            continue  # In a group without a limit, the file is absent or says "max".
+        if numbers and numbers[0] > 0:  # Version 1 writes -1 for no limit.
+            limits.append(numbers)
+    return limits
+
+
+def _cgroup_folders(controller: str) -> list[Path]:
+    """The folders of this process's control group and of its ancestors, whose limits also hold."""
+    if not OWN_GROUPS.exists():
+        return []
+    folders = []
+    for line in OWN_GROUPS.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for level in [group, *group.parents] if controller in controllers.split(",") else ():
-            with suppress(OSError, ValueError):  # Without a limit, it may be absent or say "max".
-                text = " ".join((GROUPS / controller / level / name).read_text() for name in files)
-                found.append([int(word) for word in text.split()])
-    return [numbers for numbers in found if numbers and numbers[0] > 0]
+        if controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            folders += [GROUPS / controller / level for level in (group, *group.parents)]
+    return folders

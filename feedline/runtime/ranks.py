@@ -15,16 +15,23 @@ from torch import nn
 from feedline.errors import FeedlineError
 
 T = TypeVar("T")
-# Ranks may wait for another's store for hours. One that dies is noticed at once all the same.
-_PATIENCE = timedelta(days=7)
+#: The environment variable that names the file through which locally launched ranks meet.
 INIT_FILE = "FEEDLINE_INIT_FILE"
+# A rank may wait for hours while another builds the store. A long timeout hides no failure,
+# because a rank that dies closes its connections, which the others notice at once.
+_COLLECTIVE_TIMEOUT = timedelta(days=7)
+_RENDEZVOUS_TIMEOUT = timedelta(minutes=30)
 
 
 @dataclass
 class Ranks:
+    """This process's place among the ranks. Every rank must call the methods in the same order."""
+
     rank: int = 0
+    #: The world size.
     count: int = 1
     local_rank: int = 0
+    #: How many ranks run on this machine.
     local_count: int = 1
 
     @property
@@ -40,63 +47,88 @@ class Ranks:
         return values
 
     def add_up(self, values: list[float]) -> list[float]:
+        """The sum of each value over the ranks, on every rank."""
         if self.count == 1:
             return values
-        total = torch.tensor(values, dtype=torch.float64)
-        dist.all_reduce(total)
-        return total.tolist()
+        totals = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(totals)
+        return totals.tolist()
 
     def from_main(self, make: Callable[[], T]) -> T:
-        """What rank 0 makes, on every rank. If it fails, all of them stop."""
-        return self._share(make, self.is_main, 0)
+        """Call `make` on rank 0, and return its result or raise its error on every rank."""
+        outcome: T | FeedlineError | None = None
+        if self.is_main:
+            try:
+                outcome = make()
+            except FeedlineError as error:
+                outcome = error
+        return self._gather_or_raise(outcome)[0]
 
     def once_per_machine(self, make: Callable[[], T], can_share: Callable[[T], bool]) -> T:
+        """Call `make` on each machine's first rank, and give the other ranks a copy of the result.
+
+        If `can_share` refuses the result, or it does not pickle, they call `make` themselves.
+        """
         if self.count == 1:
             return make()
-        made: list[T] = []
-
-        def packed() -> bytes | None:
-            made.append(make())
-            try:
-                return pickle.dumps(made[0]) if can_share(made[0]) else None
-            except (pickle.PicklingError, AttributeError, TypeError):
-                return None
-
-        shared = self._share(packed, self.local_rank == 0, self.rank - self.local_rank)
-        return made[0] if made else make() if shared is None else pickle.loads(shared)
-
-    def _share(self, make: Callable[[], T], is_maker: bool, maker: int) -> T:
-        value: Any = None
+        if self.local_rank != 0:
+            first_rank_of_machine = self.rank - self.local_rank
+            pickled = self._gather_or_raise(None)[first_rank_of_machine]
+            return make() if pickled is None else pickle.loads(pickled)
+        outcome: bytes | FeedlineError | None
         try:
-            value = make() if is_maker else None
+            value = make()
+            outcome = _pickle_if_shareable(value, can_share)
         except FeedlineError as error:
-            value = error
-        values = self.gather(value)
-        for failure in values:
-            if isinstance(failure, FeedlineError):
-                raise failure
-        return values[maker]
+            outcome = error
+        self._gather_or_raise(outcome)
+        return value
+
+    def _gather_or_raise(self, outcome: object) -> list[Any]:
+        """Every rank's outcome. If any is an error, all ranks raise it, so none is left waiting."""
+        outcomes = self.gather(outcome)
+        for rank_outcome in outcomes:
+            if isinstance(rank_outcome, FeedlineError):
+                raise rank_outcome
+        return outcomes
 
     def wrap(self, model: nn.Module, device: torch.device, *, has_unused: bool) -> nn.Module:
+        """The model in DistributedDataParallel. `has_unused`: some parameters get no gradient."""
         if self.count == 1:
             return model
-        group = dist.new_group(backend="nccl") if device.type == "cuda" else None
+        device_ids, process_group = None, None
+        if device.type == "cuda":
+            # The default group uses gloo, but NCCL is much faster for gradients on GPUs.
+            device_ids = [device]
+            process_group = dist.new_group(backend="nccl")
         return nn.parallel.DistributedDataParallel(
             model,
-            device_ids=[device] if device.type == "cuda" else None,
-            process_group=group,
+            device_ids=device_ids,
+            process_group=process_group,
             find_unused_parameters=has_unused,
         )
 
     def share_buffers(self, model: nn.Module) -> None:
-        """Give every rank the running statistics that rank 0 saves."""
-        if self.count > 1 and (buffers := list(model.buffers())):
-            shared = self.from_main(lambda: [buffer.cpu() for buffer in buffers])
-            for buffer, value in zip(buffers, shared, strict=True):
-                buffer.copy_(value)
+        """Copy rank 0's buffers, such as BatchNorm's statistics, since those are the ones saved."""
+        if self.count == 1:
+            return
+        buffers = list(model.buffers())
+        if not buffers:
+            return
+        main_buffers = self.from_main(lambda: [buffer.cpu() for buffer in buffers])
+        for buffer, main_buffer in zip(buffers, main_buffers, strict=True):
+            buffer.copy_(main_buffer)
+
+
+def _pickle_if_shareable(value: T, can_share: Callable[[T], bool]) -> bytes | None:
+    try:
+        return pickle.dumps(value) if can_share(value) else None
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
 
 
 def is_launched() -> bool:
+    """Whether torchrun, or `trainer.devices`, started this process as a rank."""
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
@@ -104,35 +136,50 @@ def is_launched() -> bool:
 def joined_ranks() -> Iterator[Ranks]:
     """Join the processes that torchrun, or `trainer.devices`, started."""
     if not is_launched() or os.environ["WORLD_SIZE"] == "1":
-        _refuse_strangers()
+        _refuse_unconnected_slurm_tasks()
         yield Ranks()
         return
-    rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    local = int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    ranks = Ranks(
+        rank=int(os.environ["RANK"]),
+        count=int(os.environ["WORLD_SIZE"]),
+        local_rank=int(os.environ.get("LOCAL_RANK", 0)),
+        local_count=int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
+    )
     if not dist.is_initialized():
-        if INIT_FILE in os.environ:
-            store: Any = dist.FileStore(os.environ[INIT_FILE], count)
-        else:
-            store = next(dist.rendezvous("env://", timeout=timedelta(minutes=30)))[0]
-        # After a restart, the store still has the addresses of the ranks that died.
-        store = dist.PrefixStore(
-            os.environ.get("TORCHELASTIC_RUN_ID", "")
-            + os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"),
-            store,
+        dist.init_process_group(
+            "gloo",
+            store=_rendezvous_store(ranks.count),
+            rank=ranks.rank,
+            world_size=ranks.count,
+            timeout=_COLLECTIVE_TIMEOUT,
         )
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=count, timeout=_PATIENCE)
     try:
-        yield Ranks(rank, count, *local)
+        yield ranks
     except RuntimeError as error:
-        if "gloo" not in str(error) and not isinstance(error, dist.DistError):
+        is_lost_connection = "gloo" in str(error) or isinstance(error, dist.DistError)
+        if not is_lost_connection:
             raise
-        raise FeedlineError(f"Rank {rank} stops, because another rank has ended.") from None
+        raise FeedlineError(f"Rank {ranks.rank} stops, because another rank has ended.") from None
 
 
-def _refuse_strangers() -> None:
-    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", "1")
-    if int(tasks) > 1 and "SLURM_PROCID" in os.environ and not is_launched():
+def _rendezvous_store(world_size: int) -> "dist.Store":
+    """The key-value store in which the ranks find each other's addresses."""
+    store: dist.Store
+    if INIT_FILE in os.environ:
+        store = dist.FileStore(os.environ[INIT_FILE], world_size)
+    else:
+        store, _, _ = next(dist.rendezvous("env://", timeout=_RENDEZVOUS_TIMEOUT))
+    # After torchrun restarts the ranks, the store still has the addresses of those that died,
+    # so each attempt keeps its keys under a different prefix.
+    run_id = os.environ.get("TORCHELASTIC_RUN_ID", "")
+    restart_count = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return dist.PrefixStore(run_id + restart_count, store)
+
+
+def _refuse_unconnected_slurm_tasks() -> None:
+    task_count = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", "1")
+    if int(task_count) > 1 and "SLURM_PROCID" in os.environ and not is_launched():
         raise FeedlineError(
-            f"Slurm runs {tasks} tasks, and each would train alone. Start one task on each node, "
-            "and torchrun in it; or, for a single process, use `srun --ntasks=1`."
+            f"Slurm runs {task_count} tasks, and each would train alone. Start one task on each "
+            "node, and torchrun in it; or, for a single process, use `srun --ntasks=1`."
         )

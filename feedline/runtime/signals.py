@@ -5,16 +5,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import FrameType
 
 from feedline.runtime.machine import STOP_SIGNALS
 
-# A launcher passes on the signal that its ranks have just had from the terminal.
+SignalHandler = Callable[[int, FrameType | None], None]
+# A rank gets one Ctrl-C twice: from the terminal, and again from its launcher. A repeat within
+# this many seconds therefore does not count as a second Ctrl-C.
 _ECHO_SECONDS = 2
 
 
 class Stop(KeyboardInterrupt):
-    """The run was asked to stop by this signal."""
+    """The run was asked to stop by the signal with this number."""
 
     def __init__(self, number: int = signal.SIGINT) -> None:
         super().__init__(number)
@@ -22,28 +24,40 @@ class Stop(KeyboardInterrupt):
 
 
 class StopRequests:
-    def __init__(self) -> None:
-        #: The signal that has come, or 0.
-        self.number = 0
-        #: Whether someone is asking for `number`, so that a signal need not raise.
-        self.is_watched = False
-        self._first_at = 0.0
+    """A signal handler that lets the training loop stop between two steps.
 
-    def __call__(self, number: int, frame: Any) -> None:
+    The first signal raises `Stop` unless the loop is watching. A second Ctrl-C always raises it.
+    """
+
+    def __init__(self) -> None:
+        #: The number of the first signal that arrived, or 0 if none has.
+        self.number = 0
+        #: True while the training loop polls `number`, so that the handler need not raise.
+        self.is_watched = False
+        self._first_signal_time = 0.0
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
         if not self.number:
-            self.number, self._first_at = number, time.monotonic()
+            self.number = number
+            self._first_signal_time = time.monotonic()
             if not self.is_watched:
                 raise Stop(number)
-        elif number == signal.SIGINT and time.monotonic() - self._first_at > _ECHO_SECONDS:
+            return
+        seconds_since_first = time.monotonic() - self._first_signal_time
+        if number == signal.SIGINT and seconds_since_first > _ECHO_SECONDS:
             raise Stop(number)
 
 
 @contextmanager
-def on_stop_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
-    is_allowed = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handler) for number in STOP_SIGNALS if is_allowed}
+def on_stop_signals(handler: SignalHandler) -> Iterator[None]:
+    """Send the stop signals to `handler` within this block."""
+    previous_handlers = {}
+    # Python lets only the main thread set signal handlers.
+    if threading.current_thread() is threading.main_thread():
+        for number in STOP_SIGNALS:
+            previous_handlers[number] = signal.signal(number, handler)
     try:
         yield
     finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
+        for number, previous_handler in previous_handlers.items():
+            signal.signal(number, previous_handler)

@@ -14,32 +14,44 @@ log = logging.getLogger("feedline")
 _SECONDS_BETWEEN_LINES = 10
 
 
-class _Terminal(logging.Handler):
+class _TerminalHandler(logging.Handler):
+    """Prints warnings and errors to stderr and the rest to stdout, above any progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        is_problem = record.levelno >= logging.WARNING
-        prefix = f"{record.levelname.capitalize()}: " if is_problem else ""
-        stream = sys.stderr if is_problem else sys.stdout
+        line = record.getMessage()
+        stream = sys.stdout
+        if record.levelno >= logging.WARNING:
+            line = f"{record.levelname.capitalize()}: {line}"
+            stream = sys.stderr
+        # A file name may have characters that the terminal cannot encode, so they are escaped.
         encoding = stream.encoding or "utf-8"
-        line = (prefix + record.getMessage()).encode(encoding, "backslashreplace").decode(encoding)
+        line = line.encode(encoding, "backslashreplace").decode(encoding)
         try:
             tqdm.write(line, file=stream)
             stream.flush()
         except BrokenPipeError:
-            pass  # A pager that was closed is no reason to lose the run.
+            pass  # The run should go on when the user closes a pager that shows its output.
 
 
 @contextmanager
 def terminal_output(level: int = logging.INFO) -> Iterator[None]:
     """Show feedline's lines from `level` up, whatever logging the calling program has set up."""
-    before = log.level, log.propagate, log.handlers
-    others = [handler for handler in log.handlers if not isinstance(handler, _Terminal)]
+    previous_level = log.level
+    previous_propagate = log.propagate
+    previous_handlers = log.handlers
+    # These blocks nest, and two terminal handlers would print every line twice.
+    other_handlers = [
+        handler for handler in previous_handlers if not isinstance(handler, _TerminalHandler)
+    ]
     log.setLevel(level)
-    log.propagate, log.handlers = False, [*others, _Terminal()]
+    log.propagate = False
+    log.handlers = [*other_handlers, _TerminalHandler()]
     try:
         yield
     finally:
-        log.setLevel(before[0])
-        log.propagate, log.handlers = before[1:]
+        log.setLevel(previous_level)
+        log.propagate = previous_propagate
+        log.handlers = previous_handlers
 
 
 def program() -> str:
@@ -48,11 +60,18 @@ def program() -> str:
 
 
 class Progress:
-    """A bar with the rate and the time left or, off a terminal, a plain line now and then."""
+    """A progress bar with the rate and the time left.
+
+    Where stderr is not a terminal, a plain line is logged every few seconds instead.
+    """
 
     def __init__(self, title: str, total: int | None, done: int = 0) -> None:
-        self._title, self._total, self._start, self._done = title, total, done, done
-        self._began = self._printed = time.monotonic()
+        self._title = title
+        self._total = total
+        self._done = done
+        self._done_at_start = done
+        self._start_time = time.monotonic()
+        self._last_line_time = self._start_time
         self._bar = None
         if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
             self._bar = tqdm(
@@ -66,20 +85,27 @@ class Progress:
             )
 
     def advance(self, samples: int, total: int | None = None) -> None:
-        """Count `samples` more. `total` corrects an estimate."""
+        """Count `samples` more. A `total` replaces the earlier one, which may be an estimate."""
         self._done += samples
-        self._total = total or self._total
+        if total:
+            self._total = total
         if self._bar is not None:
             self._bar.total = self._total
             self._bar.update(samples)
-        elif (now := time.monotonic()) - self._printed > _SECONDS_BETWEEN_LINES:
-            self._printed = now
-            rate = (self._done - self._start) / (now - self._began)
-            line = f"{self._title}: {self._done:,} samples, {rate:,.0f}/s"
-            if self._total and rate:
-                left = tqdm.format_interval(max(self._total - self._done, 0) / rate)
-                line += f", {self._done / self._total:.0%}, {left} left"
-            log.info(line)
+            return
+        now = time.monotonic()
+        if now - self._last_line_time > _SECONDS_BETWEEN_LINES:
+            self._last_line_time = now
+            log.info(self._status_line(now))
+
+    def _status_line(self, now: float) -> str:
+        rate = (self._done - self._done_at_start) / (now - self._start_time)
+        line = f"{self._title}: {self._done:,} samples, {rate:,.0f}/s"
+        if self._total and rate:
+            samples_left = max(self._total - self._done, 0)
+            time_left = tqdm.format_interval(samples_left / rate)
+            line += f", {self._done / self._total:.0%}, {time_left} left"
+        return line
 
     def __enter__(self) -> Self:
         return self

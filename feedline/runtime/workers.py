@@ -1,6 +1,8 @@
 """Runs one function over many tasks, in threads or processes, and keeps their order.
 
-Results travel through pipes, so a small /dev/shm does not matter.
+Every worker is a thread that takes tasks from a shared queue. It either runs the function itself
+or passes the task to a child process. Results travel through pipes, so a small /dev/shm does not
+matter.
 """
 
 import logging
@@ -16,9 +18,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
+from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from queue import Empty, SimpleQueue
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import cv2
 import torch
@@ -28,73 +31,105 @@ from feedline.runtime.activity import Activity
 from feedline.runtime.machine import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
+
+TaskT = TypeVar("TaskT")
+ResultT = TypeVar("ResultT")
+# Each entry is a task with the future for its result. None tells one worker thread to end.
+_TaskQueue = SimpleQueue[tuple[TaskT, Future[ResultT]] | None]
+
 _CLOSED = "The loader has been closed."
+_TASKS_AHEAD_PER_WORKER = 2
+_PROCESS_EXIT_SECONDS = 5
+_THREAD_EXIT_SECONDS = 3
 
 
-class Workers:
-    """With a count of 0 nothing is read ahead, and the user's code runs in the caller's thread."""
+class Workers(Generic[TaskT, ResultT]):
+    """A pool of `count` workers that call `work` on each task.
+
+    With a count of 0 nothing is read ahead. The user's code then runs in the caller's thread,
+    and other work runs in a single thread, so that the timeout still applies.
+
+    `timeout` is how many seconds to wait for a result; 0 waits for ever. `user_code` and
+    `holds_gil` describe `work`, and decide between threads and processes. `then` is applied to
+    each result by a worker's thread in this process, before the caller asks for it.
+    """
 
     def __init__(
         self,
-        work: Callable[[Any], Any],
+        work: Callable[[TaskT], ResultT],
         count: int,
         timeout: float,
         *,
         user_code: bool = False,
         holds_gil: bool = False,
-        then: Callable[[Any], Any] | None = None,
+        then: Callable[[ResultT], ResultT] | None = None,
     ) -> None:
-        """`then` is applied to each result in this process, ahead of the caller."""
-        # Threads would share the random state that the user's code draws from.
-        in_processes = count > 0 and (user_code or (holds_gil and forks()))
-        if in_processes and (obstacle := _obstacle(work)):
-            if user_code:
-                log.warning(f"Loading without workers: {obstacle}")
-                count = 0
-            in_processes = False
+        count, in_processes = _choose_workers(work, count, user_code=user_code, holds_gil=holds_gil)
         if count > 1 and not in_processes:
-            cv2.setNumThreads(0)  # The workers fill the cores, and its own would be in their way.
-        self._work, self._timeout, self._ahead = work, timeout, 2 * count
-        self._inline = user_code and not count
-        self._tasks: SimpleQueue = SimpleQueue()
-        wanted = 0 if self._inline else max(count, 1)
-        self._boards = [Activity() for _ in range(wanted)]
-        children = [_Child(work, board) for board in self._boards if in_processes]
-        threads = []
-        for index, board in enumerate(self._boards):
-            arguments = (children[index] if children else work, then, self._tasks, board)
-            # As daemons, so that one stuck on a dead mount cannot keep the program from ending.
-            threads.append(threading.Thread(target=_serve, args=arguments, daemon=True))
-            threads[-1].start()
-        self.close = Finalize(self, _stop, (self._tasks, threads, children), exitpriority=10)
+            # The workers fill the cores, so OpenCV's threads would only compete with them.
+            cv2.setNumThreads(0)
+        self._work = work
+        self._timeout = timeout
+        self._tasks_ahead = _TASKS_AHEAD_PER_WORKER * count
+        self._runs_inline = user_code and count == 0
+        self._queue: _TaskQueue[TaskT, ResultT] = SimpleQueue()
+        thread_count = 0 if self._runs_inline else max(count, 1)
+        self._activities = [Activity() for _ in range(thread_count)]
 
-    def submit(self, task: Any) -> Callable[[], Any]:
-        """Start a task, and give the function that waits for its result."""
-        if self._inline:
+        # All processes start before the first thread, since a fork beside threads can deadlock.
+        children = []
+        if in_processes:
+            children = [_ChildProcess(work, activity) for activity in self._activities]
+        threads = []
+        for index, activity in enumerate(self._activities):
+            function = children[index] if in_processes else work
+            # The thread is a daemon, so that a read from a dead mount cannot block the exit.
+            thread = threading.Thread(
+                target=_serve, args=(function, then, self._queue, activity), daemon=True
+            )
+            thread.start()
+            threads.append(thread)
+        #: Stops the workers. It also runs when the pool is garbage collected, and at exit.
+        self.close = Finalize(self, _shut_down, (self._queue, threads, children), exitpriority=10)
+
+    def submit(self, task: TaskT) -> Callable[[], ResultT]:
+        """Start a task, and return a function that waits for its result."""
+        if self._runs_inline:
             return lambda: self._work(task)
         if not self.close.still_active():
             raise FeedlineError(_CLOSED)
-        future: Future = Future()
-        self._tasks.put((future, task))
-        return lambda: self._result(future)
+        future: Future[ResultT] = Future()
+        self._queue.put((task, future))
+        return lambda: self._wait_for(future)
 
-    def map(self, tasks: Iterable[Any]) -> Iterator[Any]:
-        pending: deque[Callable[[], Any]] = deque()
+    def map(self, tasks: Iterable[TaskT]) -> Iterator[ResultT]:
+        """Yield the results in the order of the tasks, while the next few are being worked on."""
+        pending: deque[Callable[[], ResultT]] = deque()
+
+        def oldest_result() -> ResultT:
+            wait_for_result = pending.popleft()
+            return wait_for_result()
+
         for task in tasks:
             pending.append(self.submit(task))
-            if len(pending) > self._ahead:
-                yield pending.popleft()()
+            if len(pending) > self._tasks_ahead:
+                yield oldest_result()
         while pending:
-            yield pending.popleft()()
+            yield oldest_result()
 
-    def _result(self, future: Future) -> Any:
-        if not future.done() and not wait([future], self._timeout or None).done:
-            busy = sorted({board.read() for board in self._boards} - {""})
-            raise FeedlineError(
-                f"No data came for {self._timeout:g} seconds while reading "
-                f"{' and '.join(busy) or 'the source'}. Check it, or raise loader.timeout."
-            )
+    def _wait_for(self, future: Future[ResultT]) -> ResultT:
+        if not future.done():
+            finished, _ = wait([future], self._timeout or None)
+            if not finished:
+                raise self._timeout_error()
         return future.result()
+
+    def _timeout_error(self) -> FeedlineError:
+        being_read = sorted({activity.read() for activity in self._activities} - {""})
+        return FeedlineError(
+            f"No data came for {self._timeout:g} seconds while reading "
+            f"{' and '.join(being_read) or 'the source'}. Check it, or raise loader.timeout."
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -103,35 +138,69 @@ class Workers:
         self.close()
 
 
-class LazyWorkers:
-    """Workers that start when they are first needed, and then serve every epoch."""
+class LazyWorkers(Generic[TaskT, ResultT]):
+    """`Workers` that start when they are first needed, and then serve every epoch."""
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        self._start = partial(Workers, *arguments, **keywords)
-        self._running: Workers | None = None
+    def __init__(
+        self,
+        work: Callable[[TaskT], ResultT],
+        count: int,
+        timeout: float,
+        *,
+        user_code: bool = False,
+        holds_gil: bool = False,
+        then: Callable[[ResultT], ResultT] | None = None,
+    ) -> None:
+        self._start_pool: Callable[[], Workers[TaskT, ResultT]] = partial(
+            Workers, work, count, timeout, user_code=user_code, holds_gil=holds_gil, then=then
+        )
+        self._pool: Workers[TaskT, ResultT] | None = None
 
-    def map(self, tasks: Iterable[Any]) -> Iterator[Any]:
-        self._running = self._running or self._start()
-        return self._running.map(tasks)
+    def map(self, tasks: Iterable[TaskT]) -> Iterator[ResultT]:
+        if self._pool is None:
+            self._pool = self._start_pool()
+        return self._pool.map(tasks)
 
     def close(self) -> None:
-        if self._running:
-            self._running.close()
-            self._running = None
+        """Stop the workers. A later call of `map` starts new ones."""
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None
 
 
 def forks() -> bool:
-    """Whether a new process is cheap. One that is spawned takes seconds to import torch."""
+    """Whether new processes are forked, and so cheap. A spawned one needs seconds for torch."""
     return _start_method() == "fork"
 
 
 def _start_method() -> str:
     chosen = multiprocessing.get_start_method(allow_none=True)
-    usual = multiprocessing.get_all_start_methods()
-    return chosen if chosen and chosen in usual else usual[0]  # joblib sets a method of its own.
+    standard_methods = multiprocessing.get_all_start_methods()
+    # joblib sets a method that is not a standard one. The platform's default comes first.
+    if chosen is None or chosen not in standard_methods:
+        return standard_methods[0]
+    return chosen
 
 
-def _obstacle(work: Any) -> str | None:
+def _choose_workers(
+    work: Callable[..., object], count: int, *, user_code: bool, holds_gil: bool
+) -> tuple[int, bool]:
+    """How many workers to start, and whether they are processes."""
+    # The user's code needs processes, because threads would share the global random state.
+    wants_processes = count > 0 and (user_code or (holds_gil and forks()))
+    if not wants_processes:
+        return count, False
+    obstacle = _obstacle_to_processes(work)
+    if obstacle is None:
+        return count, True
+    if user_code:
+        log.warning(f"Loading without workers: {obstacle}")
+        return 0, False
+    return count, False
+
+
+def _obstacle_to_processes(work: Callable[..., object]) -> str | None:
+    """Why `work` cannot run in child processes, or None if it can."""
     if multiprocessing.current_process().daemon:
         return "this process may not start others."
     if not forks():
@@ -142,85 +211,123 @@ def _obstacle(work: Any) -> str | None:
     return None
 
 
-def _serve(work: Callable[[Any], Any], then: Any, tasks: SimpleQueue, board: Any) -> None:
-    board.adopt()
-    while item := tasks.get():
+def _serve(
+    work: Callable[[TaskT], ResultT],
+    then: Callable[[ResultT], ResultT] | None,
+    queue: _TaskQueue[TaskT, ResultT],
+    activity: Activity,
+) -> None:
+    """The loop of one worker thread."""
+    activity.adopt()
+    while True:
+        entry = queue.get()
+        if entry is None:
+            return
+        task, future = entry
         try:
-            item[0].set_result(then(work(item[1])) if then else work(item[1]))
+            if then is None:
+                future.set_result(work(task))
+            else:
+                future.set_result(then(work(task)))
         except BaseException as error:
-            item[0].set_exception(error)
-        board.write("")
-        del item
+            future.set_exception(error)
+        activity.write("")
+        # An idle thread must not keep its last batch alive, or that memory cannot be reused.
+        del entry, task, future
 
 
-def _stop(tasks: SimpleQueue, threads: list[threading.Thread], children: list["_Child"]) -> None:
-    with suppress(Empty):
-        while True:
-            tasks.get_nowait()[0].set_exception(FeedlineError(_CLOSED))
+def _shut_down(
+    queue: _TaskQueue[TaskT, ResultT],
+    threads: list[threading.Thread],
+    children: list["_ChildProcess[TaskT, ResultT]"],
+) -> None:
+    _fail_waiting_tasks(queue)
     for _ in threads:
-        tasks.put(None)
+        queue.put(None)
     for child in children:
-        child.process.kill()
-        child.process.join(5)
+        child.kill()
+    if threading.current_thread() in threads:
+        return  # Garbage collection can close the pool in a worker, which cannot wait for itself.
     # A thread that is still inside torch or OpenCV when Python ends aborts the process.
-    deadline = time.monotonic() + 3
-    for thread in threads if threading.current_thread() not in threads else ():
+    deadline = time.monotonic() + _THREAD_EXIT_SECONDS
+    for thread in threads:
         thread.join(max(deadline - time.monotonic(), 0))
 
 
-class _Child:
-    """A process, called like the function that it runs."""
+def _fail_waiting_tasks(queue: _TaskQueue[TaskT, ResultT]) -> None:
+    with suppress(Empty):
+        while True:
+            entry = queue.get_nowait()
+            if entry is not None:
+                _, future = entry
+                future.set_exception(FeedlineError(_CLOSED))
 
-    def __init__(self, work: Callable[[Any], Any], board: Any) -> None:
+
+class _ChildProcess(Generic[TaskT, ResultT]):
+    """A process that runs `work`. Calling this object is like calling `work` itself."""
+
+    def __init__(self, work: Callable[[TaskT], ResultT], activity: Activity) -> None:
         context: Any = multiprocessing.get_context(_start_method())
-        self._pipe, theirs = context.Pipe()
-        self._board = board
-        self.process = context.Process(target=_child_main, args=(work, theirs, board), daemon=True)
-        self.process.start()
-        theirs.close()
+        self._pipe, child_end = context.Pipe()
+        self._activity = activity
+        self._process = context.Process(
+            target=_child_main, args=(work, child_end, activity), daemon=True
+        )
+        self._process.start()
+        # Once only the child holds its end, the child's death shows here as the end of the pipe.
+        child_end.close()
 
-    def __call__(self, task: Any) -> Any:
+    def __call__(self, task: TaskT) -> ResultT:
         try:
             self._pipe.send_bytes(pickle.dumps(task))
             result, error = pickle.loads(self._pipe.recv_bytes())
         except (EOFError, OSError):
-            self.process.join(5)
+            self._process.join(_PROCESS_EXIT_SECONDS)
             raise FeedlineError(
-                f"A loader worker died (exit code {self.process.exitcode}) while reading "
-                f"{self._board.read() or 'the source'}. If memory ran out, lower "
+                f"A loader worker died (exit code {self._process.exitcode}) while reading "
+                f"{self._activity.read() or 'the source'}. If memory ran out, lower "
                 "loader.num_workers; loader.num_workers=0 shows a crash in this process."
             ) from None
-        if error:
+        if error is not None:
             raise error
         return result
 
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.join(_PROCESS_EXIT_SECONDS)
 
-def _child_main(work: Callable[[Any], Any], pipe: Any, board: Any) -> None:
-    # A signal to the whole process group must leave the step in hand able to finish.
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+def _child_main(work: Callable[[TaskT], ResultT], pipe: Connection, activity: Activity) -> None:
+    """The loop of one child process: receive a task, and send back (result, error)."""
+    # Ctrl-C reaches the whole process group. The child ignores it, so that the parent still
+    # gets the data that it needs to finish the current step.
+    for signal_number in STOP_SIGNALS:
+        signal.signal(signal_number, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
-    board.adopt()
+    activity.adopt()
     while True:
         try:
             task = pickle.loads(pipe.recv_bytes())
         except (EOFError, OSError):
             return
         try:
-            answer = pickle.dumps((work(task), None))
+            reply = pickle.dumps((work(task), None))
         except (FeedlineError, FieldsInDoubt) as error:
-            answer = pickle.dumps((None, error))
+            reply = pickle.dumps((None, error))
         except Exception:
-            answer = pickle.dumps((None, RuntimeError(f"In a worker:\n{traceback.format_exc()}")))
+            # Pickling drops a traceback, and some exceptions do not pickle, so text is sent.
+            reply = pickle.dumps((None, RuntimeError(f"In a worker:\n{traceback.format_exc()}")))
         try:
-            pipe.send_bytes(answer)
+            pipe.send_bytes(reply)
         except OSError:
             return
 
 
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
+def _exit_with_parent() -> None:
+    """End this process when its parent ends, even if the parent is killed without warning."""
+    parent = multiprocessing.parent_process()
+    if parent is not None:
         parent.join()
         os._exit(1)
