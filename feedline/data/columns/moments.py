@@ -2,25 +2,32 @@
 
 import numpy as np
 
+# A standard deviation within these tolerances is the rounding error of a constant column.
+_RELATIVE_TOLERANCE = 1e-12
+_ABSOLUTE_TOLERANCE = 1e-30
+
 
 class Moments:
+    """The running mean and standard deviation of each column."""
+
     def __init__(self) -> None:
-        self._count = self._mean = self._squares = np.zeros(1)
+        # These broadcast to the number of columns when the first chunk is added.
+        self._count = np.zeros(1)
+        self._mean = np.zeros(1)
+        self._squared_deviations = np.zeros(1)
 
     def add(self, values: np.ndarray) -> None:
-        """`values` has a row for each observation."""
-        missing = np.nonzero(~np.isfinite(values.reshape(-1)))
-        values = values.astype(np.float64, order="C")
-        values.reshape(-1)[missing] = 0
-        count = len(values) - np.bincount(missing[0] % values.shape[1], minlength=values.shape[1])
-        mean = values.sum(axis=0) / np.maximum(count, 1)
-        values -= mean
-        values.reshape(-1)[missing] = 0
-        total = self._count + count
-        step = (mean - self._mean) * count / np.maximum(total, 1)
-        squares = np.einsum("ij,ij->j", values, values)
-        self._squares = self._squares + squares + (mean - self._mean) * step * self._count
-        self._mean, self._count = self._mean + step, total
+        """Merge in a chunk with a row for each observation, by the parallel form of Welford."""
+        chunk_count, chunk_mean, chunk_squared_deviations = _chunk_moments(values)
+        total_count = self._count + chunk_count
+        mean_difference = chunk_mean - self._mean
+        mean_step = mean_difference * chunk_count / np.maximum(total_count, 1)
+        between_chunks = mean_difference * mean_step * self._count
+        self._squared_deviations = (
+            self._squared_deviations + chunk_squared_deviations + between_chunks
+        )
+        self._mean = self._mean + mean_step
+        self._count = total_count
 
     @property
     def mean(self) -> np.ndarray:
@@ -28,6 +35,23 @@ class Moments:
 
     @property
     def std(self) -> np.ndarray:
-        """1 for a constant, so that it can be divided by."""
-        std = np.sqrt(self._squares / np.maximum(self._count, 1))
-        return np.where(std > 1e-12 * np.abs(self._mean) + 1e-30, std, 1)
+        """A constant column gets 1, so that dividing by the result is always safe."""
+        std = np.sqrt(self._squared_deviations / np.maximum(self._count, 1))
+        tolerance = _RELATIVE_TOLERANCE * np.abs(self._mean) + _ABSOLUTE_TOLERANCE
+        return np.where(std > tolerance, std, 1)
+
+
+def _chunk_moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The count, the mean and the sum of squared deviations of each column's finite values."""
+    row_count, column_count = values.shape
+    missing_cells = np.flatnonzero(~np.isfinite(values))
+    count = row_count - np.bincount(missing_cells % column_count, minlength=column_count)
+
+    # The work happens in place on one copy, in which missing cells are zero and so add nothing.
+    values = values.astype(np.float64, order="C")
+    flat_view = values.reshape(-1)
+    flat_view[missing_cells] = 0
+    mean = values.sum(axis=0) / np.maximum(count, 1)
+    values -= mean
+    flat_view[missing_cells] = 0
+    return count, mean, np.einsum("ij,ij->j", values, values)
