@@ -2,18 +2,31 @@
 
 from feedline import DataSpec
 
+# A square array of at least this size is taken for a grey image rather than for a sequence.
+_MIN_IMAGE_SIZE = 16
+
 
 def choose(spec: DataSpec) -> str:
-    first, *others = spec.inputs
     if spec.task in ("keypoints", "segmentation"):
         return "unet"
-    if not others and first.kind == "table" and len(first.shape) == 1:
+    if len(spec.inputs) > 1:
+        return "sequence" if _is_padded_sequence(spec) else "mlp"
+    has_columns = spec.inputs[0].has_columns
+    axis_count = len(spec.shape)
+    if axis_count == 1 and has_columns:
         return "table"
-    if len(others) == 1 and others[0].dtype == "bool" and others[0].shape == first.shape[:1]:
-        return "sequence"  # Padded, with its mask.
-    if others or len(first.shape) < 2:
-        return "mlp"
-    is_square = first.kind == "array" and first.shape[0] == first.shape[1] >= 16
-    if len(first.shape) == 3 or (len(first.shape) == 2 and is_square):
+    if axis_count == 2:
+        height, width = spec.shape
+        is_square = not has_columns and height == width and height >= _MIN_IMAGE_SIZE
+        return "cnn" if is_square else "sequence"
+    if axis_count == 3:
         return "cnn"
-    return "sequence" if len(first.shape) == 2 else "mlp"
+    return "mlp"
+
+
+def _is_padded_sequence(spec: DataSpec) -> bool:
+    """Whether the inputs are a sequence and a mask with one boolean for each of its steps."""
+    if len(spec.inputs) != 2:
+        return False
+    steps, mask = spec.inputs
+    return mask.dtype == "bool" and mask.shape == steps.shape[:1]

@@ -1,10 +1,23 @@
 """A small convolutional network that halves the image until it is about four pixels wide."""
 
+import math
+
 import torch
 from torch import nn
 
 from feedline import DataSpec, Features, FeedlineError
 from feedline.config.schema import Count, Share
+
+_MIN_STAGES = 2
+_MAX_STAGES = 8
+# The stages end once the feature map is no higher and no wider than this.
+_FINAL_SIZE = 4
+# Each stage doubles the channels, up to this multiple of `width`.
+_MAX_WIDTH_FACTOR = 8
+# An image that is higher and wider than this is treated as a photo, and else as a thumbnail.
+_MAX_THUMBNAIL_SIZE = 64
+# An axis of at most this size may be the channels.
+_MAX_CHANNELS = 4
 
 
 class CNN(nn.Module):
@@ -12,34 +25,39 @@ class CNN(nn.Module):
         super().__init__()
         self.features = Features(spec.inputs[0])
         shape = spec.shape if len(spec.shape) == 3 else (1, *spec.shape)
-        self._channels_last = spec.inputs[0].kind == "array" and shape[2] <= 4 < shape[0]
-        channels, *sides = (shape[2], *shape[:2]) if self._channels_last else shape
+        # Decoded images have their channels first, but a user's array may have them last.
+        self._channels_last = shape[0] > _MAX_CHANNELS and shape[2] <= _MAX_CHANNELS
+        if self._channels_last:
+            rows, columns, channels = shape
+        else:
+            channels, rows, columns = shape
+        is_photo = min(rows, columns) > _MAX_THUMBNAIL_SIZE
+
         self.layers = nn.Sequential()
-        is_photo = min(sides) > 64
-        for stage in range(8):
+        for stage in range(_MAX_STAGES):
+            out_channels = width * min(2**stage, _MAX_WIDTH_FACTOR)
+            # A photo is first halved by a stride, which is cheaper than pooling at its full size.
             stride = 2 if is_photo and stage == 0 else 1
-            wider = width * 2 ** min(stage, 3)
-            self.layers.append(nn.Conv2d(channels, wider, 3, stride, padding=1, bias=False))
-            # Pooling first leaves a quarter of the work for the two layers after it.
-            pools = stride == 1 and min(sides) > 1
-            self.layers.extend(
-                [nn.MaxPool2d(2, ceil_mode=True)] * pools
-                + [nn.BatchNorm2d(wider), nn.ReLU(inplace=True)]
-            )
-            for _ in range(depth - 1):
-                self.layers.append(nn.Conv2d(wider, wider, 3, padding=1, bias=False))
-                self.layers.extend([nn.BatchNorm2d(wider), nn.ReLU(inplace=True)])
-            channels, sides = wider, [-(-side // 2) for side in sides]
-            if max(sides) <= 4 and stage:
+            pools = stride == 1 and min(rows, columns) > 1
+            self.layers.extend(_stage(channels, out_channels, depth, stride, pools=pools))
+            channels = out_channels
+            rows, columns = math.ceil(rows / 2), math.ceil(columns / 2)
+            if stage + 1 >= _MIN_STAGES and max(rows, columns) <= _FINAL_SIZE:
                 break
-        # Where a thing lies matters in a thumbnail, and seldom for the class of a photo.
-        averages = is_photo and spec.task not in ("keypoints", "regression")
-        self.layers.extend([nn.AdaptiveAvgPool2d(1)] * averages + [nn.Flatten()])
-        if not averages:
-            self.layers.append(nn.Linear(channels * sides[0] * sides[1], 8 * width, bias=False))
-            self.layers.extend([nn.BatchNorm1d(channels := 8 * width), nn.ReLU()])
+
+        # Where a thing lies seldom matters for the class of a photo, so its features are averaged
+        # over the image. Position does matter in a thumbnail, and for predicting numbers.
+        averages = is_photo and bool(spec.classes)
+        if averages:
+            head_width = channels
+            self.layers.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten()])
+        else:
+            head_width = _MAX_WIDTH_FACTOR * width
+            self.layers.append(nn.Flatten())
+            self.layers.append(nn.Linear(channels * rows * columns, head_width, bias=False))
+            self.layers.extend([nn.BatchNorm1d(head_width), nn.ReLU()])
         self.layers.append(nn.Dropout(dropout))
-        self.head = nn.Linear(channels, spec.outputs)
+        self.head = nn.Linear(head_width, spec.outputs)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         images = self.features(images)
@@ -50,8 +68,30 @@ class CNN(nn.Module):
         return self.head(self.layers(images))
 
 
+def _stage(
+    in_channels: int, out_channels: int, depth: int, stride: int, *, pools: bool
+) -> list[nn.Module]:
+    """`depth` convolutions, each with BatchNorm and ReLU. The first has the stride or the pool."""
+    layers: list[nn.Module] = [
+        nn.Conv2d(in_channels, out_channels, 3, stride, padding=1, bias=False)
+    ]
+    if pools:
+        # Pooling before BatchNorm and ReLU leaves them a quarter of the work.
+        layers.append(nn.MaxPool2d(2, ceil_mode=True))
+    layers += [nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True)]
+    for _ in range(depth - 1):
+        layers.append(nn.Conv2d(out_channels, out_channels, 3, padding=1, bias=False))
+        layers += [nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True)]
+    return layers
+
+
 def build(spec: DataSpec, *, width: Count, dropout: Share, depth: Count = 1) -> nn.Module:
-    if len(spec.inputs) > 1 or len(spec.shape) not in (2, 3) or spec.inputs[0].kind == "table":
-        found = " and ".join(f"a {one.kind} of shape {one.shape}" for one in spec.inputs)
-        raise FeedlineError(f"model=cnn takes one image, but the data has {found}. Try model=auto.")
-    return CNN(spec, width, depth, dropout).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if len(spec.inputs) > 1 or len(spec.shape) not in (2, 3) or spec.inputs[0].has_columns:
+        inputs = " and ".join(
+            f"a {input_spec.kind} of shape {input_spec.shape}" for input_spec in spec.inputs
+        )
+        raise FeedlineError(
+            f"model=cnn takes one image, but the data has {inputs}. Try model=auto."
+        )
+    model = CNN(spec, width, depth, dropout)
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -12,12 +12,13 @@ from feedline.config.schema import Count, Share
 class MLP(nn.Module):
     def __init__(self, spec: DataSpec, hidden: list[int], dropout: float, batch_norm: bool) -> None:
         super().__init__()
-        features = [Features(one) for one in spec.inputs]
-        self.features = nn.ModuleList(features)
-        width = sum(
-            math.prod(one.shape[:-1]) * made.width
-            for one, made in zip(spec.inputs, features, strict=True)
-        )
+        self.features = nn.ModuleList()
+        width = 0
+        for input_spec in spec.inputs:
+            features = Features(input_spec)
+            self.features.append(features)
+            # `Features` changes only the last axis, and all axes are then flattened.
+            width += math.prod(input_spec.shape[:-1]) * features.width
         self.layers = nn.Sequential()
         for size in hidden:
             self.layers.append(nn.Linear(width, size))
@@ -30,8 +31,13 @@ class MLP(nn.Module):
         self.head = nn.Linear(width, spec.outputs)
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        flat = [make(one).flatten(1) for make, one in zip(self.features, inputs, strict=True)]
-        return self.head(self.layers(flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)))
+        flattened = [
+            features(batch).flatten(1)
+            for features, batch in zip(self.features, inputs, strict=True)
+        ]
+        # A single input skips torch.cat, which would copy it.
+        joined = flattened[0] if len(flattened) == 1 else torch.cat(flattened, dim=1)
+        return self.head(self.layers(joined))
 
 
 def build(

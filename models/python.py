@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,23 +15,37 @@ _KEY = "model.factory"
 
 
 def build(spec: DataSpec, *, factory: Any, **arguments: Any) -> nn.Module:
-    """A class or function is given the arguments below that it names, and `+model.key=value`."""
+    """`factory` is an nn.Module, or a class or function that makes one.
+
+    A class or function is called with the user's `+model.key=value` settings, and with those of
+    the `_data_arguments` that its signature names.
+    """
     if factory is None:
         raise FeedlineError(f"{_KEY} is not set. Name your module: {_KEY}=module:Class")
-    model = resolve(factory, _KEY)
-    if callable(model) and not isinstance(model, nn.Module):
-        shape = spec.shape if spec.inputs else ()
-        offered = {"spec": spec, "num_classes": spec.outputs, "num_outputs": spec.outputs}
-        if shape:
-            offered |= {
-                "in_channels": shape[0],
-                "in_features": math.prod(shape) if len(shape) == 3 else shape[-1],
-            }
-        bound = model.keywords if isinstance(model, partial) else {}
-        wanted = inspect.signature(model).parameters.keys() - bound.keys()
-        model = call(
-            model, _KEY, **{name: offered[name] for name in wanted & offered.keys()} | arguments
-        )
+    resolved = resolve(factory, _KEY)
+    if callable(resolved) and not isinstance(resolved, nn.Module):
+        wanted = _unbound_parameters(resolved)
+        keywords = {name: value for name, value in _data_arguments(spec).items() if name in wanted}
+        model = call(resolved, _KEY, **(keywords | arguments))
+    else:
+        model = resolved
     if not isinstance(model, nn.Module):
         raise FeedlineError(f"{_KEY} gave a {type(model).__name__}, and not an nn.Module.")
     return model
+
+
+def _data_arguments(spec: DataSpec) -> dict[str, object]:
+    """What is known about the data, under the names that constructors commonly use for it."""
+    arguments = {"spec": spec, "num_classes": spec.outputs, "num_outputs": spec.outputs}
+    if spec.inputs and spec.shape:
+        # A linear layer takes an image flattened, and any other input along its last axis.
+        is_image = len(spec.shape) == 3
+        arguments["in_channels"] = spec.shape[0]
+        arguments["in_features"] = math.prod(spec.shape) if is_image else spec.shape[-1]
+    return arguments
+
+
+def _unbound_parameters(factory: Callable[..., object]) -> set[str]:
+    """The factory's parameters, without those that the user gave as in module:Class(name=1)."""
+    bound = factory.keywords if isinstance(factory, partial) else {}
+    return inspect.signature(factory).parameters.keys() - bound.keys()

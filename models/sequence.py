@@ -11,21 +11,30 @@ class Recurrent(nn.Module):
     def __init__(self, spec: DataSpec, width: int) -> None:
         super().__init__()
         self.features = Features(spec.inputs[0])
-        size = self.features.width if len(spec.shape) == 2 else 1
-        self.gru = nn.GRU(size, width, batch_first=True)
-        # The last step goes straight to the head too: it is often most of a forecast.
-        self.head = nn.Linear(2 * width + size, spec.outputs)
+        step_width = self.features.width if len(spec.shape) == 2 else 1
+        self.gru = nn.GRU(step_width, width, batch_first=True)
+        # The head gets the last state, the mean state and the last step itself, because the
+        # latest value is often most of a forecast.
+        self.head = nn.Linear(2 * width + step_width, spec.outputs)
 
     def forward(self, steps: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        """`mask` is batch x time. It is true for the real steps, which precede the padding."""
         steps = self.features(steps)
-        steps = steps if steps.ndim == 3 else steps[..., None]
+        if steps.ndim != 3:
+            steps = steps[..., None]  # Each step is a single number.
         states, _ = self.gru(steps)
         if mask is None:
-            return self.head(torch.cat([states[:, -1], states.mean(1), steps[:, -1]], dim=1))
-        lengths = mask.sum(1).clamp(min=1)
-        last = torch.arange(len(steps), device=steps.device), lengths - 1
-        mean = (states * mask[..., None]).sum(1) / lengths[:, None]
-        return self.head(torch.cat([states[last], mean, steps[last]], dim=1))
+            last_state = states[:, -1]
+            mean_state = states.mean(1)
+            last_step = steps[:, -1]
+        else:
+            lengths = mask.sum(1).clamp(min=1)
+            samples = torch.arange(len(steps), device=steps.device)
+            last_indices = lengths - 1
+            mean_state = (states * mask[..., None]).sum(1) / lengths[:, None]
+            last_state = states[samples, last_indices]
+            last_step = steps[samples, last_indices]
+        return self.head(torch.cat([last_state, mean_state, last_step], dim=1))
 
 
 def build(spec: DataSpec, *, width: Count) -> nn.Module:

@@ -1,7 +1,6 @@
 """Any of timm's models, with a head of the right size."""
 
 import re
-from typing import Any
 
 import torch
 from torch import nn
@@ -13,17 +12,20 @@ from feedline.nn.pretrained import check_images, fetching, import_extra
 timm = import_extra("timm")
 
 
-def image_defaults(*, name: str, pretrained: bool) -> dict[str, Any]:
-    own = timm.get_pretrained_cfg(_known(name)) or timm.models.PretrainedCfg()
-    channels, *size = own.input_size
+def image_defaults(*, name: str, pretrained: bool) -> dict[str, object]:
+    """The image settings that the pretrained weights expect, or that the architecture needs."""
+    config = timm.get_pretrained_cfg(_registry_name(name)) or timm.models.PretrainedCfg()
+    channels, *size = config.input_size
     if pretrained:
-        return {"image_size": size, "channels": channels, "mean": own.mean, "std": own.std}
-    return {"image_size": size} if own.fixed_input_size else {}
+        return {"image_size": size, "channels": channels, "mean": config.mean, "std": config.std}
+    if config.fixed_input_size:
+        return {"image_size": size}
+    return {}
 
 
 def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
     check_images(spec, "timm")
-    name = _known(name)
+    name = _registry_name(name)
     with fetching(name):
         model = timm.create_model(
             name,
@@ -31,17 +33,19 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
             num_classes=spec.outputs,
             in_chans=spec.shape[0],
         )
-    # timm keeps the old head where the number of classes happens to agree.
-    for layer in model.get_classifier().modules() if pretrained else ():
-        if isinstance(layer, nn.Linear):
-            layer.reset_parameters()
+    if pretrained:
+        # timm keeps the pretrained head if the number of classes happens to be the same.
+        for layer in model.get_classifier().modules():
+            if isinstance(layer, nn.Linear):
+                layer.reset_parameters()
     return model.to(memory_format=torch.channels_last)
 
 
-def _known(name: str) -> str:
-    """A name in timm's own registry, so that a saved run needs no hub to be built again."""
-    bare = re.sub(r"^(hf[-_]hub:)?timm/", "", name)
-    known = [*timm.list_models(), *timm.list_pretrained()]
-    if bare not in known:
-        raise FeedlineError(f"model.name={name} is no model of timm.{suggestion(bare, known)}")
-    return bare
+def _registry_name(name: str) -> str:
+    """The model's name in timm's registry, so that a saved run needs no hub to be built again."""
+    bare_name = re.sub(r"^(hf[-_]hub:)?timm/", "", name)
+    known_names = [*timm.list_models(), *timm.list_pretrained()]
+    if bare_name not in known_names:
+        hint = suggestion(bare_name, known_names)
+        raise FeedlineError(f"model.name={name} is no model of timm.{hint}")
+    return bare_name

@@ -1,7 +1,5 @@
 """Any of torchvision's classifiers, with a head of the right size."""
 
-from typing import Any
-
 import torch
 from torch import nn
 from torchvision import models
@@ -10,8 +8,8 @@ from feedline import DataSpec, FeedlineError
 from feedline.errors import listing, suggestion
 from feedline.nn.pretrained import fetching
 
-# These take one size only, or fail on small images.
-_NEEDS_ITS_SIZE = (
+# Models whose names start with these take one image size only, or fail on small images.
+_NEEDS_PRESET_SIZE = (
     "vit",
     "maxvit",
     "inception",
@@ -21,14 +19,20 @@ _NEEDS_ITS_SIZE = (
     "densenet",
     "convnext",
 )
+_HAS_AUXILIARY_HEADS = ("googlenet", "inception_v3")
+# The head has a weight and a bias. No other tensor may stay random in a pretrained model.
+_HEAD_TENSORS = 2
 
 
-def image_defaults(*, name: str, pretrained: bool) -> dict[str, Any]:
-    preset = _weights(name).transforms()
-    size = {"image_size": preset.crop_size[0]}
+def image_defaults(*, name: str, pretrained: bool) -> dict[str, object]:
+    """The image settings that the pretrained weights expect, or that the architecture needs."""
+    preset = _default_weights(name).transforms()
+    size = preset.crop_size[0]
     if pretrained:
-        return {"channels": 3, "mean": preset.mean, "std": preset.std, **size}
-    return {"channels": 3, **(size if name.startswith(_NEEDS_ITS_SIZE) else {})}
+        return {"channels": 3, "mean": preset.mean, "std": preset.std, "image_size": size}
+    if name.startswith(_NEEDS_PRESET_SIZE):
+        return {"channels": 3, "image_size": size}
+    return {"channels": 3}
 
 
 def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
@@ -36,39 +40,44 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
         raise FeedlineError(
             f"model=torchvision takes RGB images, but the data has the shape {spec.shape}."
         )
-    has_side_heads = name in ("googlenet", "inception_v3")
-    extra = {"aux_logits": False, "init_weights": True} if has_side_heads else {}
-    if has_side_heads and pretrained:
-        extra["transform_input"] = True
-    model = models.get_model(name, num_classes=spec.outputs, **extra)
+    options = {}
+    if name in _HAS_AUXILIARY_HEADS:
+        options = {"aux_logits": False, "init_weights": True}
+        if pretrained:
+            options["transform_input"] = True  # Their weights expect another normalisation.
+    model = models.get_model(name, num_classes=spec.outputs, **options)
     if pretrained and spec.needs_weights:
-        with fetching(name, f", or put {_weights(name).url} in $TORCH_HOME/hub/checkpoints"):
-            weights = _weights(name).get_state_dict(check_hash=True, weights_only=True)
-        own = model.state_dict()
-        # DenseNet's files have norm.1 where the model has norm1.
-        by_plain_name = {key.replace(".", ""): value for key, value in weights.items()}
-        found = {key: by_plain_name.get(key.replace(".", "")) for key in own}
-        fitting = {
-            key: one
-            for key, one in found.items()
-            if one is not None and one.shape == own[key].shape
-        }
-        # Only the head, one weight and one bias, may stay random.
-        if (
-            len(left := [key for key in own.keys() - fitting.keys() if "num_batches" not in key])
-            > 2
-        ):
-            raise FeedlineError(
-                f"The pretrained weights of {name} lack {listing(sorted(left), 4)}."
-            )
-        model.load_state_dict(own | fitting)
+        _load_pretrained(model, name)
     return model.to(memory_format=torch.channels_last)
 
 
-def _weights(name: str) -> Any:
-    known = models.list_models(module=models)
-    if name not in known:
+def _load_pretrained(model: nn.Module, name: str) -> None:
+    """Load every pretrained tensor that fits the model, whose head may have another size."""
+    weights = _default_weights(name)
+    with fetching(name, f", or put {weights.url} in $TORCH_HOME/hub/checkpoints"):
+        pretrained_state = weights.get_state_dict(check_hash=True, weights_only=True)
+    # Keys are matched without their dots, since DenseNet's files have norm.1 for the model's norm1.
+    by_dotless_key = {key.replace(".", ""): tensor for key, tensor in pretrained_state.items()}
+    model_state = model.state_dict()
+    fitting_state = {}
+    unfilled_keys = []
+    for key, model_tensor in model_state.items():
+        pretrained_tensor = by_dotless_key.get(key.replace(".", ""))
+        if pretrained_tensor is not None and pretrained_tensor.shape == model_tensor.shape:
+            fitting_state[key] = pretrained_tensor
+        elif "num_batches" not in key:  # Older files lack this counter of BatchNorm.
+            unfilled_keys.append(key)
+    if len(unfilled_keys) > _HEAD_TENSORS:
         raise FeedlineError(
-            f"model.name={name} is no classifier of torchvision.{suggestion(name, known)}"
+            f"The pretrained weights of {name} lack {listing(sorted(unfilled_keys), 4)}."
+        )
+    model.load_state_dict(model_state | fitting_state)
+
+
+def _default_weights(name: str) -> models.WeightsEnum:
+    known_names = models.list_models(module=models)
+    if name not in known_names:
+        raise FeedlineError(
+            f"model.name={name} is no classifier of torchvision.{suggestion(name, known_names)}"
         )
     return models.get_model_weights(name).DEFAULT

@@ -9,58 +9,97 @@ from torch.nn import functional
 from feedline import DataSpec, FeedlineError
 from feedline.config.schema import Count
 
-# A point may lie a little outside the image.
-_REACH = 1.1
+# Keypoints are predicted with -1 and 1 at the image's edges. The heat map spans a little more,
+# because a point may lie just outside the image.
+_HEAT_MAP_EXTENT = 1.1
+_MAX_DEPTH = 5
+# The image is halved as long as at least this many pixels remain along its shorter axis.
+_MIN_COARSEST_SIZE = 4
+# Each level doubles the channels, up to this multiple of `width`.
+_MAX_WIDTH_FACTOR = 8
 
 
 class UNet(nn.Module):
+    """Level 0 has the image's size, and each further level has half the size of the one before."""
+
     def __init__(self, spec: DataSpec, width: int) -> None:
         super().__init__()
-        channels, *sides = spec.shape
         self._finds_points = spec.task == "keypoints"
-        depth = min(max(int(math.log2(min(sides))) - 2, 1), 5)
-        widths = [width * 2 ** min(level, 3) for level in range(depth + 1)]
-        self.down = nn.ModuleList(map(_block, [channels, *widths[:-1]], widths))
-        # A centre of mass is exact enough at half the size.
-        levels = range(depth - 1, int(self._finds_points and depth > 2) - 1, -1)
-        self.up = nn.ModuleList(_block(widths[at + 1] + widths[at], widths[at]) for at in levels)
-        self.head = nn.Conv2d(widths[levels[-1]], spec.outputs // (1 + self._finds_points), 1)
+        in_channels, *image_size = spec.shape
+        halvings = int(math.log2(min(image_size) / _MIN_COARSEST_SIZE))
+        depth = min(max(halvings, 1), _MAX_DEPTH)
+        widths = [width * min(2**level, _MAX_WIDTH_FACTOR) for level in range(depth + 1)]
+
+        self.down = nn.ModuleList()
+        for level_width in widths:
+            self.down.append(_double_convolution(in_channels, level_width))
+            in_channels = level_width
+
+        # A centre of mass is exact enough at half the size, unless the image is very small.
+        output_level = 1 if self._finds_points and depth > 2 else 0
+        self.up = nn.ModuleList()
+        for level in reversed(range(output_level, depth)):
+            joined_width = widths[level + 1] + widths[level]
+            self.up.append(_double_convolution(joined_width, widths[level]))
+
+        # One heat map gives two outputs: the x and the y of its keypoint.
+        out_channels = spec.outputs // 2 if self._finds_points else spec.outputs
+        self.head = nn.Conv2d(widths[output_level], out_channels, 1)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        skipped = [self.down[0](images)]
-        for block in self.down[1:]:
-            skipped.append(block(functional.max_pool2d(skipped[-1], 2, ceil_mode=True)))
-        features = skipped.pop()
+        first_block, *pooled_blocks = self.down
+        features = first_block(images)
+        skip_connections = []
+        for block in pooled_blocks:
+            skip_connections.append(features)
+            features = block(functional.max_pool2d(features, 2, ceil_mode=True))
         for block in self.up:
-            finer = skipped.pop()
-            features = block(
-                torch.cat([functional.interpolate(features, finer.shape[2:]), finer], 1)
-            )
+            skipped = skip_connections.pop()
+            features = functional.interpolate(features, skipped.shape[2:])
+            features = torch.cat([features, skipped], dim=1)
+            features = block(features)
         scores = self.head(features)
-        return _centres(scores.float()) if self._finds_points else scores
+        if self._finds_points:
+            return _centres_of_mass(scores.float())
+        return scores
 
 
-def _block(before: int, after: int) -> nn.Module:
-    layers: list[nn.Module] = []
-    for channels in (before, after):
-        convolution = nn.Conv2d(channels, after, 3, padding=1, bias=False)
-        layers += [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers)
+def _double_convolution(in_channels: int, out_channels: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(in_channels, out_channels, 3, padding=1, bias=False),
+        nn.BatchNorm2d(out_channels),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(out_channels, out_channels, 3, padding=1, bias=False),
+        nn.BatchNorm2d(out_channels),
+        nn.ReLU(inplace=True),
+    )
 
 
-def _centres(scores: torch.Tensor) -> torch.Tensor:
-    heat = scores.flatten(2).softmax(2).reshape(scores.shape)
-    centres = [
-        (along * torch.linspace(-_REACH, _REACH, along.shape[2], device=along.device)).sum(2)
-        for along in (heat.sum(2), heat.sum(3))
-    ]
-    return torch.stack(centres, dim=2).flatten(1)
+def _centres_of_mass(scores: torch.Tensor) -> torch.Tensor:
+    """The soft argmax of N x K x H x W scores, as N rows of x1, y1, x2, y2 and so on."""
+    heat_maps = scores.flatten(2).softmax(2).reshape(scores.shape)
+    heat_by_column = heat_maps.sum(2)
+    heat_by_row = heat_maps.sum(3)
+    x = _mean_coordinate(heat_by_column)
+    y = _mean_coordinate(heat_by_row)
+    return torch.stack([x, y], dim=2).flatten(1)
+
+
+def _mean_coordinate(heat: torch.Tensor) -> torch.Tensor:
+    """The expected coordinate under N x K distributions over the pixels of one axis."""
+    pixel_count = heat.shape[2]
+    coordinates = torch.linspace(
+        -_HEAT_MAP_EXTENT, _HEAT_MAP_EXTENT, pixel_count, device=heat.device
+    )
+    return (heat * coordinates).sum(2)
 
 
 def build(spec: DataSpec, *, width: Count) -> nn.Module:
-    if len(spec.inputs) > 1 or spec.task not in ("keypoints", "segmentation"):
+    is_spatial_task = spec.task in ("keypoints", "segmentation")
+    if len(spec.inputs) > 1 or not is_spatial_task:
         raise FeedlineError(
             f"model=unet finds masks or keypoints in one image, and this is {spec.task}. "
             "Try model=auto."
         )
-    return UNet(spec, width).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = UNet(spec, width)
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

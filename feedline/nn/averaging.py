@@ -1,4 +1,4 @@
-"""A moving average of the weights, which validates and is saved in their place."""
+"""An exponential moving average (EMA) of the weights, which is validated and saved for them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,27 +6,36 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+# The decay is at most step / (step + this), so that the random start is soon forgotten.
+_WARMUP_STEPS = 9
+
 
 class Average:
-    """With a decay of 0 it holds nothing, and changes nothing."""
+    """The moving average of a model's floating-point parameters and buffers.
+
+    With a decay of 0 it holds no tensors, and its methods do nothing.
+    """
 
     def __init__(self, model: nn.Module, decay: float) -> None:
-        self._decay, self._is_in_place = decay, False
-        state = model.state_dict(keep_vars=True).values() if decay else ()
-        # Tied weights appear twice.
-        self._own = list({id(one): one for one in state if _is_float(one)}.values())
-        self._other = [one.detach().clone() for one in self._own]
+        self._decay = decay
+        self._model_tensors = _float_tensors(model) if decay else []
+        # These hold the average, except within `in_place`, where they hold the trained weights.
+        self._shadow_tensors = [tensor.detach().clone() for tensor in self._model_tensors]
+        self._is_in_place = False
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        if self._own:
-            # Shorter at first, so that the random start is soon forgotten.
-            decay = min(self._decay, step / (step + 9))
-            torch._foreach_lerp_(self._other, self._own, 1 - decay)
+        if not self._model_tensors:
+            return
+        decay = min(self._decay, step / (step + _WARMUP_STEPS))
+        torch._foreach_lerp_(self._shadow_tensors, self._model_tensors, 1 - decay)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
-        """The model holds the average. A save may come during a validation, so this nests."""
+        """Within this block, the model holds the average.
+
+        The blocks may nest, because a checkpoint may be saved during a validation.
+        """
         if self._is_in_place:
             yield
             return
@@ -38,23 +47,28 @@ class Average:
             self._swap()
             self._is_in_place = False
 
-    @torch.no_grad()
-    def _swap(self) -> None:
-        for own, other in zip(self._own, self._other, strict=True):
-            kept = own.clone()
-            own.copy_(other)
-            other.copy_(kept)
-
     def state_dict(self) -> list[Tensor]:
-        """Within `in_place`, these are the weights that training goes on from."""
-        return self._other
+        """Called within `in_place`, this returns the trained weights, from which a run resumes."""
+        return self._shadow_tensors
 
     def load_state_dict(self, trained: list[Tensor]) -> None:
-        """The model must hold the average."""
-        for other, own in zip(self._other, trained, strict=True):
-            other.copy_(own)
+        """Call this after the saved average is loaded into the model, which then gets `trained`."""
+        for shadow, trained_tensor in zip(self._shadow_tensors, trained, strict=True):
+            shadow.copy_(trained_tensor)
         self._swap()
 
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for tensor, shadow in zip(self._model_tensors, self._shadow_tensors, strict=True):
+            previous = tensor.clone()
+            tensor.copy_(shadow)
+            shadow.copy_(previous)
 
-def _is_float(value: object) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()
+
+def _float_tensors(model: nn.Module) -> list[Tensor]:
+    """The floating-point tensors of the model's state. A tied weight is listed only once."""
+    tensors_by_id = {}
+    for value in model.state_dict(keep_vars=True).values():
+        if isinstance(value, Tensor) and value.is_floating_point():
+            tensors_by_id[id(value)] = value
+    return list(tensors_by_id.values())

@@ -5,50 +5,77 @@ from torch import nn
 
 from feedline.data.spec import InputSpec
 
-_MOST_ONE_HOT = 32
-_EMBEDDING = 16
+# A category column with more indices than this gets an embedding instead of a one-hot encoding.
+_MAX_ONE_HOT_SIZE = 32
+_EMBEDDING_WIDTH = 16
+_EMBEDDING_INIT_SCALE = 0.1
+# A value that did not occur in training has this index.
+_UNSEEN_INDEX = 0
 
 
 class Features(nn.Module):
-    """Makes scaled floats of one input. `width` is the size of their last axis.
+    """Turns one input into scaled floats. `width` is the size of their last axis.
 
-    A table's categories become one-hot, or embeddings where they are many; an unseen one is zeros.
+    An array is standardised. A table's numbers are scaled already, and pass through. Its
+    categories become one-hot, or embeddings where they are many; an unseen value becomes zeros.
     """
 
     mean: torch.Tensor | None
     std: torch.Tensor
+    #: One-hot feature i is 1 where the category column `hot_columns[i]` is `hot_indices[i]`.
     hot_columns: torch.Tensor
     hot_indices: torch.Tensor
 
     def __init__(self, spec: InputSpec) -> None:
         super().__init__()
-        self._numbers = len(spec.numbers) if spec.kind == "table" else None
-        self.width = len(spec.numbers) if spec.kind == "table" else (spec.shape or (1,))[-1]
+        # How many number columns come before the categories; None for an input without columns.
+        self._numbers = len(spec.numbers) if spec.has_columns else None
         self.register_buffer("mean", torch.tensor(spec.mean) if spec.mean else None)
         self.register_buffer("std", torch.tensor(spec.std) if spec.std else None)
-        small = [
-            (at, size) for at, (_, size) in enumerate(spec.categories) if size <= _MOST_ONE_HOT
-        ]
-        columns = [at for at, size in small for _ in range(1, size)]
-        indices = [index for _, size in small for index in range(1, size)]
-        self.register_buffer("hot_columns", torch.tensor(columns).long(), persistent=False)
-        self.register_buffer("hot_indices", torch.tensor(indices).float(), persistent=False)
+
+        hot_columns, hot_indices = [], []
         self.embeddings = nn.ModuleDict()
-        for at, (_, size) in enumerate(spec.categories):
-            if size > _MOST_ONE_HOT:
-                self.embeddings[str(at)] = embedding = nn.Embedding(size, _EMBEDDING, padding_idx=0)
-                embedding.weight.data *= 0.1
-        self.width += len(columns) + _EMBEDDING * len(self.embeddings)
+        for column, (_, size) in enumerate(spec.categories):
+            if size > _MAX_ONE_HOT_SIZE:
+                self.embeddings[str(column)] = _embedding(size)
+                continue
+            for index in range(_UNSEEN_INDEX + 1, size):
+                hot_columns.append(column)
+                hot_indices.append(index)
+        self.register_buffer("hot_columns", torch.tensor(hot_columns).long(), persistent=False)
+        self.register_buffer("hot_indices", torch.tensor(hot_indices).float(), persistent=False)
+
+        if spec.has_columns:
+            embedded_width = _EMBEDDING_WIDTH * len(self.embeddings)
+            self.width = len(spec.numbers) + len(hot_columns) + embedded_width
+        else:
+            self.width = spec.shape[-1] if spec.shape else 1
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if self._numbers is None:
-            inputs = inputs.float() if inputs.ndim > 1 else inputs.float()[:, None]
-            return inputs if self.mean is None else (inputs - self.mean) / self.std
-        if self._numbers == inputs.shape[-1]:
+            return self._standardised(inputs)
+        has_categories = inputs.shape[-1] != self._numbers
+        if not has_categories:
             return inputs
+        numbers = inputs[..., : self._numbers]
         categories = inputs[..., self._numbers :]
         one_hot = categories[..., self.hot_columns] == self.hot_indices
-        embedded = [layer(categories[..., int(at)].long()) for at, layer in self.embeddings.items()]
-        return torch.cat(
-            [inputs[..., : self._numbers], one_hot.to(inputs.dtype), *embedded], dim=-1
-        )
+        embedded = [
+            embedding(categories[..., int(column)].long())
+            for column, embedding in self.embeddings.items()
+        ]
+        return torch.cat([numbers, one_hot.to(inputs.dtype), *embedded], dim=-1)
+
+    def _standardised(self, inputs: torch.Tensor) -> torch.Tensor:
+        inputs = inputs.float()
+        if inputs.ndim == 1:
+            inputs = inputs[:, None]  # A sample that is a single number becomes one feature.
+        if self.mean is None:
+            return inputs
+        return (inputs - self.mean) / self.std
+
+
+def _embedding(size: int) -> nn.Embedding:
+    embedding = nn.Embedding(size, _EMBEDDING_WIDTH, padding_idx=_UNSEEN_INDEX)
+    embedding.weight.data *= _EMBEDDING_INIT_SCALE
+    return embedding

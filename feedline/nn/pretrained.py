@@ -4,19 +4,21 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
 
 from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
 
 
-def import_extra(name: str) -> Any:
-    if not find_spec(name):
+def import_extra(name: str) -> ModuleType:
+    """Import an optional library. Its model family and its pip extra have the same name."""
+    if find_spec(name) is None:
         raise FeedlineError(f"model={name} needs an extra: pip install -e '.[{name}]'")
     return importlib.import_module(name)
 
 
 def check_images(spec: DataSpec, family: str) -> None:
+    """Raise an error unless the data has a single input, of channels x height x width."""
     if len(spec.inputs) > 1 or len(spec.shape) != 3:
         raise FeedlineError(
             f"model={family} takes one image, but the data has the shape {spec.shape}."
@@ -25,12 +27,16 @@ def check_images(spec: DataSpec, family: str) -> None:
 
 @contextmanager
 def fetching(name: str, remedy: str = "") -> Iterator[None]:
-    """A failure ends the run: random weights would train, and hide it."""
+    """Turn any failure of a download in this block into an error that ends the run.
+
+    Going on with random weights would hide the failure, because the model would still train.
+    """
     try:
         yield
-    except Exception as error:  # Each library, and each HTTP client, has errors of its own.
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+    except Exception as error:  # Each library, and each HTTP client, raises different types.
+        message = str(error).strip() or type(error).__name__
+        first_line = message.splitlines()[0]
         raise FeedlineError(
-            f"The pretrained model {name} cannot be fetched: {cause}\n"
+            f"The pretrained model {name} cannot be fetched: {first_line}\n"
             f"Check model.name and the network{remedy}. Code from a hub is never run."
         ) from None
