@@ -1,14 +1,16 @@
-"""The `feedline` command."""
+"""The `feedline` command. Each subcommand is a module of `feedline.commands` with a `run`."""
 
 import errno
 import signal
 import sys
 from importlib import import_module
+from typing import NamedTuple
 
 from feedline.errors import FeedlineError, suggestion
 from feedline.runtime.terminal import log, terminal_output
 
-_OF_THE_DISK = (
+# A user can mend these, such as a full disk or a missing permission, so they need no traceback.
+_FILE_SYSTEM_ERRORS = (
     errno.ENOSPC,
     errno.EDQUOT,
     errno.EFBIG,
@@ -17,39 +19,58 @@ _OF_THE_DISK = (
     errno.EEXIST,
     errno.ENOTDIR,
 )
+# Shells report a process that a signal ended with this code plus the signal's number.
+_SIGNAL_EXIT_BASE = 128
+_HELP_FLAGS = {"-h", "--help"}
+
+
+class CommandHelp(NamedTuple):
+    summary: str
+    usage: str
+
+
 COMMANDS = {
-    "train": ("train a model, or a sweep of them", "[-m] [key=value ...]"),
-    "check": ("audit the data and train nothing", "[training's key=value ...] [output=FOLDER]"),
-    "runs": ("rank the runs below a folder", "[FOLDER] [--json]"),
-    "predict": (
+    "train": CommandHelp("train a model, or a sweep of them", "[-m] [key=value ...]"),
+    "check": CommandHelp(
+        "audit the data and train nothing", "[training's key=value ...] [output=FOLDER]"
+    ),
+    "runs": CommandHelp("rank the runs below a folder", "[FOLDER] [--json]"),
+    "predict": CommandHelp(
         "label new data with a run",
         "run=FOLDER input=PATH [output=predictions.csv] [dataset=FORMAT] [dataset.key=value ...]",
     ),
-    "evaluate": (
+    "evaluate": CommandHelp(
         "score a run on labelled data",
         "run=FOLDER input=PATH [dataset=FORMAT] [dataset.key=value ...] [--json]",
     ),
-    "export": ("write a run's model for use elsewhere", "run=FOLDER [output=model.onnx|model.pt2]"),
-    "mapfile": ("write a map file from class folders", "input=FOLDER [output=map.txt]"),
-    "cache": ("list the stores of decoded data, or remove those not in use", "[clear]"),
+    "export": CommandHelp(
+        "write a run's model for use elsewhere", "run=FOLDER [output=model.onnx|model.pt2]"
+    ),
+    "mapfile": CommandHelp("write a map file from class folders", "input=FOLDER [output=map.txt]"),
+    "cache": CommandHelp("list the stores of decoded data, or remove those not in use", "[clear]"),
 }
 
 
 def main(arguments: list[str] | None = None) -> int:
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    """Run a command line, by default this process's, and return its exit code."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+    command, *command_arguments = arguments or ["--help"]
     with terminal_output():
         try:
-            return _dispatch(command, rest)
+            return _dispatch(command, command_arguments)
         except FeedlineError as error:
             log.error(error)
             return 1
         except OSError as error:
-            if error.errno not in _OF_THE_DISK:
+            if error.errno not in _FILE_SYSTEM_ERRORS:
                 raise
             log.error(f"{error.filename or 'A file'}: {error.strerror}.")
             return 1
-        except KeyboardInterrupt as stop:
-            return 128 + getattr(stop, "number", signal.SIGINT)
+        except KeyboardInterrupt as interrupt:
+            # feedline's `Stop` carries its signal's number. A plain interrupt comes from Ctrl-C.
+            signal_number = getattr(interrupt, "number", signal.SIGINT)
+            return _SIGNAL_EXIT_BASE + signal_number
 
 
 def _dispatch(command: str, arguments: list[str]) -> int:
@@ -58,18 +79,30 @@ def _dispatch(command: str, arguments: list[str]) -> int:
             "Hydra does not run on Python 3.14 or later. "
             "Make the environment with Python 3.11, 3.12 or 3.13."
         )
-    if command in ("-h", "--help"):
-        print("usage: feedline COMMAND [key=value ...]\n")
-        print("\n".join(f"  {name:<10}{summary}" for name, (summary, _) in COMMANDS.items()))
-        print("\n`feedline train --help` lists the formats, models and keys.")
+    if command in _HELP_FLAGS:
+        _print_overview()
         return 0
     if command not in COMMANDS:
         raise FeedlineError(
             f"Unknown command {command}.{suggestion(command, COMMANDS)} "
             f"The commands are {', '.join(COMMANDS)}."
         )
-    if command != "train" and {"-h", "--help"} & set(arguments):
-        summary, usage = COMMANDS[command]
-        print(f"usage: feedline {command} {usage}\n\n{summary[0].upper()}{summary[1:]}.")
+    asks_for_help = any(argument in _HELP_FLAGS for argument in arguments)
+    # `train` prints a longer help page itself.
+    if asks_for_help and command != "train":
+        _print_usage(command)
         return 0
     return import_module(f"feedline.commands.{command}").run(arguments)
+
+
+def _print_overview() -> None:
+    print("usage: feedline COMMAND [key=value ...]\n")
+    for command, command_help in COMMANDS.items():
+        print(f"  {command:<10}{command_help.summary}")
+    print("\n`feedline train --help` lists the formats, models and keys.")
+
+
+def _print_usage(command: str) -> None:
+    summary, usage = COMMANDS[command]
+    print(f"usage: feedline {command} {usage}\n")
+    print(f"{summary[0].upper()}{summary[1:]}.")

@@ -1,4 +1,7 @@
-"""Errors that a user can mend. The command line prints them without a traceback."""
+"""Errors that a user can mend, and phrases for their messages.
+
+The command line prints a `FeedlineError` without a traceback.
+"""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -13,20 +16,30 @@ class DamagedSample(FeedlineError):
 
 
 class FieldsInDoubt(Exception):
-    """A stream met a value that its fields do not allow for."""
+    """A stream met a value that does not fit the field types that were inferred for it."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the choice nearest to `word`, after a blank; empty if none is near."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = get_close_matches(word.casefold(), by_folded, n=1)
-    return f" Did you mean {by_folded[nearest[0]]}?" if nearest else ""
+    """The sentence " Did you mean ...?" with the choice nearest to `word`, or "" if none is near.
+
+    It starts with a blank, so that it can directly follow a sentence of a message.
+    """
+    choices_by_casefold = {choice.casefold(): choice for choice in choices}
+    matches = get_close_matches(word.casefold(), choices_by_casefold, n=1)
+    if not matches:
+        return ""
+    return f" Did you mean {choices_by_casefold[matches[0]]}?"
 
 
 def listing(items: Sequence[object], most: int = 12) -> str:
-    shown = ", ".join(map(str, items[:most]))
-    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+    """The first `most` items with commas between them, such as "a, b and 3 more"."""
+    shown = ", ".join(str(item) for item in items[:most])
+    if len(items) <= most:
+        return shown
+    return f"{shown} and {len(items) - most:,} more"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+    """The count with its noun, such as "1 line" or "2,000 lines"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"

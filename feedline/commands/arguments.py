@@ -9,28 +9,30 @@ from feedline.errors import FeedlineError, suggestion
 def take(
     arguments: list[str], required: Sequence[str], optional: Sequence[str] = ()
 ) -> tuple[dict[str, str], list[str]]:
-    """The command's own values, and the other arguments."""
-    own, rest = {}, []
+    """The values of the required and optional keys, and all the other arguments."""
+    values = {}
+    other_arguments = []
     for argument in arguments:
-        key, equals, value = argument.partition("=")
-        if equals and key in (*required, *optional):
-            own[key] = value
+        key, equals_sign, value = argument.partition("=")
+        if equals_sign and key in (*required, *optional):
+            values[key] = value
         else:
-            rest.append(argument)
+            other_arguments.append(argument)
     for key in required:
-        if not own.get(key):
-            typed = suggestion(key, [argument.partition("=")[0] for argument in rest])
-            hint = typed.replace("Did you mean", "There is only").replace("?", ".")
+        if not values.get(key):
+            hint = _misspelling_hint(key, other_arguments)
             raise FeedlineError(f"{key}= is missing.{hint} --help shows what this command takes.")
-    return own, rest
+    return values, other_arguments
 
 
 def refuse(rest: list[str]) -> None:
+    """Raise an error if any arguments are left over."""
     if rest:
         raise FeedlineError(f"Unknown argument {rest[0]}. --help shows what this command takes.")
 
 
 def output_path(text: str) -> Path:
+    """The file that `output=` names. Its folder is created if need be."""
     path = Path(text).expanduser()
     if path.is_dir():
         raise FeedlineError(f"output={text} is a folder. Name a file.")
@@ -39,3 +41,11 @@ def output_path(text: str) -> Path:
     except OSError as error:
         raise FeedlineError(f"Cannot make {path.parent}: {error.strerror}.") from None
     return path
+
+
+def _misspelling_hint(missing_key: str, arguments: list[str]) -> str:
+    """A sentence that names the typed key nearest to the missing one; empty if none is near."""
+    typed_keys = [argument.partition("=")[0] for argument in arguments]
+    # The nearest key is the user's mistake, so it is stated instead of being suggested.
+    question = suggestion(missing_key, typed_keys)
+    return question.replace("Did you mean", "There is only").replace("?", ".")

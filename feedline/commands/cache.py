@@ -10,25 +10,37 @@ from feedline.files.writing import size_text
 
 def run(arguments: list[str]) -> int:
     refuse([argument for argument in arguments if argument != "clear"])
-    found = stores()
-    if arguments:
-        removed = [entry for entry in found if entry.remove()]
-        print(
-            f"Removed {counted(len(removed), 'store')}, "
-            f"{size_text(sum(one.size for one in removed))}."
-        )
-        if len(removed) < len(found):
-            print(f"Kept {len(found) - len(removed)} that a run is using.")
-        return 0
-    print(
-        f"{cache_folder()}: {counted(len(found), 'store')}, "
-        f"{size_text(sum(one.size for one in found))}"
-    )
-    for entry in reversed(found):
-        used = (
-            "in use"
-            if entry.in_use()
-            else f"{datetime.fromtimestamp(entry.last_used):%Y-%m-%d %H:%M}"
-        )
-        print(f"{size_text(entry.size):>9}  {used:<16}  {entry.source()}")
+    if "clear" in arguments:
+        _clear_stores()
+    else:
+        _list_stores()
     return 0
+
+
+def _clear_stores() -> None:
+    entries = stores()
+    removed_sizes = []
+    for entry in entries:
+        was_removed = entry.remove()
+        if was_removed:
+            removed_sizes.append(entry.size)
+    print(f"Removed {_count_and_size(removed_sizes)}.")
+    kept_count = len(entries) - len(removed_sizes)
+    if kept_count:
+        print(f"Kept {kept_count} that a run is using.")
+
+
+def _list_stores() -> None:
+    entries = stores()
+    sizes = [entry.size for entry in entries]
+    print(f"{cache_folder()}: {_count_and_size(sizes)}")
+    for entry in reversed(entries):
+        if entry.in_use():
+            last_use = "in use"
+        else:
+            last_use = f"{datetime.fromtimestamp(entry.last_used):%Y-%m-%d %H:%M}"
+        print(f"{size_text(entry.size):>9}  {last_use:<16}  {entry.source()}")
+
+
+def _count_and_size(store_sizes: list[int]) -> str:
+    return f"{counted(len(store_sizes), 'store')}, {size_text(sum(store_sizes))}"

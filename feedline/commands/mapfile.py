@@ -1,8 +1,9 @@
-"""`feedline mapfile`: a map file from class folders."""
+"""`feedline mapfile`: writes a map file, with an image's path and label on each line."""
 
 import csv
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from feedline.commands.arguments import output_path, refuse, take
@@ -14,43 +15,55 @@ from feedline.runtime.terminal import log
 
 
 def run(arguments: list[str]) -> int:
-    own, rest = take(arguments, ["input"], ["output"])
-    refuse(rest)
-    root, output = existing(own["input"], "input"), output_path(own.get("output", "map.txt"))
-    parts = find_parts(str(root), None, None)
-    if len(parts) > 1:
+    options, other_arguments = take(arguments, required=["input"], optional=["output"])
+    refuse(other_arguments)
+    root = existing(options["input"], "input")
+    output = output_path(options.get("output", "map.txt"))
+    split_folders = find_parts(str(root), None, None)
+    if len(split_folders) > 1:
         raise FeedlineError(
-            f"{root} has {' and '.join(parts)}. Write a map of each: input={parts['train']}"
+            f"{root} has {' and '.join(split_folders)}. "
+            f"Write a map of each: input={split_folders['train']}"
         )
-    listed = list_classes(parts["train"])
-    paths = [_relative(path, output.resolve().parent) for path in listed.paths]
-    # With a blank as the separator, the label is the last word.
-    needs_tabs = any(len(label.split()) > 1 for label in listed.labels)
-    text = io.StringIO()
-    if needs_tabs:
-        csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
-            zip(paths, listed.labels, strict=True)
-        )
-    else:
-        text.writelines(
-            f"{path} {label}\n" for path, label in zip(paths, listed.labels, strict=True)
-        )
-    if output.exists() and output.read_bytes() != text.getvalue().encode(errors="backslashreplace"):
-        raise FeedlineError(
-            f"{output} exists, with other content. Remove it, or name another output."
-        )
-    write_text(output, text.getvalue())
-    for note in listed.notes:
+
+    images = list_classes(split_folders["train"])
+    map_folder = output.resolve().parent
+    paths = [_relative_path(path, map_folder) for path in images.paths]
+    text = _map_text(paths, images.labels)
+    _refuse_to_overwrite(output, text)
+    write_text(output, text)
+
+    for note in images.notes:
         log.info(note)
-    log.info(
-        f"Wrote {counted(len(paths), 'line')}, of {len(set(listed.labels))} classes, to {output}"
-    )
+    class_count = len(set(images.labels))
+    log.info(f"Wrote {counted(len(paths), 'line')}, of {class_count} classes, to {output}")
     return 0
 
 
-def _relative(path: str, folder: Path) -> str:
-    real = Path(path).parent.resolve() / Path(path).name
+def _relative_path(path: str, folder: Path) -> str:
+    # Only the image's folder is resolved, so that an image that is a link keeps its name.
+    absolute_path = Path(path).parent.resolve() / Path(path).name
     try:
-        return Path(os.path.relpath(real, folder)).as_posix()
+        return Path(os.path.relpath(absolute_path, folder)).as_posix()
     except ValueError:
-        return real.as_posix()  # On another drive.
+        return absolute_path.as_posix()  # Windows has no relative path to another drive.
+
+
+def _map_text(paths: Sequence[str], labels: Sequence[str]) -> str:
+    rows = zip(paths, labels, strict=True)
+    # With a blank as the separator, the last word is read as the label. A label of several words
+    # therefore needs tabs.
+    needs_tabs = any(len(label.split()) > 1 for label in labels)
+    if not needs_tabs:
+        return "".join(f"{path} {label}\n" for path, label in rows)
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def _refuse_to_overwrite(output: Path, text: str) -> None:
+    """Raise an error if `output` has other content. Repeating the same command is allowed."""
+    if output.exists() and output.read_bytes() != text.encode(errors="backslashreplace"):
+        raise FeedlineError(
+            f"{output} exists, with other content. Remove it, or name another output."
+        )

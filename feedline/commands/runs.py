@@ -9,15 +9,24 @@ from feedline.sweeps.ranking import Ranking
 
 def run(arguments: list[str]) -> int:
     folders = [argument for argument in arguments if argument != "--json"]
-    refuse([*folders[1:], *(one for one in folders if one.startswith("--"))])
+    extra_folders = folders[1:]
+    unknown_flags = [argument for argument in folders if argument.startswith("--")]
+    refuse(extra_folders + unknown_flags)
     root = existing(folders[0] if folders else "outputs", "runs")
-    ranking = Ranking([file.parent.parent for file in root.rglob(".hydra/config.yaml")], root)
+    run_folders = [config.parent.parent for config in root.rglob(".hydra/config.yaml")]
+    ranking = Ranking(run_folders, root)
     if "--json" in arguments:
-        records = [
-            record | {"folder": str(entry.result.folder), "overrides": entry.overrides}
-            for record, entry in zip(ranking.records(), ranking.entries, strict=True)
-        ]
-        print(json.dumps(records, indent=2))
+        print(_as_json(ranking))
+    elif ranking.entries:
+        print(ranking.text())
     else:
-        print(ranking.text() if ranking.entries else f"There are no runs in {root}.")
+        print(f"There are no runs in {root}.")
     return 0
+
+
+def _as_json(ranking: Ranking) -> str:
+    records = [
+        record | {"folder": str(entry.result.folder), "overrides": entry.overrides}
+        for record, entry in zip(ranking.records(), ranking.entries, strict=True)
+    ]
+    return json.dumps(records, indent=2)

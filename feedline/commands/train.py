@@ -1,4 +1,8 @@
-"""`python train.py` and `feedline train`."""
+"""`python train.py` and `feedline train`.
+
+Sweeps and training are imported only where they are needed. Importing torch takes two seconds,
+which --help and a mistake in the settings should not have to wait for.
+"""
 
 import yaml
 
@@ -8,28 +12,40 @@ from feedline.config.schema import to_plain
 from feedline.errors import FeedlineError
 from feedline.runs.jobs import single_job
 
+_HELP_FLAGS = {"-h", "--help"}
+_SWEEP_FLAGS = {"-m", "--multirun"}
+_PRINT_CONFIG_FLAGS = {"-c", "--cfg", "--cfg=job"}
+# Hydra's --resolve is accepted but changes nothing, since the printed config is always resolved.
+_KNOWN_FLAGS = _HELP_FLAGS | _SWEEP_FLAGS | _PRINT_CONFIG_FLAGS | {"--resolve"}
+
 
 def run(arguments: list[str]) -> int:
-    flags = [argument for argument in arguments if argument.startswith("-")]
-    rest = [argument for argument in arguments if argument not in flags]
-    if {"-h", "--help"} & set(flags):
-        print(help_page(rest))
+    flags = {argument for argument in arguments if argument.startswith("-")}
+    overrides = [argument for argument in arguments if argument not in flags]
+    if flags & _HELP_FLAGS:
+        print(help_page(overrides))
         return 0
-    if unknown := set(flags) - {"-m", "--multirun", "--cfg", "--cfg=job", "-c", "--resolve"}:
-        flag = unknown.pop()
+    unknown_flags = flags - _KNOWN_FLAGS
+    if unknown_flags:
         raise FeedlineError(
-            f"Unknown flag {flag}. Settings are written key=value; --help lists them."
+            f"Unknown flag {min(unknown_flags)}. Settings are written key=value; --help lists them."
         )
-    if {"--cfg", "--cfg=job", "-c"} & set(flags):
-        job = single_job(quote_overrides([argument for argument in rest if argument != "job"]))
-        print(yaml.safe_dump(to_plain(job.config), sort_keys=False, allow_unicode=True), end="")
+    if flags & _PRINT_CONFIG_FLAGS:
+        _print_config(overrides)
         return 0
-    if {"-m", "--multirun"} & set(flags):
+    if flags & _SWEEP_FLAGS:
         from feedline.sweeps.sweep import run_sweep
 
-        return run_sweep(quote_overrides(rest, sweep=True))
-    job = single_job(quote_overrides(rest))
-    from feedline.training.run import run as train  # Only now is torch worth its two seconds.
+        return run_sweep(quote_overrides(overrides, sweep=True))
+    job = single_job(quote_overrides(overrides))
+    from feedline.training.run import run as train
 
     train(job)
     return 0
+
+
+def _print_config(arguments: list[str]) -> None:
+    # In Hydra's spelling `--cfg job`, the word "job" belongs to the flag.
+    overrides = [argument for argument in arguments if argument != "job"]
+    job = single_job(quote_overrides(overrides))
+    print(yaml.safe_dump(to_plain(job.config), sort_keys=False, allow_unicode=True), end="")
