@@ -30,7 +30,7 @@ def accuracy(work: Path) -> None:
 def memory(work: Path) -> None:
     path = large_csv()
     imports = "import time, feedline.training.run; time.sleep(1)"
-    baseline = watched([sys.executable, "-c", imports], work, share=0.1)[2]
+    _, _, baseline = watched([sys.executable, "-c", imports], work, share=0.1)
     print(f"CSV of {path.stat().st_size / 1e9:.2f} GB; the imports take {baseline:.0f} MB")
     for cache in ("auto", "off"):
         overrides = ["dataset=csv", f"dataset.path={path}", "trainer.max_epochs=1"]
@@ -57,10 +57,8 @@ def logging(work: Path) -> None:
 
         return call
 
-    each_epoch, once = (
-        ("step", "row", "flush"),
-        ("describe", "first_batch", "review", "hyperparameters"),
-    )
+    each_epoch = ("step", "row", "flush")
+    once = ("describe", "first_batch", "review", "hyperparameters")
     overrides = [
         f"dataset.path={fashion_pngs()}",
         "model=mlp",
@@ -74,25 +72,23 @@ def logging(work: Path) -> None:
         redirect_stdout(io.StringIO()),
     ):
         result = feedline.train(overrides)
-    share, seconds = (
-        sum(spent[name] for name in each_epoch) / result.seconds,
-        sum(spent[name] for name in once),
-    )
+    share = sum(spent[name] for name in each_epoch) / result.seconds
+    seconds = sum(spent[name] for name in once)
     print(f"TensorBoard, MLP: {share:.2%} of each epoch, and {seconds:.2f} s once in a run")
 
 
 def check(work: Path) -> None:
     began = time.perf_counter()
     start(["check", f"dataset.path={fashion_pngs()}", f"output={work}"], work / "cache").wait()
-    found = json.loads((work / "check.json").read_text())["duplicates"]
-    counts = ", ".join(f"{one['count']:,} {kind}" for kind, one in found.items())
+    duplicates = json.loads((work / "check.json").read_text())["duplicates"]
+    counts = ", ".join(f"{finding['count']:,} {kind}" for kind, finding in duplicates.items())
     print(
         f"feedline check on 70,000 PNGs, empty cache: {time.perf_counter() - began:.0f} s; {counts}"
     )
 
 
 def public(work: Path) -> None:
-    sets = {
+    datasets = {
         "flowers": [f"dataset.path={PUBLIC / 'flowers/images'}"],
         "penguins": [
             "dataset=csv",
@@ -104,7 +100,7 @@ def public(work: Path) -> None:
     if not PUBLIC.is_dir():
         print("Skipped the public files: FEEDLINE_PUBLIC_DATA names no folder.")
         return
-    for name, overrides in sets.items():
+    for name, overrides in datasets.items():
         result, seconds = train(overrides, work / name, work / "cache")
         with feedline.load([*overrides, "loader.cache=off"]) as data:
             labels = Counter(label for _, targets in data.val for label in targets.tolist())

@@ -39,34 +39,35 @@ def samples():
 
 
 def write(name: str, folder: Path, images: np.ndarray, labels: np.ndarray) -> list[str]:
-    """Gives the overrides that read it. The images are grey; `python` is run from `folder`.
+    """Write grey images in the format `name`, and return the overrides that read them.
 
-    All formats have one order if the labels are sorted. `cifar` takes 32 x 32 only.
+    All formats have the same order if the labels are sorted. `cifar` takes 32 x 32 only, and
+    `python` must be run from `folder`.
     """
     root = folder / name
     root.mkdir(parents=True)
     overrides = [f"dataset={name}", f"dataset.path={root}"]
-    pairs = list(enumerate(zip(images, labels.tolist(), strict=True)))
+    samples = list(enumerate(zip(images, labels.tolist(), strict=True)))
     if name in ("imagefolder", "mapfile"):
-        for index, (image, label) in pairs:
+        for index, (image, label) in samples:
             (root / str(label)).mkdir(exist_ok=True)
             Image.fromarray(image).save(root / str(label) / f"{index:06}.png")
     if name == "mapfile":
         (root / "map.txt").write_text(
-            "".join(f"{label}/{at:06}.png {label}\n" for at, (_, label) in pairs)
+            "".join(f"{label}/{index:06}.png {label}\n" for index, (_, label) in samples)
         )
     elif name == "ptfiles":
-        for index, (image, _) in pairs:
+        for index, (image, _) in samples:
             torch.save(torch.tensor(image), root / f"id-{index}.pt")
         (folder / "labels.json").write_text(
-            json.dumps({f"id-{at}": label for at, (_, label) in pairs})
+            json.dumps({f"id-{index}": label for index, (_, label) in samples})
         )
         overrides.append(f"dataset.labels={folder / 'labels.json'}")
     elif name in ("tensors", "python"):
         np.savez(root / "data.npz", images=images, labels=labels)
     elif name == "tfrecord":
         records = (
-            example({"image": [png(image)], "label": [label]}) for _, (image, label) in pairs
+            example({"image": [png(image)], "label": [label]}) for _, (image, label) in samples
         )
         (root / "data.tfrecord").write_bytes(framed(records))
     elif name == "mnist":
@@ -76,7 +77,7 @@ def write(name: str, folder: Path, images: np.ndarray, labels: np.ndarray) -> li
         _write_idx(root / "FashionMNIST" / "raw", "t10k", images[:4], labels[:4], "")
         overrides.append("dataset.name=FashionMNIST")
     elif name == "cifar":
-        records = (bytes([label]) + image.tobytes() * 3 for _, (image, label) in pairs)
+        records = (bytes([label]) + image.tobytes() * 3 for _, (image, label) in samples)
         (root / "data_batch_1.bin").write_bytes(b"".join(records))
     elif name in ("csv", "parquet"):
         _write_table(root / f"data.{name}", images.reshape(len(images), -1), labels)
@@ -87,15 +88,16 @@ def write(name: str, folder: Path, images: np.ndarray, labels: np.ndarray) -> li
 
 
 def png(image: np.ndarray) -> bytes:
-    Image.fromarray(image).save(file := io.BytesIO(), "PNG")
+    file = io.BytesIO()
+    Image.fromarray(image).save(file, "PNG")
     return file.getvalue()
 
 
 def idx(array: np.ndarray) -> bytes:
-    return (
-        struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
-        + array.astype(np.uint8).tobytes()
-    )
+    """The array in MNIST's IDX format."""
+    uint8_code = 8
+    header = struct.pack(f">4B{array.ndim}I", 0, 0, uint8_code, array.ndim, *array.shape)
+    return header + array.astype(np.uint8).tobytes()
 
 
 def _write_idx(
@@ -103,9 +105,8 @@ def _write_idx(
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, array in (("images-idx3", images), ("labels-idx1", labels)):
-        (folder / f"{prefix}-{name}-ubyte{suffix}").write_bytes(
-            gzip.compress(idx(array)) if suffix else idx(array)
-        )
+        content = gzip.compress(idx(array)) if suffix else idx(array)
+        (folder / f"{prefix}-{name}-ubyte{suffix}").write_bytes(content)
 
 
 def _write_table(path: Path, values: np.ndarray, labels: np.ndarray) -> None:
@@ -134,19 +135,28 @@ def example(features: dict[str, list[Any]]) -> bytes:
 
 
 def framed(records: Iterable[bytes]) -> bytes:
+    """The content of a TFRecord file: each record after its length, both with a checksum."""
     return b"".join(
         with_crc(struct.pack("<Q", len(record))) + with_crc(record) for record in records
     )
 
 
 def with_crc(data: bytes) -> bytes:
+    """The data followed by TFRecord's masked CRC-32C of it."""
     crc = google_crc32c.value(data)
-    return data + struct.pack("<I", ((crc >> 15) + (crc << 17) + 0xA282EAD8) % 2**32)
+    masked_crc = ((crc >> 15) + (crc << 17) + 0xA282EAD8) % 2**32
+    return data + struct.pack("<I", masked_crc)
 
 
 def _field(number: int, content: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(content)) + content
+    """A length-delimited field of a protobuf message."""
+    length_delimited = 2
+    tag = number << 3 | length_delimited
+    return _varint(tag) + _varint(len(content)) + content
 
 
 def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+    """Protobuf's integer: seven bits to a byte, with the top bit set in all but the last."""
+    if value < 0x80:
+        return bytes([value])
+    return bytes([value & 0x7F | 0x80]) + _varint(value >> 7)

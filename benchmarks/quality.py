@@ -24,8 +24,10 @@ BACKBONES = {
     # A transform gets each photo at its original size, so nothing is shrunk before the crop.
     "ResNet-18, frozen, on unshrunk photos": [*RESNET, "dataset.transform=copy:copy"],
     "ResNet-18, unfrozen after 5 epochs": [
-        *(*RESNET, "model.unfreeze_after=5"),
-        *("optimizer.backbone_factor=0.02", "trainer.max_epochs=8"),
+        *RESNET,
+        "model.unfreeze_after=5",
+        "optimizer.backbone_factor=0.02",
+        "trainer.max_epochs=8",
     ],
 }
 
@@ -37,11 +39,14 @@ def tables(work: Path) -> None:
         frame = pd.read_csv(PUBLIC / file, sep=separator, na_values=[" "])
         inputs = frame.drop(columns=[target, "customerID"], errors="ignore")
         inputs = inputs.astype(dict.fromkeys(inputs.select_dtypes(exclude="number"), "category"))
-        is_number = target == "quality"
-        metric, task = ("r2", "regression") if is_number else ("accuracy", "auto")
-        boosting = HistGradientBoostingRegressor if is_number else HistGradientBoostingClassifier
-        folds = (KFold if is_number else StratifiedKFold)(5, shuffle=True, random_state=0)
-        ours, theirs, times = [], [], []
+        if target == "quality":
+            metric, task = "r2", "regression"
+            boosting, splitter = HistGradientBoostingRegressor, KFold
+        else:
+            metric, task = "accuracy", "auto"
+            boosting, splitter = HistGradientBoostingClassifier, StratifiedKFold
+        folds = splitter(5, shuffle=True, random_state=0)
+        our_scores, boosting_scores, times = [], [], []
         for fold, (rest, test) in enumerate(folds.split(inputs, frame[target])):
             frame.iloc[rest].to_csv(work / "train.csv", index=False)
             frame.iloc[test].to_csv(work / "test.csv", index=False)
@@ -51,20 +56,21 @@ def tables(work: Path) -> None:
                 f"dataset.test_path={work}/test.csv",
             ]
             result, seconds = train(overrides, work / f"{name}{fold}", work / "cache")
-            ours.append(result["metrics"][f"test_{metric}"])
+            our_scores.append(result["metrics"][f"test_{metric}"])
             times.append(seconds)
             peer = boosting(random_state=0).fit(inputs.iloc[rest], frame[target].iloc[rest])
-            theirs.append(peer.score(inputs.iloc[test], frame[target].iloc[test]))
-        gaps.append(mean(ours) - mean(theirs))
+            boosting_scores.append(peer.score(inputs.iloc[test], frame[target].iloc[test]))
+        gaps.append(mean(our_scores) - mean(boosting_scores))
         print(
-            f"{name}, {metric}: feedline {mean(ours):.3f}, boosting {mean(theirs):.3f}, "
+            f"{name}, {metric}: feedline {mean(our_scores):.3f}, "
+            f"boosting {mean(boosting_scores):.3f}, "
             f"difference {gaps[-1]:+.3f}, slowest run {max(times):.0f} s"
         )
     print(f"Mean difference: {mean(gaps):+.4f}")
 
 
 def flowers(work: Path) -> None:
-    """The last epoch's score, so that the validation photos choose nothing."""
+    """Reports the last epoch's score, because picking the best epoch would flatter it."""
     for number, (name, recipe) in enumerate(BACKBONES.items()):
         scores, times = [], []
         for fold in range(5):
@@ -75,9 +81,11 @@ def flowers(work: Path) -> None:
             ]
             overrides += ["split.folds=5", f"split.fold={fold}"]
             folder = work / f"{number}-{fold}"
-            times.append(train(overrides, folder, work / "cache")[1])
+            _, seconds = train(overrides, folder, work / "cache")
+            times.append(seconds)
             with (folder / "metrics.csv").open() as file:
-                scores.append(float([*csv.DictReader(file)][-1]["val_accuracy"]))
+                *_, last_epoch = csv.DictReader(file)
+            scores.append(float(last_epoch["val_accuracy"]))
         print(
             f"{name}: {mean(scores):.3f}, std {stdev(scores):.3f}, slowest fold {max(times):.0f} s"
         )

@@ -26,15 +26,17 @@ _PEERS = ("pandas", "lightning", "tfrecord", "spdl", "ffcv numba opencv-python-h
 
 
 class WillNotRun(Exception):
-    pass
+    """A contender failed, or did not do the work that was asked of it."""
 
 
 @dataclass
 class Run:
     #: Seconds before the first epoch, without the imports.
     setup: float
+    #: How long each epoch took, and how many samples it had.
     seconds: list[float]
     samples: list[int]
+    #: Seconds that the whole process took.
     whole: float
     megabytes: float
     accuracy: float | None = None
@@ -47,7 +49,7 @@ class Run:
     @property
     def rate(self) -> float:
         """Samples per second in the later epochs, or in the only one."""
-        rates = [count / time for count, time in zip(self.samples, self.seconds, strict=True)]
+        rates = [count / seconds for count, seconds in zip(self.samples, self.seconds, strict=True)]
         return median(rates[1:] or rates)
 
 
@@ -64,7 +66,7 @@ class Contender:
     problem: str | None = None
 
     def run(self, work: Path, **changes: Any) -> Run:
-        """With an empty cache."""
+        """Run once with an empty cache. `changes` replace entries of the task."""
         module, function = self.entry.split(":")
         python = sys.executable if module == "ours" else peers_python()
         task = json.dumps(self.task | changes)
@@ -95,24 +97,29 @@ def loading(
 
 
 def measured(contenders: list[Contender], work: Path, samples: int | None = None) -> None:
-    """Fills in their runs. An epoch that lacks any of the `samples` rules a contender out."""
+    """Fill in the contenders' runs. An epoch that lacks any of the `samples` rules one out."""
 
     def in_turn(action: Callable[[Contender], None]) -> None:
-        for one in contenders:
+        for contender in contenders:
+            if contender.problem:
+                continue
             try:
-                if not one.problem:
-                    action(one)
+                action(contender)
             except WillNotRun as error:
-                one.problem = str(error)
+                contender.problem = str(error)
 
-    def choose_workers(one: Contender) -> None:
-        if one.counts:
-            rates = {count: one.run(work, workers=count, **one.trial).rate for count in one.counts}
-            one.task["workers"] = max(rates, key=rates.__getitem__)
+    def choose_workers(contender: Contender) -> None:
+        if contender.counts:
+            rates = {
+                count: contender.run(work, workers=count, **contender.trial).rate
+                for count in contender.counts
+            }
+            contender.task["workers"] = max(rates, key=rates.__getitem__)
 
-    def measure(one: Contender) -> None:
-        one.runs.append(run := one.run(work))
-        if samples and set(run.samples) != {samples} and "replay" not in one.task:
+    def measure(contender: Contender) -> None:
+        run = contender.run(work)
+        contender.runs.append(run)
+        if samples and set(run.samples) != {samples} and "replay" not in contender.task:
             raise WillNotRun(f"it gave {run.samples} samples, not {samples}")
 
     in_turn(choose_workers)
@@ -125,21 +132,23 @@ def race(title: str, contenders: list[Contender], samples: int, work: Path) -> N
     measured(contenders, work, samples)
     print(f"\n| {title} | Workers | Samples/s | Cold start, s | Process, s | MB | Accuracy |")
     print("|---" * 7 + "|")
-    for one in contenders:
-        cells = [f"Will not run: {one.problem}"] if one.problem else _cells(one)
-        print(f"| {one.name} | {' | '.join(cells)} |", flush=True)
+    for contender in contenders:
+        cells = [f"Will not run: {contender.problem}"] if contender.problem else _cells(contender)
+        print(f"| {contender.name} | {' | '.join(cells)} |", flush=True)
 
 
-def _cells(one: Contender) -> list[str]:
-    if "replay" in one.task:
-        return ["", one.spread("rate", ",.0f"), "", "", "", ""]
+def _cells(contender: Contender) -> list[str]:
+    rate = contender.spread("rate", ",.0f")
+    if "replay" in contender.task:
+        return ["", rate, "", "", "", ""]
+    default_workers = "auto" if contender.entry.startswith("ours") else ""
     return [
-        str(one.task.get("workers", "auto" if one.entry.startswith("ours") else "")),
-        one.spread("rate", ",.0f"),
-        one.spread("cold", ".1f"),
-        f"{one.typical('whole'):.1f}",
-        f"{one.typical('megabytes'):,.0f}",
-        f"{one.typical('accuracy'):.3f}" if one.runs[0].accuracy else "",
+        str(contender.task.get("workers", default_workers)),
+        rate,
+        contender.spread("cold", ".1f"),
+        f"{contender.typical('whole'):.1f}",
+        f"{contender.typical('megabytes'):,.0f}",
+        f"{contender.typical('accuracy'):.3f}" if contender.runs[0].accuracy else "",
     ]
 
 
@@ -156,48 +165,61 @@ def watched(command: list[Any], cache: Path, share: float = 0.01) -> tuple[str, 
             with suppress(psutil.TimeoutExpired):
                 status = process.wait(pause)
                 break
-            spent = time.thread_time()
+            watch_began = time.thread_time()
             with suppress(psutil.Error, OSError):
-                peak = max(peak, _anonymous([process, *process.children(recursive=True)]))
-            pause = (time.thread_time() - spent) / share
+                peak = max(peak, _anonymous_bytes([process, *process.children(recursive=True)]))
+            pause = (time.thread_time() - watch_began) / share
         seconds = time.perf_counter() - began
         output.seek(0)
         errors.seek(0)
         if status:
-            raise WillNotRun((errors.read().strip().splitlines() or [f"status {status}"])[-1])
+            error_lines = errors.read().strip().splitlines()
+            raise WillNotRun(error_lines[-1] if error_lines else f"status {status}")
         return output.read(), seconds, peak / 1e6
 
 
 def _read_into_memory(task: dict[str, Any]) -> None:
-    """So that no contender pays for the disk because it came first."""
-    given = dict(one.partition("=")[::2] for one in task.get("overrides", ()))
-    path = Path(task.get("path") or given["dataset.path"])
+    """Read the task's files once, so that no contender pays for the disk because it came first."""
+    settings = {}
+    for override in task.get("overrides", ()):
+        key, _, value = override.partition("=")
+        settings[key] = value
+    path = Path(task.get("path") or settings["dataset.path"])
     for file in filter(Path.is_file, [path, *path.rglob("*")]):
         with file.open("rb", buffering=0) as opened:
             while opened.read(min(file.stat().st_size, 2**20)):
                 pass
 
 
-def _anonymous(processes: list[Any]) -> int:
+def _anonymous_bytes(processes: list[psutil.Process]) -> int:
     """Bytes that no file backs, on Linux. Pages that forked workers share count once."""
     if len(processes) == 1:
-        return (usage := processes[0].memory_info()).rss - usage.shared
-    lines = "".join(Path(f"/proc/{one.pid}/smaps_rollup").read_text() for one in processes)
-    wanted = [line for line in lines.splitlines() if line.startswith(("Pss_Anon", "Pss_Shmem"))]
-    return 1024 * sum(int(line.split()[1]) for line in wanted)
+        usage = processes[0].memory_info()
+        return usage.rss - usage.shared
+    kilobytes = 0
+    for process in processes:
+        for line in Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines():
+            if line.startswith(("Pss_Anon", "Pss_Shmem")):
+                _, amount, _ = line.split()
+                kilobytes += int(amount)
+    return 1024 * kilobytes
 
 
 @cache
 def peers_python() -> Path:
-    """In an environment of their own, with the same torch."""
+    """The Python of a separate environment that has the peers, and the same torch as this one."""
     folder = WORK / "peers"
     python = folder / "bin" / "python"
     if not (folder / ".done").exists():
         install = [str(python), "-m", "pip", "install", "--quiet"]
-        same = [f"{name}=={version(name).partition('+')[0]}" for name in ("torch", "torchvision")]
+        torch_pins = [
+            f"{name}=={version(name).partition('+')[0]}" for name in ("torch", "torchvision")
+        ]
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([*install, *same], check=True)
-        failed = [subprocess.run([*install, *same, *one.split()]).returncode for one in _PEERS]
-        if not any(failed):
+        subprocess.run([*install, *torch_pins], check=True)
+        exit_codes = [
+            subprocess.run([*install, *torch_pins, *peer.split()]).returncode for peer in _PEERS
+        ]
+        if not any(exit_codes):
             (folder / ".done").touch()
     return python

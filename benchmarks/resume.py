@@ -16,46 +16,70 @@ from benchmarks import formats
 from benchmarks.workbench import fashion_arrays, scratch, start
 
 SETTINGS = [
-    *(
-        "model=mlp",
-        "model.hidden=[64]",
-        "model.dropout=0.2",
-        "model.batch_norm=true",
-        "augment=strong",
-    ),
-    *(
-        "loader.batch_size=16",
-        "trainer.max_epochs=3",
-        "trainer.checkpoint_every=7",
-        "trainer.threads=1",
-    ),
+    "model=mlp",
+    "model.hidden=[64]",
+    "model.dropout=0.2",
+    "model.batch_norm=true",
+    "augment=strong",
+    "loader.batch_size=16",
+    "trainer.max_epochs=3",
+    "trainer.checkpoint_every=7",
+    "trainer.threads=1",
     "resume=auto",
 ]
+_POLL_SECONDS = 0.005
 
 
-def begun(overrides: list[str], folder: Path, work: Path) -> subprocess.Popen:
-    """A run with a cache of its own, from the moment that it has a folder."""
+def start_run(overrides: list[str], folder: Path, work: Path) -> subprocess.Popen:
+    """Start a run with a separate cache, and return once its folder exists."""
     process = start(
         ["train", *overrides, *SETTINGS, f"hydra.run.dir={folder}"],
         folder.with_suffix(".cache"),
         cwd=work,
     )
     while not folder.exists() and process.poll() is None:
-        time.sleep(0.005)
+        time.sleep(_POLL_SECONDS)
     return process
 
 
-def outcome(folder: Path) -> tuple[list, list]:
+def outcome(folder: Path) -> tuple[list[bytes], list[dict[str, str]]]:
+    """What must be equal after a resume: the saved weights, and the metrics without timings."""
     weights = [
         torch.load(folder / "checkpoints" / name, weights_only=True)["model"]
         for name in ("last.pt", "best.pt")
     ]
     with (folder / "metrics.csv").open() as file:
         rows = [
-            {key: one for key, one in row.items() if "seconds" not in key}
+            {key: value for key, value in row.items() if "seconds" not in key}
             for row in csv.DictReader(file)
         ]
     return [tensor.numpy().tobytes() for model in weights for tensor in model.values()], rows
+
+
+def _unbroken_run(overrides: list[str], folder: Path, work: Path) -> tuple[object, float]:
+    """The outcome of a run that is left alone, and how many seconds it needs."""
+    process = start_run(overrides, folder, work)
+    began = time.time()
+    process.wait()
+    seconds = (folder / "result.json").stat().st_mtime - began
+    return outcome(folder), seconds
+
+
+def _wait_for_checkpoint(process: subprocess.Popen, folder: Path) -> None:
+    while not (folder / "checkpoints").exists() and process.poll() is None:
+        time.sleep(_POLL_SECONDS)
+
+
+def _kill(process: subprocess.Popen, folder: Path) -> str:
+    """Kill a run, and say how far it had come."""
+    process.kill()
+    exit_code = process.wait()
+    result_file = folder / "result.json"
+    if exit_code == 0 or (result_file.exists() and '"finished"' in result_file.read_text()):
+        return "after the end"
+    if any(folder.glob("checkpoints/last*.pt")):
+        return "in training"
+    return "before a checkpoint"
 
 
 def main(kills: int, work: Path) -> int:
@@ -65,46 +89,39 @@ def main(kills: int, work: Path) -> int:
     cases += [
         [*cases[formats.FORMATS.index(name)], "loader.cache=off"] for name in ("csv", "tfrecord")
     ]
-    unbroken = []
-    for number, overrides in enumerate(cases[:kills]):
-        process, began = begun(overrides, work / f"whole{number}", work), time.time()
-        process.wait()
-        seconds = (work / f"whole{number}" / "result.json").stat().st_mtime - began
-        unbroken.append((outcome(work / f"whole{number}"), seconds))
-    chance, moments, same = random.Random(0), Counter[str](), 0
+    unbroken = [
+        _unbroken_run(overrides, work / f"whole{number}", work)
+        for number, overrides in enumerate(cases[:kills])
+    ]
+    generator = random.Random(0)
+    kill_moments = Counter[str]()
+    equal_count = 0
+
+    def start_with_random_workers(overrides: list[str], folder: Path) -> subprocess.Popen:
+        return start_run([*overrides, f"loader.num_workers={generator.randrange(3)}"], folder, work)
+
     for number in range(kills):
-        overrides, (expected, seconds) = cases[number % len(cases)], unbroken[number % len(cases)]
+        overrides = cases[number % len(cases)]
+        expected, seconds = unbroken[number % len(cases)]
         folder = work / f"killed{number}"
-        process = begun([*overrides, f"loader.num_workers={chance.randrange(3)}"], folder, work)
-        # Half of them after the first checkpoint, since a small run spends long on its start.
-        while number % 2 and not (folder / "checkpoints").exists() and process.poll() is None:
-            time.sleep(0.005)
-        time.sleep(chance.uniform(0, seconds / (1 + 2 * (number % 2))))
-        process.kill()
-        was_over = process.wait() == 0 or '"finished"' in "".join(
-            map(Path.read_text, folder.glob("result.json"))
-        )
-        has_checkpoint = any(folder.glob("checkpoints/last*.pt"))
-        moments[
-            "after the end"
-            if was_over
-            else "in training"
-            if has_checkpoint
-            else "before a checkpoint"
-        ] += 1
-        failed = begun(
-            [*overrides, f"loader.num_workers={chance.randrange(3)}"], folder, work
-        ).wait()
-        if not failed and outcome(folder) == expected:
-            same += 1
+        process = start_with_random_workers(overrides, folder)
+        # A small run spends much of its time starting, so every other kill waits for a checkpoint.
+        if number % 2:
+            _wait_for_checkpoint(process, folder)
+            seconds /= 3
+        time.sleep(generator.uniform(0, seconds))
+        kill_moments[_kill(process, folder)] += 1
+        exit_code = start_with_random_workers(overrides, folder).wait()
+        if exit_code == 0 and outcome(folder) == expected:
+            equal_count += 1
             shutil.rmtree(folder)
         else:
             print(f"Kill {number} differs: {overrides}")
     print(
-        f"{same} of {kills} resumed runs equal the unbroken one, bit for bit. Killed "
-        f"{dict(moments)}"
+        f"{equal_count} of {kills} resumed runs equal the unbroken one, bit for bit. Killed "
+        f"{dict(kill_moments)}"
     )
-    return int(same < kills)
+    return 0 if equal_count == kills else 1
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ COUNTS = ("auto", 0, 1, 2, 6)
 
 
 def _count_workers(work: Path, title: str, base: Contender, *figures: str) -> None:
-    everyone = [
+    contenders = [
         Contender(
             str(count),
             base.entry,
@@ -24,13 +24,15 @@ def _count_workers(work: Path, title: str, base: Contender, *figures: str) -> No
         )
         for count in COUNTS
     ]
-    measured(everyone, work)
+    measured(contenders, work)
     for figure in figures:
-        speeds = [one.typical(figure) ** (1 if figure == "rate" else -1) for one in everyone]
-        shares = " | ".join(f"{speed / max(speeds[1:]):.2f}" for speed in speeds)
-        print(
-            f"| {title}, {'later epochs' if figure == 'rate' else 'cold'} | {shares} |", flush=True
-        )
+        speeds = [contender.typical(figure) for contender in contenders]
+        if figure != "rate":
+            speeds = [1 / seconds for seconds in speeds]
+        _auto_speed, *fixed_count_speeds = speeds
+        shares = " | ".join(f"{speed / max(fixed_count_speeds):.2f}" for speed in speeds)
+        phase = "later epochs" if figure == "rate" else "cold"
+        print(f"| {title}, {phase} | {shares} |", flush=True)
 
 
 def workers(work: Path) -> None:
@@ -52,22 +54,27 @@ def workers(work: Path) -> None:
 
 def _compare(work: Path, title: str, small: Contender, large: Contender, added: int) -> None:
     """One run of each. `added` is how many more samples the large one has."""
-    one, other = small.run(work), large.run(work)
+    small_run, large_run = small.run(work), large.run(work)
+    cold_ratio = large_run.cold / 10 / small_run.cold
+    later_ratio = small_run.rate / large_run.rate
+    bytes_per_sample = (large_run.megabytes - small_run.megabytes) * 1e6 / added
     print(
-        f"{title}: {other.cold / 10 / one.cold:.2f} x the time for a sample in the cold start, "
-        f"{one.rate / other.rate:.2f} x later; {one.megabytes:,.0f} and {other.megabytes:,.0f} MB, "
-        f"{(other.megabytes - one.megabytes) * 1e6 / added:.1f} bytes for each added sample",
+        f"{title}: {cold_ratio:.2f} x the time for a sample in the cold start, "
+        f"{later_ratio:.2f} x later; {small_run.megabytes:,.0f} and {large_run.megabytes:,.0f} MB, "
+        f"{bytes_per_sample:.1f} bytes for each added sample",
         flush=True,
     )
 
 
 def images(work: Path) -> None:
-    sizes = [training("", mlp_settings(workbench.fashion_pngs(tenths), 3)) for tenths in (10, 100)]
-    _compare(work, "700,000 images against 70,000", sizes[0], sizes[1], 630_000)
+    small = training("", mlp_settings(workbench.fashion_pngs(tenths=10), 3))
+    large = training("", mlp_settings(workbench.fashion_pngs(tenths=100), 3))
+    _compare(work, "700,000 images against 70,000", small, large, 630_000)
 
 
 def _ten_tables(work: Path) -> Path:
-    (folder := work / "shards").mkdir()
+    folder = work / "shards"
+    folder.mkdir()
     for number in range(10):
         (folder / f"{number}.csv").symlink_to(workbench.large_csv())
     return folder

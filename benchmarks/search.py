@@ -8,14 +8,14 @@ from pathlib import Path
 from benchmarks.workbench import FASHION, scratch, start
 
 SEARCH = [
-    *("-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=20"),
-    *(
-        "dataset=mnist",
-        f"dataset.path={FASHION}",
-        "model=mlp",
-        "augment=none",
-        "trainer.max_epochs=8",
-    ),
+    "-m",
+    "hydra/sweeper=optuna",
+    "hydra.sweeper.n_trials=20",
+    "dataset=mnist",
+    f"dataset.path={FASHION}",
+    "model=mlp",
+    "augment=none",
+    "trainer.max_epochs=8",
     "optimizer.lr=tag(log,interval(1e-4,1e-1))",
     "model.dropout=interval(0,0.5)",
     "model.hidden=[128],[256,128]",
@@ -32,8 +32,9 @@ if __name__ == "__main__":
             with Path(folder, "sweep", "summary.csv").open() as file:
                 rows = list(csv.DictReader(file))
         pruned = sum(row["status"] == "pruned" for row in rows)
+        best = rows[0]
         print(
             f"prune={prune}: {seconds:.0f} s, {pruned} pruned, best validation accuracy "
-            f"{float(rows[0]['val_accuracy']):.4f}, its test accuracy "
-            f"{float(rows[0]['test_accuracy']):.4f}"
+            f"{float(best['val_accuracy']):.4f}, its test accuracy "
+            f"{float(best['test_accuracy']):.4f}"
         )

@@ -13,7 +13,7 @@ from feedline.runtime.machine import cores
 
 COUNTS = sorted({0, cores() // 2, cores(), cores() + 1})
 THREADS = [count for count in COUNTS if count]
-#: For the chart: each work's title, and each contender's samples per second.
+#: For the chart: each workload's title, and each contender's samples per second.
 RATES: dict[str, dict[str, float]] = {}
 
 
@@ -27,17 +27,24 @@ def _goal(what: str, ours: Contender, peer: Contender, goal: float, figure: str 
     if ours.problem or peer.problem:
         print(f"- {what}, against {peer.name}: not measured")
         return
-    ratio = (ours.typical(figure) / peer.typical(figure)) ** (1 if figure == "rate" else -1)
+    if figure == "rate":
+        ratio = ours.typical(figure) / peer.typical(figure)
+    else:  # The other figures are times, so less is better.
+        ratio = peer.typical(figure) / ours.typical(figure)
     verdict = "met" if ratio >= goal else "missed"
     print(f"- {what}: {ratio:.2f} x {peer.name}; goal {goal:g}, {verdict}")
 
 
 def _for_chart(title: str, *contenders: Contender) -> None:
-    RATES[title] = {one.name: one.typical("rate") for one in contenders if not one.problem}
+    RATES[title] = {
+        contender.name: contender.typical("rate")
+        for contender in contenders
+        if not contender.problem
+    }
 
 
 def mlp_settings(path: Path, epochs: int) -> list[str]:
-    """What the tutorial loop does."""
+    """The settings with which feedline does the same work as the tutorial loop."""
     model = ["model=mlp", "model.hidden=[256,128]", "trainer.precision=fp32", "augment=none"]
     steps = [f"loader.batch_size={BATCH}", f"optimizer.lr={RATE}", "scheduler=constant"]
     return [f"dataset.path={path}", "split.val=0", *model, *steps, f"trainer.max_epochs={epochs}"]
@@ -67,10 +74,8 @@ def mlp(work: Path) -> None:
 
 def cnn(work: Path) -> None:
     overrides = [f"dataset.path={workbench.fashion_pngs()}", "split.val=0", "trainer.max_epochs=2"]
-    ours, tutorial = (
-        training("feedline", overrides),
-        _loop("the tutorial loop", "tutorial", "cnn", 2),
-    )
+    ours = training("feedline", overrides)
+    tutorial = _loop("the tutorial loop", "tutorial", "cnn", 2)
     race("CNN", [ours, tutorial], 60_000, work)
     _goal("The defaults", ours, tutorial, 20 if torch.cuda.is_available() else 2.5)
     _for_chart("Training a small CNN on PNG folders", ours, tutorial)
@@ -86,19 +91,19 @@ def photos(work: Path) -> None:
     stored = loading("feedline", photo_settings(), 6, shape, uint8=True)
     floats = loading("feedline, floats", photo_settings(), 4, shape)
     direct = loading("feedline, no store", photo_settings("loader.cache=off"), 2, shape, uint8=True)
-    usual = peer("DataLoader", "dataloader", COUNTS, dtype="uint8")
-    usual_floats = peer("DataLoader, floats", "dataloader", COUNTS, dtype="float32")
+    dataloader = peer("DataLoader", "dataloader", COUNTS, dtype="uint8")
+    dataloader_floats = peer("DataLoader, floats", "dataloader", COUNTS, dtype="float32")
     # FFCV refuses more threads than cores.
     ffcv = peer("FFCV, raw", "ffcv", THREADS[:-1], epochs=6)
     spdl = peer("SPDL", "spdl", THREADS)
-    everyone = [stored, ffcv, direct, spdl, usual, floats, usual_floats]
-    race("Photos", everyone, workbench.PHOTOS, work)
-    _goal("From the store", stored, usual, 8)
+    contenders = [stored, ffcv, direct, spdl, dataloader, floats, dataloader_floats]
+    race("Photos", contenders, workbench.PHOTOS, work)
+    _goal("From the store", stored, dataloader, 8)
     _goal("From the store", stored, ffcv, 1.2)
-    _goal("Floats from the store", floats, usual_floats, 4)
-    _goal("Without a store", direct, usual, 2)
+    _goal("Floats from the store", floats, dataloader_floats, 4)
+    _goal("Without a store", direct, dataloader, 2)
     _goal("Without a store", direct, spdl, 1)
-    _for_chart("Loading photos, cropped at random to 224", *everyone[:5])
+    _for_chart("Loading photos, cropped at random to 224", stored, ffcv, direct, spdl, dataloader)
 
 
 def table(work: Path) -> None:
@@ -143,7 +148,8 @@ def start(work: Path) -> None:
         ("--help", ["train.py", "--help"]),
         ("An unknown key", ["-c", failing]),
     ):
-        seconds = median(watched([sys.executable, *arguments], work)[1] for _ in range(5))
+        runs = [watched([sys.executable, *arguments], work) for _ in range(5)]
+        seconds = median(run_seconds for _, run_seconds, _ in runs)
         print(f"- {name}: {seconds:.2f} s; goal 1, {'met' if seconds < 1 else 'missed'}")
 
 

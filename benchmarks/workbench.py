@@ -35,31 +35,35 @@ def fashion_arrays(prefix: str) -> tuple[np.ndarray, np.ndarray]:
     return content("images-idx3", 16).reshape(-1, 28, 28), content("labels-idx1", 8)
 
 
-def _made(path: Path, write: Callable[[Path], None]) -> Path:
+def _written_once(path: Path, write: Callable[[Path], None]) -> Path:
+    """Write `path` unless it exists. An interrupted write leaves nothing under that name."""
     if not path.exists():
         WORK.mkdir(parents=True, exist_ok=True)
-        write(partial := path.with_suffix(".partial"))
+        partial = path.with_suffix(".partial")
+        write(partial)
         partial.rename(path)
     return path
 
 
 def fashion_pngs(tenths: int = 10) -> Path:
-    """Class folders with this many tenths of the images. More than ten are links to the same."""
+    """Class folders with this many tenths of the images. Beyond ten, they are hard links."""
 
     def write(folder: Path) -> None:
-        for part, prefix in (("train", "train"), ("test", "t10k")):
+        for split, prefix in (("train", "train"), ("test", "t10k")):
             images, labels = fashion_arrays(prefix)
             for label in range(10):
-                (folder / part / str(label)).mkdir(parents=True, exist_ok=True)
+                (folder / split / str(label)).mkdir(parents=True, exist_ok=True)
             for index in range(len(labels) * tenths // 10):
-                place, first = folder / part / str(labels[index % len(labels)]), index % len(labels)
-                (file := place / f"{index:06}.png").unlink(missing_ok=True)
-                if index == first:
+                original = index % len(labels)
+                class_folder = folder / split / str(labels[original])
+                file = class_folder / f"{index:06}.png"
+                file.unlink(missing_ok=True)
+                if index == original:
                     Image.fromarray(images[index]).save(file)
                 else:
-                    file.hardlink_to(place / f"{first:06}.png")
+                    file.hardlink_to(class_folder / f"{original:06}.png")
 
-    return _made(WORK / f"fashion-{tenths}", write)
+    return _written_once(WORK / f"fashion-{tenths}", write)
 
 
 def photos(count: int = PHOTOS) -> Path:
@@ -67,22 +71,23 @@ def photos(count: int = PHOTOS) -> Path:
 
     def write(folder: Path) -> None:
         files = sorted(PUBLIC.glob("flowers/images/*/*.jpg"))
-        if not (wide := [file for file in files if Image.open(file).width >= 500]):
+        wide_files = [file for file in files if Image.open(file).width >= 500]
+        if not wide_files:
             sys.exit("The photos are absent: FEEDLINE_PUBLIC_DATA names the folder with flowers/")
-        for index, file in zip(range(count), cycle(wide)):
+        for index, file in zip(range(count), cycle(wide_files)):
             (folder / file.parent.name).mkdir(parents=True, exist_ok=True)
             image = ImageOps.fit(Image.open(file), (500, 375), centering=(index / count, 0.5))
             image.save(folder / file.parent.name / f"{index:05}.jpg", quality=90)
 
-    return _made(WORK / f"photos-{count}", write)
+    return _written_once(WORK / f"photos-{count}", write)
 
 
 def _rows(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """99 columns of noise, and a label that is the sign of a weighted sum of them."""
-    random = np.random.default_rng(0)
-    weights = random.normal(size=99)
+    generator = np.random.default_rng(0)
+    weights = generator.normal(size=99)
     for start in range(0, count, 50_000):
-        values = random.normal(size=(99, min(50_000, count - start))).round(4)
+        values = generator.normal(size=(99, min(50_000, count - start))).round(4)
         yield values, (weights @ values > 0).astype(int)
 
 
@@ -93,7 +98,7 @@ def large_tfrecord(count: int = RECORDS) -> Path:
                 pairs = zip(values.T.tolist(), labels.tolist(), strict=True)
                 file.write(framed(example({"values": x, "label": [y]}) for x, y in pairs))
 
-    return _made(WORK / f"records-{count}.tfrecord", write)
+    return _written_once(WORK / f"records-{count}.tfrecord", write)
 
 
 def large_csv(count: int = 1_800_000) -> Path:
@@ -104,7 +109,7 @@ def large_csv(count: int = 1_800_000) -> Path:
                 options = csv.WriteOptions(include_header=not file.tell())
                 csv.write_csv(pa.table([*values, labels], names), file, options)
 
-    return _made(WORK / f"table-{count}.csv", write)
+    return _written_once(WORK / f"table-{count}.csv", write)
 
 
 def start(arguments: list[str], cache: Path, cwd: Path | None = None) -> subprocess.Popen:
@@ -117,7 +122,7 @@ def start(arguments: list[str], cache: Path, cwd: Path | None = None) -> subproc
 
 
 def train(overrides: list[str], folder: Path, cache: Path) -> tuple[dict[str, Any], float]:
-    """result.json, and the seconds that the whole process took."""
+    """Train in a new process. Returns result.json, and the seconds that the whole process took."""
     began = time.perf_counter()
     if start(["train", *overrides, f"hydra.run.dir={folder}"], cache).wait():
         sys.exit(f"This run failed: {overrides}")
@@ -130,7 +135,7 @@ def scratch() -> tempfile.TemporaryDirectory:
 
 
 def run_parts(*parts: Callable[[Path], None]) -> None:
-    """Those that the command line names, or all, each in an empty folder."""
+    """Run the parts that the command line names, or else all, each in an empty folder."""
     by_name = {part.__name__: part for part in parts}
     for chosen in sys.argv[1:] or by_name:
         with scratch() as folder:

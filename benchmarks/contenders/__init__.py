@@ -6,7 +6,12 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-BATCH, PHOTO_BATCH, PHOTO_SIDE, SMALLEST_CROP, RATE = 128, 64, 224, 0.08, 1e-3
+BATCH = 128
+PHOTO_BATCH = 64
+PHOTO_SIDE = 224
+SMALLEST_CROP = 0.08
+#: The learning rate.
+RATE = 1e-3
 Figures = dict[str, Any]
 
 
@@ -24,5 +29,8 @@ def passes(make: Callable[[], Iterable[Any]], epochs: int, shape: tuple[int, ...
 
 
 def serve(*contenders: Callable[..., Figures]) -> None:
-    by_name = {one.__name__: one for one in contenders}
-    print(json.dumps(by_name[sys.argv[1]](**json.loads(sys.argv[2]))))
+    """Run the contender that the command line names, on the task that follows it."""
+    by_name = {contender.__name__: contender for contender in contenders}
+    name, task = sys.argv[1:]
+    figures = by_name[name](**json.loads(task))
+    print(json.dumps(figures))

@@ -29,8 +29,8 @@ STORED_WIDTH = 341
 
 
 @dataclass
-class Anew:
-    """A generator function as something that can be gone through again."""
+class Reiterable:
+    """Calls a generator function again for each pass."""
 
     make: Callable[[], Iterator[Any]]
 
@@ -80,19 +80,19 @@ def spdl(path: str, epochs: int, workers: int) -> Figures:
     from spdl import io, pipeline
 
     def decode(sample: tuple[str, int]) -> tuple[Any, int]:
-        packets = io.demux_image(sample[0])
+        file, label = sample
+        packets = io.demux_image(file)
         area = random.uniform(SMALLEST_CROP, 1) * packets.width * packets.height
         aspect = (4 / 3) ** random.uniform(-1, 1)
         width = min(round((area * aspect) ** 0.5), packets.width)
         height = min(round((area / aspect) ** 0.5), packets.height)
         left = random.randint(0, packets.width - width)
         top = random.randint(0, packets.height - height)
-        steps = [
-            f"crop={width}:{height}:{left}:{top}",
-            *["hflip"] * random.randint(0, 1),
-            f"scale={PHOTO_SIDE}:{PHOTO_SIDE}:flags=bilinear,format=rgb24",
-        ]
-        return io.decode_packets(packets, filter_desc=",".join(steps)), sample[1]
+        filters = [f"crop={width}:{height}:{left}:{top}"]
+        if random.randint(0, 1):
+            filters.append("hflip")
+        filters.append(f"scale={PHOTO_SIDE}:{PHOTO_SIDE}:flags=bilinear,format=rgb24")
+        return io.decode_packets(packets, filter_desc=",".join(filters)), label
 
     def collate(samples: list[Any]) -> tuple[torch.Tensor, torch.Tensor]:
         frames, labels = zip(*samples, strict=True)
@@ -101,12 +101,13 @@ def spdl(path: str, epochs: int, workers: int) -> Figures:
     def epoch(samples: list[Any]) -> Iterator[Any]:
         stages = pipeline.PipelineBuilder().add_source(random.sample(samples, len(samples)))
         stages = stages.pipe(decode, concurrency=2 * workers).aggregate(PHOTO_BATCH).pipe(collate)
-        with (running := stages.add_sink(3).build(num_threads=workers)).auto_stop():
+        running = stages.add_sink(3).build(num_threads=workers)
+        with running.auto_stop():
             yield from running.get_iterator()
 
-    def make() -> Anew:
+    def make() -> Reiterable:
         samples = ImageFolder(path).samples
-        return Anew(lambda: epoch(samples))
+        return Reiterable(lambda: epoch(samples))
 
     return passes(make, epochs, PHOTO)
 
@@ -119,7 +120,7 @@ def pandas_chunks(path: str, epochs: int) -> Figures:
             values = torch.tensor(chunk.to_numpy(np.float32))
             yield values[:, :-1], values[:, -1].long()
 
-    return passes(lambda: Anew(epoch), epochs, (99,))
+    return passes(lambda: Reiterable(epoch), epochs, (99,))
 
 
 def tensor_dataset(path: str, epochs: int, workers: int) -> Figures:

@@ -1,7 +1,6 @@
 """The peers that train: the loop of PyTorch's tutorials, and Lightning."""
 
 import time
-from typing import Any
 
 import torch
 from torch import nn
@@ -20,9 +19,11 @@ def network(model: str) -> nn.Module:
         hidden = [nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU()]
         return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(128, 10))
     layers = nn.Sequential()
-    for before, after in ((1, 32), (32, 64), (64, 128)):
-        layers.append(nn.Conv2d(before, after, 3, padding=1, bias=False))
-        layers.extend([nn.MaxPool2d(2, ceil_mode=True), nn.BatchNorm2d(after), nn.ReLU(True)])
+    for in_channels, out_channels in ((1, 32), (32, 64), (64, 128)):
+        layers.append(nn.Conv2d(in_channels, out_channels, 3, padding=1, bias=False))
+        layers.extend(
+            [nn.MaxPool2d(2, ceil_mode=True), nn.BatchNorm2d(out_channels), nn.ReLU(True)]
+        )
     layers.extend([nn.Flatten(), nn.Linear(2048, 256, bias=False), nn.BatchNorm1d(256)])
     return layers.extend([nn.ReLU(), nn.Dropout(0.1), nn.Linear(256, 10)])
 
@@ -49,7 +50,8 @@ def _accuracy(module: nn.Module, path: str, workers: int) -> float:
 
 def tutorial(path: str, model: str, epochs: int, workers: int) -> Figures:
     began = time.perf_counter()
-    batches, module = _loader(f"{path}/train", workers, shuffle=True), network(model).to(DEVICE)
+    batches = _loader(f"{path}/train", workers, shuffle=True)
+    module = network(model).to(DEVICE)
     optimizer = torch.optim.AdamW(module.parameters(), RATE)
     figures: Figures = {"setup": time.perf_counter() - began, "seconds": [], "samples": []}
     for _ in range(epochs):
@@ -81,19 +83,20 @@ def lightning(path: str, model: str, epochs: int, workers: int) -> Figures:
             starts.append(time.perf_counter())
             figures["samples"].append(0)
 
-        def training_step(self, batch: Any) -> torch.Tensor:
-            figures["samples"][-1] += len(batch[1])
-            return nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+        def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
+            images, labels = batch
+            figures["samples"][-1] += len(labels)
+            return nn.functional.cross_entropy(self.network(images), labels)
 
         def on_train_epoch_end(self) -> None:
             figures["seconds"].append(time.perf_counter() - starts[-1])
 
-        def configure_optimizers(self) -> Any:
+        def configure_optimizers(self) -> torch.optim.Optimizer:
             return torch.optim.AdamW(self.parameters(), RATE)
 
     began, module = time.perf_counter(), Module()
-    off = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
-    Trainer(max_epochs=epochs, devices=1, **off).fit(
+    extras_off = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+    Trainer(max_epochs=epochs, devices=1, **extras_off).fit(
         module, _loader(f"{path}/train", workers, shuffle=True)
     )
     accuracy = _accuracy(module.network, path, workers)

@@ -17,7 +17,7 @@ def training(overrides: list[str], replay: int = 0) -> Figures:
     """With `replay`, the run's model then takes that many steps on one batch."""
     first_step: list[float] = []
 
-    def note_first_step(*_: Any) -> None:
+    def note_first_step(*_: object) -> None:
         if not first_step:
             first_step.append(time.perf_counter())
 
@@ -41,24 +41,25 @@ def training(overrides: list[str], replay: int = 0) -> Figures:
 
 def _replayed(model: Any, saved: dict[str, Any], steps: int, epochs: int) -> Figures:
     config, spec = saved["config"], saved["data"]["spec"]
-    device, size = torch.device(config["trainer"]["device"]), config["loader"]["batch_size"]
-    inputs = torch.randn(size, *spec["inputs"][0]["shape"], device=device)
-    targets = torch.randint(spec["outputs"], (size,), device=device)
-    # At a rate of zero, so that the gradients do not fade into slow subnormal numbers.
+    device = torch.device(config["trainer"]["device"])
+    batch_size = config["loader"]["batch_size"]
+    inputs = torch.randn(batch_size, *spec["inputs"][0]["shape"], device=device)
+    targets = torch.randint(spec["outputs"], (batch_size,), device=device)
+    # The learning rate is zero, so that the gradients do not fade into slow subnormal numbers.
     optimizer = torch.optim.AdamW(model.train().parameters(), 0, fused=True)
-    casts = config["trainer"]["precision"] != "fp32"
+    uses_autocast = config["trainer"]["precision"] != "fp32"
     seconds = []
     for _ in range(max(epochs, 3)):
         began = time.perf_counter()
         for _ in range(steps):
             optimizer.zero_grad()
-            with torch.autocast(device.type, torch.bfloat16, enabled=casts):
+            with torch.autocast(device.type, torch.bfloat16, enabled=uses_autocast):
                 loss = torch.nn.functional.cross_entropy(model(inputs), targets)
             loss.backward()
             optimizer.step()
         loss.item()
         seconds.append(time.perf_counter() - began)
-    return {"setup": 0, "seconds": seconds, "samples": [steps * size] * len(seconds)}
+    return {"setup": 0, "seconds": seconds, "samples": [steps * batch_size] * len(seconds)}
 
 
 def loading(overrides: list[str], epochs: int, shape: list[int], uint8: bool = False) -> Figures:
