@@ -22,7 +22,7 @@ dataset:
   test_path: null
   target: null            # name or position, [a,b] or a glob; by default the last; none
   drop: []                # columns to leave out
-  task: auto              # auto, classification, regression, multilabel, keypoints, segmentation
+  task: auto              # auto, classification, regression, multilabel, keypoints, segmentation, or a file in tasks/
   limit: null             # a quick trial on this many samples
   window: null            # rows of a table that make one sample
   horizon: 1              # how many rows after a window its target lies

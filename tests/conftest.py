@@ -45,8 +45,7 @@ def composed_once(monkeypatch):
             COMPOSED[tuple(overrides)] = compose(overrides)
         return COMPOSED[tuple(overrides)]
 
-    for module in ("feedline.runs.jobs", "feedline.runs.format.config"):
-        monkeypatch.setattr(f"{module}.compose", remembered)
+    monkeypatch.setattr("feedline.runs.jobs.compose", remembered)
 
 
 @pytest.fixture

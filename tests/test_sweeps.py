@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import finish, result_of, rows_of, start, wait_for
+from helpers import checkpoint, finish, result_of, rows_of, start, wait_for
 
 import feedline
 from benchmarks.resume import outcome
@@ -147,3 +147,32 @@ def test_a_signal_to_a_parallel_sweep_leaves_no_job_behind(table):
     assert all(
         one.status() == psutil.STATUS_ZOMBIE for one in psutil.wait_procs(children, timeout=1)[1]
     )
+
+
+@pytest.mark.parametrize(
+    ("file", "before", "after", "changed"),
+    [
+        ("trainer", "{defaults: [default], accumulate: 2}", "defaults: [default]", "accumulate"),
+        ("trainer", "defaults: [default]", "{defaults: [default], accumulate: 2}", "accumulate"),
+        ("optimizer", "defaults: [adamw]", "defaults: [sgd]", "optimizer.name"),
+        ("experiment", "defaults: [{override /optimizer: sgd}]", "seed: 0", "optimizer.name"),
+    ],
+)
+def test_an_edit_to_the_users_yaml_starts_a_job_anew(cli, table, file, before, after, changed):
+    path = Path(f"conf/{file}/mine.yaml")
+    path.parent.mkdir(parents=True)
+    header = "# @package _global_\n" if file == "experiment" else ""
+    command = ["train", "-m", *table, "model=mlp", f"{file}=mine", "trainer.max_steps=1"]
+    path.write_text(header + before)
+    cli(*command, "hydra.sweep.dir=s")
+    path.write_text(header + after)
+    status, output = cli(*command, "hydra.sweep.dir=s")
+    assert (status, "starts anew" in output, "Defaults have" in output) == (0, True, False), output
+    assert changed in output
+
+
+def test_a_job_does_not_take_a_siblings_preset_for_a_default(cli, table):
+    command = ["train", "-m", *table, "model=mlp", "trainer.max_steps=1", "hydra.sweep.dir=s"]
+    status, output = cli(*command, "experiment=trial,null")
+    assert (status, "Defaults have" in output) == (0, False), output
+    assert checkpoint("s/1_experiment=null")["config"]["dataset"]["limit"] is None

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from feedline.config import groups
 from feedline.config.overrides import key_of
-from feedline.plugins.search import BUNDLED
 
 _INTRODUCTION = """\
 Point it at your data and get a trained model.
@@ -23,32 +22,45 @@ Flags
   --cfg job       print the composed settings and stop
   -h, --help      this page; after dataset=csv or model=mlp it has their keys too
 """
+# A line of YAML: its indent, key, value and comment.
 _SETTING = re.compile(r"( *)(\w+):\s*([^#]*?)\s*(?:# (.*))?")
+# The keys of other groups are listed only once the command line makes a choice for them.
+_ALWAYS_LISTED = {"loader": "default", "optimizer": "adamw", "trainer": "default"}
 
 
 def help_page(overrides: list[str]) -> str:
-    lines = [_INTRODUCTION, "Choices"]
+    lines = [_INTRODUCTION, "Choices", *_choice_lines()]
+    lines += ["", "Keys, with their defaults", *_key_lines(groups.PRIMARY_FILE, "")]
+    chosen = {key_of(override): override.partition("=")[2] for override in overrides}
+    chosen = _ALWAYS_LISTED | chosen
     for group in groups.GROUPS:
-        for name, file in groups.choices(group).items():
-            if name != "default":
-                lines.append(f"  {f'{group}={name}':<25} {groups.summary_of(file)}")
-    chosen = {"loader": "default", "optimizer": "adamw", "trainer": "default"}
-    chosen |= {key_of(item): item.partition("=")[2] for item in overrides}
-    lines += ["", "Keys, with their defaults", *_settings(BUNDLED / "conf" / "config.yaml", "")]
-    for group in groups.GROUPS:
-        if own := groups.choices(group).get(chosen.get(group, "")):
-            lines += _settings(own, f"{group}.")
+        if file := groups.choices(group).get(chosen.get(group, "")):
+            lines += _key_lines(file, f"{group}.")
     return "\n".join(lines)
 
 
-def _settings(file: Path, prefix: str) -> list[str]:
-    lines, section = [], ""
+def _choice_lines() -> list[str]:
+    lines = []
+    for group in groups.GROUPS:
+        for name, file in groups.choices(group).items():
+            if name != "default":
+                override = f"{group}={name}"
+                lines.append(f"  {override:<25} {groups.summary_of(file)}")
+    return lines
+
+
+def _key_lines(file: Path, prefix: str) -> list[str]:
+    """The file is read as text, since a YAML parser would drop the comments."""
+    lines = []
+    section = ""
     for line in file.read_text(encoding="utf-8-sig").splitlines():
-        if not (match := _SETTING.fullmatch(line)):
+        match = _SETTING.fullmatch(line)
+        if not match:
             continue
-        indent, key, value, comment = match.groups(default="")
+        indent, name, value, comment = match.groups(default="")
         if not indent:
-            section = "" if value else f"{key}."
+            section = "" if value else f"{name}."
         if value and section != "hydra.":
-            lines.append(f"  {f'{prefix}{section}{key}={value}':<36} {comment}".rstrip())
+            override = f"{prefix}{section}{name}={value}"
+            lines.append(f"  {override:<36} {comment}".rstrip())
     return lines

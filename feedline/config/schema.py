@@ -1,6 +1,14 @@
-"""The typed settings that the engine works with. Their defaults and meanings are in `conf/`."""
+"""The typed settings that the engine works with. Their defaults and meanings are in `conf/`.
 
-from dataclasses import dataclass, fields, is_dataclass
+A field here is a shared key. Any other key of `dataset`, `model` or `optimizer` is an option: it
+belongs to the chosen plug-in. What the engine must know about a key stands beside it, and
+`traits.py` looks that up.
+"""
+
+# ruff: noqa: RUF009 (`key` and `filled_by_engine` give dataclass fields, and no shared values)
+
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,45 +35,97 @@ Device = Annotated[str, Field(pattern=r"^cuda:\d+$", description="cuda:N")]
 # `module:callable` in a config; the object itself when it is handed over from Python.
 Reference = Annotated[Any, Field(description="module:callable")]
 Pair = Annotated[list[Whole], Field(min_length=2, max_length=2, description="two points' numbers")]
-Task = Literal["classification", "regression", "multilabel", "keypoints", "segmentation"]
-# Fields of DatasetConfig that the engine fills in.
-NO_KEYS = ("inferred", "group", "time", "is_collated")
 
 
-@dataclass(frozen=True)
+class Trait(Enum):
+    #: A file or a folder. It is taken as typed, and stored as an absolute path.
+    PATH = auto()
+    #: Taken as typed, even where Hydra would read a number or a list.
+    TEXT = auto()
+    #: A list of names, each taken as typed. The brackets may be left out.
+    NAMES = auto()
+    #: It leaves the result as it is, so neither a resumed run nor a sweep minds a change.
+    SPEED_ONLY = auto()
+    #: A resumed run takes a new value, but a sweep starts the job anew.
+    MAY_CHANGE_ON_RESUME = auto()
+    #: Its `auto` is worked out again on resuming, since that may be on another machine.
+    PER_MACHINE = auto()
+    #: A dataset key that leaves the decoded samples as they are, or acts through a codec.
+    NOT_IN_STORE = auto()
+    #: `predict` and `evaluate` take it on their command line.
+    INFERENCE_MAY_SET = auto()
+
+
+PATH = Trait.PATH
+TEXT = Trait.TEXT
+NAMES = Trait.NAMES
+SPEED_ONLY = Trait.SPEED_ONLY
+MAY_CHANGE_ON_RESUME = Trait.MAY_CHANGE_ON_RESUME
+PER_MACHINE = Trait.PER_MACHINE
+NOT_IN_STORE = Trait.NOT_IN_STORE
+INFERENCE_MAY_SET = Trait.INFERENCE_MAY_SET
+
+#: A key without a field here, such as an option or `hydra.run.dir`, has traits by its name.
+TRAITS_BY_NAME = {
+    PATH: r".*[._](path|root|dir|labels|masks|partition)",
+    TEXT: r"dataset\.(delimiter|extension)",
+    NAMES: r"dataset\.(missing|numeric|categorical|columns|classes)",
+    MAY_CHANGE_ON_RESUME: r"dataset\.(root|labels|masks|partition|max_\w+|download)",
+    INFERENCE_MAY_SET: r"dataset\..+",
+}
+
+
+def key(*traits: Trait, neutral: Any = MISSING) -> Any:
+    """A shared key with these traits.
+
+    A key that format version 1 did not have must give `neutral`: the value with which the engine
+    behaves as it did before the key existed. The engine sees that value in stored configs that
+    lack the key, and where a user's plug-in has an option of the same name.
+    """
+    return field(metadata={"traits": frozenset(traits), "neutral": neutral})
+
+
+def filled_by_engine(default: Any) -> Any:
+    """A field that is no key: users cannot set it, and it is not stored."""
+    return field(default=default, metadata={"filled_by_engine": True})
+
+
+@dataclass(frozen=True, kw_only=True)
 class DatasetConfig:
-    format: str
-    path: str | None
-    val_path: str | None
-    test_path: str | None
-    target: str | None
-    drop: list[str]
-    task: Auto | Task
+    format: str = key(INFERENCE_MAY_SET)
+    path: str | None = key(PATH, MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    val_path: str | None = key(PATH, MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    test_path: str | None = key(PATH, MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    target: str | None = key(TEXT, INFERENCE_MAY_SET)
+    drop: list[str] = key(NAMES, INFERENCE_MAY_SET)
+    #: `auto`, or the name of a bundled task or of a file in the user's `tasks/`.
+    task: str
     limit: Count | None
     window: Count | None
     horizon: Whole
-    image_size: Literal["auto", "original"] | Count | Size
-    channels: Literal["auto", 1, 3]
-    mean: float | list[float] | None
-    std: Positive | list[Positive] | None
-    transform: Reference
-    flip_pairs: Auto | list[Pair]
-    ignore_index: Auto | Whole | None
-    encoding: str
-    on_error: Literal["fail", "skip"]
-    max_skipped: Fraction
-    max_pixels: Count
-    max_record_bytes: Count
-    max_columns: Count
-    max_categories: Count
+    image_size: Literal["auto", "original"] | Count | Size = key(NOT_IN_STORE)
+    channels: Literal["auto", 1, 3] = key(NOT_IN_STORE)
+    mean: float | list[float] | None = key(NOT_IN_STORE)
+    std: Positive | list[Positive] | None = key(NOT_IN_STORE)
+    transform: Reference = key(NOT_IN_STORE, INFERENCE_MAY_SET)
+    flip_pairs: Auto | list[Pair] = key(NOT_IN_STORE, INFERENCE_MAY_SET)
+    ignore_index: Auto | Whole | None = key(NOT_IN_STORE, INFERENCE_MAY_SET)
+    encoding: str = key(INFERENCE_MAY_SET)
+    on_error: Literal["fail", "skip"] = key(NOT_IN_STORE, MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    max_skipped: Fraction = key(NOT_IN_STORE, MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    max_pixels: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    max_record_bytes: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    max_columns: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    max_categories: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    #: The keys that the format's `sources` function gets.
     options: dict[str, Any]
     #: When a saved run reads new data, what its own source inferred.
-    inferred: Any = None
+    inferred: Any = filled_by_engine(None)
     #: `split.group` and `split.time`, which may name a column.
-    group: str | None = None
-    time: str | None = None
+    group: str | None = filled_by_engine(None)
+    time: str | None = filled_by_engine(None)
     #: Whether a `loader.collate_fn` waits for the samples as the user's code made them.
-    is_collated: bool = False
+    is_collated: bool = filled_by_engine(False)
 
     @property
     def has_target(self) -> bool:
@@ -78,35 +138,35 @@ class DatasetConfig:
         return find_parts(self.path, self.val_path, self.test_path)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SplitConfig:
     val: Whole | Share
     seed: Whole
     shuffle: bool
-    group: str | None
-    time: str | None
+    group: str | None = key(TEXT)
+    time: str | None = key(TEXT)
     folds: Annotated[int, Field(ge=2, description="a whole number of 2 or more")] | None
     fold: Whole
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LoaderConfig:
-    batch_size: Auto | Count
-    num_workers: Auto | Whole
-    shuffle: bool
-    drop_last: bool
-    pin_memory: Auto | bool
-    collate_fn: Reference
-    cache: Literal["auto", "off"] | bool
-    cache_limit: Amount | Bytes | None
-    timeout: Amount
+    batch_size: Auto | Count = key(INFERENCE_MAY_SET)
+    num_workers: Auto | Whole = key(SPEED_ONLY, PER_MACHINE, INFERENCE_MAY_SET)
+    shuffle: bool = key(INFERENCE_MAY_SET)
+    drop_last: bool = key(INFERENCE_MAY_SET)
+    pin_memory: Auto | bool = key(SPEED_ONLY, PER_MACHINE, INFERENCE_MAY_SET)
+    collate_fn: Reference = key(INFERENCE_MAY_SET)
+    cache: Literal["auto", "off"] | bool = key(SPEED_ONLY, INFERENCE_MAY_SET)
+    cache_limit: Amount | Bytes | None = key(SPEED_ONLY, INFERENCE_MAY_SET)
+    timeout: Amount = key(SPEED_ONLY, INFERENCE_MAY_SET)
 
     @property
     def uses_cache(self) -> bool:
         return self.cache in ("auto", True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AugmentConfig:
     shift: Auto | Share
     crop: Auto | Fraction
@@ -118,64 +178,70 @@ class AugmentConfig:
     transform: Reference
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     family: str
-    weights: str | None
+    weights: str | None = key(PATH)
     freeze: bool
     unfreeze_after: Count | None
+    #: The keys that the family's `build` or `choose` function gets.
     options: dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:
     name: Reference
     lr: Auto | Amount
     weight_decay: Amount
     backbone_factor: Amount
+    #: Further arguments of the optimiser's class.
     options: dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SchedulerConfig:
     name: Literal["constant", "cosine", "onecycle"]
     warmup: Share
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainerConfig:
-    max_epochs: Auto | Count
-    max_steps: Count | None
-    max_time: Positive | Duration | None
+    max_epochs: Auto | Count = key(MAY_CHANGE_ON_RESUME)
+    max_steps: Count | None = key(MAY_CHANGE_ON_RESUME)
+    max_time: Positive | Duration | None = key(MAY_CHANGE_ON_RESUME)
     steps_per_epoch: Count | None
     val_every: Count | None
-    checkpoint_every: Count | None
-    checkpoint_minutes: Positive
-    log_every: Count
+    checkpoint_every: Count | None = key(SPEED_ONLY)
+    checkpoint_minutes: Positive = key(SPEED_ONLY)
+    log_every: Count = key(SPEED_ONLY)
     accumulate: Count
     clip_grad_norm: Positive | None
-    early_stopping: Count | None
+    early_stopping: Count | None = key(MAY_CHANGE_ON_RESUME)
     loss: Reference
     label_smoothing: Share
     balance: Literal["none", "weights", "sampling"]
     average_weights: Share
-    metrics: list[Reference]
+    metrics: list[Reference] = key(NAMES)
     monitor: str | None
     monitor_mode: Literal["auto", "min", "max"]
-    device: Literal["auto", "cpu", "mps", "cuda"] | Device
-    devices: Count
-    precision: Literal["auto", "fp32", "bf16", "fp16"]
-    threads: Auto | Count
-    compile: bool
-    deterministic: bool
-    histograms: bool
-    profile: bool
+    device: Literal["auto", "cpu", "mps", "cuda"] | Device = key(
+        SPEED_ONLY, PER_MACHINE, INFERENCE_MAY_SET
+    )
+    devices: Count = key(SPEED_ONLY, INFERENCE_MAY_SET)
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = key(
+        MAY_CHANGE_ON_RESUME, PER_MACHINE, INFERENCE_MAY_SET
+    )
+    threads: Auto | Count = key(SPEED_ONLY, INFERENCE_MAY_SET)
+    compile: bool = key(MAY_CHANGE_ON_RESUME)
+    deterministic: bool = key(MAY_CHANGE_ON_RESUME)
+    histograms: bool = key(SPEED_ONLY)
+    profile: bool = key(SPEED_ONLY)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Config:
     seed: Whole
-    resume: str | None
+    resume: str | None = key(PATH, SPEED_ONLY)
     dataset: DatasetConfig
     split: SplitConfig
     loader: LoaderConfig
@@ -186,33 +252,44 @@ class Config:
     trainer: TrainerConfig
 
 
+def key_names(group: Any) -> list[str]:
+    """The fields of a config class, or of an instance, that users set."""
+    return [
+        member.name
+        for member in fields(group)
+        if member.name != "options" and not member.metadata.get("filled_by_engine")
+    ]
+
+
 def to_plain(value: Any) -> Any:
-    """Settings as YAML can hold them, with a group's own options beside its other keys."""
+    """Settings as YAML can hold them, with a group's options beside its shared keys.
+
+    Where an option is named like a shared key, this gives the option, which is what the user wrote.
+    """
     if is_dataclass(value):
-        content = {field.name: getattr(value, field.name) for field in fields(value)}
-        options = content.pop("options", {})
-        if isinstance(value, DatasetConfig):
-            content = {name: one for name, one in content.items() if name not in NO_KEYS}
-        return to_plain(content | options)
-    if type(value) is dict and all(isinstance(key, str) for key in value):
-        return {key: _plain_setting(key, item) for key, item in value.items()}
+        shared = {name: getattr(value, name) for name in key_names(value)}
+        return to_plain(shared | getattr(value, "options", {}))
+    if type(value) is dict and all(isinstance(name, str) for name in value):
+        return {name: _plain_setting(name, item) for name, item in value.items()}
     if type(value) is list:
         return [to_plain(item) for item in value]
-    return value if isinstance(value, str | int | float | None) else placeholder(value)
+    if isinstance(value, str | int | float | None):
+        return value
+    return placeholder(value)
 
 
-def _plain_setting(key: str, value: Any) -> Any:
+def _plain_setting(name: str, value: Any) -> Any:
     # A factory may be a list or a dict of samples, which is data and no setting.
-    is_data = key == "factory" and not isinstance(value, str | None)
+    is_data = name == "factory" and not isinstance(value, str | None)
     return placeholder(value) if is_data else to_plain(value)
 
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by their dotted keys."""
     flat: dict[str, Any] = {}
-    for key, value in settings.items():
+    for name, value in settings.items():
         if isinstance(value, dict) and value:
-            flat |= flatten(value, f"{prefix}{key}.")
+            flat |= flatten(value, f"{prefix}{name}.")
         else:
-            flat[f"{prefix}{key}"] = value
+            flat[f"{prefix}{name}"] = value
     return flat

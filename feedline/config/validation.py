@@ -1,16 +1,20 @@
 """Checks composed settings against their types, and words what is wrong."""
 
+import copy
 import inspect
-from collections.abc import Callable
-from dataclasses import is_dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from feedline.config.schema import NO_KEYS, Config, DatasetConfig
+from feedline.config.overrides import split_names
+from feedline.config.schema import Config, Trait, key_names
+from feedline.config.traits import GROUPS_WITH_OPTIONS, SHARED_KEYS
 from feedline.errors import FeedlineError, suggestion
+from feedline.plugins.classes import TASKS
 
 _PLAIN_TYPES = {
     bool: "true or false",
@@ -21,29 +25,121 @@ _PLAIN_TYPES = {
 }
 
 
-def check_config(settings: dict[str, Any]) -> Config:
-    config: Config = _check_group(Config, settings, "")
-    try:
-        "x".encode(config.dataset.encoding)
-    except LookupError:
-        raise FeedlineError(
-            f"dataset.encoding={config.dataset.encoding} is no encoding that Python knows. "
-            "Usual ones are utf-8, cp1252, utf-16 and gbk."
-        ) from None
+def check_config(
+    settings: dict[str, Any], engine_values: Mapping[str, Any] | None = None
+) -> Config:
+    """Nested settings as a typed config.
+
+    `engine_values` names the shared keys whose value in `settings` is a plug-in's option, and has
+    the value that the engine sees in its place.
+    """
+    config: Config = _check_group(Config, settings, "", engine_values or {})
     _check_split(config)
     return config
 
 
+def _check_group(schema: Any, settings: Any, group: str, engine_values: Mapping[str, Any]) -> Any:
+    if not isinstance(settings, dict):
+        raise FeedlineError(f"{group} is a group of keys, and cannot be {settings!r}.")
+    prefix = f"{group}." if group else ""
+    names = key_names(schema)
+    values: dict[str, Any] = {}
+    if group in GROUPS_WITH_OPTIONS:
+        values["options"] = {
+            name: value
+            for name, value in settings.items()
+            if name not in names or prefix + name in engine_values
+        }
+    else:
+        _refuse_unknown(settings, names, prefix)
+    types = {member.name: member.type for member in fields(schema)}
+    for name in names:
+        key = prefix + name
+        if key in engine_values:
+            values[name] = check_shared_key(key, engine_values[key])
+        elif name not in settings:
+            values[name] = _value_if_unset(key)
+        elif is_dataclass(types[name]):
+            values[name] = _check_group(types[name], settings[name], name, engine_values)
+        else:
+            values[name] = check_shared_key(key, settings[name])
+    return schema(**values)
+
+
+def _value_if_unset(key: str) -> Any:
+    """A stored config, or a user's YAML file that spells out a whole group, lacks added keys."""
+    shared = SHARED_KEYS.get(key)
+    if shared and shared.is_added:
+        return copy.deepcopy(shared.neutral)
+    raise FeedlineError(
+        f"{key} is not set. A YAML file that changes only some keys of a group "
+        "starts with the file that it builds on, as in `defaults: [default]`."
+    )
+
+
+def _refuse_unknown(names: Collection[str], known: Collection[str], prefix: str) -> None:
+    unknown = [f"{prefix}{name}" for name in names if name not in known]
+    if unknown:
+        hint = suggestion(unknown[0], [prefix + name for name in known])
+        raise FeedlineError(f"Unknown key {unknown[0]}.{hint}")
+
+
+def check_shared_key(key: str, value: Any) -> Any:
+    shared = SHARED_KEYS[key]
+    if key == "dataset.target" and isinstance(value, list):
+        value = f"[{','.join(map(str, value))}]"
+    if shared.is_added:
+        value = _as_typed(value, shared.traits)
+    value = check_value(shared.hint, value, key)
+    if key == "dataset.encoding":
+        _check_encoding(value)
+    return value
+
+
+def _as_typed(value: Any, traits: frozenset[Trait]) -> Any:
+    """Does for an added key what quoting does for the others: see `overrides._quoting_traits`."""
+    if Trait.NAMES in traits and isinstance(value, str) and ("," in value or value[:1] == "["):
+        return split_names(value)
+    if traits & {Trait.PATH, Trait.TEXT, Trait.NAMES} and isinstance(value, bool | float):
+        return str(value)
+    return value
+
+
+def _check_encoding(encoding: str) -> None:
+    try:
+        "x".encode(encoding)
+    except LookupError:
+        raise FeedlineError(
+            f"dataset.encoding={encoding} is no encoding that Python knows. "
+            "Usual ones are utf-8, cp1252, utf-16 and gbk."
+        ) from None
+
+
+def check_task(task: object) -> None:
+    """Only for new settings: a stored config must be readable without the user's `tasks/`."""
+    if task == "auto":
+        return
+    names = TASKS.names()
+    if task not in names:
+        raise FeedlineError(
+            f"dataset.task={task} is not valid: expected auto or {', '.join(names)}."
+            f"{suggestion(str(task), ['auto', *names])}"
+        )
+
+
 def _check_split(config: Config) -> None:
     split = config.split
-    in_order = {
+    ordered_splits = {
         "split.time": split.time,
         "split.shuffle=false": not split.shuffle and not config.dataset.window,
         "dataset.window": config.dataset.window,
     }
-    at_random = {"split.group": split.group, "split.folds": split.folds}
-    asked = [key for key, value in in_order.items() if value]
-    if len(asked := asked + [key for key, value in at_random.items() if value][: len(asked)]) > 1:
+    random_splits = {"split.group": split.group, "split.folds": split.folds}
+    in_order = [key for key, value in ordered_splits.items() if value]
+    at_random = [key for key, value in random_splits.items() if value]
+    # Groups and folds go together, but a split in order goes with nothing else.
+    asked = in_order + at_random
+    if in_order and len(asked) > 1:
         raise FeedlineError(f"{asked[0]} and {asked[1]} ask for different splits. Keep one.")
     if split.fold >= (split.folds or 1):
         raise FeedlineError(
@@ -52,11 +148,19 @@ def _check_split(config: Config) -> None:
         )
 
 
-def check_options(function: Callable[..., Any], options: dict[str, Any], group: str) -> dict:
+def check_options(
+    function: Callable[..., Any], options: dict[str, Any], group: str
+) -> dict[str, Any]:
     """A plug-in's keys, checked against the annotations of the function that takes them."""
+    # The first parameter is the config or the spec, which the engine passes.
     _, *parameters = inspect.signature(function).parameters.values()
-    named = {item.name: item for item in parameters if item.kind is not item.VAR_KEYWORD}
-    if len(named) == len(parameters):
+    named = {
+        parameter.name: parameter
+        for parameter in parameters
+        if parameter.kind is not parameter.VAR_KEYWORD
+    }
+    takes_any_keyword = len(named) < len(parameters)
+    if not takes_any_keyword:
         _refuse_unknown(options, named, f"{group}.")
     for name, parameter in named.items():
         if name not in options and parameter.default is parameter.empty:
@@ -66,38 +170,6 @@ def check_options(function: Callable[..., Any], options: dict[str, Any], group: 
         name: check_value(hints.get(name, Any), value, f"{group}.{name}")
         for name, value in options.items()
     }
-
-
-def _check_group(schema: Any, settings: Any, prefix: str) -> Any:
-    if not isinstance(settings, dict):
-        raise FeedlineError(f"{prefix[:-1]} is a group of keys, and cannot be {settings!r}.")
-    hints = get_type_hints(schema, include_extras=True)
-    values: dict[str, Any] = {}
-    if schema is DatasetConfig:
-        hints = {name: hint for name, hint in hints.items() if name not in NO_KEYS}
-        if isinstance(several := settings.get("target"), list):
-            settings = settings | {"target": f"[{','.join(map(str, several))}]"}
-    if hints.pop("options", None):
-        values["options"] = {key: value for key, value in settings.items() if key not in hints}
-    else:
-        _refuse_unknown(settings, hints, prefix)
-    for name, hint in hints.items():
-        if name not in settings:
-            raise FeedlineError(
-                f"{prefix}{name} is not set. A YAML file that changes only some keys of a group "
-                "starts with the file that it builds on, as in `defaults: [default]`."
-            )
-        if is_dataclass(hint):
-            values[name] = _check_group(hint, settings[name], f"{name}.")
-        else:
-            values[name] = check_value(hint, settings[name], prefix + name)
-    return schema(**values)
-
-
-def _refuse_unknown(settings: dict[str, Any], known: dict[str, Any], prefix: str) -> None:
-    for key in settings.keys() - known.keys():
-        hint = suggestion(prefix + key, [prefix + name for name in known])
-        raise FeedlineError(f"Unknown key {prefix}{key}.{hint}")
 
 
 def check_value(hint: Any, value: Any, key: str) -> Any:

@@ -12,14 +12,14 @@ from typing import Any
 
 from feedline.errors import FeedlineError, suggestion
 
-# The name is the module's end and the attribute's, or only the attribute's after a colon.
+# A colon ends the module's name. Without a colon, the last dot does, as in `torch.nn.MSELoss`.
 _REFERENCE = re.compile(
     r"(?P<module>[\w.]+?)(?::|\.(?=\w+(?:\(|$)))(?P<name>[\w.]+)(?P<call>\(.*\))?"
 )
 _HANDED_OVER = "<from Python: "
 
 
-def resolve(reference: Any, key: str) -> Any:
+def resolve(reference: object, key: str) -> Any:
     """What `reference` names, with its arguments bound. An object stands for itself."""
     if not isinstance(reference, str):
         return reference
@@ -31,21 +31,32 @@ def resolve(reference: Any, key: str) -> Any:
     match = _REFERENCE.fullmatch(reference)
     if not match:
         raise FeedlineError(f"{key}={reference} is not of the form module:callable.")
-    found = _import(match["module"], match["name"], key)
-    return _bind(found, match["call"], key) if match["call"] else found
+    target = _import(match["module"], match["name"], key)
+    return _bind(target, match["call"], key) if match["call"] else target
 
 
-def resolve_callable(reference: Any, key: str) -> Callable[..., Any]:
+def resolve_callable(reference: object, key: str) -> Callable[..., Any]:
     """A function, ready to call: a class, or a factory without arguments, is called first."""
-    found = resolve(reference, key)
-    if not callable(found):
+    target = resolve(reference, key)
+    if not callable(target):
         raise FeedlineError(f"{key}: {name_of(reference)} cannot be called.")
-    inner = found.func if isinstance(found, partial) else found
-    is_factory = inspect.isfunction(inner) and all(
-        parameter.default is not parameter.empty
-        for parameter in inspect.signature(found).parameters.values()
-    )
-    return call(found, key) if inspect.isclass(inner) or is_factory else found
+    return call(target, key) if _is_factory(target) else target
+
+
+def _is_factory(target: Callable[..., Any]) -> bool:
+    """A loss, a metric or a transform needs arguments, so what needs none must be making one."""
+    definition = without_arguments(target)
+    if inspect.isclass(definition):
+        return True
+    if not inspect.isfunction(definition):
+        return False
+    parameters = inspect.signature(target).parameters.values()
+    return all(parameter.default is not parameter.empty for parameter in parameters)
+
+
+def without_arguments(target: object) -> object:
+    """The class or function itself, if `resolve` has bound arguments to it."""
+    return target.func if isinstance(target, partial) else target
 
 
 def call(factory: Callable[..., Any], key: str, /, *arguments: Any, **keywords: Any) -> Any:
@@ -62,11 +73,12 @@ def call(factory: Callable[..., Any], key: str, /, *arguments: Any, **keywords: 
     return factory(*arguments, **keywords)
 
 
-def name_of(reference: Any) -> str:
+def name_of(reference: object) -> str:
+    """The short name of a reference or an object, for messages and for columns."""
     if isinstance(reference, str):
         return re.split(r"[:.]", reference.partition("(")[0])[-1]
-    inner = reference.func if isinstance(reference, partial) else reference
-    return getattr(inner, "__name__", type(inner).__name__).strip("<>")
+    definition = without_arguments(reference)
+    return getattr(definition, "__name__", type(definition).__name__).strip("<>")
 
 
 def placeholder(handed_over: object) -> str:
@@ -91,12 +103,12 @@ def _import(module_name: str, name: str, key: str) -> Any:
         raise FeedlineError(f"{key}: {module_name} has no {name}.{hint}") from None
 
 
-def _bind(function: Any, brackets: str, key: str) -> Any:
+def _bind(function: Callable[..., Any], brackets: str, key: str) -> Callable[..., Any]:
     try:
         node = ast.parse(f"function{brackets}", mode="eval").body
         assert isinstance(node, ast.Call)
         arguments = [ast.literal_eval(argument) for argument in node.args]
-        keywords = {str(item.arg): ast.literal_eval(item.value) for item in node.keywords}
+        keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in node.keywords}
         return partial(function, *arguments, **keywords)
     except (SyntaxError, ValueError, TypeError):
         raise FeedlineError(f"{key}: the arguments {brackets} must be Python literals.") from None

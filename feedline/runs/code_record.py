@@ -5,26 +5,31 @@ import shutil
 import sys
 from pathlib import Path
 
+from feedline.plugins.search import is_bundled
+
 
 def users_files() -> dict[str, Path]:
     """The modules that have been imported from the working directory, by their relative paths."""
-    here = Path.cwd().resolve()
-    own = (
-        Path(__file__).resolve().parent.parent,
-        Path(sys.prefix).resolve(),
-        Path(sys.base_prefix).resolve(),
-    )
-    found = {}
+    working_directory = Path.cwd().resolve()
+    files = {}
     for name, module in list(sys.modules.items()):
+        # Asking a lazy module for an attribute could make it import something.
         file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or not file.startswith(str(here)) or name.endswith("_main__"):
+        is_script = name.endswith("_main__")
+        if is_script or not isinstance(file, str) or not file.startswith(str(working_directory)):
             continue
         path = Path(file)
-        is_installed = "site-packages" in path.parts or any(map(path.is_relative_to, own))
+        if path.is_relative_to(working_directory) and _is_users_source(path):
+            files[path.relative_to(working_directory).as_posix()] = path
+    return files
 
-        if path.suffix == ".py" and path.is_file() and not is_installed:
-            found[path.relative_to(here).as_posix()] = path
-    return found
+
+def _is_users_source(path: Path) -> bool:
+    # A virtual environment often lies inside the working directory.
+    pythons = (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
+    if "site-packages" in path.parts or any(map(path.is_relative_to, pythons)):
+        return False
+    return path.suffix == ".py" and path.is_file() and not is_bundled(path)
 
 
 def keep_copies(folder: Path) -> dict[str, str]:
@@ -37,13 +42,18 @@ def keep_copies(folder: Path) -> dict[str, str]:
 
 
 def edited(hashes: dict[str, str]) -> list[str]:
-    """The files here that differ from those that a run was trained with."""
-    return [
-        name
-        for name, saved in hashes.items()
-        if Path(name).is_file() and _hash(Path(name)) != saved
-    ]
+    """The user's files here that differ from those that a run was trained with.
+
+    A stored record may list bundled files too. They are left out, since an upgrade is no edit.
+    """
+    names = []
+    for name, stored_hash in hashes.items():
+        path = Path(name)
+        if path.is_file() and not is_bundled(path) and _hash(path) != stored_hash:
+            names.append(name)
+    return names
 
 
 def _hash(path: Path) -> str:
+    """Line ends do not count, since git may change them on another system."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()

@@ -1,4 +1,4 @@
-"""A run's folder: choosing it, locking it, and the files that say how the run was started."""
+"""A run's folder: choosing it, locking it, and recording each start in it."""
 
 import logging
 import shlex
@@ -10,19 +10,27 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-import yaml
 from filelock import FileLock, Timeout
 
-from feedline.config.compose import Job
-from feedline.config.schema import Config, to_plain
+from feedline.config.job import Job
+from feedline.config.schema import Config
 from feedline.errors import FeedlineError, listing
-from feedline.files.writing import write_text
-from feedline.runs.resume_config import SavedJob, with_absolute_paths
+from feedline.runs.format.job import (
+    RUN_MARKER,
+    SavedJob,
+    first_start_folder,
+    next_resume_folder,
+    read_job,
+    write_job,
+)
+from feedline.runs.resume_config import with_absolute_paths
 from feedline.runtime.terminal import log
 
 OUTPUTS = Path("outputs")
 _LOCK = ".lock"
-_OWN = (".hydra", "train.log", "checkpoints", "result.json", "metrics.csv")
+_LOG = "train.log"
+# `.hydra` is not among these: without its config, it is from a run that was killed as it began.
+_SIGNS_OF_A_RUN = (RUN_MARKER, _LOG, "checkpoints", "result.json", "metrics.csv")
 
 
 def new_folder(label: str) -> Path:
@@ -31,15 +39,34 @@ def new_folder(label: str) -> Path:
     for number in count(1):
         path = OUTPUTS / (name if number == 1 else f"{name}_{number}")
         with suppress(FileExistsError):
-            _make(path, exist_ok=False)
+            _make_folder(path, exist_ok=False)
             break
     return path
 
 
+def runs_in(parent: Path) -> list[Path]:
+    """The folders of the runs directly below `parent`, by name."""
+    return sorted(marker.parent.parent for marker in parent.glob(f"*/{RUN_MARKER}"))
+
+
+class _LogFile(logging.FileHandler):
+    """`train.log`, which is not made until there is a line to write."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, encoding="utf-8", errors="backslashreplace", delay=True)
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported by the checkpoint that fails, and not for every line."""
+
+
 class RunFolder:
     def __init__(self, path: Path, *, is_fresh: bool = False) -> None:
-        self.path, self._is_fresh = path, is_fresh
+        """`is_fresh` says that the folder was made for this run, and so may be removed with it."""
+        self.path = path
+        self._is_fresh = is_fresh
         self._is_discarded = False
+        self._log_file = _LogFile(path / _LOG)
 
     @classmethod
     def new(cls, label: str) -> Self:
@@ -49,24 +76,39 @@ class RunFolder:
     def existing(cls, path: Path, key: str) -> Self:
         """The folder of a run, given that or its last checkpoint."""
         folder = cls(path.parent.parent if path.name == "last.pt" else path)
-        if not folder.holds_run():
-            runs = sorted(one.parent.parent.name for one in path.glob("*/.hydra/config.yaml"))
-            hint = f" It holds these runs: {listing(runs[::-1], 5)}." if runs else ""
-            problem = "is not the folder of a run" if path.exists() else "does not exist"
-            raise FeedlineError(f"{key}: {path} {problem}.{hint}")
-        return folder
+        if folder.holds_run():
+            return folder
+        problem = "is not the folder of a run" if path.exists() else "does not exist"
+        newest_first = [run.name for run in reversed(runs_in(path))]
+        hint = f" It holds these runs: {listing(newest_first, 5)}." if newest_first else ""
+        raise FeedlineError(f"{key}: {path} {problem}.{hint}")
 
     def holds_run(self) -> bool:
-        return (self.path / ".hydra" / "config.yaml").is_file()
+        return (self.path / RUN_MARKER).is_file()
+
+    def saved_job(self) -> SavedJob:
+        return read_job(self.path)
 
     def quoted(self) -> str:
         return shlex.quote(str(self.path))
 
     @contextmanager
     def held(self) -> Iterator[Self]:
-        """The system lets go of the lock when its process dies, so none is ever stale."""
+        """Lock the folder. The system unlocks it when this process dies, so no lock is stale."""
         self._is_fresh |= not self.path.exists()
-        _make(self.path, exist_ok=True)
+        _make_folder(self.path, exist_ok=True)
+        lock = self._acquire_lock()
+        try:
+            yield self
+        finally:
+            log.removeHandler(self._log_file)
+            with suppress(OSError):
+                self._log_file.close()
+            lock.release()
+            if self._is_discarded:
+                self._remove()
+
+    def _acquire_lock(self) -> FileLock:
         lock = FileLock(self.path / _LOCK)
         try:
             lock.acquire(timeout=3)
@@ -76,74 +118,40 @@ class RunFolder:
             ) from None
         except OSError as error:
             raise FeedlineError(f"Cannot write to {self.path}: {error.strerror}.") from None
-        self._log = logging.FileHandler(
-            self.path / "train.log", encoding="utf-8", errors="backslashreplace", delay=True
-        )
-        self._log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        self._log.handleError = lambda record: None  # type: ignore[method-assign]
-        try:
-            yield self
-        finally:
-            log.removeHandler(self._log)
-            with suppress(OSError):
-                self._log.close()
-            lock.release()
-            if self._is_discarded:
-                self._remove()
+        return lock
 
     def claim(self, job: Job) -> None:
         """Make this the folder of a new run."""
-        # A .hydra without its config is from a run that was killed as it began.
-        taken = [name for name in _OWN[1:] if (self.path / name).exists()]
-        if self.holds_run() or taken:
+        if any((self.path / name).exists() for name in _SIGNS_OF_A_RUN):
             raise FeedlineError(
                 f"{self.path} already holds a run. Go on with it (resume={self.quoted()}), "
                 "or choose another hydra.run.dir."
             )
-        self._record(self.path / ".hydra", job, with_absolute_paths(job.config))
+        self._record_start(first_start_folder(self.path), job, with_absolute_paths(job.config))
 
     def record_resume(self, job: Job, config: Config) -> None:
-        number = len(list((self.path / "resumes").glob("*"))) + 1
-        self._record(self.path / "resumes" / str(number), job, config)
+        self._record_start(next_resume_folder(self.path), job, config)
 
-    def _record(self, folder: Path, job: Job, config: Config) -> None:
-        _make(folder, exist_ok=True)
-        # The config comes last, since it is what marks the folder as a run's.
-        contents = {
-            "overrides": job.overrides,
-            "hydra": {"hydra": {"runtime": {"choices": job.choices, "cwd": str(Path.cwd())}}},
-            "config": to_plain(config) | {"resume": None},
-        }
-        for name, content in contents.items():
-            write_text(
-                folder / f"{name}.yaml",
-                yaml.safe_dump(content, sort_keys=False, allow_unicode=True),
-            )
-        log.addHandler(self._log)
-
-    def saved_job(self) -> SavedJob:
-        try:
-            settings, hydra, overrides = (
-                yaml.safe_load((self.path / ".hydra" / f"{name}.yaml").read_bytes())
-                for name in ("config", "hydra", "overrides")
-            )
-            return SavedJob(dict(settings), hydra["hydra"]["runtime"]["choices"], overrides)
-        except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError) as error:
-            raise FeedlineError(f"{self.path / '.hydra'} cannot be read: {error}") from None
+    def _record_start(self, folder: Path, job: Job, config: Config) -> None:
+        _make_folder(folder, exist_ok=True)
+        write_job(folder, job, config)
+        # The log starts only now, so that a start which is refused leaves the folder as it was.
+        log.addHandler(self._log_file)
 
     def discard(self) -> None:
+        """Remove what this run has written, once the folder is no longer held."""
         self._is_discarded = True
 
     def _remove(self) -> None:
-        shutil.rmtree(self.path / ".hydra", ignore_errors=True)
+        shutil.rmtree(first_start_folder(self.path), ignore_errors=True)
         with suppress(OSError):
-            for name in ("train.log", _LOCK):
+            for name in (_LOG, _LOCK):
                 (self.path / name).unlink(missing_ok=True)
             if self._is_fresh:
                 self.path.rmdir()
 
 
-def _make(folder: Path, *, exist_ok: bool) -> None:
+def _make_folder(folder: Path, *, exist_ok: bool) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=exist_ok)
     except OSError as error:

@@ -2,15 +2,19 @@
 
 from pathlib import Path
 
-from feedline.config.compose import Job, compose
+from feedline.config.compose import compose
+from feedline.config.job import Job
 from feedline.config.overrides import key_of, parse
 from feedline.runs.folder import RunFolder
 from feedline.runs.resume_config import resuming_job
 
 
 def single_job(overrides: list[str]) -> Job:
-    asked = [parse(override).value() for override in overrides if key_of(override) == "resume"]
-    if not asked or asked[-1] in (None, "auto"):
+    resume = None
+    for override in overrides:
+        if key_of(override) == "resume":
+            resume = parse(override).value()
+    if resume in (None, "auto"):
         return compose(overrides)
-    folder = RunFolder.existing(Path(str(asked[-1])).expanduser(), "resume")
+    folder = RunFolder.existing(Path(str(resume)).expanduser(), "resume")
     return resuming_job(overrides, folder.path, folder.saved_job())

@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from feedline.config.compose import Job
+from feedline.config.job import Job
 from feedline.config.schema import Config
 from feedline.errors import FeedlineError
 from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.folder import OUTPUTS, RunFolder
+from feedline.runs.format.config import read_config
+from feedline.runs.format.job import SavedJob
+from feedline.runs.result import Result
 from feedline.runs.resume_config import resumed_config, with_absolute_paths
+from feedline.runs.stored_defaults import with_stored_defaults
 from feedline.runtime.ranks import Ranks
 
 
-@dataclass
+@dataclass(frozen=True)
 class Start:
     folder: RunFolder
     config: Config
@@ -24,44 +28,97 @@ class Start:
     is_new: bool
 
 
+@dataclass(frozen=True)
+class _StoredRun:
+    """What an earlier start left in the folder."""
+
+    job: SavedJob
+    checkpoint: dict[str, Any] | None
+    #: The checkpoint's config.
+    settled: Config | None
+    #: The metric that has chosen the best epoch so far.
+    monitor: str | None
+
+
 @contextmanager
 def begin(job: Job, ranks: Ranks) -> Iterator[Start]:
     """Rank 0 holds the folder, and tells the others what it found there."""
     with ExitStack() as stack:
-        held: list[RunFolder] = []
+        held_folder: RunFolder | None = None
 
-        def open_folder() -> tuple:
-            folder, is_new = _choose(job)
-            held.append(stack.enter_context(folder.held()))
+        def open_folder() -> tuple[Path, _StoredRun | None]:
+            nonlocal held_folder
+            held_folder, is_new = _choose_folder(job)
+            stack.enter_context(held_folder.held())
             if is_new:
-                folder.claim(job)
-                return folder.path, None, None
-            checkpoints = Checkpoints(folder.path)
-            checkpoints.remove_leftovers()
-            return folder.path, folder.saved_job(), checkpoints.load("last", repair=True)
+                held_folder.claim(job)
+                return held_folder.path, None
+            return held_folder.path, _read_stored_run(held_folder)
 
-        path, saved, checkpoint = ranks.from_main(open_folder)
-        folder = held[0] if held else RunFolder(path)
-        config = with_absolute_paths(job.config)
-        if saved:
-            config = resumed_config(job, saved, checkpoint and checkpoint["config"])
-            if ranks.is_main:
-                folder.record_resume(job, config)
-        yield Start(folder, config, checkpoint, saved is None)
+        path, stored = ranks.from_main(open_folder)
+        folder = held_folder or RunFolder(path)
+        if stored is None:
+            config = _with_monitor(with_absolute_paths(job.config), job.sweep_monitor)
+            yield Start(folder, config, checkpoint=None, is_new=True)
+            return
+        is_repeated_command = job.config.resume in (None, "auto")
+        if is_repeated_command:
+            job = with_stored_defaults(job, [stored.job])
+        config = resumed_config(job, stored.job, stored.settled)
+        config = _with_monitor(config, stored.monitor or job.sweep_monitor)
+        if ranks.is_main:
+            folder.record_resume(job, config)
+        yield Start(folder, config, stored.checkpoint, is_new=False)
 
 
-def _choose(job: Job) -> tuple[RunFolder, bool]:
-    resume, named = job.config.resume, job.folder
+def _choose_folder(job: Job) -> tuple[RunFolder, bool]:
+    """The run's folder, and whether the run is a new one."""
+    resume = job.config.resume
     if resume not in (None, "auto"):
         return RunFolder.existing(Path(str(resume)).expanduser(), "resume"), False
-    if resume == "auto" and named is None:
-        if not (slurm_job := os.environ.get("SLURM_JOB_ID")):
-            raise FeedlineError(
-                "resume=auto needs a folder that is the same each time. "
-                "Give hydra.run.dir=outputs/NAME, or run under Slurm."
-            )
-        named = OUTPUTS / f"slurm-{slurm_job}"
-    if named is None:
+    if resume is None and job.folder is None:
         return RunFolder.new(f"{job.choices['dataset']}_{job.choices['model']}"), True
-    folder = RunFolder(named)
-    return folder, not (folder.holds_run() and (resume or job.in_sweep))
+    folder = RunFolder(job.folder or _slurm_folder())
+    may_go_on = resume == "auto" or job.in_sweep
+    return folder, not (may_go_on and folder.holds_run())
+
+
+def _slurm_folder() -> Path:
+    slurm_job = os.environ.get("SLURM_JOB_ID")
+    if not slurm_job:
+        raise FeedlineError(
+            "resume=auto needs a folder that is the same each time. "
+            "Give hydra.run.dir=outputs/NAME, or run under Slurm."
+        )
+    return OUTPUTS / f"slurm-{slurm_job}"
+
+
+def _read_stored_run(folder: RunFolder) -> _StoredRun:
+    checkpoints = Checkpoints(folder.path)
+    checkpoints.remove_leftovers()
+    saved = folder.saved_job()
+    checkpoint = checkpoints.load("last", repair=True)
+    settled, history = None, []
+    if checkpoint:
+        settled, history = read_config(checkpoint["config"]), checkpoint["progress"]["history"]
+    return _StoredRun(saved, checkpoint, settled, _stored_monitor(folder.path, history))
+
+
+def _stored_monitor(folder: Path, history: list[dict[str, Any]]) -> str | None:
+    # A damaged result.json is no reason to refuse the run, which writes that file again.
+    with suppress(FeedlineError):
+        result = Result.read(folder)
+        if result and result.monitor:
+            return result.monitor
+    # Without `trainer.monitor`, the first of a task's metrics is the one that is monitored.
+    for column in history[0] if history else ():
+        if column.startswith("val_") and column != "val_loss":
+            return column.removeprefix("val_")
+    return None
+
+
+def _with_monitor(config: Config, monitor: str | None) -> Config:
+    """Unless the user names one, stored work keeps its metric when the task's default changes."""
+    if config.trainer.monitor is not None:
+        return config
+    return replace(config, trainer=replace(config.trainer, monitor=monitor))

@@ -1,5 +1,6 @@
 """Runs side by side, the best first, with the settings in which they differ."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +9,19 @@ from typing import Any
 
 from feedline.config.overrides import key_of, parse
 from feedline.errors import FeedlineError
-from feedline.runs.folder import RunFolder
+from feedline.runs.format.job import read_job
 from feedline.runs.result import Result
 
+#: A row of the table, by its columns' names.
+Record = dict[str, Any]
+# The table in the terminal shows no more of the varied keys than this; `summary.csv` has all.
+_MOST_KEYS_SHOWN = 6
 
-@dataclass
+
+@dataclass(frozen=True)
 class Entry:
+    """One run in a ranking."""
+
     name: str
     result: Result
     #: As a shell would hand them over.
@@ -28,38 +36,41 @@ class Entry:
         return "pruned" if self.result.ended_by == "pruning" else self.result.status
 
     @property
-    def scored_on(self) -> tuple[Any, Any]:
-        return self.result.validation_set, self.result.monitor
+    def is_ranked(self) -> bool:
+        return self.result.score is not None and self.result.status != "failed"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Folds:
+    """The runs that differ only in their fold."""
+
     entries: list[Entry]
 
     def scores(self) -> dict[str, float]:
-        """Each metric's mean and sample standard deviation."""
-        found: dict[str, float] = {}
+        """Each metric's mean and sample standard deviation, if every fold has it."""
+        scores = {}
         for name in self.entries[0].result.metrics:
-            values: list[Any] = [entry.result.metrics.get(name) for entry in self.entries]
-            if None not in values:
-                found |= {f"{name}_mean": mean(values), f"{name}_std": stdev(values)}
-        return found
+            values = [entry.result.metrics.get(name) for entry in self.entries]
+            defined = [value for value in values if value is not None]
+            if len(defined) == len(values):
+                scores[f"{name}_mean"] = mean(defined)
+                scores[f"{name}_std"] = stdev(defined)
+        return scores
 
-    @property
-    def order(self) -> tuple[int, float]:
+    def sort_key(self) -> tuple[int, float]:
+        """A mean over more folds comes before any mean over fewer."""
         result = self.entries[0].result
         score = self.scores()[f"val_{result.monitor}_mean"]
         return -len(self.entries), -score if result.more_is_better else score
 
     def text(self, varied: list[str]) -> str:
-        first, scores = self.entries[0], self.scores()
-        name = f"val_{first.result.monitor}"
-        settings = "".join(
-            f"  {key}={first.settings[key]}" for key in varied if key in first.settings
-        )
+        settings = self.entries[0].settings
+        name = f"val_{self.entries[0].result.monitor}"
+        scores = self.scores()
+        shown = "".join(f"  {key}={settings[key]}" for key in varied if key in settings)
         return (
-            f"Over {len(self.entries)} of {first.settings['split.folds']} folds: {name} "
-            f"{_cell(scores[f'{name}_mean'])}, std {scores[f'{name}_std']:#.2g}{settings}"
+            f"Over {len(self.entries)} of {settings['split.folds']} folds: {name} "
+            f"{_cell(scores[f'{name}_mean'])}, std {scores[f'{name}_std']:#.2g}{shown}"
         )
 
 
@@ -67,40 +78,43 @@ class Ranking:
     """Runs that validated on other samples, or by another metric, are told apart."""
 
     def __init__(self, folders: Iterable[Path], root: Path) -> None:
-        entries = [_entry(folder, root) for folder in sorted(folders)]
-        scored = [entry for entry in entries if entry.result.score is not None]
-        self._sets = list(dict.fromkeys(entry.scored_on for entry in scored))
-        self.entries = sorted(entries, key=self._order)
-        keys = dict.fromkeys(key for entry in entries for key in entry.settings)
-        self._varied = [key for key in keys if len({one.settings.get(key) for one in entries}) > 1]
+        entries = [_read_entry(folder, root) for folder in sorted(folders)]
+        scored = [entry.result for entry in entries if entry.result.score is not None]
+        self._monitors = list(dict.fromkeys(result.monitor for result in scored))
+        self._validation_sets = list(dict.fromkeys(result.validation_set for result in scored))
+        self._varied = _varied_keys(entries)
+        ranked = sorted((entry for entry in entries if entry.is_ranked), key=self._sort_key)
+        self.entries = ranked + [entry for entry in entries if not entry.is_ranked]
 
-    def _order(self, entry: Entry) -> tuple:
+    def _sort_key(self, entry: Entry) -> tuple[int, float, float]:
+        """By metric, then by score. The lower loss breaks a tie."""
         result = entry.result
-        if result.score is None or result.status == "failed":
-            return (True,)
-        monitors = [monitor for _, monitor in self._sets]
+        assert result.score is not None
         score = -result.score if result.more_is_better else result.score
-        return False, monitors.index(result.monitor), score, result.metrics["val_loss"]
+        loss = result.metrics["val_loss"]
+        return self._monitors.index(result.monitor), score, math.inf if loss is None else loss
 
     def best(self) -> Entry | None:
-        first = self.entries[0] if self.entries else None
-        return first if first and self._order(first) != (True,) else None
+        return next((entry for entry in self.entries if entry.is_ranked), None)
 
-    def folds(self) -> list["Folds"]:
-        """The runs that differ only in their fold, together; the best mean first."""
-        together: dict[tuple, list[Entry]] = {}
+    def folds(self) -> list[Folds]:
+        """Each cross-validation among the runs, the best mean first."""
+        by_settings: dict[frozenset[tuple[str, str]], list[Entry]] = {}
         for entry in self.entries:
-            if "split.folds" in entry.settings and self._order(entry) != (True,):
-                others = sorted(item for item in entry.settings.items() if item[0] != "split.fold")
-                together.setdefault(tuple(others), []).append(entry)
-        found = [Folds(entries) for entries in together.values() if len(entries) > 1]
-        return sorted(found, key=lambda folds: folds.order)
+            settings = entry.settings
+            if entry.is_ranked and "split.folds" in settings:
+                settings.pop("split.fold", None)
+                by_settings.setdefault(frozenset(settings.items()), []).append(entry)
+        folds = [Folds(entries) for entries in by_settings.values() if len(entries) > 1]
+        return sorted(folds, key=Folds.sort_key)
 
-    def records(self) -> list[dict[str, Any]]:
-        over_folds = {one.name: folds.scores() for folds in self.folds() for one in folds.entries}
+    def records(self) -> list[Record]:
+        over_folds = {
+            entry.name: folds.scores() for folds in self.folds() for entry in folds.entries
+        }
         return [
             {
-                "rank": None if self._order(entry) == (True,) else rank,
+                "rank": rank if entry.is_ranked else None,
                 "run": entry.name,
                 "status": entry.status,
                 **{key: entry.settings.get(key) for key in self._varied},
@@ -113,53 +127,79 @@ class Ranking:
         ]
 
     def rows(self) -> list[list[Any]]:
+        """The header and the rows of `summary.csv`."""
         records = self.records()
-        columns = list(dict.fromkeys(key for record in records for key in record))
-        return [columns, *([record.get(key) for key in columns] for record in records)]
+        columns = list(dict.fromkeys(column for record in records for column in record))
+        return [columns, *([record.get(column) for column in columns] for record in records)]
 
     def text(self) -> str:
-        monitors = dict.fromkeys(monitor for _, monitor in self._sets)
-        scores = [f"{side}_{monitor}" for monitor in monitors for side in ("val", "test")]
-        records = self.records()
-        scores = [
-            name for name in scores if any(record.get(name) is not None for record in records)
-        ]
-        columns = ["rank", *scores, *self._varied[:6], "status", "run"]
-        splits = list(dict.fromkeys(split for split, _ in self._sets))
-        if len(splits) > 1:
-            columns.insert(1, "split")
-            for record in records:
-                if record["validation_set"] in splits:
-                    record["split"] = f"#{splits.index(record['validation_set']) + 1}"
-        table = [columns, *([_cell(record.get(key)) for key in columns] for record in records)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        for folds in self.folds():
-            lines.append(folds.text([key for key in self._varied if key != "split.fold"]))
-        if len(splits) > 1 and not self.folds():
+        lines = self._table_lines()
+        all_folds = self.folds()
+        varied_beside_fold = [key for key in self._varied if key != "split.fold"]
+        lines += [folds.text(varied_beside_fold) for folds in all_folds]
+        if len(self._validation_sets) > 1 and not all_folds:
             lines.append(
                 "These runs were scored on different splits or data: compare only within a split."
             )
         return "\n".join(lines)
 
+    def _table_lines(self) -> list[str]:
+        records = self.records()
+        columns = ["rank"]
+        if len(self._validation_sets) > 1:
+            columns.append("split")
+            labels = {name: f"#{number}" for number, name in enumerate(self._validation_sets, 1)}
+            records = [
+                record | {"split": labels.get(record["validation_set"])} for record in records
+            ]
+        for monitor in self._monitors:
+            for score in (f"val_{monitor}", f"test_{monitor}"):
+                if any(record.get(score) is not None for record in records):
+                    columns.append(score)
+        columns += [*self._varied[:_MOST_KEYS_SHOWN], "status", "run"]
+        rows = [[_cell(record.get(column)) for column in columns] for record in records]
+        return _aligned([columns, *rows])
 
-def _entry(folder: Path, root: Path) -> Entry:
-    name = folder.relative_to(root).as_posix() if folder.is_relative_to(root) else folder.name
+
+def _read_entry(folder: Path, root: Path) -> Entry:
     try:
-        overrides = [_as_typed(one) for one in RunFolder(folder).saved_job().overrides]
+        overrides = [_as_typed(override) for override in read_job(folder).overrides]
         result = Result.read(folder) or Result(folder, "interrupted")
     except FeedlineError:
-        overrides, result = [], Result(folder, "failed")
-    kept = [one for one in overrides if not key_of(one).startswith(("hydra", "resume"))]
-    return Entry(folder.resolve().name if name == "." else name, result, kept)
+        overrides = []
+        result = Result(folder, "failed")
+    overrides = [
+        override for override in overrides if not key_of(override).startswith(("hydra", "resume"))
+    ]
+    return Entry(_run_name(folder, root), result, overrides)
+
+
+def _run_name(folder: Path, root: Path) -> str:
+    if folder == root:
+        return folder.resolve().name
+    if folder.is_relative_to(root):
+        return folder.relative_to(root).as_posix()
+    return folder.name
 
 
 def _as_typed(override: str) -> str:
+    """Without the quotes that were added for Hydra."""
     key, _, value = override.partition("=")
     return f"{key}={parse(override).value()}" if value[:1] in ("'", '"') else override
 
 
-def _cell(value: Any) -> str:
-    return (
-        "" if value is None else format(value, "#.4g") if isinstance(value, float) else str(value)
-    )
+def _varied_keys(entries: list[Entry]) -> list[str]:
+    all_settings = [entry.settings for entry in entries]
+    keys = dict.fromkeys(key for settings in all_settings for key in settings)
+    return [key for key in keys if len({settings.get(key) for settings in all_settings}) > 1]
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    return format(value, "#.4g") if isinstance(value, float) else str(value)

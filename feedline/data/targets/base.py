@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from feedline.config.schema import DatasetConfig, Task
+from feedline.config.schema import DatasetConfig
 from feedline.data.columns.positions import pieces
 from feedline.data.reading.layout import Layout, with_any_boolean_case
 from feedline.data.reading.scan_result import present
@@ -25,7 +25,7 @@ _VOID = 255
 @dataclass
 class Target:
     name: str
-    task: Task
+    task: str
     #: Why the task is what it is.
     reason: str
     classes: list[str] = field(default_factory=list)

@@ -1,0 +1,90 @@
+"""How a run was asked for: `.hydra/` for its first start, and `resumes/N/` for each later one.
+
+Each of those folders has `config.yaml`, `overrides.yaml` and `hydra.yaml`, as Hydra lays them out.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from feedline.config.job import Job
+from feedline.config.schema import Config
+from feedline.errors import FeedlineError
+from feedline.files.writing import write_text
+from feedline.runs.format.config import read_config, write_config
+
+#: The file, relative to a folder, that makes it the folder of a run.
+RUN_MARKER = ".hydra/config.yaml"
+# A sweep's job reads the files of its siblings, and the parser in C is ten times as fast.
+_SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class SavedJob:
+    """What a run folder says about its first start."""
+
+    settings: dict[str, Any]
+    choices: dict[str, str | None]
+    overrides: list[str]
+    #: As in `Job`. They are empty and None for a run that has no record of the user's YAML files.
+    yaml_keys: frozenset[str]
+    yaml_bases: frozenset[str] | None
+
+    @cached_property
+    def config(self) -> Config:
+        """Checked on first use, so that a run can be listed whatever its config holds."""
+        return read_config(self.settings)
+
+
+def first_start_folder(run_folder: Path) -> Path:
+    return run_folder / ".hydra"
+
+
+def next_resume_folder(run_folder: Path) -> Path:
+    resumes = run_folder / "resumes"
+    return resumes / str(len(list(resumes.glob("*"))) + 1)
+
+
+def write_job(folder: Path, job: Job, config: Config) -> None:
+    """`config` is what the run starts with, which may differ from `job.config`."""
+    hydra: dict[str, Any] = {"hydra": {"runtime": {"choices": job.choices, "cwd": str(Path.cwd())}}}
+    if job.yaml_keys or job.yaml_bases:
+        hydra["users_yaml"] = {"keys": sorted(job.yaml_keys), "bases": sorted(job.yaml_bases)}
+    _write_yaml(folder / "overrides.yaml", job.overrides)
+    _write_yaml(folder / "hydra.yaml", hydra)
+    # The config comes last, since it is what marks the folder as a run's.
+    _write_yaml(folder / "config.yaml", write_config(config) | {"resume": None})
+
+
+def read_job(run_folder: Path) -> SavedJob:
+    folder = first_start_folder(run_folder)
+    try:
+        settings = _read_yaml(folder / "config.yaml")
+        hydra = _read_yaml(folder / "hydra.yaml")
+        choices = hydra["hydra"]["runtime"]["choices"]
+        users_yaml = hydra.get("users_yaml")
+        return SavedJob(
+            settings=dict(settings),
+            choices=choices,
+            overrides=_read_yaml(folder / "overrides.yaml"),
+            yaml_keys=frozenset(users_yaml["keys"] if users_yaml else ()),
+            yaml_bases=frozenset(users_yaml["bases"]) if users_yaml else None,
+        )
+    except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError) as error:
+        raise FeedlineError(f"{folder} cannot be read: {error}") from None
+
+
+def _write_yaml(file: Path, content: object) -> None:
+    write_text(file, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+
+def _read_yaml(file: Path) -> Any:
+    content = file.read_bytes()
+    try:
+        return yaml.load(content, _SafeLoader)
+    except yaml.YAMLError:
+        # The parser in C refuses the escapes that stand for a file name which is not UTF-8.
+        return yaml.safe_load(content)
