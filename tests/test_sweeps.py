@@ -173,6 +173,8 @@ def test_an_edit_to_the_users_yaml_starts_a_job_anew(cli, table, file, before, a
 
 def test_a_job_does_not_take_a_siblings_preset_for_a_default(cli, table):
     command = ["train", "-m", *table, "model=mlp", "trainer.max_steps=1", "hydra.sweep.dir=s"]
-    status, output = cli(*command, "experiment=trial,null")
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/mine.yaml").write_text("# @package _global_\nseed: 1")
+    status, output = cli(*command, "experiment=trial,mine")
     assert (status, "Defaults have" in output) == (0, False), output
-    assert checkpoint("s/1_experiment=null")["config"]["dataset"]["limit"] is None
+    assert checkpoint("s/1_experiment=mine")["config"]["dataset"]["limit"] is None
