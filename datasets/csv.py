@@ -1,20 +1,13 @@
 """A table: delimited text, plain or gzip, or Parquet. A file, a folder or a glob of shards."""
 
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Literal
 
-from feedline import DatasetConfig, read_file
-from feedline.data.formats.sample_data import write_churn
-from feedline.data.formats.tables.infer_types import Hints
-from feedline.data.formats.tables.source import TableFile, table_sources
-from feedline.data.formats.tables.text.table import TextTable
-from feedline.data.source import Source
-from feedline.errors import FeedlineError
-from feedline.files.listing import files_by_part
+from feedline import DatasetConfig, StreamedSource
+from feedline.data.formats import TableHints, files_by_part, open_table, table_sources, write_churn
 
 write_sample = write_churn
 Auto = Literal["auto"]
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
 
 
 def sources(
@@ -28,21 +21,18 @@ def sources(
     missing: list[str] | None = None,
     numeric: list[str] | None = None,
     categorical: list[str] | None = None,
-) -> Mapping[str, Source]:
-    def table(path: Path) -> TableFile:
-        start = read_file(path, 0, 4)
-        if start == b"PAR1":
-            from feedline.data.formats.tables.parquet import ParquetTable
-
-            return ParquetTable(path)
-        if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            raise FeedlineError(f"{path} is a workbook or a zip archive. Save or unpack it as CSV.")
-        if path.suffix.lower() in (".bz2", ".xz", ".zst", ".7z"):
-            raise FeedlineError(f"{path} is packed in a way other than gzip. Unpack it.")
-        return TextTable(path, config, delimiter, header, skip_rows)
-
-    files = files_by_part(config.paths(), (".csv", ".tsv", ".parquet", ".pq"))
-    hints = Hints(decimal, day_first, missing or (), numeric or (), categorical or ())
-    return table_sources(
-        {part: list(map(table, paths)) for part, paths in files.items()}, config, hints
+) -> dict[str, StreamedSource]:
+    tables = {}
+    for part, paths in files_by_part(config.paths(), _SUFFIXES).items():
+        tables[part] = [
+            open_table(path, config, delimiter=delimiter, header=header, skip_rows=skip_rows)
+            for path in paths
+        ]
+    hints = TableHints(
+        decimal=decimal,
+        day_first=day_first,
+        missing=missing or (),
+        numeric=numeric or (),
+        categorical=categorical or (),
     )
+    return table_sources(tables, config, hints)

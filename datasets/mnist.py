@@ -4,68 +4,87 @@ import math
 import re
 import struct
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from feedline import Arrays, DatasetConfig, FeedlineError, list_files
-from feedline.files.reading import opened
+from feedline.data.formats import open_file
 
-_NAME = re.compile(r"(.*?)(train|t10k|test)[-_](images|labels)[-_.]idx\d[-_.]u?byte(\.gz)?", re.I)
-_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_FILE_NAME = re.compile(
+    r"(?P<prefix>.*?)(?P<part>train|t10k|test)[-_](?P<content>images|labels)"
+    r"[-_.]idx\d[-_.]u?byte(\.gz)?",
+    re.IGNORECASE,
+)
+_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_BLOCK_BYTES = 2**20
 
 
 def sources(config: DatasetConfig) -> dict[str, Arrays]:
-    found = {}
-    for part, path in config.paths().items():
-        sets: dict[str, dict[str, Path]] = {}
-        prefixes = set()
-        # Where a file is there both packed and plain, the plain one comes last and stays.
-        for file in reversed(list_files(path)):
-            if match := _NAME.fullmatch(file.name):
-                side = "train" if match[2].lower() == "train" else "test"
-                sets.setdefault(side, {})[match[3].lower()] = file
-                prefixes.add(match[1])
-        if not sets or len(prefixes) > 1:
-            raise FeedlineError(
-                f"{path} must hold one set of idx files, such as train-images-idx3-ubyte and "
-                "train-labels-idx1-ubyte. A glob can choose among several."
-            )
-        if len(sets) == 1 or part != "train":
-            sets = {part: sets.get("test") or sets["train"]}
-        for side, files in sets.items():
-            if len(files) < 2:
-                lacking = "labels" if "images" in files else "images"
-                raise FeedlineError(
-                    f"{next(iter(files.values()))} has no file of {lacking} beside it."
-                )
-            arrays = {"image": read_idx(files["images"], 3), "label": read_idx(files["labels"], 1)}
-            found[side] = Arrays(arrays, config, files=[files["images"], files["labels"]])
-    return found
+    parts = {}
+    for given_part, path in config.paths().items():
+        pairs = _find_pairs(path)
+        # The names tell the parts only where dataset.path holds both. Elsewhere the setting does.
+        if len(pairs) == 1 or given_part != "train":
+            pairs = {given_part: pairs.get("test") or pairs["train"]}
+        for part, pair in pairs.items():
+            parts[part] = _read_pair(pair, config)
+    return parts
+
+
+def _find_pairs(path: Path) -> dict[str, dict[str, Path]]:
+    """For `train` and `test`, the files of `images` and of `labels`."""
+    pairs: dict[str, dict[str, Path]] = {}
+    prefixes = set()
+    # Where a file is there both packed and plain, the plain one comes last and stays.
+    for file in reversed(list_files(path)):
+        if match := _FILE_NAME.fullmatch(file.name):
+            part = "train" if match["part"].lower() == "train" else "test"
+            pairs.setdefault(part, {})[match["content"].lower()] = file
+            prefixes.add(match["prefix"])
+    if len(prefixes) != 1:
+        raise FeedlineError(
+            f"{path} must hold one set of idx files, such as train-images-idx3-ubyte and "
+            "train-labels-idx1-ubyte. A glob can choose among several."
+        )
+    return pairs
+
+
+def _read_pair(pair: dict[str, Path], config: DatasetConfig) -> Arrays:
+    if "labels" not in pair:
+        raise FeedlineError(f"{pair['images']} has no file of labels beside it.")
+    if "images" not in pair:
+        raise FeedlineError(f"{pair['labels']} has no file of images beside it.")
+    arrays = {"image": read_idx(pair["images"], axes=3), "label": read_idx(pair["labels"], axes=1)}
+    return Arrays(arrays, config, files=[pair["images"], pair["labels"]])
 
 
 def read_idx(path: Path, axes: int) -> np.ndarray:
-    with opened(path) as file:
-        magic, sizes = file.read(4), file.read(4 * axes)
-        if (
-            len(sizes) < 4 * axes
-            or magic[:2] != b"\0\0"
-            or magic[2] not in _TYPES
-            or magic[3] != axes
-        ):
-            raise FeedlineError(
-                f"{path}, byte 0: the magic number is {magic.hex() or 'missing'}, "
-                f"where an idx file like this has 0000080{axes}."
-            )
-        shape, dtype = struct.unpack(f">{axes}I", sizes), np.dtype(_TYPES[magic[2]])
-        expected, content = math.prod(shape) * dtype.itemsize, bytearray()
-        # In blocks, so that memory follows the file and not what its header claims.
-        while len(content) <= expected and (block := file.read(2**20)):
+    with open_file(path) as file:
+        shape, dtype = _read_header(file, path, axes)
+        expected = math.prod(shape) * dtype.itemsize
+        content = bytearray()
+        # Reading in blocks makes memory follow the file, and not what its header claims.
+        while len(content) <= expected and (block := file.read(_BLOCK_BYTES)):
             content += block
     if len(content) != expected:
+        actual = "more" if len(content) > expected else f"only {len(content):,}"
         raise FeedlineError(
             f"{path}: the header says {' x '.join(map(str, shape))}, which is {expected:,} "
-            "bytes, but "
-            f"{'more' if len(content) > expected else f'only {len(content):,}'} follow. Copy it "
-            "again."
+            f"bytes, but {actual} follow. Copy it again."
         )
-    return np.frombuffer(content, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
+    array = np.frombuffer(content, dtype).reshape(shape)
+    return array.astype(dtype.newbyteorder("="), copy=False)
+
+
+def _read_header(file: IO[bytes], path: Path, axes: int) -> tuple[tuple[int, ...], np.dtype]:
+    """Two zero bytes, the type, the number of axes, and then each axis's size in four bytes."""
+    magic = file.read(4)
+    sizes = file.read(4 * axes)
+    is_whole = len(sizes) == 4 * axes
+    if not is_whole or magic[:2] != b"\0\0" or magic[2] not in _DTYPES or magic[3] != axes:
+        raise FeedlineError(
+            f"{path}, byte 0: the magic number is {magic.hex() or 'missing'}, "
+            f"where an idx file like this has 0000080{axes}."
+        )
+    return struct.unpack(f">{axes}I", sizes), np.dtype(_DTYPES[magic[2]])

@@ -1,29 +1,33 @@
 """Images and their masks, matched by name: two folders, or the Pascal VOC layout."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from feedline import DatasetConfig, FeedlineError, Field, ImageFiles
-from feedline.data.formats.images.class_folders import images_below
-from feedline.data.formats.images.packed_paths import PackedPaths
-from feedline.data.formats.sample_data import write_masks
-from feedline.data.formats.tables.text.pieces import TextFile
-from feedline.data.source import Chunk
+from feedline import DatasetConfig, FeedlineError, ImageFiles
+from feedline.data.formats import (
+    MaskedImages,
+    existing_path,
+    is_file,
+    is_folder,
+    list_folder,
+    list_images,
+    part_named,
+    read_text,
+    write_masks,
+)
 from feedline.errors import counted, listing
-from feedline.files.listing import entries, existing, is_folder, part_named
 
 write_sample = write_masks
-# The likelier names first.
-_IMAGES = ("jpegimages", "images", "image", "imgs", "img", "img_dir", "photos", "frames")
-_MASKS = (
+# The likelier names are first.
+_IMAGE_FOLDERS = ("jpegimages", "images", "image", "imgs", "img", "img_dir", "photos", "frames")
+_MASK_FOLDERS = (
     *("segmentationclass", "masks", "mask", "trimaps", "labels", "label"),
     *("annotations", "ann_dir", "segmentations", "gt"),
 )
 _MASK_SUFFIX = re.compile(r"(?i)[-_.](mask|seg|segmentation|label|labelids|gt|l)$")
+_EXTENSION = re.compile(r"\.\w{3,4}$")
+_VOC_NAME = re.compile(r"VOC20(0[7-9]|1[0-2])")
 _VOC_CLASSES = (
     *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat"),
     *("chair", "cow", "diningtable", "dog", "horse", "motorbike", "person", "pottedplant"),
@@ -31,115 +35,153 @@ _VOC_CLASSES = (
 )
 
 
-class MaskedImages(ImageFiles):
-    def __init__(
-        self, images: list[str], masks: list[str], classes: Sequence[str], notes: list[str]
-    ) -> None:
-        """An image without a mask has an empty path for it."""
-        super().__init__(images, None, notes=notes)
-        self._masks = PackedPaths(masks)
-        self.fields = [*self.fields, Field("mask", "mask", "target", tuple(classes))]
-
-    @property
-    def files(self) -> Iterator[Any]:  # type: ignore[override]
-        yield from super().files
-        yield from self._masks
-
-    def read(self, positions: np.ndarray) -> Chunk:
-        masks = [self._masks[position] or None for position in positions.tolist()]
-        return {**super().read(positions), "mask": masks}
-
-
 def sources(
     config: DatasetConfig, *, masks: str | None = None, classes: list[str] | None = None
 ) -> dict[str, ImageFiles]:
-    found: dict[str, ImageFiles] = {}
-    paths, notes = config.paths(), list[str]()
-    for outer, root in paths.items():
-        root = _descend(root)
-        image_folder = _folder(root, _IMAGES) or root
-        if not config.has_target:
-            found[outer] = ImageFiles(images_below(image_folder) if root.is_dir() else [root], None)
-            continue
-        named = masks and outer == "train" and existing(masks, "dataset.masks")
-        mask_folder = named or _folder(root, _MASKS)
-        if not mask_folder and outer == "test" and not config.test_path:
+    roots = {part: _inside_voc_kit(root) for part, root in config.paths().items()}
+    if not config.has_target:
+        return {part: _without_masks(root) for part, root in roots.items()}
+    pairs_of: dict[str, list[tuple[str, str]]] = {}
+    classes_of: dict[str, list[str]] = {}
+    notes = []
+    for root_part, root in roots.items():
+        folders = _find_folders(root, masks if root_part == "train" else None)
+        # Kaggle's test folder has no masks, and is only for predicting.
+        if folders is None and root_part == "test" and not config.test_path:
             notes.append(f"{root} has no masks, and is not scored.")
             continue
-        if not mask_folder or (image_folder == root and not named):
-            raise FeedlineError(
-                f"{root} needs two folders, such as images and masks. Or point dataset.path at the "
-                "images, and dataset.masks at the masks."
-            )
-        classes = classes or _class_names([root, root.parent], config)
-        images = _by_name(image_folder, without=mask_folder)
-        of_image = _by_name(mask_folder, suffix_unless_in=images)
-        if unused := sorted(of_image.keys() - images.keys()):
+        if folders is None:
+            raise _needs_two_folders(root)
+        image_folder, mask_folder = folders
+        classes = classes or _class_names(root, config)
+        image_of = _images_by_name(image_folder, mask_folder)
+        mask_of = _masks_by_name(mask_folder, image_of)
+        unused = sorted(mask_of.keys() - image_of.keys())
+        if unused:
             notes.append(f"{counted(len(unused), 'mask')} without an image: {listing(unused, 3)}.")
-        for part, names in _parts(root, images, config).items():
-            if part == "train" or outer == "train":
-                found[outer if part == "train" else part] = MaskedImages(
-                    [images.get(name, str(image_folder / f"{name}.jpg")) for name in names],
-                    [of_image.get(name, "") for name in names],
-                    classes,
-                    notes,
-                )
-    return found
+        names_of = _names_by_part(root, list(image_of), config)
+        if root_part != "train":
+            names_of = {root_part: names_of["train"]}
+        for part, names in names_of.items():
+            classes_of[part] = classes
+            # A listed image that does not exist gets its usual path, for the message to name.
+            pairs_of[part] = [
+                (image_of.get(name) or str(image_folder / f"{name}.jpg"), mask_of.get(name, ""))
+                for name in names
+            ]
+    return {
+        part: MaskedImages(
+            (image for image, _ in pairs),
+            (mask for _, mask in pairs),
+            classes=classes_of[part],
+            notes=notes,
+        )
+        for part, pairs in pairs_of.items()
+    }
 
 
-def _descend(root: Path) -> Path:
-    """From VOCdevkit to its only year."""
-    inside = [Path(entry.path) for entry in entries(root)] if root.is_dir() else []
-    is_wrapper = len(inside) == 1 and inside[0].name.startswith("VOC")
-    return _descend(inside[0]) if is_wrapper else root
+def _without_masks(root: Path) -> ImageFiles:
+    if not is_folder(root):
+        return ImageFiles([root], None)
+    return ImageFiles(list_images(_subfolder(root, _IMAGE_FOLDERS) or root), None)
 
 
-def _folder(root: Path, names: Sequence[str]) -> Path | None:
-    inside = entries(root) if root.is_dir() else []
-    folders = {entry.name.casefold(): Path(entry.path) for entry in inside if is_folder(entry)}
-    return next((folders[name] for name in names if name in folders), None)
+def _inside_voc_kit(root: Path) -> Path:
+    """From VOCdevkit down to its only year."""
+    folders, files = list_folder(root)
+    names = folders + files
+    if len(names) == 1 and names[0].startswith("VOC"):
+        return _inside_voc_kit(root / names[0])
+    return root
 
 
-def _by_name(
-    folder: Path, without: Path | None = None, suffix_unless_in: dict[str, str] | None = None
-) -> dict[str, str]:
-    """The files by their place in the folder, without the extension or a mask's suffix."""
-    found: dict[str, str] = {}
-    for path in map(Path, images_below(folder)):
-        if without and path.is_relative_to(without):
-            continue
-        name = path.relative_to(folder).with_suffix("").as_posix()
-        if suffix_unless_in is not None and name not in suffix_unless_in:
+def _find_folders(root: Path, masks: str | None) -> tuple[Path, Path] | None:
+    """The folders of the images and of the masks. None if there are no masks."""
+    image_folder = _subfolder(root, _IMAGE_FOLDERS)
+    if masks:
+        return image_folder or root, existing_path(masks, "dataset.masks")
+    mask_folder = _subfolder(root, _MASK_FOLDERS)
+    if mask_folder is None:
+        return None
+    if image_folder is None:
+        raise _needs_two_folders(root)
+    return image_folder, mask_folder
+
+
+def _needs_two_folders(root: Path) -> FeedlineError:
+    return FeedlineError(
+        f"{root} needs two folders, such as images and masks. Or point dataset.path at the "
+        "images, and dataset.masks at the masks."
+    )
+
+
+def _subfolder(root: Path, names: Sequence[str]) -> Path | None:
+    """The folder with the first of these names, in any letter case."""
+    folders = {folder.casefold(): folder for folder in list_folder(root).folders}
+    return next((root / folders[name] for name in names if name in folders), None)
+
+
+def _images_by_name(folder: Path, mask_folder: Path) -> dict[str, str]:
+    # The masks' folder may lie inside the images'.
+    images = [
+        path for path in map(Path, list_images(folder)) if not path.is_relative_to(mask_folder)
+    ]
+    return _by_name(((_name_in(folder, path), path) for path in images), folder)
+
+
+def _masks_by_name(folder: Path, image_of: dict[str, str]) -> dict[str, str]:
+    def image_name(mask: Path) -> str:
+        """The masks `cat_mask.png` and `cat.jpg.png` both belong to the image `cat`."""
+        name = _name_in(folder, mask)
+        if name not in image_of:
             name = _MASK_SUFFIX.sub("", name)
-            name = name if name in suffix_unless_in else re.sub(r"\.\w{3,4}$", "", name)
-        if found.setdefault(name, str(path)) != str(path):
-            raise FeedlineError(f"{found[name]} and {path} are both the sample {name}. Remove one.")
-    if not found:
+        if name not in image_of:
+            name = _EXTENSION.sub("", name)
+        return name
+
+    return _by_name(((image_name(path), path) for path in map(Path, list_images(folder))), folder)
+
+
+def _name_in(folder: Path, path: Path) -> str:
+    """A sample's name is its file's path in the folder, without the extension."""
+    return path.relative_to(folder).with_suffix("").as_posix()
+
+
+def _by_name(named_files: Iterable[tuple[str, Path]], folder: Path) -> dict[str, str]:
+    file_of: dict[str, str] = {}
+    for name, path in named_files:
+        earlier = file_of.setdefault(name, str(path))
+        if earlier != str(path):
+            raise FeedlineError(f"{earlier} and {path} are both the sample {name}. Remove one.")
+    if not file_of:
         raise FeedlineError(f"{folder} holds no images.")
-    return found
+    return file_of
 
 
-def _parts(root: Path, images: dict[str, str], config: DatasetConfig) -> dict[str, list[str]]:
+def _names_by_part(root: Path, names: list[str], config: DatasetConfig) -> dict[str, list[str]]:
     """By VOC's lists, or by folders such as images/train and images/val."""
     lists = {part: root / "ImageSets" / "Segmentation" / f"{part}.txt" for part in ("train", "val")}
-    if lists["train"].is_file():
-        return {part: _lines(file, config) for part, file in lists.items() if file.is_file()}
-    parts: dict[Any, list[str]] = {}
-    for name in images:
-        parts.setdefault(part_named(name.partition("/")[0]) if "/" in name else None, []).append(
-            name
-        )
-    return parts if "train" in parts and None not in parts else {"train": list(images)}
+    if is_file(lists["train"]):
+        return {part: _read_lines(file, config) for part, file in lists.items() if is_file(file)}
+    parts: dict[str, list[str]] = {}
+    for name in names:
+        folder, is_nested, _ = name.partition("/")
+        part = part_named(folder) if is_nested else None
+        if part is None:
+            return {"train": names}
+        parts.setdefault(part, []).append(name)
+    return parts if "train" in parts else {"train": names}
 
 
-def _class_names(folders: list[Path], config: DatasetConfig) -> list[str]:
-    for file in (one / name for one in folders for name in ("classes.txt", "class_names.txt")):
-        if file.is_file():
-            return _lines(file, config)
-    # Other data borrows the layout, but not the year.
-    return list(_VOC_CLASSES) if re.fullmatch(r"VOC20(0[7-9]|1[0-2])", folders[0].name) else []
+def _class_names(root: Path, config: DatasetConfig) -> list[str]:
+    for folder in (root, root.parent):
+        for name in ("classes.txt", "class_names.txt"):
+            if is_file(folder / name):
+                return _read_lines(folder / name, config)
+    # Other data borrows VOC's layout, but not the year in its name.
+    return list(_VOC_CLASSES) if _VOC_NAME.fullmatch(root.name) else []
 
 
-def _lines(file: Path, config: DatasetConfig) -> list[str]:
-    text = TextFile(file, config.encoding, config.max_record_bytes).whole()
-    return list(filter(None, map(str.strip, text.splitlines())))
+def _read_lines(file: Path, config: DatasetConfig) -> list[str]:
+    lines = [line.strip() for line in read_text(file, config).splitlines()]
+    return [line for line in lines if line]

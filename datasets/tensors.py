@@ -2,39 +2,74 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from feedline import Arrays, DatasetConfig, FeedlineError, list_files
-from feedline.data.formats.arrays.files import SUFFIXES, load_arrays
-from feedline.files.listing import part_in, part_named
-from feedline.plugins.references import resolve
+from feedline.data.formats import load_arrays, part_in, part_named, resolve_reference
+
+_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
+
+
+class SavedArray(NamedTuple):
+    file: Path
+    name: str
+    values: np.ndarray
+
+    @property
+    def part(self) -> str | None:
+        """x_train and x_test are one array's parts, and so are x in train.npz and x in test.npz."""
+        return part_in(self.name) or part_in(self.file.name)
+
+    @property
+    def field_name(self) -> str:
+        """Without the word that gives the part: x, for x_train."""
+        words = [word for word in re.split("[_-]", self.name) if not part_named(word)]
+        return "_".join(words) or self.name
 
 
 def sources(config: DatasetConfig, *, factory: Any = None) -> dict[str, Arrays]:
     if factory is not None:
-        given = resolve(factory, "dataset.factory")
-        given = given() if callable(given) else given
-        given = getattr(given, "tensors", given)
-        named = given if isinstance(given, dict) else {str(at): one for at, one in enumerate(given)}
-        return {"train": Arrays(named, config)}
-    arrays: dict[str, dict[str, Any]] = {}
-    files: dict[str, list[Path]] = {}
-    for part, path in config.paths().items():
-        found = [
-            (file, *item)
-            for file in list_files(path, SUFFIXES)
-            for item in load_arrays(file).items()
-        ]
-        # x_train and x_test are one array's parts, and so are x in train.npz and x in test.npz.
-        sides = [part_in(name) or part_in(file.name) for file, name, _ in found]
-        is_parted = part == "train" and "train" in sides and len(set(sides) - {""}) > 1
-        for (file, name, array), side in zip(found, sides, strict=True):
-            if is_parted and not side:
-                continue
-            side = side if is_parted else part
-            name = "_".join(word for word in re.split("[_-]", name) if not part_named(word)) or name
-            if name in arrays.setdefault(side, {}):
-                raise FeedlineError(f"Several files in {path} hold an array {name}. Name one file.")
-            arrays[side][name] = array
-            files[side] = list(dict.fromkeys([*files.get(side, []), file]))
-    return {side: Arrays(named, config, files=files[side]) for side, named in arrays.items()}
+        return {"train": Arrays(_from_factory(factory), config)}
+    parts: dict[str, dict[str, SavedArray]] = {}
+    for given_part, path in config.paths().items():
+        for part, array in _with_parts(_load_all(path), given_part):
+            arrays = parts.setdefault(part, {})
+            if array.field_name in arrays:
+                raise FeedlineError(
+                    f"Several files in {path} hold an array {array.field_name}. Name one file."
+                )
+            arrays[array.field_name] = array
+    return {part: _source(arrays, config) for part, arrays in parts.items()}
+
+
+def _from_factory(factory: Any) -> dict[str, Any]:
+    data = resolve_reference(factory, "dataset.factory")
+    if callable(data):
+        data = data()
+    arrays = getattr(data, "tensors", data)
+    if isinstance(arrays, dict):
+        return arrays
+    return {str(position): array for position, array in enumerate(arrays)}
+
+
+def _load_all(path: Path) -> list[SavedArray]:
+    return [
+        SavedArray(file, name, values)
+        for file in list_files(path, _SUFFIXES)
+        for name, values in load_arrays(file).items()
+    ]
+
+
+def _with_parts(arrays: list[SavedArray], given_part: str) -> list[tuple[str, SavedArray]]:
+    """Each array after its part. Where the names tell the parts, one without any is left out."""
+    named_parts = {array.part for array in arrays if array.part}
+    if given_part == "train" and "train" in named_parts and len(named_parts) > 1:
+        return [(array.part, array) for array in arrays if array.part]
+    return [(given_part, array) for array in arrays]
+
+
+def _source(arrays: dict[str, SavedArray], config: DatasetConfig) -> Arrays:
+    files = list(dict.fromkeys(array.file for array in arrays.values()))
+    return Arrays({name: array.values for name, array in arrays.items()}, config, files=files)

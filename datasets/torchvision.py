@@ -8,62 +8,81 @@ from typing import Any
 from torchvision import datasets
 
 from feedline import DatasetConfig, FeedlineError
-from feedline.data.formats.objects.source import IndexedObjects
+from feedline.data.formats import IndexedObjects, local_path
 from feedline.errors import listing, suggestion
 
 # What the constructors call each part, in the order to try.
-_SPLITS = {"train": ("train", "trainval"), "val": ("val", "valid"), "test": ("test",)}
+_SPLIT_NAMES = {"train": ("train", "trainval"), "val": ("val", "valid"), "test": ("test",)}
+# A constructor raises one of these for a split that it lacks, or for files that are missing.
+_OPENING_ERRORS = (ValueError, RuntimeError, OSError, TypeError, ImportError)
+Keywords = dict[str, Any]
 
 
 def sources(
     config: DatasetConfig, *, name: str | None, download: bool, **arguments: Any
 ) -> dict[str, IndexedObjects]:
-    known = {one.casefold(): one for one in datasets.__all__ if one[0].isupper()}
-    if name is None or name.casefold() not in known:
-        hint = suggestion(name or "", known.values()) or " For example: dataset.name=CIFAR10"
-        raise FeedlineError(f"dataset.name={name} is no dataset of torchvision.{hint}")
+    dataset_class = _find_class(name)
     if config.path is None:
         raise FeedlineError(
             f"dataset.path is not set. Name the folder that {name} is in, or goes to."
         )
-    make = getattr(datasets, known[name.casefold()])
-    accepted = inspect.signature(make).parameters
-    if "download" in accepted or "kwargs" in accepted:
+    root = local_path(Path(config.path).expanduser())
+    parameters = inspect.signature(dataset_class).parameters
+    if "download" in parameters or "kwargs" in parameters:
         arguments["download"] = download
-    choices: dict[str, list[dict[str, Any]]] = {"train": [{}]}
-    if "train" in accepted or issubclass(make, datasets.MNIST):
-        choices = {"train": [{"train": True}], "test": [{"train": False}]}
-    elif "split" in accepted and "split" not in arguments:
-        choices = {part: [{"split": one} for one in names] for part, names in _SPLITS.items()}
-    found, failure = {}, None
-    for part, options in choices.items():
-        for option in options:
+    parts = {}
+    for part, attempts in _attempts_by_part(dataset_class, arguments).items():
+        errors = []
+        for keywords in attempts:
             try:
-                dataset = make(str(Path(config.path).expanduser()), **option, **arguments)
-            except (ValueError, RuntimeError, OSError, TypeError, ImportError) as error:
-                failure = failure or error
-                continue
-            if hasattr(dataset, "attr_names"):
-                _choose_attribute(dataset, config)
-            found[part] = IndexedObjects(dataset, _without_target_name(config), ["image", "label"])
-            found[part].runs_user_code = False
-            break
-        if "train" not in found:
+                dataset = dataset_class(root, **keywords, **arguments)
+            except _OPENING_ERRORS as error:
+                errors.append(error)
+            else:
+                parts[part] = _source(dataset, config)
+                break
+        if "train" not in parts:
+            # torchvision's own remedy names a Python argument, and not the setting.
+            reason = str(errors[0]).partition(" You can use")[0].rstrip(".")
             remedy = "" if download else " dataset.download=true fetches it."
-            why = str(failure).partition(" You can use")[0].rstrip(".")
-            raise FeedlineError(f"torchvision cannot open {name} in {config.path}: {why}.{remedy}")
-    return found
+            raise FeedlineError(
+                f"torchvision cannot open {name} in {config.path}: {reason}.{remedy}"
+            )
+    return parts
 
 
-def _without_target_name(config: DatasetConfig) -> DatasetConfig:
-    return replace(config, target=None) if config.has_target else config
+def _find_class(name: str | None) -> type:
+    class_names = {export.casefold(): export for export in datasets.__all__ if export[0].isupper()}
+    if name is None or name.casefold() not in class_names:
+        hint = suggestion(name or "", class_names.values()) or " For example: dataset.name=CIFAR10"
+        raise FeedlineError(f"dataset.name={name} is no dataset of torchvision.{hint}")
+    return getattr(datasets, class_names[name.casefold()])
 
 
-def _choose_attribute(celeba: Any, config: DatasetConfig) -> None:
+def _attempts_by_part(dataset_class: type, arguments: Keywords) -> dict[str, list[Keywords]]:
+    """For each part, the keywords that may select it."""
+    parameters = inspect.signature(dataset_class).parameters
+    if "train" in parameters or issubclass(dataset_class, datasets.MNIST):
+        return {"train": [{"train": True}], "test": [{"train": False}]}
+    if "split" in parameters and "split" not in arguments:
+        return {part: [{"split": name} for name in names] for part, names in _SPLIT_NAMES.items()}
+    return {"train": [{}]}
+
+
+def _source(dataset: datasets.VisionDataset, config: DatasetConfig) -> IndexedObjects:
+    if hasattr(dataset, "attr_names"):
+        _choose_attribute(dataset, config)
+    if config.has_target:
+        # Here dataset.target names an attribute of CelebA. The target's field is always the label.
+        config = replace(config, target=None)
+    return IndexedObjects(dataset, config, ["image", "label"], runs_user_code=False)
+
+
+def _choose_attribute(celeba: datasets.CelebA, config: DatasetConfig) -> None:
     """CelebA has 40 attributes for each face, of which one is learnt."""
-    names = [name for name in celeba.attr_names if name]
     if celeba.target_type != ["attr"] or not config.has_target:
         return
+    names = [name for name in celeba.attr_names if name]
     if config.target not in names:
         raise FeedlineError(f"Choose an attribute with dataset.target: {listing(names, 40)}.")
     celeba.attr = celeba.attr[:, names.index(config.target)].unsqueeze(1)

@@ -16,8 +16,8 @@ import feedline
 from benchmarks import formats
 from benchmarks.formats import example, framed, png, with_crc
 from benchmarks.workbench import FASHION
-from feedline.data.formats import records as tf_records
-from feedline.data.formats.records import examples, stretches
+from feedline.data.formats.records import framing
+from feedline.data.formats.records.framing import read_examples, record_shards
 
 RECORDS = ["dataset=tfrecord", "dataset.path=r.tfrecord"]
 VALUES = st.one_of(
@@ -34,7 +34,7 @@ def write_records(features):
 
 def read_records():
     found = [
-        one for stretch in stretches(Path("r.tfrecord")) for _, one in examples(stretch, 10**6)
+        one for shard in record_shards(Path("r.tfrecord")) for _, one in read_examples(shard, 10**6)
     ]
     return [
         one if isinstance(one, Exception) else {k: list(v) for k, (_, v) in one.items()}
@@ -46,7 +46,7 @@ def read_records():
     st.lists(st.dictionaries(st.text(max_size=5), VALUES, max_size=3), max_size=8), st.booleans()
 )
 def test_any_records_survive(monkeypatch, features, packed):
-    monkeypatch.setattr(tf_records, "SHARD_BYTES", 50)
+    monkeypatch.setattr(framing, "SHARD_BYTES", 50)
     content = write_records(features)
     if packed:
         Path("r.tfrecord").write_bytes(gzip.compress(content))

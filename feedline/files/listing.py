@@ -1,169 +1,185 @@
 """Finding the user's files: parts, globs and folders, without the clutter."""
 
-import glob
 import logging
-import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from feedline.errors import FeedlineError, listing, suggestion
+from feedline.files import local
+from feedline.files.part_names import PARTS, part_in, part_named
 
 log = logging.getLogger(__name__)
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
-_PART_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "eval", "dev"),
-    "test": ("test", "testing"),
-}
 
 
-def find_parts(path: str | None, val_path: str | None, test_path: str | None) -> dict[str, Path]:
-    if path is None:
-        raise FeedlineError("dataset.path is not set. Name your data: dataset.path=YOUR_DATA")
-    root = existing(path, "dataset.path")
-    parts = _parts_inside(root) or {"train": root}
-    for part, given in (("val", val_path), ("test", test_path)):
-        if given is not None:
-            parts[part] = existing(given, f"dataset.{part}_path")
-    return {part: parts[part] for part in _PART_NAMES if part in parts}
+class FolderContents(NamedTuple):
+    """The names in one folder, sorted."""
+
+    folders: list[str]
+    files: list[str]
 
 
 def existing(text: str, key: str) -> Path:
-    """The path, which must exist or be a glob that matches."""
+    """The path that the setting `key` gives. It must exist, or be a glob that matches."""
     path = Path(text).expanduser()
-    if text and (path.exists() or _matches(path)):
+    if text and (local.exists(path) or _glob_matches(path)):
         return path
-    beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-    raise FeedlineError(
-        f"{key}: {path.absolute() if text else 'an empty path'} does not exist."
-        + (suggestion(path.name, beside) or " A relative path starts from the working directory.")
-    )
-
-
-def part_named(name: str) -> str | None:
-    """`train`, `val` or `test`, for any of their usual spellings."""
-    word = name.casefold().removeprefix("split-")
-    return next((part for part, names in _PART_NAMES.items() if word in names), None)
+    siblings = []
+    if local.is_folder(path.parent):
+        siblings = [entry.name for entry in local.scan_folder(path.parent)]
+    hint = suggestion(path.name, siblings) or " A relative path starts from the working directory."
+    shown = path.absolute() if text else "an empty path"
+    raise FeedlineError(f"{key}: {shown} does not exist.{hint}")
 
 
 def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
     """A file, a glob's matches, or a folder's files: those with `suffixes`, if it has any."""
+    matches = [path] if local.exists(path) else _glob_matches(path)
     files: list[Path] = []
-    for match in [path] if path.exists() else _matches(path):
-        if not match.is_dir():
+    for match in matches:
+        if local.is_folder(match):
+            files += _data_files_below(match, suffixes)
+        else:
             files.append(match)
-            continue
-        found = [Path(file) for file in walk(match) if not _is_bookkeeping(Path(file))]
-        files += [file for file in found if _has_suffix(file, suffixes)] or found
     if not files:
         raise FeedlineError(f"{path} holds no files.")
     return sorted(files, key=lambda file: natural(file.as_posix()))
 
 
-def files_by_part(paths: dict[str, Path], suffixes: Collection[str]) -> dict[str, list[Path]]:
-    """Each part's files. In a folder, a name such as `x_train.csv` tells the part."""
-    files = {part: list_files(path, suffixes) for part, path in paths.items()}
-    if paths["train"].is_file():
-        return files
-    taken = {file.resolve() for part in files.keys() - {"train"} for file in files[part]}
-    pooled = [file for file in files.pop("train") if file.resolve() not in taken]
-    if not pooled:
-        raise FeedlineError(
-            f"All files in {paths['train']} are in the validation or the test part."
-        )
-    named: dict[str, list[Path]] = {}
-    for file in pooled:
-        named.setdefault(part_in(file.name), []).append(file)
-    unnamed = named.pop("", [])
-    if (
-        not paths["train"].is_dir()
-        or not named.keys() - {"train"}
-        or not ("train" in named or unnamed)
-    ):
-        return files | {"train": pooled}
-    files = {"train": unnamed} | named | files
-    found = "; ".join(
-        f"{part}: {listing([one.name for one in some], 3)}" for part, some in files.items()
-    )
-    log.info(f"Parts, by the names of the files: {found}")
-    if left_out := [
-        file.name for file in pooled if not any(file in some for some in files.values())
-    ]:
-        log.warning(
-            f"These files in {paths['train']} are in no part, and are left out: "
-            f"{listing(left_out)}."
-        )
-    return files
+def list_folder(folder: Path) -> FolderContents:
+    """What lies directly in a folder. Anything but a folder holds nothing."""
+    contents = FolderContents([], [])
+    if local.is_folder(folder):
+        for entry in entries(folder):
+            names = contents.folders if local.entry_is_folder(entry) else contents.files
+            names.append(entry.name)
+    return contents
 
 
-def part_in(name: str) -> str:
-    """The part that a word in this name stands for; empty if none does."""
-    words = re.split(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])", name)
-    return next(filter(None, map(part_named, words)), "")
+def walk(folder: str | Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Every file below `folder`, in an order that no file system changes. Links are followed.
 
-
-def walk(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Every file below `folder`, in an order that no file system changes. Links are followed."""
-    real = os.path.realpath(folder)
-    if any(Path(outer).is_relative_to(real) for outer in above):
-        return  # A link back up the tree.
+    `above` holds the real paths of the folders that led here.
+    """
+    real_folder = local.real_path(folder)
+    if any(ancestor.is_relative_to(real_folder) for ancestor in above):
+        return  # This link leads back up the tree, so following it would never end.
     for entry in entries(folder):
-        if is_folder(entry):
-            yield from walk(entry.path, (*above, real))
+        if local.entry_is_folder(entry):
+            yield from walk(entry.path, (*above, real_folder))
         else:
             yield entry.path
 
 
-def entries(folder: str | Path) -> list[os.DirEntry]:
+def entries(folder: str | Path) -> list[local.Entry]:
+    """A folder's files and folders by name, without hidden ones and other clutter."""
     try:
-        with os.scandir(folder) as found:
-            kept = [entry for entry in found if not _is_clutter(entry.name)]
+        kept = [entry for entry in local.scan_folder(folder) if not _is_clutter(entry.name)]
     except OSError as error:
         raise FeedlineError(f"Cannot list {folder}: {error.strerror}.") from None
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def is_folder(entry: os.DirEntry) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:
-        return False  # A link that leads to itself.
-
-
-def natural(name: str) -> list:
+def natural(name: str) -> list[str | tuple[int, str]]:
     """A sort key that puts part-2 before part-10."""
+    # The split gives text and digits in turn, so the odd pieces are the numbers.
     pieces = re.split(r"([0-9]+)", name)
     return [(int(piece), piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 
-def _parts_inside(root: Path) -> dict[str, Path]:
-    folders = (
-        [Path(entry.path) for entry in entries(root) if is_folder(entry)] if root.is_dir() else []
+def find_parts(path: str | None, val_path: str | None, test_path: str | None) -> dict[str, Path]:
+    """Where each part lies: as the settings say, or in folders such as `train/` and `val/`."""
+    if path is None:
+        raise FeedlineError("dataset.path is not set. Name your data: dataset.path=YOUR_DATA")
+    root = existing(path, "dataset.path")
+    parts = _part_folders(root) or {"train": root}
+    for part, part_path in (("val", val_path), ("test", test_path)):
+        if part_path is not None:
+            parts[part] = existing(part_path, f"dataset.{part}_path")
+    return {part: parts[part] for part in PARTS if part in parts}
+
+
+def files_by_part(paths: dict[str, Path], suffixes: Collection[str]) -> dict[str, list[Path]]:
+    """Each part's files. In a folder, a name such as `x_train.csv` tells the part."""
+    files = {part: list_files(path, suffixes) for part, path in paths.items()}
+    root = paths["train"]
+    if local.is_file(root):
+        return files
+    held_out = {part: part_files for part, part_files in files.items() if part != "train"}
+    candidates = _without_held_out(files["train"], held_out)
+    if not candidates:
+        raise FeedlineError(f"All files in {root} are in the validation or the test part.")
+    by_name = _group_by_name(candidates) if local.is_folder(root) else None
+    if by_name is None:
+        return held_out | {"train": candidates}
+    parts = by_name | held_out
+    _log_parts(parts, candidates, root)
+    return parts
+
+
+def _without_held_out(files: list[Path], held_out: dict[str, list[Path]]) -> list[Path]:
+    taken = {local.real_path(file) for part_files in held_out.values() for file in part_files}
+    return [file for file in files if local.real_path(file) not in taken]
+
+
+def _group_by_name(files: list[Path]) -> dict[str, list[Path]] | None:
+    """None unless the names give a held-out part and leave something to train on."""
+    named: dict[str, list[Path]] = {}
+    unnamed = []
+    for file in files:
+        if part := part_in(file.name):
+            named.setdefault(part, []).append(file)
+        else:
+            unnamed.append(file)
+    # Files whose names say nothing are trained on only if no file is named for training.
+    parts = {"train": unnamed} | named
+    return parts if parts["train"] and len(parts) > 1 else None
+
+
+def _log_parts(parts: dict[str, list[Path]], candidates: list[Path], root: Path) -> None:
+    summary = "; ".join(
+        f"{part}: {listing([file.name for file in files], 3)}" for part, files in parts.items()
     )
-    named = [(part, folder) for folder in folders if (part := _part_of(folder))]
-    parts = dict(named)
-    # Among other folders, one named train is a class: cars, planes and trains.
-    if "train" not in parts or (len(parts) == 1 and len(folders) > 1):
+    log.info(f"Parts, by the names of the files: {summary}")
+    used = {file for files in parts.values() for file in files}
+    left_out = [file.name for file in candidates if file not in used]
+    if left_out:
+        log.warning(f"These files in {root} are in no part, and are left out: {listing(left_out)}.")
+
+
+def _part_folders(root: Path) -> dict[str, Path]:
+    folders = [root / name for name in list_folder(root).folders]
+    part_of = {folder: part for folder in folders if (part := _part_of_folder(folder))}
+    parts = {part: folder for folder, part in part_of.items()}
+    # Among other folders, one named train is a class, as in cars, planes and train.
+    is_a_class = len(parts) == 1 and len(folders) > 1
+    if "train" not in parts or is_a_class:
         return {}
-    if len(named) > len(parts):
+    if len(part_of) > len(parts):
         raise FeedlineError(
-            f"{root} holds {listing([folder.name for _, folder in named])}. "
+            f"{root} holds {listing([folder.name for folder in part_of])}. "
             "Choose among them with dataset.path, dataset.val_path and dataset.test_path."
         )
     return parts
 
 
-def _part_of(folder: Path) -> str | None:
+def _part_of_folder(folder: Path) -> str | None:
     # seg_train is a part if it holds class folders. test_tube, which holds images, is a class.
-    loosely = part_in(folder.name)
-    has_folders = loosely and any(map(is_folder, entries(folder)))
-    return part_named(folder.name) or (loosely if has_folders else None)
+    mentioned = part_in(folder.name)
+    if mentioned and not any(map(local.entry_is_folder, entries(folder))):
+        mentioned = None
+    return part_named(folder.name) or mentioned
 
 
-def _matches(pattern: Path) -> list[Path]:
-    found = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207 (may be absolute)
-    return [path for path in found if not _is_clutter(path.name)]
+def _data_files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    files = [file for file in map(Path, walk(folder)) if not _is_bookkeeping(file)]
+    return [file for file in files if _has_suffix(file, suffixes)] or files
+
+
+def _glob_matches(pattern: Path) -> list[Path]:
+    return [path for path in local.expand_glob(pattern) if not _is_clutter(path.name)]
 
 
 def _is_clutter(name: str) -> bool:
@@ -176,4 +192,5 @@ def _is_bookkeeping(file: Path) -> bool:
 
 
 def _has_suffix(file: Path, suffixes: Collection[str]) -> bool:
+    """Anywhere in the name, so that `.csv` also finds `table.csv.gz`."""
     return any(suffix in file.name.casefold() for suffix in suffixes)

@@ -1,10 +1,14 @@
 """The local file system: the only code that asks the operating system about the user's data."""
 
+import glob
 import os
+from pathlib import Path
 from stat import S_ISREG
 from typing import BinaryIO, NamedTuple
 
 AnyPath = str | bytes | os.PathLike
+#: A file or folder in a listing. Other modules use only its `name` and its `path`.
+Entry = os.DirEntry[str]
 
 
 class Stamp(NamedTuple):
@@ -29,3 +33,57 @@ def stamp(path: AnyPath) -> Stamp:
 
 def open_binary(path: AnyPath, *, buffered: bool = True) -> BinaryIO:
     return open(path, "rb", buffering=-1 if buffered else 0)  # noqa: PTH123 (as for `stamp`)
+
+
+def local_path(path: str | Path) -> str:
+    """The path to hand to a library that opens or memory-maps the file by itself."""
+    return os.fspath(path)
+
+
+def exists(path: Path) -> bool:
+    return path.exists()
+
+
+def is_file(path: Path) -> bool:
+    return path.is_file()
+
+
+def is_folder(path: Path) -> bool:
+    return path.is_dir()
+
+
+def names_a_file(text: str) -> bool:
+    """Like `is_file`, for any text. Text that is too long to be a path raises no error."""
+    return os.path.isfile(text)  # noqa: PTH113 (a Path would raise)
+
+
+def file_size(path: Path) -> int:
+    return path.stat().st_size
+
+
+def real_path(path: str | Path) -> Path:
+    """The absolute path with all links followed. Two paths to one file give the same."""
+    return Path(os.path.realpath(path))
+
+
+def working_folder() -> Path:
+    return Path.cwd()
+
+
+def scan_folder(folder: str | Path) -> list[Entry]:
+    """Everything in a folder, in the file system's order."""
+    with os.scandir(folder) as entries:
+        return list(entries)
+
+
+def entry_is_folder(entry: Entry) -> bool:
+    """Faster than `is_folder`, since the listing mostly holds the answer already."""
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False  # The entry is a link that leads to itself.
+
+
+def expand_glob(pattern: Path) -> list[Path]:
+    matches = glob.glob(str(pattern), recursive=True)  # noqa: PTH207 (it may be absolute)
+    return [Path(match) for match in matches]

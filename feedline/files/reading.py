@@ -11,21 +11,31 @@ from typing import IO, TypeVar
 from zlib_ng import gzip_ng, zlib_ng
 
 from feedline.errors import DamagedSample, FeedlineError
+from feedline.files.local import AnyPath, open_binary
 from feedline.runtime.activity import announce
 
-T = TypeVar("T")
-# These say something about the file. Any other says something about the file system.
-_ABOUT_THE_FILE = {errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ELOOP}
+Result = TypeVar("Result")
+# These errors are about one file. Any other is about the file system, and may pass.
+_FILE_ERRORS = {
+    errno.ENOENT,
+    errno.EACCES,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
+}
+_GZIP_MAGIC = b"\x1f\x8b\x08"
 RETRY_SECONDS = (0.5, 1, 2, 4, 8, 16, 32)
 
 
-def read_file(path: str | bytes | os.PathLike, start: int = 0, size: int = -1) -> bytes:
+def read_file(path: AnyPath, start: int = 0, size: int = -1) -> bytes:
     """A file's bytes. One that is missing is a damaged sample; a failing disk is not."""
     name = os.fsdecode(path)
+    # A buffer costs more than a small file's read, but without one a sized read may come up short.
+    buffering = 0 if size < 0 else -1
 
     def read() -> bytes:
-        # A Path, or a buffer, costs more than a small read. Without one, a sized read may be short.
-        with open(name, "rb", buffering=0 if size < 0 else -1) as file:  # noqa: PTH123
+        with open(name, "rb", buffering=buffering) as file:  # noqa: PTH123 (a Path is slower)
             if start:
                 file.seek(start)
             return file.read(size)
@@ -34,15 +44,17 @@ def read_file(path: str | bytes | os.PathLike, start: int = 0, size: int = -1) -
     return retrying(read, name)
 
 
-def retrying(read: Callable[[], T], place: str) -> T:
+def retrying(read: Callable[[], Result], place: str) -> Result:
+    """Call `read`, and again after each of `RETRY_SECONDS` while the file system fails."""
     waits = iter(RETRY_SECONDS)
     while True:
         try:
             return read()
         except OSError as error:
-            if error.errno in _ABOUT_THE_FILE or error.errno == errno.ENAMETOOLONG:
+            if error.errno in _FILE_ERRORS:
                 raise DamagedSample(f"{place}: {error.strerror}.") from None
-            if (wait := next(waits, None)) is None:
+            wait = next(waits, None)
+            if wait is None:
                 raise FeedlineError(
                     f"Reading {place} still fails after {sum(RETRY_SECONDS):.0f} seconds: {error}. "
                     "Check the disk or the network file system, then run again."
@@ -51,15 +63,20 @@ def retrying(read: Callable[[], T], place: str) -> T:
 
 
 def is_gzip(path: Path) -> bool:
-    return read_file(path, 0, 3) == b"\x1f\x8b\x08"
+    return read_file(path, 0, len(_GZIP_MAGIC)) == _GZIP_MAGIC
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[IO[bytes]]:
+def open_file(path: Path) -> Iterator[IO[bytes]]:
     """A file to read front to back, unpacked if it is gzip."""
     try:
-        with gzip_ng.open(path) if is_gzip(path) else path.open("rb") as file:
-            yield file  # type: ignore[misc]
+        is_packed = is_gzip(path)
+        with open_binary(path) as file:
+            if is_packed:
+                with gzip_ng.open(file) as unpacked:
+                    yield unpacked  # type: ignore[misc]
+            else:
+                yield file
     except (EOFError, zlib_ng.error, gzip_ng.BadGzipFile) as error:  # type: ignore[misc]
         raise FeedlineError(f"{path} is a damaged gzip file: {error}. Copy it again.") from None
     except OSError as error:

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from feedline.files.local import AnyPath, open_binary, stamp
+from feedline.files.local import AnyPath, open_binary, stamp, working_folder
 
 # Data up to this size is hashed whole. Of more, this much is hashed, at even distances.
 _MOST_BYTES = 2**29
@@ -29,8 +28,9 @@ class FilesStamp:
 
 def stamp_files(files: Iterable[AnyPath]) -> FilesStamp:
     """The same files have the same stamp, whether their paths are relative or absolute."""
-    digest, total_bytes = hashlib.sha256(), 0
-    here = os.fsencode(Path.cwd())
+    digest = hashlib.sha256()
+    total_bytes = 0
+    here = os.fsencode(working_folder())
     for file in files:
         file_stamp = stamp(file)
         absolute = os.path.normpath(os.path.join(here, os.fsencode(file)))  # noqa: PTH118 (faster)
@@ -52,8 +52,10 @@ def content_digest(files: Callable[[], Iterable[AnyPath]], *, is_trial: bool) ->
         return islice(files(), 0, None, file_step)
 
     sizes = np.fromiter((stamp(file).size for file in chosen_files()), np.int64)
-    piece_step = int(sizes.sum()) // (_MOST_BYTES_IN_A_TRIAL if is_trial else _MOST_BYTES) + 1
-    crc, pieces_before = crc32(sizes.data), 0
+    most_bytes = _MOST_BYTES_IN_A_TRIAL if is_trial else _MOST_BYTES
+    piece_step = int(sizes.sum()) // most_bytes + 1
+    crc = crc32(sizes.data)
+    pieces_before = 0
     for path, size in zip(chosen_files(), map(int, sizes), strict=True):
         starts = range(0, size, _PIECE_BYTES)
         # The even distances run on from one file into the next.

@@ -1,25 +1,22 @@
 """A Python sample, which may be a tuple, nested tuples or a dict, as named fields and back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.infer_fields import (
-    as_array,
-    channels_last,
-    choose_columns,
-    input_field,
-    target_field,
-)
-from feedline.data.source import Field
+from feedline.data.formats.infer.targets import choose_columns
+from feedline.data.formats.infer.values import Converter, as_array, infer_input, infer_target
 from feedline.errors import DamagedSample, FeedlineError, listing
 
 
-class SampleForm:
-    """The form that the first samples have, and that all must have."""
+class SampleStructure:
+    """The structure that the first samples have, and that all must have.
+
+    A leaf is one value in a sample. Its path, such as `0.image`, says where in the sample it lies.
+    """
 
     def __init__(
         self,
@@ -27,35 +24,57 @@ class SampleForm:
         config: DatasetConfig,
         columns: Sequence[str],
         classes: Sequence[str],
+        *,
+        keeps_inputs: bool,
     ) -> None:
+        """`columns` name the leaves. With `keeps_inputs`, inputs stay as the user made them."""
         self._example = examples[0]
         self._paths = [path for path, _ in _leaves(self._example)]
+        self._path_set = set(self._paths)
         if columns and len(columns) != len(self._paths):
             raise FeedlineError(
                 f"dataset.columns names {len(columns)} fields, but a sample has {len(self._paths)}."
             )
         self._names = list(columns or self._paths)
-        names, target = choose_columns(self._names, config)
-        # One of another form is reported when it is read, with its true position.
-        alike = [one for one in examples if dict(_leaves(one)).keys() == set(self._paths)]
-        values = [self._named(example, "") for example in alike]
-        self.fields = [
-            target_field(name, [as_array(one[name]) for one in values], classes)
-            if name == target
-            else input_field(name, as_array(values[0][name]))
-            for name in names
-        ]
+        self._keeps_inputs = keeps_inputs
+        self._converters = self._infer_converters(examples, config, classes)
+        self.fields = [converter.field for converter in self._converters]
 
-    def values(self, sample: Any, place: str, *, as_made: bool) -> dict[str, Any]:
-        named = self._named(sample, place)
-        return {one.name: _value(one, named[one.name], place, as_made) for one in self.fields}
+    def values(self, sample: Any, place: str) -> dict[str, Any]:
+        """Each field's value in one sample."""
+        leaves = self._named_leaves(sample, place)
+        values = {}
+        for converter in self._converters:
+            name = converter.field.name
+            if self._keeps_inputs and converter.field.role == "input":
+                values[name] = _copy(leaves[name])
+            else:
+                values[name] = converter.convert(as_array(leaves[name]), place)
+        return values
 
     def rebuild(self, values: dict[str, Any]) -> Any:
+        """A sample in the user's structure, from each field's value."""
         return _filled(self._example, iter([values.get(name) for name in self._names]))
 
-    def _named(self, sample: Any, place: str) -> dict[str, Any]:
+    def _infer_converters(
+        self, examples: list[Any], config: DatasetConfig, classes: Sequence[str]
+    ) -> list[Converter]:
+        names, target = choose_columns(self._names, config)
+        # A sample of another structure is reported when it is read, with its true position.
+        alike = [sample for sample in examples if dict(_leaves(sample)).keys() == self._path_set]
+        rows = [self._named_leaves(sample, "") for sample in alike]
+        converters = []
+        for name in names:
+            if name == target:
+                labels = [as_array(row[name]) for row in rows]
+                converters.append(infer_target(name, labels, classes))
+            else:
+                converters.append(infer_input(name, as_array(rows[0][name])))
+        return converters
+
+    def _named_leaves(self, sample: Any, place: str) -> dict[str, Any]:
         leaves = dict(_leaves(sample))
-        if leaves.keys() != set(self._paths):
+        if leaves.keys() != self._path_set:
             raise DamagedSample(
                 f"{place} has the fields {listing([*leaves])}, but the first has "
                 f"{listing(self._paths)}."
@@ -63,63 +82,49 @@ class SampleForm:
         return {name: leaves[path] for name, path in zip(self._names, self._paths, strict=True)}
 
 
-def _value(field: Field, value: Any, place: str, as_made: bool) -> Any:
-    # Copies, since a generator may fill one buffer again and again.
-    if as_made and field.role == "input":
-        is_tensor = isinstance(value, torch.Tensor)
-        return (
-            value.clone() if is_tensor else value.copy() if isinstance(value, np.ndarray) else value
-        )
-    value = as_array(value)
-    if field.kind == "array":
-        array = np.array(value)
-        if array.dtype.kind not in "biuf":
-            raise DamagedSample(
-                f"{place}: {field.name} is a {type(value).__name__}, not numbers. A "
-                "loader.collate_fn can make a tensor of it."
-            )
-        return array
-    if field.kind == "image":
-        if isinstance(value, np.ndarray):
-            return (channels_last(value) if value.ndim == 3 else value).copy()
-        return value
-    if isinstance(value, np.ndarray | np.generic | list | tuple):
-        value = np.array(value).item() if np.size(value) == 1 else np.array(value).reshape(-1)
-    if field.kind == "categories" and field.role == "target" and isinstance(value, float):
-        if not value.is_integer():
-            raise FeedlineError(
-                f"{place} has the target {value}, but the first samples have whole numbers, "
-                "which are read as classes. For regression, make every target a float."
-            )
-        return int(value)
+def _copy(value: Any) -> Any:
+    """Arrays are copied, since a generator may fill one buffer again and again."""
+    if isinstance(value, torch.Tensor):
+        return value.clone()
+    if isinstance(value, np.ndarray):
+        return value.copy()
     return value
 
 
-def _is_branch(value: Any, is_top: bool) -> bool:
-    # Below the top, a list of numbers is an array.
+def _is_branch(value: object, is_top: bool) -> bool:
+    # Below the top, a list is an array of numbers unless it holds dicts.
     if isinstance(value, list) and not is_top:
         return bool(value) and isinstance(value[0], Mapping)
     return isinstance(value, Mapping | tuple | list)
 
 
+def _children(branch: Any) -> Iterable[tuple[object, Any]]:
+    """A branch's items: by key, by a named tuple's field, or by position."""
+    if isinstance(branch, Mapping):
+        return branch.items()
+    names = getattr(branch, "_fields", None) or range(len(branch))
+    return zip(names, branch, strict=True)
+
+
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if not _is_branch(value, not path):
+    if not _is_branch(value, is_top=not path):
         yield path or "0", value
         return
-    names = getattr(value, "_fields", None) or range(len(value))
-    for name, item in (
-        value.items() if isinstance(value, Mapping) else zip(names, value, strict=True)
-    ):
-        yield from _leaves(item, f"{path}.{name}" if path else str(name))
+    for name, child in _children(value):
+        yield from _leaves(child, f"{path}.{name}" if path else str(name))
 
 
 def _filled(example: Any, values: Iterator[Any], is_top: bool = True) -> Any:
+    """The example's structure, with the next of `values` at each leaf."""
     if not _is_branch(example, is_top):
         value = next(values)
-        is_label = isinstance(example, torch.Tensor) and isinstance(value, int | float)
-        return torch.tensor(value).reshape(example.shape) if is_label else value
+        # A label that the user gave as a tensor has become a plain number.
+        if isinstance(example, torch.Tensor) and isinstance(value, int | float):
+            return torch.tensor(value).reshape(example.shape)
+        return value
     if isinstance(example, Mapping):
-        filled = {name: _filled(item, values, False) for name, item in example.items()}
-        return {name: item for name, item in filled.items() if item is not None}
-    items = [_filled(item, values, False) for item in example]
-    return type(example)(*items) if hasattr(example, "_fields") else type(example)(items)
+        filled = {name: _filled(child, values, is_top=False) for name, child in example.items()}
+        return {name: child for name, child in filled.items() if child is not None}
+    children = [_filled(child, values, is_top=False) for child in example]
+    is_named_tuple = hasattr(example, "_fields")
+    return type(example)(*children) if is_named_tuple else type(example)(children)

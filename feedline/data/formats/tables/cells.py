@@ -1,79 +1,101 @@
-"""Numbers as people write them: decimal commas, thousands, percent and currency signs."""
+"""Cells as people write them: missing values, decimal commas, thousands, percent and currency."""
 
 import re
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Mark = Literal["point", "comma"]
-_SPELLED = (
+DecimalMark = Literal["point", "comma"]
+_MISSING_SIGNS = ("", "?", "-", "--", "\N{EM DASH}", "\N{EN DASH}", ".", "..")
+_MISSING_WORDS = (
     *("NA", "N/A", "NaN", "-NaN", "null", "None", "nil", "missing", "<NA>", "NaT", "n.a."),
     *("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NV", "\\N"),
 )
-MISSING = frozenset(
-    {"", "?", "-", "--", "\N{EM DASH}", "\N{EN DASH}", ".", ".."}
-    | {form for word in _SPELLED for form in (word, word.lower(), word.upper(), word.title())}
-)
+MISSING = frozenset(_MISSING_SIGNS) | {
+    spelling
+    for word in _MISSING_WORDS
+    for spelling in (word, word.lower(), word.upper(), word.title())
+}
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+# These stand between thousands, whichever the decimal mark is.
 _GROUPING = _SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
+_DECIMAL = {"point": r"\.", "comma": ","}
+_THOUSANDS = {"point": ",", "comma": r"\."}
 _CURRENCY = r"(?:(?:US|R|A|C|HK)?\$|[€£¥￥₹₩₽₺₪₫฿]|USD|EUR|GBP|CHF|kr\.?|zł)"
 _SIGN = "[-+\N{MINUS SIGN}]"
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,9}\1\d{1,4}([ T].*)?|\d?\d:\d\d(:\d\d)?")
 
 
 @cache
-def _pattern(mark: Mark) -> str:
-    point, other = (r"\.", ",") if mark == "point" else (",", r"\.")
-    # In India, 12,34,567.
-    grouped = rf"[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}"
-    digits = rf"(?:(?:{grouped}|\d+)(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
+def _number_pattern(mark: DecimalMark) -> str:
+    decimal, thousands = _DECIMAL[mark], _THOUSANDS[mark]
+    in_threes = rf"[1-9]\d{{0,2}}(?:[{thousands}{_GROUPING}]\d{{3}})+"
+    as_in_india = r"[1-9]\d?(?:,\d\d)+,\d{3}"  # For example, 12,34,567.
+    whole = rf"(?:{in_threes}|{as_in_india}|\d+)"
+    digits = rf"(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+]?\d+)?"
     gap = f"[{_SPACES}]*"
     amount = rf"(?:{_CURRENCY}{gap})?{digits}(?:{gap}(?:{_CURRENCY}|%))?"
     signed = rf"{_SIGN}?{gap}{amount}|{_CURRENCY}{gap}{_SIGN}{digits}"
-    return rf"^(?:{signed}|(?:{_CURRENCY}{gap})?\({amount}\)|[-+]?(?i:inf|infinity))$"
+    in_brackets = rf"(?:{_CURRENCY}{gap})?\({amount}\)"
+    return rf"^(?:{signed}|{in_brackets}|[-+]?(?i:inf|infinity))$"
 
 
-def are_numbers(cells: Any, mark: Mark) -> np.ndarray:
-    return flags(pc.match_substring_regex(cells, _pattern(mark)))
+def to_mask(booleans: pa.Array) -> np.ndarray:
+    """Arrow's booleans as NumPy's, with False for null."""
+    return booleans.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def are_missing(cells: Any, spellings: Iterable[str]) -> np.ndarray:
-    return flags(pc.is_in(cells, pa.array([*spellings, None], pa.string())))
+def are_matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells have the regular expression somewhere in them."""
+    return to_mask(pc.match_substring_regex(cells, pattern))
 
 
-def to_numbers(cells: Any, mark: Mark) -> np.ndarray:
+def are_numbers(cells: pa.Array, mark: DecimalMark) -> np.ndarray:
+    return are_matching(cells, _number_pattern(mark))
+
+
+def are_missing(cells: pa.Array, spellings: Iterable[str]) -> np.ndarray:
+    return to_mask(pc.is_in(cells, pa.array([*spellings, None], pa.string())))
+
+
+def to_numbers(cells: pa.Array, mark: DecimalMark) -> np.ndarray:
     """NaN for a cell that is no number. 12% is 0.12, and (5) is -5, as in a spreadsheet."""
     if mark == "point":
         try:
-            return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            return _cast_to_floats(cells)
         except pa.ArrowInvalid:
-            pass
+            pass  # Not every cell is a plain number, so they need cleaning first.
     cells = pc.if_else(are_numbers(cells, mark), cells, None)
-    is_negative = flags(pc.match_substring_regex(cells, "^[^0-9]*[-(\N{MINUS SIGN}]"))
-    is_percent = flags(pc.ends_with(cells, "%"))
-    other = "," if mark == "point" else r"\."
-    noise = rf"^[^0-9.,iI]+|{_CURRENCY}|[{other}{_GROUPING}%)]"
-    bare = pc.replace_substring_regex(pc.replace_substring_regex(cells, _CURRENCY, ""), noise, "")
-    values = pc.replace_substring(bare, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+    is_negative = are_matching(cells, "^[^0-9]*[-(\N{MINUS SIGN}]")
+    is_percent = to_mask(pc.ends_with(cells, "%"))
+    decoration = rf"^[^0-9.,iI]+|{_CURRENCY}|[{_THOUSANDS[mark]}{_GROUPING}%)]"
+    digits = pc.replace_substring_regex(cells, _CURRENCY, "")
+    digits = pc.replace_substring_regex(digits, decoration, "")
+    values = _cast_to_floats(pc.replace_substring(digits, ",", "."))
     return np.where(is_negative, -values, values) / np.where(is_percent, 100, 1)
 
 
-def is_number(cell: str, mark: Mark) -> bool:
-    return re.match(_pattern(mark), cell) is not None
+def is_number(cell: str, mark: DecimalMark) -> bool:
+    return re.match(_number_pattern(mark), cell) is not None
 
 
-def looks_like_a_value(cell: str) -> bool | None:
-    """True for a number or a date, False for text, None for what may be a missing value."""
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, a date or a time."""
     if cell in MISSING:
-        return None
-    return (
-        is_number(cell, "point") or is_number(cell, "comma") or bool(_DATE_OR_TIME.fullmatch(cell))
-    )
+        return False
+    if is_number(cell, "point") or is_number(cell, "comma"):
+        return True
+    return _DATE_OR_TIME.fullmatch(cell) is not None
 
 
-def flags(mask: Any) -> np.ndarray:
-    return mask.fill_null(False).to_numpy(zero_copy_only=False)
+def is_text(cell: str) -> bool:
+    """Whether a cell is neither a value nor missing."""
+    return cell not in MISSING and not is_value(cell)
+
+
+def _cast_to_floats(cells: pa.Array) -> np.ndarray:
+    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -1,17 +1,24 @@
 """Finds the columns that a setting names."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.tables.text.header import tidy_name
 from feedline.errors import FeedlineError, listing, suggestion
+
+
+def tidy_name(name: str) -> str:
+    """The name with single blanks, and with one spelling for each accent."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def find_column(wanted: str, names: Sequence[str], key: str) -> str:
     """By name, else by name in another letter case, else by position from 0."""
-    wanted = wanted if wanted in names else tidy_name(wanted)
+    if wanted in names:
+        return wanted
+    wanted = tidy_name(wanted)
     if wanted in names:
         return wanted
     alike = [name for name in names if name.casefold() == wanted.casefold()]
@@ -19,39 +26,48 @@ def find_column(wanted: str, names: Sequence[str], key: str) -> str:
         return alike[0]
     if re.fullmatch(r"-?\d+", wanted) and -len(names) <= int(wanted) < len(names):
         return names[int(wanted)]
-    raise FeedlineError(
+    message = (
         f"{key}={wanted} matches {'several columns' if alike else 'no column'}."
         f"{suggestion(wanted, names)} There are {listing(names, 30)}."
-        + " If the first row has the names, set dataset.header=true."
-        * (names[0] == "0")
     )
+    if names[0] == "0":
+        message += " If the first row has the names, set dataset.header=true."
+    raise FeedlineError(message)
 
 
-def find_targets(asked: str | None, names: Sequence[str], default: str) -> list[str]:
-    """One name, several in brackets, or a glob."""
-    if asked is None or asked in names:
-        return [default if asked is None else asked]
-    if asked.casefold() == "none":
-        return []
-    is_list = asked.startswith("[") and asked.endswith("]")
-    found = []
-    for item in [one.strip(" '\"") for one in asked[1:-1].split(",")] if is_list else [asked]:
-        matches = [name for name in names if "*" in item and fnmatchcase(name, item)]
-        found += matches or [find_column(item, names, "dataset.target")]
-    return list(dict.fromkeys(found))
-
-
-def named_column(wanted: str | None, names: Sequence[str]) -> str | None:
-    """As `find_column`, for a name that may well be none of them."""
+def find_optional_column(wanted: str | None, names: Sequence[str]) -> str | None:
+    """As `find_column`, but None where nothing is wanted or no column matches."""
+    if wanted is None:
+        return None
     try:
-        return None if wanted is None else find_column(wanted, names, "")
+        return find_column(wanted, names, "")
     except FeedlineError:
         return None
 
 
+def find_targets(setting: str | None, names: Sequence[str], default: str) -> list[str]:
+    """The columns that `dataset.target` names: one name, several in brackets, or a glob."""
+    if setting is None:
+        return [default]
+    if setting in names:
+        return [setting]
+    if setting.casefold() == "none":
+        return []
+    patterns = [setting]
+    if setting.startswith("[") and setting.endswith("]"):
+        patterns = [pattern.strip(" '\"") for pattern in setting[1:-1].split(",")]
+    targets = []
+    for pattern in patterns:
+        matches = [name for name in names if "*" in pattern and fnmatchcase(name, pattern)]
+        targets += matches or [find_column(pattern, names, "dataset.target")]
+    return list(dict.fromkeys(targets))
+
+
 def dropped_columns(names: Sequence[str], config: DatasetConfig, *, keeps_time: bool) -> set[str]:
     """Those of `dataset.drop`, and those that only the split uses."""
-    of_split = [named_column(one, names) for one in (config.group, config.time)[: 2 - keeps_time]]
-    return {find_column(one, names, "dataset.drop") for one in config.drop} | {
-        *filter(None, of_split)
-    }
+    dropped = {find_column(wanted, names, "dataset.drop") for wanted in config.drop}
+    split_settings = [config.group] if keeps_time else [config.group, config.time]
+    for wanted in split_settings:
+        if name := find_optional_column(wanted, names):
+            dropped.add(name)
+    return dropped

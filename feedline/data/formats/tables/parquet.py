@@ -3,32 +3,41 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from feedline.data.formats.tables.source import Cells
+from feedline.data.formats.tables.table_file import Cells, simplified
 from feedline.errors import FeedlineError, listing
+from feedline.files.local import local_path
 
-MAGIC = b"PAR1"
-_CELLS_AT_ONCE = 2**18
+_CELLS_IN_A_PIECE = 2**18
+_FEWEST_ROWS_IN_A_PIECE = 256
+
+
+class _Piece(NamedTuple):
+    first_row: int
+    batch: pa.RecordBatch
 
 
 class ParquetTable:
+    """A shard is the number of a row group."""
+
     unit = "row"
     has_names = True
     delimiter: str | None = None
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._opened() as file:
+        with _open_parquet(path) as file:
             schema, metadata = file.schema_arrow, file.metadata
-            self._sizes = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
-        unusable = [one.name for one in schema if _is_nested_or_bytes(one.type)]
-        index = [name for name in schema.names if name.startswith("__index_level_")]
-        self.names = [name for name in schema.names if name not in [*unusable, *index]]
+            groups = range(metadata.num_row_groups)
+            self._group_sizes = [metadata.row_group(group).num_rows for group in groups]
+        unusable = [column.name for column in schema if _is_nested_or_bytes(column.type)]
+        pandas_index = [name for name in schema.names if name.startswith("__index_level_")]
+        left_out = {*unusable, *pandas_index}
+        self.names = [name for name in schema.names if name not in left_out]
         self.notes = [f"Left out: {listing(unusable)} (lists or bytes)."] if unusable else []
         if len(set(self.names)) < len(self.names) or not self.names:
             raise FeedlineError(
@@ -36,49 +45,33 @@ class ParquetTable:
             )
 
     def shards(self) -> range:
-        return range(len(self._sizes))
+        return range(len(self._group_sizes))
 
-    def pieces(self, shard: int) -> Iterator[tuple[int, Any]]:
-        row = sum(self._sizes[:shard]) + 1
-        size = max(_CELLS_AT_ONCE // len(self.names), 256)
-        with self._opened() as file:
-            for batch in file.iter_batches(size, [shard], self.names, use_threads=False):
-                yield row, batch
-                row += len(batch)
+    def pieces(self, shard: int) -> Iterator[_Piece]:
+        first_row = sum(self._group_sizes[:shard]) + 1
+        batch_size = max(_CELLS_IN_A_PIECE // len(self.names), _FEWEST_ROWS_IN_A_PIECE)
+        with _open_parquet(self.path) as file:
+            for batch in file.iter_batches(batch_size, [shard], self.names, use_threads=False):
+                yield _Piece(first_row, batch)
+                first_row += len(batch)
 
-    def cells(self, piece: tuple[int, Any], names: list[str], numbers: list[str] | None) -> Cells:
-        row, batch = piece
+    def cells(self, piece: _Piece, names: list[str], numbers: list[str] | None) -> Cells:
+        first_row, batch = piece
         columns = {name: simplified(batch.column(name)) for name in names}
-        return Cells(columns, len(batch), range(row, row + len(batch)))
-
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        try:
-            with pq.ParquetFile(
-                self.path, buffer_size=2**16, page_checksum_verification=True
-            ) as file:
-                yield file
-        except (pa.ArrowException, OSError) as error:
-            raise FeedlineError(f"{self.path} is a damaged Parquet file: {error}") from None
+        return Cells(columns, len(batch), range(first_row, first_row + len(batch)))
 
 
-def _is_nested_or_bytes(kind: Any) -> bool:
-    return pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+@contextmanager
+def _open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(
+            local_path(path), buffer_size=2**16, page_checksum_verification=True
+        ) as file:
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        raise FeedlineError(f"{path} is a damaged Parquet file: {error}") from None
 
 
-def simplified(array: Any) -> Any:
-    """Text, a number or a timestamp."""
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    kind = array.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return array
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return array.cast(pa.timestamp("us"), safe=False)
-    if pa.types.is_null(kind):
-        return array.cast(pa.float64())
-    if pa.types.is_duration(kind):
-        return array.cast(pa.int64())
-    if pa.types.is_boolean(kind):
-        return pc.if_else(array, "True", "False")  # As pandas writes them to a CSV.
-    return pc.utf8_trim_whitespace(array.cast(pa.string()))
+def _is_nested_or_bytes(dtype: pa.DataType) -> bool:
+    is_bytes = pa.types.is_binary(dtype) or pa.types.is_large_binary(dtype)
+    return is_bytes or pa.types.is_nested(dtype)

@@ -1,114 +1,172 @@
-"""Tells a table's titles, header and rows apart, and names its columns."""
+"""Tells titles, a header and rows apart: in a table, in a map file, and in a file of labels.
 
-import unicodedata
+Each has other evidence. A table has only its cells. In the other two, a row names a file, so the
+only lines in doubt are those above the first whose file exists.
+"""
+
+import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import PurePath
 
-from feedline.data.formats.tables.cells import MISSING, looks_like_a_value
-from feedline.data.formats.tables.text.records import Record, usual_cells
+from feedline.data.formats.tables.cells import MISSING, is_text, is_value
+from feedline.data.formats.tables.column_names import tidy_name
+from feedline.data.formats.tables.text.records import Record, usual_cell_count
 
 _COMMENT_MARKS = ("#", "//", "%")
+# A header is looked for this many records below one that may be a title.
+_TITLE_LOOKAHEAD = 20
+_MOST_COLUMNS_COMPARED = 200
+_MOST_ROWS_COMPARED = 50
+_FILE_EXTENSION = re.compile(r"\.[A-Za-z]{3,4}$")
+_DIGIT = re.compile(r"\d")
 
 
-def without_preamble(found: list[Record]) -> list[Record]:
-    """Leave out the titles and comments at the top."""
-    cells = usual_cells(found[len(found) // 2 :])
-    width = max(record.width for record in found if len(record.cells) == cells)
-    for index, record in enumerate(found[:-1]):
-        filled = sum(map(bool, record.cells))
-        is_comment = record.cells[0].startswith(_COMMENT_MARKS)
-        fits = cells - 1 <= len(record.cells) <= cells + is_comment or record.width == width
-        if fits and filled > min(max(width / 2, 1), width - 1):
-            is_in_doubt = is_comment or len(record.cells) != cells or filled < width - 1
-        else:
-            # A row with holes, or a ragged one, is no title and must not vanish.
-            could_be_row = (
-                any(map(looks_like_a_value, record.cells[:1])) or len(record.cells) > cells
-            )
-            could_be_row |= len(record.cells) == cells and _recurs(record, found[index + 1 :])
-            if is_comment or filled == 1 or not could_be_row:
-                continue
-            is_in_doubt = True
-        later = range(index + 1, min(index + 20, len(found) - 1))
-        if not (
-            is_in_doubt and any(_names_above_values(found[at], found[at + 1 :]) for at in later)
-        ):
-            return found[index:]
-    return found
+def without_preamble(records: list[Record]) -> list[Record]:
+    """A table's records, without the titles and comments at the top."""
+    cell_count = usual_cell_count(records[len(records) // 2 :])
+    width = max(record.width for record in records if len(record.cells) == cell_count)
+    for index in range(len(records) - 1):
+        if _starts_the_table(records[index:], cell_count, width):
+            return records[index:]
+    return records
 
 
-def is_header(first: Record, below: list[Record], known_names: list[str]) -> bool:
+def is_table_header(first: Record, below: list[Record], known_names: Sequence[str]) -> bool:
+    """`known_names` are those that the user or a saved run gave: a row with one is the header."""
     known = {name.casefold() for name in known_names if not name.lstrip("-").isdecimal()}
     if known & {cell.casefold() for cell in first.cells}:
         return True
-    if len(first.cells) < usual_cells(below or [first]) and any(
-        map(looks_like_a_value, first.cells)
-    ):
-        return False  # A short row, whose cells stand above the wrong columns.
-    if _names_above_values(first, below):
+    is_short = len(first.cells) < usual_cell_count(below or [first])
+    if is_short and _has_value(first):
+        return False  # This is a short row of data, whose cells stand above the wrong columns.
+    if _count_names_above_values(first, below):
         return True
-    # Years, wavelengths or pandas' 0, 1, 2. A row of data could count too, but then others would.
+    # Names may count up, as years or pandas' 0, 1, 2 do. If it were data, other rows would too.
     if _counts_up(first) and len(below) > 2:
         return not any(map(_counts_up, below))
-    names = first.cells[: first.width]
-    if any(map(looks_like_a_value, names)):
+    if _has_value(first):
         return False
     # In a table of words alone, a name does not come again in its own column.
     return not _recurs(first, below)
 
 
-def is_units(row: Record, below: list[Record]) -> bool:
-    """Whether the row under the header belongs to it, as one with kg and m/s does."""
-    is_text = not any(map(looks_like_a_value, row.cells)) and not _recurs(row, below)
-    return is_text and _names_above_values(row, below) > 1
+def is_units_row(row: Record, below: list[Record]) -> bool:
+    """Whether the row under a table's header belongs to it, as one with kg and m/s does."""
+    if _has_value(row) or _recurs(row, below):
+        return False
+    return _count_names_above_values(row, below) > 1
 
 
-def column_names(header: Record, below: list[Record], cells: int) -> tuple[str, ...]:
-    used = max((record.width for record in below if len(record.cells) == cells), default=0)
+def map_file_heading(rows: list[Record], first_with_file: int, path_column: int) -> list[Record]:
+    """A map file's titles and header, as against the first rows whose files are only missing."""
+    has_extensions = bool(PurePath(rows[first_with_file].cells[path_column]).suffix)
+    sign_of_a_file = _FILE_EXTENSION if has_extensions else _DIGIT
+    labels = {_last_cell(row) for row in rows[first_with_file:]}
+    for index in reversed(range(first_with_file)):
+        path = rows[index].cell(path_column)
+        is_sample = sign_of_a_file.search(path) or _last_cell(rows[index]) in labels
+        if path.startswith("#") or not is_sample:
+            return rows[: index + 1]
+    return []
+
+
+def is_label_header(first: tuple[str, str], below: Sequence[tuple[str, str]]) -> bool:
+    """Whether the first pair of an ID and a label is a header, given that its ID has no file."""
+    sample_id, label = first
+    has_digit = any(character.isdigit() for character in sample_id)
+    return not has_digit and all(label != other_label for _, other_label in below)
+
+
+def names_from_header(header: Record, below: list[Record], cell_count: int) -> tuple[str, ...]:
+    """A distinct name for each column of a table."""
+    used = max((record.width for record in below if len(record.cells) == cell_count), default=0)
     names = header.cells[: max(header.width, used)]
-    if names[0] == "#" and len(names) == cells + 1:
+    if names[0] == "#" and len(names) == cell_count + 1:
         names = names[1:]
-    elif len(names) == cells - 1 == used - 1 and len(below) > 1:
+    elif len(names) == cell_count - 1 == used - 1 and len(below) > 1:
         names = ["", *names]  # R writes no name above the row names.
-    names[0] = names[0].removeprefix("# ")  # As NumPy writes a header.
-    taken: dict[str, None] = {}
+    names[0] = names[0].removeprefix("# ")  # NumPy writes its header as a comment.
+    return _made_distinct(names)
+
+
+def _made_distinct(names: list[str]) -> tuple[str, ...]:
+    """Empty and repeated names become what pandas makes of them: `Unnamed: 0`, and `x.1`."""
+    distinct: dict[str, None] = {}
     repeats: Counter[str] = Counter()
-    for index, given in enumerate(names):
-        name = base = tidy_name(given) or f"Unnamed: {index}"
-        while name in taken:
+    for index, written in enumerate(names):
+        base = tidy_name(written) or f"Unnamed: {index}"
+        name = base
+        while name in distinct:
             repeats[base] += 1
             name = f"{base}.{repeats[base]}"
-        taken[name] = None
-    return tuple(taken)
+        distinct[name] = None
+    return tuple(distinct)
 
 
-def tidy_name(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+def _starts_the_table(records: list[Record], cell_count: int, width: int) -> bool:
+    """Whether the first of the records is the header or a row, and not a title or a comment."""
+    record, *below = records
+    count = len(record.cells)
+    filled = sum(map(bool, record.cells))
+    is_comment = record.cells[0].startswith(_COMMENT_MARKS)
+    # R's header has a cell less than the rows, and a comment mark may be a cell more.
+    most_cells = cell_count + 1 if is_comment else cell_count
+    has_table_shape = cell_count - 1 <= count <= most_cells or record.width == width
+    is_mostly_filled = filled > min(max(width / 2, 1), width - 1)
+    if has_table_shape and is_mostly_filled:
+        if not is_comment and count == cell_count and filled >= width - 1:
+            return True
+    elif is_comment or filled == 1 or not _may_be_ragged_row(record, below, cell_count):
+        return False
+    # The record is in doubt, so it is a title only if a header follows it.
+    later = range(1, min(_TITLE_LOOKAHEAD, len(records) - 1))
+    return not any(_count_names_above_values(records[row], records[row + 1 :]) for row in later)
 
 
-def _names_above_values(first: Record, below: list[Record]) -> int:
+def _may_be_ragged_row(record: Record, below: list[Record], cell_count: int) -> bool:
+    """A row with holes, or with too many cells, is no title and must not vanish."""
+    if is_value(record.cells[0]) or len(record.cells) > cell_count:
+        return True
+    return len(record.cells) == cell_count and _recurs(record, below)
+
+
+def _count_names_above_values(first: Record, below: list[Record]) -> int:
     """In how many columns this row has text, and those below it have numbers or dates."""
     count = 0
-    for index, cell in enumerate(first.cells[:200]):
-        if looks_like_a_value(cell) is False:
-            kinds = [
-                looks_like_a_value(row.cells[index]) for row in below[:50] if index < len(row.cells)
-            ]
-            count += kinds.count(True) > 4 * kinds.count(False)
+    for column, name in enumerate(first.cells[:_MOST_COLUMNS_COMPARED]):
+        if not is_text(name):
+            continue
+        cells = [row.cell(column) for row in below[:_MOST_ROWS_COMPARED]]
+        present = [cell for cell in cells if cell not in MISSING]
+        values = sum(map(is_value, present))
+        if values > 4 * (len(present) - values):
+            count += 1
     return count
 
 
 def _counts_up(row: Record) -> bool:
+    """Whether the row's values are at least three whole numbers that rise in equal steps."""
     numbers = [int(cell) for cell in row.cells if cell.isdecimal() and len(cell) < 10]
+    if len(numbers) < max(3, sum(map(is_value, row.cells))):
+        return False
     steps = {after - before for before, after in pairwise(numbers)}
-    return (
-        len(numbers) >= max(3, sum(map(bool, map(looks_like_a_value, row.cells))))
-        and len(steps) == 1
-        and min(steps) > 0
-    )
+    return len(steps) == 1 and min(steps) > 0
 
 
 def _recurs(first: Record, below: list[Record]) -> bool:
     """Whether one of this row's words comes again in its own column."""
-    pairs = (pair for row in below for pair in zip(first.cells, row.cells, strict=False))
-    return any(own == cell and own not in MISSING for own, cell in pairs)
+    for row in below:
+        for word, cell in zip(first.cells, row.cells, strict=False):
+            if word == cell and word not in MISSING:
+                return True
+    return False
+
+
+def _has_value(row: Record) -> bool:
+    return any(map(is_value, row.cells))
+
+
+def _last_cell(row: Record) -> str:
+    return row.cells[row.width - 1]

@@ -9,11 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
+from feedline.config.schema import DatasetConfig
 from feedline.errors import DamagedSample, FeedlineError
-from feedline.files.reading import is_gzip, opened, read_file
+from feedline.files.reading import is_gzip, open_file, read_file
 
 PIECE_BYTES = 2**20
+_HEAD_BYTES = 2**20
+#: The delimiter that stands for any run of spaces and tabs.
 BLANKS = "blanks"
+# A carriage return at the very end may be the first half of a CRLF, so it ends no line yet.
+_LINE_END = rb"(?:\r\n|\n|\r(?!\Z))"
+_LINE = re.compile(rb"[^\r\n]*+" + _LINE_END)
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class Span:
+    """Where a piece lies in a file that is seekable."""
+
     start: int
     size: int
     line: int
@@ -35,9 +43,13 @@ class Span:
 class TextFile:
     path: Path
     encoding: str
-    most_record_bytes: int
-    #: Pieces of a wide table are larger, since each column of each has a cost of its own.
+    max_record_bytes: int
+    #: Pieces of a wide table are larger, since each column of each piece has a cost of its own.
     columns: int = 1
+
+    @classmethod
+    def from_config(cls, path: Path, config: DatasetConfig) -> "TextFile":
+        return cls(path, config.encoding, config.max_record_bytes)
 
     @cached_property
     def is_seekable(self) -> bool:
@@ -48,30 +60,36 @@ class TextFile:
     def _is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
-    def head(self, size: int = PIECE_BYTES) -> str:
-        """The first lines, without a byte-order mark."""
-        content, end = bytearray(), 0
+    def head(self, size: int = _HEAD_BYTES) -> str:
+        """The first whole lines, of about `size` bytes or more, without a byte-order mark."""
+        content = bytearray()
+        lines_end = 0
         for block in self._blocks():
-            if last := max(block.rfind(b"\n"), block.rfind(b"\r")) + 1:
-                end = len(content) + last
+            last_break = max(block.rfind(b"\n"), block.rfind(b"\r"))
+            if last_break >= 0:
+                lines_end = len(content) + last_break + 1
             content += block
-            if len(content) >= size and end:
-                return self.text(Piece(bytes(content[:end]), 1))
-            self._check_length(len(content) - end, 1)
-        return self.text(Piece(bytes(content), 1))
+            if len(content) >= size and lines_end:
+                return self.decode(Piece(bytes(content[:lines_end]), 1))
+            self._check_record_length(len(content) - lines_end, 1)
+        return self.decode(Piece(bytes(content), 1))
 
     def whole(self) -> str:
-        return "".join(map(self.text, self.pieces(None, 0)))
+        return "".join(self.decode(piece) for piece in self.pieces())
 
-    def text(self, piece: Piece) -> str:
+    def decode(self, piece: Piece) -> str:
         try:
             text = piece.content.decode()
         except UnicodeDecodeError as error:
             line = piece.line + count_lines(piece.content[: error.start])
-            raise self._undecodable(f", line {line:,},") from None
+            raise self._not_text(f"{self.path}, line {line:,},") from None
         if "\0" in text:
-            raise self._undecodable(" has NUL bytes, so it")
+            raise self._not_text(f"{self.path} has NUL bytes, so it")
         return text.removeprefix("\ufeff") if piece.line == 1 else text
+
+    def pieces(self, delimiter: str | None = None, skip_lines: int = 0) -> Iterator[Piece]:
+        """With a delimiter, a line break inside quotes ends no record."""
+        return (piece for _, piece in self._cut(delimiter, skip_lines))
 
     def spans(self, delimiter: str | None, skip_lines: int) -> Iterator[Span]:
         for start, piece in self._cut(delimiter, skip_lines):
@@ -81,77 +99,95 @@ class TextFile:
         try:
             return Piece(read_file(self.path, span.start, span.size), span.line)
         except DamagedSample as error:
+            # A whole table that has gone is more than a sample to skip.
             raise FeedlineError(str(error)) from None
 
-    def pieces(self, delimiter: str | None, skip_lines: int) -> Iterator[Piece]:
-        """With a delimiter, a line break inside quotes ends no record."""
-        return (piece for _, piece in self._cut(delimiter, skip_lines))
-
     def _cut(self, delimiter: str | None, skip_lines: int) -> Iterator[tuple[int, Piece]]:
-        records = _whole_records(delimiter)
-        # Half a block short, so that the lines above the data do not cost the first piece another.
-        size = PIECE_BYTES * min(self.columns // 256 + 1, 32) - PIECE_BYTES // 2
-        rest, start, line, wanted = bytearray(), 0, 1, size
+        """Each piece, after the byte at which it starts."""
+        records_pattern = None if delimiter is None else _whole_records_pattern(delimiter)
+        piece_size = self._piece_size()
+        wanted_size = piece_size
+        # The buffer holds what is read but in no piece yet. It begins at `start`, on `line`.
+        buffer = bytearray()
+        start, line = 0, 1
         for block in self._blocks():
-            rest += block
-            if not start and rest.startswith(codecs.BOM_UTF8):
-                rest, start = rest[3:], 3
-            while line <= skip_lines and (match := _LINE.match(rest)):
-                rest, start, line = rest[match.end() :], start + match.end(), line + 1
-            if len(rest) < wanted:
+            buffer += block
+            if start == 0 and buffer.startswith(codecs.BOM_UTF8):
+                start = len(codecs.BOM_UTF8)
+                buffer = buffer[start:]
+            while line <= skip_lines and (skipped := _LINE.match(buffer)):
+                buffer = buffer[skipped.end() :]
+                start += skipped.end()
+                line += 1
+            if len(buffer) < wanted_size:
                 continue
-            if records and b'"' in rest:
-                end = records.match(rest).end()  # type: ignore[union-attr]
-            else:
-                end = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
+            end = _end_of_whole_records(buffer, records_pattern)
             if end:
-                yield start, (piece := Piece(bytes(memoryview(rest)[:end]), line))
-                rest, start, line = rest[end:], start + end, line + count_lines(piece.content)
-            self._check_length(len(rest), line)
+                piece = Piece(bytes(memoryview(buffer)[:end]), line)
+                yield start, piece
+                buffer = buffer[end:]
+                start += end
+                line += count_lines(piece.content)
+            self._check_record_length(len(buffer), line)
             # Doubling keeps the search through one long record linear.
-            wanted = min(max(size, 2 * len(rest)), self.most_record_bytes + 1)
-        if rest and line > skip_lines:
-            yield start, Piece(bytes(rest), line)
+            wanted_size = min(max(piece_size, 2 * len(buffer)), self.max_record_bytes + 1)
+        if buffer and line > skip_lines:
+            yield start, Piece(bytes(buffer), line)
+
+    def _piece_size(self) -> int:
+        blocks = min(self.columns // 256 + 1, 32)
+        # It is half a block short, so that the lines above the data cost the first piece no
+        # further block.
+        return PIECE_BYTES * blocks - PIECE_BYTES // 2
 
     def _blocks(self) -> Iterator[bytes]:
+        """The file's content as UTF-8."""
         decoder = codecs.getincrementaldecoder(self.encoding)()
-        with opened(self.path) as file:
+        with open_file(self.path) as file:
             try:
                 while block := file.read(PIECE_BYTES):
                     yield block if self._is_utf8 else decoder.decode(block).encode()
                 yield decoder.decode(b"", final=True).encode()
             except UnicodeError:
-                raise self._undecodable("") from None
+                raise self._not_text(str(self.path)) from None
 
-    def _check_length(self, length: int, line: int) -> None:
-        if length > self.most_record_bytes:
+    def _check_record_length(self, length: int, line: int) -> None:
+        if length > self.max_record_bytes:
             raise FeedlineError(
                 f"{self.path}, line {line:,}: a record is longer than dataset.max_record_bytes="
-                f"{self.most_record_bytes}. Look for a quote that is never closed, or raise it."
+                f"{self.max_record_bytes}. Look for a quote that is never closed, or raise it."
             )
 
-    def _undecodable(self, place: str) -> FeedlineError:
+    def _not_text(self, subject: str) -> FeedlineError:
         return FeedlineError(
-            f"{self.path}{place} is not {self.encoding} text. Name its encoding, such as "
+            f"{subject} is not {self.encoding} text. Name its encoding, such as "
             "dataset.encoding=cp1252 or dataset.encoding=utf-16, or save it as UTF-8 CSV."
         )
 
 
-# A carriage return at the very end may be the first half of a CRLF.
-_LINE_END = rb"(?:\r\n|\n|\r(?!\Z))"
-_LINE = re.compile(rb"[^\r\n]*+" + _LINE_END)
+def read_text(path: Path, config: DatasetConfig) -> str:
+    """A whole file, plain or gzip, in `dataset.encoding`, without a byte-order mark."""
+    return TextFile.from_config(path, config).whole()
 
 
 def count_lines(content: bytes | bytearray) -> int:
-    lone_returns = content.count(b"\r") - content.count(b"\r\n") if b"\r" in content else 0
-    # Three times as fast as bytes.count.
-    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n"))) + lone_returns
+    # NumPy counts three times as fast as bytes.count.
+    count = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
+    if b"\r" in content:
+        count += content.count(b"\r") - content.count(b"\r\n")
+    return count
 
 
-def _whole_records(delimiter: str | None) -> re.Pattern[bytes] | None:
-    if delimiter is None:
-        return None
+def _end_of_whole_records(content: bytearray, records_pattern: re.Pattern[bytes] | None) -> int:
+    """Where the last whole record ends; 0 if none does."""
+    if records_pattern and b'"' in content:
+        match = records_pattern.match(content)
+        return match.end() if match else 0
+    return max(content.rfind(b"\n"), content.rfind(b"\r", 0, -1)) + 1
+
+
+def _whole_records_pattern(delimiter: str) -> re.Pattern[bytes]:
     between = rb" \t" if delimiter == BLANKS else re.escape(delimiter.encode())
-    # A quote opens only at the start of a field, so 5'11" is plain text.
-    field = rb' *+(?:"(?:[^"]++|"")*+"|(?!"))[^%b\r\n]*+' % between
-    return re.compile(rb"(?:%b(?:[%b]%b)*+%b)*+" % (field, between, field, _LINE_END))
+    # A quote opens only at the start of a cell, so 5'11" is plain text.
+    cell = rb' *+(?:"(?:[^"]++|"")*+"|(?!"))[^%b\r\n]*+' % between
+    return re.compile(rb"(?:%b(?:[%b]%b)*+%b)*+" % (cell, between, cell, _LINE_END))

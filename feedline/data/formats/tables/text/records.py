@@ -9,41 +9,60 @@ from dataclasses import dataclass
 
 from feedline.data.formats.tables.text.pieces import BLANKS
 
-_BLANK_SEPARATED = re.compile(r'"((?:[^"]|"")*)"|([^ \t]+)')
+_QUOTED_OR_BARE = re.compile(r'"((?:[^"]|"")*)"|([^ \t]+)')
 
-# dataset.max_record_bytes is the limit here.
+# The csv module's own limit is lifted, since dataset.max_record_bytes is checked instead.
 csv.field_size_limit(2**31 - 1)
 
 
 @dataclass(frozen=True)
 class Record:
     line: int
+    #: Later than `line` where a quoted cell has a line break in it.
     last_line: int
     cells: list[str]
 
     @property
     def width(self) -> int:
-        """Without empty cells at the end."""
-        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1]), 0)
+        """The number of cells, without the empty ones at the end."""
+        width = len(self.cells)
+        while width and not self.cells[width - 1]:
+            width -= 1
+        return width
+
+    def cell(self, column: int) -> str:
+        """Empty where the record is too short."""
+        return self.cells[column] if column < len(self.cells) else ""
 
 
-def records(text: str, delimiter: str, first_line: int = 1) -> Iterator[Record]:
+def split_records(text: str, delimiter: str, first_line: int = 1) -> Iterator[Record]:
     """Each record that is not empty, with the blanks around its cells removed."""
     lines = io.StringIO(text, newline="")
     if delimiter == BLANKS:
-        for number, line in enumerate(lines, first_line):
-            found = _BLANK_SEPARATED.findall(line.rstrip("\r\n"))
-            if cells := [bare or quoted.replace('""', '"').strip() for quoted, bare in found]:
-                yield Record(number, number, cells)
-        return
-    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), first_line
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield Record(start, first_line + reader.line_num - 1, cells)
-        start = first_line + reader.line_num
+        return _split_at_blanks(lines, first_line)
+    return _split_at_delimiter(lines, delimiter, first_line)
 
 
-def usual_cells(found: Iterable[Record]) -> int:
+def usual_cell_count(records: Iterable[Record]) -> int:
     """The most common number of cells; of two as common, the larger."""
-    counts = Counter(len(record.cells) for record in found)
-    return max(counts, key=lambda cells: (counts[cells], cells))
+    frequency = Counter(len(record.cells) for record in records)
+    return max(frequency, key=lambda count: (frequency[count], count))
+
+
+def _split_at_blanks(lines: Iterable[str], first_line: int) -> Iterator[Record]:
+    for number, line in enumerate(lines, first_line):
+        matches = _QUOTED_OR_BARE.findall(line.rstrip("\r\n"))
+        cells = [bare or quoted.replace('""', '"').strip() for quoted, bare in matches]
+        if cells:
+            yield Record(number, number, cells)
+
+
+def _split_at_delimiter(lines: Iterable[str], delimiter: str, first_line: int) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = first_line
+    for row in reader:
+        next_line = first_line + reader.line_num
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            yield Record(line, next_line - 1, cells)
+        line = next_line

@@ -4,26 +4,29 @@ import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from feedline.config.schema import DatasetConfig
-from feedline.data.formats.tables.cells import flags
-from feedline.data.formats.tables.source import Cells
-from feedline.data.formats.tables.text.dialect import Auto, sniff
+from feedline.config.schema import Auto, DatasetConfig
+from feedline.data.formats.tables.cells import to_mask
+from feedline.data.formats.tables.columns import saved
+from feedline.data.formats.tables.table_file import Cells
+from feedline.data.formats.tables.text.dialect import sniff
 from feedline.data.formats.tables.text.pieces import BLANKS, Piece, Span, TextFile, count_lines
-from feedline.data.formats.tables.text.records import Record, records
+from feedline.data.formats.tables.text.records import Record, split_records
 
 log = logging.getLogger(__name__)
-# Arrow builds a large table of these for each column. The rarer spellings are read as text.
+# Arrow builds a large table of these for each column, so the rarer spellings are read as text.
 _USUALLY_MISSING = ["", "NA", "?"]
+_DOS_END_OF_FILE = "\x1a"
 
 
 class TextTable:
+    """A shard is the span of one piece, or None for the whole of a file that cannot seek."""
+
     unit = "line"
 
     def __init__(
@@ -34,20 +37,16 @@ class TextTable:
         header: Auto | bool = "auto",
         skip_rows: Auto | int = "auto",
     ) -> None:
+        file = TextFile.from_config(path, config)
+        self._dialect = sniff(file, delimiter, header, skip_rows, _known_names(config))
         self.path = path
-        self._file = TextFile(path, config.encoding, config.max_record_bytes)
-        known = (
-            config.inferred["names"]
-            if config.inferred
-            else [config.target if config.target and config.has_target else "0", *config.drop]
-        )
-        self._dialect = sniff(self._file, delimiter, header, skip_rows, known)
-        self.names, self.has_names = list(self._dialect.names), self._dialect.has_header
-        self._file = replace(self._file, columns=len(self.names))
+        self.names = list(self._dialect.names)
+        self.has_names = self._dialect.has_header
         self.delimiter: str | None = self._dialect.delimiter
         self.notes = [self._dialect.describe()]
+        self._file = replace(file, columns=len(self.names))
+        self._position_of = {name: position for position, name in enumerate(self.names)}
         self._has_warned = False
-        self._index = {name: index for index, name in enumerate(self.names)}
 
     def shards(self) -> Iterable[Span | None]:
         if not self._file.is_seekable:
@@ -61,26 +60,55 @@ class TextTable:
 
     def cells(self, piece: Piece, names: list[str], numbers: list[str] | None) -> Cells:
         if not piece.content.isascii() or b"\0" in piece.content:
-            self._file.text(piece)
+            # Arrow would not name the line of a wrong encoding, so decoding checks it first.
+            self._file.decode(piece)
+        cells = None
         if numbers is not None and self._is_regular(piece):
-            for parsed in [numbers, []] if numbers else [[]]:
-                if (cells := self._split_fast(piece, names, parsed)) is not None:
-                    return cells
-        return self._split_carefully(piece, names)
+            cells = self._split_fast(piece, names, numbers)
+            if cells is None and numbers:
+                # A number may only have a spelling that Arrow does not parse, such as 12%.
+                cells = self._split_fast(piece, names, [])
+        return cells or self._split_carefully(piece, names)
 
     def _is_regular(self, piece: Piece) -> bool:
-        # Arrow takes a quote after a blank as text, and an unclosed one as closed.
+        if self.delimiter == BLANKS:
+            return False
         content = piece.content
-        odd_quotes = b'"' in content and (b' "' in content or content.count(b'"') % 2)
-        return self.delimiter != BLANKS and not odd_quotes
+        if b'"' not in content:
+            return True
+        # Arrow takes a quote after a blank as text, and an unclosed one as closed.
+        return b' "' not in content and content.count(b'"') % 2 == 0
 
     def _split_fast(self, piece: Piece, names: list[str], numbers: list[str]) -> Cells | None:
         """None where a row needs a closer look."""
-        keys = [str(index) for index in range(self._dialect.cells)]
-        key_of = {name: keys[self._index[name]] for name in names}
-        unnamed, has_quotes = keys[len(self.names) :], b'"' in piece.content
-        types = dict.fromkeys([*key_of.values(), *unnamed], pa.string())
-        types |= dict.fromkeys(map(key_of.__getitem__, numbers), pa.float64())
+        # Arrow gets the columns' positions as their names.
+        keys = [str(position) for position in range(self._dialect.cell_count)]
+        key_of = {name: keys[self._position_of[name]] for name in names}
+        number_keys = [key_of[name] for name in numbers]
+        trailing_keys = keys[len(self.names) :]
+        types = dict.fromkeys([*key_of.values(), *trailing_keys], pa.string())
+        types |= dict.fromkeys(number_keys, pa.float64())
+        table = self._read_with_arrow(piece, keys, types)
+        if table is None:
+            return None
+        if not all(_are_empty(_trimmed(table[key])).all() for key in trailing_keys):
+            return None
+        matrix = _to_matrix(table.select(number_keys))
+        is_complete = np.isfinite(matrix).all()
+        if not is_complete and np.isinf(matrix).any():
+            return None
+        parsed = dict(zip(numbers, matrix.T, strict=True))
+        texts = {name: _trimmed(table[key]) for name, key in key_of.items() if name not in parsed}
+        # Where no number is missing, one column tells as much as all of them.
+        lacks_numbers = np.isnan(matrix[:, :1] if is_complete else matrix).all(axis=1)
+        if _has_empty_row_or_header(lacks_numbers, texts):
+            return None
+        return Cells(texts | parsed, len(table), None, matrix=matrix)
+
+    def _read_with_arrow(
+        self, piece: Piece, keys: list[str], types: dict[str, pa.DataType]
+    ) -> pa.Table | None:
+        has_quotes = b'"' in piece.content
         try:
             table = csv.read_csv(
                 pa.py_buffer(piece.content),
@@ -89,7 +117,7 @@ class TextTable:
                 ),
                 csv.ParseOptions(
                     delimiter=self.delimiter,
-                    quote_char=has_quotes and '"',
+                    quote_char='"' if has_quotes else False,
                     newlines_in_values=has_quotes,
                 ),
                 csv.ConvertOptions(
@@ -98,57 +126,46 @@ class TextTable:
             )
         except pa.ArrowInvalid:
             return None
+        # A stray quote may have joined rows, which the careful parser warns of.
         if has_quotes and self.delimiter != "," and count_lines(piece.content) > len(table):
             return None
-
-        def text(key: str) -> Any:
-            return pc.utf8_trim_whitespace(table[key].combine_chunks())
-
-        if any(not _are_empty(text(key)).all() for key in unnamed):
-            return None
-        matrix = _matrix(table.select([key_of[name] for name in numbers]))
-        is_complete = np.isfinite(matrix).all()
-        if not is_complete and np.isinf(matrix).any():
-            return None
-        parsed = dict(zip(numbers, matrix.T, strict=True))
-        columns = {name: text(key) for name, key in key_of.items() if name not in parsed}
-        # A row of separators alone, or a header repeated where two files were joined.
-        suspects = np.isnan(matrix[:, :1] if is_complete else matrix).all(axis=1)
-        for name, array in columns.items():
-            if suspects.any():
-                suspects &= _are_empty(array) | flags(pc.equal(array, name))
-        return None if suspects.any() else Cells(columns | parsed, len(table), None, matrix=matrix)
+        return table
 
     def _split_carefully(self, piece: Piece, names: list[str]) -> Cells:
+        text = self._file.decode(piece)
+        width = len(self.names)
         rows: list[Record] = []
         broken = []
-        text, width = self._file.text(piece), len(self.names)
-        for record in records(text, self._dialect.delimiter, piece.line):
+        for record in split_records(text, self._dialect.delimiter, piece.line):
             if self.has_names and record.cells[:width] == self.names:
-                continue
+                continue  # The header comes again where two files were joined.
             if record.width <= width <= len(record.cells) and not _is_unclosed(record, text):
                 rows.append(record)
                 self._warn_of_stray_quotes(record)
             elif not _is_comment(record):
-                broken.append((len(rows), self._ragged(record)))
-        columns = {
-            name: pa.array([row.cells[self._index[name]] for row in rows], pa.string())
-            for name in names
-        }
+                broken.append((len(rows), self._broken_message(record)))
+        columns = {}
+        for name in names:
+            position = self._position_of[name]
+            columns[name] = pa.array([row.cells[position] for row in rows], pa.string())
         return Cells(columns, len(rows), [row.line for row in rows], broken)
 
     def _warn_of_stray_quotes(self, record: Record) -> None:
-        breaks, delimiter = record.last_line - record.line, self._dialect.delimiter
-        if breaks and delimiter != "," and not self._has_warned:
-            inside = sum(cell.count(delimiter) for cell in record.cells)
-            if self._dialect.cells > 1 and inside >= breaks * (self._dialect.cells - 1):
-                self._has_warned = True
-                log.warning(
-                    f"{self.path}, lines {record.line:,} to {record.last_line:,} look like rows, "
-                    "but are read as one, since a quote opens on the first. Is it a stray one?"
-                )
+        """Warn once, if a quoted cell holds a row's worth of delimiters on each of its lines."""
+        line_breaks = record.last_line - record.line
+        delimiter = self._dialect.delimiter
+        if not line_breaks or delimiter == "," or self._has_warned:
+            return
+        delimiters_in_a_row = self._dialect.cell_count - 1
+        quoted_delimiters = sum(cell.count(delimiter) for cell in record.cells)
+        if delimiters_in_a_row > 0 and quoted_delimiters >= line_breaks * delimiters_in_a_row:
+            self._has_warned = True
+            log.warning(
+                f"{self.path}, lines {record.line:,} to {record.last_line:,} look like rows, "
+                "but are read as one, since a quote opens on the first. Is it a stray one?"
+            )
 
-    def _ragged(self, record: Record) -> str:
+    def _broken_message(self, record: Record) -> str:
         place = f"{self.path}, line {record.line:,}"
         if record.last_line > record.line:
             return (
@@ -157,26 +174,51 @@ class TextTable:
         return f"{place}: {len(record.cells)} fields, where the table has {len(self.names)}."
 
 
+def _known_names(config: DatasetConfig) -> list[str]:
+    """The names of columns that a saved run or the user's settings give."""
+    if config.inferred:
+        return saved.read_names(config.inferred)
+    if config.target and config.has_target:
+        return [config.target, *config.drop]
+    return list(config.drop)
+
+
+def _has_empty_row_or_header(lacks_numbers: np.ndarray, texts: dict[str, pa.Array]) -> bool:
+    """Whether a row without numbers has, as its text, only nothing or the columns' names."""
+    suspects = lacks_numbers
+    for name, cells in texts.items():
+        if not suspects.any():
+            return False
+        suspects = suspects & (_are_empty(cells) | to_mask(pc.equal(cells, name)))
+    return bool(suspects.any())
+
+
 def _is_comment(record: Record) -> bool:
-    """Also the mark with which DOS ends a file. #ff0010 is a colour."""
+    """A cell such as #ff0010 is a colour, unless it is alone on its line."""
     first = record.cells[0]
-    return first.startswith("# ") or (record.width == 1 and first.startswith(("#", "\x1a")))
+    if first.startswith("# "):
+        return True
+    return record.width == 1 and first.startswith(("#", _DOS_END_OF_FILE))
 
 
 def _is_unclosed(record: Record, text: str) -> bool:
-    """Whether the last cell's quote was never closed, and took in the rest of the file."""
+    """Whether the last cell's quote was never closed, and took in the rest of the text."""
     if record.last_line == record.line:
         return False
     ending = record.cells[-1][-40:].replace('"', '""')
-    return bool(ending) and text.rstrip()[-len(ending) :] == ending and text.count('"') % 2 == 1
+    return bool(ending) and text.rstrip().endswith(ending) and text.count('"') % 2 == 1
 
 
-def _are_empty(array: Any) -> Any:
-    return flags(pc.equal(array, ""))
+def _trimmed(column: pa.ChunkedArray) -> pa.Array:
+    return pc.utf8_trim_whitespace(column.combine_chunks())
 
 
-def _matrix(table: Any) -> np.ndarray:
-    """In one call, since each call hands the GIL to another thread."""
+def _are_empty(cells: pa.Array) -> np.ndarray:
+    return to_mask(pc.equal(cells, ""))
+
+
+def _to_matrix(table: pa.Table) -> np.ndarray:
+    """All columns are converted in one call, since each call hands the GIL to another thread."""
     if not table.num_columns or not len(table):
         return np.empty((len(table), table.num_columns))
     (batch,) = table.combine_chunks().to_batches()

@@ -1,0 +1,79 @@
+"""A file with one array for each sample."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from feedline.data.formats.arrays.files import load_arrays
+from feedline.data.formats.infer.labels import Labels, label_field
+from feedline.data.formats.infer.values import NUMERIC_KINDS, infer_input
+from feedline.data.source import Chunk, IndexedSource
+from feedline.errors import DamagedSample
+
+# The input's field is inferred from the first of this many files that can be read.
+_FILES_TRIED = 20
+
+
+class ArrayFiles(IndexedSource):
+    """`labels` are as `infer_labels` gives them, or None to load without a target."""
+
+    has_file_names = True
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        labels: Labels | None,
+        *,
+        damaged: Mapping[int, str] | None = None,
+        listed_in: Sequence[Path] = (),
+    ) -> None:
+        """`damaged` has a message for each position that is known to be unusable.
+
+        `listed_in` are the files that list the samples and their labels.
+        """
+        self._paths = np.array([str(path) for path in paths])
+        self._labels = labels
+        self._damaged = damaged or {}
+        self._listed_in = listed_in
+        self._input = infer_input("x", self._first_readable())
+        targets = [] if labels is None else [label_field(labels)]
+        self.fields = [self._input.field, *targets]
+
+    @property
+    def files(self) -> list[Path | str]:  # type: ignore[override]
+        return [*self._listed_in, *self._paths.tolist()]
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def targets(self) -> Labels | None:
+        return self._labels
+
+    def locate(self, position: int) -> str:
+        return str(self._paths[position])
+
+    def read(self, positions: np.ndarray) -> Chunk:
+        arrays = [
+            self._input.order_axes(self._load(position), is_batch=False)
+            for position in positions.tolist()
+        ]
+        labels = None if self._labels is None else self._labels.take(positions)
+        return {"x": arrays, "label": labels}
+
+    def _load(self, position: int) -> np.ndarray:
+        if position in self._damaged:
+            raise DamagedSample(self._damaged[position])
+        arrays = list(load_arrays(Path(self._paths[position])).values())
+        if len(arrays) != 1 or arrays[0].dtype.kind not in NUMERIC_KINDS:
+            raise DamagedSample(f"{self.locate(position)} must hold one array of numbers.")
+        # The copy lets go of the file, which may be memory-mapped.
+        return np.array(arrays[0])
+
+    def _first_readable(self) -> np.ndarray:
+        for position in range(min(len(self), _FILES_TRIED) - 1):
+            with suppress(DamagedSample):
+                return self._load(position)
+        # The last try is the last file, and its failure is reported.
+        return self._load(len(self) - 1)

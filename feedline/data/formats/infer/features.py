@@ -1,0 +1,202 @@
+"""The field that a feature of `tf.train.Example` records makes, together with its reader."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from feedline.data.formats.infer.targets import holds_classes, target_field
+from feedline.data.formats.tables.columns.evidence import FEWEST_TO_JUDGE
+from feedline.data.source import Field
+from feedline.errors import DamagedSample, FeedlineError
+
+#: For each feature that has values: their type, which is `bytes`, `float` or `int`, and the values.
+Example = dict[str, tuple[str, Any]]
+_ABSENT = ("", ())
+_IMAGE_MAGIC = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
+)
+_ID_NAME = re.compile(r"(?i)(.*[\W_])?(id|index|key|filename)")
+_MOST_EXAMPLES = 256
+
+
+@dataclass
+class FeatureProfile:
+    """What one feature has looked like in the records so far."""
+
+    types: set[str] = field(default_factory=set)
+    lengths: set[int] = field(default_factory=set)
+    #: Its first value in each of the first records.
+    examples: list[Any] = field(default_factory=list)
+
+    def add(self, value_type: str, values: Sequence[Any]) -> None:
+        self.types.add(value_type)
+        self.lengths.add(len(values))
+        if len(self.examples) < _MOST_EXAMPLES:
+            self.examples.append(values[0])
+
+    def allows(self, value_type: str, values: Sequence[Any]) -> bool:
+        """Whether these values would change nothing about the feature's field."""
+        return value_type in self.types and (len(values) == 1 or self.lengths != {1})
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.lengths == {1}
+
+    @property
+    def never_repeats(self) -> bool:
+        return len(set(self.examples)) == len(self.examples)
+
+
+@dataclass(frozen=True)
+class FeatureReader(ABC):
+    field: Field
+
+    @property
+    def reads_images(self) -> bool:
+        return False
+
+    @abstractmethod
+    def read(self, example: Example, place: object) -> Any:
+        """The field's value in one record. `place` is printed in a message."""
+
+
+class _ImageReader(FeatureReader):
+    @property
+    def reads_images(self) -> bool:
+        return True
+
+    def read(self, example: Example, place: object) -> bytes | np.ndarray:
+        _, values = example.get(self.field.name, _ABSENT)
+        if not values:
+            raise DamagedSample(f"{place} has no {self.field.name}.")
+        content = values[0]
+        return content if _IMAGE_MAGIC.match(content) else _raw_pixels(content, example, place)
+
+
+@dataclass(frozen=True)
+class _TextReader(FeatureReader):
+    encoding: str
+
+    def read(self, example: Example, place: object) -> str | None:
+        return first_value_as_text(example, self.field.name, self.encoding)
+
+
+class _NumberReader(FeatureReader):
+    def read(self, example: Example, place: object) -> float:
+        _, values = example.get(self.field.name, _ABSENT)
+        return values[0] if values else np.nan
+
+
+@dataclass(frozen=True)
+class _RowReader(FeatureReader):
+    dtype: type
+    #: An absent feature becomes this many times `filler`.
+    length_if_absent: int
+    filler: float
+
+    def read(self, example: Example, place: object) -> np.ndarray:
+        _, values = example.get(self.field.name, _ABSENT)
+        if not values:
+            return np.full(self.length_if_absent, self.filler, self.dtype)
+        return np.array(values, self.dtype)
+
+
+def infer_features(
+    profiles: Mapping[str, FeatureProfile], names: Sequence[str], target: str | None, encoding: str
+) -> list[FeatureReader]:
+    """A reader for each of `names` that is of use."""
+    has_image_size = {"height", "width"} <= {_last_word(name) for name in profiles}
+    readers = []
+    for name in names:
+        profile = profiles[name]
+        if "bytes" in profile.types and len(profile.types) > 1:
+            raise FeedlineError(
+                f"The feature {name} is bytes in some records and numbers in others."
+            )
+        reader: FeatureReader | None
+        if name == target:
+            reader = _infer_target(name, profile, encoding)
+        elif "bytes" in profile.types:
+            reader = _infer_bytes_input(name, profile, encoding, has_image_size)
+        else:
+            reader = _infer_number_input(name, profile)
+        if reader:
+            readers.append(reader)
+    if any(reader.reads_images for reader in readers):
+        # Beside an image there is mostly its size, its file name or its label as text.
+        return [reader for reader in readers if reader.reads_images or reader.field.name == target]
+    return readers
+
+
+def first_value_as_text(example: Example, name: str, encoding: str) -> str | None:
+    value_type, values = example.get(name, _ABSENT)
+    if value_type == "bytes":
+        return values[0].decode(encoding, "backslashreplace")
+    return str(values[0]) if values else None
+
+
+def _infer_target(name: str, profile: FeatureProfile, encoding: str) -> FeatureReader:
+    if len(profile.lengths) > 1 or ("bytes" in profile.types and not profile.is_scalar):
+        raise FeedlineError(f"The target {name} has several labels in a record. Choose another.")
+    is_class = holds_classes(has_floats="float" in profile.types, has_rows=not profile.is_scalar)
+    target = target_field(name, is_class=is_class)
+    if is_class:
+        return _TextReader(target, encoding)
+    if profile.is_scalar:
+        return _NumberReader(target)
+    return _RowReader(target, np.float32, min(profile.lengths), np.nan)
+
+
+def _infer_number_input(name: str, profile: FeatureProfile) -> FeatureReader | None:
+    if profile.is_scalar:
+        is_id = profile.never_repeats and _ID_NAME.fullmatch(name)
+        return None if is_id else _NumberReader(Field(name, "numbers"))
+    dtype = np.float32 if "float" in profile.types else np.int64
+    length_if_absent = min(profile.lengths) if len(profile.lengths) == 1 else 0
+    return _RowReader(Field(name, "array"), dtype, length_if_absent, 0)
+
+
+def _infer_bytes_input(
+    name: str, profile: FeatureProfile, encoding: str, has_image_size: bool
+) -> FeatureReader | None:
+    if not profile.is_scalar:
+        return None
+    if any(map(_IMAGE_MAGIC.match, profile.examples)):
+        return _ImageReader(Field(name, "image"))
+    if all(map(_is_printable, profile.examples)):
+        is_id = profile.never_repeats and len(profile.examples) >= FEWEST_TO_JUDGE
+        return None if is_id else _TextReader(Field(name, "categories"), encoding)
+    if has_image_size:
+        return _ImageReader(Field(name, "image"))
+    raise FeedlineError(
+        f"The feature {name} holds raw bytes, and no height and width say what they are. "
+        f"Leave it out with dataset.drop={name}, or decode it through dataset=python."
+    )
+
+
+def _is_printable(content: bytes) -> bool:
+    text = content.decode(errors="replace")
+    return "\N{REPLACEMENT CHARACTER}" not in text and text.isprintable()
+
+
+def _raw_pixels(content: bytes, example: Example, place: object) -> np.ndarray:
+    integers = {
+        _last_word(name): values[0]
+        for name, (value_type, values) in example.items()
+        if value_type == "int"
+    }
+    height, width = integers.get("height", 0), integers.get("width", 0)
+    if min(height, width) < 1 or len(content) not in (height * width, 3 * height * width):
+        raise DamagedSample(
+            f"{place}: the image is neither encoded nor height x width bytes of pixels."
+        )
+    return np.frombuffer(content, np.uint8).reshape(height, width, -1)
+
+
+def _last_word(name: str) -> str:
+    """`height`, for `image/height`."""
+    return name.rpartition("/")[2]

@@ -1,0 +1,161 @@
+"""What labels that a file lists as text are: classes, numbers, rows of numbers or lists."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.data.formats.infer.targets import target_field
+from feedline.data.formats.label_forms import LabelForm
+from feedline.data.formats.tables.cells import (
+    MISSING,
+    are_matching,
+    are_missing,
+    are_numbers,
+    to_numbers,
+)
+from feedline.data.reading.layout import as_text
+from feedline.data.source import Field
+from feedline.errors import FeedlineError, listing
+
+#: Numbers in a NumPy array, or text in an Arrow array.
+Labels: TypeAlias = np.ndarray | pa.Array
+#: It joins the cells of several label columns into one text. No label has this character.
+CELL_SEPARATOR = "\x1f"
+
+
+@dataclass(frozen=True)
+class LabelCells:
+    """The labels of one part, as they were written."""
+
+    #: A text for each sample.
+    texts: pa.Array
+    column_names: Sequence[str]
+    #: Whether a comma can only stand between two labels.
+    are_lists: bool
+    #: Gives the file and line of a sample, for messages.
+    locate: Callable[[int], str]
+
+
+class Target(NamedTuple):
+    labels: Labels
+    field: Field
+
+
+def label_field(labels: Labels | Sequence[str]) -> Field:
+    return target_field("label", is_class=not isinstance(labels, np.ndarray))
+
+
+def infer_labels(parts: Mapping[str, Sequence[str] | pa.Array]) -> dict[str, Labels]:
+    """Numbers if they all are and some have a decimal point; else the text, to name classes."""
+    texts = {part: as_text(labels) for part, labels in parts.items()}
+    distinct = pa.chunked_array(texts.values(), pa.string()).unique()
+    present = distinct.filter(~are_missing(distinct, MISSING))
+    if not are_numbers(present, "point").all():
+        return texts
+    if are_matching(present, r"\.").any():
+        return {part: np.asarray(to_numbers(labels, "point")) for part, labels in texts.items()}
+    # Among whole numbers, a word such as NA is a missing label and not a class.
+    return {
+        part: pc.if_else(are_missing(labels, MISSING), "", labels) for part, labels in texts.items()
+    }
+
+
+def infer_targets(parts: Mapping[str, LabelCells], form: LabelForm) -> dict[str, Target]:
+    """Each part's labels and field, by what the task wants and what the cells hold."""
+    if _are_number_rows(parts, form):
+        return {part: _number_rows(cells) for part, cells in parts.items()}
+    if _are_label_lists(parts, form):
+        field = Field("label", "labels", "target")
+        return {part: Target(cells.texts, field) for part, cells in parts.items()}
+    typed = infer_labels({part: cells.texts for part, cells in parts.items()})
+    return {part: Target(labels, label_field(labels)) for part, labels in typed.items()}
+
+
+def _are_number_rows(parts: Mapping[str, LabelCells], form: LabelForm) -> bool:
+    if form is LabelForm.NUMBER_ROW or any(len(cells.column_names) > 1 for cells in parts.values()):
+        return True
+    return form is LabelForm.NUMBERS and _any_label_matches(parts, r"\s")
+
+
+def _are_label_lists(parts: Mapping[str, LabelCells], form: LabelForm) -> bool:
+    if form is LabelForm.LABEL_LIST:
+        return True
+    if form is LabelForm.ONE_LABEL or not _any_label_matches(parts, ","):
+        return False
+    for cells in parts.values():
+        _refuse_doubtful_commas(cells, form)
+    return True
+
+
+def _any_label_matches(parts: Mapping[str, LabelCells], pattern: str) -> bool:
+    return any(are_matching(cells.texts, pattern).any() for cells in parts.values())
+
+
+def _refuse_doubtful_commas(cells: LabelCells, form: LabelForm) -> None:
+    has_comma = are_matching(cells.texts, ",")
+    if not has_comma.any():
+        return
+    if form is LabelForm.ANY and (cells.are_lists or _commas_part_labels(cells.texts, has_comma)):
+        return
+    first = int(has_comma.argmax())
+    raise FeedlineError(
+        f"{cells.locate(first)}: {cells.texts[first]} may be several labels, or one. Say which: "
+        "dataset.task=multilabel or dataset.task=classification. For a number, write a "
+        "decimal point."
+    )
+
+
+def _commas_part_labels(texts: pa.Array, has_comma: np.ndarray) -> bool:
+    """Whether the commas can be neither decimal marks nor part of the classes' names."""
+    if are_numbers(texts, "comma")[has_comma].all():
+        return False
+    # A class such as `tench, Tinca tinca` shares no piece of its name with another.
+    pieces = [set(re.split(r"\s*,\s*", text)) for text in texts.unique().to_pylist()]
+    return sum(map(len, pieces)) > len(set().union(*pieces))
+
+
+def _number_rows(cells: LabelCells) -> Target:
+    """From a column for each number, or from one cell with all of them."""
+    names = tuple(cells.column_names) if len(cells.column_names) > 1 else ()
+    rows = pc.split_pattern_regex(cells.texts, CELL_SEPARATOR if names else r"[\s,;]+")
+    width = _common_width(rows, cells.locate)
+    written = rows.flatten()
+    values, is_unfit = _parse_numbers(written)
+    if is_unfit.any():
+        index = int(is_unfit.argmax())
+        row, column = divmod(index, width)
+        place = f"{cells.locate(row)}, column {names[column]}" if names else cells.locate(row)
+        raise FeedlineError(
+            f"{place}: {written[index]} is not a number. dataset.target chooses the columns, and "
+            "dataset.drop leaves one out."
+        )
+    has_header = bool(names) and not names[0].isdecimal()
+    name = listing(names, 4) if has_header else "label"
+    return Target(values.reshape(-1, width), Field(name, "numbers", "target", names))
+
+
+def _common_width(rows: pa.Array, locate: Callable[[int], str]) -> int:
+    lengths = pc.list_value_length(rows).to_numpy()
+    width = int(np.bincount(lengths).argmax())
+    differs = lengths != width
+    if differs.any():
+        row = int(differs.argmax())
+        raise FeedlineError(
+            f"{locate(row)}: {lengths[row]} numbers, where the others have {width}."
+        )
+    return width
+
+
+def _parse_numbers(written: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers, with 1 for true and 0 for false, and which texts are neither one nor missing."""
+    texts = pc.utf8_lower(written)
+    for word, number in (("true", "1"), ("false", "0")):
+        texts = pc.if_else(pc.equal(texts, word), number, texts)
+    has_decimal_commas = are_numbers(texts, "comma").sum() > are_numbers(texts, "point").sum()
+    values = np.asarray(to_numbers(texts, "comma" if has_decimal_commas else "point"))
+    return values, ~np.isfinite(values) & ~are_missing(texts, MISSING)

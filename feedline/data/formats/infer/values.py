@@ -1,0 +1,129 @@
+"""The field that arrays or Python values make, together with the way to convert each value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from feedline.data.fields.image.decoding import EXTENSIONS
+from feedline.data.formats.infer.targets import holds_classes, target_field
+from feedline.data.source import Field
+from feedline.errors import DamagedSample, FeedlineError
+
+#: The `dtype.kind` of booleans, integers and floats.
+NUMERIC_KINDS = "biuf"
+_SMALLEST_IMAGE_SIDE = 4
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class Converter:
+    """A field of plain values: a text, a number, or a row of numbers."""
+
+    field: Field
+
+    def convert(self, value: Any, place: str) -> Any:
+        """One sample's value as the field has it.
+
+        Arrays are copied, since a generator may fill one buffer again and again.
+        """
+        if not isinstance(value, np.ndarray | np.generic | list | tuple):
+            return value
+        array = np.array(value)
+        return array.item() if array.size == 1 else array.reshape(-1)
+
+    def order_axes(self, array: np.ndarray, *, is_batch: bool) -> np.ndarray:
+        """A view of the array, with its axes in the order that the field has."""
+        return array
+
+
+class _ClassConverter(Converter):
+    def convert(self, value: Any, place: str) -> Any:
+        label = super().convert(value, place)
+        if not isinstance(label, float):
+            return label
+        if not label.is_integer():
+            raise FeedlineError(
+                f"{place} has the target {label}, but the first samples have whole numbers, "
+                "which are read as classes. For regression, make every target a float."
+            )
+        return int(label)
+
+
+class _ArrayConverter(Converter):
+    def convert(self, value: Any, place: str) -> np.ndarray:
+        array = np.array(value)
+        if array.dtype.kind not in NUMERIC_KINDS:
+            raise DamagedSample(
+                f"{place}: {self.field.name} is a {type(value).__name__}, not numbers. A "
+                "loader.collate_fn can make a tensor of it."
+            )
+        return array
+
+
+class _ImageConverter(Converter):
+    def convert(self, value: Any, place: str) -> Any:
+        if isinstance(value, np.ndarray):
+            return self.order_axes(value, is_batch=False).copy()
+        return value
+
+    def order_axes(self, array: np.ndarray, *, is_batch: bool) -> np.ndarray:
+        axes_with_channels = 4 if is_batch else 3
+        return _channels_last(array) if array.ndim == axes_with_channels else array
+
+
+def infer_input(name: str, example: object) -> Converter:
+    if _is_image(example):
+        return _ImageConverter(Field(name, "image"))
+    if isinstance(example, str):
+        return Converter(Field(name, "categories"))
+    return _ArrayConverter(Field(name, "array"))
+
+
+def infer_target(name: str, examples: Sequence[object], classes: Sequence[str] = ()) -> Converter:
+    """`classes` are the names of integer labels."""
+    arrays = [np.asarray(example) for example in examples if example is not None]
+    if any(array.squeeze().ndim > 1 or array.dtype.hasobject for array in arrays):
+        return _ArrayConverter(Field(name, "array", "target"))
+    is_class = holds_classes(
+        has_floats=any(array.dtype.kind == "f" for array in arrays),
+        has_rows=any(array.size != 1 for array in arrays),
+    )
+    field = target_field(name, is_class=is_class, classes=classes)
+    return _ClassConverter(field) if is_class else Converter(field)
+
+
+def as_array(value: Any) -> Any:
+    """A tensor as a NumPy array; anything else as it is."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    tensor = value.detach().cpu().to_dense()
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.float()  # NumPy has no bfloat16.
+    return tensor.numpy()
+
+
+def _is_image(example: object) -> bool:
+    if isinstance(example, str):
+        return example.lower().endswith(EXTENSIONS)
+    if isinstance(example, Image.Image | bytes) or hasattr(example, "__fspath__"):
+        return True
+    return isinstance(example, np.ndarray) and _holds_pixels(example)
+
+
+def _holds_pixels(array: np.ndarray) -> bool:
+    if array.dtype != np.uint8 or array.ndim not in (2, 3):
+        return False
+    height, width, channels = _channels_last(array).shape if array.ndim == 3 else (*array.shape, 1)
+    return min(height, width) >= _SMALLEST_IMAGE_SIDE and channels in _CHANNEL_COUNTS
+
+
+def _channels_last(pixels: np.ndarray) -> np.ndarray:
+    """For an image of three axes, or a batch of them. In doubt, the channels are last already."""
+    first, last = pixels.shape[-3], pixels.shape[-1]
+    if first not in _CHANNEL_COUNTS or last in (1, 3) or first == last == 4:
+        return pixels
+    return np.moveaxis(pixels, -3, -1)

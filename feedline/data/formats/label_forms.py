@@ -1,0 +1,37 @@
+"""What a task wants of the label cells of a table or a map file."""
+
+from enum import StrEnum
+
+from feedline.config.schema import DatasetConfig
+
+
+class LabelForm(StrEnum):
+    #: No task is chosen, so the cells decide.
+    ANY = "any"
+    #: One class. A comma is part of its name.
+    ONE_LABEL = "one label"
+    #: Any number of classes: in one cell with commas between them, or in a column each.
+    LABEL_LIST = "label list"
+    #: One number, or several.
+    NUMBERS = "numbers"
+    #: Always a row of numbers, from all label columns.
+    NUMBER_ROW = "number row"
+    #: A target that no cell holds, such as a mask. Cells that are in doubt are refused.
+    OTHER = "other"
+
+    @property
+    def takes_several_columns(self) -> bool:
+        return self in (LabelForm.LABEL_LIST, LabelForm.NUMBERS, LabelForm.NUMBER_ROW)
+
+
+_FORM_OF_TASK = {
+    "auto": LabelForm.ANY,
+    "classification": LabelForm.ONE_LABEL,
+    "multilabel": LabelForm.LABEL_LIST,
+    "regression": LabelForm.NUMBERS,
+    "keypoints": LabelForm.NUMBER_ROW,
+}
+
+
+def label_form(config: DatasetConfig) -> LabelForm:
+    return _FORM_OF_TASK.get(config.task, LabelForm.OTHER)

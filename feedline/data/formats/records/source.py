@@ -1,0 +1,165 @@
+"""TFRecord files as a streamed source."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.config.schema import DatasetConfig
+from feedline.data.formats.infer.features import (
+    Example,
+    FeatureProfile,
+    first_value_as_text,
+    infer_features,
+)
+from feedline.data.formats.infer.targets import choose_columns
+from feedline.data.formats.records.framing import (
+    SHARD_BYTES,
+    RecordPosition,
+    RecordShard,
+    read_examples,
+    record_shards,
+)
+from feedline.data.source import Chunk, Field, StreamedSource
+from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
+from feedline.files.listing import natural
+from feedline.files.reading import is_gzip
+
+_RECORDS_LOOKED_AT = 256
+_MOST_ROWS_IN_A_CHUNK = 8192
+_MOST_BYTES_IN_A_CHUNK = 2 * SHARD_BYTES
+
+
+def tfrecord_sources(
+    files: Mapping[str, Sequence[Path]], config: DatasetConfig
+) -> dict[str, StreamedSource]:
+    """A source for each part's files of `tf.train.Example` records. All have the same fields."""
+    schema = _Schema([path for paths in files.values() for path in paths], config)
+    return {part: RecordSource(paths, schema, config) for part, paths in files.items()}
+
+
+class _Schema:
+    """The fields that all parts share: from the first records, or from all after `revise`."""
+
+    def __init__(self, paths: Sequence[Path], config: DatasetConfig) -> None:
+        self._paths = paths
+        self._config = config
+        profiles = self._profile(_RECORDS_LOOKED_AT)
+        # The target that the user named may only come in later records.
+        if config.has_target and config.target is not None and config.target not in profiles:
+            self.revise()
+        else:
+            self._decide(profiles, is_final=False)
+
+    def revise(self) -> None:
+        self._decide(self._profile(None), is_final=True)
+
+    def values(self, example: Example, position: RecordPosition) -> dict[str, Any]:
+        """Each field's value in one record."""
+        if not self._is_final:
+            for name, feature in example.items():
+                if name not in self.profiles or not self.profiles[name].allows(*feature):
+                    raise FieldsInDoubt
+        return {reader.field.name: reader.read(example, position) for reader in self._readers}
+
+    def _decide(self, profiles: dict[str, FeatureProfile], *, is_final: bool) -> None:
+        names, target = choose_columns(sorted(profiles, key=natural), self._config)
+        self.profiles = profiles
+        self._is_final = is_final
+        self._readers = infer_features(profiles, names, target, self._config.encoding)
+        self.fields = [reader.field for reader in self._readers]
+        self.has_images = any(reader.reads_images for reader in self._readers)
+        used = {field.name for field in self.fields}
+        left_out = [name for name in names if name not in used]
+        self.notes = [f"Features that are left out: {listing(left_out)}."] if left_out else []
+
+    def _profile(self, most_records: int | None) -> dict[str, FeatureProfile]:
+        profiles: dict[str, FeatureProfile] = {}
+        first_damage = None
+        for example in islice(self._all_examples(), most_records):
+            if isinstance(example, DamagedSample):
+                first_damage = first_damage or example
+                continue
+            for name, (value_type, values) in example.items():
+                if name not in profiles:
+                    profiles[name] = FeatureProfile()
+                profiles[name].add(value_type, values)
+        if not profiles:
+            raise first_damage or FeedlineError(f"{self._paths[0]} holds no records with features.")
+        return profiles
+
+    def _all_examples(self) -> Iterator[Example | DamagedSample]:
+        for path in self._paths:
+            for _, example in read_examples(RecordShard(path), self._config.max_record_bytes):
+                yield example
+
+
+class RecordSource(StreamedSource):
+    def __init__(self, paths: Sequence[Path], schema: _Schema, config: DatasetConfig) -> None:
+        self._paths = paths
+        self._schema = schema
+        self._config = config
+        self.files = paths
+        self.notes = schema.notes
+        # A gzip file is one large shard. With images, decoding is the work, and has its own
+        # processes.
+        self.scans_in_processes = not schema.has_images and not any(map(is_gzip, paths))
+
+    @property
+    def fields(self) -> list[Field]:  # type: ignore[override]
+        return self._schema.fields
+
+    def revise(self) -> None:
+        self._schema.revise()
+        self.notes = self._schema.notes
+
+    def shards(self) -> Iterator[RecordShard]:
+        for path in self._paths:
+            yield from record_shards(path)
+
+    def read(self, shard: RecordShard) -> Iterator[Chunk | DamagedSample]:
+        rows: list[dict[str, Any]] = []
+        chunk_offset = shard.offset
+        for position, example in read_examples(shard, self._config.max_record_bytes):
+            try:
+                if isinstance(example, DamagedSample):
+                    raise example
+                rows.append(self._schema.values(example, position))
+            except DamagedSample as damage:
+                yield from _as_chunks(rows)
+                yield damage
+                rows = []
+            chunk_bytes = position.offset - chunk_offset
+            if chunk_bytes > _MOST_BYTES_IN_A_CHUNK or len(rows) == _MOST_ROWS_IN_A_CHUNK:
+                yield from _as_chunks(rows)
+                rows = []
+                chunk_offset = position.offset
+        yield from _as_chunks(rows)
+
+    def column(self, name: str) -> Iterator[list[str | None]] | None:
+        if name not in self._schema.profiles:
+            return None
+        return (list(self._texts(shard, name)) for shard in self.shards())
+
+    def _texts(self, shard: RecordShard, name: str) -> Iterator[str | None]:
+        for _, example in read_examples(shard, self._config.max_record_bytes):
+            if isinstance(example, DamagedSample):
+                yield None
+            else:
+                yield first_value_as_text(example, name, self._config.encoding)
+
+
+def _as_chunks(rows: list[dict[str, Any]]) -> list[Chunk]:
+    """One chunk, or none if there are no rows."""
+    if not rows:
+        return []
+    return [{name: _stacked([row[name] for row in rows]) for name in rows[0]}]
+
+
+def _stacked(values: list[Any]) -> list[Any] | np.ndarray:
+    """Rows of one length become a matrix, which the engine handles in one go."""
+    if all(isinstance(value, np.ndarray) and value.shape == (values[0].size,) for value in values):
+        return np.array(values)
+    return values

@@ -1,0 +1,142 @@
+"""Dates in their usual spellings, and the features that they become."""
+
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ISO = "ISO8601"
+SECONDS_IN_A_DAY = 86400.0
+_DAYS_IN_A_YEAR = 365.2425
+_NUMERIC_FORMS = [
+    form.replace("/", separator)
+    for separator in "/.-"
+    for form in ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y")
+]
+_FORMS_WITH_MONTH_NAMES = [
+    form.replace("%b", month)
+    for month in ("%b", "%B")
+    for form in (
+        "%d %b %Y",
+        "%d-%b-%Y",
+        "%d-%b-%y",
+        "%b %d, %Y",
+        "%b %d %Y",
+        "%d%b%Y",
+        "%A, %b %d, %Y",
+    )
+]
+_OTHER_FORMS = (
+    "%Y-%m",
+    "%Y/%m",
+    "%m/%Y",
+    "%b-%y",
+    "%b %Y",
+    "%B %Y",
+    "%Y年%m月%d日",
+    "%a %b %d %H:%M:%S %Y",
+)
+_FORMS = (*_NUMERIC_FORMS, *_FORMS_WITH_MONTH_NAMES, *_OTHER_FORMS)
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%H:%M:%S%z")
+_TIME_ENDINGS = ("", *(f"{gap}{clock}" for gap in (" ", ", ") for clock in _CLOCKS))
+
+
+def possible_forms(cell: str) -> list[str]:
+    """The formats that one cell may be in.
+
+    They leave out the time of day, since a spreadsheet writes none at midnight, and so one column
+    may have cells with and without it.
+    """
+    if not 6 <= len(cell) <= 40 or sum(map(str.isdigit, cell)) < 2:
+        return []
+    cell = cell.removesuffix(" UTC")
+    if _is_iso(cell):
+        return [ISO]
+    forms = []
+    for form in _FORMS:
+        patterns = _with_times(form) if ":" in cell else [form]
+        if any(_parses(cell, pattern) for pattern in patterns):
+            forms.append(form)
+    return forms
+
+
+def is_day_first(form: str) -> bool | None:
+    """None where the spelling leaves no doubt."""
+    if form not in _NUMERIC_FORMS or form.startswith("%Y"):
+        return None
+    return form.startswith("%d")
+
+
+def to_seconds(cells: pa.Array, form: str) -> np.ndarray:
+    """Seconds since 1970; NaN for a cell that is not in this form."""
+    # Importing pandas takes half a second, which a table without dates need not wait for.
+    import pandas as pd
+
+    encoded = cells.fill_null("").dictionary_encode()
+    texts = pc.replace_substring(encoded.dictionary, " UTC", "").to_numpy(zero_copy_only=False)
+    seconds = np.full(len(texts), np.nan)
+    for pattern in _patterns_of(form):
+        unparsed = np.isnan(seconds) & (texts != "")
+        if not unparsed.any():
+            break
+        moments = pd.to_datetime(texts[unparsed], format=pattern, errors="coerce", utc=True)
+        naive = moments.tz_localize(None).to_numpy("datetime64[us]")
+        seconds[unparsed] = (naive - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    return seconds[encoded.indices.to_numpy()]
+
+
+def timestamps_to_seconds(microseconds: pa.Array) -> np.ndarray:
+    return microseconds.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+
+
+def features(name: str, seconds: np.ndarray, with_time: bool) -> dict[str, np.ndarray]:
+    """The days since 1970, the weekday, and the place in the year and the day as a circle."""
+    days = seconds / SECONDS_IN_A_DAY
+    # Monday is 0, and the first day of 1970 was a Thursday.
+    weekday = (np.floor(days) + 3) % 7
+    values = {f"{name} (days)": days, f"{name} (weekday)": weekday}
+    cycles = {"year": _DAYS_IN_A_YEAR}
+    if with_time:
+        cycles["day"] = 1
+    for cycle, length in cycles.items():
+        angle = 2 * np.pi * days / length
+        values[f"{name} ({cycle} sin)"] = np.sin(angle)
+        values[f"{name} ({cycle} cos)"] = np.cos(angle)
+    return values
+
+
+def _patterns_of(form: str) -> list[str]:
+    """Every pattern that the cells of a column in this form may have."""
+    if form == ISO:
+        return [ISO]
+    patterns = _with_times(form)
+    # May is both a short and a long name, so it does not tell which the other months have.
+    if "%b" in form:
+        return patterns + _with_times(form.replace("%b", "%B"))
+    if "%B" in form:
+        return patterns + _with_times(form.replace("%B", "%b"))
+    return patterns
+
+
+def _with_times(form: str) -> list[str]:
+    return [form] if "%H" in form else [form + ending for ending in _TIME_ENDINGS]
+
+
+def _is_iso(cell: str) -> bool:
+    # Python would also take 20240102, which is more likely a number.
+    if cell[4:5] != "-":
+        return False
+    try:
+        datetime.fromisoformat(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def _parses(cell: str, pattern: str) -> bool:
+    try:
+        datetime.strptime(cell, pattern)
+    except ValueError:
+        return False
+    return True
