@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from feedline import DatasetConfig, FeedlineError, list_files
+from feedline import DatasetConfig, FeedlineError, list_files, listing
 from feedline.data.formats import (
     ArrayFiles,
     existing_path,
@@ -15,7 +15,6 @@ from feedline.data.formats import (
     read_id_labels,
     read_text,
 )
-from feedline.errors import listing
 
 _SUFFIXES = (".pt", ".pth", ".npy")
 _MOST_PROBLEMS_SHOWN = 10

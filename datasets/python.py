@@ -6,8 +6,8 @@ They may be anything with a length and items, an iterable, a generator function,
 
 from typing import Any
 
-from feedline import DatasetConfig, FeedlineError, IndexedSource, StreamedSource
-from feedline.data.formats import object_sources, resolve_reference
+from feedline import DatasetConfig, FeedlineError, IndexedSource, StreamedSource, resolve_reference
+from feedline.data.formats import object_sources
 
 _KEY = "dataset.factory"
 

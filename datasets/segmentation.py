@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from feedline import DatasetConfig, FeedlineError, ImageFiles
+from feedline import DatasetConfig, FeedlineError, ImageFiles, counted, listing
 from feedline.data.formats import (
     MaskedImages,
     existing_path,
@@ -16,7 +16,6 @@ from feedline.data.formats import (
     read_text,
     write_masks,
 )
-from feedline.errors import counted, listing
 
 write_sample = write_masks
 # The likelier names are first.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline import Arrays, DatasetConfig, FeedlineError, list_files
-from feedline.data.formats import load_arrays, part_in, part_named, resolve_reference
+from feedline import Arrays, DatasetConfig, FeedlineError, list_files, resolve_reference
+from feedline.data.formats import load_arrays, part_in, part_named
 
 _SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 

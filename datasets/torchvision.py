@@ -7,9 +7,8 @@ from typing import Any
 
 from torchvision import datasets
 
-from feedline import DatasetConfig, FeedlineError
+from feedline import DatasetConfig, FeedlineError, listing, suggestion
 from feedline.data.formats import IndexedObjects, local_path
-from feedline.errors import listing, suggestion
 
 # What the constructors call each part, in the order to try.
 _SPLIT_NAMES = {"train": ("train", "trainval"), "val": ("val", "valid"), "test": ("test",)}

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from feedline.config.compose import Job
+from feedline.config.job import Job
 from feedline.config.overrides import key_of, quote_overrides
-from feedline.data.loading.context import Setting
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.inference.trained_run import TrainedRun
+from feedline.runs.format.result import Result
 from feedline.runs.jobs import single_job
-from feedline.runs.result import Result
 from feedline.runs.resume_config import with_settings
 from feedline.runtime.devices import choose_device
 from feedline.runtime.terminal import terminal_output
@@ -39,7 +38,7 @@ def load(
         )
     with terminal_output():
         device = choose_device("cpu" if asked == "auto" else asked)
-        return load_data(job.config, Setting(device, sampler=sampler, as_bytes=uint8))
+        return load_data(job.config, device=device, sampler=sampler, as_bytes=uint8)
 
 
 def train(
@@ -54,15 +53,13 @@ def train(
     sampler: Any = None,
 ) -> Result:
     """One run, as the command line would make it. An object takes the place of its key."""
+    if callable(metrics):
+        metrics = [metrics]
     objects = {
         "dataset.factory": dataset,
         "model.factory": model,
         "trainer.loss": loss,
-        "trainer.metrics": None
-        if metrics is None
-        else [metrics]
-        if callable(metrics)
-        else list(metrics),
+        "trainer.metrics": None if metrics is None else list(metrics),
         "optimizer.name": optimizer,
         "loader.collate_fn": collate_fn,
     }
@@ -79,7 +76,7 @@ def load_run(path: str | os.PathLike, *, model: Any = None) -> TrainedRun:
 def _job(overrides: Sequence[str], objects: dict[str, Any]) -> Job:
     if isinstance(overrides, str):
         raise FeedlineError(f"The overrides are a list of key=value, such as {overrides.split()}.")
-    if not isinstance(overrides, Sequence) or not all(isinstance(one, str) for one in overrides):
+    if not isinstance(overrides, Sequence) or not all(isinstance(item, str) for item in overrides):
         raise FeedlineError(
             "The first argument is a list of key=value. Data goes in as dataset=..."
         )

@@ -1,4 +1,4 @@
-"""Picks a model family from the shape of the data."""
+"""Picks a model family from the shape of the data, unless the task or the input names one."""
 
 from feedline import DataSpec
 
@@ -7,14 +7,12 @@ _MIN_IMAGE_SIZE = 16
 
 
 def choose(spec: DataSpec) -> str:
-    if spec.task in ("keypoints", "segmentation"):
-        return "unet"
+    if spec.default_model:
+        return spec.default_model
     if len(spec.inputs) > 1:
         return "sequence" if _is_padded_sequence(spec) else "mlp"
     has_columns = spec.inputs[0].has_columns
     axis_count = len(spec.shape)
-    if axis_count == 1 and has_columns:
-        return "table"
     if axis_count == 2:
         height, width = spec.shape
         is_square = not has_columns and height == width and height >= _MIN_IMAGE_SIZE

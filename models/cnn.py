@@ -5,8 +5,7 @@ import math
 import torch
 from torch import nn
 
-from feedline import DataSpec, Features, FeedlineError
-from feedline.config.schema import Count, Share
+from feedline import Count, DataSpec, Features, FeedlineError, Share
 
 _MIN_STAGES = 2
 _MAX_STAGES = 8

@@ -5,8 +5,7 @@ import math
 import torch
 from torch import nn
 
-from feedline import DataSpec, Features
-from feedline.config.schema import Count, Share
+from feedline import Count, DataSpec, Features, Share
 
 
 class MLP(nn.Module):

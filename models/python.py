@@ -8,8 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from feedline import DataSpec, FeedlineError
-from feedline.plugins.references import call, resolve
+from feedline import DataSpec, FeedlineError, call_factory, resolve_reference
 
 _KEY = "model.factory"
 
@@ -22,11 +21,11 @@ def build(spec: DataSpec, *, factory: Any, **arguments: Any) -> nn.Module:
     """
     if factory is None:
         raise FeedlineError(f"{_KEY} is not set. Name your module: {_KEY}=module:Class")
-    resolved = resolve(factory, _KEY)
+    resolved = resolve_reference(factory, _KEY)
     if callable(resolved) and not isinstance(resolved, nn.Module):
         wanted = _unbound_parameters(resolved)
         keywords = {name: value for name, value in _data_arguments(spec).items() if name in wanted}
-        model = call(resolved, _KEY, **(keywords | arguments))
+        model = call_factory(resolved, _KEY, **(keywords | arguments))
     else:
         model = resolved
     if not isinstance(model, nn.Module):

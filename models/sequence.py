@@ -3,8 +3,7 @@
 import torch
 from torch import nn
 
-from feedline import DataSpec, Features, FeedlineError
-from feedline.config.schema import Count
+from feedline import Count, DataSpec, Features, FeedlineError
 
 
 class Recurrent(nn.Module):

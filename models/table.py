@@ -10,8 +10,7 @@ import math
 import torch
 from torch import nn
 
-from feedline import DataSpec, Features, FeedlineError
-from feedline.config.schema import Auto, Count, Share
+from feedline import Auto, Count, DataSpec, Features, FeedlineError, Share
 
 LEARNING_RATE = 3e-2
 

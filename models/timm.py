@@ -5,9 +5,8 @@ import re
 import torch
 from torch import nn
 
-from feedline import DataSpec, FeedlineError
-from feedline.errors import suggestion
-from feedline.nn.pretrained import check_images, fetching, import_extra
+from feedline import DataSpec, FeedlineError, suggestion
+from feedline.nn import check_images, fetching, import_extra, last_layer
 
 timm = import_extra("timm")
 
@@ -39,6 +38,12 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
             if isinstance(layer, nn.Linear):
                 layer.reset_parameters()
     return model.to(memory_format=torch.channels_last)
+
+
+def model_head(model: nn.Module) -> nn.Module:
+    """timm's classifier need not be the last layer that the model defines."""
+    classifier = model.get_classifier()  # type: ignore[operator]
+    return last_layer(classifier if isinstance(classifier, nn.Module) else model)
 
 
 def _registry_name(name: str) -> str:

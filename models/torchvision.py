@@ -4,9 +4,8 @@ import torch
 from torch import nn
 from torchvision import models
 
-from feedline import DataSpec, FeedlineError
-from feedline.errors import listing, suggestion
-from feedline.nn.pretrained import fetching
+from feedline import DataSpec, FeedlineError, listing, suggestion
+from feedline.nn import fetching, last_layer
 
 # Models whose names start with these take one image size only, or fail on small images.
 _NEEDS_PRESET_SIZE = (
@@ -20,8 +19,6 @@ _NEEDS_PRESET_SIZE = (
     "convnext",
 )
 _HAS_AUXILIARY_HEADS = ("googlenet", "inception_v3")
-# The head has a weight and a bias. No other tensor may stay random in a pretrained model.
-_HEAD_TENSORS = 2
 
 
 def image_defaults(*, name: str, pretrained: bool) -> dict[str, object]:
@@ -58,16 +55,18 @@ def _load_pretrained(model: nn.Module, name: str) -> None:
         pretrained_state = weights.get_state_dict(check_hash=True, weights_only=True)
     # Keys are matched without their dots, since DenseNet's files have norm.1 for the model's norm1.
     by_dotless_key = {key.replace(".", ""): tensor for key, tensor in pretrained_state.items()}
-    model_state = model.state_dict()
+    model_state = model.state_dict(keep_vars=True)
+    head_tensors = set(last_layer(model).parameters())
     fitting_state = {}
     unfilled_keys = []
     for key, model_tensor in model_state.items():
         pretrained_tensor = by_dotless_key.get(key.replace(".", ""))
         if pretrained_tensor is not None and pretrained_tensor.shape == model_tensor.shape:
             fitting_state[key] = pretrained_tensor
-        elif "num_batches" not in key:  # Older files lack this counter of BatchNorm.
+        # Only the head may stay random. Older files also lack BatchNorm's counter.
+        elif model_tensor not in head_tensors and "num_batches" not in key:
             unfilled_keys.append(key)
-    if len(unfilled_keys) > _HEAD_TENSORS:
+    if unfilled_keys:
         raise FeedlineError(
             f"The pretrained weights of {name} lack {listing(sorted(unfilled_keys), 4)}."
         )

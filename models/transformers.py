@@ -4,9 +4,8 @@ import json
 
 from torch import nn
 
-from feedline import DataSpec, FeedlineError
-from feedline.errors import listing
-from feedline.nn.pretrained import check_images, fetching, import_extra
+from feedline import DataSpec, FeedlineError, listing
+from feedline.nn import check_images, fetching, import_extra
 
 transformers = import_extra("transformers")
 transformers.logging.set_verbosity_error()

@@ -6,8 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from feedline import DataSpec, FeedlineError
-from feedline.config.schema import Count
+from feedline import Count, DataSpec, FeedlineError
 
 # Keypoints are predicted with -1 and 1 at the image's edges. The heat map spans a little more,
 # because a point may lie just outside the image.
@@ -24,7 +23,7 @@ class UNet(nn.Module):
 
     def __init__(self, spec: DataSpec, width: int) -> None:
         super().__init__()
-        self._finds_points = spec.task == "keypoints"
+        self._finds_points = spec.outputs_per == "point"
         in_channels, *image_size = spec.shape
         halvings = int(math.log2(min(image_size) / _MIN_COARSEST_SIZE))
         depth = min(max(halvings, 1), _MAX_DEPTH)
@@ -95,8 +94,7 @@ def _mean_coordinate(heat: torch.Tensor) -> torch.Tensor:
 
 
 def build(spec: DataSpec, *, width: Count) -> nn.Module:
-    is_spatial_task = spec.task in ("keypoints", "segmentation")
-    if len(spec.inputs) > 1 or not is_spatial_task:
+    if len(spec.inputs) > 1 or spec.outputs_per == "sample":
         raise FeedlineError(
             f"model=unet finds masks or keypoints in one image, and this is {spec.task}. "
             "Try model=auto."

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import feedline
-from feedline.data.sampling.split import split
+from feedline.data.sampling.split import validation_mask
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -62,7 +62,7 @@ def ids(loader, number=0):
 
 
 def sides(positions, *arguments):
-    validates = split(positions, *arguments)
+    validates = validation_mask(positions, *arguments)
     return positions[~validates], positions[validates]
 
 

@@ -23,7 +23,7 @@ from feedline.data.loading import resident
 from feedline.data.store.column_files import Store
 from feedline.reporting.advice import about_waiting
 from feedline.runtime import machine
-from feedline.runtime.buffers import Buffers
+from feedline.runtime.transfer import Buffers
 from feedline.training.losses import Readout
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -135,7 +135,7 @@ def test_resident_data_gives_the_same_batches_without_reading(kind, request, mon
         expected = [epoch(usual.train, 1), epoch(usual.val, 1)]
     monkeypatch.setattr(resident, "room_on", lambda _: 1e9)
     held = feedline.load(overrides)
-    monkeypatch.delattr("feedline.data.reading.reader.Reader.load")
+    monkeypatch.delattr("feedline.data.store.column_files.Store.load")
     torch.testing.assert_close([epoch(held.train, 1), epoch(held.val, 1)], expected)
 
 
@@ -194,8 +194,8 @@ def test_container_limits_and_affinity_count(own, files, monkeypatch):
         Path("groups", name).parent.mkdir(parents=True, exist_ok=True)
         Path("groups", name).write_text(text)
     Path("own").write_text(own)
-    monkeypatch.setattr(machine, "GROUPS", Path("groups"))
-    monkeypatch.setattr(machine, "OWN_GROUPS", Path("own"))
+    monkeypatch.setattr(machine, "CGROUP_ROOT", Path("groups"))
+    monkeypatch.setattr(machine, "PROCESS_CGROUPS", Path("own"))
     for allowed, expected in ((64, 3), (2, 2)):
         monkeypatch.setattr("os.sched_getaffinity", lambda _, n=allowed: range(n), raising=False)
         assert (machine.cores(), machine.memory()) == (expected, 1000)
@@ -254,7 +254,7 @@ def test_training_uses_resident_data_where_there_is_room(folder, room, reads, mo
     monkeypatch.setattr(resident, "room_on", lambda _: room)
     reads_after_step = []
     with (
-        patch.object(Store, "gather", autospec=True, side_effect=Store.gather) as gather,
+        patch.object(Store, "load", autospec=True, side_effect=Store.load) as gather,
         register_optimizer_step_post_hook(lambda *_: reads_after_step.append(gather.call_count)),
     ):
         feedline.train([*folder, "model=mlp", "trainer.max_epochs=2", "trainer.device=cpu"])

@@ -217,14 +217,14 @@ def test_other_formats_and_huge_images_are_refused(folder):
 def test_a_failing_file_system_is_retried_and_never_skipped(folder, monkeypatch, failures):
     overrides, left = [*folder, "dataset.on_error=skip", "loader.num_workers=0"], [failures]
 
-    def flaky(name, mode, **options):
+    def flaky(name, **options):
         if name.endswith("005.png") and left[0]:
             left[0] -= 1
             raise OSError(errno.EIO, "Input/output error")
-        return Path(name).open(mode)
+        return Path(name).open("rb")
 
     with monkeypatch.context() as patch:
-        patch.setattr(opening, "open", flaky, raising=False)
+        patch.setattr(opening, "open_binary", flaky)
         patch.setattr(opening, "RETRY_SECONDS", (0, 0, 0))
         if failures > 3:
             refusal(overrides, "005.png still fails")

@@ -125,9 +125,6 @@ def make_later_release(root):
     text = "Auto | list[str] = key(NAMES, INFERENCE_MAY_SET, neutral=[])"
     add_shared_key(root, "dataset", "text", text, "auto")
     add_shared_key(root, "model", "backbone", "str | None = key(neutral=None)", "null")
-    loop = root / "feedline/training/loop.py"
-    if "to_plain(self.config)" in loop.read_text():
-        append_to(loop, "\nfrom feedline.runs.format.config import write_config as to_plain\n")
 
 
 def give_a_stored_run_the_users_format(folder):

@@ -11,7 +11,7 @@ from PIL import Image
 
 import feedline
 from feedline.config.compose import compose
-from feedline.data.formats.registry import open_sources
+from feedline.data.formats.registry import open_format
 
 NAMES = ["my cat", "b", "c,1", "sub/d 2"]
 MAP = ["dataset=mapfile", "dataset.path=data/map.txt"]
@@ -115,7 +115,7 @@ def test_a_manifest():
 def test_the_real_manifest_has_a_line_with_two_labels(public):
     path = public / "mindspore_manifest" / "test.manifest"
     config = compose(["dataset=mapfile", f"dataset.path={path}"]).config.dataset
-    source = open_sources(config, use_cache=False).parts["train"]
+    source = open_format(config, use_cache=False).parts["train"]
     assert source.fields[1].kind == "labels"
     assert "cat,flower" in source.targets().to_pylist()
 

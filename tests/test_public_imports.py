@@ -1,26 +1,26 @@
-"""The bundled formats use only what a user's format can, and the manual lists all of that."""
+"""Bundled formats and models use only what a user's can, and the manual lists all of that."""
 
 import ast
 import pkgutil
 import re
 import subprocess
 import sys
-from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 from helpers import ROOT
 
 import feedline
+from feedline import nn
 from feedline.data import formats
 
 FORMATS = "feedline.data.formats"
-FORMATS_FOLDER = ROOT / "feedline" / "data" / "formats"
+PLUGINS = sorted([*ROOT.glob("datasets/*.py"), *ROOT.glob("models/*.py")])
 MANUAL = (ROOT / "docs" / "readers.md").read_text("utf-8")
 PUBLIC = {
     *(f"feedline.{name}" for name in feedline.__all__),
     *(f"{FORMATS}.{name}" for name in formats.__all__),
-    *(f"feedline.errors.{name}" for name in ("counted", "listing", "suggestion")),
+    *(f"feedline.nn.{name}" for name in nn.__all__),
 }
 
 
@@ -40,8 +40,8 @@ def private_imports(code: str) -> list[str]:
     return [name for name in feedline_imports(code) if name not in PUBLIC]
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("datasets/*.py")), ids=lambda file: file.stem)
-def test_a_bundled_format_imports_only_public_names(file):
+@pytest.mark.parametrize("file", PLUGINS, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_a_bundled_plugin_imports_only_public_names(file):
     assert private_imports(file.read_text("utf-8")) == []
 
 
@@ -70,7 +70,6 @@ def test_the_manual_lists_exactly_the_public_readers():
 def test_every_public_name_loads_and_is_no_submodule():
     submodules = {module.name for module in pkgutil.iter_modules(formats.__path__)}
     assert not submodules & set(formats.__all__)
-    assert sorted(formats._DEFINITIONS) == sorted(formats.__all__)
     assert all(callable(getattr(formats, name)) for name in formats.__all__)
 
 
@@ -99,17 +98,3 @@ def test_a_format_for_images_loads_no_library_for_other_data():
         "print(sorted({'pandas', 'google.protobuf', 'pyarrow.parquet'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b"[]"
-
-
-def test_the_readers_import_each_other_without_a_cycle():
-    imported_by_member: dict[str, set[str]] = {}
-    for file in FORMATS_FOLDER.rglob("*.py"):
-        member = file.relative_to(FORMATS_FOLDER).with_suffix("").parts[0]
-        imported = {
-            name.removeprefix(f"{FORMATS}.").partition(".")[0]
-            for name in feedline_imports(file.read_text("utf-8"))
-            if name.startswith(f"{FORMATS}.")
-        }
-        assert not imported & set(formats.__all__), f"{file} imports from the package itself"
-        imported_by_member.setdefault(member, set()).update(imported - {member})
-    TopologicalSorter(imported_by_member).prepare()

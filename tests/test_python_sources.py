@@ -163,7 +163,7 @@ def endless():
 
 def test_an_endless_source(monkeypatch):
     monkeypatch.setattr("feedline.data.reading.blocks.MOST_FROM_AN_ITERABLE", 2000)
-    monkeypatch.setattr("feedline.data.reading.scan.ENDLESS_LOOK", 200)
+    monkeypatch.setattr("feedline.data.reading.scanner.ENDLESS_LOOK", 200)
     refusal([], "trainer.steps_per_epoch", dataset=endless)
     overrides = ["trainer.steps_per_epoch=30", "loader.batch_size=50", "trainer.max_epochs=3"]
     data = feedline.load(overrides, dataset=endless)

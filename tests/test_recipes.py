@@ -10,7 +10,7 @@ from torch import nn
 
 import feedline
 from feedline.config.compose import compose
-from feedline.training.mixing import mixed
+from feedline.training.mixing import mix_batch
 
 
 class Counting(nn.Sequential):
@@ -96,7 +96,7 @@ def test_the_average_is_saved_and_does_not_steer_training(folder):
 @pytest.mark.parametrize("key", ["mixup", "cutmix"])
 def test_the_target_is_mixed_as_much_as_the_image(key, folder):
     images = torch.tensor([0.0, 1.0]).view(2, 1, 1, 1).expand(2, 3, 9, 14)
-    draws = [mixed(images, compose([f"augment.{key}=1"]).config.augment) for _ in range(3)]
+    draws = [mix_batch(images, compose([f"augment.{key}=1"]).config.augment) for _ in range(3)]
     for result, share in draws:
         assert result.mean((1, 2, 3)).tolist() == pytest.approx([share, 1 - share], abs=1e-6)
     refusal([*folder, f"augment.{key}=1"], "only train")

@@ -26,7 +26,7 @@ import feedline
 from benchmarks import formats
 from benchmarks.resume import outcome
 from feedline.runs.folder import RunFolder
-from feedline.training.step import Stepper
+from feedline.training.step import TrainingStep
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 RANDOM = [
@@ -58,7 +58,7 @@ def loss(outputs, targets):
 
 
 def train_until(overrides, step, action=lambda: signal.raise_signal(signal.SIGTERM)):
-    real = Stepper.__call__
+    real = TrainingStep.__call__
 
     def call(self, batches, at, *arguments, **keywords):
         if at + 1 == step:
@@ -69,7 +69,7 @@ def train_until(overrides, step, action=lambda: signal.raise_signal(signal.SIGTE
         pytest.MonkeyPatch.context() as patch,
         pytest.raises((KeyboardInterrupt, ZeroDivisionError)),
     ):
-        patch.setattr(Stepper, "__call__", call)
+        patch.setattr(TrainingStep, "__call__", call)
         feedline.train([*overrides, "hydra.run.dir=run"])
 
 
@@ -123,7 +123,7 @@ def test_a_signal_in_validation(folder, monkeypatch):
     whole = feedline.train([*folder, *RANDOM]).folder
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            "feedline.runtime.ranks.Ranks.share_buffers",
+            "feedline.runtime.ranks.Ranks.broadcast_buffers",
             lambda *_: signal.raise_signal(signal.SIGINT),
         )
         feedline.train([*folder, *RANDOM, "hydra.run.dir=run"])

@@ -8,24 +8,30 @@ import torch
 from helpers import epoch, ids, refusal, sides, text_table, write_folder
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import SubsetRandomSampler
+from torch.utils.data import DataLoader, SubsetRandomSampler
 
 import feedline
 from feedline.config.schema import SplitConfig
 from feedline.data.columns import positions
-from feedline.data.sampling.order import EpochSampler, Plan
-from feedline.data.sampling.split import choose
+from feedline.data.sampling.order import EpochSampler, OrderPlan, in_groups
+from feedline.data.sampling.split import stratified_sample
 from feedline.runtime.randomness import hashed, key
 
 SORTED = "x,y\n" + "".join(f"{at}.5,{'abc'[at // 1000]}\n" for at in range(3000))
 
 
+def order(sampler, epoch):
+    groups = sampler.groups(epoch, 0, len(sampler), 7)
+    return [position for group in groups for position in group.tolist()]
+
+
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.floats(0, 0.9), st.integers(0, 99))
 def test_a_split_is_a_stratified_partition(sizes, share, seed):
     strata = np.repeat(range(len(sizes)), sizes)
-    train, val = sides(
-        np.arange(len(strata)), strata, SplitConfig(share, seed, True, None, None, None, 0)
+    config = SplitConfig(
+        val=share, seed=seed, shuffle=True, group=None, time=None, folds=None, fold=0
     )
+    train, val = sides(np.arange(len(strata)), strata, config)
     assert sorted([*train, *val]) == list(range(len(strata)))
     assert set(strata[train]) == set(strata)
     if min(sizes) * (1 - share) >= 2:
@@ -42,16 +48,16 @@ def test_a_split_is_a_stratified_partition(sizes, share, seed):
     st.sampled_from(["indexed", "blocked"]),
 )
 def test_an_order_is_a_permutation_that_repeats(count, block, window, kind):
-    sampler = EpochSampler(np.arange(count) * 3, Plan(kind, block, window), seed=1)
+    sampler = EpochSampler(np.arange(count) * 3, OrderPlan(kind, block, window), seed=1)
     assert isinstance(sampler, SubsetRandomSampler)
     assert sorted(sampler) == list(range(0, 3 * count, 3))
-    assert list(sampler) == sampler.order(0).tolist()
-    assert count < 20 or list(sampler) != sampler.order(1).tolist()
+    assert list(sampler) == order(sampler, 0)
+    assert count < 20 or list(sampler) != order(sampler, 1)
 
 
 def test_seed_and_epoch_are_not_added():
-    first, second = (EpochSampler(np.arange(50), Plan("indexed"), seed) for seed in (0, 1))
-    assert first.order(1).tolist() != second.order(0).tolist()
+    first, second = (EpochSampler(np.arange(50), OrderPlan("indexed"), seed) for seed in (0, 1))
+    assert order(first, 1) != order(second, 0)
 
 
 def test_only_the_split_seed_moves_the_split(folder):
@@ -121,8 +127,8 @@ def test_a_file_sorted_by_label_gives_mixed_batches(way, small_shards, monkeypat
         monkeypatch.setattr("feedline.data.sampling.order.STORE_WINDOW_BYTES", 10_000)
     data = feedline.load(text_table(SORTED, "loader.batch_size=100", *[way] * ("=" in way)))
     kinds = {"loader.cache=auto": "indexed", "blocked": "blocked"}
-    assert data.supply.plan.kind == kinds.get(way, "streamed")
-    assert data.supply.plan.window < 1000
+    assert data.access.plan.method == kinds.get(way, "streamed")
+    assert data.access.plan.window < 1000
     assert sorted(ids(data.train) + ids(data.val)) == list(range(3000))
     for _, targets in data.train:
         assert max(Counter(targets.tolist()).values()) < 60
@@ -184,6 +190,22 @@ def test_a_limit_reads_a_few_of_every_class_and_stores_nothing(folder, small_sha
     assert not Path("cache").exists()
 
 
+@pytest.mark.parametrize(
+    "way", [[], ["loader.cache=off"], ["trainer.balance=sampling"], ["loader.shuffle=false"]]
+)
+def test_the_sampler_gives_the_loaders_order_to_a_plain_dataloader(way, small_shards):
+    data = feedline.load(text_table(SORTED, "loader.batch_size=64", *way))
+    sampler = data.train.sampler
+    assert isinstance(sampler, SubsetRandomSampler)
+    plain = DataLoader(range(3000), batch_size=64, sampler=sampler)
+    for number in (0, 3):
+        sampler.set_epoch(number)
+        expected = [batch.ids.tolist() for batch in data.train.batches(number)]
+        assert [batch.tolist() for batch in plain] == expected
+    assert len(plain) == len(data.train)
+    assert not set(sampler) & set(data.val.sampler)
+
+
 def test_a_sampler_never_draws_from_validation(folder):
     data = feedline.load(folder, sampler=list(range(29, -1, -1)) * 2)
     expected = [at for at in range(29, -1, -1) if at not in ids(data.val)]
@@ -193,7 +215,7 @@ def test_a_sampler_never_draws_from_validation(folder):
 @given(st.lists(st.integers(0, 9), max_size=8), st.integers(1, 7), st.integers(0, 50))
 def test_positions_are_recut_without_loss(lengths, size, most):
     everything = np.arange(sum(lengths))
-    groups = list(positions.recut(np.split(everything, np.cumsum(lengths, dtype=int)), size, most))
+    groups = list(in_groups(np.split(everything, np.cumsum(lengths, dtype=int)), size, most))
     assert [one for group in groups for one in group] == everything[:most].tolist()
     assert all(len(group) == size for group in groups[:-1])
 
@@ -203,8 +225,8 @@ def test_a_split_made_piece_by_piece_takes_the_lowest_draws(labels, piece, seed)
     strata, everything = np.array(labels), np.arange(len(labels))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(positions, "PIECE", piece)
-        chosen = choose(everything, strata, len(labels) // 3, seed)
-    assert np.array_equal(chosen, choose(everything, strata, len(labels) // 3, seed))
+        chosen = stratified_sample(everything, strata, len(labels) // 3, seed)
+    assert np.array_equal(chosen, stratified_sample(everything, strata, len(labels) // 3, seed))
     draws = hashed(key("split", seed), everything)
     for stratum in set(labels):
         by_draw = chosen[strata == stratum][np.argsort(draws[strata == stratum])].tolist()

@@ -93,7 +93,7 @@ def test_a_disk_that_fills_leaves_the_source(small_shards, monkeypatch):
     fail_on_write(monkeypatch, 20, OSError(errno.ENOSPC, "No space left on device"))
     data = feedline.load(text_table(LONG))
     assert sorted(ids(data.train) + ids(data.val)) == list(range(500))
-    assert (data.supply.plan.kind, stores()[0].size) == ("streamed", 0)
+    assert (data.access.plan.method, stores()[0].size) == ("streamed", 0)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on file size")
@@ -118,7 +118,7 @@ def test_images_that_do_not_fit_come_from_the_source():
     overrides = [*write_folder(Path("d"), count=90), "dataset.image_size=original"]
     expected = inputs([*overrides, "loader.cache=off"])
     with feedline.load([*overrides, "loader.cache_limit=10kB"]) as data:
-        assert 0 < data.supply.survey.stored < 90
+        assert 0 < data.access.scan.stored < 90
     assert torch.equal(inputs([*overrides, "loader.cache_limit=10kB"]), expected)
     assert stores()[0].size <= 10_000
 

@@ -9,7 +9,7 @@ from helpers import checkpoint, finish, result_of, rows_of, start, wait_for
 
 import feedline
 from benchmarks.resume import outcome
-from feedline.training.step import Stepper
+from feedline.training.step import TrainingStep
 
 NET = "from torch import nn\ndef net():\n    return nn.Linear(3, 2)\n"
 SEARCH = [
@@ -51,7 +51,7 @@ def test_a_mistyped_value_stops_a_sweep_before_its_first_job(cli, table):
 @pytest.mark.parametrize("sweep", [["seed=0,1,2,3,4,5,6,7"], SEARCH])
 def test_a_sweep_that_is_stopped_and_repeated_gives_the_same_table(cli, table, monkeypatch, sweep):
     command = ["train", "-m", *table, "model=mlp", "trainer.max_epochs=3", *sweep]
-    real, steps = Stepper.__call__, []
+    real, steps = TrainingStep.__call__, []
 
     def call(*arguments, **keywords):
         steps.append(None)
@@ -59,7 +59,7 @@ def test_a_sweep_that_is_stopped_and_repeated_gives_the_same_table(cli, table, m
             signal.raise_signal(signal.SIGINT)
         return real(*arguments, **keywords)
 
-    monkeypatch.setattr(Stepper, "__call__", call)
+    monkeypatch.setattr(TrainingStep, "__call__", call)
     assert cli(*command, "hydra.sweep.dir=broken")[0] == 130
     status, output = cli(*command, "hydra.sweep.dir=broken")
     total = len(steps)

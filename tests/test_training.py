@@ -194,7 +194,8 @@ def test_seeds_and_clipping(table):
 
 def test_schedules():
     def rates(name, warmup):
-        return [rate_factor(SchedulerConfig(name, warmup), step, 8) for step in (0, 2, 4, 5)]
+        config = SchedulerConfig(name=name, warmup=warmup)
+        return [rate_factor(config, step, 8) for step in (0, 2, 4, 5)]
 
     assert rates("constant", 0.5) == [0.25, 0.75, 1, 1]
     assert rates("cosine", 0) == pytest.approx([1, 0.8536, 0.5, 0.3087], abs=1e-4)

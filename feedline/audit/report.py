@@ -1,142 +1,132 @@
 """Reads every sample once, and gathers what `feedline check` reports."""
 
-from collections import Counter
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from feedline.audit.duplicates import digest, equal_groups, near_pairs, sketch
 from feedline.data.columns.rows import Rows
-from feedline.data.fields.image.decoding import MODES, ORIGINALS
-from feedline.data.fields.table.audit import ColumnAudit
+from feedline.data.fields.extras import AuditContext, FieldAudit
 from feedline.data.loading.data import Data
-from feedline.data.reading.layout import MASK, TARGET
-from feedline.data.reading.scan import check_damage
-from feedline.errors import FeedlineError, counted, listing
-from feedline.reporting.summary import class_counts
+from feedline.data.reading.scanner import check_damage
+from feedline.errors import FeedlineError, counted
 from feedline.runtime.terminal import Progress
 from feedline.tasks.registry import check_learnable
 
-_MOST_LISTED = 1000
+_MOST_GROUPS_LISTED, _MOST_SAMPLES_LISTED = 1000, 20
+_IMAGES_AT_ONCE, _ROWS_AT_ONCE = 64, 4096
+#: The commonest class has this many times the samples of the rarest.
 _IMBALANCE = 10
+Report = dict[str, Any]
 
 
-def audit(data: Data) -> dict[str, Any]:
-    layout, positions = data.supply.source.layout, data.sides.readable
-    columns = ColumnAudit(data) if layout.numbers or layout.categories else None
-    image = next(iter(layout.images), None)
+def audit(data: Data) -> Report:
+    positions, image_column = data.splits.readable_rows(), first_image_column(data)
+    audits = _field_audits(data, len(positions))
     digests: list[int] = []
     sketches: list[np.ndarray] = []
-    originals: Counter[tuple[int, ...]] = Counter()
-    with Progress("Checking", len(positions)) as progress:
-        for span in data.supply.survey.bounds(data.supply.source).values():
-            of_part = positions[(positions >= span.start) & (positions < span.stop)]
-            for rows in data.supply.rows(of_part, 64 if image else 4096):
-                digests += _digests(rows)
-                if columns:
-                    columns.add(rows)
-                if image:
-                    sketches += map(sketch, rows.columns[image])
-                    originals.update(map(tuple, rows.columns[image + ORIGINALS].tolist()))
-                progress.advance(len(rows))
-    hashes = np.array(digests, np.uint64)
-    groups = {
-        "exact": equal_groups(hashes) if not data.supply.source.keeps_samples else [],
-        "near": [],
+    with Progress("Checking", len(positions)) as bar:
+        for rows in data.access.rows(positions, _IMAGES_AT_ONCE if image_column else _ROWS_AT_ONCE):
+            digests += _digests(data, rows)
+            if image_column:
+                sketches += map(sketch, rows.columns[image_column])
+            for field_audit in audits.values():
+                field_audit.add(rows)
+            bar.advance(len(rows))
+    findings = {key: field_audit.findings() for key, field_audit in audits.items()}
+    duplicates = {
+        likeness: _describe_duplicates(data, [positions[group] for group in groups])
+        for likeness, groups in _duplicate_groups(digests, sketches).items()
     }
-    if image:
-        distinct = np.sort(np.unique(hashes, return_index=True)[1])
-        groups["near"] = list(distinct[near_pairs(np.array(sketches)[distinct])])
-    report: dict[str, Any] = {
+    classes = _classes(data)
+    warnings = _duplicate_warnings(duplicates) + _imbalance_warnings(data, classes)
+    for key, field_audit in audits.items():
+        warnings += field_audit.warnings(findings[key])
+    return {
+        "errors": _errors(data),
+        "warnings": warnings,
         "samples": data.samples,
         "task": data.spec.task,
-        "classes": _classes(data),
+        "classes": classes,
         "unreadable": [why for _, why in sorted(data.skipped.items())],
-        "images": _images(originals) if image else None,
-        "columns": columns.findings() if columns else None,
-        "duplicates": {
-            kind: _described(data, [positions[one] for one in found])
-            for kind, found in groups.items()
-        },
+        # Scripts find these two keys whatever the inputs are.
+        **({"images": None, "columns": None} | findings),
+        "duplicates": duplicates,
         "notes": data.notes,
     }
-    return {"errors": _errors(data), "warnings": _warnings(report), **report}
 
 
-def _digests(rows: Rows) -> list[int]:
-    inputs = [
-        values
-        for name, values in rows.columns.items()
-        if name not in (TARGET, MASK) and not name.endswith(ORIGINALS)
-    ]
-    sizes = [values[:, :2] for name, values in rows.columns.items() if name.endswith(ORIGINALS)]
+def first_image_column(data: Data) -> str | None:
+    return next((model_input.column for model_input in data.inputs if model_input.has_pixels), None)
+
+
+def _field_audits(data: Data, samples: int) -> dict[str, FieldAudit]:
+    """Of several inputs of one kind, the first is audited."""
+    target = data.target
+    context = AuditContext(
+        samples,
+        data.splits.index.targets,
+        target_name=target.name if target else None,
+        has_classes=bool(data.classes),
+        leak_threshold=target.leak_threshold if target else None,
+    )
+    audits: dict[str, FieldAudit] = {}
+    for model_input in data.inputs:
+        if field_audit := model_input.audit(context):
+            audits.setdefault(field_audit.key, field_audit)
+    return audits
+
+
+def _digests(data: Data, rows: Rows) -> list[int]:
+    """There are none of samples that go to a collate_fn as the user's code made them."""
+    columns = [column for model_input in data.inputs for column in model_input.content(rows)]
     return [
-        digest(*(np.asarray(value).tobytes() for value in row))
-        for row in zip(*inputs, *sizes, strict=True)
+        digest(*(np.asarray(value).tobytes() for value in sample))
+        for sample in zip(*columns, strict=True)
     ]
 
 
-def _classes(data: Data) -> list[dict[str, Any]]:
-    if not data.classes:
-        return []
-    counts = {side: class_counts(data, side) for side in data.sides.positions}
-    return [
-        {"name": name, **{side: one[at] for side, one in counts.items()}}
-        for at, name in enumerate(data.classes)
-    ]
+def _duplicate_groups(
+    digests: list[int], sketches: list[np.ndarray]
+) -> dict[str, list[np.ndarray]]:
+    """As indices among the samples that were read."""
+    hashes = np.array(digests, np.uint64)
+    near = []
+    if sketches:
+        distinct = np.sort(np.unique(hashes, return_index=True)[1])
+        near = list(distinct[near_pairs(np.array(sketches)[distinct])])
+    return {"exact": equal_groups(hashes), "near": near}
 
 
-def _images(originals: Counter[tuple[int, ...]]) -> dict[str, Any]:
-    sizes, modes = Counter[str](), Counter[str]()
-    for (height, width, mode), count in originals.items():
-        sizes[f"{height} x {width}"] += count
-        modes[MODES[mode]] += count
-    sides = [side for key in originals for side in key[:2]]
-    return {
-        "sizes": dict(sizes.most_common(_MOST_LISTED)),
-        "different_sizes": len(sizes),
-        "shortest_side": min(sides),
-        "longest_side": max(sides),
-        "modes": dict(modes.most_common()),
-    }
-
-
-def _described(data: Data, groups: list[np.ndarray]) -> dict[str, Any]:
-    source, survey, target = data.supply.source, data.supply.survey, data.sides.target
-    side_of = np.full(survey.count, "", "U5")
-    for side, positions in data.sides.positions.items():
-        side_of[positions] = side
-
-    def label(position: int) -> str | None:
-        stored = survey.targets[position : position + 1]
-        if not target or np.isnan(stored).any() or not target.knows(stored).all():
-            return None
-        value = target.encode(stored)[0]
-        if target.task == "classification":
-            return data.classes[value]
-        return ", ".join(compress(data.classes, value)) if data.classes else str(value)
-
-    crosses = [len(set(side_of[group]) - {""}) > 1 for group in groups]
-    differs = [len(np.unique(np.nan_to_num(survey.targets[group]), axis=0)) > 1 for group in groups]
-    worst_first = sorted(range(len(groups)), key=lambda at: (not differs[at], not crosses[at]))
-    listed = [
-        {
-            "across_split": crosses[at],
-            "labels_differ": differs[at],
-            "size": len(groups[at]),
-            "samples": [
-                {
-                    "id": one,
-                    "place": source.locate(one),
-                    "side": str(side_of[one]),
-                    "label": label(one),
-                }
-                for one in groups[at][:20].tolist()
-            ],
-        }
-        for at in worst_first[:_MOST_LISTED]
-    ]
+def _describe_duplicates(data: Data, groups: list[np.ndarray]) -> Report:
+    index = data.splits.index
+    split_of = np.full(index.count, "", "U5")
+    for split, positions in data.splits.positions.items():
+        split_of[positions] = split
+    crosses = [len(set(split_of[group]) - {""}) > 1 for group in groups]
+    differs = [len(np.unique(np.nan_to_num(index.targets[group]), axis=0)) > 1 for group in groups]
+    worst_first = sorted(
+        range(len(groups)), key=lambda number: (not differs[number], not crosses[number])
+    )
+    listed = []
+    for number in worst_first[:_MOST_GROUPS_LISTED]:
+        samples = [
+            {
+                "id": position,
+                "place": data.source.locate(position),
+                "side": str(split_of[position]),
+                "label": _label(data, position),
+            }
+            for position in groups[number][:_MOST_SAMPLES_LISTED].tolist()
+        ]
+        listed.append(
+            {
+                "across_split": crosses[number],
+                "labels_differ": differs[number],
+                "size": len(groups[number]),
+                "samples": samples,
+            }
+        )
     return {
         "count": len(groups),
         "across_split": sum(crosses),
@@ -145,42 +135,55 @@ def _described(data: Data, groups: list[np.ndarray]) -> dict[str, Any]:
     }
 
 
+def _label(data: Data, position: int) -> str | None:
+    stored, target = data.splits.index.targets[position : position + 1], data.target
+    if not target or np.isnan(stored).any() or not target.knows(stored).all():
+        return None
+    return target.label(target.encode(stored)[0])
+
+
+def _classes(data: Data) -> list[Report]:
+    counts = {split: data.class_counts(split) for split in data.splits.positions}
+    return [
+        {"name": name, **{split: of_split[label] for split, of_split in counts.items()}}
+        for label, name in enumerate(data.classes)
+    ]
+
+
 def _errors(data: Data) -> list[str]:
     errors = []
-    for check in (
-        lambda: check_damage(data.supply.survey, data.config.dataset),
-        lambda: check_learnable(data.spec),
-    ):
-        try:
-            check()
-        except FeedlineError as error:
-            errors.append(str(error))
+    try:
+        check_damage(data.splits.index, data.config.dataset)
+    except FeedlineError as error:
+        errors.append(str(error))
+    try:
+        check_learnable(data.spec)
+    except FeedlineError as error:
+        errors.append(str(error))
     return errors
 
 
-def _warnings(report: dict[str, Any]) -> list[str]:
+def _duplicate_warnings(duplicates: dict[str, Report]) -> list[str]:
     warnings = []
-    for kind, found in report["duplicates"].items():
-        if found["count"]:
-            first = " and ".join(sample["place"] for sample in found["groups"][0]["samples"][:2])
+    for likeness, about in duplicates.items():
+        if about["count"]:
+            example = " and ".join(sample["place"] for sample in about["groups"][0]["samples"][:2])
             warnings.append(
-                f"{counted(found['count'], 'group')} of {kind} duplicates: "
-                f"{found['across_split']:,} across "
-                f"the split, {found['labels_differ']:,} with different labels. For example {first}."
+                f"{counted(about['count'], 'group')} of {likeness} duplicates: "
+                f"{about['across_split']:,} across the split, {about['labels_differ']:,} with "
+                f"different labels. For example {example}."
             )
-    classes = sorted(report["classes"], key=lambda one: one["train"])
-    if classes and report["task"] != "segmentation":
-        rarest, commonest = classes[0], classes[-1]
-        if commonest["train"] >= _IMBALANCE * rarest["train"]:
-            warnings.append(
-                f"Imbalance: {commonest['name']} has {commonest['train']:,} training samples, and "
-                f"{rarest['name']} has {rarest['train']:,}. trainer.balance=weights makes "
-                "up for it."
-            )
-    for flag, text in (
-        ("leak", "These columns give the target away"),
-        ("constant", "These columns are constant"),
-    ):
-        if names := [column["name"] for column in report["columns"] or () if column[flag]]:
-            warnings.append(f"{text}: {listing(names)}. dataset.drop leaves them out.")
     return warnings
+
+
+def _imbalance_warnings(data: Data, classes: list[Report]) -> list[str]:
+    if not (classes and data.target and data.target.is_stratified):
+        return []
+    by_count = sorted(classes, key=lambda about: about["train"])
+    rarest, commonest = by_count[0], by_count[-1]
+    if commonest["train"] < _IMBALANCE * rarest["train"]:
+        return []
+    return [
+        f"Imbalance: {commonest['name']} has {commonest['train']:,} training samples, and "
+        f"{rarest['name']} has {rarest['train']:,}. trainer.balance=weights makes up for it."
+    ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from feedline.errors import FeedlineError, suggestion
 
 
-def take(
+def parse_options(
     arguments: list[str], required: Sequence[str], optional: Sequence[str] = ()
 ) -> tuple[dict[str, str], list[str]]:
     """The values of the required and optional keys, and all the other arguments."""
@@ -25,7 +25,7 @@ def take(
     return values, other_arguments
 
 
-def refuse(rest: list[str]) -> None:
+def refuse_unknown(rest: list[str]) -> None:
     """Raise an error if any arguments are left over."""
     if rest:
         raise FeedlineError(f"Unknown argument {rest[0]}. --help shows what this command takes.")

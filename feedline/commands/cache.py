@@ -2,14 +2,14 @@
 
 from datetime import datetime
 
-from feedline.commands.arguments import refuse
+from feedline.commands.arguments import refuse_unknown
 from feedline.data.store.cache import cache_folder, stores
 from feedline.errors import counted
 from feedline.files.writing import size_text
 
 
 def run(arguments: list[str]) -> int:
-    refuse([argument for argument in arguments if argument != "clear"])
+    refuse_unknown([argument for argument in arguments if argument != "clear"])
     if "clear" in arguments:
         _clear_stores()
     else:

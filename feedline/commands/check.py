@@ -1,14 +1,15 @@
 """`feedline check`: audits the data that the same overrides would train on."""
 
-from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from feedline.audit.page import render
 from feedline.audit.report import audit
-from feedline.commands.arguments import take
+from feedline.commands.arguments import parse_options
 from feedline.config.compose import compose
 from feedline.config.overrides import quote_overrides
-from feedline.data.loading.context import Setting
+from feedline.config.schema import Config
+from feedline.data.loading.context import Purpose
 from feedline.errors import FeedlineError
 from feedline.files.writing import write_json, write_text
 from feedline.reporting.summary import aligned, describe_data
@@ -18,27 +19,32 @@ from feedline.training.run import load_data
 
 
 def run(arguments: list[str]) -> int:
-    own, overrides = take(arguments, [], ["output"])
+    values, overrides = parse_options(arguments, [], ["output"])
     job = compose(quote_overrides(overrides))
-    dataset, data = job.config.dataset, None
-    with ExitStack() as stack:
-        try:
-            data = stack.enter_context(load_data(job.config, Setting(is_audit=True)))
-            log.info(aligned(describe_data(data)))
-            report = audit(data)
-        except FeedlineError as error:
-            report, data = {"errors": [str(error)], "warnings": []}, None
-        page = render(report, f"{dataset.format}, {dataset.path or 'the built-in sample'}", data)
-    folder = (
-        Path(own["output"]).expanduser() if own.get("output") else job.folder or new_folder("check")
-    )
+    report, page = _report_and_page(job.config)
+    if values.get("output"):
+        folder = Path(values["output"]).expanduser()
+    else:
+        folder = job.folder or new_folder("check")
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / "check.json", report)
     write_text(folder / "check.html", page)
     for warning in report["warnings"]:
         log.warning(warning)
-    for text in report["errors"]:
-        log.error(text)
+    for error in report["errors"]:
+        log.error(error)
     verdict = "" if report["errors"] else "Nothing would stop training. "
     log.info(f"{verdict}The report is {folder / 'check.html'}, with check.json beside it.")
-    return int(bool(report["errors"]))
+    return 1 if report["errors"] else 0
+
+
+def _report_and_page(config: Config) -> tuple[dict[str, Any], str]:
+    title = f"{config.dataset.format}, {config.dataset.path or 'the built-in sample'}"
+    try:
+        with load_data(config, purpose=Purpose.CHECK) as data:
+            log.info(aligned(describe_data(data)))
+            report = audit(data)
+            return report, render(report, title, data)
+    except FeedlineError as error:
+        report = {"errors": [str(error)], "warnings": []}
+        return report, render(report, title, None)

@@ -2,14 +2,16 @@
 
 import json
 
-from feedline.commands.arguments import take
+from feedline.commands.arguments import parse_options
 from feedline.inference.trained_run import TrainedRun
-from feedline.runs.result import defined
+from feedline.runs.format.result import defined
 
 
 def run(arguments: list[str]) -> int:
-    own, overrides = take([one for one in arguments if one != "--json"], ["run", "input"])
-    scores = TrainedRun(own["run"]).evaluate(own["input"], overrides)
+    values, overrides = parse_options(
+        [argument for argument in arguments if argument != "--json"], ["run", "input"]
+    )
+    scores = TrainedRun(values["run"]).evaluate(values["input"], overrides)
     if "--json" in arguments:
         print(json.dumps(defined(scores)))
     else:

@@ -1,6 +1,6 @@
 """`feedline export`: the model for use without feedline."""
 
-from feedline.commands.arguments import output_path, refuse, take
+from feedline.commands.arguments import output_path, parse_options, refuse_unknown
 from feedline.errors import FeedlineError
 from feedline.files.writing import replacing, write_json
 from feedline.inference.export import description, export
@@ -9,12 +9,12 @@ from feedline.runtime.terminal import log
 
 
 def run(arguments: list[str]) -> int:
-    own, rest = take(arguments, ["run"], ["output"])
-    refuse(rest)
-    output = output_path(own.get("output", "model.onnx"))
+    values, rest = parse_options(arguments, ["run"], ["output"])
+    refuse_unknown(rest)
+    output = output_path(values.get("output", "model.onnx"))
     if output.suffix not in (".onnx", ".pt2"):
         raise FeedlineError(f"output={output} must end in .onnx or, for torch.export, in .pt2")
-    trained = TrainedRun(own["run"])
+    trained = TrainedRun(values["run"])
     content, difference = export(trained, as_onnx=output.suffix == ".onnx")
     beside = output.with_name(f"{output.name}.json")
     with replacing(output) as file:

@@ -6,18 +6,18 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from feedline.commands.arguments import output_path, refuse, take
+from feedline.commands.arguments import output_path, parse_options, refuse_unknown
 from feedline.data.formats.images.class_folders import list_classes
 from feedline.errors import FeedlineError, counted
-from feedline.files.listing import existing, find_parts
+from feedline.files.listing import existing_path, find_parts
 from feedline.files.writing import write_text
 from feedline.runtime.terminal import log
 
 
 def run(arguments: list[str]) -> int:
-    options, other_arguments = take(arguments, required=["input"], optional=["output"])
-    refuse(other_arguments)
-    root = existing(options["input"], "input")
+    options, other_arguments = parse_options(arguments, required=["input"], optional=["output"])
+    refuse_unknown(other_arguments)
+    root = existing_path(options["input"], "input")
     output = output_path(options.get("output", "map.txt"))
     split_folders = find_parts(str(root), None, None)
     if len(split_folders) > 1:

@@ -4,53 +4,51 @@ import csv
 import io
 from pathlib import Path
 
-from feedline.commands.arguments import output_path, take
+from feedline.commands.arguments import output_path, parse_options
 from feedline.errors import FeedlineError, counted
+from feedline.files.spreadsheets import as_cell
 from feedline.files.writing import replacing
-from feedline.inference.mask_files import MaskFolder
 from feedline.inference.trained_run import TrainedRun
-from feedline.runs.result import as_cell
 from feedline.runtime.terminal import log
+
+_HEADER_START = b"id,prediction"
 
 
 def run(arguments: list[str]) -> int:
-    own, overrides = take(arguments, ["run", "input"], ["output"])
-    trained, source = TrainedRun(own["run"]), Path(own["input"]).expanduser()
-    named, masks = Path(own.get("output", "predictions.csv")).expanduser(), None
-    if trained.spec.task == "segmentation":
-        is_table = named.suffix.lower() == ".csv"
-        masks = MaskFolder(named.with_name(f"{named.stem}_masks") if is_table else named, source)
-        named = named if is_table else named / "predictions.csv"
-        masks.check(has_table=named.is_file())
-    output = output_path(str(named))
-    if output.exists() and source.exists() and output.samefile(source):
-        raise FeedlineError(f"output={output} is the input. Name another file.")
-    if output.is_file() and output.stat().st_size and not _holds_predictions(output):
-        raise FeedlineError(
-            f"{output} exists, and holds something other than predictions. Name another file."
-        )
+    values, overrides = parse_options(arguments, ["run", "input"], ["output"])
+    trained, source = TrainedRun(values["run"]), Path(values["input"]).expanduser()
+    task = trained.plain_task()
+    files = task.prediction_files(
+        Path(values.get("output", "predictions.csv")).expanduser(), source
+    )
+    table, columns = output_path(str(files.table)), task.prediction_columns()
+    _check_may_be_replaced(table, source)
     count = 0
-    with replacing(output) as file:
+    with replacing(table) as file:
         text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(trained.columns())
-        for name, *cells in trained.predictions(own["input"], overrides):
-            if masks and cells[0] is not None:
-                cells = [str(masks.write(name, cells[0], trained.spec.mask_values))]
-            writer.writerow(map(_cell, [name, *cells]))
+        writer.writerow(["id", *columns])
+        for name, cells in trained.predictions(values["input"], overrides):
+            written = [None] * len(columns) if cells is None else files.write(name, cells)
+            writer.writerow(map(_cell, [name, *written]))
             count += 1
         text.detach()
-    log.info(
-        f"Wrote {counted(count, 'prediction')} to {output}"
-        + (f", masks to {masks.folder}" if masks else "")
-    )
+    log.info(f"Wrote {counted(count, 'prediction')} to {files.describe()}")
     return 0
+
+
+def _check_may_be_replaced(table: Path, source: Path) -> None:
+    if not table.is_file():
+        return
+    if source.exists() and table.samefile(source):
+        raise FeedlineError(f"output={table} is the input. Name another file.")
+    with table.open("rb") as file:
+        start = file.read(len(_HEADER_START))
+    if start not in (b"", _HEADER_START):
+        raise FeedlineError(
+            f"{table} exists, and holds something other than predictions. Name another file."
+        )
 
 
 def _cell(value: object) -> object:
     return f"{value:.8g}" if isinstance(value, float) else as_cell(value)
-
-
-def _holds_predictions(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(13) == b"id,prediction"

@@ -2,8 +2,8 @@
 
 import json
 
-from feedline.commands.arguments import refuse
-from feedline.files.listing import existing
+from feedline.commands.arguments import refuse_unknown
+from feedline.files.listing import existing_path
 from feedline.sweeps.ranking import Ranking
 
 
@@ -11,8 +11,8 @@ def run(arguments: list[str]) -> int:
     folders = [argument for argument in arguments if argument != "--json"]
     extra_folders = folders[1:]
     unknown_flags = [argument for argument in folders if argument.startswith("--")]
-    refuse(extra_folders + unknown_flags)
-    root = existing(folders[0] if folders else "outputs", "runs")
+    refuse_unknown(extra_folders + unknown_flags)
+    root = existing_path(folders[0] if folders else "outputs", "runs")
     run_folders = [config.parent.parent for config in root.rglob(".hydra/config.yaml")]
     ranking = Ranking(run_folders, root)
     if "--json" in arguments:

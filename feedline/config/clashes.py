@@ -19,7 +19,7 @@ from feedline.config.schema import Config, to_plain
 from feedline.config.traits import SHARED_KEYS, option_keys
 from feedline.config.validation import check_shared_key, check_task
 from feedline.errors import FeedlineError
-from feedline.plugins.references import resolve, without_arguments
+from feedline.plugins.references import resolve_reference, without_arguments
 from feedline.plugins.search import import_plugin, is_bundled
 
 #: For each group that has plug-ins, the key that names the plug-in's file.
@@ -110,7 +110,7 @@ def _plugin_parameters(group: str, settings: dict[str, Any]) -> _Parameters:
         return _parameters(import_plugin("datasets", name, "sources").sources, skip=1)
     plugin = import_plugin("models", name, "build or choose")
     if name == "python" and is_bundled(Path(str(plugin.__file__))) and settings.get("factory"):
-        return _factory_parameters(resolve(settings["factory"], "model.factory"))
+        return _factory_parameters(resolve_reference(settings["factory"], "model.factory"))
     return _parameters(getattr(plugin, "choose", None) or plugin.build, skip=1)
 
 

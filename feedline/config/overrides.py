@@ -8,11 +8,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from feedline.config.schema import TRAITS_BY_NAME, Trait, flatten
+from feedline.config.schema import Trait, flatten
 from feedline.config.traits import GROUPS_WITH_OPTIONS, SHARED_KEYS, traits_by_name, traits_of
 from feedline.errors import FeedlineError
 
-PATH_KEY = re.compile(TRAITS_BY_NAME[Trait.PATH])
 _CALL = re.compile(r"[\w.]+:[\w.]+\(.*\)")
 # An item of a list: commas inside quotes or round brackets do not end it.
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|[^,])+""")

@@ -7,6 +7,7 @@ belongs to the chosen plug-in. What the engine must know about a key stands besi
 
 # ruff: noqa: RUF009 (`key` and `filled_by_engine` give dataclass fields, and no shared values)
 
+from copy import copy
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -82,7 +83,11 @@ def key(*traits: Trait, neutral: Any = MISSING) -> Any:
     behaves as it did before the key existed. The engine sees that value in stored configs that
     lack the key, and where a user's plug-in has an option of the same name.
     """
-    return field(metadata={"traits": frozenset(traits), "neutral": neutral})
+    metadata = {"traits": frozenset(traits), "neutral": neutral}
+    if neutral is MISSING:
+        return field(metadata=metadata)
+    # Code that builds a config without the new key keeps working.
+    return field(default_factory=lambda: copy(neutral), kw_only=True, metadata=metadata)
 
 
 def filled_by_engine(default: Any) -> Any:
@@ -90,7 +95,7 @@ def filled_by_engine(default: Any) -> Any:
     return field(default=default, metadata={"filled_by_engine": True})
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DatasetConfig:
     format: str = key(INFERENCE_MAY_SET)
     path: str | None = key(PATH, MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
@@ -99,10 +104,10 @@ class DatasetConfig:
     target: str | None = key(TEXT, INFERENCE_MAY_SET)
     drop: list[str] = key(NAMES, INFERENCE_MAY_SET)
     #: `auto`, or the name of a bundled task or of a file in the user's `tasks/`.
-    task: str
-    limit: Count | None
-    window: Count | None
-    horizon: Whole
+    task: str = key()
+    limit: Count | None = key()
+    window: Count | None = key()
+    horizon: Whole = key()
     image_size: Literal["auto", "original"] | Count | Size = key(NOT_IN_STORE)
     channels: Literal["auto", 1, 3] = key(NOT_IN_STORE)
     mean: float | list[float] | None = key(NOT_IN_STORE)
@@ -118,7 +123,7 @@ class DatasetConfig:
     max_columns: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
     max_categories: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
     #: The keys that the format's `sources` function gets.
-    options: dict[str, Any]
+    options: dict[str, Any] = key()
     #: When a saved run reads new data, what its own source inferred.
     inferred: Any = filled_by_engine(None)
     #: `split.group` and `split.time`, which may name a column.
@@ -126,6 +131,8 @@ class DatasetConfig:
     time: str | None = filled_by_engine(None)
     #: Whether a `loader.collate_fn` waits for the samples as the user's code made them.
     is_collated: bool = filled_by_engine(False)
+    #: What the task wants of the label cells of a table or a map file, as a `LabelForm`.
+    label_form: str = filled_by_engine("any")
 
     @property
     def has_target(self) -> bool:

@@ -1,238 +1,193 @@
-"""From sources to loaders: probe, scan, split, plan, measure."""
+"""From a config to loaders, for training, checking and predicting alike: open, scan, split, fit."""
 
-import logging
-from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-import numpy as np
-from zlib_ng.zlib_ng import crc32
-
-from feedline.config.schema import Config
-from feedline.data.columns.moments import Moments
-from feedline.data.columns.positions import PIECE, pieces, values_at
+from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import Rows
-from feedline.data.fields.array import ArrayInput
-from feedline.data.fields.base import Input
-from feedline.data.fields.image.codec import ImageInput
-from feedline.data.fields.image.decoding import Decoder
-from feedline.data.fields.image.settings import ImageSettings
-from feedline.data.fields.table.codec import TableInput
-from feedline.data.loading.context import Setting
+from feedline.data.fields.base import CodecContext
+from feedline.data.formats.registry import open_format
+from feedline.data.loading.context import Purpose, RunContext
 from feedline.data.loading.data import Data
-from feedline.data.loading.defaults import settled, with_declared_task
-from feedline.data.loading.fingerprint import check_same_data, rows_digest
-from feedline.data.loading.loader import Loader
-from feedline.data.loading.setup import make_batching, training_feed
-from feedline.data.reading.access import Supply
-from feedline.data.reading.combined import Joined
-from feedline.data.reading.probe import Probe
-from feedline.data.reading.reader import SourceReader
-from feedline.data.reading.scan import check_damage
-from feedline.data.reading.scan_result import present
-from feedline.data.sampling.order import Plan
-from feedline.data.sampling.splits import Sides, take_sides
-from feedline.data.source import Opened
-from feedline.data.spec import DataSpec
-from feedline.errors import FeedlineError
-from feedline.runtime import machine
-from feedline.runtime.randomness import key, shuffled_order
-from feedline.runtime.workers import forks
-
-log = logging.getLogger(__name__)
-_MOST_AUTO_WORKERS = 16
-
-
-def join_parts(opened: Opened, config: Config) -> Joined:
-    window = config.dataset.window
-    source = Joined(
-        opened.parts,
-        collated=config.loader.collate_fn is not None,
-        past_targets=bool(window and config.dataset.horizon),
-    )
-    if window and source.layout.own_columns:
-        raise FeedlineError("dataset.window is for tables, and this data has images or arrays.")
-    return source
+from feedline.data.loading.defaults import settled_loader, with_fitted_settings
+from feedline.data.loading.fingerprint import (
+    Fingerprint,
+    check_ranks_agree,
+    check_unchanged,
+    take_fingerprint,
+)
+from feedline.data.loading.fitting import (
+    check_new_inputs,
+    describe_for_model,
+    fit_inputs,
+    fit_target_scale,
+)
+from feedline.data.loading.samples import ChosenSamples, choose_samples
+from feedline.data.loading.setup import make_loaders
+from feedline.data.reading.access import choose_plan, open_access
+from feedline.data.reading.combined import CombinedSource
+from feedline.data.reading.layout import LayoutRequest
+from feedline.data.reading.probe import warn_if_random
+from feedline.data.reading.scan import ProbedSource, choose_workers, open_cache_entry, probe, scan
+from feedline.data.reading.scan_result import ScanResult
+from feedline.data.reading.scanner import ScanOptions, check_damage
+from feedline.data.sampling.order import OrderPlan
+from feedline.data.sampling.views import view_for
+from feedline.data.source import OpenedFormat
 
 
-def prepare(source: Joined, opened: Opened, config: Config, setting: Setting) -> Data:
-    if config.dataset.window:
+def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = None) -> Data:
+    """`opened` takes the place of the config's format, for objects from Python."""
+    view = view_for(config.dataset)
+    saved, is_inference = context.saved, context.purpose.is_inference
+    if view.spans_rows:
         config = replace(config, split=replace(config.split, shuffle=False))
-    probe = Probe(source, with_declared_task(source, config))
-    examples = probe.rows() if source.layout.own_columns else Rows(np.arange(0), {})
-    images = {
-        column: probe.image_settings(examples, column, setting.of_model)
-        for column in source.layout.images
-    }
-    if source.runs_user_code and "val" not in source.parts:
-        probe.warn_if_random(examples)
-    probed = source.layout.own_columns
-    saved_plan = Plan(**setting.saved["plan"]) if setting.saved else None
-    supply = open_supply(source, opened, config, images, examples, setting)
-    try:
-        survey = supply.scan(opened.code, block_size(images), saved_plan, is_audit=setting.is_audit)
-        if source.layout.own_columns != probed:
-            # The scan met images or arrays that the first samples did not have.
-            supply.close()
-            source.revise()
-            return prepare(source, opened, config, setting)
-        if not setting.is_audit:
-            check_damage(survey, config.dataset)
-        sides = take_sides(source, survey, config)
-        fingerprint = _fingerprint(supply, sides, examples)
-        if setting.saved:
-            check_same_data(setting.saved["fingerprint"], fingerprint)
-        plan = saved_plan or _common_plan(supply.natural_plan(), fingerprint, setting)
-        supply.follow(plan, lambda: sides.readable)
-        inputs = make_inputs(supply, images, examples, as_bytes=setting.as_bytes)
-        for index, one in enumerate(inputs):
-            if setting.saved:
-                one.load_state_dict(setting.saved["inputs"][index])
-            else:
-                one.measure(lambda most: _training_rows(supply, sides, most))
-        config = settled(probe.config, supply, sides, inputs, setting)
-        return _data(supply, sides, inputs, config, setting, fingerprint)
-    except BaseException:
-        supply.close()
-        raise
+    with ExitStack() as cleanup:
+        source = _open_source(config, context, opened)
+        probed, scanned = _scan_source(source, config, context, cleanup)
+        config = probed.context.config
+
+        samples = choose_samples(scanned, view, config, context)
+        splits, target = samples.splits, samples.target
+        fingerprint = _checked_fingerprint(scanned, samples, probed.context.examples, context)
+        plan = _agreed_plan(choose_plan(scanned, view), fingerprint, context)
+        access = open_access(scanned, plan, splits.readable_rows)
+
+        inputs = fit_inputs(access, splits, saved)
+        target_scale = fit_target_scale(samples, saved)
+        if not is_inference:
+            config = with_fitted_settings(config, inputs, samples.task, target)
+        training_samples = len(splits.positions["train"])
+        loader = settled_loader(config.loader, inputs, access, training_samples, context.device)
+        config = replace(config, loader=loader)
+
+        loaders = make_loaders(access, splits, inputs, target, config, context)
+        cleanup.callback(loaders["train"].pipeline.workers.close)
+        if saved and is_inference:
+            spec = saved.spec
+            check_new_inputs(inputs, spec, is_collated=loader.collate_fn is not None)
+        else:
+            spec = describe_for_model(inputs, samples, loaders["train"])
+        return Data(
+            train=loaders["train"],
+            val=loaders["val"],
+            test=loaders["test"],
+            spec=spec,
+            config=config,
+            inputs=inputs,
+            target=target,
+            target_scale=target_scale,
+            splits=splits,
+            access=access,
+            fingerprint=fingerprint,
+            close=cleanup.pop_all().close,
+        )
 
 
-def open_supply(
-    source: Joined,
-    opened: Opened,
-    config: Config,
-    images: dict[str, ImageSettings],
-    examples: Rows,
-    setting: Setting,
-) -> Supply:
-    covers = [one.decoder.cover for one in images.values()]
-    cover = None if None in covers else max(filter(None, covers), default=None)
-    workers = config.loader.num_workers
-    if workers == "auto":
-        workers = min(max(machine.cores() // setting.local_ranks, 1), _MOST_AUTO_WORKERS)
-        is_few = source.is_indexed and sum(map(len, source.bounds.values())) < 256
-        if is_few and not any(one.is_resized for one in images.values()):
-            workers = 0  # They are read before a worker has started.
-        # For small samples, the trip from another process costs more than it saves.
-        if source.runs_user_code and (not forks() or examples.size() < 10_000 * len(examples)):
-            workers = 0
-    reader = SourceReader(source, Decoder(cover, config.dataset.max_pixels))
-    return Supply(reader, replace(config, dataset=opened.config), workers)
+def format_config(config: Config, context: RunContext) -> DatasetConfig:
+    """The `dataset` keys, with what else a format must know about the run."""
+    dataset = replace(config.dataset, is_collated=config.loader.collate_fn is not None)
+    if dataset.task != "auto":
+        dataset = replace(dataset, label_form=context.tasks[dataset.task].label_form)
+    if context.purpose.is_inference:
+        return dataset
+    return replace(dataset, group=config.split.group, time=config.split.time)
 
 
-def block_size(images: dict[str, ImageSettings]) -> int:
-    if any(one.decoder.cover is None for one in images.values()):
-        return 16
-    pixels = sum(one.size[0] * one.size[1] for one in images.values())
-    return int(np.clip(2**19 // max(pixels, 1), 16, 512))
+def _open_source(
+    config: Config, context: RunContext, opened: OpenedFormat | None
+) -> CombinedSource:
+    """One rank on each machine lists the files, and hands the list to the others."""
+    saved = context.saved
+    request = LayoutRequest(
+        context.tasks,
+        config.dataset.task,
+        view_for(config.dataset),
+        has_collate_fn=config.loader.collate_fn is not None,
+        trained_inputs=saved.fields if saved and context.purpose.is_inference else None,
+    )
+    uses_cache = config.loader.uses_cache
+
+    def open_and_stamp() -> CombinedSource:
+        parts = opened or open_format(format_config(config, context), use_cache=uses_cache)
+        source = CombinedSource(parts, request)
+        if uses_cache and not config.dataset.limit:
+            source.stamp  # noqa: B018 (it is cached now, so that the other ranks get it too)
+        return source
+
+    return context.ranks.once_per_machine(open_and_stamp, lambda source: source.could_be_stored)
 
 
-def make_inputs(
-    supply: Supply, images: dict[str, ImageSettings], examples: Rows, *, as_bytes: bool = False
-) -> list[Input]:
-    layout = supply.source.layout
-    if supply.source.keeps_samples:
-        return []
-    inputs: list[Input] = [
-        ImageInput(column, one.name, images[column], as_bytes=as_bytes)
-        if one.kind == "image"
-        else ArrayInput(column, one.name, examples.columns[column])
-        for column, one in layout.own_columns.items()
-    ]
-    if layout.numbers or layout.categories:
-        inputs.append(TableInput(layout, supply.survey.codebook, supply.config.dataset.window))
-    return inputs
+def _scan_source(
+    source: CombinedSource, config: Config, context: RunContext, cleanup: ExitStack
+) -> tuple[ProbedSource, ScanResult]:
+    probed = probe(source, config, partial(_codec_context, config, context))
+    source, purpose = probed.source, context.purpose
+    if not purpose.is_inference:
+        warn_if_random(source, probed.context.examples, config)
+    # A run that began as a stream goes on as one, so a store would be of no use to it.
+    is_streamed = context.saved is not None and context.saved.plan.is_streamed
+    entry = None if is_streamed else open_cache_entry(probed, config)
+    if entry:
+        cleanup.callback(entry.release)
+    options = ScanOptions(
+        dataset=source.opened.config,
+        workers=choose_workers(probed, config.loader.num_workers, context.processes_on_machine),
+        timeout=config.loader.timeout,
+        allows_endless=source.may_be_endless and config.trainer.steps_per_epoch is not None,
+        is_audit=purpose is Purpose.CHECK,
+        needs_digest=purpose is Purpose.TRAIN,
+        keeps_order=view_for(config.dataset).spans_rows,
+    )
+    probed, scanned = scan(probed, options, entry)
+    if purpose is not Purpose.CHECK:
+        check_damage(scanned.index, config.dataset)
+    return probed, scanned
 
 
-def _training_rows(supply: Supply, sides: Sides, most: int | None) -> Iterator[Rows]:
-    positions = sides.training_rows
-    if most is None:
-        return supply.rows(positions, max(2**19 // len(supply.source.layout.fields), 1))
-    positions = positions[:: len(positions) // PIECE + 1]
-    return supply.rows(np.sort(positions[shuffled_order(key("measure"), positions)[:most]]), 32)
+def _codec_context(
+    config: Config, context: RunContext, source: CombinedSource, examples: Rows
+) -> CodecContext:
+    """A task that the fields declare may change how inputs are stored, so it is settled first."""
+    layout, dataset = source.layout, config.dataset
+    target_codec = layout.task.codec
+    if layout.task.name:
+        dataset = replace(dataset, task=layout.task.name)
+    if layout.target:
+        dataset = target_codec.settled_before_scan(layout.target, dataset)
+    columns = [group.column for group in layout.groups]
+    saved_states = context.saved.input_states if context.saved else []
+    return CodecContext(
+        config=replace(config, dataset=dataset),
+        examples=examples,
+        saved=dict(zip(columns, saved_states, strict=False)),
+        model_defaults=context.model_defaults,
+        has_spatial_target=target_codec.is_spatial,
+        default_augment=target_codec.default_augment(dataset),
+        window=view_for(dataset).window,
+        as_bytes=context.as_bytes,
+    )
 
 
-def _fingerprint(supply: Supply, sides: Sides, examples: Rows) -> dict[str, Any]:
-    survey, source = supply.survey, supply.source
-    classes = sides.target.classes if sides.target else []
-    if survey.cut_short and source.may_be_endless:
-        return {"classes": classes}  # Its samples may well be new each time.
-    has_files = next(source.files(), None) is not None
-    labels = 0
-    for piece in pieces(len(survey.targets)):
-        labels = crc32(np.nan_to_num(survey.targets[piece], nan=-np.inf).tobytes(), labels)
-    return {
-        "samples": {side: len(positions) for side, positions in sides.positions.items()},
-        "classes": classes,
-        "fields": [one.name for one in source.layout.fields],
-        "targets": f"{labels:08x}",
-        "values": "".join(f"{crc:08x}" for crc in survey.checksums.values()),
-        "content": survey.content if has_files else rows_digest(examples),
-    }
+def _checked_fingerprint(
+    scanned: ScanResult, samples: ChosenSamples, examples: Rows, context: RunContext
+) -> Fingerprint:
+    """Only a run that can be resumed needs one."""
+    if context.purpose is not Purpose.TRAIN:
+        return {}
+    classes = samples.target.classes if samples.target else []
+    fingerprint = take_fingerprint(scanned, samples.splits, classes, examples)
+    if context.saved:
+        check_unchanged(context.saved.fingerprint, fingerprint)
+    return fingerprint
 
 
-def _common_plan(own: Plan, fingerprint: dict[str, Any], setting: Setting) -> Plan:
-    answers = setting.gather((own, fingerprint))
-    check_same_data(answers[0][1], fingerprint, "The ranks see different data", "on rank 0", "here")
+def _agreed_plan(plan: OrderPlan, fingerprint: Fingerprint, context: RunContext) -> OrderPlan:
+    """The saved plan of a resumed run, or else the one that suits every rank."""
+    if context.saved and not context.purpose.is_inference:
+        return context.saved.plan
+    plans, fingerprints = zip(*context.ranks.gather((plan, fingerprint)), strict=True)
+    check_ranks_agree(fingerprints[0], fingerprint)
     # Every rank can stream, but only one with a store can read a stream by position.
-    return max(
-        (plan for plan, _ in answers), key=lambda plan: (plan.kind == "streamed", plan.window)
-    )
-
-
-def _target_scale(stored: np.ndarray, sides: Sides) -> tuple[list[float], list[float]]:
-    assert sides.target
-    moments, least, most = Moments(), np.inf, -np.inf
-    for some in filter(len, (one[present(one)] for one in values_at(stored, sides.training_rows))):
-        moments.add(sides.target.encode(some).reshape(len(some), -1))
-        least, most = np.minimum(least, some.min(axis=0)), np.maximum(most, some.max(axis=0))
-    spread = np.minimum(moments.std, most - least)
-    if ((np.abs(moments.mean) > 1e5 * spread) & (spread > 0)).any():
-        log.warning(
-            f"{sides.target.name} varies too little for its size: float32 keeps only seven "
-            "digits. Subtract a constant from it."
-        )
-    return moments.mean.tolist(), moments.std.tolist()
-
-
-def _data(
-    supply: Supply,
-    sides: Sides,
-    inputs: list[Input],
-    config: Config,
-    setting: Setting,
-    fingerprint: dict[str, Any],
-) -> Data:
-    target, steps = sides.target, config.trainer.steps_per_epoch
-    batching = make_batching(supply, inputs, target, config, setting, sides)
-    train = Loader(
-        training_feed(supply, sides, config, setting),
-        batching,
-        seed=config.seed,
-        drop_last=config.loader.drop_last,
-        most_batches=steps and steps * config.trainer.accumulate,
-    )
-    val, test = (
-        Loader(supply.feed(sides.positions[side], None), batching) for side in ("val", "test")
-    )
-    scale: tuple[list[float], list[float]] = ([], [])
-    if setting.saved:
-        scale = setting.saved["target_scale"]
-    elif target and target.task == "regression":
-        scale = _target_scale(supply.survey.targets, sides)
-    classes = tuple(target.classes) if target else ()
-    specs = tuple(one.spec for one in inputs)
-    if batching.collate_fn:
-        specs = train.collated_specs()
-    task = target.task if target else None
-    spec = DataSpec(specs, task, classes, len(classes or scale[0]), len(sides.positions["train"]))
-    if target:
-        spec = replace(
-            spec,
-            outputs=spec.outputs or len(target.columns),
-            columns=tuple(target.columns),
-            counts=tuple(target.counts(sides.stored("train"))),
-            mask_values=tuple(target.mask_values),
-        )
-    close = batching.workers.close
-    return Data(train, val, test, spec, config, inputs, sides, supply, scale, fingerprint, close)
+    return max(plans, key=lambda plan: (plan.is_streamed, plan.window))

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 
 from feedline.config.schema import DatasetConfig
+from feedline.data.columns.rows import Column
 from feedline.errors import DamagedSample
 
-Kind = Literal["image", "numbers", "categories", "array", "labels", "mask"]
 Role = Literal["input", "target"]
-# For each field's name, a value per sample: a list, a NumPy array or an Arrow array. The
-# tuple of all number inputs' names may give those once more, as a float64 matrix, to save stacking.
+#: For each field's name, a value per sample: a list, a NumPy array or an Arrow array. To save
+#: stacking, the tuple of all number inputs' names may give those once more, as a float64 matrix.
 Chunk = Mapping[Any, Any]
 
 
@@ -28,10 +28,12 @@ class Field:
     - `array`: any shape; it reaches the model unscaled.
     - `labels`, for a target: several names in one text, with commas between them.
     - `mask`, for a target: like an image, with a class for each pixel. `names` are by value.
+
+    Any other kind names a field codec, or is one that a task's target codec takes.
     """
 
     name: str
-    kind: Kind
+    kind: str
     role: Role = "input"
     names: Sequence[str] = ()
 
@@ -59,7 +61,7 @@ class Source:
         """Where the user finds this sample, for messages."""
         return f"sample {position}"
 
-    def column(self, name: str) -> Iterable[Any] | None:
+    def column(self, name: str) -> Iterable[Column] | None:
         """The values for `split.group` or `split.time`, in chunks; None without such a column."""
         return None
 
@@ -76,7 +78,7 @@ class IndexedSource(Source, ABC):
     def read(self, positions: np.ndarray) -> Chunk:
         """These samples. Raise `DamagedSample` if one of them cannot be read."""
 
-    def targets(self) -> Any:
+    def targets(self) -> Column | None:
         """Every sample's target, where that is cheap to give. It saves a pass over the data."""
         return None
 
@@ -99,11 +101,11 @@ class StreamedSource(Source, ABC):
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedFormat:
     """What a format file found."""
 
     parts: dict[str, Source]
     #: A digest of the format file, since an edit to it may change what is read.
-    code: str
-    #: With the built-in sample's path, if that was used.
+    code_digest: str
+    #: As the format was given it: with the built-in sample's path, if that was used.
     config: DatasetConfig

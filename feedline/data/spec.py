@@ -1,7 +1,11 @@
 """What a model is told about the data."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import Literal
+
+#: The mean and the standard deviation of each regression target in training.
+TargetScale = tuple[list[float], list[float]]
+OutputsPer = Literal["sample", "point", "pixel"]
 
 
 @dataclass(frozen=True)
@@ -9,7 +13,8 @@ class InputSpec:
     """One argument of the model."""
 
     name: str
-    kind: Literal["image", "table", "array"]
+    #: The field codec that makes it: `image`, `table`, `array`, or one of the user's.
+    kind: str
     #: Of one sample. An image's is channels, height, width. Windows put the time first.
     shape: tuple[int, ...]
     #: A table's number columns, which come first and are scaled.
@@ -47,10 +52,10 @@ class DataSpec:
     counts: tuple[int, ...] = ()
     #: Each class's value in a mask.
     mask_values: tuple[int, ...] = ()
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> Self:
-        return replace(cls(**saved), inputs=tuple(InputSpec(**one) for one in saved["inputs"]))
+    #: What the model gives its outputs for: the whole sample, each point in it, or each pixel.
+    outputs_per: OutputsPer = "sample"
+    #: The model family that the task, or else the only input, suggests for `model=auto`.
+    default_model: str | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

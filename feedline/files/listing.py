@@ -21,7 +21,7 @@ class FolderContents(NamedTuple):
     files: list[str]
 
 
-def existing(text: str, key: str) -> Path:
+def existing_path(text: str, key: str) -> Path:
     """The path that the setting `key` gives. It must exist, or be a glob that matches."""
     path = Path(text).expanduser()
     if text and (local.exists(path) or _glob_matches(path)):
@@ -45,7 +45,7 @@ def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
             files.append(match)
     if not files:
         raise FeedlineError(f"{path} holds no files.")
-    return sorted(files, key=lambda file: natural(file.as_posix()))
+    return sorted(files, key=lambda file: natural_key(file.as_posix()))
 
 
 def list_folder(folder: Path) -> FolderContents:
@@ -82,7 +82,7 @@ def entries(folder: str | Path) -> list[local.Entry]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def natural(name: str) -> list[str | tuple[int, str]]:
+def natural_key(name: str) -> list[str | tuple[int, str]]:
     """A sort key that puts part-2 before part-10."""
     # The split gives text and digits in turn, so the odd pieces are the numbers.
     pieces = re.split(r"([0-9]+)", name)
@@ -93,11 +93,11 @@ def find_parts(path: str | None, val_path: str | None, test_path: str | None) ->
     """Where each part lies: as the settings say, or in folders such as `train/` and `val/`."""
     if path is None:
         raise FeedlineError("dataset.path is not set. Name your data: dataset.path=YOUR_DATA")
-    root = existing(path, "dataset.path")
+    root = existing_path(path, "dataset.path")
     parts = _part_folders(root) or {"train": root}
     for part, part_path in (("val", val_path), ("test", test_path)):
         if part_path is not None:
-            parts[part] = existing(part_path, f"dataset.{part}_path")
+            parts[part] = existing_path(part_path, f"dataset.{part}_path")
     return {part: parts[part] for part in PARTS if part in parts}
 
 

@@ -31,11 +31,10 @@ RETRY_SECONDS = (0.5, 1, 2, 4, 8, 16, 32)
 def read_file(path: AnyPath, start: int = 0, size: int = -1) -> bytes:
     """A file's bytes. One that is missing is a damaged sample; a failing disk is not."""
     name = os.fsdecode(path)
-    # A buffer costs more than a small file's read, but without one a sized read may come up short.
-    buffering = 0 if size < 0 else -1
 
     def read() -> bytes:
-        with open(name, "rb", buffering=buffering) as file:  # noqa: PTH123 (a Path is slower)
+        # A buffer costs more than a small file's read, but without one a sized read may be short.
+        with open_binary(name, buffered=size >= 0) as file:
             if start:
                 file.seek(start)
             return file.read(size)

@@ -1,147 +1,178 @@
 """A trained run, loaded from its folder alone."""
 
 import logging
+import math
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
+from torch import nn
 
 from feedline.config.overrides import quote_overrides
-from feedline.data.loading.context import Setting
-from feedline.data.loading.loader import Loader
-from feedline.data.loading.new_data import NewData, prepare_new
-from feedline.data.spec import DataSpec
+from feedline.data.loading.context import Purpose, RunContext
+from feedline.data.loading.data import Data
+from feedline.data.prepare import format_config, prepare
+from feedline.data.sampling.views import view_for
 from feedline.errors import FeedlineError, listing
-from feedline.inference.inputs import config_for, open_input
+from feedline.inference.config import inference_config
+from feedline.inference.inputs import open_objects
 from feedline.nn.forward import Forward
-from feedline.nn.model_file import build_model
+from feedline.nn.model_file import ModelFile, ModelLoss
+from feedline.nn.weights import load_weights
+from feedline.plugins.search import bundled_files
 from feedline.runs import code_record
-from feedline.runs.checkpoints import Checkpoints, load_weights, read
+from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.folder import RunFolder
-from feedline.runs.format.config import read_config
+from feedline.runs.format.checkpoint import Checkpoint
+from feedline.runs.format.checkpoint_file import load_checkpoint
 from feedline.runtime import devices
 from feedline.runtime.ranks import Ranks
 from feedline.runtime.terminal import Progress
-from feedline.tasks.registry import Task, make_task
+from feedline.tasks.base import Task
+from feedline.tasks.registry import make_task, target_codecs, task_class
 from feedline.training.evaluate import evaluate
 from feedline.training.precision import precision_for
 from feedline.training.trial import try_inputs
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 log = logging.getLogger(__name__)
+CPU = torch.device("cpu")
+#: A sample's path or position, and its cells. They are None if the sample cannot be read.
+Prediction = tuple[str | int, list[Any] | None]
 
 
 class TrainedRun:
     """What `feedline.load_run` gives."""
 
-    def __init__(self, path: str | os.PathLike, model: Any = None) -> None:
-        path = Path(path).expanduser()
-        if path.is_file() and path.suffix == ".pt":
-            self.folder, checkpoint = path.parent.parent, read(path)
-        else:
-            self.folder = RunFolder.existing(path, "run").path
-            checkpoints = Checkpoints(self.folder)
-            if not (found := checkpoints.load("best") or checkpoints.load("last")):
-                raise FeedlineError(f"{path} has no checkpoint yet. To finish it: resume={path}")
-            checkpoint = found
-        self.saved: dict[str, Any] = checkpoint["data"]
-        self.config = read_config(checkpoint["config"])
-        self.spec = replace(DataSpec.from_dict(self.saved["spec"]), needs_weights=False)
-        self.classes = list(self.spec.classes)
-        if edited := code_record.edited(checkpoint["code"]):
+    def __init__(self, path: str | os.PathLike, model: nn.Module | None = None) -> None:
+        self.folder, checkpoint = _find_checkpoint(Path(path).expanduser())
+        self.saved, self.config = checkpoint.data, checkpoint.config
+        self.classes = list(self.saved.spec.classes)
+        if edited := code_record.edited(checkpoint.code):
             log.warning(
                 f"Edited since the run was trained: {listing(edited)}. The originals are in "
                 f"{self.folder / 'code'}"
             )
+        self._code_files = [name for name in checkpoint.code if name not in bundled_files()]
+        self._model_loss: ModelLoss | None = None
+        with self._naming_missing_code():
+            outputs_per = task_class(str(self.saved.spec.task)).target_codec.outputs_per
+            self.spec = replace(self.saved.spec, needs_weights=False, outputs_per=outputs_per)
+            if model is None:
+                model_file = ModelFile(self.config.model)
+                model, self._model_loss = model_file.build(self.spec), model_file.loss
+        self.model = model.eval()
+        load_weights(self.model, checkpoint.weights)
+
+    def predict(self, inputs: Any, overrides: Sequence[str] = ()) -> "pd.DataFrame":
+        """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame."""
+        import pandas as pd
+
+        columns = self.plain_task().prediction_columns()
+        blank = [None] * len(columns)
+        rows = [[name, *(cells or blank)] for name, cells in self.predictions(inputs, overrides)]
+        return pd.DataFrame(rows, columns=["id", *columns])
+
+    def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
+        """The loss and the metrics on labelled data, and `samples`."""
+        with self._opened(inputs, overrides, Purpose.EVALUATE) as (data, forward):
+            scale, trainer = self.saved.target_scale, data.config.trainer
+            task = make_task(self.spec, scale, trainer, forward.device, self._model_loss)
+            evaluation = evaluate(forward, task, data.test, Ranks(), "Scoring")
+        return {"samples": len(evaluation.ids), **evaluation.scores}
+
+    def plain_task(self, device: torch.device = CPU) -> Task:
+        """Without the user's loss and metrics, whose code may not be at hand."""
+        trainer = replace(self.config.trainer, loss=None, metrics=[], monitor=None)
+        return make_task(self.spec, self.saved.target_scale, trainer, device)
+
+    def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[Prediction]:
+        """One for each input, in their order."""
+        with self._opened(inputs, overrides, Purpose.PREDICT) as (data, forward):
+            source, view = data.source, view_for(data.config.dataset)
+            # A damaged row is a sample of its own only where samples are single rows.
+            skipped = deque([] if view.spans_rows else sorted(data.skipped.items()))
+
+            def name_of(position: int) -> str | int:
+                if source.train.has_file_names:
+                    return source.locate(position)
+                return position + view.target_offset  # A window is named by the row it forecasts.
+
+            def skipped_before(position: float) -> Iterator[Prediction]:
+                while skipped and skipped[0][0] < position:
+                    damaged, why = skipped.popleft()
+                    log.warning(f"No prediction for {why}")
+                    yield name_of(damaged), None
+
+            for position, cells in self._predicted_cells(data, forward):
+                yield from skipped_before(position)
+                yield name_of(position), cells
+            yield from skipped_before(math.inf)
+
+    def _predicted_cells(self, data: Data, forward: Forward) -> Iterator[tuple[int, list[Any]]]:
+        task = self.plain_task(forward.device)
+        with Progress("Predicting", data.test.samples) as bar:
+            for batch in data.test.batches():
+                with torch.no_grad():
+                    rows = task.predictions(forward.scores(batch.inputs), batch.sizes)
+                yield from zip(batch.ids.tolist(), rows, strict=True)
+                bar.advance(batch.size)
+
+    @contextmanager
+    def _opened(
+        self, inputs: Any, overrides: Sequence[str], purpose: Purpose
+    ) -> Iterator[tuple[Data, Forward]]:
+        """The inputs, prepared as the run's validation samples were, and the model to call."""
+        with_target = purpose is Purpose.EVALUATE or view_for(self.config.dataset).uses_past_targets
+        quoted = quote_overrides(list(overrides))
+        config = inference_config(self.config, self.saved, inputs, quoted, with_target=with_target)
+        trainer = config.trainer
+        device = devices.choose_device(trainer.device)
+        threads = devices.choose_threads(trainer.threads)
+        context = RunContext(target_codecs(config.dataset.task), purpose, device, saved=self.saved)
+        objects = None
+        if config.dataset.path is None:
+            objects = open_objects(inputs, format_config(config, context))
+        with (
+            devices.torch_settings(threads, trainer.deterministic),
+            devices.explained_torch_errors(),
+            prepare(config, context, objects) as data,
+        ):
+            precision = precision_for(trainer.precision, device)
+            forward = Forward(self.model.to(device).eval(), device, precision)
+            # Only images that keep their size can have one that the model has never been given.
+            if self.config.dataset.image_size == "original" and len(data.test):
+                try_inputs(forward, next(data.test.batches()).inputs)
+            yield data, forward
+
+    @contextmanager
+    def _naming_missing_code(self) -> Iterator[None]:
         try:
-            self.model = (
-                build_model(self.config.model, self.spec) if model is None else model
-            ).eval()
+            yield
         except FeedlineError as error:
-            lacking = [name for name in checkpoint["code"] if not Path(name).exists()]
+            lacking = [name for name in self._code_files if not Path(name).exists()]
             if not lacking:
                 raise
             raise FeedlineError(
                 f"{error} The run needs {listing(lacking)} in the working directory. "
                 f"It kept a copy in {self.folder / 'code'}"
             ) from None
-        load_weights(self.model, checkpoint["model"])
 
-    def predict(self, inputs: Any, overrides: Sequence[str] = ()) -> Any:
-        """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame."""
-        import pandas as pd
 
-        return pd.DataFrame(list(self.predictions(inputs, overrides)), columns=self.columns())
-
-    def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
-        """The loss and the metrics on labelled data, and `samples`."""
-        data = self._open(inputs, overrides, with_target=True)
-        loader, part = data.labelled(self.spec)
-        if part != "train":
-            log.info(f"Scoring the {part} part of the input.")
-        task = self.task(data.config.trainer, data.setting.device)
-        with devices.torch_settings(data.config.trainer):
-            found = evaluate(self._forward(data, loader), task, loader, Ranks(), "Scoring")
-        return {"samples": len(found.ids), **found.scores}
-
-    def task(self, trainer: Any, device: torch.device) -> Task:
-        return make_task(self.spec, self.saved["target_scale"], trainer, device)
-
-    def plain_task(self, device: torch.device) -> Task:
-        """Without the user's loss and metrics, whose code may not be at hand."""
-        return self.task(replace(self.config.trainer, loss=None, metrics=[], monitor=None), device)
-
-    def columns(self) -> list[str]:
-        return ["id", *self.plain_task(torch.device("cpu")).columns()]
-
-    def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[list[Any]]:
-        """A row for each input, in their order."""
-        data = self._open(
-            inputs,
-            overrides,
-            with_target=bool(self.config.dataset.window and self.config.dataset.horizon),
-        )
-        loaders = data.unlabelled()
-        forward, task = self._forward(data, loaders[0]), self.plain_task(data.setting.device)
-        source, dataset = data.supply.source, data.config.dataset
-        # A window is named by the row that it forecasts.
-        ahead = dataset.window - 1 + dataset.horizon if dataset.window else 0
-        skipped = [] if dataset.window else sorted(data.supply.survey.damaged.items(), reverse=True)
-
-        def named(at: int) -> Any:
-            return source.locate(at) if source.train.has_file_names else at + ahead
-
-        def blanks_before(position: float) -> Iterator[list[Any]]:
-            while skipped and skipped[-1][0] < position:
-                at, why = skipped.pop()
-                log.warning(f"No prediction for {why}")
-                yield [named(at), *[None] * len(task.columns())]
-
-        with Progress("Predicting", data.supply.survey.count) as bar:
-            for batch in (batch for loader in loaders for batch in loader.batches()):
-                with torch.no_grad():
-                    rows = task.predictions(forward(batch.inputs), batch.sizes)
-                for position, cells in zip(batch.ids.tolist(), rows, strict=True):
-                    yield from blanks_before(position)
-                    yield [named(position), *cells]
-                bar.advance(batch.size)
-        yield from blanks_before(np.inf)
-
-    def _open(self, inputs: Any, overrides: Sequence[str], *, with_target: bool) -> NewData:
-        config = config_for(
-            self.config, self.saved, inputs, quote_overrides(list(overrides)), with_target
-        )
-        device = devices.choose_device(config.trainer.device)
-        config = replace(config, trainer=devices.settle(config.trainer, device, 1, 1))
-        return prepare_new(open_input(inputs, config), config, Setting(device), self.saved)
-
-    def _forward(self, data: NewData, loader: Loader) -> Forward:
-        device = data.setting.device
-        precision = precision_for(data.config.trainer.precision, device)
-        forward = Forward(self.model.to(device), device, precision)
-        if self.config.dataset.image_size == "original" and len(loader):
-            try_inputs(forward, next(loader.batches()).inputs)
-        return forward
+def _find_checkpoint(path: Path) -> tuple[Path, Checkpoint]:
+    """The run's folder, and the checkpoint that `path` names or else the run's best."""
+    if path.is_file() and path.suffix == ".pt":
+        return path.parent.parent, load_checkpoint(path)
+    folder = RunFolder.existing(path, "run").path
+    checkpoints = Checkpoints(folder)
+    checkpoint = checkpoints.load("best") or checkpoints.load("last")
+    if checkpoint is None:
+        raise FeedlineError(f"{path} has no checkpoint yet. To finish it: resume={path}")
+    return folder, checkpoint

@@ -1,1 +1,6 @@
-"""What models share: layers, heads, and the hooks of a model's file."""
+"""What models share. The names here are public, for the files in `models/`."""
+
+from feedline.nn.heads import last_layer
+from feedline.nn.pretrained import check_images, fetching, import_extra
+
+__all__ = ["check_images", "fetching", "import_extra", "last_layer"]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 _WARMUP_STEPS = 9
 
 
-class Average:
+class WeightAverage:
     """The moving average of a model's floating-point parameters and buffers.
 
     With a decay of 0 it holds no tensors, and its methods do nothing.
@@ -19,7 +19,7 @@ class Average:
     def __init__(self, model: nn.Module, decay: float) -> None:
         self._decay = decay
         self._model_tensors = _float_tensors(model) if decay else []
-        # These hold the average, except within `in_place`, where they hold the trained weights.
+        # These hold the average, except within `swapped_in`, where they hold the trained weights.
         self._shadow_tensors = [tensor.detach().clone() for tensor in self._model_tensors]
         self._is_in_place = False
 
@@ -31,7 +31,7 @@ class Average:
         torch._foreach_lerp_(self._shadow_tensors, self._model_tensors, 1 - decay)
 
     @contextmanager
-    def in_place(self) -> Iterator[None]:
+    def swapped_in(self) -> Iterator[None]:
         """Within this block, the model holds the average.
 
         The blocks may nest, because a checkpoint may be saved during a validation.
@@ -48,7 +48,7 @@ class Average:
             self._is_in_place = False
 
     def state_dict(self) -> list[Tensor]:
-        """Called within `in_place`, this returns the trained weights, from which a run resumes."""
+        """Within `swapped_in`, these are the trained weights, from which a run resumes."""
         return self._shadow_tensors
 
     def load_state_dict(self, trained: list[Tensor]) -> None:

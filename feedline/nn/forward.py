@@ -3,94 +3,103 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from feedline.data.loading.collate import map_tensors
-from feedline.training.precision import DTYPES
+from feedline.runtime.transfer import map_tensors
+
+_AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+@dataclass(frozen=True)
 class Forward:
-    def __init__(self, model: nn.Module, device: torch.device, precision: str) -> None:
-        self.model, self.device = model, device
-        #: What validation calls: the model itself, or its frozen form.
-        self.module = model
-        #: What training calls: that module, or its wrapper for many ranks or for compiling.
-        self.wrapped: Any = model
-        self._autocast = None if precision == "fp32" else DTYPES[precision]
-        floats = (one.dtype for one in model.parameters() if one.is_floating_point())
-        self._dtype = next(floats, torch.float32)
-        self._takes_indices = any(
-            isinstance(one, nn.Embedding | nn.EmbeddingBag) for one in model.modules()
-        )
+    model: nn.Module
+    device: torch.device
+    precision: str
+    #: What is called in the model's place, such as its frozen form.
+    stand_in: nn.Module | None = None
+    #: What is called in training only: a wrapper for many ranks, or a compiled one.
+    training_wrapper: Any = None
 
-    def compile(self, *, has_one_shape: bool, accumulates: bool) -> None:
-        """For training only. A replayed CUDA graph writes over the gradients of the one before."""
-        replays = self.device.type == "cuda" and has_one_shape and not accumulates
-        self.wrapped = torch.compile(
-            self.wrapped,
-            mode="reduce-overhead" if replays else None,
-            dynamic=False if has_one_shape else None,
-        )
-
-    def __call__(self, inputs: Any) -> Tensor:
-        """The outputs, with at least two axes."""
-        return scores_in(self._run(inputs))
-
-    def members(self, inputs: Any) -> Tensor:
-        """In training: the outputs of each member of an ensemble, one member after the other."""
-        outputs = self._run(inputs)
-        if isinstance(outputs, Mapping) and "members" in outputs:
-            return outputs["members"].flatten(0, 1).float()
-        return scores_in(outputs)
-
-    def _run(self, inputs: Any) -> Any:
-        module = self.wrapped if self.model.training else self.module
-        inputs = map_tensors(self._cast, inputs)
-        arguments, keywords = (inputs if isinstance(inputs, tuple) else (inputs,)), dict[str, Any]()
-        if isinstance(inputs, Mapping):
-            by_name = _takes_names(self.model, inputs)
-            arguments, keywords = ((), dict(inputs)) if by_name else (tuple(inputs.values()), {})
+    def __call__(self, inputs: Any) -> Any:
+        """Whatever the model returns. A tuple of inputs is spread over its arguments."""
+        module = self.model if self.stand_in is None else self.stand_in
+        if self.model.training and self.training_wrapper is not None:
+            module = self.training_wrapper
+        arguments, keywords = self._arguments(map_tensors(self._cast, inputs))
         # On the CPU, scores and predictions are the same whatever the hardware trained in.
-        if self._autocast is None or (self.device.type == "cpu" and not self.model.training):
+        scores_on_cpu = self.device.type == "cpu" and not self.model.training
+        if self.precision == "fp32" or scores_on_cpu:
             return module(*arguments, **keywords)
-        with torch.autocast(self.device.type, self._autocast):
+        with torch.autocast(self.device.type, _AUTOCAST_TYPES[self.precision]):
             return module(*arguments, **keywords)
+
+    def scores(self, inputs: Any) -> Tensor:
+        return scores_in(self(inputs))
+
+    def _arguments(self, inputs: Any) -> tuple[tuple, dict[str, Any]]:
+        if isinstance(inputs, Mapping):
+            if _takes_names(self.model, inputs):
+                return (), dict(inputs)
+            return tuple(inputs.values()), {}
+        return (inputs if isinstance(inputs, tuple) else (inputs,)), {}
 
     def _cast(self, tensor: Tensor) -> Tensor:
-        if tensor.dtype in (self._dtype, torch.bool):
+        if tensor.dtype in (self._float_type, torch.bool):
             return tensor
-        is_index = not tensor.is_floating_point() and self._takes_indices
-        return tensor if is_index else tensor.to(self._dtype)
+        is_index = not tensor.is_floating_point() and self._has_embedding
+        return tensor if is_index else tensor.to(self._float_type)
+
+    @cached_property
+    def _float_type(self) -> torch.dtype:
+        weights = filter(torch.is_floating_point, self.model.parameters())
+        return next((weight.dtype for weight in weights), torch.float32)
+
+    @cached_property
+    def _has_embedding(self) -> bool:
+        layers = self.model.modules()
+        return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
 
     @contextmanager
     def on_one_sample(self) -> Iterator[None]:
         """BatchNorm cannot take statistics of one sample, so it uses its running ones."""
-        layers = [
-            one for one in self.model.modules() if isinstance(one, _BatchNorm) and one.training
-        ]
-        for layer in layers:
-            layer.eval()
+        norms = [norm for norm in batch_norms(self.model) if norm.training]
+        for norm in norms:
+            norm.eval()
         try:
             yield
         finally:
-            for layer in layers:
-                layer.train()
+            for norm in norms:
+                norm.train()
 
 
-def _takes_names(model: nn.Module, inputs: Mapping) -> bool:
-    code = model.forward.__code__
-    takes_any = bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    return takes_any or set(inputs) <= set(code.co_varnames[: code.co_argcount])
+def batch_norms(model: nn.Module) -> list[nn.Module]:
+    return [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
 
 
 def scores_in(outputs: Any) -> Tensor:
+    """The float32 tensor in what a model returned, with at least two axes."""
     if isinstance(outputs, Mapping):
         # Hugging Face's models say logits, and torchvision's for segmentation say out.
         outputs = outputs["out" if "out" in outputs else "logits"]
     elif not isinstance(outputs, Tensor):
         outputs = outputs[0]
     return outputs.float() if outputs.ndim > 1 else outputs.float().reshape(-1, 1)
+
+
+def member_scores_in(outputs: Any) -> Tensor:
+    """As `scores_in`. Of an ensemble, it gives all members' scores, one member after the other."""
+    if isinstance(outputs, Mapping) and "members" in outputs:
+        return outputs["members"].flatten(0, 1).float()
+    return scores_in(outputs)
+
+
+def _takes_names(model: nn.Module, inputs: Mapping) -> bool:
+    code = model.forward.__code__
+    takes_any = bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return takes_any or set(inputs) <= set(code.co_varnames[: code.co_argcount])

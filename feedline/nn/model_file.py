@@ -1,47 +1,64 @@
-"""The model registry. A file in `models/` is imported as a submodule, so its classes pickle."""
+"""A file in `models/`: its `build`, and the hooks with which it may say more about its model."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from types import ModuleType
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from feedline.config import groups
 from feedline.config.schema import ModelConfig
 from feedline.config.validation import check_options
 from feedline.data.spec import DataSpec
+from feedline.nn.heads import ModelParts, last_layer
 from feedline.plugins.search import import_plugin
 
-
-def image_defaults(config: ModelConfig) -> dict[str, Any]:
-    """The `image_size`, `channels`, `mean` and `std` that the model wants, where it cares."""
-    plugin, options = _open(config)
-    return plugin.image_defaults(**options) if hasattr(plugin, "image_defaults") else {}
+_USUAL_LEARNING_RATE = 3e-3
+#: Given whatever the model returns and the targets, it gives the mean loss.
+ModelLoss = Callable[[Any, Tensor], Tensor]
 
 
-def settled_model(config: ModelConfig, spec: DataSpec) -> ModelConfig:
-    """With the family that a `choose` picks, and the keys that a `settle` works out."""
-    plugin, options = _open(config)
-    if hasattr(plugin, "choose"):
-        family = plugin.choose(spec, **options)
-        config = replace(config, family=family, options=groups.keys_of("model", family))
-        plugin, options = _open(config)
-    if hasattr(plugin, "settle"):
-        return replace(config, options=config.options | plugin.settle(spec, **options))
-    return config
+class ModelFile:
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+        self._module = import_plugin("models", config.family, "build or choose")
+        takes_the_keys = getattr(self._module, "choose", None) or self._module.build
+        self._options = check_options(takes_the_keys, config.options, "model")
 
+    def input_defaults(self, kind: str) -> dict[str, Any]:
+        """What the model wants of one kind of input: for images, what `image_defaults` gives."""
+        hook = getattr(self._module, f"{kind}_defaults", None)
+        return hook(**self._options) if hook else {}
 
-def learning_rate(config: ModelConfig) -> float:
-    """For `optimizer.lr=auto`."""
-    return getattr(_open(config)[0], "LEARNING_RATE", 3e-3)
+    def settled(self, spec: DataSpec) -> "ModelFile":
+        """The file that a `choose` picks, with the keys that a `settle` works out."""
+        chosen = self
+        if hasattr(self._module, "choose"):
+            family = self._module.choose(spec, **self._options)
+            options = groups.keys_of("model", family)
+            chosen = ModelFile(replace(self.config, family=family, options=options))
+        if not hasattr(chosen._module, "settle"):
+            return chosen
+        options = chosen.config.options | chosen._module.settle(spec, **chosen._options)
+        return ModelFile(replace(chosen.config, options=options))
 
+    @property
+    def learning_rate(self) -> float:
+        """For `optimizer.lr=auto`."""
+        return getattr(self._module, "LEARNING_RATE", _USUAL_LEARNING_RATE)
 
-def build_model(config: ModelConfig, spec: DataSpec) -> nn.Module:
-    plugin, options = _open(config)
-    return plugin.build(spec, **options)
+    @property
+    def loss(self) -> ModelLoss | None:
+        """It takes the place of the task's."""
+        return self._hook("model_loss")
 
+    def build(self, spec: DataSpec) -> nn.Module:
+        return self._module.build(spec, **self._options)
 
-def _open(config: ModelConfig) -> tuple[ModuleType, dict[str, Any]]:
-    plugin = import_plugin("models", config.family, "build or choose")
-    function = getattr(plugin, "choose", None) or plugin.build
-    return plugin, check_options(function, config.options, "model")
+    def parts(self, model: nn.Module) -> ModelParts:
+        find_head = self._hook("model_head") or last_layer
+        return ModelParts(model, find_head(model), self._hook("model_features"))
+
+    def _hook(self, name: str) -> Callable[..., Any] | None:
+        # Hooks are named model_*, since a file may well have a `head` or a `loss` for its own use.
+        return getattr(self._module, name, None)

@@ -19,7 +19,7 @@ _REFERENCE = re.compile(
 _HANDED_OVER = "<from Python: "
 
 
-def resolve(reference: object, key: str) -> Any:
+def resolve_reference(reference: object, key: str) -> Any:
     """What `reference` names, with its arguments bound. An object stands for itself."""
     if not isinstance(reference, str):
         return reference
@@ -37,10 +37,10 @@ def resolve(reference: object, key: str) -> Any:
 
 def resolve_callable(reference: object, key: str) -> Callable[..., Any]:
     """A function, ready to call: a class, or a factory without arguments, is called first."""
-    target = resolve(reference, key)
+    target = resolve_reference(reference, key)
     if not callable(target):
         raise FeedlineError(f"{key}: {name_of(reference)} cannot be called.")
-    return call(target, key) if _is_factory(target) else target
+    return call_factory(target, key) if _is_factory(target) else target
 
 
 def _is_factory(target: Callable[..., Any]) -> bool:
@@ -55,11 +55,11 @@ def _is_factory(target: Callable[..., Any]) -> bool:
 
 
 def without_arguments(target: object) -> object:
-    """The class or function itself, if `resolve` has bound arguments to it."""
+    """The class or function itself, if `resolve_reference` has bound arguments to it."""
     return target.func if isinstance(target, partial) else target
 
 
-def call(factory: Callable[..., Any], key: str, /, *arguments: Any, **keywords: Any) -> Any:
+def call_factory(factory: Callable[..., Any], key: str, /, *arguments: Any, **keywords: Any) -> Any:
     """Call it, and report arguments that do not fit as a mistake in `key`."""
     try:
         inspect.signature(factory).bind(*arguments, **keywords)

@@ -1,5 +1,6 @@
 """Finds a plug-in's file: in the working directory first, then among the bundled ones."""
 
+import hashlib
 import importlib
 import sys
 from functools import cache
@@ -67,3 +68,7 @@ def import_file(registry: str, file: Path) -> ModuleType:
         del sys.modules[module_name]
     importlib.invalidate_caches()
     return importlib.import_module(module_name)
+
+
+def source_digest(module: ModuleType) -> str:
+    return hashlib.sha256(Path(str(module.__file__)).read_bytes()).hexdigest()

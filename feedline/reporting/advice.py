@@ -1,27 +1,31 @@
 """What a run that has ended can tell its user to change."""
 
-from typing import Any
-
-from feedline.config.schema import Config
-from feedline.data.fields.image.settings import SMALL, SPATIAL_TASKS
+from feedline.config.schema import ModelConfig
+from feedline.data.fields.image.settings import THUMBNAIL_SIDE
 from feedline.data.loading.data import Data
+from feedline.runs.progress import MetricsRow
 from feedline.runtime import machine
 
+_LONG_WAIT_SHARE = 0.3
+_SHORT_RUN_SECONDS = 10
+_FEW_PHOTOS = 5000
 
-def about_waiting(history: list[dict[str, Any]], data: Data) -> str:
+
+def about_waiting(history: list[MetricsRow], data: Data) -> str:
     waited = sum(row["data_wait_seconds"] for row in history)
     total = sum(row["train_seconds"] for row in history)
     share = waited / max(total, 1e-9)
     line = f"Waited for data {share:.0%} of the training time."
-    return line if share < 0.3 or total < 10 else f"{line} {_remedy(data)}"
+    if share < _LONG_WAIT_SHARE or total < _SHORT_RUN_SECONDS:
+        return line
+    return f"{line} {_remedy(data)}"
 
 
 def _remedy(data: Data) -> str:
-    config, source, survey = data.config, data.supply.source, data.supply.survey
-    could_be_stored = source.train.worth_storing and not source.runs_user_code
-    if could_be_stored and not config.loader.uses_cache:
+    config, source = data.config, data.source
+    if source.could_be_stored and not config.loader.uses_cache:
         return "loader.cache=auto would decode only once."
-    if could_be_stored and data.supply.place and survey.stored < survey.count:
+    if data.access.scan.wanted_store and data.access.scan.stored < data.splits.index.count:
         return "With a larger loader.cache_limit, the store would hold all of the data."
     if source.runs_user_code and not source.is_indexed:
         return "The time goes into your own iterable, which no worker can share."
@@ -29,12 +33,19 @@ def _remedy(data: Data) -> str:
         return "Your transform runs on one image at a time; an augment preset is faster."
     if int(config.loader.num_workers) < machine.cores():
         return f"Try loader.num_workers={machine.cores()}."
-    smaller = ", or a smaller dataset.image_size," * bool(source.layout.images)
-    return f"Every core has a worker, so only more cores{smaller} would help."
+    if source.layout.has_images:
+        return (
+            "Every core has a worker, so only more cores, or a smaller dataset.image_size, "
+            "would help."
+        )
+    return "Every core has a worker, so only more cores would help."
 
 
-def is_few_photos_from_scratch(data: Data, config: Config) -> bool:
-    spec, model = data.spec, config.model
-    is_photo = [one.kind for one in spec.inputs] == ["image"] and min(spec.shape[1:]) > SMALL
-    is_new = not (model.weights or model.options.get("pretrained") or model.family == "python")
-    return is_photo and is_new and spec.samples < 5000 and spec.task not in SPATIAL_TASKS
+def is_few_photos_from_scratch(data: Data, model: ModelConfig) -> bool:
+    spec = data.spec
+    are_photos = data.is_one_image and min(spec.shape[1:]) > THUMBNAIL_SIDE
+    may_be_pretrained = model.weights or model.options.get("pretrained") or model.family == "python"
+    # The bundled pretrained models give one answer for the whole image.
+    if may_be_pretrained or spec.outputs_per != "sample":
+        return False
+    return are_photos and spec.samples < _FEW_PHOTOS

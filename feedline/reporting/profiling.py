@@ -7,7 +7,7 @@ import torch.profiler
 
 from feedline.runtime.terminal import log
 
-_SKIPPED, _TRACED = 2, 10
+_SKIPPED_STEPS, _TRACED_STEPS = 2, 10
 
 
 class Profiler:
@@ -17,11 +17,11 @@ class Profiler:
 
     def after_step(self) -> None:
         self._steps += 1
-        if self._steps == _SKIPPED:
+        if self._steps == _SKIPPED_STEPS:
             with warnings.catch_warnings(action="ignore"):
                 self._running = torch.profiler.profile()
                 self._running.start()
-        elif self._steps == _SKIPPED + _TRACED:
+        elif self._steps == _SKIPPED_STEPS + _TRACED_STEPS:
             self.close()
 
     def close(self) -> None:

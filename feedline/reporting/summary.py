@@ -1,41 +1,49 @@
-"""The lines that describe the data before training."""
+"""The lines that describe the data and the training before it begins."""
 
+from pathlib import Path
+
+from torch import nn
+from torch.optim import Optimizer
+
+from feedline.config.schema import Config, ModelConfig
 from feedline.data.loading.data import Data
-from feedline.errors import listing
+from feedline.errors import counted, listing
+from feedline.plugins.references import name_of
+
+#: Each line has a title and a text.
+Lines = list[tuple[str, str]]
 
 
-def describe_data(data: Data) -> list[tuple[str, str]]:
-    config, target, samples = data.supply.config.dataset, data.sides.target, data.samples
-    counts = [f"{count:,} {side}" for side, count in samples.items() if count or side == "train"]
+def aligned(lines: Lines) -> str:
+    return "\n".join(f"{title:<11} {text}" for title, text in lines)
+
+
+def describe_data(data: Data) -> Lines:
+    config, target = data.source.opened.config, data.target
+    counts = [f"{count:,} {split}" for split, count in data.samples.items() if count]
+    samples = ", ".join(counts)
+    if config.limit:
+        samples += f" (dataset.limit={config.limit})"
     lines = [
-        ("Data", config.format + (f", {config.path}" if config.path else "")),
-        (
-            "Samples",
-            ", ".join(counts) + (f" (dataset.limit={config.limit})" if config.limit else ""),
-        ),
-        ("Split", _split(data)),
+        ("Data", f"{config.format}, {config.path}" if config.path else config.format),
+        ("Samples", samples),
+        ("Split", _describe_split(data)),
     ]
     if target:
-        lines.append(("Task", f"{target.task} of {target.name}: {target.reason} (dataset.task)"))
+        lines.append(("Task", f"{data.spec.task} of {target.name}: {target.reason} (dataset.task)"))
     if data.classes:
-        shown = [
-            f"{name} ({count:,})"
-            for name, count in zip(data.classes, class_counts(data), strict=True)
-        ]
-        lines.append(("Classes", f"{len(shown):,}: {listing(shown, 10)}"))
-    lines += [line for one in data.inputs for line in one.describe()]
-    lines.append(("Store", data.supply.describe()))
+        class_counts = zip(data.classes, data.spec.counts, strict=True)
+        classes = [f"{name} ({count:,})" for name, count in class_counts]
+        lines.append(("Classes", f"{len(classes):,}: {listing(classes, 10)}"))
+    for model_input in data.inputs:
+        lines += model_input.describe()
+    lines.append(("Store", data.access.describe()))
     return lines + [("Note", note) for note in data.notes]
 
 
-def class_counts(data: Data, side: str = "train") -> list[int]:
-    assert data.sides.target
-    return data.sides.target.counts(data.sides.stored(side))
-
-
-def _split(data: Data) -> str:
+def _describe_split(data: Data) -> str:
     split = data.config.split
-    if "val" in data.supply.source.parts:
+    if "val" in data.source.parts:
         return "as the data comes"
     if not data.samples["val"]:
         return "none, so the last epoch counts as the best"
@@ -43,13 +51,62 @@ def _split(data: Data) -> str:
         return "the last samples validate"
     if split.time:
         return f"the latest rows by {split.time} validate"
-    steps = [
-        split.folds and f"fold {split.fold} of {split.folds}",
-        "stratified" if data.spec.task in ("classification", "multilabel") else "random",
-        split.group and f"each group of {split.group} on one side",
+    facts = []
+    if split.folds:
+        facts.append(f"fold {split.fold} of {split.folds}")
+    facts.append("stratified" if data.target and data.target.is_stratified else "random")
+    if split.group:
+        facts.append(f"each group of {split.group} on one side")
+    return ", ".join([*facts, f"split.seed={split.seed}"])
+
+
+def describe_training(
+    config: Config,
+    model: nn.Module,
+    optimizer: Optimizer,
+    about_weights: list[str],
+    ranks: int,
+    folder: Path,
+) -> Lines:
+    trainer, workers = config.trainer, int(config.loader.num_workers)
+    device = [trainer.device, trainer.precision]
+    device += [counted(int(trainer.threads), "thread"), counted(workers, "worker")]
+    if ranks > 1:
+        device.append(f"{ranks} ranks")
+    return [
+        ("Model", _describe_model(config.model, model)),
+        *(("Weights", line) for line in about_weights),
+        ("Training", _describe_recipe(config, optimizer)),
+        ("Device", ", ".join(device)),
+        ("Run folder", str(folder)),
     ]
-    return ", ".join([*(str(step) for step in steps if step), f"split.seed={split.seed}"])
 
 
-def aligned(lines: list[tuple[str, str]]) -> str:
-    return "\n".join(f"{title:<11} {text}" for title, text in lines)
+def _describe_model(config: ModelConfig, model: nn.Module) -> str:
+    facts = [config.family]
+    if name := config.options.get("name"):
+        facts.append(str(name))
+    elif (factory := config.options.get("factory")) is not None:
+        facts.append(name_of(factory))
+    size = sum(parameter.numel() for parameter in model.parameters())
+    return ", ".join([*facts, f"{size:,} parameters"])
+
+
+def _describe_recipe(config: Config, optimizer: Optimizer) -> str:
+    trainer = config.trainer
+    facts = [
+        counted(int(trainer.max_epochs), "epoch"),
+        f"batches of {config.loader.batch_size}",
+        f"{type(optimizer).__name__} at {optimizer.param_groups[0]['initial_lr']:g}",
+        config.scheduler.name,
+    ]
+    extras = {
+        "label smoothing": trainer.label_smoothing,
+        "MixUp": config.augment.mixup,
+        "CutMix": config.augment.cutmix,
+        "averaged weights": trainer.average_weights,
+    }
+    facts += [f"{title} {value}" for title, value in extras.items() if value]
+    if trainer.balance != "none":
+        facts.append(f"balanced by {trainer.balance}")
+    return ", ".join(facts)

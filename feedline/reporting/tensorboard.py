@@ -4,9 +4,10 @@ import io
 import re
 import socket
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,141 +18,145 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from feedline.config.compose import Job
+from feedline.config.job import Job
 from feedline.config.overrides import key_of
 from feedline.config.schema import Config, flatten, to_plain
-from feedline.data.loading.data import Data
-from feedline.data.loading.loader import Batch
-from feedline.runs.result import Result
+from feedline.runs.format.result import Result
+from feedline.runs.progress import MetricsRow, TrainingProgress
 from feedline.runtime.terminal import log
-from feedline.tasks.review import Curve, labelled_batch, review
+from feedline.tasks.review import Curve, Exhibit
 
-if TYPE_CHECKING:
-    from feedline.runs.progress import State
-    from feedline.training.evaluate import Evaluation
-
-_ALWAYS_SHOWN = ("optimizer.lr", "loader.batch_size", "trainer.max_epochs", "seed")
+#: The HParams tab has these columns, and one for each key on the command line.
+_USUAL_COLUMNS = (
+    *("dataset", "model", "optimizer.lr"),
+    *("loader.batch_size", "trainer.max_epochs", "seed"),
+)
+_RGB = 3
+_HISTOGRAM_BINS = 64
 
 
 class Board:
     """Writes in the calling thread: SummaryWriter's own thread hangs the run on a full disk."""
 
-    def __init__(self, folder: Path, step: int, data: Data) -> None:
-        self._data = data
+    def __init__(self, folder: Path, step: int) -> None:
         # TensorBoard reads a run's files in the order of their names.
         number = len(list(folder.glob("events.out.tfevents.*")))
         name = f"events.out.tfevents.{int(time.time())}.{number:04}.{socket.gethostname()}"
         self._file = (folder / name).open("wb")
         self._records = RecordWriter(self._file)
+        #: The progress at the last logged step. Speeds are measured from there.
+        self._last_logged = TrainingProgress()
         self._write(Event(file_version="brain.Event:2"))
-        # Drops what a killed run logged after its last checkpoint. The first run needs it too.
-        self._write(
-            Event(step=step + 1 if step else 0, session_log=SessionLog(status=SessionLog.START))
-        )
-        self._mark = (0, 0.0, 0.0)
+        # This drops what a killed run logged after its last checkpoint. The first run needs it too.
+        restart = SessionLog(status=SessionLog.START)
+        self._write(Event(step=step + 1 if step else 0, session_log=restart))
 
-    def _write(self, event: Any) -> None:
+    def describe(self, config: Config, data_summary: str) -> None:
+        settings = yaml.safe_dump(to_plain(config), sort_keys=False, allow_unicode=True)
+        self.show("config", settings, 0)
+        self.show("data", data_summary, 0)
+        chart = {"loss": ["Multiline", ["train/epoch_loss$", "val/loss$"]]}
+        self._add(summary.custom_scalars({"Training and validation": chart}), 0)
+
+    def step(
+        self, progress: TrainingProgress, loss: float, rate: float, gradient_norm: float
+    ) -> None:
+        before, self._last_logged = self._last_logged, progress
+        waited = progress.wait_seconds - before.wait_seconds
+        seconds = max(progress.train_seconds - before.train_seconds, waited, 1e-9)
+        scalars = {
+            "train/loss": loss,
+            "train/lr": rate,
+            "train/gradient_norm": gradient_norm,
+            "speed/samples_per_second": (progress.samples - before.samples) / seconds,
+            "speed/data_wait_share": waited / seconds,
+        }
+        self._scalars(scalars, progress.step)
+
+    def row(self, row: MetricsRow) -> None:
+        self._last_logged = TrainingProgress()  # A new row sets the sums back to zero.
+        scalars = {"train/epoch_loss": row["train_loss"]}
+        for name, score in row.items():
+            if name.startswith("val_"):
+                scalars[name.replace("_", "/", 1)] = score
+        self._scalars(scalars, row["step"])
+
+    def histograms(self, model: torch.nn.Module, step: int) -> None:
+        for name, parameter in model.named_parameters():
+            values = parameter.detach().float().cpu().numpy()
+            finite = values[np.isfinite(values)]
+            if finite.size:
+                self._add(summary.histogram(f"weights/{name}", finite, _HISTOGRAM_BINS), step)
+
+    def show(self, tag: str, exhibit: Exhibit, step: int) -> None:
+        tag = re.sub(r"[^\w ./-]", "_", tag)
+        if isinstance(exhibit, Curve):
+            content = summary.pr_curve(tag, exhibit.truth, exhibit.probabilities)
+        elif isinstance(exhibit, str):
+            # It is indented as a code block, so that nothing in it is read as Markdown or HTML.
+            content = summary.text(tag, re.sub(r"(?m)^", "    ", exhibit.replace("\r", " ")))
+        else:
+            content = _picture(tag, exhibit)
+        self._add(content, step)
+
+    def hyperparameters(self, config: Config, job: Job, result: Result) -> None:
+        settings = flatten(to_plain(config)) | job.choices | {"model": config.model.family}
+        shown: dict[str, Any] = {}
+        for key in [*_USUAL_COLUMNS, *map(key_of, job.overrides)]:
+            value = settings.get(key)
+            if value is not None and key != "resume":
+                shown[key] = value if type(value) in (int, float) else str(value)
+        # Without the experiment's own record, TensorBoard takes its columns from all the runs.
+        _, session_start, session_end = summary.hparams(shown, {})
+        self._add(session_start, 0)
+        self._add(session_end, 0)
+        best = {f"best/{name}": value for name, value in result.metrics.items()}
+        self._scalars(best, result.steps)
+
+    def flush(self) -> None:
+        if not self._file.closed:
+            with self._giving_up_on_failure():
+                self._file.flush()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+    def _scalars(self, scalars: Mapping[str, float | None], step: int) -> None:
+        values = [
+            Summary.Value(tag=tag, simple_value=float(value))
+            for tag, value in scalars.items()
+            if value is not None
+        ]
+        self._add(Summary(value=values), step)
+
+    def _add(self, content: Summary, step: int) -> None:
+        self._write(Event(summary=content, step=step))
+
+    def _write(self, event: Event) -> None:
         event.wall_time = time.time()
-        self._guarded(self._records.write, event.SerializeToString())
+        if not self._file.closed:
+            with self._giving_up_on_failure():
+                self._records.write(event.SerializeToString())
 
-    def _guarded(self, action: Any, *arguments: Any) -> None:
+    @contextmanager
+    def _giving_up_on_failure(self) -> Iterator[None]:
         try:
-            if not self._file.closed:
-                action(*arguments)
+            yield
         except OSError as error:
             log.warning(
                 f"TensorBoard's file cannot be written: {error.strerror}. Training goes on."
             )
             self.close()
 
-    def _add(self, content: Any, step: int) -> None:
-        self._write(Event(summary=content, step=step))
 
-    def _scalars(self, values: dict[str, Any], step: int) -> None:
-        found = [
-            Summary.Value(tag=tag, simple_value=float(one))
-            for tag, one in values.items()
-            if one is not None
-        ]
-        self._add(Summary(value=found), step)
-
-    def _picture(self, tag: str, picture: Image.Image, step: int) -> None:
-        picture.save(png := io.BytesIO(), "PNG", compress_level=1)
-        image = Summary.Image(
-            height=picture.height,
-            width=picture.width,
-            colorspace=3,
-            encoded_image_string=png.getvalue(),
-        )
-        self._add(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
-
-    def _text(self, tag: str, text: str, step: int) -> None:
-        # As a code block, so that nothing in it is read as Markdown or HTML.
-        self._add(summary.text(tag, re.sub(r"(?m)^", "    ", text.replace("\r", " "))), step)
-
-    def describe(self, config: Config, data_summary: str) -> None:
-        self._text(
-            "config", yaml.safe_dump(to_plain(config), sort_keys=False, allow_unicode=True), 0
-        )
-        self._text("data", data_summary, 0)
-        chart = {"loss": ["Multiline", ["train/epoch_loss$", "val/loss$"]]}
-        self._add(summary.custom_scalars({"Training and validation": chart}), 0)
-
-    def first_batch(self, batch: Batch) -> None:
-        if grid := labelled_batch(self._data, batch):
-            self._picture("train/first_batch", grid, 0)
-
-    def step(self, state: "State", loss: float, rate: float, gradient_norm: Any) -> None:
-        now = (state.samples, state.train_seconds, state.wait_seconds)
-        samples, seconds, waited = (new - old for new, old in zip(now, self._mark, strict=True))
-        self._mark, seconds = now, max(seconds, waited, 1e-9)
-        values = {"train/loss": loss, "train/lr": rate, "train/gradient_norm": gradient_norm}
-        speed = {
-            "speed/samples_per_second": samples / seconds,
-            "speed/data_wait_share": waited / seconds,
-        }
-        self._scalars(values | speed, state.step)
-
-    def row(self, row: dict[str, Any], model: torch.nn.Module | None) -> None:
-        self._mark = (0, 0.0, 0.0)
-        scores = {
-            name.replace("_", "/", 1): one for name, one in row.items() if name.startswith("val_")
-        }
-        self._scalars({"train/epoch_loss": row["train_loss"], **scores}, row["step"])
-        for name, parameter in model.named_parameters() if model else ():
-            values = parameter.detach().float().cpu().numpy()
-            if (finite := values[np.isfinite(values)]).size:
-                self._add(summary.histogram(f"weights/{name}", finite, 64), row["step"])
-
-    def review(self, found: "Evaluation", step: int) -> None:
-        for name, exhibit in review(self._data, found):
-            tag = re.sub(r"[^\w ./-]", "_", name)
-            if isinstance(exhibit, Curve):
-                self._add(summary.pr_curve(tag, exhibit.truth, exhibit.chances), step)
-            elif isinstance(exhibit, str):
-                self._text(tag, exhibit, step)
-            else:
-                self._picture(tag, exhibit, step)
-
-    def hyperparameters(self, config: Config, job: Job, result: Result) -> None:
-        settings = flatten(to_plain(config)) | job.choices | {"model": config.model.family}
-        keys = ["dataset", "model", *_ALWAYS_SHOWN, *map(key_of, job.overrides)]
-        shown = {
-            key: value if type(value) in (int, float) else str(value)
-            for key in keys
-            if (value := settings.get(key)) is not None and key != "resume"
-        }
-        # Without the experiment's own record, TensorBoard takes its columns from all the runs.
-        _, start, end = summary.hparams(shown, {})
-        self._add(start, 0)
-        self._add(end, 0)
-        self._scalars(
-            {f"best/{name}": value for name, value in result.metrics.items()}, result.steps
-        )
-
-    def flush(self) -> None:
-        self._guarded(self._file.flush)
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._file.close()
+def _picture(tag: str, picture: Image.Image) -> Summary:
+    png = io.BytesIO()
+    picture.save(png, "PNG", compress_level=1)
+    image = Summary.Image(
+        height=picture.height,
+        width=picture.width,
+        colorspace=_RGB,
+        encoded_image_string=png.getvalue(),
+    )
+    return Summary(value=[Summary.Value(tag=tag, image=image)])

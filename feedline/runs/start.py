@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from feedline.config.job import Job
 from feedline.config.schema import Config
 from feedline.errors import FeedlineError
 from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.folder import OUTPUTS, RunFolder
-from feedline.runs.format.config import read_config
+from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runs.format.job import SavedJob
-from feedline.runs.result import Result
+from feedline.runs.format.result import Result
+from feedline.runs.progress import MetricsRow
 from feedline.runs.resume_config import resumed_config, with_absolute_paths
 from feedline.runs.stored_defaults import with_stored_defaults
 from feedline.runtime.ranks import Ranks
@@ -24,7 +24,7 @@ from feedline.runtime.ranks import Ranks
 class Start:
     folder: RunFolder
     config: Config
-    checkpoint: dict[str, Any] | None
+    checkpoint: Checkpoint | None
     is_new: bool
 
 
@@ -33,9 +33,7 @@ class _StoredRun:
     """What an earlier start left in the folder."""
 
     job: SavedJob
-    checkpoint: dict[str, Any] | None
-    #: The checkpoint's config.
-    settled: Config | None
+    checkpoint: Checkpoint | None
     #: The metric that has chosen the best epoch so far.
     monitor: str | None
 
@@ -64,7 +62,8 @@ def begin(job: Job, ranks: Ranks) -> Iterator[Start]:
         is_repeated_command = job.config.resume in (None, "auto")
         if is_repeated_command:
             job = with_stored_defaults(job, [stored.job])
-        config = resumed_config(job, stored.job, stored.settled)
+        settled = stored.checkpoint.config if stored.checkpoint else None
+        config = resumed_config(job, stored.job, settled)
         config = _with_monitor(config, stored.monitor or job.sweep_monitor)
         if ranks.is_main:
             folder.record_resume(job, config)
@@ -98,13 +97,11 @@ def _read_stored_run(folder: RunFolder) -> _StoredRun:
     checkpoints.remove_leftovers()
     saved = folder.saved_job()
     checkpoint = checkpoints.load("last", repair=True)
-    settled, history = None, []
-    if checkpoint:
-        settled, history = read_config(checkpoint["config"]), checkpoint["progress"]["history"]
-    return _StoredRun(saved, checkpoint, settled, _stored_monitor(folder.path, history))
+    history = checkpoint.progress.history if checkpoint else []
+    return _StoredRun(saved, checkpoint, _stored_monitor(folder.path, history))
 
 
-def _stored_monitor(folder: Path, history: list[dict[str, Any]]) -> str | None:
+def _stored_monitor(folder: Path, history: list[MetricsRow]) -> str | None:
     # A damaged result.json is no reason to refuse the run, which writes that file again.
     with suppress(FeedlineError):
         result = Result.read(folder)

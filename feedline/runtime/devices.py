@@ -1,16 +1,13 @@
-"""The device, the precision and the thread count."""
+"""The device, the thread count, and torch's global switches."""
 
 import logging
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
 
 import torch
 
-from feedline.config.schema import TrainerConfig
 from feedline.errors import FeedlineError
 from feedline.runtime import machine
 
@@ -22,14 +19,7 @@ def choose_device(
 ) -> torch.device:
     """`slot` tells apart the jobs of a sweep that run side by side."""
     if asked == "auto":
-        if torch.cuda.is_available():
-            asked = "cuda"
-        elif torch.backends.mps.is_available() and local_ranks == 1:
-            asked = "mps"
-        else:
-            if shutil.which("nvidia-smi"):
-                log.warning(f"There seems to be an NVIDIA card, but {_why_no_cuda()}")
-            asked = "cpu"
+        asked = _best_device_type(local_ranks)
     if asked == "mps" and not torch.backends.mps.is_available():
         raise FeedlineError(
             "trainer.device=mps needs a Mac with Apple silicon. Use trainer.device=cpu."
@@ -40,18 +30,26 @@ def choose_device(
         raise FeedlineError(
             f"trainer.device={asked}, but {_why_no_cuda()} Or use trainer.device=cpu."
         )
-    index = local_rank + (
-        slot * local_ranks % torch.cuda.device_count()
-        if asked == "cuda"
-        else torch.device(asked).index
-    )
-    if index >= torch.cuda.device_count():
+    gpus = torch.cuda.device_count()
+    first_index = slot * local_ranks % gpus if asked == "cuda" else torch.device(asked).index
+    index = first_index + local_rank
+    if index >= gpus:
         raise FeedlineError(
-            f"cuda:{index} is needed, but this machine has {torch.cuda.device_count()} GPUs. "
+            f"cuda:{index} is needed, but this machine has {gpus} GPUs. "
             "Change trainer.device, or start fewer processes."
         )
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def _best_device_type(local_ranks: int) -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.backends.mps.is_available() and local_ranks == 1:
+        return "mps"
+    if shutil.which("nvidia-smi"):
+        log.warning(f"There seems to be an NVIDIA card, but {_why_no_cuda()}")
+    return "cpu"
 
 
 def _why_no_cuda() -> str:
@@ -60,26 +58,36 @@ def _why_no_cuda() -> str:
     return "torch finds no CUDA device. Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES."
 
 
-def settle(
-    config: TrainerConfig, device: torch.device, ranks: int, local_ranks: int
-) -> TrainerConfig:
-    threads = config.threads
-    if threads == "auto":
-        threads = max(min(torch.get_num_threads(), machine.cores() // local_ranks), 1)
-    name: Any = device.type if ranks > 1 else str(device)
-    return replace(config, device=name, threads=threads)
+def choose_threads(asked: int | str, processes: int = 1) -> int:
+    """`processes` share the machine's cores."""
+    if asked != "auto":
+        return int(asked)
+    return max(min(torch.get_num_threads(), machine.cores() // processes), 1)
 
 
 @contextmanager
-def torch_settings(config: TrainerConfig) -> Iterator[None]:
+def torch_settings(threads: int, deterministic: bool) -> Iterator[None]:
     """Torch's global switches for one run. The next run, or the caller, finds them as they were."""
     cudnn = torch.backends.cudnn
-    before = torch.get_num_threads(), cudnn.benchmark, torch.are_deterministic_algorithms_enabled()
-    torch.set_num_threads(int(config.threads))
-    cudnn.benchmark = not config.deterministic
-    if config.deterministic:
+    threads_before, benchmark_before = torch.get_num_threads(), cudnn.benchmark
+    deterministic_before = torch.are_deterministic_algorithms_enabled()
+    torch.set_num_threads(threads)
+    cudnn.benchmark = not deterministic
+    if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads_before)
+        cudnn.benchmark = benchmark_before
+        if deterministic:
+            torch.use_deterministic_algorithms(deterministic_before)
+
+
+@contextmanager
+def explained_torch_errors(*, compiles: bool = False) -> Iterator[None]:
+    """Turns the failures that a setting can mend into messages that name it."""
     try:
         yield
     except torch.OutOfMemoryError:
@@ -88,14 +96,10 @@ def torch_settings(config: TrainerConfig) -> Iterator[None]:
             "samples per step) or dataset.image_size, or set trainer.precision=bf16."
         ) from None
     except Exception as error:
-        if config.compile and isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
+        # torch._dynamo takes seconds to import, so it is looked at only if it was used.
+        if compiles and isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
             cause = str(error).strip().splitlines()[0]
             raise FeedlineError(
                 f"trainer.compile failed: {cause}\nIt needs a C++ compiler and, on a GPU, Triton."
             ) from None
         raise
-    finally:
-        torch.set_num_threads(before[0])
-        cudnn.benchmark = before[1]
-        if config.deterministic:
-            torch.use_deterministic_algorithms(before[2])

@@ -13,9 +13,9 @@ STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
 ]
 #: Where Linux mounts the control groups (cgroups), which hold a container's limits.
-GROUPS = Path("/sys/fs/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
 #: The file that lists the control groups of this process.
-OWN_GROUPS = Path("/proc/self/cgroup")
+PROCESS_CGROUPS = Path("/proc/self/cgroup")
 # Version 1 of cgroups has a folder for each controller. Version 2 has one tree without a name.
 _CGROUP_V2 = ""
 # The numbers of two options of mallopt, from glibc's malloc.h.
@@ -75,12 +75,12 @@ def _cgroup_limits(controller: str, *file_names: str) -> list[list[int]]:
 
 def _cgroup_folders(controller: str) -> list[Path]:
     """The folders of this process's control group and of its ancestors, whose limits also hold."""
-    if not OWN_GROUPS.exists():
+    if not PROCESS_CGROUPS.exists():
         return []
     folders = []
-    for line in OWN_GROUPS.read_text().splitlines():
+    for line in PROCESS_CGROUPS.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):
             group = Path(path.lstrip("/"))
-            folders += [GROUPS / controller / level for level in (group, *group.parents)]
+            folders += [CGROUP_ROOT / controller / level for level in (group, *group.parents)]
     return folders

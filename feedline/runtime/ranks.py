@@ -46,7 +46,7 @@ class Ranks:
         dist.all_gather_object(values, value)
         return values
 
-    def add_up(self, values: list[float]) -> list[float]:
+    def sum_over_ranks(self, values: list[float]) -> list[float]:
         """The sum of each value over the ranks, on every rank."""
         if self.count == 1:
             return values
@@ -108,7 +108,7 @@ class Ranks:
             find_unused_parameters=has_unused,
         )
 
-    def share_buffers(self, model: nn.Module) -> None:
+    def broadcast_buffers(self, model: nn.Module) -> None:
         """Copy rank 0's buffers, such as BatchNorm's statistics, since those are the ones saved."""
         if self.count == 1:
             return
@@ -133,7 +133,7 @@ def is_launched() -> bool:
 
 
 @contextmanager
-def joined_ranks() -> Iterator[Ranks]:
+def process_group() -> Iterator[Ranks]:
     """Join the processes that torchrun, or `trainer.devices`, started."""
     if not is_launched() or os.environ["WORLD_SIZE"] == "1":
         _refuse_unconnected_slurm_tasks()

@@ -26,21 +26,29 @@ class Stop(KeyboardInterrupt):
 class StopRequests:
     """A signal handler that lets the training loop stop between two steps.
 
-    The first signal raises `Stop` unless the loop is watching. A second Ctrl-C always raises it.
+    The first signal raises `Stop` unless it is deferred. A second Ctrl-C always raises it.
     """
 
     def __init__(self) -> None:
         #: The number of the first signal that arrived, or 0 if none has.
         self.number = 0
-        #: True while the training loop polls `number`, so that the handler need not raise.
-        self.is_watched = False
+        self._is_deferred = False
         self._first_signal_time = 0.0
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Within this block the caller polls `number`, so that the handler need not raise."""
+        self._is_deferred = True
+        try:
+            yield
+        finally:
+            self._is_deferred = False
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if not self.number:
             self.number = number
             self._first_signal_time = time.monotonic()
-            if not self.is_watched:
+            if not self._is_deferred:
                 raise Stop(number)
             return
         seconds_since_first = time.monotonic() - self._first_signal_time

@@ -50,8 +50,8 @@ class Workers(Generic[TaskT, ResultT]):
     and other work runs in a single thread, so that the timeout still applies.
 
     `timeout` is how many seconds to wait for a result; 0 waits for ever. `user_code` and
-    `holds_gil` describe `work`, and decide between threads and processes. `then` is applied to
-    each result by a worker's thread in this process, before the caller asks for it.
+    `holds_gil` describe `work`, and decide between threads and processes. `postprocess` is applied
+    to each result by a worker's thread in this process, before the caller asks for it.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class Workers(Generic[TaskT, ResultT]):
         *,
         user_code: bool = False,
         holds_gil: bool = False,
-        then: Callable[[ResultT], ResultT] | None = None,
+        postprocess: Callable[[ResultT], ResultT] | None = None,
     ) -> None:
         count, in_processes = _choose_workers(work, count, user_code=user_code, holds_gil=holds_gil)
         if count > 1 and not in_processes:
@@ -85,7 +85,7 @@ class Workers(Generic[TaskT, ResultT]):
             function = children[index] if in_processes else work
             # The thread is a daemon, so that a read from a dead mount cannot block the exit.
             thread = threading.Thread(
-                target=_serve, args=(function, then, self._queue, activity), daemon=True
+                target=_serve, args=(function, postprocess, self._queue, activity), daemon=True
             )
             thread.start()
             threads.append(thread)
@@ -149,10 +149,16 @@ class LazyWorkers(Generic[TaskT, ResultT]):
         *,
         user_code: bool = False,
         holds_gil: bool = False,
-        then: Callable[[ResultT], ResultT] | None = None,
+        postprocess: Callable[[ResultT], ResultT] | None = None,
     ) -> None:
         self._start_pool: Callable[[], Workers[TaskT, ResultT]] = partial(
-            Workers, work, count, timeout, user_code=user_code, holds_gil=holds_gil, then=then
+            Workers,
+            work,
+            count,
+            timeout,
+            user_code=user_code,
+            holds_gil=holds_gil,
+            postprocess=postprocess,
         )
         self._pool: Workers[TaskT, ResultT] | None = None
 
@@ -213,7 +219,7 @@ def _obstacle_to_processes(work: Callable[..., object]) -> str | None:
 
 def _serve(
     work: Callable[[TaskT], ResultT],
-    then: Callable[[ResultT], ResultT] | None,
+    postprocess: Callable[[ResultT], ResultT] | None,
     queue: _TaskQueue[TaskT, ResultT],
     activity: Activity,
 ) -> None:
@@ -225,10 +231,10 @@ def _serve(
             return
         task, future = entry
         try:
-            if then is None:
+            if postprocess is None:
                 future.set_result(work(task))
             else:
-                future.set_result(then(work(task)))
+                future.set_result(postprocess(work(task)))
         except BaseException as error:
             future.set_exception(error)
         activity.write("")

@@ -10,7 +10,7 @@ from typing import Any
 from feedline.config.overrides import key_of, parse
 from feedline.errors import FeedlineError
 from feedline.runs.format.job import read_job
-from feedline.runs.result import Result
+from feedline.runs.format.result import Result
 
 #: A row of the table, by its columns' names.
 Record = dict[str, Any]

@@ -11,7 +11,7 @@ from feedline.config.overrides import key_of, parse
 from feedline.config.traits import is_speed_only
 from feedline.errors import FeedlineError
 from feedline.runs import code_record
-from feedline.runs.result import Result
+from feedline.runs.format.result import Result
 
 try:
     import optuna

@@ -13,7 +13,7 @@ from feedline.errors import FeedlineError, listing
 from feedline.runs import code_record
 from feedline.runs.folder import RunFolder, runs_in
 from feedline.runs.format.job import SavedJob, read_job
-from feedline.runs.result import Result
+from feedline.runs.format.result import Result
 from feedline.runs.resume_config import flat_settings, with_absolute_paths
 from feedline.runs.stored_defaults import with_stored_defaults
 from feedline.runtime.terminal import log

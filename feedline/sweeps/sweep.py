@@ -16,8 +16,9 @@ from feedline.config.compose import sweep
 from feedline.config.job import Job
 from feedline.config.overrides import key_of
 from feedline.errors import FeedlineError, counted, listing
+from feedline.files.spreadsheets import write_rows
 from feedline.runs.folder import RunFolder, new_folder
-from feedline.runs.result import Result, write_rows
+from feedline.runs.format.result import Result
 from feedline.runtime.signals import Stop, on_stop_signals
 from feedline.runtime.terminal import log, program, terminal_output
 from feedline.sweeps.ranking import Ranking

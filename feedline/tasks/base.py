@@ -1,88 +1,142 @@
-"""A task is a loss, metrics, and the way from a model's outputs to predictions."""
+"""A task is a target codec, a loss, metrics, and the way from a model's outputs to predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from feedline.config.schema import TrainerConfig
-from feedline.data.spec import DataSpec
+from feedline.data.loading.data import Data
+from feedline.data.spec import DataSpec, TargetScale
+from feedline.data.targets.base import TargetCodec
 from feedline.errors import FeedlineError, listing, suggestion
-from feedline.plugins.references import name_of, resolve, resolve_callable
-from feedline.tasks import metrics
+from feedline.nn.forward import member_scores_in
+from feedline.nn.model_file import ModelLoss
+from feedline.plugins.references import name_of, resolve_callable, resolve_reference
+from feedline.tasks import metrics, pictures
+from feedline.tasks.evaluator import Evaluation, Evaluator
 from feedline.tasks.metrics import Metric
+from feedline.tasks.review import Exhibit
+
+
+class TaskMetric(NamedTuple):
+    function: Metric
+    more_is_better: bool
+
+
+class PredictionFiles:
+    """Where `feedline predict` writes. As it is, every cell goes into one table."""
+
+    def __init__(self, output: Path) -> None:
+        self.table = output
+
+    def write(self, sample: str | int, cells: list[Any]) -> list[Any]:
+        """Write whatever does not fit into a cell, and give the sample's cells for the table."""
+        return cells
+
+    def describe(self) -> str:
+        return str(self.table)
 
 
 class Task(ABC):
-    #: The built-in metrics, each with whether more is better.
-    known: ClassVar[dict[str, tuple[Metric, bool]]]
-
-    about_export: ClassVar[str]
+    target_codec: ClassVar[type[TargetCodec]] = TargetCodec
+    #: The metrics that `trainer.metrics` knows by name.
+    built_in_metrics: ClassVar[dict[str, TaskMetric]]
+    #: The model family that `model=auto` takes, whatever the inputs are.
+    default_model: ClassVar[str | None] = None
     #: Which of `label_smoothing`, `balance`, `mixup` and `cutmix` the task can honour.
-    takes: ClassVar[tuple[str, ...]] = ()
+    honours: ClassVar[tuple[str, ...]] = ()
+    #: What an exported model gives, in words.
+    about_export: ClassVar[str] = "the model's outputs"
 
     def __init__(
-        self, spec: DataSpec, config: TrainerConfig, device: torch.device, scale: Any
+        self,
+        spec: DataSpec,
+        config: TrainerConfig,
+        device: torch.device,
+        scale: TargetScale,
+        model_loss: ModelLoss | None = None,
     ) -> None:
-        """`scale` has the mean and the standard deviation of each regression target."""
         self.spec, self.config, self.scale = spec, config, scale
         self._devices = {device, torch.device("cpu")}
-        self.own_loss = _users_loss(config.loss, device)
-        self.wants_raw_scores = isinstance(self.own_loss, nn.CrossEntropyLoss | None)
-        self.metrics = {name: self.known[name][0] for name in self.default_metrics()}
-        for reference in config.metrics:
-            name = name_of(reference)
-            is_taken = name in self.metrics and reference != name
-            self.metrics[f"{name}_{len(self.metrics)}" if is_taken else name] = self._metric(
-                reference
-            )
-        self.monitor = (config.monitor or next(iter(self.metrics))).removeprefix("val_")
-        if self.monitor in self.known or ":" in self.monitor:
-            self.metrics.setdefault(name_of(self.monitor), self._metric(self.monitor))
-            self.monitor = name_of(self.monitor)
-        if self.monitor not in (choices := ["loss", *self.metrics]):
-            raise FeedlineError(
-                f"trainer.monitor={config.monitor} is no metric of this run."
-                f"{suggestion(self.monitor, choices)} There are {listing(choices)}."
-            )
+        self.users_loss = _users_loss(config.loss, device)
+        self.model_loss = model_loss if self.users_loss is None else None
+        self.metrics = self._chosen_metrics()
+        self.monitor = self._chosen_monitor()
 
-    def _metric(self, reference: Any) -> Metric:
-        if not isinstance(reference, str) or ":" in reference or "." in reference:
-            function = resolve_callable(reference, "trainer.metrics")
-            return metrics.adapted(function, self.for_scikit_learn)
-        if reference not in self.known:
-            raise FeedlineError(
-                f"trainer.metrics: {self.spec.task} has no "
-                f"{reference}.{suggestion(reference, self.known)} "
-                f"It has {listing([*self.known])}, or takes module:callable."
-            )
-        return self.known[reference][0]
+    # The loss.
 
-    def more_is_better(self, targets: Tensor) -> bool:
-        """Whether the monitored metric rises with quality. A user's is tried on perfect outputs."""
-        if self.monitor == "loss":
-            return False
-        metric = self.metrics[self.monitor]
-        if known := [rises for function, rises in self.known.values() if function is metric]:
-            return known[0]
-        good, bad = (float(metric(one, targets)) for one in self.extremes(targets))
-        if not (good > bad or good < bad):
-            raise FeedlineError(
-                f"It is not clear whether more {self.monitor} is better. "
-                "Set trainer.monitor_mode=max or trainer.monitor_mode=min."
-            )
-        return good > bad
-
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    @abstractmethod
+    def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over these samples."""
-        if self.own_loss is None:
+
+    def for_loss(self, model_outputs: Any) -> Any:
+        """What `loss` takes, of whatever the model returned."""
+        return model_outputs if self.model_loss else member_scores_in(model_outputs)
+
+    def loss(self, outputs: Any, targets: Tensor) -> Tensor:
+        """`trainer.loss`, or else the model's own, or else the task's."""
+        if self.model_loss:
+            return self.model_loss(outputs, targets)
+        members = len(outputs) // len(targets)
+        if members > 1:
+            targets = torch.cat([targets] * members)
+        if self.users_loss is None:
             return self.default_loss(outputs, targets)
-        loss = self.own_loss(*self.for_own_loss(outputs, targets))
-        settings = getattr(self.own_loss, "keywords", None) or vars(self.own_loss)
+        loss = self.users_loss(*self.for_users_loss(outputs, targets))
+        settings = getattr(self.users_loss, "keywords", None) or vars(self.users_loss)
         return loss / len(targets) if settings.get("reduction") == "sum" else loss.mean()
+
+    def for_users_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs, targets
+
+    def output_shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
+        """What a model may give for one sample. The usual shape comes first."""
+        return [(self.spec.outputs,)]
+
+    def accepts_targets(self, targets: Tensor) -> bool:
+        """Whether the loss can take what a collate_fn has made of the targets."""
+        return True
+
+    def on_each_device(self, values: Any) -> dict[str, Tensor]:
+        """Constants for the loss, by the device's type, so that no step waits for a copy."""
+        return {
+            device.type: torch.tensor(values, device=device).float() for device in self._devices
+        }
+
+    # The metrics.
+
+    def default_metrics(self) -> list[str]:
+        """The first chooses the best epoch."""
+        return list(self.built_in_metrics)
+
+    def evaluator(self, capacity: int) -> Evaluator:
+        return Evaluator(capacity, self.for_metrics, self.score)
+
+    def decode(self, outputs: Tensor) -> Tensor:
+        """A score for each class, or values in the user's units."""
+        return outputs
+
+    def for_metrics(
+        self, outputs: Tensor, targets: Tensor, sizes: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """What is kept of a batch until the whole split is scored."""
+        return self.decode(outputs), targets
+
+    def for_scikit_learn(
+        self, decoded: Tensor, targets: Tensor, wants_probabilities: bool
+    ) -> tuple[Tensor, Tensor]:
+        return decoded, targets
+
+    def best_and_worst(self, targets: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Outputs that are all right and all wrong, to find the direction of a user's metric."""
+        return None
 
     def score(self, decoded: Tensor, targets: Tensor) -> dict[str, float]:
         scores = {}
@@ -94,63 +148,100 @@ class Task(ABC):
                 raise FeedlineError(f"trainer.metrics: {name} must give one number.") from None
         return scores
 
-    def on_each_device(self, values: Any) -> dict[str, Tensor]:
-        """Constants for the loss, so that no step waits for a copy."""
-        return {one.type: torch.tensor(values, device=one).float() for one in self._devices}
+    def more_is_better(self, targets: Tensor) -> bool:
+        """Whether the monitored metric rises with quality."""
+        if self.monitor == "loss":
+            return False
+        metric = self.metrics[self.monitor]
+        for built_in in self.built_in_metrics.values():
+            if built_in.function is metric:
+                return built_in.more_is_better
+        if extremes := self.best_and_worst(targets):
+            best, worst = (float(metric(outputs, targets)) for outputs in extremes)
+            if best > worst or best < worst:  # Neither holds for NaN.
+                return best > worst
+        raise FeedlineError(
+            f"It is not clear whether more {self.monitor} is better. "
+            "Set trainer.monitor_mode=max or trainer.monitor_mode=min."
+        )
 
-    @abstractmethod
-    def default_metrics(self) -> list[str]:
-        """The first chooses the best epoch."""
+    def _chosen_metrics(self) -> dict[str, Metric]:
+        chosen = {name: self.built_in_metrics[name].function for name in self.default_metrics()}
+        for reference in self.config.metrics:
+            name = name_of(reference)
+            if name in chosen and reference != name:
+                name = f"{name}_{len(chosen)}"
+            chosen[name] = self._metric(reference)
+        monitor = (self.config.monitor or "").removeprefix("val_")
+        if monitor in self.built_in_metrics or ":" in monitor:
+            chosen.setdefault(name_of(monitor), self._metric(monitor))
+        return chosen
 
-    @abstractmethod
-    def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
+    def _chosen_monitor(self) -> str:
+        asked = self.config.monitor or next(iter(self.metrics), "loss")
+        monitor = asked.removeprefix("val_")
+        if ":" in monitor:
+            monitor = name_of(monitor)
+        choices = ["loss", *self.metrics]
+        if monitor not in choices:
+            raise FeedlineError(
+                f"trainer.monitor={asked} is no metric of this run."
+                f"{suggestion(monitor, choices)} There are {listing(choices)}."
+            )
+        return monitor
 
-    def for_own_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return outputs, targets
+    def _metric(self, reference: Any) -> Metric:
+        if not isinstance(reference, str) or ":" in reference or "." in reference:
+            function = resolve_callable(reference, "trainer.metrics")
+            return metrics.adapt_metric(function, self.for_scikit_learn)
+        names = list(self.built_in_metrics)
+        if reference not in names:
+            raise FeedlineError(
+                f"trainer.metrics: {self.spec.task} has no {reference}."
+                f"{suggestion(reference, names)} It has {listing(names)}, or takes module:callable."
+            )
+        return self.built_in_metrics[reference].function
 
-    def decode(self, outputs: Tensor) -> Tensor:
-        """A score for each class, or values in the user's units."""
-        return outputs
+    # Predictions.
 
-    def for_metrics(
-        self, outputs: Tensor, targets: Tensor, sizes: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """What is kept of a batch until the whole side is scored."""
-        return self.decode(outputs), targets
-
-    def for_scikit_learn(
-        self, decoded: Tensor, targets: Tensor, wants_chances: bool
-    ) -> tuple[Tensor, Tensor]:
-        return decoded, targets
-
-    @abstractmethod
-    def extremes(self, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """For metrics: outputs that are all right, and ones that are all wrong."""
-
-    def shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
-        """What a model may give for one sample; the usual shape first."""
-        return [(self.spec.outputs,)]
-
-    def exported(self, outputs: Tensor) -> Tensor:
-        """What an exported model gives; `about_export` describes it."""
-        return self.decode(outputs)
-
-    @abstractmethod
-    def columns(self) -> list[str]:
+    def prediction_columns(self) -> list[str]:
         """Of a table of predictions, after `id`."""
+        return ["prediction"]
 
     @abstractmethod
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         """Each sample's cells in those columns."""
 
+    def prediction_files(self, output: Path, source: Path) -> PredictionFiles:
+        """`output` and `source` are the paths that `feedline predict` was given."""
+        return PredictionFiles(output)
+
+    def exported(self, outputs: Tensor) -> Tensor:
+        """What an exported model gives."""
+        return self.decode(outputs)
+
+    # Pictures.
+
+    def caption(self, target: Tensor) -> str:
+        """One sample's target, to print under its image."""
+        return " ".join(f"{value:.4g}" for value in target.reshape(-1).tolist())
+
+    def draw_batch(self, images: Sequence[np.ndarray], targets: Tensor) -> Image.Image:
+        """Each image is C x H x W, from 0 to 1."""
+        return pictures.labelled_grid(images, [[self.caption(target)] for target in targets])
+
+    def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
+        """What the best weights make of the validation samples, under tags for TensorBoard."""
+        return iter(())
+
 
 def _users_loss(reference: Any, device: torch.device) -> Callable[..., Tensor] | None:
     if reference is None:
         return None
-    found = resolve(reference, "trainer.loss")
-    if isinstance(found, partial):
+    named = resolve_reference(reference, "trainer.loss")
+    if isinstance(named, partial):
         # A config can only write class weights as a list.
-        for name in found.keywords.keys() & {"weight", "pos_weight"}:
-            found.keywords[name] = torch.as_tensor(found.keywords[name], device=device).float()
-    loss = resolve_callable(found, "trainer.loss")
+        for name in named.keywords.keys() & {"weight", "pos_weight"}:
+            named.keywords[name] = torch.as_tensor(named.keywords[name], device=device).float()
+    loss = resolve_callable(named, "trainer.loss")
     return loss.to(device) if isinstance(loss, nn.Module) else loss

@@ -1,22 +1,32 @@
 """Points in an image. The model gives each one's x and y, from -1 to 1 between the edges."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-import torch
+import numpy as np
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from feedline.data.loading.data import Data
+from feedline.data.targets.points import PointTarget
 from feedline.errors import FeedlineError
-from feedline.tasks import metrics
-from feedline.tasks.base import Task
+from feedline.tasks import metrics, pictures
+from feedline.tasks.base import Task, TaskMetric
+from feedline.tasks.evaluator import Evaluation
+from feedline.tasks.review import Exhibit, worst_samples
 
 
-class Keypoints(Task):
-    known: ClassVar = {
-        "distance": (metrics.distance, False),
-        "rmse": (metrics.rmse, False),
-        "mae": (metrics.mae, False),
+class KeypointsTask(Task):
+    """A point counts from the centre of the first pixel, which is half a pixel from the edge."""
+
+    target_codec = PointTarget
+    built_in_metrics: ClassVar = {
+        "distance": TaskMetric(metrics.distance, more_is_better=False),
+        "rmse": TaskMetric(metrics.rmse, more_is_better=False),
+        "mae": TaskMetric(metrics.mae, more_is_better=False),
     }
+    default_model = "unet"
     about_export = (
         "x and y of each point, in the pixels of the input, counted from the centre of the first"
     )
@@ -25,48 +35,65 @@ class Keypoints(Task):
         super().__init__(*arguments)
         if len(self.spec.shape) != 3:
             raise FeedlineError("dataset.task=keypoints needs an image as the first input.")
-        self._sides = self.on_each_device(self.spec.shape[:0:-1])
-
-    def default_metrics(self) -> list[str]:
-        return ["distance", "rmse", "mae"]
+        _, height, width = self.spec.shape
+        self._width_and_height = self.on_each_device([width, height])
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        wanted = 2 * (targets + 0.5) / self._sides[outputs.device.type] - 1
+        wanted = 2 * (targets + 0.5) / self._width_and_height[outputs.device.type] - 1
         return functional.smooth_l1_loss(outputs.reshape(wanted.shape), wanted, beta=0.01)
 
-    def for_own_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def for_users_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return self.decode(outputs), targets
 
+    def output_shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
+        return [(self.spec.outputs,), (self.spec.outputs // 2, 2)]
+
     def decode(self, outputs: Tensor) -> Tensor:
+        """In the pixels of the batch."""
         points = outputs.reshape(outputs.shape[0], -1, 2)
-        return (points + 1) / 2 * self._sides[outputs.device.type] - 0.5
+        return (points + 1) / 2 * self._width_and_height[outputs.device.type] - 0.5
 
     def for_metrics(
         self, outputs: Tensor, targets: Tensor, sizes: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        return self._original(self.decode(outputs), sizes), self._original(targets, sizes)
+        return self._in_original(self.decode(outputs), sizes), self._in_original(targets, sizes)
 
-    def _original(self, points: Tensor, sizes: Tensor | None) -> Tensor:
+    def _in_original(self, points: Tensor, sizes: Tensor | None) -> Tensor:
         assert sizes is not None
-        sides = sizes.flip(1)[:, None].to(points.device, non_blocking=True)
-        return (points + 0.5) * sides / self._sides[points.device.type] - 0.5
+        of_originals = sizes.flip(1)[:, None].to(points.device, non_blocking=True)
+        return (points + 0.5) * of_originals / self._width_and_height[points.device.type] - 0.5
 
     def for_scikit_learn(
-        self, decoded: Tensor, targets: Tensor, wants_chances: bool
+        self, decoded: Tensor, targets: Tensor, wants_probabilities: bool
     ) -> tuple[Tensor, Tensor]:
         return decoded.flatten(1), targets.flatten(1)
 
-    def extremes(self, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return targets, targets + torch.tensor(self.spec.shape[:0:-1])
+    def best_and_worst(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return targets, targets + self._width_and_height["cpu"]
 
-    def shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
-        return [(self.spec.outputs,), (self.spec.outputs // 2, 2)]
-
-    def columns(self) -> list[str]:
-        names = self.spec.columns
+    def prediction_columns(self) -> list[str]:
+        names = list(self.spec.columns)
         if names[0].isdecimal():
-            names = tuple(f"{axis}{at}" for at in range(len(names) // 2) for axis in "xy")
+            names = [f"{axis}{point}" for point in range(len(names) // 2) for axis in "xy"]
         return [f"prediction_{name}" for name in names]
 
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
-        return self._original(self.decode(outputs), sizes).flatten(1).tolist()
+        return self._in_original(self.decode(outputs), sizes).flatten(1).tolist()
+
+    def draw_batch(self, images: Sequence[np.ndarray], targets: Tensor) -> Image.Image:
+        _, height, width = images[0].shape
+        shares = (targets.numpy() + 0.5) / (width, height)
+        return pictures.labelled_grid(images, [[] for _ in images], [shares])
+
+    def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
+        errors = (evaluation.outputs - evaluation.targets).norm(dim=2).mean(1)
+        if worst := worst_samples(data, evaluation, errors):
+            rows = [sample.row for sample in worst]
+            width_and_height = np.array([sample.original_size for sample in worst])[:, None, ::-1]
+            shares = [
+                (points[rows].numpy() + 0.5) / width_and_height
+                for points in (evaluation.targets, evaluation.outputs)
+            ]
+            captions = [[f"red is {errors[row]:.1f} px off"] for row in rows]
+            images = [sample.image for sample in worst]
+            yield "val/worst_points", pictures.labelled_grid(images, captions, shares)

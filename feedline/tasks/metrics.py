@@ -165,7 +165,7 @@ class _StatefulMetric(Protocol):
     def compute(self) -> object: ...
 
 
-def adapted(function: Callable[..., Any], for_scikit_learn: ScikitLearnConverter) -> Metric:
+def adapt_metric(function: Callable[..., Any], for_scikit_learn: ScikitLearnConverter) -> Metric:
     """Wrap a user's metric, so that it is called as its library expects.
 
     torchmetrics objects are recognised by their methods, and scikit-learn's functions by the

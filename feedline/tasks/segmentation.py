@@ -1,57 +1,65 @@
 """A class for each pixel. The model gives N x classes x H x W scores."""
 
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from feedline.data.fields.image.placement import IGNORED
-from feedline.tasks import metrics
-from feedline.tasks.base import Task
+from feedline.data.loading.data import Data
+from feedline.data.targets.masks import IGNORED, MaskTarget
+from feedline.errors import FeedlineError
+from feedline.files.writing import replacing
+from feedline.tasks import metrics, pictures
+from feedline.tasks.base import PredictionFiles, Task, TaskMetric
+from feedline.tasks.evaluator import Evaluation
+from feedline.tasks.review import MOST_IMAGES, Exhibit, class_table, worst_samples
 
 
-class Segmentation(Task):
-    known: ClassVar = {"miou": (metrics.miou, True), "accuracy": (metrics.pixel_accuracy, True)}
+class SegmentationTask(Task):
+    target_codec = MaskTarget
+    built_in_metrics: ClassVar = {
+        "miou": TaskMetric(metrics.miou, more_is_better=True),
+        "accuracy": TaskMetric(metrics.pixel_accuracy, more_is_better=True),
+    }
+    default_model = "unet"
+    honours = ("label_smoothing",)
     about_export = "a probability for each class at each pixel; `mask_values` has their values"
-    takes = ("label_smoothing",)
-
-    def default_metrics(self) -> list[str]:
-        return ["miou", "accuracy"]
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        # Over all pixels, so that a sample weighs the same in any batch, and none gives 0 / 0.
+        # The mean is over ignored pixels too, so that a sample weighs the same in any batch, and
+        # a batch of only ignored pixels does not give 0 / 0.
         smoothing = self.config.label_smoothing
         return functional.cross_entropy(
             outputs, targets, reduction="none", label_smoothing=smoothing
         ).mean()
 
+    def output_shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
+        return [(self.spec.outputs, *targets.shape[1:])]
+
     def for_metrics(
         self, outputs: Tensor, targets: Tensor, sizes: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Class indices: a whole side's scores would not fit in memory."""
+        """Class indices, since a whole split's scores would not fit in memory."""
         dtype = torch.int8 if self.spec.outputs < 128 else torch.int32
         return outputs.max(1).indices.to(dtype), targets.to(dtype)
 
     def for_scikit_learn(
-        self, decoded: Tensor, targets: Tensor, wants_chances: bool
+        self, decoded: Tensor, targets: Tensor, wants_probabilities: bool
     ) -> tuple[Tensor, Tensor]:
-        return decoded[targets != IGNORED], targets[targets != IGNORED]
+        is_scored = targets != IGNORED
+        return decoded[is_scored], targets[is_scored]
 
-    def extremes(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def best_and_worst(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         return targets.clamp(min=0), (targets + 1) % self.spec.outputs
 
-    def shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
-        return [(self.spec.outputs, *targets.shape[1:])]
-
-    def exported(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(1)
-
-    def columns(self) -> list[str]:
-        return ["prediction"]
-
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
+        """The only cell holds a mask of the original's size."""
         assert sizes is not None
         values = np.array(self.spec.mask_values)
         values = values.astype(np.uint8 if values.max() < 256 else np.uint16)
@@ -60,13 +68,85 @@ class Segmentation(Task):
             for scores, size in zip(outputs, sizes.tolist(), strict=True)
         ]
 
+    def prediction_files(self, output: Path, source: Path) -> PredictionFiles:
+        return MaskFiles(output, source, is_black_and_white=self.spec.mask_values == (0, 255))
+
+    def exported(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
+
+    def draw_batch(self, images: Sequence[np.ndarray], targets: Tensor) -> Image.Image:
+        overlays = list(map(pictures.overlaid, images, targets.numpy()))
+        return pictures.labelled_grid(overlays, [[] for _ in overlays])
+
+    def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
+        predicted, true = evaluation.outputs, evaluation.targets
+        scores = metrics.pixel_scores(predicted, true, len(data.classes))
+        yield "val/classes", class_table(data.classes, scores, "iou")
+        wrong_pixels = torch.stack(list(map(_wrong_pixels, predicted, true)))
+        earliness = torch.arange(len(true), 0, -1)
+        for tag, rank in (("val/overlays", earliness), ("val/worst_overlays", wrong_pixels)):
+            samples = worst_samples(data, evaluation, rank, MOST_IMAGES // 2)
+            overlays = [
+                pictures.overlaid(sample.image, masks[sample.row].numpy())
+                for sample in samples
+                for masks in (true, predicted)
+            ]
+            if overlays:
+                captions = [["true"], ["predicted"]] * len(samples)
+                yield tag, pictures.labelled_grid(overlays, captions)
+
+
+def _wrong_pixels(predicted: Tensor, true: Tensor) -> Tensor:
+    return ((predicted != true) & (true != IGNORED)).sum()
+
 
 def _best_classes(scores: Tensor, size: list[int]) -> Tensor:
-    """The scores are enlarged, not the classes, and one at a time: a photo may be large."""
-    best = scores.new_full(size, -torch.inf)
-    classes = torch.zeros_like(best, dtype=torch.int32)
-    for index, plane in enumerate(scores):
+    """The scores are enlarged, not the classes, and one class at a time: a photo may be large."""
+    best_scores = scores.new_full(size, -torch.inf)
+    classes = torch.zeros_like(best_scores, dtype=torch.int32)
+    for label, plane in enumerate(scores):
         enlarged = functional.interpolate(plane[None, None], size, mode="bilinear")[0, 0]
-        classes.masked_fill_(enlarged > best, index)
-        best = torch.maximum(best, enlarged)
+        classes.masked_fill_(enlarged > best_scores, label)
+        best_scores = torch.maximum(best_scores, enlarged)
     return classes
+
+
+class MaskFiles(PredictionFiles):
+    """Masks as PNG files, named and nested like their images. The table lists their paths."""
+
+    def __init__(self, output: Path, source: Path, *, is_black_and_white: bool) -> None:
+        """`output` is the table, with the masks beside it, or else a folder for both."""
+        is_table = output.suffix.lower() == ".csv"
+        super().__init__(output if is_table else output / "predictions.csv")
+        self._folder = output.with_name(f"{output.stem}_masks") if is_table else output
+        self._source, self._is_black_and_white = source, is_black_and_white
+        self._taken_names: set[str] = set()
+        if source.is_dir() and self._folder.resolve().is_relative_to(source.resolve()):
+            raise FeedlineError(f"{self._folder} lies inside the input. Name another output.")
+        # Only the masks of an earlier prediction may be overwritten.
+        if not self.table.is_file() and self._folder.is_dir() and any(self._folder.iterdir()):
+            raise FeedlineError(f"{self._folder} holds other files. Name another output.")
+
+    def write(self, sample: str | int, cells: list[Any]) -> list[Any]:
+        (mask,) = cells
+        picture = Image.fromarray(mask)
+        if mask.dtype == np.uint8 and not self._is_black_and_white:
+            picture.putpalette(pictures.PALETTE.tobytes())
+        path = self._folder / self._free_name(Path(str(sample)))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            picture.save(file, "PNG")
+        return [str(path)]
+
+    def _free_name(self, image: Path) -> str:
+        """Names that differ only in case are one name on some file systems."""
+        is_inside = self._source.is_dir() and image.is_relative_to(self._source)
+        stem = (image.relative_to(self._source) if is_inside else Path(image.name)).with_suffix("")
+        name, numbers = f"{stem}.png", count(2)
+        while name.lower() in self._taken_names:
+            name = f"{stem}_{next(numbers)}.png"
+        self._taken_names.add(name.lower())
+        return name
+
+    def describe(self) -> str:
+        return f"{self.table}, masks to {self._folder}"

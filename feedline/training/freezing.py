@@ -1,119 +1,137 @@
-"""`model.freeze`: the last layer trains alone, on features that are computed once."""
+"""`model.freeze`: the head trains alone, if possible on features that are computed once."""
 
+import math
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from feedline.config.schema import Config
-from feedline.data.loading.collate import map_tensors
+from feedline.data.loading.batches import Assembled
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch, Loader
 from feedline.errors import FeedlineError
-from feedline.nn.forward import Forward
+from feedline.nn.forward import Forward, batch_norms
+from feedline.nn.heads import ModelParts
 from feedline.runtime.ranks import Ranks
 from feedline.runtime.terminal import Progress
+from feedline.runtime.transfer import map_tensors
 
 
-class Frozen(nn.Module):
+class Stage(Enum):
+    #: All layers train.
+    UNFROZEN = auto()
+    #: The encoder runs without gradients, and the head trains.
+    FROZEN = auto()
+    #: Only the encoder runs, to give the features.
+    ENCODER = auto()
+    #: Only the head runs, on those features.
+    HEAD = auto()
+
+
+class StagedModel(nn.Module):
     """Stands in for the model. Its mode, training or not, is the model's."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, parts: ModelParts) -> None:
         super().__init__()
-        self.model, self._head = model, [head_of(model)]
-        #: `all` layers train; `frozen` ones; the `backbone` alone runs; or the `head`, on features.
-        self.stage = "all"
-        self._norms = [one for one in model.modules() if isinstance(one, _BatchNorm)]
+        self.model, self._parts = parts.model, parts
+        self._norms = batch_norms(parts.model)
+        self.stage = Stage.UNFROZEN
 
-    def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
-        if self.stage == "all":
+    def forward(self, *inputs: Any, **named_inputs: Any) -> Any:
+        if self.stage is Stage.UNFROZEN:
             # The head has learnt on these statistics, and a few small batches would spoil them.
             for norm in self._norms:
                 norm.eval()
-            return self.model(*inputs, **named)
-        (head,) = self._head
-        if self.stage == "head":
-            return head(*inputs)
-        features = self._features(head, inputs, named)
-        return features if self.stage == "backbone" else head(features)
+            return self.model(*inputs, **named_inputs)
+        if self.stage is Stage.HEAD:
+            return self._parts.head(*inputs)
+        features = self._features(inputs, named_inputs)
+        return features if self.stage is Stage.ENCODER else self._parts.head(features)
 
     @torch.no_grad()
-    def _features(self, head: nn.Module, inputs: tuple, named: dict) -> Tensor:
-        taken, was_training = [], self.model.training
-        with head.register_forward_pre_hook(lambda _, given: taken.append(given[0])):
-            self.model.eval()(*inputs, **named)
-        torch.clear_autocast_cache()  # Its cast of the head's weights leads to no gradient.
+    def _features(self, inputs: tuple, named_inputs: dict[str, Any]) -> Tensor:
+        was_training = self.model.training
+        self.model.eval()
+        features = self._parts.encode(*inputs, **named_inputs)
+        # Autocast may have kept a cast of the head's weights, which leads to no gradient.
+        torch.clear_autocast_cache()
         self.model.train(was_training)
-        return taken[-1]
+        return features
 
 
-class Stages:
-    """Gives each epoch its loaders, and sets the model to match. Unfrozen, they are the data's."""
+def is_frozen_at_first(config: Config) -> bool:
+    return config.model.freeze or config.model.unfreeze_after is not None
 
-    def __init__(self, data: Data, forward: Forward, config: Config, ranks: Ranks) -> None:
-        self._data, self._forward, self._ranks = data, forward, ranks
-        self._frozen_epochs = config.model.unfreeze_after or (np.inf if config.model.freeze else 0)
-        self._frozen = Frozen(forward.model)
-        self._of_features: tuple[Loader, Loader] | None = None
-        augment = config.augment
-        mixes = augment.mixup or augment.cutmix or config.loader.collate_fn
-        self.keeps_features = self.freezes and not (mixes or data.varies_by_epoch)
-        if self.freezes:
-            forward.module = self._frozen
 
-    @property
-    def freezes(self) -> bool:
-        return self._frozen_epochs > 0
+class Freezing:
+    """Gives each epoch its loaders, and sets the model's stage to match."""
+
+    def __init__(
+        self, staged: StagedModel, forward: Forward, data: Data, config: Config, ranks: Ranks
+    ) -> None:
+        """`forward` calls `staged`."""
+        self._staged, self._forward, self._data, self._ranks = staged, forward, data, ranks
+        self._frozen_epochs = config.model.unfreeze_after or math.inf
+        mixes_samples = config.augment.mixup or config.augment.cutmix or config.loader.collate_fn
+        self._keeps_features = not (mixes_samples or data.varies_by_epoch)
+        self._feature_loaders: tuple[Loader, Loader] | None = None
 
     @torch.no_grad()
     def check(self, batch: Batch) -> None:
+        """The head, given the encoder's features, must give what the whole model gives."""
         self._forward.model.eval()
         inputs = map_tensors(lambda tensor: tensor[:2], batch.inputs)
-        whole = self._forward(inputs)
-        self._frozen.stage = "frozen"
-        through_head = self._forward(inputs)
-        self._frozen.stage = "all"
-        if whole.shape != through_head.shape or not torch.allclose(whole, through_head, atol=1e-3):
+        whole = self._forward.scores(inputs)
+        self._staged.stage = Stage.FROZEN
+        in_two_parts = self._forward.scores(inputs)
+        self._staged.stage = Stage.UNFROZEN
+        if whole.shape != in_two_parts.shape or not torch.allclose(whole, in_two_parts, atol=1e-3):
             raise FeedlineError("model.freeze needs a model that ends in a linear layer.")
 
-    def describe(self) -> str | None:
-        if not self.freezes:
-            return None
-        until = "" if self._frozen_epochs == np.inf else f" until epoch {self._frozen_epochs} ends"
-        how = "once" if self.keeps_features else "for each batch, since the samples vary"
-        return f"the last layer trains alone{until}; its inputs are computed {how}"
+    def describe(self) -> str:
+        until = (
+            "" if self._frozen_epochs == math.inf else f" until epoch {self._frozen_epochs} ends"
+        )
+        when = "once" if self._keeps_features else "for each batch, since the samples vary"
+        return f"the last layer trains alone{until}; its inputs are computed {when}"
 
-    def enter(self, epoch: float, between_batches: Callable[[], object]) -> tuple[Loader, Loader]:
+    def enter(self, epoch: int, between_batches: Callable[[], object]) -> tuple[Loader, Loader]:
         """The training and the validation loader."""
-        if epoch >= self._frozen_epochs or not self.keeps_features:
-            self._frozen.stage = "all" if epoch >= self._frozen_epochs else "frozen"
+        is_frozen = epoch < self._frozen_epochs
+        if not (is_frozen and self._keeps_features):
+            self._staged.stage = Stage.FROZEN if is_frozen else Stage.UNFROZEN
             return self._data.train, self._data.val
-        self._of_features = self._of_features or self._computed(between_batches)
-        self._frozen.stage = "head"
-        return self._of_features
+        if self._feature_loaders is None:
+            features = self._all_features(between_batches)
+            self._feature_loaders = self._data.on_features(features, self._forward.device)
+        self._staged.stage = Stage.HEAD
+        return self._feature_loaders
 
     @torch.no_grad()
-    def _computed(self, between_batches: Callable[[], object]) -> tuple[Loader, Loader]:
-        self._frozen.stage = "backbone"
+    def _all_features(self, between_batches: Callable[[], object]) -> Assembled:
+        """Of the training and the validation samples. Each rank computes its share."""
+        self._staged.stage = Stage.ENCODER
         self._forward.model.eval()
-        loaders = self._data.in_source_order("train"), self._data.val
-        found = []
-        with Progress("Computing features", sum(one.samples for one in loaders)) as progress:
-            for batch in (batch for loader in loaders for batch in loader.batches()):
-                values = batch.ids, self._forward(batch.inputs), batch.targets, batch.sizes
-                if batch.share:
-                    found.append([one if one is None else one.cpu().numpy() for one in values])
-                progress.advance(batch.size)
-                between_batches()
-        pieces = [piece for of_rank in self._ranks.gather(found) for piece in of_rank]
-        columns = zip(*pieces, strict=True)
-        joined = [None if some[0] is None else np.concatenate(some) for some in columns]
-        return self._data.with_features(joined, self._forward.device)
-
-
-def head_of(model: nn.Module) -> nn.Module:
-    """The last layer that has weights."""
-    return [one for one in model.modules() if next(one.parameters(False), None) is not None][-1]
+        loaders = self._data.unaugmented("train"), self._data.val
+        share = []
+        with Progress("Computing features", sum(loader.samples for loader in loaders)) as bar:
+            for loader in loaders:
+                for batch in loader.batches():
+                    features = self._forward.scores(batch.inputs)
+                    if batch.share:
+                        tensors = batch.ids, features, batch.targets, batch.sizes
+                        share.append(map_tensors(lambda tensor: tensor.cpu().numpy(), tensors))
+                    bar.advance(batch.size)
+                    between_batches()
+        batches = [batch for of_rank in self._ranks.gather(share) for batch in of_rank]
+        ids, all_features, targets, sizes = zip(*batches, strict=True)
+        return Assembled(
+            ids=np.concatenate(ids),
+            inputs=[np.concatenate(all_features)],
+            targets=np.concatenate(targets),
+            sizes=None if sizes[0] is None else np.concatenate(sizes),
+        )

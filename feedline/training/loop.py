@@ -1,253 +1,234 @@
 """The training loop, for one process or many."""
 
-import copy
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
 from itertools import islice
-from typing import Any
 
-import torch
-
-from feedline.config.schema import Config, to_plain
-from feedline.data.loading.data import Data
-from feedline.data.loading.loader import Batch
+from feedline.data.loading.loader import Batch, Loader
+from feedline.data.sampling.order import ceil_div
 from feedline.errors import FeedlineError
-from feedline.reporting.report import Report
+from feedline.reporting.report import Report, RunState
 from feedline.runs.checkpoints import Checkpoints
-from feedline.runs.progress import State, seconds_of
+from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runtime.ranks import Ranks
 from feedline.runtime.signals import Stop, StopRequests
 from feedline.runtime.terminal import Progress
 from feedline.training.evaluate import evaluate
-from feedline.training.freezing import Stages
-from feedline.training.losses import Readout
-from feedline.training.step import Stepper
+from feedline.training.losses import LossLog, diverged
+from feedline.training.setup import Setup
 
 #: Given the number of each validation and its score, of which more is better. True ends the run.
 OnValidation = Callable[[int, float], bool]
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-@dataclass
-class Loop:
-    config: Config
-    data: Data
-    stepper: Stepper
-    stages: Stages
-    state: State
-    ranks: Ranks
-    report: Report
-    checkpoints: Checkpoints
-    stop_requests: StopRequests
-    on_validation: OnValidation | None = None
-
-    def __post_init__(self) -> None:
-        trainer = self.config.trainer
-        steps_per_epoch = -(-len(self.data.train) // trainer.accumulate)
-        self.total_steps = min(
-            int(trainer.max_epochs) * steps_per_epoch, trainer.max_steps or 2**63
-        )
-        self._losses: list[torch.Tensor] = []
-        self._unwritten: tuple[Readout, State, int, float] | None = None
-        self._samples_since_log = 0
-        self._is_out_of_time = self.state.total_seconds >= seconds_of(trainer.max_time)
+class Trainer:
+    def __init__(
+        self,
+        run: RunState,
+        setup: Setup,
+        ranks: Ranks,
+        report: Report,
+        stop_requests: StopRequests,
+        on_validation: OnValidation | None,
+    ) -> None:
+        self._run, self._data, self._progress = run, run.data, run.progress
+        self._config = run.config.trainer
+        self._step, self._freezing = setup.step, setup.freezing
+        self._ranks, self._report = ranks, report
+        self._stop_requests, self._on_validation = stop_requests, on_validation
+        self._checkpoints = Checkpoints(run.folder.path)
+        self._losses = LossLog(run.progress, ranks, report)
+        self._batches_per_epoch = len(run.data.train)
+        steps_per_epoch = ceil_div(self._batches_per_epoch, self._config.accumulate)
+        self._total_steps = int(self._config.max_epochs) * steps_per_epoch
+        if self._config.max_steps:
+            self._total_steps = min(self._total_steps, self._config.max_steps)
+        self._max_seconds = _seconds(self._config.max_time)
+        self._is_out_of_time = run.progress.total_seconds >= self._max_seconds
         self._clock = self._saved_at = time.perf_counter()
 
-    def run(self) -> None:
-        state = self.state
-        self.stop_requests.is_watched = True
-        try:
+    def fit(self) -> None:
+        progress = self._progress
+        with self._stop_requests.deferred():
             while not self.why_it_ended():
                 if self._train_epoch():
                     self._validate(ends_epoch=True)
-            if state.validated_step < state.step:
-                self._validate(ends_epoch=state.batch >= len(self.data.train))
-        finally:
-            self.stop_requests.is_watched = False
+            if progress.validated_step < progress.step:
+                self._validate(ends_epoch=self._is_at_end_of_epoch)
 
     def why_it_ended(self) -> str | None:
-        state, trainer = self.state, self.config.trainer
-        monitor, patience = self.stepper.task.monitor, trainer.early_stopping or math.inf
+        progress, config = self._progress, self._config
+        stale_rows = progress.rows_since_improvement(self._run.task.monitor)
         reasons = {
-            "trainer.max_epochs": state.epoch >= int(trainer.max_epochs),
-            "trainer.max_steps": state.step >= (trainer.max_steps or math.inf),
-            "trainer.early_stopping": state.stale_rows(monitor) >= patience,
+            "trainer.max_epochs": progress.epoch >= int(config.max_epochs),
+            "trainer.max_steps": progress.step >= (config.max_steps or math.inf),
+            "trainer.early_stopping": stale_rows >= (config.early_stopping or math.inf),
             "trainer.max_time": self._is_out_of_time,
-            "pruning": state.is_pruned,
+            "pruning": progress.is_pruned,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
     def _train_epoch(self) -> bool:
         """Says whether the epoch reached its end."""
-        state, trainer = self.state, self.config.trainer
-        loader, _ = self.stages.enter(state.epoch, self._agree)
-        batches = loader.batches(state.epoch, state.batch)
-        title = f"Epoch {state.epoch + 1}/{trainer.max_epochs}"
-        done = min(state.batch * loader.batch_size, loader.samples)
-        self.stepper.forward.model.train()
+        progress, config = self._progress, self._config
+        loader, _ = self._loaders()
+        batches = loader.batches(progress.epoch, progress.batch)
+        title = f"Epoch {progress.epoch + 1}/{config.max_epochs}"
+        samples_done = min(progress.batch * loader.batch_size, loader.samples)
+        self._run.model.train()
         self._clock = time.perf_counter()
-        with Progress(title, loader.samples, done) as bar:
-            while group := self._next_group(batches):
-                # Ahead of the step, so that a run that was stopped in a validation repeats it.
-                if self._validation_is_due():
+        with Progress(title, loader.samples, samples_done) as bar:
+            while step_batches := self._take_for_step(batches):
+                # It comes ahead of the step, so that a run that was stopped in it repeats it.
+                if self._is_validation_due:
                     self._validate(ends_epoch=False)
                     if self.why_it_ended():
                         return False
-                    self.stepper.forward.model.train()
-                bar.advance(self._step(group))
+                    self._run.model.train()
+                bar.advance(self._train_step(step_batches))
                 self._after_step()
-                if self._is_out_of_time or state.step == trainer.max_steps:
+                if self._is_out_of_time or progress.step == config.max_steps:
                     return False
         return True
 
-    def _next_group(self, batches: Iterator[Batch]) -> list[Batch]:
-        asked_at = time.perf_counter()
-        group = list(islice(batches, self.config.trainer.accumulate))
-        self.state.wait_seconds += time.perf_counter() - asked_at
-        return group
+    def _loaders(self) -> tuple[Loader, Loader]:
+        """For training and for validation, in the current epoch."""
+        if self._freezing:
+            return self._freezing.enter(self._progress.epoch, self._stop_if_asked)
+        return self._data.train, self._data.val
 
-    def _step(self, group: list[Batch]) -> int:
+    def _take_for_step(self, batches: Iterator[Batch]) -> list[Batch]:
+        asked_at = time.perf_counter()
+        taken = list(islice(batches, self._config.accumulate))
+        self._progress.wait_seconds += time.perf_counter() - asked_at
+        return taken
+
+    def _train_step(self, batches: list[Batch]) -> int:
         """Gives the number of samples, on all ranks together."""
-        state, samples = self.state, sum(batch.size for batch in group)
-        if state.step == 0:
-            self.report.first_batch(group[0])
-        ends_epoch = state.batch + len(group) >= len(self.data.train)
-        logs = ends_epoch or (state.step + 1) % self.config.trainer.log_every == 0
-        self._losses.append(self.stepper(group, state.step, self.total_steps, measure=logs))
-        state.step, state.batch = state.step + 1, state.batch + len(group)
-        state.samples += samples
-        self._samples_since_log += samples
-        if logs:
-            self._log()
+        progress, step = self._progress, self._step
+        if progress.step == 0:
+            self._report.first_batch(batches[0])
+        ends_epoch = progress.batch + len(batches) >= self._batches_per_epoch
+        is_logged = ends_epoch or (progress.step + 1) % self._config.log_every == 0
+        loss_sum = step(batches, progress.step, self._total_steps, measure=is_logged)
+        samples = sum(batch.size for batch in batches)
+        progress.step += 1
+        progress.batch += len(batches)
+        progress.samples += samples
+        self._losses.add(loss_sum, samples)
+        if is_logged:
+            assert step.gradient_norm is not None
+            self._losses.log(step.optimizer.param_groups[0]["lr"], step.gradient_norm)
         return samples
 
-    def _validation_is_due(self) -> bool:
-        every, state = self.config.trainer.val_every, self.state
-        return bool(every and state.step % every == 0 and state.validated_step < state.step)
-
     def _after_step(self) -> None:
-        state, trainer = self.state, self.config.trainer
-        self.report.after_step()
+        progress, config = self._progress, self._config
+        self._report.after_step()
         now = self._tick(is_training=True)
-        # Clocks and signals differ from rank to rank, and all must act at the same step.
-        is_late, is_time_to_save = self._agree(
-            state.total_seconds >= seconds_of(trainer.max_time),
-            now - self._saved_at > 60 * trainer.checkpoint_minutes,
+        self._is_out_of_time, is_time_to_save = self._stop_if_asked(
+            progress.total_seconds >= self._max_seconds,
+            now - self._saved_at > 60 * config.checkpoint_minutes,
         )
-        self._is_out_of_time = is_late
-        is_due = is_time_to_save or (
-            trainer.checkpoint_every and state.step % trainer.checkpoint_every == 0
-        )
-        will_validate = self._validation_is_due() or state.batch >= len(self.data.train)
-        if is_due and not will_validate:
+        is_step_to_save = config.checkpoint_every and progress.step % config.checkpoint_every == 0
+        # A validation ends with a checkpoint anyway.
+        will_validate = self._is_validation_due or self._is_at_end_of_epoch
+        if (is_time_to_save or is_step_to_save) and not will_validate:
             self._save(["last"])
 
-    def _agree(self, *flags: bool) -> list[bool]:
-        """Whether any rank has each flag. If any was asked to stop, all save and do."""
-        asked, *agreed = self.ranks.add_up([self.stop_requests.number > 0, *flags])
-        if asked:
+    @property
+    def _is_at_end_of_epoch(self) -> bool:
+        return self._progress.batch >= self._batches_per_epoch
+
+    @property
+    def _is_validation_due(self) -> bool:
+        every, progress = self._config.val_every, self._progress
+        if every is None or progress.validated_step >= progress.step:
+            return False
+        return progress.step % every == 0
+
+    def _stop_if_asked(self, *flags: bool) -> list[bool]:
+        """Save and stop if any rank has had a signal. Else say whether any rank has each flag.
+
+        Clocks and signals differ from rank to rank, and all must act at the same step.
+        """
+        signal_number = self._stop_requests.number
+        signalled_ranks, *flag_counts = self._ranks.sum_over_ranks([signal_number > 0, *flags])
+        if signalled_ranks:
             self._save(["last"])
-            raise Stop(max(self.ranks.gather(self.stop_requests.number)))
-        return list(map(bool, agreed))
+            raise Stop(max(self._ranks.gather(signal_number)))
+        return [count > 0 for count in flag_counts]
 
     def _tick(self, *, is_training: bool) -> float:
+        """Count the time since the last tick, and give the clock's reading."""
         now = time.perf_counter()
-        self.state.total_seconds += now - self._clock
-        self.state.train_seconds += (now - self._clock) * is_training
+        self._progress.total_seconds += now - self._clock
+        if is_training:
+            self._progress.train_seconds += now - self._clock
         self._clock = now
         return now
 
-    def _log(self) -> None:
-        self._write_log()
-        assert self.stepper.gradient_norm is not None
-        readout = Readout([*self._losses, self.stepper.gradient_norm])
-        rate = self.stepper.optimizer.param_groups[0]["lr"]
-        self._unwritten = readout, copy.copy(self.state), self._samples_since_log, rate
-        self._losses, self._samples_since_log = [], 0
-        if readout.is_at_hand:
-            self._write_log()
-
-    def _write_log(self) -> None:
-        if self._unwritten:
-            (readout, then, samples, rate), self._unwritten = self._unwritten, None
-            *losses, gradient_norm = readout.read()
-            loss = self._add_losses(losses, then.step) / samples
-            self.report.log_step(then, loss, rate, gradient_norm)
-
-    def _fold_losses(self) -> None:
-        self._write_log()
-        if self._losses:
-            losses, self._losses = self._losses, []
-            self._add_losses(Readout(losses).read(), self.state.step)
-
-    def _add_losses(self, losses: list[float], last_step: int) -> float:
-        """One by one, so that when it happens changes nothing."""
-        losses = self.ranks.add_up(losses)
-        for step, loss in enumerate(losses, last_step - len(losses) + 1):
-            if not math.isfinite(loss):
-                raise _diverged(f"The loss is {loss} at step {step:,}")
-            self.state.loss_sum += loss
-        return sum(losses)
-
     def _validate(self, *, ends_epoch: bool) -> None:
-        state, task = self.state, self.stepper.task
-        if not state.samples:
+        progress, monitor = self._progress, self._run.task.monitor
+        if not progress.samples:
             raise FeedlineError("An epoch had no samples. Check the sampler.")
-        self._fold_losses()
-        scores: dict[str, float] = {}
-        if len(self.data.val):
-            _, loader = self.stages.enter(state.epoch, self._agree)
-            with self.stepper.average.in_place():
-                found = evaluate(
-                    self.stepper.forward, task, loader, self.ranks, "Validating", self._agree
-                )
-            scores = found.scores
-            if not math.isfinite(scores["loss"]):
-                raise _diverged(f"The validation loss is {scores['loss']} at step {state.step:,}")
-            if state.more_is_better is None:
-                state.more_is_better = task.more_is_better(found.targets)
-        is_best = state.add_row(scores, task.monitor)
+        self._losses.catch_up()
+        scores = self._validation_scores() if len(self._data.val) else {}
+        is_best = progress.add_row(scores, monitor)
         if ends_epoch:
-            state.epoch, state.batch = state.epoch + 1, 0
-        if self.on_validation and scores:
-            score = scores[task.monitor] if state.more_is_better else -scores[task.monitor]
-            lags = self.on_validation(len(state.history), score)
-            state.is_pruned = lags and state.step < self.total_steps
+            progress.epoch, progress.batch = progress.epoch + 1, 0
+        if self._on_validation and scores:
+            quality = scores[monitor] if progress.more_is_better else -scores[monitor]
+            lags_behind = self._on_validation(len(progress.history), quality)
+            progress.is_pruned = lags_behind and progress.step < self._total_steps
         self._tick(is_training=False)
-        self.report.row(state, is_best)
-        # The best first: a run that is killed between the two writes it again.
+        self._report.row(is_best)
+        # The best comes first: a run that is killed between the two writes it again.
         self._save(["best", "last"] if is_best else ["last"])
 
+    def _validation_scores(self) -> dict[str, float]:
+        progress, step = self._progress, self._step
+        _, loader = self._loaders()
+        with step.average.swapped_in():
+            evaluation = evaluate(
+                step.forward, step.task, loader, self._ranks, "Validating", self._stop_if_asked
+            )
+        loss = evaluation.scores["loss"]
+        if not math.isfinite(loss):
+            raise diverged(f"The validation loss is {loss} at step {progress.step:,}")
+        if progress.more_is_better is None:
+            progress.more_is_better = step.task.more_is_better(evaluation.targets)
+        return evaluation.scores
+
     def _save(self, names: list[str]) -> None:
-        self._fold_losses()
-        self._samples_since_log = 0
-        if not all(one.isfinite().all() for one in self.stepper.forward.model.parameters()):
-            raise _diverged(f"The weights are not finite at step {self.state.step:,}")
-        if self.ranks.is_main:
-            self.report.flush()
-            with self.stepper.average.in_place():
-                self.checkpoints.save(names, self._checkpoint())
+        self._losses.catch_up()
+        if not all(parameter.isfinite().all() for parameter in self._run.model.parameters()):
+            raise diverged(f"The weights are not finite at step {self._progress.step:,}")
+        if self._ranks.is_main:
+            self._report.flush()
+            with self._step.average.swapped_in():
+                self._checkpoints.save(names, self._checkpoint())
         self._saved_at = self._tick(is_training=False)
 
-    def _checkpoint(self) -> dict[str, Any]:
-        return {
-            "model": self.stepper.forward.model.state_dict(),
-            "before_averaging": self.stepper.average.state_dict(),
-            "config": to_plain(self.config),
-            "classes": self.data.classes,
-            "data": self.data.state_dict(),
-            "optimizer": self.stepper.optimizer.state_dict(),
-            "scaler": self.stepper.scaler.state_dict(),
-            # All that is random follows from these two.
-            "random": {"seed": self.config.seed, "step": self.state.step},
-            "progress": asdict(self.state),
-            "code": self.report.code,
-        }
+    def _checkpoint(self) -> Checkpoint:
+        return Checkpoint(
+            weights=self._run.model.state_dict(),
+            weights_before_averaging=self._step.average.state_dict(),
+            config=self._run.config,
+            data=self._data.saved(),
+            optimizer=self._step.optimizer.state_dict(),
+            scaler=self._step.scaler.state_dict(),
+            progress=self._progress,
+            code=self._run.code,
+        )
 
 
-def _diverged(what: str) -> FeedlineError:
-    return FeedlineError(
-        f"{what}, so the run stops. No checkpoint has such weights. Lower optimizer.lr, set "
-        "trainer.clip_grad_norm=1, or look for NaN in the inputs."
-    )
+def _seconds(duration: float | str | None) -> float:
+    """Of a number of seconds, or of a time such as 20m or 1:30:00."""
+    if not isinstance(duration, str):
+        return duration or math.inf
+    if ":" in duration:
+        from_seconds_up = reversed(duration.split(":"))
+        return sum(int(part) * 60**power for power, part in enumerate(from_seconds_up))
+    return float(duration[:-1]) * _SECONDS_IN[duration[-1]]

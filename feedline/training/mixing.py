@@ -11,7 +11,7 @@ from feedline.config.schema import AugmentConfig
 _CUTMIX_PROBABILITY = 0.5
 
 
-def mixed(images: Tensor, config: AugmentConfig) -> tuple[Tensor, float]:
+def mix_batch(images: Tensor, config: AugmentConfig) -> tuple[Tensor, float]:
     """The mixed N x C x H x W images, and the share of each that comes from its neighbour.
 
     The draws come from Python's global generator, which is seeded for each step.

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from feedline.config.schema import OptimizerConfig, SchedulerConfig
 from feedline.errors import FeedlineError, suggestion
-from feedline.plugins.references import name_of, resolve
+from feedline.plugins.references import name_of, resolve_reference
 
 #: An optimiser's class, or anything else that is called like one.
 OptimizerFactory = Callable[..., Optimizer]
@@ -106,7 +106,7 @@ def _find_factory(name: object) -> OptimizerFactory:
         names_a_module = ":" in name or "." in before_arguments
         if not names_a_module:
             return _torch_optimizer(name)
-    return resolve(name, "optimizer.name")
+    return resolve_reference(name, "optimizer.name")
 
 
 def _torch_optimizer(name: str) -> type[Optimizer]:

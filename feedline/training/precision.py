@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 Precision = Literal["fp32", "bf16", "fp16"]
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 # NVIDIA's GPUs compute in bf16 from Ampere on, which has this major compute capability.

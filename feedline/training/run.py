@@ -2,31 +2,37 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from feedline.config.compose import Job
+import torch
+
+from feedline.config.job import Job
 from feedline.config.schema import Config
-from feedline.data.formats.registry import open_sources
-from feedline.data.loading.context import Setting
+from feedline.data.loading.context import RunContext
 from feedline.data.loading.data import Data
-from feedline.data.prepare import join_parts, prepare
-from feedline.nn.model_file import image_defaults
-from feedline.reporting.report import Report
-from feedline.runs.checkpoints import Checkpoints, load_weights
-from feedline.runs.progress import State
-from feedline.runs.result import Result
+from feedline.data.prepare import prepare
+from feedline.errors import FeedlineError
+from feedline.nn.model_file import ModelFile
+from feedline.nn.weights import load_weights
+from feedline.reporting.report import MainReport, Report, RunState
+from feedline.reporting.summary import describe_training
+from feedline.runs import code_record
+from feedline.runs.checkpoints import Checkpoints
+from feedline.runs.format.result import Result, Status
+from feedline.runs.progress import TrainingProgress
 from feedline.runs.start import Start, begin
 from feedline.runtime import devices
 from feedline.runtime.launch import launch
 from feedline.runtime.randomness import PrivateRandom, key
-from feedline.runtime.ranks import Ranks, is_launched, joined_ranks
+from feedline.runtime.ranks import Ranks, is_launched, process_group
 from feedline.runtime.signals import Stop, StopRequests, on_stop_signals
 from feedline.runtime.terminal import program, terminal_output
+from feedline.tasks.registry import target_codecs
 from feedline.training.evaluate import evaluate
-from feedline.training.loop import Loop, OnValidation
-from feedline.training.setup import assemble
+from feedline.training.loop import OnValidation, Trainer
+from feedline.training.setup import Setup, set_up
 
 log = logging.getLogger(__name__)
 
@@ -34,119 +40,153 @@ log = logging.getLogger(__name__)
 def run(job: Job, on_validation: OnValidation | None = None) -> Result:
     if job.config.trainer.devices > 1 and not is_launched():
         return launch(run, job, job.config.trainer.devices)
-    requests = StopRequests()
+    stop_requests = StopRequests()
     with ExitStack() as stack:
-        ranks = stack.enter_context(joined_ranks())
+        ranks = stack.enter_context(process_group())
         if not ranks.is_main:
             stack.enter_context(terminal_output(logging.ERROR))
-        stack.enter_context(on_stop_signals(requests))
+        stack.enter_context(on_stop_signals(stop_requests))
         stack.enter_context(PrivateRandom(key("weights", job.config.seed)))
         start = stack.enter_context(begin(job, ranks))
-        report = stack.enter_context(_reporting(start, job, ranks))
-        result = _train(start, job, ranks, report, requests, on_validation)
-    if requests.number and job.in_sweep:
-        raise Stop(requests.number)  # It came too late for this run, but is meant for the sweep.
+        stack.enter_context(_saying_how_to_resume(start))
+
+        with _recording_a_failed_start(start, job, ranks), devices.explained_torch_errors():
+            config, device = _on_device(start.config, job, ranks)
+            trainer_config = config.trainer
+            stack.enter_context(
+                devices.torch_settings(int(trainer_config.threads), trainer_config.deterministic)
+            )
+            data = stack.enter_context(_load_training_data(config, device, start, job, ranks))
+            setup = set_up(data, device, ranks, start.checkpoint)
+            state = _state_at_start(start, job, data, setup, ranks)
+            report = MainReport(state) if ranks.is_main else Report()
+
+        with _reporting(report), devices.explained_torch_errors(compiles=trainer_config.compile):
+            about_training = describe_training(
+                setup.config,
+                state.model,
+                setup.step.optimizer,
+                setup.about_weights,
+                ranks.count,
+                start.folder.path,
+            )
+            report.begin(about_training, is_resumed=start.checkpoint is not None)
+            trainer = Trainer(state, setup, ranks, report, stop_requests, on_validation)
+            trainer.fit()
+            result = _finish(state, setup, ranks, report, trainer)
+    if stop_requests.number and job.in_sweep:
+        # The signal arrived after this job's last step, so pass it on to stop the sweep.
+        raise Stop(stop_requests.number)
     return result
 
 
+def load_data(config: Config, **context: Any) -> Data:
+    """The data as the config's task and model want it. `context` has fields of `RunContext`."""
+    tasks = target_codecs(config.dataset.task)
+    model_defaults = ModelFile(config.model).input_defaults
+    return prepare(config, RunContext(tasks, model_defaults=model_defaults, **context))
+
+
+def _on_device(config: Config, job: Job, ranks: Ranks) -> tuple[Config, torch.device]:
+    trainer = config.trainer
+    device = devices.choose_device(trainer.device, ranks.local_rank, ranks.local_count, job.slot)
+    threads = devices.choose_threads(trainer.threads, ranks.local_count * job.parallel)
+    # All ranks share one config, so it cannot name the GPU of one of them.
+    name: Any = device.type if ranks.count > 1 else str(device)
+    return replace(config, trainer=replace(trainer, device=name, threads=threads)), device
+
+
+def _load_training_data(
+    config: Config, device: torch.device, start: Start, job: Job, ranks: Ranks
+) -> Data:
+    return load_data(
+        config,
+        device=device,
+        ranks=ranks,
+        processes_on_machine=ranks.local_count * job.parallel,
+        saved=start.checkpoint.data if start.checkpoint else None,
+        sampler=job.sampler,
+    )
+
+
+def _state_at_start(start: Start, job: Job, data: Data, setup: Setup, ranks: Ranks) -> RunState:
+    if start.checkpoint:
+        progress, code = start.checkpoint.progress, start.checkpoint.code
+    else:
+        progress = TrainingProgress()
+        code = code_record.keep_copies(start.folder.path / "code") if ranks.is_main else {}
+    mode = setup.config.trainer.monitor_mode
+    if mode != "auto":
+        progress = replace(progress, more_is_better=mode == "max")
+    task, model = setup.step.task, setup.step.forward.model
+    return RunState(job, start.folder, setup.config, data, task, model, progress, code)
+
+
+def _finish(
+    state: RunState, setup: Setup, ranks: Ranks, report: Report, trainer: Trainer
+) -> Result:
+    """Score the best weights on the validation and the test samples, and write the result."""
+    progress, data, checkpoints = state.progress, state.data, Checkpoints(state.folder.path)
+    best_weights, progress.best_row = ranks.from_main(
+        lambda: checkpoints.best(progress.history, progress.best_row or 0)
+    )
+    load_weights(state.model, best_weights)
+    forward = replace(setup.step.forward, stand_in=None)
+    validation = test = None
+    if len(data.val):
+        validation = evaluate(forward, state.task, data.val, ranks, "Reviewing")
+    if len(data.test):
+        test = evaluate(forward, state.task, data.test, ranks, "Testing")
+    result = state.final_result(test, trainer.why_it_ended())
+    report.finish(result, validation)
+    ranks.gather(None)  # No rank leaves before the files are whole.
+    return replace(result, model=None if ranks.count > 1 else state.model)
+
+
 @contextmanager
-def _reporting(start: Start, job: Job, ranks: Ranks) -> Iterator[Report]:
-    """Record how the run ends, however that is."""
-    report = Report(start.folder, job, is_silent=not ranks.is_main)
+def _saying_how_to_resume(start: Start) -> Iterator[None]:
     try:
-        yield report
-    except KeyboardInterrupt as stop:
-        report.end("interrupted")
+        yield
+    except KeyboardInterrupt as interrupt:
         log.info(f"Interrupted. To go on: {program()} resume={start.folder.quoted()}")
-        raise stop if isinstance(stop, Stop) else Stop() from None
+        if isinstance(interrupt, Stop):
+            raise
+        raise Stop from None
+
+
+@contextmanager
+def _recording_a_failed_start(start: Start, job: Job, ranks: Ranks) -> Iterator[None]:
+    """For a run that ends before it has a report."""
+
+    def record(status: Status, error: str | None = None) -> None:
+        # A resume that is refused leaves the old result as it is.
+        with suppress(OSError, FeedlineError):
+            if ranks.is_main and Result.read(start.folder.path) is None:
+                Result(start.folder.path, status, error=error).write()
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        record("interrupted")
+        raise
     except Exception as error:
-        if report.has_begun or job.in_sweep or not start.is_new:
-            report.end("failed", error=str(error))
+        if job.in_sweep or not start.is_new:
+            record("failed", str(error))
         elif ranks.is_main:
             start.folder.discard()  # Nothing was trained, so there is nothing to keep.
         raise
+
+
+@contextmanager
+def _reporting(report: Report) -> Iterator[None]:
+    """Record how the run ends, however that is."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        report.abort("interrupted")
+        raise
+    except Exception as error:
+        report.abort("failed", str(error))
+        raise
     finally:
         report.close()
-
-
-def load_data(config: Config, setting: Setting, ranks: Ranks | None = None) -> Data:
-    def open_and_list() -> Any:
-        dataset = replace(config.dataset, group=config.split.group, time=config.split.time)
-        dataset = replace(dataset, is_collated=config.loader.collate_fn is not None)
-        opened = open_sources(dataset, use_cache=config.loader.uses_cache)
-        source = join_parts(opened, config)
-        if config.loader.uses_cache and not config.dataset.limit:
-            source.file_state  # noqa: B018 (cached here, so that other ranks get it too)
-        return opened, source
-
-    def can_share(found: Any) -> bool:
-        return found[1].train.worth_storing and not found[1].runs_user_code
-
-    opened, source = (ranks or Ranks()).once_per_machine(open_and_list, can_share)
-    # A run that goes on has them in its config, and need not ask a hub again.
-    is_settled = setting.saved and config.dataset.image_size != "auto" and config.dataset.std
-    wanted = {} if is_settled else image_defaults(config.model)
-    return prepare(source, opened, config, replace(setting, of_model=wanted))
-
-
-def _train(
-    start: Start,
-    job: Job,
-    ranks: Ranks,
-    report: Report,
-    requests: StopRequests,
-    on_validation: OnValidation | None,
-) -> Result:
-    config, saved = start.config, start.checkpoint
-    device = devices.choose_device(
-        config.trainer.device, ranks.local_rank, ranks.local_count, job.slot
-    )
-    sharing = ranks.local_count * job.parallel
-    config = replace(config, trainer=devices.settle(config.trainer, device, ranks.count, sharing))
-    setting = Setting(
-        device,
-        sampler=job.sampler,
-        saved=saved and saved["data"],
-        rank=ranks.rank,
-        ranks=ranks.count,
-        local_ranks=sharing,
-        gather=ranks.gather,
-    )
-    with devices.torch_settings(config.trainer), load_data(config, setting, ranks) as data:
-        config, stepper, stages, about_weights = assemble(data, device, ranks, saved)
-        state = State(**saved["progress"]) if saved else State()
-        if config.trainer.monitor_mode != "auto":
-            state.more_is_better = config.trainer.monitor_mode == "max"
-        checkpoints = Checkpoints(start.folder.path)
-        loop = Loop(
-            config,
-            data,
-            stepper,
-            stages,
-            state,
-            ranks,
-            report,
-            checkpoints,
-            requests,
-            on_validation,
-        )
-        report.begin(
-            config, data, stepper, state, ranks.count, [about_weights, stages.describe()], saved
-        )
-        loop.run()
-        best, state.best_row = ranks.from_main(
-            lambda: checkpoints.best(state.history, state.best_row or 0)
-        )
-        load_weights(stepper.forward.model, best)
-        stepper.forward.module = stepper.forward.model
-        found = {
-            side: evaluate(stepper.forward, stepper.task, loader, ranks, title)
-            for side, loader, title in (
-                ("val", data.val, "Reviewing"),
-                ("test", data.test, "Testing"),
-            )
-            if len(loader)
-        }
-        result = report.finish(found, loop.why_it_ended())
-        ranks.gather(None)  # No rank leaves before the files are whole.
-        return replace(result, model=None if ranks.count > 1 else stepper.forward.model)

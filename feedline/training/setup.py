@@ -1,107 +1,168 @@
-"""Puts together what the loop steps: task, model and optimiser, new or from a checkpoint."""
+"""Builds what the loop steps: task, model and optimiser, new or from a checkpoint."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import nn
 
-from feedline.config.schema import Config
+from feedline.config.schema import Config, TrainerConfig
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
+from feedline.data.sampling.order import ceil_div
+from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
-from feedline.files.listing import existing
+from feedline.files.listing import existing_path
 from feedline.nn.forward import Forward
-from feedline.nn.model_file import build_model, learning_rate, settled_model
-from feedline.runs.checkpoints import load_weights, start_from
-from feedline.runs.progress import auto_epochs
+from feedline.nn.model_file import ModelFile
+from feedline.nn.weights import load_weights
+from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runtime import machine
 from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.ranks import Ranks
-from feedline.tasks.registry import Task, check_settings, make_task
-from feedline.training.freezing import Stages, head_of
+from feedline.tasks.base import Task
+from feedline.tasks.registry import check_learnable, make_task, task_class
+from feedline.training.freezing import Freezing, StagedModel, is_frozen_at_first
 from feedline.training.optimizer import build_optimizer
 from feedline.training.precision import layers_unfit_for_cpu_bf16, precision_for
-from feedline.training.step import Stepper
-from feedline.training.trial import check_collated, has_unused_parameters, try_batch
+from feedline.training.step import TrainingStep
+from feedline.training.trial import check_collated, check_settings, has_unused_parameters, try_batch
+from feedline.training.warm_start import start_from
 
 log = logging.getLogger(__name__)
+# About this many rows pass through a model on a table.
+_TABLE_ROWS = 400_000
 
 
-def assemble(
-    data: Data, device: torch.device, ranks: Ranks, saved: dict[str, Any] | None
-) -> tuple[Config, Stepper, Stages, str | None]:
-    """The last says where the first weights came from."""
-    task = make_task(data.spec, data.target_scale, data.config.trainer, device)
+@dataclass(frozen=True)
+class Setup:
+    #: With every `auto` settled.
+    config: Config
+    step: TrainingStep
+    freezing: Freezing | None
+    #: Where the first weights came from, and which of them train.
+    about_weights: list[str]
+
+
+def set_up(data: Data, device: torch.device, ranks: Ranks, saved: Checkpoint | None) -> Setup:
+    check_learnable(data.spec)
+    batch = _trial_batch(data)
+    if data.config.loader.collate_fn:
+        check_collated(batch, make_task(data.spec, data.target_scale, data.config.trainer, device))
+    spec = _spec_for_model(data, needs_weights=not (saved or data.config.model.weights))
+    model_file = ModelFile(data.config.model).settled(spec)
+    config = _settled(data, model_file)
+    task = make_task(spec, data.target_scale, config.trainer, device, model_file.loss)
+    check_settings(task, config, data)
+    with PrivateRandom(key("weights", config.seed)):
+        model = model_file.build(spec).to(device)
+        precision = _tried_precision(model, task, batch, config, device)
+    config = replace(config, trainer=replace(config.trainer, precision=precision))
+    if device.type == "cpu" and _convolves(model):
+        machine.keep_freed_memory()
+
+    parts, about_weights = model_file.parts(model), []
+    if saved:
+        load_weights(model, saved.weights)
+    elif config.model.weights:
+        path = existing_path(config.model.weights, "model.weights")
+        about_weights.append(start_from(path, parts, data))
+
+    forward, freezing = Forward(model, device, precision), None
+    has_unused = ranks.count > 1 and has_unused_parameters(forward, task, batch)
+    if is_frozen_at_first(config):
+        staged = StagedModel(parts)
+        forward = replace(forward, stand_in=staged)
+        freezing = Freezing(staged, forward, data, config, ranks)
+        freezing.check(batch)
+        about_weights.append(freezing.describe())
+    forward = _wrapped(forward, data, config, ranks, has_unused=has_unused or bool(freezing))
+
+    optimizer = build_optimizer(config.optimizer, model, parts.head if freezing else None)
+    step = TrainingStep(forward, task, optimizer, config, ranks)
+    if saved:
+        optimizer.load_state_dict(saved.optimizer)
+        step.average.load_state_dict(saved.weights_before_averaging)
+        if saved.scaler:
+            step.scaler.load_state_dict(saved.scaler)
+    return Setup(config, step, freezing, about_weights)
+
+
+def _trial_batch(data: Data) -> Batch:
     if not len(data.train):
         raise FeedlineError(
             f"loader.drop_last leaves no batch: {data.spec.samples:,} samples train, and "
             f"loader.batch_size is {data.config.loader.batch_size}. Lower it."
         )
-    batch = next((data.val or data.train).batches())
-    if data.config.loader.collate_fn:
-        check_collated(batch, data.spec)
-    config = _settled(data)
-    check_settings(task, config)
-    with PrivateRandom(key("weights", config.seed)):
-        spec = replace(data.spec, needs_weights=not (saved or config.model.weights))
-        model = build_model(config.model, spec).to(device)
-        convolves = any(isinstance(one, torch.nn.Conv2d) for one in model.modules())
-        # bf16 has three digits, too few for a predicted value; and a user's layers may lack it.
-        gains = convolves and bool(spec.classes) and config.model.family != "python"
-        precision = _tried_precision(model, task, batch, config.trainer.precision, device, gains)
-    config = replace(config, trainer=replace(config.trainer, precision=precision))
-    forward = Forward(model, device, precision)
-    if device.type == "cpu" and convolves:
-        machine.keep_freed_memory()
-    about_weights = None
-    if saved:
-        load_weights(model, saved["model"])
-    elif config.model.weights:
-        about_weights = start_from(
-            model, existing(config.model.weights, "model.weights"), data.state_dict()
-        )
-    has_unused = ranks.count > 1 and has_unused_parameters(forward, batch)
-    stages = Stages(data, forward, config, ranks)
-    if stages.freezes:
-        stages.check(batch)
-    forward.wrapped = ranks.wrap(forward.module, device, has_unused=has_unused or stages.freezes)
-    if config.trainer.compile:
-        forward.compile(
-            has_one_shape=not config.loader.collate_fn, accumulates=config.trainer.accumulate > 1
-        )
-    optimizer = build_optimizer(config.optimizer, model, head_of(model) if stages.freezes else None)
-    stepper = Stepper(forward, task, optimizer, config, ranks)
-    if saved:
-        stepper.optimizer.load_state_dict(saved["optimizer"])
-        stepper.average.load_state_dict(saved.get("before_averaging", []))
-        if saved["scaler"]:
-            stepper.scaler.load_state_dict(saved["scaler"])
-    return config, stepper, stages, about_weights
+    return next((data.val or data.train).batches())
+
+
+def _spec_for_model(data: Data, *, needs_weights: bool) -> DataSpec:
+    default_model = task_class(str(data.spec.task)).default_model
+    if default_model is None and data.only_input:
+        default_model = data.only_input.default_model
+    return replace(data.spec, needs_weights=needs_weights, default_model=default_model)
+
+
+def _settled(data: Data, model_file: ModelFile) -> Config:
+    trainer, optimizer = data.config.trainer, data.config.optimizer
+    if trainer.max_epochs == "auto":
+        trainer = replace(trainer, max_epochs=_auto_epochs(trainer, data))
+    if optimizer.lr == "auto":
+        optimizer = replace(optimizer, lr=model_file.learning_rate)
+    return replace(data.config, trainer=trainer, model=model_file.config, optimizer=optimizer)
+
+
+def _auto_epochs(config: TrainerConfig, data: Data) -> int:
+    spec = data.spec
+    if config.max_steps:
+        return ceil_div(config.max_steps, ceil_div(len(data.train), config.accumulate))
+    is_one_row = len(spec.inputs) == 1 and spec.inputs[0].has_columns and len(spec.shape) == 1
+    if is_one_row:
+        return min(max(round(_TABLE_ROWS / spec.samples), 4), 40)
+    if spec.samples < 500:
+        return 30
+    return 20 if spec.samples < 3000 else 10
+
+
+def _convolves(model: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Conv2d) for layer in model.modules())
 
 
 def _tried_precision(
-    model: torch.nn.Module, task: Task, batch: Batch, asked: str, device: torch.device, gains: bool
+    model: nn.Module, task: Task, batch: Batch, config: Config, device: torch.device
 ) -> Any:
+    """The precision to train in. The trial batch runs in it, and shows whether it is safe."""
+    asked = config.trainer.precision
+    # bf16 has three digits, too few for a predicted value; and a user's layers may lack it.
+    gains = _convolves(model) and bool(task.spec.classes) and config.model.family != "python"
     precision = precision_for(asked, device, gains_on_cpu=gains)
-    with layers_unfit_for_cpu_bf16(model) as unfit:
+    with layers_unfit_for_cpu_bf16(model) as unfit_layers:
         try_batch(Forward(model, device, precision), task, batch)
-    if not (unfit and precision == "bf16" and device.type == "cpu"):
+    if not (unfit_layers and precision == "bf16" and device.type == "cpu"):
         return precision
     if asked == "bf16":
         log.warning(
             f"Training in fp32: on a CPU, torch's bf16 gives wrong gradients for the shape of the "
-            f"layer {unfit[0]}."
+            f"layer {unfit_layers[0]}."
         )
     return "fp32"
 
 
-def _settled(data: Data) -> Config:
-    config, trainer = data.config, data.config.trainer
-    if trainer.max_epochs == "auto":
-        steps = -(-len(data.train) // trainer.accumulate)
-        trainer = replace(trainer, max_epochs=auto_epochs(trainer, data.spec, steps))
-    model, optimizer = settled_model(config.model, data.spec), config.optimizer
-    if optimizer.lr == "auto":
-        optimizer = replace(optimizer, lr=learning_rate(model))
-    return replace(config, trainer=trainer, model=model, optimizer=optimizer)
+def _wrapped(
+    forward: Forward, data: Data, config: Config, ranks: Ranks, *, has_unused: bool
+) -> Forward:
+    """With the wrappers that training goes through: for many ranks, and for compiling."""
+    module = forward.model if forward.stand_in is None else forward.stand_in
+    wrapper: Any = ranks.wrap(module, forward.device, has_unused=has_unused)
+    if config.trainer.compile:
+        has_one_shape = not config.loader.collate_fn and not data.varies_in_shape
+        # A replayed CUDA graph writes over the gradients of the batch before it.
+        replays = forward.device.type == "cuda" and has_one_shape and config.trainer.accumulate == 1
+        wrapper = torch.compile(
+            wrapper,
+            mode="reduce-overhead" if replays else None,
+            dynamic=False if has_one_shape else None,
+        )
+    return replace(forward, training_wrapper=wrapper)

@@ -8,23 +8,23 @@ from torch.optim import LBFGS, Optimizer
 
 from feedline.config.schema import Config
 from feedline.data.loading.loader import Batch
-from feedline.nn.averaging import Average
+from feedline.nn.averaging import WeightAverage
 from feedline.nn.forward import Forward
 from feedline.runtime.randomness import key, seed_globals
 from feedline.runtime.ranks import Ranks
-from feedline.tasks.registry import Task
-from feedline.training.mixing import mixed, neighbours
+from feedline.tasks.base import Task
+from feedline.training.mixing import mix_batch, neighbours
 from feedline.training.optimizer import rate_factor
 
 
-class Stepper:
+class TrainingStep:
     def __init__(
         self, forward: Forward, task: Task, optimizer: Optimizer, config: Config, ranks: Ranks
     ) -> None:
         self.forward, self.task, self.optimizer = forward, task, optimizer
         self._config, self._ranks = config, ranks
         self._parameters = list(forward.model.parameters())
-        self.average = Average(forward.model, config.trainer.average_weights)
+        self.average = WeightAverage(forward.model, config.trainer.average_weights)
         self.scaler = torch.amp.GradScaler(
             forward.device.type, enabled=config.trainer.precision == "fp16"
         )
@@ -40,16 +40,16 @@ class Stepper:
         for group in self.optimizer.param_groups:
             group["lr"] = group["initial_lr"] * factor
         if isinstance(self.optimizer, LBFGS):
-            losses = self._step_with_closure(batches)
+            loss_sum = self._step_with_closure(batches)
         else:
-            losses = self._gradients(batches, measure)
+            loss_sum = self._backward(batches, measure)
             self.scaler.step(self.optimizer)
             self.scaler.update()
         self.average.update(step)
-        return losses
+        return loss_sum
 
     def _seed(self, step: int) -> None:
-        # Dropout as a function of the step needs no saved state, and suits any number of ranks.
+        """Dropout as a function of the step needs no saved state, and suits any number of ranks."""
         seed = key("step", self._config.seed, step, self._ranks.rank)
         seed_globals(seed)
         device = self.forward.device
@@ -58,51 +58,54 @@ class Stepper:
         elif device.type == "mps":
             torch.mps.manual_seed(seed)
 
-    def _gradients(self, batches: list[Batch], measure: bool) -> Tensor:
+    def _backward(self, batches: list[Batch], measure: bool) -> Tensor:
         for parameter in self._parameters:
             parameter.grad = None
         # Ranks average their gradients, and every sample of the step must weigh the same.
-        weight = self._ranks.count / sum(batch.size for batch in batches)
-        sums = []
+        sample_weight = self._ranks.count / sum(batch.size for batch in batches)
+        loss_sums = []
         for batch in batches:
             with ExitStack() as stack:
                 if batch.share <= 1:
                     stack.enter_context(self.forward.on_one_sample())
                 if batch is not batches[-1] and self._ranks.count > 1:
-                    stack.enter_context(self.forward.wrapped.no_sync())
+                    stack.enter_context(self.forward.training_wrapper.no_sync())
                 loss = self._loss(batch)
-                share = batch.share * weight
-                self.scaler.scale(loss if share == 1 else loss * share).backward()
-            sums.append(loss.detach() * batch.share)
-        most = self._config.trainer.clip_grad_norm
-        if most:
-            self.scaler.unscale_(self.optimizer)
-            self.gradient_norm = nn.utils.clip_grad_norm_(self._parameters, most)
-        elif measure:
-            gradients = [one.grad.to_dense() for one in self._parameters if one.grad is not None]
-            norm = nn.utils.get_total_norm(gradients)
-            self.gradient_norm = norm / self.scaler.scale(torch.ones_like(norm))
-        return sums[0] if len(sums) == 1 else torch.stack(sums).sum()
+                weight = batch.share * sample_weight
+                self.scaler.scale(loss if weight == 1 else loss * weight).backward()
+            loss_sums.append(loss.detach() * batch.share)
+        self._clip_and_measure(measure)
+        return loss_sums[0] if len(loss_sums) == 1 else torch.stack(loss_sums).sum()
 
     def _loss(self, batch: Batch) -> Tensor:
-        inputs, targets, augment, share = batch.inputs, batch.targets, self._config.augment, 0.0
+        inputs, augment = batch.inputs, self._config.augment
+        neighbours_share = 0.0
         if augment.mixup or augment.cutmix:
-            inputs, share = mixed(inputs, augment)
-        outputs = self.forward.members(inputs)
+            inputs, neighbours_share = mix_batch(inputs, augment)
+        outputs = self.task.for_loss(self.forward(inputs))
+        loss = self.task.loss(outputs, batch.targets)
+        if neighbours_share:
+            loss = loss.lerp(self.task.loss(outputs, neighbours(batch.targets)), neighbours_share)
+        return loss
 
-        def against(wanted: Tensor) -> Tensor:
-            members = len(outputs) // len(wanted)
-            return self.task.loss(outputs, torch.cat([wanted] * members) if members > 1 else wanted)
-
-        loss = against(targets)
-        return loss.lerp(against(neighbours(targets)), share) if share else loss
+    def _clip_and_measure(self, measure: bool) -> None:
+        if largest_norm := self._config.trainer.clip_grad_norm:
+            self.scaler.unscale_(self.optimizer)
+            self.gradient_norm = nn.utils.clip_grad_norm_(self._parameters, largest_norm)
+        elif measure:
+            gradients = [parameter.grad for parameter in self._parameters]
+            dense = [gradient.to_dense() for gradient in gradients if gradient is not None]
+            scaled_norm = nn.utils.get_total_norm(dense)
+            self.gradient_norm = scaled_norm / self.scaler.scale(torch.ones_like(scaled_norm))
 
     def _step_with_closure(self, batches: list[Batch]) -> Tensor:
-        losses: list[Tensor] = []
+        """L-BFGS computes the loss several times. The first is that of the step."""
+        loss_sums: list[Tensor] = []
 
         def closure() -> float:
-            losses.append(self._gradients(batches, measure=True))
-            return self._ranks.add_up([float(losses[-1])])[0] / sum(batch.size for batch in batches)
+            loss_sums.append(self._backward(batches, measure=True))
+            (of_all_ranks,) = self._ranks.sum_over_ranks([float(loss_sums[-1])])
+            return of_all_ranks / sum(batch.size for batch in batches)
 
         self.optimizer.step(closure)
-        return losses[0]
+        return loss_sums[0]

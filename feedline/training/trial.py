@@ -1,27 +1,61 @@
-"""One batch through the model before training, to find a mismatch while it is cheap."""
+"""Checks before training, with one batch, to find a mismatch while it is cheap."""
 
 import copy
 import logging
 from typing import Any
 
 import torch
+from torch import nn
 
-from feedline.data.loading.collate import map_tensors
+from feedline.config.schema import Config
+from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
-from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
-from feedline.nn.forward import Forward
-from feedline.tasks.registry import Task
+from feedline.nn.forward import Forward, member_scores_in, scores_in
+from feedline.runtime.transfer import map_tensors
+from feedline.tasks.base import Task
 
 log = logging.getLogger(__name__)
 _MISMATCHES = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)
 
 
+def check_settings(task: Task, config: Config, data: Data) -> None:
+    """Refuse a setting that would otherwise do nothing, or harm."""
+    trainer, augment = config.trainer, config.augment
+    loss_settings = {
+        "trainer.label_smoothing": trainer.label_smoothing,
+        "trainer.balance": trainer.balance == "weights",
+    }
+    mixing_settings = {"augment.mixup": augment.mixup, "augment.cutmix": augment.cutmix}
+    for key, is_set in (loss_settings | mixing_settings).items():
+        if not is_set:
+            continue
+        if key.partition(".")[2] not in task.honours:
+            raise FeedlineError(f"{key} does not apply to {task.spec.task}. Leave it out.")
+        if key in loss_settings and (task.users_loss or task.model_loss):
+            replacement = "trainer.loss" if task.users_loss else "the model's own loss"
+            raise FeedlineError(f"{key} changes the built-in loss, which {replacement} replaces.")
+    if any(mixing_settings.values()) and not data.is_one_image:
+        raise FeedlineError("augment.mixup and augment.cutmix need one image in each sample.")
+
+
+def check_collated(batch: Batch, task: Task) -> None:
+    has_targets = isinstance(batch.targets, torch.Tensor) and task.accepts_targets(batch.targets)
+    if not (task.spec.inputs and has_targets):
+        targets = "class indices" if task.spec.classes else "targets"
+        raise FeedlineError(
+            f"loader.collate_fn must give tensors: the inputs, and last one of {targets}. "
+            "In a dict, that one goes under the target's name."
+        )
+
+
 @torch.no_grad()
-def try_inputs(forward: Forward, inputs: Any) -> torch.Tensor:
+def try_inputs(forward: Forward, inputs: Any) -> tuple[Any, torch.Tensor]:
+    """What the model returns, and the scores in that."""
     forward.model.eval()
     try:
-        return forward(inputs)
+        outputs = forward(inputs)
+        return outputs, scores_in(outputs)
     except torch.OutOfMemoryError:
         raise
     except _MISMATCHES as error:
@@ -33,54 +67,58 @@ def try_inputs(forward: Forward, inputs: Any) -> torch.Tensor:
         ) from None
 
 
-def check_collated(batch: Batch, spec: DataSpec) -> None:
-    targets = batch.targets
-    is_tensor = isinstance(targets, torch.Tensor)
-    if (
-        not spec.inputs
-        or not is_tensor
-        or (spec.task == "classification" and (targets.is_floating_point() or targets.ndim != 1))
-    ):
-        kind = "class indices" if spec.classes else "targets"
-        raise FeedlineError(
-            f"loader.collate_fn must give tensors: the inputs, and last one of {kind}. "
-            "In a dict, that one goes under the target's name."
-        )
-
-
 @torch.no_grad()
 def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
-    outputs, spec, count = try_inputs(forward, batch.inputs), task.spec, len(batch.targets)
-    shapes = [[count, *shape] for shape in task.shapes(batch.targets)]
-    if list(outputs.shape) not in shapes:
-        what = "classes" if spec.classes else f"{spec.task} targets"
-        raise FeedlineError(
-            f"The model gives the shape {list(outputs.shape)} for {count} samples, but the data "
-            f"has {spec.outputs} {what}. Its last layer must give {shapes[0]}."
-            + " model=unet does."
-            * (len(shapes[0]) > 2)
-        )
+    outputs, scores = try_inputs(forward, batch.inputs)
+    _check_shape(scores, task, batch)
     try:
-        task.loss(outputs, batch.targets)
+        task.loss(task.for_loss(outputs), batch.targets)
     except torch.OutOfMemoryError:
         raise
     except _MISMATCHES as error:
-        raise FeedlineError(f"trainer.loss fails on (outputs, targets): {error}") from None
-    sums_to_one = outputs.shape[1:] > (1,) and bool(((outputs.sum(1) - 1).abs() < 1e-2).all())
-    if spec.classes and sums_to_one and bool((outputs >= 0).all()) and task.wants_raw_scores:
+        loss = "The model's own loss" if task.model_loss else "trainer.loss"
+        raise FeedlineError(f"{loss} fails on (outputs, targets): {error}") from None
+    takes_raw_scores = isinstance(task.users_loss, nn.CrossEntropyLoss | None)
+    if task.spec.classes and takes_raw_scores and not task.model_loss and _are_softmax(scores):
         log.warning(
             "The model seems to end in a softmax. The loss applies its own, so training will be "
             "slow and poor: remove it, and return raw scores."
         )
 
 
-def has_unused_parameters(forward: Forward, batch: Batch) -> bool:
+def _check_shape(scores: torch.Tensor, task: Task, batch: Batch) -> None:
+    spec, count = task.spec, len(batch.targets)
+    shapes = [[count, *shape] for shape in task.output_shapes(batch.targets)]
+    if list(scores.shape) in shapes:
+        return
+    outputs = "classes" if spec.classes else f"{spec.task} targets"
+    message = (
+        f"The model gives the shape {list(scores.shape)} for {count} samples, but the data "
+        f"has {spec.outputs} {outputs}. Its last layer must give {shapes[0]}."
+    )
+    if task.default_model:
+        message += f" model={task.default_model} does."
+    raise FeedlineError(message)
+
+
+def _are_softmax(scores: torch.Tensor) -> bool:
+    if scores.shape[1] < 2:
+        return False
+    return bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-2).all())
+
+
+def has_unused_parameters(forward: Forward, task: Task, batch: Batch) -> bool:
     """Ranks must know of parameters that get no gradient, or they wait for them."""
     model = forward.model.train()
-    before = copy.deepcopy(model.state_dict())
+    weights = copy.deepcopy(model.state_dict())
     with forward.on_one_sample():
-        forward.members(batch.inputs).sum().backward()
-    unused = any(one.grad is None for one in model.parameters() if one.requires_grad)
+        outputs = forward(batch.inputs)
+        if task.model_loss:
+            task.model_loss(outputs, batch.targets).backward()
+        else:
+            member_scores_in(outputs).sum().backward()
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    has_unused = any(parameter.grad is None for parameter in trained)
     model.zero_grad()
-    model.load_state_dict(before)
-    return unused
+    model.load_state_dict(weights)  # The pass has changed BatchNorm's statistics.
+    return has_unused

@@ -1,37 +1,40 @@
-"""Arrays with an entry for each sample. They stay narrow, and work on them goes piece by piece."""
+"""Arrays with an entry for each sample.
 
-from collections.abc import Iterable, Iterator
+There may be hundreds of millions, so positions stay 32-bit and the work goes piece by piece.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 PIECE = 2**18
 
 
-def pieces(count: int, most: int | None = None) -> Iterator[slice]:
-    """At least one, so that the results can always be joined."""
-    size = most or PIECE
+def pieces(count: int, size: int | None = None) -> Iterator[slice]:
+    """Slices that cover `count` entries. There is at least one, so results can always be joined."""
+    size = size or PIECE
     return (slice(start, start + size) for start in range(0, count or 1, size))
 
 
 def where(mask: np.ndarray, span: range) -> np.ndarray:
     """The positions within `span` at which the mask is true."""
     mask = mask[span.start : span.stop]
-    found = np.empty(np.count_nonzero(mask), np.int32 if span.stop < 2**31 else np.int64)
+    positions = np.empty(np.count_nonzero(mask), np.int32 if span.stop < 2**31 else np.int64)
     filled = 0
     for piece in pieces(len(mask)):
-        some = np.flatnonzero(mask[piece]) + (span.start + piece.start)
-        found[filled : filled + len(some)] = some
-        filled += len(some)
-    return found
+        in_piece = np.flatnonzero(mask[piece]) + (span.start + piece.start)
+        positions[filled : filled + len(in_piece)] = in_piece
+        filled += len(in_piece)
+    return positions
 
 
 def without(positions: np.ndarray, unwanted: np.ndarray) -> np.ndarray:
-    """`positions[~unwanted]`, written over `positions`."""
+    """`positions[~unwanted]`, written over `positions` to save a copy."""
     filled = 0
     for piece in pieces(len(positions)):
-        some = positions[piece][~unwanted[piece]]
-        positions[filled : filled + len(some)] = some
-        filled += len(some)
+        kept = positions[piece][~unwanted[piece]]
+        positions[filled : filled + len(kept)] = kept
+        filled += len(kept)
     return positions[:filled]
 
 
@@ -43,21 +46,13 @@ def within(positions: np.ndarray, start: int, stop: int) -> np.ndarray:
 
 
 def values_at(values: np.ndarray, positions: np.ndarray, offset: int = 0) -> Iterator[np.ndarray]:
+    """`values[positions + offset]`, in pieces."""
     return (values[positions[piece] + offset] for piece in pieces(len(positions)))
 
 
-def recut(stretches: Iterable[np.ndarray], size: int, most: int = 2**62) -> Iterator[np.ndarray]:
-    """The first `most` of these positions, `size` at a time; the last group may be smaller."""
-    waiting: list[np.ndarray] = []
-    lacking = min(size, most)
-    for stretch in stretches:
-        while len(stretch) >= lacking > 0:
-            yield np.concatenate([*waiting, stretch[:lacking]])
-            waiting, stretch, most = [], stretch[lacking:], most - size
-            lacking = min(size, most)
-        if most <= 0:
-            return
-        waiting += [stretch] * bool(len(stretch))
-        lacking -= len(stretch)
-    if waiting:
-        yield np.concatenate(waiting)
+def present(values: np.ndarray) -> np.ndarray:
+    """Which samples have their value or, of several, all of their values."""
+    is_present = np.empty(len(values), bool)
+    for piece in pieces(len(values)):
+        is_present[piece] = ~np.isnan(values[piece]).any(axis=tuple(range(1, values.ndim)))
+    return is_present

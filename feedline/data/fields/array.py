@@ -1,86 +1,109 @@
 """Arrays of any shape, which reach the model as they are."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import torch
 
 from feedline.data.columns.moments import Moments
-from feedline.data.columns.rows import Rows
-from feedline.data.fields.base import TrainingRows
+from feedline.data.columns.rows import Column, Locate, Rows
+from feedline.data.fields.base import (
+    CodecContext,
+    FieldCodec,
+    FieldGroup,
+    ModelInput,
+    State,
+    TrainingRows,
+)
+from feedline.data.fields.extras import Codebook
 from feedline.data.spec import InputSpec
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, listing
 
 _MEASURED_VALUES = 2**23
+_FEWEST_MEASURED, _MOST_MEASURED = 64, 1024
+_PAD_THEM = "To pad them: loader.collate_fn=feedline:pad_collate"
 
 
-class ArrayInput:
-    def __init__(self, key: str, name: str, examples: Any) -> None:
-        self._key = key
-        self.is_uniform = isinstance(examples, np.ndarray)
-        kinds = {np.asarray(example).dtype.kind for example in examples}
-        dtype = "bool" if kinds == {"b"} else "int64" if kinds <= set("biu") else "float32"
-        self.spec = InputSpec(name, "array", np.shape(examples[0]), dtype=dtype)
+class ArrayCodec(FieldCodec):
+    decodes = False
 
-    def measure(self, training_rows: TrainingRows) -> None:
-        shape, moments = self.spec.shape, Moments()
-        # Features are on the last axis of a row or a sequence. An image is scaled as a whole.
-        width = shape[-1] if len(shape) == 2 or (len(shape) == 1 and self.is_uniform) else None
-        for rows in training_rows(min(max(_MEASURED_VALUES // max(math.prod(shape), 1), 64), 1024)):
-            column = rows.columns[self._key]
+    def __init__(self, group: FieldGroup, context: CodecContext) -> None:
+        super().__init__(group, context)
+        examples = context.examples.columns[self.column]
+        self._is_uniform = isinstance(examples, np.ndarray)
+        self._shape = np.shape(examples[0])
+        self._dtype = _model_dtype(examples)
+
+    def fit(self, training_rows: TrainingRows, codebook: Codebook | None) -> State:
+        """The mean and deviation of each feature or, if the array has no feature axis, of all."""
+        shape, moments = self._shape, Moments()
+        # The last axis of a sequence holds features. So does a vector, if its length is fixed.
+        has_features = len(shape) == 2 or (len(shape) == 1 and self._is_uniform)
+        count = _MEASURED_VALUES // max(math.prod(shape), 1)
+        for rows in training_rows(min(max(count, _FEWEST_MEASURED), _MOST_MEASURED)):
+            column = rows.columns[self.column]
             is_stacked = isinstance(column, np.ndarray) and column.shape[1:] == shape
             arrays = [column] if is_stacked else [np.asarray(value) for value in column]
             if len(shape) == 1 and (is_stacked or all(array.shape == shape for array in arrays)):
-                width = shape[0]
-            fitting = [one for one in arrays if width is None or one.shape[-1:] == (width,)]
-            if fitting:
-                moments.add(np.concatenate([array.reshape(-1, width or 1) for array in fitting]))
-        self.load_state_dict({"mean": moments.mean.tolist(), "std": moments.std.tolist()})
+                has_features = True
+            if has_features:
+                arrays = [array for array in arrays if array.shape[-1:] == shape[-1:]]
+            if arrays:
+                width = shape[-1] if has_features else 1
+                moments.add(np.concatenate([array.reshape(-1, width or 1) for array in arrays]))
+        return {"mean": moments.mean.tolist(), "std": moments.std.tolist()}
 
-    def assemble(self, rows: Rows, seed: int | None, locate: Callable[[int], str]) -> np.ndarray:
-        batch = stack(rows.columns[self._key], rows.ids, locate, self.spec.name)
-        if batch.dtype.kind == "f" and not np.isfinite(batch).all():
+    def model_input(self, state: State, codebook: Codebook | None) -> "ArrayInput":
+        mean, std = tuple(state["mean"]), tuple(state["std"])
+        spec = InputSpec(self.name, "array", self._shape, mean=mean, std=std, dtype=self._dtype)
+        return ArrayInput(self.column, spec, state, is_uniform=self._is_uniform)
+
+
+class ArrayInput(ModelInput):
+    def __init__(self, column: str, spec: InputSpec, state: State, *, is_uniform: bool) -> None:
+        super().__init__(column, spec, state)
+        self.is_uniform = is_uniform
+
+    def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
+        batch = stack(rows.columns[self.column], rows.ids, locate, self.spec.name, _PAD_THEM)
+        if batch.dtype.kind != "f":
+            return batch.astype(self.spec.dtype, copy=False)
+        if not np.isfinite(batch).all():
             row = np.isfinite(batch).reshape(len(batch), -1).all(axis=1).argmin()
             raise FeedlineError(
                 f"{locate(int(rows.ids[row]))}: {self.spec.name} holds NaN or an infinite value. "
                 "Fill it in or, for missing values, give the data as a table."
             )
-        if batch.dtype.kind == "f" and self.spec.dtype != "float32":
-            return batch.astype(np.float32)  # Never round what the first samples did not show.
-        return batch.astype(self.spec.dtype, copy=False)
-
-    def finish(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
-        return batch
+        # Floats stay floats, even if the first samples held only whole numbers.
+        return batch.astype(np.float32, copy=False)
 
     def describe(self) -> list[tuple[str, str]]:
         shape = " x ".join(map(str, self.spec.shape)) or "one number"
         return [("Array", f"{self.spec.name}: {shape}, {self.spec.dtype}")]
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"mean": list(self.spec.mean), "std": list(self.spec.std)}
+    def check_new_data(self, trained: InputSpec | None) -> None:
+        if trained and self.spec.shape != trained.shape:
+            raise FeedlineError(
+                f"The run was trained on the shape {listing(trained.shape)}, "
+                f"but {self.spec.name} has {listing(self.spec.shape)}."
+            )
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.spec = replace(self.spec, mean=tuple(state["mean"]), std=tuple(state["std"]))
 
-
-def stack(
-    values: Sequence[Any],
-    ids: np.ndarray,
-    locate: Callable[[int], str],
-    name: str,
-    remedy: str = "",
-) -> np.ndarray:
-    if isinstance(values, np.ndarray):
-        return values
-    arrays = [np.asarray(value) for value in values]
+def stack(column: Column, ids: np.ndarray, locate: Locate, name: str, remedy: str) -> np.ndarray:
+    """One dense array of the samples, which must agree in shape."""
+    if isinstance(column, np.ndarray):
+        return column
+    arrays = [np.asarray(value) for value in column]
     for position, array in zip(ids.tolist(), arrays, strict=True):
         if array.shape != arrays[0].shape:
             raise FeedlineError(
                 f"Samples differ in the shape of {name}: {locate(int(ids[0]))} has "
-                f"{arrays[0].shape}, and {locate(position)} has {array.shape}. "
-                + (remedy or "To pad them: loader.collate_fn=feedline:pad_collate")
+                f"{arrays[0].shape}, and {locate(position)} has {array.shape}. {remedy}"
             )
     return np.stack(arrays)
+
+
+def _model_dtype(examples: Column) -> str:
+    type_codes = {np.asarray(example).dtype.kind for example in examples}
+    if type_codes == {"b"}:
+        return "bool"
+    return "int64" if type_codes <= set("biu") else "float32"

@@ -1,98 +1,144 @@
 """From a group of samples to tensors: one half runs in a worker, the other beside the device."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from feedline.data.fields.base import Input
-from feedline.data.fields.image.placement import Aligner
-from feedline.data.loading.collate import map_tensors, take_apart
-from feedline.data.reading.combined import Joined
-from feedline.data.reading.layout import TARGET
-from feedline.data.reading.reader import Group, Reader
-from feedline.data.sampling.views import WindowReader
-from feedline.data.targets.base import Target
+from feedline.data.columns.rows import Group, Rows
+from feedline.data.fields.base import ModelInput
+from feedline.data.fields.image.codec import ImageInput
+from feedline.data.loading.collate import inputs_and_targets
+from feedline.data.reading.combined import CombinedSource
+from feedline.data.sampling.views import RowReader
+from feedline.data.targets.base import TargetCodec
 from feedline.runtime.randomness import PrivateRandom, key
-from feedline.runtime.transfer import Transfer
+from feedline.runtime.transfer import Transfer, map_arrays, map_tensors
+
+CollateFn = Callable[[list[Any]], Any]
+
+
+class Request(NamedTuple):
+    """What a worker is asked for."""
+
+    group: Group
+    #: The epoch's seed in training. Without one, nothing is augmented.
+    seed: int | None
 
 
 @dataclass
 class Assembled:
+    """One batch or several, as a worker gives them."""
+
     ids: np.ndarray
-    #: For each input an array or, ahead of a collate_fn, a list with an item per sample.
+    #: For each input its arrays or, ahead of a collate_fn, a list with an item for each sample.
     inputs: list[Any]
     targets: Any
+    #: For a spatial target, the height and width of each original image.
     sizes: np.ndarray | None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Assembler:
-    reader: Reader | WindowReader
-    source: Joined
-    inputs: list[Input]
-    target: Target | None
-    by_sample: bool
-    aligner: Aligner | None = None
+    """The worker's half: loads rows, and has each codec make arrays of them."""
 
-    def __call__(self, task: tuple[Group, int | None]) -> Assembled:
-        group, seed = task
-        rows = self.reader.load(group, seed or 0)
-        targets, aligner = None, self.aligner
-        if self.target and aligner:
-            targets = aligner.targets(rows, seed)
-        elif self.target:
-            targets = self.target.encode(rows.columns[TARGET])
-        locate = self.source.locate
-        if self.source.keeps_samples:
-            inputs = [rows.columns[name] for name in self.source.layout.own_columns]
-        elif self.by_sample:
-            singles = [rows.take(index) for index in np.arange(len(rows))[:, None]]
-            inputs = [[one.assemble(row, seed, locate) for row in singles] for one in self.inputs]
+    reader: RowReader
+    source: CombinedSource
+    inputs: Sequence[ModelInput]
+    target: TargetCodec | None
+    #: The image that a spatial target lies in.
+    followed_image: ImageInput | None
+    for_collate_fn: bool
+
+    def __call__(self, request: Request) -> Assembled:
+        seed = request.seed
+        rows = self.reader.load(request.group, seed or 0)
+        placement = self.followed_image.placement(rows, seed) if self.followed_image else None
+        targets = self.target.assemble(rows, placement) if self.target else None
+        if self.for_collate_fn:
+            inputs = self._by_sample(rows, seed)
         else:
-            inputs = [one.assemble(rows, seed, locate) for one in self.inputs]
-        return Assembled(rows.ids, inputs, targets, aligner.sizes(rows) if aligner else None)
-
-
-@dataclass
-class Finisher:
-    source: Joined
-    inputs: list[Input]
-    move: Transfer
-
-    def tensors(self, made: Assembled, seed: int | None) -> tuple[list[torch.Tensor], Any]:
-        inputs = [
-            one.finish(self.move(values), made.ids, seed)
-            for one, values in zip(self.inputs, made.inputs, strict=True)
-        ]
-        if self.move.pins and self.move.device.type == "cpu":
-            inputs = [self.move(tensor) for tensor in inputs]
-        return inputs, None if made.targets is None else self.move(made.targets)
-
-    def collate(self, made: Assembled, seed: int | None, function: Callable[..., Any]) -> tuple:
-        """The function's result, then the inputs and the targets in it."""
-        layout, columns = self.source.layout, {}
-        if self.source.keeps_samples:
-            names = [field.name for field in layout.own_columns.values()]
-            columns = dict(zip(names, made.inputs, strict=True))
-        for one, values in zip(self.inputs, made.inputs, strict=False):
-            columns[one.spec.name] = [
-                one.finish(torch.tensor(value), position, seed)[0]
-                for value, position in zip(values, made.ids[:, None], strict=True)
+            inputs = [
+                model_input.assemble(rows, seed, self.source.locate) for model_input in self.inputs
             ]
-        if layout.target and made.targets is not None:
-            is_row = made.targets.ndim > 1
-            columns[layout.target.name] = (
-                torch.tensor(made.targets) if is_row else made.targets.tolist()
-            )
+        return Assembled(rows.ids, inputs, targets, placement.original_sizes if placement else None)
+
+    def _by_sample(self, rows: Rows, seed: int | None) -> list[Any]:
+        if self.source.keeps_samples:
+            return [rows.columns[group.column] for group in self.source.layout.groups]
+        singles = [rows.take(row) for row in np.arange(len(rows))[:, None]]
+        return [
+            [model_input.assemble(single, seed, self.source.locate) for single in singles]
+            for model_input in self.inputs
+        ]
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """The device's half: moves the arrays there, and has each codec finish its tensors."""
+
+    source: CombinedSource
+    inputs: Sequence[ModelInput]
+    transfer: Transfer
+
+    def pinned(self, assembled: Assembled) -> Assembled:
+        """A worker's thread calls it, so that the training loop never waits for this copy."""
+        inputs, targets = self.transfer.pinned((assembled.inputs, assembled.targets))
+        return replace(assembled, inputs=inputs, targets=targets)
+
+    def tensors(self, assembled: Assembled, seed: int | None) -> tuple[list[Any], Any]:
+        """Each input, and the targets."""
+        transfer = self.transfer
+        inputs = [
+            model_input.finish(map_arrays(transfer, arrays), assembled.ids, seed)
+            for model_input, arrays in zip(self.inputs, assembled.inputs, strict=True)
+        ]
+        if transfer.pins and transfer.device.type == "cpu":
+            # Finishing has made new tensors, which are not pinned yet.
+            inputs = map_tensors(transfer, inputs)
+        return inputs, map_arrays(transfer, assembled.targets)
+
+    def collated(
+        self, assembled: Assembled, seed: int | None, collate_fn: CollateFn
+    ) -> tuple[Any, Any, Any]:
+        """The function's result, and then the inputs and the targets in it."""
+        columns = self._sample_columns(assembled, seed)
         samples = [
             self.source.train.sample_from({name: values[row] for name, values in columns.items()})
-            for row in range(len(made.ids))
+            for row in range(len(assembled.ids))
         ]
-        with PrivateRandom(key("collate", seed, made.ids[0])):
-            collated = map_tensors(self.move, function(samples))
-        is_first = self.source.keeps_samples and layout.fields[0] == layout.target
-        name = layout.target.name if layout.target else None
-        return collated, *take_apart(collated, name, 0 if is_first else -1)
+        with PrivateRandom(key("collate", seed, assembled.ids[0])):
+            collated = map_tensors(self.transfer, collate_fn(samples))
+        layout = self.source.layout
+        inputs, targets = inputs_and_targets(
+            collated,
+            layout.target.name if layout.target else None,
+            target_is_first=self.source.keeps_samples and layout.fields[0] == layout.target,
+        )
+        return collated, inputs, targets
+
+    def _sample_columns(self, assembled: Assembled, seed: int | None) -> dict[str, Any]:
+        """For each field's name, a value for each sample."""
+        layout, columns = self.source.layout, {}
+        if self.source.keeps_samples:
+            for group, values in zip(layout.groups, assembled.inputs, strict=True):
+                columns[group.fields[0].name] = values
+        else:
+            for model_input, singles in zip(self.inputs, assembled.inputs, strict=True):
+                columns[model_input.spec.name] = [
+                    _finished_alone(model_input, single, ids, seed)
+                    for single, ids in zip(singles, assembled.ids[:, None], strict=True)
+                ]
+        targets = assembled.targets
+        if layout.target and targets is not None:
+            is_row = targets.ndim > 1
+            columns[layout.target.name] = torch.tensor(targets) if is_row else targets.tolist()
+        return columns
+
+
+def _finished_alone(model_input: ModelInput, arrays: Any, ids: np.ndarray, seed: int | None) -> Any:
+    """One sample, from a batch that holds only that sample."""
+    finished = model_input.finish(map_arrays(torch.tensor, arrays), ids, seed)
+    return map_tensors(lambda batch: batch[0], finished)

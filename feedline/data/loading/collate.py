@@ -1,6 +1,6 @@
 """`loader.collate_fn`: the built-in one that pads, and how any one's result is read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,16 +15,27 @@ def pad_collate(samples: Sequence[Any]) -> Any:
     Samples `(x, y)` become `((x, mask), y)`. In a dict, the mask of `x` is `x_mask`.
     """
     if isinstance(samples[0], Mapping):
-        batch = {}
-        for name in samples[0]:
-            batch[name], *mask = _padded([sample[name] for sample in samples])
-            batch |= {f"{name}_mask": one for one in mask}
-        return batch
-    columns = [_padded(column) for column in zip(*map(_leaves, samples), strict=True)]
-    if len(columns) == 1 or len(columns[-1]) > 1:
-        return tuple(tensor for column in columns for tensor in column)
-    inputs = tuple(tensor for column in columns[:-1] for tensor in column)
-    return inputs if len(inputs) > 1 else inputs[0], columns[-1][0]
+        return _pad_dicts(samples)
+    tensors: list[torch.Tensor] = []
+    ends_in_target = False
+    for column in zip(*map(_leaves, samples), strict=True):
+        values, mask = _padded(column)
+        # A last field that is no sequence is the target, unless it is the only field.
+        ends_in_target = mask is None and bool(tensors)
+        tensors += [values] if mask is None else [values, mask]
+    if not ends_in_target:
+        return tuple(tensors)
+    *inputs, targets = tensors
+    return (tuple(inputs) if len(inputs) > 1 else inputs[0]), targets
+
+
+def _pad_dicts(samples: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
+    batch = {}
+    for name in samples[0]:
+        batch[name], mask = _padded([sample[name] for sample in samples])
+        if mask is not None:
+            batch[f"{name}_mask"] = mask
+    return batch
 
 
 def _leaves(sample: Any) -> list[Any]:
@@ -33,11 +44,12 @@ def _leaves(sample: Any) -> list[Any]:
     return [leaf for item in sample for leaf in _leaves(item)]
 
 
-def _padded(values: Sequence[Any]) -> tuple[torch.Tensor, ...]:
+def _padded(values: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The values as one tensor and, if they are sequences, its mask."""
     try:
         tensors = [torch.as_tensor(value) for value in values]
         if tensors[0].ndim == 0:
-            return (torch.stack(tensors),)
+            return torch.stack(tensors), None
         padded = pad_sequence(tensors, batch_first=True)
     except (TypeError, ValueError, RuntimeError) as error:
         raise FeedlineError(
@@ -47,24 +59,19 @@ def _padded(values: Sequence[Any]) -> tuple[torch.Tensor, ...]:
     return padded, torch.arange(padded.shape[1]) < lengths[:, None]
 
 
-def take_apart(collated: Any, target: str | None, index: int) -> tuple[Any, Any]:
-    """The inputs and the targets in a collate_fn's result. `index` is the target's in a sample."""
+def inputs_and_targets(
+    collated: Any, target_name: str | None, *, target_is_first: bool
+) -> tuple[Any, Any]:
+    """Takes a collate_fn's result apart."""
+    if target_name is None:
+        return (dict(collated) if isinstance(collated, Mapping) else collated), None
     if isinstance(collated, Mapping):
-        name = next((one for one in (target, "labels") if target and one in collated), None)
-        inputs: Any = {key: value for key, value in collated.items() if key != name}
-        return inputs, collated.get(name)
-    if not isinstance(collated, tuple | list) or len(collated) < 2 or target is None:
+        inputs = dict(collated)
+        # Hugging Face's collators rename the target to `labels`.
+        targets = inputs.pop(target_name if target_name in inputs else "labels", None)
+        return inputs, targets
+    if not isinstance(collated, tuple | list) or len(collated) < 2:
         return collated, None
-    rest = list(collated)
-    targets = rest.pop(0 if index == 0 else -1)
-    return rest[0] if len(rest) == 1 else tuple(rest), targets
-
-
-def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return function(value)
-    if isinstance(value, Mapping):
-        return {name: map_tensors(function, item) for name, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(map_tensors(function, item) for item in value)
-    return value
+    items = list(collated)
+    targets = items.pop(0 if target_is_first else -1)
+    return (items[0] if len(items) == 1 else tuple(items)), targets

@@ -1,27 +1,63 @@
-"""The circumstances of a run: device, ranks, model and checkpoint."""
+"""What the data must fit, beside the config: purpose, device, ranks, model and checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 import torch
 
+from feedline.data.fields.base import State
+from feedline.data.sampling.order import OrderPlan
+from feedline.data.source import Field
+from feedline.data.spec import DataSpec, TargetScale
+from feedline.data.targets.choice import Tasks
+from feedline.runtime.ranks import Ranks
 
-@dataclass
-class Setting:
-    """What the data must fit, beside the config."""
 
+class Purpose(Enum):
+    TRAIN = auto()
+    #: As for training, but all samples are read, and damage stops nothing.
+    CHECK = auto()
+    #: New data for a trained run. Nothing is split or fitted.
+    PREDICT = auto()
+    EVALUATE = auto()
+
+    @property
+    def is_inference(self) -> bool:
+        return self in (Purpose.PREDICT, Purpose.EVALUATE)
+
+
+@dataclass(frozen=True)
+class SavedData:
+    """What a checkpoint keeps of its data, in order to resume and to prepare new data alike."""
+
+    spec: DataSpec
+    target_name: str | None
+    target_scale: TargetScale
+    #: The inputs as the source had them.
+    fields: list[Field]
+    #: What the codec of each model input fitted.
+    input_states: list[State]
+    #: What the format inferred. It is given back to the format to read new data.
+    inferred: Any
+    plan: OrderPlan
+    fingerprint: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RunContext:
+    tasks: Tasks
+    purpose: Purpose = Purpose.TRAIN
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    #: The image size, channels and normalisation that the model wants.
-    of_model: dict[str, Any] = field(default_factory=dict)
-    sampler: Any = None
-    #: A checkpoint's `Data.state_dict()`, to go on with.
-    saved: dict[str, Any] | None = None
-    rank: int = 0
-    ranks: int = 1
-    local_ranks: int = 1
-    #: Gives every rank's value.
-    gather: Callable[[Any], list[Any]] = lambda value: [value]
-    is_audit: bool = False
+    ranks: Ranks = field(default_factory=Ranks)
+    #: The ranks, and the jobs of a sweep, that share this machine's cores.
+    processes_on_machine: int = 1
+    #: Given a kind of input, what the model wants of it, such as the size of an image.
+    model_defaults: Callable[[str], dict[str, Any]] = lambda kind: {}
+    #: From the checkpoint that is resumed or predicted with.
+    saved: SavedData | None = None
+    #: The user's own, from Python.
+    sampler: Iterable[int] | None = None
     #: Whether images stay uint8, and are not normalised.
     as_bytes: bool = False

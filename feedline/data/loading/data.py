@@ -1,7 +1,7 @@
 """The prepared data of one run."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,19 +9,22 @@ import torch
 
 from feedline.config.schema import Config
 from feedline.data.fields.array import ArrayInput
-from feedline.data.fields.base import Input
-from feedline.data.fields.image.codec import ImageInput
+from feedline.data.fields.base import ModelInput
 from feedline.data.loading.batches import Assembled
+from feedline.data.loading.context import SavedData
+from feedline.data.loading.fingerprint import Fingerprint
 from feedline.data.loading.loader import Batch, Loader
-from feedline.data.loading.resident import Resident
-from feedline.data.reading.access import Supply
-from feedline.data.sampling.splits import Sides
-from feedline.data.spec import DataSpec
+from feedline.data.loading.resident import ResidentSamples
+from feedline.data.reading.access import SampleAccess
+from feedline.data.reading.combined import CombinedSource
+from feedline.data.sampling.splits import Splits
+from feedline.data.spec import DataSpec, InputSpec, TargetScale
+from feedline.data.targets.base import TargetCodec
 
 
-@dataclass
+@dataclass(frozen=True)
 class Data:
-    """What `feedline.load` gives. A side that the data does not have is an empty loader."""
+    """What `feedline.load` gives. A split that the data does not have is an empty loader."""
 
     train: Loader
     val: Loader
@@ -29,13 +32,18 @@ class Data:
     spec: DataSpec
     #: With every `auto` about the data settled.
     config: Config
-    inputs: list[Input]
-    sides: Sides
-    supply: Supply
-    #: The mean and standard deviation of each regression target in training.
-    target_scale: tuple[list[float], list[float]]
-    fingerprint: dict[str, Any]
-    stop_workers: Callable[[], None]
+    inputs: Sequence[ModelInput]
+    target: TargetCodec | None
+    target_scale: TargetScale
+    splits: Splits
+    access: SampleAccess
+    fingerprint: Fingerprint
+    #: Ends the workers and lets go of the store. That also happens when the data is collected.
+    close: Callable[[], None]
+
+    @property
+    def source(self) -> CombinedSource:
+        return self.access.scan.source
 
     @property
     def classes(self) -> list[str]:
@@ -44,57 +52,90 @@ class Data:
     @property
     def skipped(self) -> dict[int, str]:
         """Why each damaged sample was left out, by its position."""
-        return self.supply.survey.damaged
+        return self.splits.index.damaged
 
     @property
     def samples(self) -> dict[str, int]:
-        counts = {side: len(positions) for side, positions in self.sides.positions.items()}
-        return counts | {"skipped": len(self.skipped) + self.sides.without_target}
+        counts = {split: len(positions) for split, positions in self.splits.positions.items()}
+        return counts | {"skipped": len(self.skipped) + self.splits.without_target}
 
     @property
     def notes(self) -> list[str]:
         """What was inferred or left out."""
-        return [*self.supply.source.notes, *self.sides.notes]
-
-    def look_at(self, positions: np.ndarray) -> Iterator[Batch]:
-        """Some samples, in source order, as validation sees them."""
-        return self.val.over(self.supply.feed(positions, None), alone=True).batches()
-
-    def in_source_order(self, side: str) -> Loader:
-        """Each of a side's samples once, as validation would see it."""
-        return self.val.over(self.supply.feed(self.sides.positions[side], None), alone=False)
+        return [*self.source.facts.notes, *self.splits.notes]
 
     @property
     def varies_by_epoch(self) -> bool:
         """Whether a training sample may look different the next time."""
-        images = [one.settings for one in self.inputs if isinstance(one, ImageInput)]
-        is_augmented = any(one.random or one.augment != one.augment_for(None) for one in images)
-        return is_augmented or self.supply.source.runs_user_code
+        return self.source.runs_user_code or any(
+            model_input.varies_by_epoch for model_input in self.inputs
+        )
 
-    def with_features(self, found: list[Any], device: torch.device) -> tuple[Loader, Loader]:
-        """The training and the validation loader on arrays of ids, features, targets and sizes."""
-        ids, features, targets, sizes = found
-        tensors = [torch.as_tensor(one, device=device) for one in (features, targets)]
-        made = Assembled(ids, tensors[:1], tensors[1], sizes)
-        resident = Resident(made, [ArrayInput("", "features", features[:1])])
-        return self.train.drawing_on(resident), self.val.drawing_on(resident)
+    @property
+    def varies_in_shape(self) -> bool:
+        return not all(model_input.is_uniform for model_input in self.inputs)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "spec": asdict(self.spec),
-            "target": self.sides.target and self.sides.target.name,
-            "target_scale": self.target_scale,
-            "fields": [(one.name, one.kind) for one in self.supply.source.inputs],
-            "inputs": [one.state_dict() for one in self.inputs],
-            "inferred": self.supply.source.inferred,
-            "plan": asdict(self.supply.plan),
-            "fingerprint": self.fingerprint,
-        }
+    @property
+    def only_input(self) -> ModelInput | None:
+        """The model's input, if it has just one and no collate_fn has made another of it."""
+        if len(self.inputs) == 1 and self.spec.inputs == (self.inputs[0].spec,):
+            return self.inputs[0]
+        return None
 
-    def close(self) -> None:
-        """End the workers and let go of the store. It also happens when the data is collected."""
-        self.stop_workers()
-        self.supply.close()
+    @property
+    def is_one_image(self) -> bool:
+        return self.only_input is not None and self.only_input.has_pixels
+
+    def class_counts(self, split: str) -> list[int]:
+        return self.target.class_counts(self.splits.stored_targets(split)) if self.target else []
+
+    @property
+    def can_draw(self) -> bool:
+        return bool(self.inputs) and type(self.inputs[0]).draw is not ModelInput.draw
+
+    def draw(self, inputs: Any) -> list[np.ndarray]:
+        """A picture of each sample in a batch, if its first input can be drawn."""
+        if not self.can_draw:
+            return []
+        has_several = len(self.spec.inputs) > 1 and isinstance(inputs, tuple)
+        return self.inputs[0].draw(inputs[0] if has_several else inputs)
+
+    def look_at(self, positions: np.ndarray) -> Iterator[Batch]:
+        """Some samples, in source order, as validation sees them. No other rank takes part."""
+        pipeline = replace(self.val.pipeline, rank=0, ranks=1)
+        return Loader(self.access.sampler(positions), pipeline).batches()
+
+    def unaugmented(self, split: str) -> Loader:
+        """Each of a split's samples once, as validation would see it."""
+        return Loader(self.access.sampler(self.splits.positions[split]), self.val.pipeline)
+
+    def on_features(self, features: Assembled, device: torch.device) -> tuple[Loader, Loader]:
+        """The training and the validation loader, with these features in place of the inputs."""
+        (values,) = features.inputs
+        on_device = replace(
+            features,
+            inputs=[torch.as_tensor(values, device=device)],
+            targets=torch.as_tensor(features.targets, device=device),
+        )
+        spec = InputSpec("features", "array", values.shape[1:])
+        resident = ResidentSamples(on_device, [ArrayInput("", spec, {}, is_uniform=True)])
+        finisher = replace(self.train.pipeline.finisher, inputs=resident.inputs)
+        return (
+            self.train.with_pipeline(workers=resident.workers(), finisher=finisher),
+            self.val.with_pipeline(workers=resident.workers(), finisher=finisher),
+        )
+
+    def saved(self) -> SavedData:
+        return SavedData(
+            spec=self.spec,
+            target_name=self.target.name if self.target else None,
+            target_scale=self.target_scale,
+            fields=self.source.layout.source_inputs,
+            input_states=[model_input.state for model_input in self.inputs],
+            inferred=self.source.facts.inferred,
+            plan=self.access.plan,
+            fingerprint=self.fingerprint,
+        )
 
     def __enter__(self) -> Self:
         return self

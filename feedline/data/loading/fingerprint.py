@@ -1,72 +1,65 @@
-"""A digest of the data that survives copying: it holds no path and no time."""
+"""A digest of a run's data that survives copying: it holds no path and no time.
 
-import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from itertools import islice
-from stat import S_ISREG
+Checkpoints keep it, so its keys, their order, and the way in which they are computed must stay.
+"""
+
 from typing import Any
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
+from feedline.data.columns.positions import pieces
 from feedline.data.columns.rows import Rows
+from feedline.data.reading.probe import rows_digest
+from feedline.data.reading.scan_result import ScanResult
+from feedline.data.sampling.splits import Splits
 from feedline.errors import FeedlineError
 
-# Data up to this size is hashed whole. Of more, this much is, at even distances.
-_BUDGET = 2**29
-_PIECE = 2**18
+Fingerprint = dict[str, Any]
+_READABLE_ASPECTS = ("samples", "classes", "fields")
 
 
-def content_digest(files: Callable[[], Iterable[Any]], *, sparing: bool) -> str:
-    """Every file's size, and the content. `sparing` reads little, for a quick trial."""
-    step = max(sum(1 for _ in files()) // 256, 1) if sparing else 1
-    sizes = np.fromiter(map(_size, islice(files(), 0, None, step)), np.int64)
-    stride = int(sizes.sum()) // (_BUDGET >> 6 * sparing) + 1
-    crc, pieces = crc32(sizes.data), 0
-    for name, size in zip(islice(files(), 0, None, step), map(int, sizes), strict=True):
-        starts = range(0, size, _PIECE)
-        if wanted := starts[-pieces % stride :: stride]:
-            with suppress(OSError), open(name, "rb", buffering=0) as file:  # noqa: PTH123
-                for start in wanted:
-                    file.seek(start)
-                    crc = crc32(file.read(min(_PIECE, size - start)), crc)
-        pieces += len(starts)
-    return f"{crc:08x}"
+def take_fingerprint(
+    scan: ScanResult, splits: Splits, classes: list[str], examples: Rows
+) -> Fingerprint:
+    source = scan.source
+    if scan.parts_cut_short and source.may_be_endless:
+        return {"classes": classes}  # Its samples may well be new each time.
+    has_files = next(source.files(), None) is not None
+    return {
+        "samples": {split: len(positions) for split, positions in splits.positions.items()},
+        "classes": classes,
+        "fields": [field.name for field in source.layout.fields],
+        "targets": _targets_digest(scan.index.targets),
+        "values": scan.codebooks.checksum(),
+        "content": scan.content_digest if has_files else rows_digest(examples),
+    }
 
 
-def rows_digest(rows: Rows) -> str:
-    """For a source that has no files."""
+def _targets_digest(targets: np.ndarray) -> str:
     crc = 0
-    for values in rows.columns.values():
-        for value in values:
-            with suppress(ValueError, TypeError, RuntimeError):
-                if not (array := np.asarray(value)).dtype.hasobject:
-                    crc = crc32(array.tobytes(), crc)
+    for piece in pieces(len(targets)):
+        crc = crc32(np.nan_to_num(targets[piece], nan=-np.inf).tobytes(), crc)
     return f"{crc:08x}"
 
 
-def check_same_data(
-    saved: dict[str, Any],
-    current: dict[str, Any],
-    problem: str = "The data has changed since the run began",
-    then: str = "saved",
-    now: str = "now",
+def check_unchanged(saved: Fingerprint, current: Fingerprint) -> None:
+    _check_equal("The data has changed since the run began", ("saved", saved), ("now", current))
+
+
+def check_ranks_agree(of_rank_0: Fingerprint, own: Fingerprint) -> None:
+    _check_equal("The ranks see different data", ("on rank 0", of_rank_0), ("here", own))
+
+
+def _check_equal(
+    problem: str, expected: tuple[str, Fingerprint], actual: tuple[str, Fingerprint]
 ) -> None:
-    for aspect, value in saved.items():
-        if current.get(aspect) != value:
-            name = (
-                aspect if aspect in ("samples", "classes", "fields") else f"digest of the {aspect}"
-            )
+    (expected_title, expected_values), (actual_title, actual_values) = expected, actual
+    for aspect, value in expected_values.items():
+        if actual_values.get(aspect) != value:
+            name = aspect if aspect in _READABLE_ASPECTS else f"digest of the {aspect}"
             raise FeedlineError(
-                f"{problem}. The {name}: {then} {value}, {now} {current.get(aspect)}. "
+                f"{problem}. The {name}: {expected_title} {value}, "
+                f"{actual_title} {actual_values.get(aspect)}. "
                 "Point dataset.path at the same data, or start a new run with model.weights."
             )
-
-
-def _size(name: Any) -> int:
-    try:
-        stat = os.stat(name)  # noqa: PTH116 (a Path costs more than the call)
-    except (OSError, ValueError):
-        return 0
-    return stat.st_size if S_ISREG(stat.st_mode) else 0

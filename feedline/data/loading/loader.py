@@ -1,23 +1,21 @@
-"""Batches of one side of the split, for this rank."""
+"""Cuts an epoch's order into batches, and gives this rank's share of each."""
 
-import copy
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice, repeat
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from feedline.data.loading.batches import Finisher
-from feedline.data.loading.collate import map_tensors
-from feedline.data.loading.resident import Resident
-from feedline.data.reading.reader import Group
-from feedline.data.reading.streams import Feed
-from feedline.data.spec import InputSpec
+from feedline.data.columns.rows import Group
+from feedline.data.loading.batches import Assembled, CollateFn, Finisher, Request
+from feedline.data.sampling.order import Sampler, ceil_div
 from feedline.runtime.randomness import key
 from feedline.runtime.workers import LazyWorkers
+
+_ALIGNMENT = 64
 
 
 @dataclass
@@ -31,22 +29,27 @@ class Batch:
     size: int
     #: How many of them are this rank's. With none, it is given a stand-in that must not count.
     share: int
-    #: For keypoints and segmentation, the height and width of each original image, on the CPU.
+    #: For a spatial target, the height and width of each original image, on the CPU.
     sizes: torch.Tensor | None = None
     #: What `loader.collate_fn` returned.
     collated: Any = None
 
 
-@dataclass
-class Batching:
-    """What the loaders of all sides have in common."""
+class _BatchSize(NamedTuple):
+    size: int
+    share: int
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """How batches are made. The loaders of all splits share one."""
 
     workers: LazyWorkers
     finisher: Finisher
     batch_size: int
     #: Batches that are fetched together, so that small ones share the cost of each call.
     batches_at_once: int
-    collate_fn: Callable[..., Any] | None
+    collate_fn: CollateFn | None
     rank: int = 0
     ranks: int = 1
 
@@ -54,142 +57,139 @@ class Batching:
 class Loader:
     def __init__(
         self,
-        feed: Feed,
-        batching: Batching,
+        sampler: Sampler,
+        pipeline: Pipeline,
         *,
         seed: int | None = None,
         drop_last: bool = False,
         most_batches: int | None = None,
     ) -> None:
         """With a seed, samples are augmented."""
-        self._feed, self._batching, self._seed = feed, batching, seed
-        self._drop_last, self._most_batches = drop_last, most_batches
+        self.sampler, self.pipeline, self.batch_size = sampler, pipeline, pipeline.batch_size
+        self._seed, self._drop_last, self._most_batches = seed, drop_last, most_batches
         self._next_epoch = 0
-        self.batch_size = batching.batch_size
 
     @property
     def samples(self) -> int:
         """How many an epoch has."""
-        count = len(self._feed)
+        count = len(self.sampler)
         if self._drop_last:
             count -= count % self.batch_size
-        return min(count, (self._most_batches or count) * self.batch_size)
+        if self._most_batches:
+            count = min(count, self._most_batches * self.batch_size)
+        return count
 
     def __len__(self) -> int:
-        return -(-self.samples // self.batch_size)
+        return ceil_div(self.samples, self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
         """The next epoch, as (inputs, targets) or as the collate_fn makes them."""
-        batches = self._next()
-        if self._batching.collate_fn:
+        batches = self._next_batches()
+        if self.pipeline.collate_fn:
             return (batch.collated for batch in batches)
         return ((batch.inputs, batch.targets) for batch in batches)
 
     def dicts(self) -> Iterator[dict[str, Any]]:
         """The next epoch, with each input and the target under its name."""
-        return map(self._named, self._next())
+        return map(self._by_name, self._next_batches())
 
     def tuples(self) -> Iterator[tuple[Any, ...]]:
         """The next epoch, as flat tuples: each input, then the target if there is one."""
         return (tuple(columns.values()) for columns in self.dicts())
 
-    def _next(self) -> Iterator[Batch]:
-        self._next_epoch += 1
-        return self.batches(self._next_epoch - 1)
-
-    def _named(self, batch: Batch) -> dict[str, Any]:
-        finisher = self._batching.finisher
-        columns = batch.inputs
-        if not isinstance(columns, dict):
-            values = columns if isinstance(columns, tuple) else (columns,)
-            names = [one.spec.name for one in finisher.inputs]
-            if len(names) != len(values):
-                names = [f"input{index}" for index in range(len(values))]
-            columns = dict(zip(names, values, strict=True))
-        target = finisher.source.layout.target
-        return columns | {target.name: batch.targets} if target else columns
-
-    def over(self, feed: Feed, *, alone: bool) -> "Loader":
-        """A loader of other samples, on the same workers. `alone` leaves out the other ranks."""
-        return Loader(feed, replace(self._batching, rank=0, ranks=1) if alone else self._batching)
-
-    def drawing_on(self, resident: Resident) -> "Loader":
-        """The same order and batches, with the samples taken from there."""
-        loader, batching = copy.copy(self), self._batching
-        finisher = replace(batching.finisher, inputs=resident.inputs)
-        loader._batching = replace(batching, workers=resident.workers(), finisher=finisher)
-        return loader
-
-    def collated_specs(self) -> tuple[InputSpec, ...]:
-        """What a model is given after the collate_fn, going by the first batch."""
-        tensors: list[torch.Tensor] = []
-        for batch in islice(self.batches(), 1):
-            map_tensors(tensors.append, batch.inputs)
-        found = [(tuple(one.shape[1:]), str(one.dtype).removeprefix("torch.")) for one in tensors]
-        own = tuple(one.spec for one in self._batching.finisher.inputs)
-        if [(spec.shape, spec.dtype) for spec in own] == found:
-            return own
-        return tuple(
-            InputSpec(f"input{index}", "array", shape, dtype=dtype)
-            for index, (shape, dtype) in enumerate(found)
+    def with_pipeline(self, **changes: Any) -> "Loader":
+        """The same order and batch sizes, through a changed pipeline."""
+        return Loader(
+            self.sampler,
+            replace(self.pipeline, **changes),
+            seed=self._seed,
+            drop_last=self._drop_last,
+            most_batches=self._most_batches,
         )
 
     def batches(self, epoch: int = 0, start: int = 0) -> Iterator[Batch]:
         """One epoch, from its batch number `start` on."""
         if not self.samples:
             return
-        shared, size = self._batching, self.batch_size
+        pipeline = self.pipeline
         seed = None if self._seed is None else key("augment", self._seed, epoch)
         # Groups begin where they would in a whole epoch, so every value is computed the same way.
-        skip = start % shared.batches_at_once
-        groups = self._feed.groups(
-            epoch, (start - skip) * size, self.samples, size * shared.batches_at_once
-        )
-        shares: deque[list[tuple[int, int]]] = deque()
+        to_skip = start % pipeline.batches_at_once
+        first_sample = (start - to_skip) * self.batch_size
+        group_size = pipeline.batches_at_once * self.batch_size
+        groups = self.sampler.groups(epoch, first_sample, self.samples, group_size)
+        pending_sizes: deque[list[_BatchSize]] = deque()
 
-        def tasks() -> Iterator[tuple[Group, int | None]]:
+        def requests() -> Iterator[Request]:
             for group in groups:
-                mine, counts = self._my_share(group)
-                shares.append(counts)
-                yield mine, seed
+                share, sizes = self._share_of(group)
+                pending_sizes.append(sizes)
+                yield Request(share, seed)
 
-        for made in shared.workers.map(tasks()):
-            counts, ids = shares.popleft(), torch.from_numpy(made.ids.astype(np.int64))
-            if shared.collate_fn:
-                collated, *parts = shared.finisher.collate(made, seed, shared.collate_fn)
-                yield Batch(parts[0], parts[1], ids, *counts[0], collated=collated)
-                continue
-            inputs, targets = shared.finisher.tensors(made, seed)
-            lengths = [max(share, 1) for _, share in counts]
-            pieces = [map(_aligned, tensor.split(lengths)) for tensor in inputs]
-            batches = map(
-                Batch,
-                pieces[0] if len(pieces) == 1 else zip(*pieces, strict=True),
-                repeat(None) if targets is None else targets.split(lengths),
-                ids.split(lengths),
-                *zip(*counts, strict=True),
-                repeat(None) if made.sizes is None else torch.tensor(made.sizes).split(lengths),
-            )
-            yield from list(batches)[skip:]
-            skip = 0
+        for assembled in pipeline.workers.map(requests()):
+            yield from self._finished(assembled, pending_sizes.popleft(), seed)[to_skip:]
+            to_skip = 0
 
-    def _my_share(self, group: Group) -> tuple[Group, list[tuple[int, int]]]:
-        """This rank's samples, and for each batch its whole size and this rank's part of it."""
-        rank, ranks = self._batching.rank, self._batching.ranks
-        starts = range(0, len(group), self.batch_size)
-        sizes = [min(self.batch_size, len(group) - start) for start in starts]
+    def _share_of(self, group: Group) -> tuple[Group, list[_BatchSize]]:
+        """This rank's samples, and the sizes of the batches in the group."""
+        rank, ranks, samples = self.pipeline.rank, self.pipeline.ranks, len(group)
+        starts = range(0, samples, self.batch_size)
+        sizes = [min(self.batch_size, samples - start) for start in starts]
         if ranks == 1:
-            return group, [(size, size) for size in sizes]
-        mine = [
-            np.array_split(np.arange(start, start + size), ranks)[rank]
-            for start, size in zip(starts, sizes, strict=True)
+            return group, list(map(_BatchSize, sizes, sizes))
+        rows, batch_sizes = [], []
+        for start, size in zip(starts, sizes, strict=True):
+            share = np.array_split(np.arange(start, start + size), ranks)[rank]
+            rows.append(share if len(share) else np.array([start]))
+            batch_sizes.append(_BatchSize(size, len(share)))
+        return group.take(np.concatenate(rows)), batch_sizes
+
+    def _finished(
+        self, assembled: Assembled, sizes: list[_BatchSize], seed: int | None
+    ) -> list[Batch]:
+        finisher, collate_fn = self.pipeline.finisher, self.pipeline.collate_fn
+        ids = torch.from_numpy(assembled.ids.astype(np.int64))
+        if collate_fn:
+            collated, inputs, targets = finisher.collated(assembled, seed, collate_fn)
+            return [Batch(inputs, targets, ids, *sizes[0], collated=collated)]
+        inputs, targets = finisher.tensors(assembled, seed)
+        original_sizes = None if assembled.sizes is None else torch.tensor(assembled.sizes)
+        lengths = [max(size.share, 1) for size in sizes]
+        by_input = [map(_aligned, _cut(tensor, lengths)) for tensor in inputs]
+        by_batch = by_input[0] if len(by_input) == 1 else zip(*by_input, strict=True)
+        rest = (_cut(tensor, lengths) for tensor in (targets, ids, original_sizes))
+        return [
+            Batch(batch_inputs, batch_targets, batch_ids, size.size, size.share, batch_sizes)
+            for size, batch_inputs, batch_targets, batch_ids, batch_sizes in zip(
+                sizes, by_batch, *rest, strict=False
+            )
         ]
-        index = np.concatenate(
-            [one if len(one) else [at] for one, at in zip(mine, starts, strict=True)]
-        )
-        return group.take(index), [(size, len(one)) for size, one in zip(sizes, mine, strict=True)]
+
+    def _next_batches(self) -> Iterator[Batch]:
+        self._next_epoch += 1
+        return self.batches(self._next_epoch - 1)
+
+    def _by_name(self, batch: Batch) -> dict[str, Any]:
+        finisher, columns = self.pipeline.finisher, batch.inputs
+        if not isinstance(columns, dict):
+            values = columns if isinstance(columns, tuple) else (columns,)
+            names = [model_input.spec.name for model_input in finisher.inputs]
+            if len(names) != len(values):
+                names = [f"input{index}" for index in range(len(values))]
+            columns = dict(zip(names, values, strict=True))
+        target = finisher.source.layout.target
+        return columns | {target.name: batch.targets} if target else columns
 
 
-def _aligned(tensor: torch.Tensor) -> torch.Tensor:
+def _cut(tensor: Any, lengths: list[int]) -> Any:
+    """A piece for each batch. An input that is not uniform comes one batch at a time."""
+    if tensor is None or len(lengths) == 1:
+        return repeat(tensor, len(lengths))
+    return tensor.split(lengths)
+
+
+def _aligned(tensor: Any) -> Any:
     # BLAS rounds differently at different addresses, which would break an exact resume.
-    return tensor.clone() if tensor.is_cpu and tensor.data_ptr() % 64 else tensor
+    if isinstance(tensor, torch.Tensor) and tensor.is_cpu and tensor.data_ptr() % _ALIGNMENT:
+        return tensor.clone()
+    return tensor

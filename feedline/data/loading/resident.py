@@ -1,69 +1,75 @@
 """Samples that stay on the device: a small dataset, or the features of a frozen model."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from feedline.data.columns.positions import recut
-from feedline.data.fields.base import Input
-from feedline.data.fields.image.codec import ImageInput
-from feedline.data.loading.batches import Assembled, Assembler
-from feedline.data.reading.reader import Group
-from feedline.data.sampling.splits import Sides
+from feedline.data.columns.rows import positions_of
+from feedline.data.fields.base import ModelInput
+from feedline.data.loading.batches import Assembled, Assembler, Request
+from feedline.data.sampling.order import in_groups
+from feedline.data.sampling.splits import Splits
 from feedline.runtime.transfer import as_tensor, sent
 from feedline.runtime.workers import LazyWorkers
 
+_SAMPLES_AT_ONCE = 4096
 
-@dataclass
-class Resident:
+
+class ResidentSamples:
     """Stands in for an `Assembler`, and makes the same batches."""
 
-    #: As validation sees them, with their inputs and targets as tensors.
-    made: Assembled
-    inputs: list[Input]
+    def __init__(self, samples: Assembled, inputs: Sequence[ModelInput]) -> None:
+        """`samples` are as validation sees them, with their inputs and targets on the device."""
+        self._samples, self.inputs = samples, inputs
+        self._order = np.argsort(samples.ids)
+        self._sorted_ids = samples.ids[self._order].astype(np.int64)
 
-    def __post_init__(self) -> None:
-        self._order = np.argsort(self.made.ids)
-        self._sorted_ids = self.made.ids[self._order].astype(np.int64)
-
-    def __call__(self, task: tuple[Group, int | None]) -> Assembled:
-        (group, seed), made = task, self.made
-        ids = group if isinstance(group, np.ndarray) else group.ids
+    def __call__(self, request: Request) -> Assembled:
+        samples, ids = self._samples, positions_of(request.group)
         rows = self._order[np.searchsorted(self._sorted_ids, ids)]
-        index = sent(rows, made.inputs[0].device)
+        device_rows = sent(rows, samples.inputs[0].device)
         inputs = [
-            one.moved(values[index], ids, seed) if isinstance(one, ImageInput) else values[index]
-            for one, values in zip(self.inputs, made.inputs, strict=True)
+            model_input.augment_resident(values[device_rows], ids, request.seed)
+            for model_input, values in zip(self.inputs, samples.inputs, strict=True)
         ]
-        targets = None if made.targets is None else made.targets[index]
-        return Assembled(ids, inputs, targets, None if made.sizes is None else made.sizes[rows])
+        targets = None if samples.targets is None else samples.targets[device_rows]
+        sizes = None if samples.sizes is None else samples.sizes[rows]
+        return Assembled(ids, inputs, targets, sizes)
 
     def workers(self) -> LazyWorkers:
-        """None at all: the work is the device's."""
+        """They are none: the work is the device's, and is started from the caller's thread."""
         return LazyWorkers(self, 0, 0, user_code=True)
 
 
 def room_on(device: torch.device) -> float:
-    """Bytes. The model needs most of a GPU; on the CPU, the store is resident already."""
+    """In bytes. The model needs most of a GPU. On the CPU, the store is resident already."""
     return torch.cuda.mem_get_info(device)[0] / 10 if device.type == "cuda" else 0
 
 
-def fits(inputs: list[Input], sides: Sides, device: torch.device) -> bool:
-    if not all(one.is_uniform and not getattr(one, "is_heavy", False) for one in inputs):
-        return False
-    size = sum(math.prod(one.spec.shape) * (1 if one.spec.kind == "image" else 8) for one in inputs)
-    return size * sum(map(len, sides.positions.values())) < room_on(device)
+def fits(inputs: Sequence[ModelInput], splits: Splits, device: torch.device) -> bool:
+    sample_bytes = 0
+    for model_input in inputs:
+        input_bytes = model_input.resident_bytes()
+        if input_bytes is None:
+            return False
+        sample_bytes += input_bytes
+    return sample_bytes * sum(map(len, splits.positions.values())) < room_on(device)
 
 
-def hold(assembler: Assembler, sides: Sides, device: torch.device) -> Resident:
-    ids, columns = [], []
-    for group in (one for side in sides.positions.values() for one in recut([side], 4096)):
-        made = assembler((group, None))
-        ids.append(group)
-        arrays = [*made.inputs, *[made.targets] * (made.targets is not None)]
-        columns.append([as_tensor(array).to(device) for array in arrays])
-    joined = [torch.cat(pieces) for pieces in zip(*columns, strict=True)]
-    targets = joined.pop() if assembler.target else None
-    return Resident(Assembled(np.concatenate(ids), joined, targets, None), assembler.inputs)
+def move_to_device(assembler: Assembler, splits: Splits, device: torch.device) -> ResidentSamples:
+    ids, inputs, targets = [], [], []
+    for positions in splits.positions.values():
+        for group in in_groups([positions], _SAMPLES_AT_ONCE, len(positions)):
+            assembled = assembler(Request(group, seed=None))
+            ids.append(group)
+            inputs.append([as_tensor(array).to(device) for array in assembled.inputs])
+            if assembled.targets is not None:
+                targets.append(as_tensor(assembled.targets).to(device))
+    samples = Assembled(
+        ids=np.concatenate(ids),
+        inputs=[torch.cat(pieces) for pieces in zip(*inputs, strict=True)],
+        targets=torch.cat(targets) if targets else None,
+        sizes=None,
+    )
+    return ResidentSamples(samples, assembler.inputs)

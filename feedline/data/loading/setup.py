@@ -1,111 +1,175 @@
 """Chooses how batches are made: the training order, the workers, and the way to the device."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from feedline.config.schema import Config
-from feedline.data.fields.base import Input
+from feedline.data.fields.base import ModelInput
 from feedline.data.fields.image.codec import ImageInput
-from feedline.data.fields.image.placement import Aligner
-from feedline.data.fields.image.settings import SMALL, SPATIAL_TASKS
 from feedline.data.loading import resident
 from feedline.data.loading.batches import Assembler, Finisher
-from feedline.data.loading.context import Setting
-from feedline.data.loading.loader import Batching
-from feedline.data.reading.access import Supply
-from feedline.data.reading.streams import BalancedFeed, EndlessFeed, Feed, UsersOrder
-from feedline.data.sampling.splits import Sides
-from feedline.data.sampling.views import WindowReader
+from feedline.data.loading.context import RunContext
+from feedline.data.loading.loader import Loader, Pipeline
+from feedline.data.reading.access import SampleAccess
+from feedline.data.reading.streams import EndlessSampler
+from feedline.data.sampling.order import Sampler
+from feedline.data.sampling.resampling import BalancedSampler, UserSampler
+from feedline.data.sampling.splits import Splits
+from feedline.data.targets.base import TargetCodec
 from feedline.errors import FeedlineError
 from feedline.plugins.references import resolve_callable
 from feedline.runtime import machine
 from feedline.runtime.transfer import Transfer
 from feedline.runtime.workers import LazyWorkers
 
-_GROUP_VALUES = 2**20
+_VALUES_AT_ONCE = 2**20
+_MOST_BATCHES_AT_ONCE = 64
 
 
-def make_batching(
-    supply: Supply,
-    inputs: list[Input],
-    target: Any,
+def make_loaders(
+    access: SampleAccess,
+    splits: Splits,
+    inputs: Sequence[ModelInput],
+    target: TargetCodec | None,
     config: Config,
-    setting: Setting,
-    sides: Sides | None = None,
-) -> Batching:
-    """With `sides`, whose samples come again and again, small data is kept on the device."""
-    source, loader, window = supply.source, config.loader, config.dataset.window
-    assert isinstance(loader.batch_size, int) and isinstance(loader.num_workers, int)
-    collate_fn = loader.collate_fn and resolve_callable(loader.collate_fn, "loader.collate_fn")
-    reader = (
-        WindowReader(supply.reader, window, config.dataset.horizon) if window else supply.reader
-    )
-    transforms = config.dataset.transform or config.augment.transform
-    user_code = bool(
-        (source.runs_user_code and source.is_indexed) or (transforms and source.layout.images)
-    )
-    at_once = 1
-    if not (user_code or collate_fn) and all(one.is_uniform for one in inputs):
-        values = sum(int(np.prod(one.spec.shape)) for one in inputs) * loader.batch_size
-        at_once = int(np.clip(_GROUP_VALUES // max(values, 1), 1, 64))
-    # A stream without images has been parsed by the time it gets here.
-    has_work = supply.plan.kind != "streamed" or source.layout.images
-    count = loader.num_workers if has_work else 0
-    is_stored = supply.reader.stored == supply.survey.count
-    if is_stored and supply.plan.kind == "indexed" and not user_code:
-        count = min(count, machine.cores())  # With no disk to wait for, more only take turns.
-    aligner, pairs = None, config.dataset.flip_pairs
-    if config.dataset.task in SPATIAL_TASKS:
-        image = next(one for one in inputs if isinstance(one, ImageInput))
-        aligner = Aligner(image, target, [] if pairs == "auto" else pairs)
-    assembler = Assembler(reader, source, inputs, target, bool(collate_fn), aligner)
-    transfer = Transfer(setting.device, bool(loader.pin_memory) and torch.cuda.is_available())
-    is_decoded = is_stored or not source.train.worth_storing
-    is_plain = not (user_code or collate_fn or window or aligner or supply.plan.kind == "streamed")
-    if sides and is_plain and is_decoded and resident.fits(inputs, sides, setting.device):
-        workers = resident.hold(assembler, sides, setting.device).workers()
+    context: RunContext,
+) -> dict[str, Loader]:
+    """A loader for each split. They share their workers."""
+    pipeline = _make_pipeline(access, splits, inputs, target, config, context)
+    loaders = {
+        split: Loader(access.sampler(positions), pipeline)
+        for split, positions in splits.positions.items()
+    }
+    if not context.purpose.is_inference:
+        steps = config.trainer.steps_per_epoch
+        loaders["train"] = Loader(
+            _training_sampler(access, splits, target, config, context),
+            pipeline,
+            seed=config.seed,
+            drop_last=config.loader.drop_last,
+            most_batches=steps * config.trainer.accumulate if steps else None,
+        )
+    return loaders
+
+
+def _make_pipeline(
+    access: SampleAccess,
+    splits: Splits,
+    inputs: Sequence[ModelInput],
+    target: TargetCodec | None,
+    config: Config,
+    context: RunContext,
+) -> Pipeline:
+    source, loader = access.scan.source, config.loader
+    collate_fn = None
+    if loader.collate_fn:
+        collate_fn = resolve_callable(loader.collate_fn, "loader.collate_fn")
+    followed_image = None
+    if source.layout.task.codec.is_spatial:
+        followed_image = next(
+            model_input for model_input in inputs if isinstance(model_input, ImageInput)
+        )
+    reader = splits.view.reader(access.reader)
+    assembler = Assembler(reader, source, inputs, target, followed_image, collate_fn is not None)
+    pins = bool(loader.pin_memory) and torch.cuda.is_available()
+    finisher = Finisher(source, inputs, Transfer(context.device, pins))
+
+    if _stays_on_device(assembler, access, splits, context):
+        workers = resident.move_to_device(assembler, splits, context.device).workers()
     else:
+        prefers_threads = _is_decoded(access) or any(
+            model_input.prefers_threads for model_input in inputs
+        )
+        pins_ahead = finisher.transfer.overlaps and not collate_fn
         workers = LazyWorkers(
             assembler,
-            count,
+            _worker_count(assembler, access, int(loader.num_workers)),
             loader.timeout,
-            user_code=user_code,
-            holds_gil=not is_decoded and not any(map(_is_photo, inputs)),
-            then=None if collate_fn else transfer.staged,
+            user_code=_runs_user_code(assembler),
+            holds_gil=not prefers_threads,
+            postprocess=finisher.pinned if pins_ahead else None,
         )
-    finisher = Finisher(source, inputs, transfer)
-    return Batching(
-        workers, finisher, loader.batch_size, at_once, collate_fn, setting.rank, setting.ranks
+    batch_size, ranks = int(loader.batch_size), context.ranks
+    at_once = _batches_at_once(assembler, batch_size)
+    return Pipeline(workers, finisher, batch_size, at_once, collate_fn, ranks.rank, ranks.count)
+
+
+def _runs_user_code(assembler: Assembler) -> bool:
+    """The code of an iterable runs in the sampler, before a worker gets its rows."""
+    source = assembler.source
+    reads_with_user_code = source.runs_user_code and source.is_indexed
+    return reads_with_user_code or any(
+        model_input.runs_user_code for model_input in assembler.inputs
     )
 
 
-def _is_photo(one: Input) -> bool:
-    """Its decoding is mostly outside Python, and its batches are costly to send through a pipe."""
-    return isinstance(one, ImageInput) and max(one.settings.size) > SMALL
+def _is_decoded(access: SampleAccess) -> bool:
+    return access.has_all_decoded or not access.scan.source.train.worth_storing
 
 
-def training_feed(supply: Supply, sides: Sides, config: Config, setting: Setting) -> Feed:
-    source, survey, positions = supply.source, supply.survey, sides.positions["train"]
-    seed = config.seed if config.loader.shuffle else None
-    balances = config.trainer.balance == "sampling"
-    if (balances or setting.sampler is not None) and supply.plan.kind == "streamed":
-        raise FeedlineError(
-            "A sampler needs data that can be read by position, or a store."
-            + " trainer.balance=weights works on a stream too." * balances
-        )
-    if setting.sampler is not None:
-        return UsersOrder(setting.sampler, positions, survey.count, config.seed)
+def _stays_on_device(
+    assembler: Assembler, access: SampleAccess, splits: Splits, context: RunContext
+) -> bool:
+    """Small data does, if its samples come again and again and a batch is only a gather."""
+    needs_workers = (
+        _runs_user_code(assembler)
+        or assembler.for_collate_fn
+        or assembler.followed_image is not None
+        or splits.view.spans_rows
+        or access.plan.is_streamed
+        or not _is_decoded(access)
+    )
+    if needs_workers or context.purpose.is_inference:
+        return False
+    return resident.fits(assembler.inputs, splits, context.device)
+
+
+def _worker_count(assembler: Assembler, access: SampleAccess, asked: int) -> int:
+    if access.plan.is_streamed and not assembler.source.layout.needs_decoding:
+        return 0  # The stream's own workers have parsed it by the time that it gets here.
+    is_in_memory = access.has_all_decoded and access.plan.method == "indexed"
+    if is_in_memory and not _runs_user_code(assembler):
+        return min(asked, machine.cores())  # With no disk to wait for, more only take turns.
+    return asked
+
+
+def _batches_at_once(assembler: Assembler, batch_size: int) -> int:
+    if _runs_user_code(assembler) or assembler.for_collate_fn:
+        return 1
+    if not all(model_input.is_uniform for model_input in assembler.inputs):
+        return 1
+    batch_values = batch_size * sum(
+        math.prod(model_input.spec.shape) for model_input in assembler.inputs
+    )
+    return min(max(_VALUES_AT_ONCE // max(batch_values, 1), 1), _MOST_BATCHES_AT_ONCE)
+
+
+def _training_sampler(
+    access: SampleAccess,
+    splits: Splits,
+    target: TargetCodec | None,
+    config: Config,
+    context: RunContext,
+) -> Sampler:
+    scan, positions, trainer = access.scan, splits.positions["train"], config.trainer
+    balances = trainer.balance == "sampling"
+    if access.plan.is_streamed and (balances or context.sampler is not None):
+        hint = " trainer.balance=weights works on a stream too." if balances else ""
+        raise FeedlineError(f"A sampler needs data that can be read by position, or a store.{hint}")
+    if context.sampler is not None:
+        return UserSampler(positions, context.sampler, scan.index.count, config.seed)
     if balances:
-        if not sides.target or sides.target.task != "classification":
+        if not target or not target.has_one_class:
             raise FeedlineError("trainer.balance=sampling needs one class for each sample.")
-        classes = np.concatenate(list(map(sides.target.encode, sides.stored("train"))))
-        return BalancedFeed(positions, classes, config.seed)
-    steps = config.trainer.steps_per_epoch
-    if steps and "train" in survey.cut_short and source.may_be_endless and not config.dataset.limit:
-        left_out = np.setdiff1d(survey.bounds(source)["train"], positions)
-        size = steps * config.trainer.accumulate * int(config.loader.batch_size)
-        return EndlessFeed(source, survey, left_out, supply.plan, seed, size)
-    is_whole = "val" in source.parts or not len(sides.positions["val"])
-    return supply.feed(positions, seed, varies=is_whole)
+        classes = np.concatenate(list(map(target.encode, splits.stored_targets("train"))))
+        return BalancedSampler(positions, classes, config.seed)
+    seed = config.seed if config.loader.shuffle else None
+    has_no_known_end = scan.source.may_be_endless and "train" in scan.parts_cut_short
+    if trainer.steps_per_epoch and has_no_known_end and not config.dataset.limit:
+        epoch_size = trainer.steps_per_epoch * trainer.accumulate * int(config.loader.batch_size)
+        return EndlessSampler(positions, scan, access.plan, seed, epoch_size)
+    trains_on_whole_part = "val" in scan.source.parts or not len(splits.positions["val"])
+    return access.sampler(positions, seed, varies_by_epoch=trains_on_whole_part)

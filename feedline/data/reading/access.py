@@ -1,147 +1,81 @@
 """Where samples come from in this run: the store, the source by position, or a stream."""
 
-import hashlib
-import json
-import logging
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from feedline.config.schema import Config, to_plain
 from feedline.data.columns.rows import Rows, join
-from feedline.data.reading.blocks import Blocks
-from feedline.data.reading.combined import Joined
-from feedline.data.reading.reader import Held, Reader, SourceReader
-from feedline.data.reading.scan import Scanner
-from feedline.data.reading.scan_result import Survey
-from feedline.data.reading.streams import Feed, IndexedFeed, StreamFeed
-from feedline.data.sampling.order import MOST_SHUFFLED, EpochSampler, Plan
-from feedline.data.store import column_files as store
-from feedline.data.store.cache import Place, cache_folder
+from feedline.data.reading.readers import FallbackReader, RowsInMemory
+from feedline.data.reading.scan_result import ScanResult
+from feedline.data.reading.streams import StreamSampler
+from feedline.data.sampling.order import MOST_SHUFFLED, EpochSampler, OrderPlan, Sampler
+from feedline.data.sampling.views import RowReader, SampleView
 from feedline.errors import FeedlineError
 from feedline.files.writing import size_text
 from feedline.runtime import machine
 
-log = logging.getLogger(__name__)
-# These keys leave the decoded samples as they are, or act through the decoder's settings.
-_NOT_IN_THE_STORE = (
-    "mean",
-    "std",
-    "transform",
-    "channels",
-    "image_size",
-    "on_error",
-    "max_skipped",
-    "flip_pairs",
-    "ignore_index",
-)
 
+@dataclass(frozen=True)
+class SampleAccess:
+    scan: ScanResult
+    plan: OrderPlan
+    reader: RowReader
+    #: Whether every sample is at hand in its decoded form, so that the source is not read again.
+    has_all_decoded: bool
 
-@dataclass
-class Supply:
-    from_source: SourceReader
-    config: Config
-    #: The number of workers for reading the source.
-    workers: int
-
-    def __post_init__(self) -> None:
-        self.source: Joined = self.from_source.source
-        self.place: Place | None = None
-
-    def scan(self, code: str, block_size: int, saved: Plan | None, *, is_audit: bool) -> Survey:
-        config = self.config
-        wants_store = (
-            config.loader.uses_cache
-            and config.dataset.limit is None
-            and self.source.train.worth_storing
-            and not self.source.runs_user_code
-            and self.source.file_state[1] > 0
-            and not (saved and saved.kind == "streamed")
-        )
-        if wants_store:
-            try:
-                self.place = Place(
-                    self._identity(code), self.source.file_state[0], config.loader.cache_limit
-                )
-            except OSError as error:
-                log.warning(
-                    f"The cache {cache_folder()} cannot be written ({error.strerror}), so the data "
-                    "is read from the source. FEEDLINE_CACHE names another folder."
-                )
-        blocks = Blocks(self.from_source, self.workers, config.loader.timeout)
-        endless = config.trainer.steps_per_epoch is not None and self.source.may_be_endless
-        self.survey = Scanner(blocks, config.dataset, block_size, endless, is_audit).scan(
-            self.place
-        )
-        survey = self.survey
-        self.reader = Reader(self.from_source, survey.codebook, survey.store, survey.stored)
-        return survey
-
-    def _identity(self, code: str) -> str:
-        settings = to_plain(self.config.dataset)
-        shaping = {key: one for key, one in settings.items() if key not in _NOT_IN_THE_STORE}
-        decoder = asdict(self.from_source.decoder)
-        identity = [
-            store.VERSION,
-            code,
-            shaping,
-            decoder,
-            [one.name for one in self.source.train.fields],
-            self.config.dataset.group,
-            str(Path(settings["path"] or "").absolute()),
-        ]
-        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-
-    def natural_plan(self) -> Plan:
-        survey = self.survey
-        if not (survey.store or self.source.is_indexed or self.config.dataset.window):
-            return Plan.streamed(survey.bytes / survey.count)
-        size = survey.store.size if survey.store else 0
-        if size > machine.memory() / 2 or survey.count > MOST_SHUFFLED:
-            return Plan.blocked(size / max(survey.stored, 1))
-        return Plan("indexed")
-
-    def follow(self, plan: Plan, needed: Callable[[], np.ndarray]) -> None:
-        """Use this plan. `needed` gives every position that the run reads."""
-        self.plan = plan
-        if plan.kind == "streamed" or self.reader.store or self.source.is_indexed:
-            return
-        if self.survey.bytes > machine.memory() / 2:
-            raise FeedlineError(
-                f"This run reads samples by position, and {size_text(self.survey.bytes)} are too "
-                "many to hold in memory. Allow a store: loader.cache, loader.cache_limit."
+    def sampler(
+        self, positions: np.ndarray, seed: int | None = None, *, varies_by_epoch: bool = False
+    ) -> Sampler:
+        """Each of these positions once. Without a seed, they come in source order."""
+        if self.plan.is_streamed:
+            return StreamSampler(
+                positions, self.scan, self.plan, seed, varies_by_epoch=varies_by_epoch
             )
-        groups = self._stream(needed(), None).groups(0, 0, self.survey.count, 4096)
-        self.reader.store = Held(join([self.reader.load(group) for group in groups]))
-        self.reader.stored = self.survey.count
-
-    def feed(self, positions: np.ndarray, seed: int | None, *, varies: bool = False) -> Feed:
-        if self.plan.kind == "streamed":
-            return self._stream(positions, seed, varies)
-        return IndexedFeed(EpochSampler(positions, self.plan, seed))
-
-    def _stream(self, positions: np.ndarray, seed: int | None, varies: bool = False) -> Feed:
-        timeout = self.config.loader.timeout
-        return StreamFeed(
-            self.source, self.survey, positions, self.plan, seed, self.workers, timeout, varies
-        )
+        return EpochSampler(positions, self.plan, seed)
 
     def rows(self, positions: np.ndarray, size: int) -> Iterator[Rows]:
-        """These samples, decoded, in source order."""
-        blocks = Blocks(self.from_source, self.workers, self.config.loader.timeout)
-        is_light = self.reader.store is not None or not self.source.layout.images
-        groups = self.feed(positions, None).groups(0, 0, len(positions), size)
-        return blocks.each(self.reader.load, groups, is_light=is_light)
+        """These rows, decoded, in source order and `size` at a time."""
+        scan, blocks = self.scan, self.scan.blocks
+        if scan.store or self.has_all_decoded or not scan.source.layout.needs_decoding:
+            blocks = replace(blocks, workers=0)
+        groups = self.sampler(positions).groups(0, 0, len(positions), size)
+        return blocks.map(self.reader.load, groups)
 
     def describe(self) -> str:
-        survey, is_streamed = self.survey, self.plan.kind == "streamed"
-        if self.place and survey.store and not is_streamed:
-            part = "" if survey.stored == survey.count else f" for {survey.stored:,} samples"
-            return f"{size_text(survey.store.size)}{part} in {self.place.folder}"
-        return "none; streamed through a shuffle buffer" if is_streamed else "none"
+        if self.plan.is_streamed:
+            return "none; streamed through a shuffle buffer"
+        store = self.scan.store
+        if store is None:
+            return "none"
+        part = "" if self.has_all_decoded else f" for {store.count:,} samples"
+        return f"{size_text(self.scan.store_bytes)}{part} in {store.folder}"
 
-    def close(self) -> None:
-        if self.place:
-            self.place.release()
+
+def choose_plan(scan: ScanResult, view: SampleView) -> OrderPlan:
+    count = scan.index.count
+    if not (scan.store or scan.source.is_indexed or view.spans_rows):
+        return OrderPlan.streamed(scan.raw_bytes / count)
+    if scan.store_bytes > machine.memory() / 2 or count > MOST_SHUFFLED:
+        return OrderPlan.blocked(scan.store_bytes / max(scan.stored, 1))
+    return OrderPlan("indexed")
+
+
+def open_access(
+    scan: ScanResult, plan: OrderPlan, needed_rows: Callable[[], np.ndarray]
+) -> SampleAccess:
+    """`needed_rows` gives every row that the run reads, should they have to be held in memory."""
+    is_all_stored = scan.stored == scan.index.count
+    fallback = FallbackReader(scan.reader, scan.codebooks, scan.store)
+    if scan.store and is_all_stored and not plan.is_streamed:
+        return SampleAccess(scan, plan, scan.store, has_all_decoded=True)
+    if plan.is_streamed or scan.source.is_indexed:
+        return SampleAccess(scan, plan, fallback, has_all_decoded=is_all_stored)
+    if scan.raw_bytes > machine.memory() / 2:
+        raise FeedlineError(
+            f"This run reads samples by position, and {size_text(scan.raw_bytes)} are too "
+            "many to hold in memory. Allow a store: loader.cache, loader.cache_limit."
+        )
+    stream = StreamSampler(needed_rows(), scan, plan, seed=None)
+    rows = join([fallback.load(group) for group in stream.groups(0, 0, scan.index.count, 4096)])
+    return SampleAccess(scan, plan, RowsInMemory(rows), has_all_decoded=True)

@@ -1,9 +1,10 @@
 """A source from front to back, in blocks, read and decoded by workers."""
 
 import logging
+import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -11,154 +12,179 @@ from typing import Any
 
 import numpy as np
 
-from feedline.data.columns.rows import Rows
-from feedline.data.reading.combined import Joined, Shard
-from feedline.data.reading.interleave import Lane, lane_workers, read_lanes
-from feedline.data.reading.reader import Group, SourceReader
+from feedline.data.columns.rows import Group, Rows
+from feedline.data.reading.combined import CombinedSource, Shard, SizedChunk
+from feedline.data.reading.interleave import interleaved
 from feedline.errors import FeedlineError
 from feedline.runtime.workers import Workers
 
 log = logging.getLogger(__name__)
 MOST_FROM_AN_ITERABLE = 5_000_000
+_SECONDS_BEFORE_A_HINT = 20
+#: Given a part and how many of its samples have been read, it says whether those are enough.
+Enough = Callable[[str, int], bool]
+Decode = Callable[[Group], Rows]
 
 
-@dataclass
+@dataclass(frozen=True)
+class ShardSize:
+    part: str
+    samples: int
+    #: Whether reading stopped before the shard's end, and so before the part's.
+    is_cut_short: bool = False
+
+
+@dataclass(frozen=True)
 class Block:
-    rows: Any
+    rows: Rows
     #: The position after this block's last.
     end: int
     #: How much of the source lies before `end`; 0 where that is not known.
     share_done: float = 0
-    #: The part and size of the shard that this block completes.
-    shard: tuple[str, int] | None = None
-    is_cut_short: bool = False
-    bytes: int = 0
+    #: What the rows took in memory as the source gave them.
+    raw_bytes: int = 0
+    #: Set on a block without rows, which marks the end of a shard.
+    ends_shard: ShardSize | None = None
 
 
-@dataclass
-class Blocks:
-    reader: SourceReader
+@dataclass(frozen=True)
+class BlockReader:
+    source: CombinedSource
     workers: int
     timeout: float
 
-    @property
-    def source(self) -> Joined:
-        return self.reader.source
+    def indexed(self, positions: np.ndarray, size: int, read: Decode) -> Generator[Block]:
+        """The given positions, which are in order. No block has rows of two parts."""
+        part_ends = np.searchsorted(positions, [span.stop for span in self.source.bounds.values()])
+        total = self.source.size
 
-    def indexed(self, positions: np.ndarray, size: int) -> Iterator[Block]:
-        """The given positions, which are in order."""
-        total = sum(map(len, self.source.bounds.values()))
-        cuts = np.searchsorted(positions, [span.stop for span in self.source.bounds.values()])
-        groups = (
-            part[start : start + size]
-            for part in np.split(positions, cuts)
-            for start in range(0, len(part), size)
-        )
-        blocks = (Block(group, int(group[-1]) + 1, (group[-1] + 1) / total) for group in groups)
-        yield from self._through(blocks)
+        def jobs() -> Iterator[tuple[Group, Block]]:
+            for of_part in np.split(positions, part_ends):
+                for start in range(0, len(of_part), size):
+                    group = of_part[start : start + size]
+                    end = int(group[-1]) + 1
+                    yield group, Block(Rows.empty(), end, end / total)
 
-    def streamed(
-        self,
-        start: int = 0,
-        shards_done: int = 0,
-        *,
-        decode_size: int | None = None,
-        enough: Callable[[str, int], bool] | None = None,
-    ) -> Iterator[Block]:
-        """From a shard's start on. `enough(part, samples)` may end a part early."""
-        blocks = self._parsed(start, shards_done, enough)
-        if decode_size is None:
-            return blocks
-        return self._through(_smaller(blocks, decode_size))
+        return self._filled(jobs(), read)
 
-    def each(
-        self, work: Callable[[Group], Rows], groups: Iterable[Group], *, is_light: bool
-    ) -> Iterator[Rows]:
-        count = 0 if is_light else self.workers
+    def decoded(self, blocks: Iterable[Block], size: int, decode: Decode) -> Generator[Block]:
+        """Streamed blocks, cut small so that several workers share even a single shard."""
+        pieces = (piece for block in blocks for piece in _cut(block, size))
+        return self._filled(((piece.rows, piece) for piece in pieces), decode)
+
+    def _filled(self, jobs: Iterable[tuple[Group, Block]], read: Decode) -> Generator[Block]:
+        """Each block, with the rows that a worker reads for its group."""
+        waiting: deque[Block] = deque()
+
+        def groups() -> Iterator[Group]:
+            for group, block in jobs:
+                waiting.append(block)
+                yield group
+
+        for rows in self.map(read, groups()):
+            yield replace(waiting.popleft(), rows=rows)
+
+    def map(self, read: Decode, groups: Iterable[Group]) -> Iterator[Rows]:
         user_code = self.source.runs_user_code and self.source.is_indexed
-        with Workers(work, count, self.timeout, user_code=user_code, holds_gil=True) as pool:
+        with Workers(read, self.workers, self.timeout, user_code=user_code, holds_gil=True) as pool:
             yield from pool.map(groups)
 
-    def _through(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        sent: deque[Block] = deque()
-
-        def tasks() -> Iterator[Group]:
-            for block in blocks:
-                sent.append(block)
-                yield block.rows
-
-        for rows in self.each(self.reader, tasks(), is_light=False):
-            yield replace(sent.popleft(), rows=rows)
-
-    def _parsed(
-        self, position: int, shards_done: int, enough: Callable[[str, int], bool] | None
-    ) -> Iterator[Block]:
+    def streamed(
+        self, position: int = 0, shards_done: int = 0, enough: Enough | None = None
+    ) -> Generator[Block]:
+        """Undecoded blocks from the start of a shard on. `enough` may end a part early."""
         source = self.source
         shards: dict[str, Any] = {part: source.shards(part) for part in source.parts}
-        total, to_skip = 0, shards_done
-        if enough is None:  # Otherwise, even finding the shards would read too far.
-            shards = {part: list(found) for part, found in shards.items()}
-            total = sum(map(len, shards.values()))
-        for part, found in shards.items():
-            part_start = shard_start = position
-            began = time.monotonic()
-            is_shared = enough is None and getattr(source.parts[part], "scans_in_processes", False)
-            read = self._chunks_from_processes if is_shared and self.workers else self._chunks
-            with closing(read(islice(found, to_skip, None))) as chunks:
-                for item in chunks:
-                    is_enough = False
-                    if item is not None:
-                        rows = source.rows_of(item[1], position, item[0])
-                        position += item[0]
-                        # A few large shards say little about how far along their first chunk is.
-                        is_whole_shard = total > 16 or source.file_state[1] < total * 2**21
-                        share = (shards_done + 1) / total if total and is_whole_shard else 0
-                        yield Block(rows, position, share, bytes=rows.size())
-                        is_enough = enough is not None and enough(part, position - part_start)
-                        if enough is None and source.parts[part].may_be_endless:
-                            began = _watch_for_no_end(position - part_start, began)
-                    if item is None or is_enough:
-                        shard = (part, position - shard_start)
-                        yield Block(Rows(np.arange(0), {}), position, 0, shard, is_enough)
-                        shard_start, shards_done = position, shards_done + 1
-                    if is_enough:
-                        break
-            to_skip = max(to_skip - len(found), 0) if to_skip else 0
+        total_shards = 0
+        # If reading may stop early, even listing the shards would read too far.
+        if enough is None:
+            shards = {part: list(of_part) for part, of_part in shards.items()}
+            total_shards = sum(map(len, shards.values()))
+        to_skip = shards_done
+        for part, of_part in shards.items():
+            unread = islice(of_part, to_skip, None)
+            for block in self._blocks_of_part(part, unread, position, enough):
+                position = block.end
+                if block.ends_shard:
+                    shards_done += 1
+                    yield block
+                else:
+                    yield replace(block, share_done=self._share(shards_done + 1, total_shards))
+            if to_skip:
+                to_skip = max(to_skip - len(of_part), 0)
 
-    def _chunks(self, shards: Iterable[Shard]) -> Any:
-        lanes = (Lane(self.source.stream(shard)) for shard in shards)
-        with lane_workers(self.workers, self.timeout, user_code=self.source.runs_user_code) as pool:
-            for _, item in read_lanes(lanes, 2 * self.workers or 1, pool):
-                yield item
+    def _share(self, shards: int, total_shards: int) -> float:
+        if not total_shards:
+            return 0
+        # A few large shards say little about how far along one of their chunks is.
+        are_small = total_shards > 16 or self.source.stamp.total_bytes < total_shards * 2**21
+        return shards / total_shards if are_small else 0
 
-    def _chunks_from_processes(self, shards: Iterable[Shard]) -> Any:
+    def _blocks_of_part(
+        self, part: str, shards: Iterable[Shard], position: int, enough: Enough | None
+    ) -> Iterator[Block]:
+        source = self.source.parts[part]
+        part_start = shard_start = position
+        watch = _EndlessWatch() if enough is None and source.may_be_endless else None
+        in_processes = enough is None and getattr(source, "scans_in_processes", False)
+        read = self._chunks_from_processes if in_processes and self.workers else self._chunks
+        with closing(read(shards)) as chunks:
+            for chunk in chunks:
+                is_enough = False
+                if chunk is not None:
+                    rows = self.source.rows_of(chunk, position)
+                    position += chunk.size
+                    yield Block(rows, position, raw_bytes=rows.size())
+                    is_enough = enough is not None and enough(part, position - part_start)
+                    if watch:
+                        watch.check(position - part_start)
+                if chunk is None or is_enough:
+                    size = ShardSize(part, position - shard_start, is_cut_short=is_enough)
+                    yield Block(Rows.empty(), position, ends_shard=size)
+                    shard_start = position
+                if is_enough:
+                    return
+
+    def _chunks(self, shards: Iterable[Shard]) -> Generator[SizedChunk | None]:
+        """None marks the end of a shard."""
+        return interleaved(
+            map(self.source.stream, shards),
+            width=max(2 * self.workers, 1),
+            workers=self.workers,
+            timeout=self.timeout,
+            user_code=self.source.runs_user_code,
+        )
+
+    def _chunks_from_processes(self, shards: Iterable[Shard]) -> Generator[SizedChunk | None]:
         with Workers(self._whole_shard, self.workers, self.timeout, holds_gil=True) as pool:
             yield from chain.from_iterable(pool.map(shards))
 
-    def _whole_shard(self, shard: Shard) -> list[Any]:
+    def _whole_shard(self, shard: Shard) -> list[SizedChunk | None]:
         return [*self.source.stream(shard), None]
 
 
-def _smaller(blocks: Iterable[Block], size: int) -> Iterator[Block]:
-    """Each block in pieces, so that several workers share even a single shard."""
-    for block in blocks:
-        rows = block.rows
-        if len(rows) <= size or rows.damaged:
-            yield block
-            continue
-        for start in range(0, len(rows), size):
-            piece = rows.take(np.arange(start, min(start + size, len(rows))))
-            # Only the last piece knows how far along the source it is.
-            is_last = start + size >= len(rows)
-            share = block.share_done * (1 if is_last else (piece.ids[-1] + 1) / block.end)
-            yield Block(piece, int(piece.ids[-1]) + 1, share, bytes=block.bytes * is_last)
+def _cut(block: Block, size: int) -> Iterator[Block]:
+    rows = block.rows
+    if len(rows) <= size or rows.damaged:
+        yield block
+        return
+    for start in range(0, len(rows), size):
+        piece = rows.take(np.arange(start, min(start + size, len(rows))))
+        end = int(piece.ids[-1]) + 1
+        raw_bytes = block.raw_bytes if end == block.end else 0
+        yield Block(piece, end, block.share_done * (end / block.end), raw_bytes)
 
 
-def _watch_for_no_end(count: int, since: float) -> float:
-    remedy = "If it is endless, or too long to count, set trainer.steps_per_epoch."
-    if count > MOST_FROM_AN_ITERABLE:
-        raise FeedlineError(f"The source has not ended after {count:,} samples. {remedy}")
-    if time.monotonic() - since < 20:
-        return since
-    log.warning(f"Still counting the source's samples, now at {count:,}. {remedy}")
-    return float("inf")
+class _EndlessWatch:
+    """Speaks up while an iterable is being counted that may never end."""
+
+    def __init__(self) -> None:
+        self._hint_at = time.monotonic() + _SECONDS_BEFORE_A_HINT
+
+    def check(self, count: int) -> None:
+        remedy = "If it is endless, or too long to count, set trainer.steps_per_epoch."
+        if count > MOST_FROM_AN_ITERABLE:
+            raise FeedlineError(f"The source has not ended after {count:,} samples. {remedy}")
+        if time.monotonic() > self._hint_at:
+            log.warning(f"Still counting the source's samples, now at {count:,}. {remedy}")
+            self._hint_at = math.inf

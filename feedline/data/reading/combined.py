@@ -1,234 +1,256 @@
 """The training, validation and test sources as one, with positions that follow each other."""
 
-import hashlib
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.data.columns.rows import Rows, join
-from feedline.data.reading.layout import Layout
-from feedline.data.source import Field, IndexedSource, Source, StreamedSource
+from feedline.data.columns.rows import Column, Rows, join
+from feedline.data.reading.layout import Layout, LayoutRequest, outline
+from feedline.data.source import (
+    Chunk,
+    Field,
+    IndexedSource,
+    OpenedFormat,
+    Source,
+    StreamedSource,
+)
+from feedline.data.targets.stored import holds_numbers, indexes_names
 from feedline.errors import DamagedSample, FeedlineError, listing
+from feedline.files.local import AnyPath
+from feedline.files.stamps import FilesStamp, stamp_files
 from feedline.runtime.activity import announce
 from feedline.runtime.randomness import PrivateRandom, key, seed_globals
 
-Shard = tuple[str, Any]
+_PARTS = ("train", "val", "test")
+#: An indexed part beside a streamed one is streamed too, in shards of this many samples.
+_INDEXED_SHARD = 256
 
 
-class Joined:
+class Shard(NamedTuple):
+    part: str
+    #: What the part's own `shards()` gave.
+    piece: Any
+
+
+class SizedChunk(NamedTuple):
+    #: The number of positions that it takes.
+    size: int
+    chunk: Chunk | DamagedSample
+
+
+@dataclass(frozen=True)
+class SourceFacts:
+    """What a format has inferred. A look at all of the data may revise it."""
+
+    fields: Sequence[Field]
+    notes: list[str]
+    inferred: Any
+    is_revised: bool = False
+
+
+class CombinedSource:
     def __init__(
-        self,
-        parts: dict[str, Source],
-        *,
-        collated: bool,
-        past_targets: bool,
-        inputs: list[Field] | None = None,
+        self, opened: OpenedFormat, request: LayoutRequest, facts: SourceFacts | None = None
     ) -> None:
-        """`inputs` are a trained run's, to be found among the source's."""
-        if "train" not in parts or not parts.keys() <= {"train", "val", "test"}:
-            raise FeedlineError(
-                f"The parts of a dataset are train, val and test, but it has {listing([*parts])}."
-            )
-        self.parts: dict[str, Any] = {
-            name: parts[name] for name in ("train", "val", "test") if name in parts
-        }
-        self.train = parts["train"]
-        self.is_indexed = all(isinstance(part, IndexedSource) for part in parts.values())
-        self.runs_user_code = any(part.runs_user_code for part in parts.values())
-        self.may_be_endless = any(part.may_be_endless for part in parts.values())
-        # A collate_fn gets the user's own samples as they were made.
-        self.keeps_samples = collated and self.runs_user_code
-        self._past_targets, self._wanted = past_targets, inputs
-        self.layout = self._lay_out()
-        self.notes, self.inferred = self._gather_notes(), self.train.inferred
+        self.opened, self._request = opened, request
+        self.parts = _in_order(opened.parts)
+        self.train = self.parts["train"]
+        sources = self.parts.values()
+        self.is_indexed = all(isinstance(source, IndexedSource) for source in sources)
+        self.runs_user_code = any(source.runs_user_code for source in sources)
+        self.may_be_endless = any(source.may_be_endless for source in sources)
+        #: Whether a collate_fn gets the user's own samples, as they were made.
+        self.keeps_samples = request.has_collate_fn and self.runs_user_code
+        self.facts = facts or _facts_of(self.parts, is_revised=False)
+        self.layout = Layout(self.facts.fields, request, keeps_samples=self.keeps_samples)
 
-    def _lay_out(self) -> Layout:
-        fields = list(self.train.fields)
-        for name, part in self.parts.items():
-            if _outline(part.fields) != _outline(fields):
-                raise FeedlineError(
-                    f"The {name} data has {listing(_outline(part.fields))}, "
-                    f"but the training data has {listing(_outline(fields))}."
-                )
-            if _row_names(part.fields) != _row_names(fields):
-                raise FeedlineError(
-                    f"The {name} data has the targets {listing(_row_names(part.fields))}, "
-                    f"but the training data has {listing(_row_names(fields))}."
-                )
-        if self._wanted:
-            fields = _as_trained(fields, self._wanted)
-        if self.keeps_samples:
-            fields = [replace(one, kind="array") if one.role == "input" else one for one in fields]
-        if self._past_targets:
-            fields += [replace(one, role="input") for one in fields if one.role == "target"]
-        return Layout(fields)
+    def revised(self) -> "CombinedSource":
+        """With the fields that all of the data allows, after a read raised `FieldsInDoubt`."""
+        assert isinstance(self.train, StreamedSource)
+        self.train.revise()
+        return self.with_facts(_facts_of(self.parts, is_revised=True))
+
+    def with_facts(self, facts: SourceFacts) -> "CombinedSource":
+        return CombinedSource(self.opened, self._request, facts)
 
     @property
-    def inputs(self) -> list[Field]:
-        """As the source has them."""
-        fields = self.train.fields if self.keeps_samples else self.layout.fields
-        added = len(self.layout.targets) * self._past_targets
-        return [one for one in fields[: len(fields) - added] if one.role == "input"]
+    def could_be_stored(self) -> bool:
+        return self.train.worth_storing and not self.runs_user_code
 
-    def revise(self) -> None:
-        self.parts["train"].revise()
-        self.layout, self.notes = self._lay_out(), self._gather_notes()
-        self.inferred = self.train.inferred
-
-    def _gather_notes(self) -> list[str]:
-        return list(dict.fromkeys(note for part in self.parts.values() for note in part.notes))
-
-    def files(self) -> Iterator[Any]:
-        return (file for part in self.parts.values() for file in part.files)
+    def files(self) -> Iterator[AnyPath]:
+        return (file for source in self.parts.values() for file in source.files)
 
     @cached_property
-    def file_state(self) -> tuple[str, int]:
-        """A digest that any edit to a file changes, and the files' total size."""
-        digest, total = hashlib.sha256(), 0
-        for file in self.files():
-            try:
-                stat = os.stat(file)  # noqa: PTH116 (a Path costs more than the call)
-                state = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-            except (OSError, ValueError):
-                state = (0, 0, 0, 0)
-            digest.update(os.fsencode(file) + repr(state).encode())
-            total += state[0]
-        return digest.hexdigest(), total
+    def stamp(self) -> FilesStamp:
+        return stamp_files(self.files())
 
     @cached_property
     def bounds(self) -> dict[str, range]:
-        """The positions of each indexed part."""
-        ends = list(accumulate(map(len, self.parts.values())))
-        return dict(zip(self.parts, map(range, [0, *ends], ends), strict=False))
+        """The positions of each part, if all are indexed."""
+        bounds, start = {}, 0
+        for part in self.parts:
+            bounds[part] = range(start, start + len(self._indexed(part)))
+            start = bounds[part].stop
+        return bounds
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.bounds.values()))
+
+    def _indexed(self, part: str) -> IndexedSource:
+        source = self.parts[part]
+        assert isinstance(source, IndexedSource)
+        return source
+
+    def _part_at(self, position: int) -> str:
+        return next(part for part, span in self.bounds.items() if position in span)
 
     def locate(self, position: int) -> str:
         if not self.is_indexed:
             return f"sample {position:,}"
-        name, span = next(item for item in self.bounds.items() if position in item[1])
-        return self.parts[name].locate(position - span.start)
+        part = self._part_at(position)
+        return self.parts[part].locate(position - self.bounds[part].start)
 
     def read(self, positions: np.ndarray, seed: int = 0) -> Rows:
-        """Rows of one indexed part. The user's code sees a random state from seed and position."""
-        name, span = next(item for item in self.bounds.items() if int(positions[0]) in item[1])
-        part = self.parts[name]
-        if not part.runs_user_code:
-            return self._read(part, span.start, positions)
-        chunk: dict[str, list] = {one.name: [] for one in part.fields}
-        damaged = {}
-        with PrivateRandom():
-            for position in positions.tolist():
-                announce(part.locate(position - span.start))
-                seed_globals(key(seed, position))
-                try:
-                    for field, values in part.read(np.array([position - span.start])).items():
-                        chunk[field].append(values[0])
-                except DamagedSample as error:
-                    damaged[position] = str(error)
-        chunk = self._relabelled(part, chunk)
-        rows = self.layout.arrange(
-            chunk, positions[~np.isin(positions, list(damaged))], self.locate
-        )
-        rows.damaged |= damaged
-        return rows
+        """Undecoded rows. Positions from several parts must come part by part."""
+        part = self._part_at(int(positions[0]))
+        span = self.bounds[part]
+        if int(positions[-1]) not in span:
+            is_inside = (positions >= span.start) & (positions < span.stop)
+            inside, beyond = positions[is_inside], positions[~is_inside]
+            return join([self.read(inside, seed), self.read(beyond, seed)])
+        source = self._indexed(part)
+        if source.runs_user_code:
+            return self._read_one_by_one(source, span.start, positions, seed)
+        return self._read_together(source, span.start, positions)
 
-    def _read(self, part: IndexedSource, start: int, positions: np.ndarray) -> Rows:
+    def _read_together(self, source: IndexedSource, start: int, positions: np.ndarray) -> Rows:
         try:
-            chunk = part.read(positions - start)
+            chunk = source.read(positions - start)
         except DamagedSample as error:
             if len(positions) == 1:
                 return Rows(positions[:0], {}, {int(positions[0]): str(error)})
-            return join([self._read(part, start, one) for one in positions[:, None]])
-        return self.layout.arrange(self._relabelled(part, chunk), positions, self.locate)
+            # Only single reads show which samples are damaged.
+            singles = positions[:, None]
+            return join([self._read_together(source, start, single) for single in singles])
+        return self.layout.arrange(self._relabelled(source, chunk), positions, self.locate)
 
-    def shards(self, name: str) -> Iterable[Shard]:
-        part = self.parts[name]
-        if isinstance(part, StreamedSource):
-            return ((name, shard) for shard in part.shards())
-        return ((name, range(at, min(at + 256, len(part)))) for at in range(0, len(part), 256))
+    def _read_one_by_one(
+        self, source: IndexedSource, start: int, positions: np.ndarray, seed: int
+    ) -> Rows:
+        """The user's code sees a random state that follows from the seed and the position."""
+        chunk: dict[str, list] = {field.name: [] for field in source.fields}
+        damaged = {}
+        with PrivateRandom():
+            for position in positions.tolist():
+                announce(source.locate(position - start))
+                seed_globals(key(seed, position))
+                try:
+                    for name, values in source.read(np.array([position - start])).items():
+                        chunk[name].append(values[0])
+                except DamagedSample as error:
+                    damaged[position] = str(error)
+        intact = positions[~np.isin(positions, list(damaged))]
+        rows = self.layout.arrange(self._relabelled(source, chunk), intact, self.locate)
+        return Rows(rows.ids, rows.columns, rows.damaged | damaged)
 
-    def stream(self, shard: Shard, seed: int = 0) -> Iterator[tuple[int, Any]]:
-        """A shard's chunks, each after the number of positions that it takes."""
-        name, piece = shard
-        part = self.parts[name]
-        random_state = PrivateRandom(key(seed, piece)) if part.runs_user_code else nullcontext()
-        with random_state:
-            chunks = iter(
-                part.read(piece) if isinstance(part, StreamedSource) else _each(part, piece)
-            )
-        first = self.layout.fields[0].name
+    def shards(self, part: str) -> Iterator[Shard]:
+        source = self.parts[part]
+        if isinstance(source, StreamedSource):
+            return (Shard(part, piece) for piece in source.shards())
+        positions = range(len(self._indexed(part)))
+        starts = positions[::_INDEXED_SHARD]
+        return (Shard(part, positions[start : start + _INDEXED_SHARD]) for start in starts)
+
+    def stream(self, shard: Shard, seed: int = 0) -> Iterator[SizedChunk]:
+        source = self.parts[shard.part]
+        own_random = PrivateRandom(key(seed, shard.piece)) if source.runs_user_code else None
+        with own_random or nullcontext():
+            if isinstance(source, StreamedSource):
+                chunks = iter(source.read(shard.piece))
+            else:
+                chunks = _single_chunks(self._indexed(shard.part), shard.piece)
+        first_field = self.layout.fields[0].name
         while True:
-            with random_state:
+            # The random state is the source's own only while its code runs.
+            with own_random or nullcontext():
                 chunk = next(chunks, None)
             if chunk is None:
                 return
             if isinstance(chunk, DamagedSample):
-                yield 1, chunk
+                yield SizedChunk(1, chunk)
             else:
-                yield len(chunk[first]), self._relabelled(part, chunk)
+                yield SizedChunk(len(chunk[first_field]), self._relabelled(source, chunk))
 
-    def listed_targets(self) -> list[Any] | None:
-        """Each part's targets, if every part can tell them without being read."""
+    def rows_of(self, sized: SizedChunk, start: int) -> Rows:
+        """A streamed chunk as rows, once its first position is known."""
+        if isinstance(sized.chunk, DamagedSample):
+            return Rows.empty({start: str(sized.chunk)})
+        return self.layout.arrange(sized.chunk, np.arange(start, start + sized.size), self.locate)
+
+    def listed_targets(self) -> list[Column] | None:
+        """Each part's raw targets, if every part can tell them without being read."""
         assert self.layout.target
-        name = self.layout.target.name
-        listed = [(part, part.targets()) for part in self.parts.values() if len(part)]
-        if any(targets is None for _, targets in listed):
-            return None
-        return [self._relabelled(part, {name: targets})[name] for part, targets in listed]
+        name, listed = self.layout.target.name, []
+        for source in filter(len, map(self._indexed, self.parts)):
+            targets = source.targets()
+            if targets is None:
+                return None
+            listed.append(self._relabelled(source, {name: targets})[name])
+        return listed
 
-    def _relabelled(self, part: Source, chunk: Any) -> Any:
+    def _relabelled(self, source: Source, chunk: Chunk) -> Chunk:
         """Another part may number its classes in its own way, as a second ImageFolder does."""
         target = self.layout.target
-        if part is self.train or not target or not target.names or target.kind != "categories":
+        if source is self.train or not target or not indexes_names(target):
             return chunk
-        names = next(one.names for one in part.fields if one.role == "target")
+        names = next(field.names for field in source.fields if field.role == "target")
         if not names or list(names) == list(target.names):
             return chunk
-        index_of = {name: str(index) for index, name in enumerate(target.names)}
-        label_of = {str(index): index_of.get(name, name) for index, name in enumerate(names)}
-        return {
-            **chunk,
-            target.name: [label_of.get(str(one), str(one)) for one in chunk[target.name]],
-        }
-
-    def rows_of(self, chunk: Any, start: int, count: int) -> Rows:
-        """A streamed chunk as rows, once its first position is known."""
-        if isinstance(chunk, DamagedSample):
-            return Rows(np.arange(0), {}, {start: str(chunk)})
-        return self.layout.arrange(chunk, np.arange(start, start + count), self.locate)
+        training_label = {name: str(index) for index, name in enumerate(target.names)}
+        new_label = {str(index): training_label.get(name, name) for index, name in enumerate(names)}
+        labels = [new_label.get(str(label), str(label)) for label in chunk[target.name]]
+        return {**chunk, target.name: labels}
 
 
-def _each(part: IndexedSource, positions: range) -> Iterator[Any]:
+def _in_order(parts: Mapping[str, Source]) -> dict[str, Source]:
+    if "train" not in parts or not parts.keys() <= set(_PARTS):
+        raise FeedlineError(
+            f"The parts of a dataset are train, val and test, but it has {listing([*parts])}."
+        )
+    return {part: parts[part] for part in _PARTS if part in parts}
+
+
+def _facts_of(parts: dict[str, Source], *, is_revised: bool) -> SourceFacts:
+    """Those of the training part, with which the others must agree."""
+    fields = list(parts["train"].fields)
+    for part, source in parts.items():
+        if outline(source.fields) != outline(fields):
+            raise FeedlineError(
+                f"The {part} data has {listing(outline(source.fields))}, "
+                f"but the training data has {listing(outline(fields))}."
+            )
+        if _column_names(source.fields) != _column_names(fields):
+            raise FeedlineError(
+                f"The {part} data has the targets {listing(_column_names(source.fields))}, "
+                f"but the training data has {listing(_column_names(fields))}."
+            )
+    notes = dict.fromkeys(note for source in parts.values() for note in source.notes)
+    return SourceFacts(fields, list(notes), parts["train"].inferred, is_revised)
+
+
+def _column_names(fields: Iterable[Field]) -> list[str]:
+    """Of a target that has a row of numbers."""
+    return [name for field in fields if holds_numbers(field) for name in field.names]
+
+
+def _single_chunks(source: IndexedSource, positions: range) -> Iterator[Chunk | DamagedSample]:
     for position in positions:
         try:
-            yield part.read(np.array([position]))
+            yield source.read(np.array([position]))
         except DamagedSample as error:
             yield error
-
-
-def _as_trained(fields: list[Field], wanted: list[Field]) -> list[Field]:
-    inputs = [one for one in fields if one.role == "input"]
-    if all(one in inputs for one in wanted):
-        inputs = wanted
-    elif len(wanted) == 1 and wanted[0].kind in ("image", "array"):
-        # Another format has another name for it, and perhaps the labels beside it.
-        inputs = [one for one in inputs if one.kind == wanted[0].kind][:1] or inputs
-    if [one.kind for one in inputs] != [one.kind for one in wanted]:
-        raise FeedlineError(
-            f"The run takes {listing(_outline(wanted))}, but the input has "
-            f"{listing(_outline(inputs))}."
-        )
-    return [*inputs, *(one for one in fields if one.role == "target")]
-
-
-def _row_names(fields: Iterable[Field]) -> list[str]:
-    return [name for field in fields if field.kind == "numbers" for name in field.names]
-
-
-def _outline(fields: Iterable[Field]) -> list[str]:
-    return [f"{field.name} ({field.kind})" for field in fields]

@@ -1,43 +1,58 @@
 """Reads several iterators at once, each one item ahead, and gives their items in a fixed order."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Generic, TypeVar
 
 from feedline.runtime.workers import Workers
 
+Item = TypeVar("Item")
+
 
 @dataclass(eq=False)
-class Lane:
-    items: Iterator[Any]
-    #: The open lane with the lowest goes next; among equals, the one that was opened first.
+class _OpenIterator(Generic[Item]):
+    items: Iterator[Item]
+    wait_for_next: Callable[[], Item | None]
     priority: float = 0
-    next_item: Callable[[], Any] = lambda: None
 
 
-def lane_workers(count: int, timeout: float, *, user_code: bool) -> Workers:
+def interleaved(
+    iterators: Iterable[Iterator[Item]],
+    *,
+    width: int,
+    workers: int,
+    timeout: float,
+    user_code: bool,
+    priority: Callable[[Item], float] = lambda item: 0,
+) -> Generator[Item | None]:
+    """The items of up to `width` open iterators. None marks the end of an iterator.
+
+    The iterator whose last item had the lowest `priority` goes next; among equals, the one that
+    was opened first. So by default the items come in their plain order.
+    """
+    unopened = iter(iterators)
+    opened: list[_OpenIterator[Item]] = []
     # The user's iterable stays in the calling thread, which is what it was written for.
-    return Workers(_advance, 0 if user_code else count, timeout, user_code=user_code)
+    count = 0 if user_code else workers
+    pool: Workers[Iterator[Item], Item | None] = Workers(
+        _next_item, count, timeout, user_code=user_code
+    )
+    with pool:
+        while True:
+            for items in islice(unopened, width - len(opened)):
+                opened.append(_OpenIterator(items, pool.submit(items)))
+            if not opened:
+                return
+            current = min(opened, key=lambda iterator: iterator.priority)
+            item = current.wait_for_next()
+            if item is None:
+                opened.remove(current)
+            else:
+                current.wait_for_next = pool.submit(current.items)
+                current.priority = priority(item)
+            yield item
 
 
-def read_lanes(lanes: Iterable[Lane], width: int, workers: Workers) -> Iterator[tuple[Lane, Any]]:
-    """Each item after its lane. A lane's last item is None."""
-    waiting = iter(lanes)
-    open_lanes: list[Lane] = []
-    while True:
-        while len(open_lanes) < width and (lane := next(waiting, None)):
-            lane.next_item = workers.submit(lane.items)
-            open_lanes.append(lane)
-        if not open_lanes:
-            return
-        lane = min(open_lanes, key=lambda one: one.priority)
-        item = lane.next_item()
-        if item is None:
-            open_lanes.remove(lane)
-        else:
-            lane.next_item = workers.submit(lane.items)
-        yield lane, item
-
-
-def _advance(items: Iterator[Any]) -> Any:
+def _next_item(items: Iterator[Item]) -> Item | None:
     return next(items, None)

@@ -1,218 +1,153 @@
-"""Turns a format's chunks into a few dense columns, whatever the format."""
+"""Which codec takes which field, and the way from a format's chunk to rows."""
 
-import unicodedata
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from feedline.data.columns.rows import Rows
+from feedline.data.columns.rows import Column, Locate, Rows
+from feedline.data.fields.base import FieldCodec, FieldGroup
+from feedline.data.fields.registry import codec_for, find_codec
+from feedline.data.sampling.views import SampleView
 from feedline.data.source import Chunk, Field
+from feedline.data.targets.choice import Tasks, check_target_kinds, choose_task
+from feedline.data.targets.stored import as_numbers
 from feedline.errors import FeedlineError, listing
 
-NUMBERS, CATEGORIES, TARGET, MASK = "numbers", "categories", "target", "mask"
-_ANSWERS = {"false": 0, "no": 0, "0": 0, "true": 1, "yes": 1, "1": 1, "": np.nan}
-# Beyond this, a difference of two values overflows a float32.
-LARGEST = 1e38
+
+@dataclass(frozen=True)
+class LayoutRequest:
+    """What a run wants of whichever fields the source has."""
+
+    tasks: Tasks
+    #: `dataset.task`.
+    task: str
+    view: SampleView
+    has_collate_fn: bool
+    #: A trained run's inputs, which must be found among the source's.
+    trained_inputs: Sequence[Field] | None = None
 
 
 class Layout:
-    """Which column each field goes to. Images and arrays get one each, and are left as they are."""
-
-    def __init__(self, fields: Sequence[Field]) -> None:
+    def __init__(
+        self, fields: Sequence[Field], request: LayoutRequest, *, keeps_samples: bool
+    ) -> None:
+        """With `keeps_samples`, every input is passed on as the user's code made it."""
+        #: The inputs as the source has them. A checkpoint keeps their names and kinds.
+        self.source_inputs = _with_role(fields, "input")
+        self.targets = _with_role(fields, "target")
+        if request.trained_inputs:
+            inputs = _as_trained(self.source_inputs, request.trained_inputs)
+            self.source_inputs, fields = inputs, [*inputs, *self.targets]
+        if keeps_samples:
+            fields = [_as_array(field) if field.role == "input" else field for field in fields]
+        if request.view.uses_past_targets:
+            fields = [*fields, *_as_inputs(self.targets)]
         self.fields = list(fields)
-        inputs = [field for field in fields if field.role == "input"]
-        targets = [field for field in fields if field.role == "target"]
-        if not inputs:
+        self.groups = _grouped(_with_role(fields, "input"))
+        #: Several target fields make one target, with a row of numbers for each sample.
+        self.target = _joined(self.targets)
+        images = sum(group.codec.has_pixels for group in self.groups)
+        self.task = choose_task(request.tasks, request.task, self.target, has_image=images > 0)
+        self._check(request, images)
+
+    def _check(self, request: LayoutRequest, images: int) -> None:
+        if not self.groups:
             raise FeedlineError(
                 "No input is left to train on. See dataset.target and dataset.drop."
             )
-        kinds = {field.kind for field in targets}
-        if kinds & {"image", "array"} or (len(targets) > 1 and kinds & {"labels", "mask"}):
-            raise FeedlineError(
-                f"The target {targets[-1].name} must be one label, one number or one row of "
-                "numbers for each sample. Choose another with dataset.target, or load without "
-                "one: dataset.target=none"
+        if request.view.window and not all(group.codec.supports_windows for group in self.groups):
+            raise FeedlineError("dataset.window is for tables, and this data has images or arrays.")
+        codec = self.task.codec
+        if codec.is_spatial and (images != 1 or request.has_collate_fn):
+            message = (
+                f"dataset.task={self.task.name} needs one image in each sample, and no "
+                "loader.collate_fn."
             )
-        self.targets, self.target = targets, targets[0] if targets else None
-        if len(targets) > 1:
-            names = tuple(field.name for field in targets)
-            self.target = Field(listing(names, 4), "numbers", "target", names)
-        self.has_mask = "mask" in kinds
-        self.numbers = [field for field in inputs if field.kind == "numbers"]
-        self._number_names = tuple(field.name for field in self.numbers)
-        self.categories = [field for field in inputs if field.kind == "categories"]
-        self.own_columns = {
-            f"{field.kind}{index}": field
-            for index, field in enumerate(inputs)
-            if field.kind in ("image", "array")
-        }
-        self.images = [name for name, field in self.own_columns.items() if field.kind == "image"]
-        if self.has_mask and len(self.images) != 1:
-            raise FeedlineError("A mask needs exactly one image beside it.")
+            if codec.usual_format:
+                message += f" dataset={codec.usual_format} reads such data."
+            raise FeedlineError(message)
+        check_target_kinds(self.task, self.targets)
 
-    def arrange(self, chunk: Chunk, ids: np.ndarray, locate: Callable[[int], str]) -> Rows:
-        rows = Rows(ids, {key: chunk[field.name] for key, field in self.own_columns.items()})
-        for index, field in enumerate(self.categories):
-            rows.columns[f"{CATEGORIES}{index}"] = as_text(chunk[field.name])
-        if self.numbers:
-            if (matrix := chunk.get(self._number_names)) is None:
-                by_column = np.stack([_floats(chunk[name]) for name in self._number_names])
-                matrix = np.ascontiguousarray(by_column.T)
-            rows.columns[NUMBERS] = _refuse_infinite(matrix, self.numbers, rows, locate)
-        if self.target and self.has_mask:
-            # Its decoding gives the target: the values that it holds.
-            rows.columns[MASK] = chunk[self.target.name]
-        elif self.target:
-            values = self.target_values(
-                np.stack([_as_numbers(chunk[one.name], one) for one in self.targets], axis=1)
-                if len(self.targets) > 1
-                else chunk[self.target.name]
-            )
-            if isinstance(values, np.ndarray):
-                values = _refuse_infinite(values, [self.target], rows, locate)
-            rows.columns[TARGET] = values
+    @property
+    def has_images(self) -> bool:
+        return any(group.codec.has_pixels for group in self.groups)
+
+    @property
+    def needs_decoding(self) -> bool:
+        return any(group.codec.decodes for group in self.groups)
+
+    @property
+    def probed_groups(self) -> list[FieldGroup]:
+        """Those whose codecs must see some samples before the scan."""
+        return [group for group in self.groups if group.codec.needs_examples]
+
+    def arrange(self, chunk: Chunk, ids: np.ndarray, locate: Locate) -> Rows:
+        rows = Rows(ids, {})
+        for group in self.groups:
+            group.codec.pack(group, chunk, rows, locate)
+        if self.target:
+            self.task.codec.pack(self.target, self._raw_targets(chunk), rows, locate)
         return rows
 
-    def target_values(self, values: Any) -> Any:
-        assert self.target
-        return _floats(values) if self.target.kind == "numbers" else as_text(values)
+    def _raw_targets(self, chunk: Chunk) -> Column:
+        if len(self.targets) == 1:
+            return chunk[self.targets[0].name]
+        columns = [as_numbers(chunk[target.name], target) for target in self.targets]
+        return np.stack(columns, axis=1)
 
 
-class Codebook:
-    """Gives each category a number, and each number column an origin.
-
-    Numbers are kept as float32 distances from the origin, so that a timestamp keeps its seconds.
-    """
-
-    def __init__(self, layout: Layout, most_categories: int, state: dict | None = None) -> None:
-        self._names = [field.name for field in layout.categories]
-        self._target_name = layout.target.name if layout.target else ""
-        self._most = most_categories
-        state = state or {"origins": [], "categories": [[]] * len(self._names), "labels": []}
-        self.origins = np.array(state["origins"])
-        self.categories = [_numbered(values) for values in state["categories"]]
-        self.labels = _numbered(state["labels"])
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "origins": self.origins.tolist(),
-            "categories": [list(codes) for codes in self.categories],
-            "labels": list(self.labels),
-        }
-
-    def encode(self, rows: Rows, *, learn: bool = False) -> Rows:
-        if not len(rows):
-            return rows
-        columns = dict(rows.columns)
-        if NUMBERS in columns:
-            if not len(self.origins):
-                with warnings.catch_warnings(action="ignore"):  # A column may be all missing.
-                    self.origins = np.nan_to_num(np.nanmedian(columns[NUMBERS], axis=0))
-            distances = np.empty(columns[NUMBERS].shape, np.float32)
-            columns[NUMBERS] = np.subtract(columns[NUMBERS], self.origins, out=distances)
-        if self._names:
-            coded = [
-                self._codes(columns.pop(f"{CATEGORIES}{index}").fill_null(""), book, name, learn)
-                for index, (book, name) in enumerate(zip(self.categories, self._names, strict=True))
-            ]
-            columns[CATEGORIES] = np.stack(coded, axis=1)
-        if TARGET in columns:
-            columns[TARGET] = self.encode_targets(columns[TARGET], learn=learn)
-        return Rows(rows.ids, columns, rows.damaged)
-
-    def encode_targets(self, values: Any, *, learn: bool) -> np.ndarray:
-        """Numbers as they are, labels as their codes, and NaN where there is no target."""
-        if isinstance(values, np.ndarray):
-            return values
-        codes = self._codes(values.fill_null(""), self.labels, self._target_name, learn)
-        if (codes < 0).any():
-            raise FeedlineError(
-                f"The label {values[int(codes.argmin())]} was not there when the data was first "
-                "read. A source must give the same labels on each pass."
-            )
-        return np.where(codes == self.labels.get("", -1), np.nan, codes)
-
-    def _codes(self, values: Any, book: dict[str, int], name: str, learn: bool) -> np.ndarray:
-        encoded = pc.dictionary_encode(values)
-        found = list(map(one_spelling, encoded.dictionary.to_pylist()))
-        codes = [book.setdefault(one, len(book)) if learn else book.get(one, -1) for one in found]
-        if len(book) > self._most:
-            raise FeedlineError(
-                f"{name} has more than {self._most:,} different values. "
-                "Leave it out with dataset.drop, or raise dataset.max_categories."
-            )
-        return np.array(codes, np.int32)[encoded.indices.to_numpy()]
+def outline(fields: Iterable[Field]) -> list[str]:
+    return [f"{field.name} ({field.kind})" for field in fields]
 
 
-def with_any_boolean_case(index_of: dict[str, int]) -> dict[str, int]:
-    """A file says TRUE or true where pandas and Parquet say True."""
-    spellings = {
-        spelling: index
-        for text, index in index_of.items()
-        if text.lower() in ("true", "false")
-        for spelling in (text.lower(), text.title(), text.upper())
-    }
-    return spellings | index_of
+def _with_role(fields: Iterable[Field], role: str) -> list[Field]:
+    return [field for field in fields if field.role == role]
 
 
-def one_spelling(text: str) -> str:
-    """macOS writes an accent as a character of its own, and web pages have non-breaking blanks."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
+def _as_array(field: Field) -> Field:
+    return replace(field, kind="array")
 
 
-def _numbered(values: list[str]) -> dict[str, int]:
-    return {value: code for code, value in enumerate(values)}
+def _as_inputs(targets: list[Field]) -> list[Field]:
+    """A kind that only a target can have, such as a list of labels, makes no input."""
+    return [replace(target, role="input") for target in targets if find_codec(target.kind)]
 
 
-def as_text(values: Any) -> Any:
-    if isinstance(values, pa.ChunkedArray):
-        values = values.combine_chunks()
-    if not isinstance(values, pa.Array):
-        try:
-            values = pa.array(values, from_pandas=True)
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
-            values = pa.array([None if value is None else str(value) for value in values])
-    return values.cast(pa.string())
+def _grouped(inputs: list[Field]) -> list[FieldGroup]:
+    """In the order of the model's arguments: each lone field, then each set of joined fields."""
+    codec_of_kind = {kind: codec_for(kind) for kind in {field.kind for field in inputs}}
+    groups = []
+    joined: dict[type[FieldCodec], list[Field]] = {}
+    for index, field in enumerate(inputs):
+        codec = codec_of_kind[field.kind]
+        if codec.joins_fields:
+            joined.setdefault(codec, []).append(field)
+        else:
+            groups.append(FieldGroup(codec, f"{field.kind}{index}", (field,)))
+    for codec, fields in joined.items():
+        groups.append(FieldGroup(codec, codec.__name__, tuple(fields)))
+    return groups
 
 
-def _as_numbers(values: Any, field: Field) -> np.ndarray:
-    """One of several targets. It may say yes and no."""
-    if field.kind == "numbers":
-        return _floats(values)
-    encoded = pc.utf8_lower(as_text(values).fill_null("")).dictionary_encode()
-    words = encoded.dictionary.to_pylist()
-    if others := [word for word in words if word not in _ANSWERS]:
+def _joined(targets: list[Field]) -> Field | None:
+    if len(targets) > 1:
+        names = tuple(target.name for target in targets)
+        return Field(listing(names, 4), "numbers", "target", names)
+    return targets[0] if targets else None
+
+
+def _as_trained(inputs: list[Field], trained: Sequence[Field]) -> list[Field]:
+    """The inputs of new data that stand for a trained run's."""
+    if all(field in inputs for field in trained):
+        return list(trained)
+    if len(trained) == 1 and not codec_for(trained[0].kind).joins_fields:
+        # Another format has another name for it, and perhaps the labels beside it.
+        alike = [field for field in inputs if field.kind == trained[0].kind]
+        inputs = alike[:1] or inputs
+    if [field.kind for field in inputs] != [field.kind for field in trained]:
         raise FeedlineError(
-            f"Each of several targets must hold numbers, or yes and no, but {field.name} holds "
-            f"{listing(others, 4)}. See dataset.target."
+            f"The run takes {listing(outline(trained))}, but the input has "
+            f"{listing(outline(inputs))}."
         )
-    return np.array([_ANSWERS[word] for word in words], float)[encoded.indices.to_numpy()]
-
-
-def _floats(values: Any) -> np.ndarray:
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        values = values.to_numpy(zero_copy_only=False)
-    try:
-        array = np.asarray(values, np.float64)
-    except (ValueError, TypeError) as error:
-        raise FeedlineError(f"A field of numbers differs from sample to sample: {error}") from None
-    return array[:, 0] if array.shape[1:] == (1,) else array
-
-
-def _refuse_infinite(
-    values: np.ndarray, fields: list[Field], rows: Rows, locate: Callable[[int], str]
-) -> np.ndarray:
-    beyond = (values > LARGEST) | (values < -LARGEST)
-    if not beyond.any():
-        return values
-    for row, column in np.argwhere(beyond.reshape(len(values), -1)):
-        name = fields[min(column, len(fields) - 1)].name
-        position = int(rows.ids[row])
-        rows.damaged[position] = (
-            f"{locate(position)}: {name} is infinite, or too large to train on."
-        )
-    return np.where(beyond, np.nan, values)
+    return inputs

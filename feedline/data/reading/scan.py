@@ -1,213 +1,153 @@
-"""The pass over the data before training. It is skipped where the source can tell all it finds."""
+"""From a source to its scan: the first look, the codecs, the store, and the pass over the data."""
 
 import logging
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from feedline.config.schema import DatasetConfig
-from feedline.data.loading.fingerprint import content_digest
-from feedline.data.reading.blocks import Block, Blocks
-from feedline.data.reading.layout import Codebook
-from feedline.data.reading.reader import damage_error
-from feedline.data.reading.scan_result import Survey
-from feedline.data.sampling.split import choose, strata_of
-from feedline.data.store.builder import Storing
-from feedline.data.store.cache import Place
-from feedline.errors import FeedlineError, FieldsInDoubt
-from feedline.runtime.terminal import Progress
+from feedline.config.schema import Config
+from feedline.config.traits import store_settings
+from feedline.data.columns.rows import Rows
+from feedline.data.fields.base import CodecContext, FieldCodec
+from feedline.data.reading.combined import CombinedSource
+from feedline.data.reading.probe import first_look
+from feedline.data.reading.readers import SourceReader
+from feedline.data.reading.scan_result import ScanResult, revision_in
+from feedline.data.reading.scanner import Scanner, ScanOptions
+from feedline.data.store.builder import StoreBuilder
+from feedline.data.store.cache import CacheEntry, cache_folder
+from feedline.data.store.key import store_name
+from feedline.errors import FieldsInDoubt
+from feedline.runtime import machine
+from feedline.runtime.workers import forks
 
 log = logging.getLogger(__name__)
-# The start of an endless stream that gives its classes, statistics and validation samples.
-ENDLESS_LOOK = 10_000
-_DAMAGE_BEFORE_GIVING_UP = 50
+_MOST_AUTO_WORKERS = 16
+#: So few samples are read before a worker has started.
+_FEW_SAMPLES = 256
+#: For a smaller sample, the trip from another process costs more than it saves.
+_SMALL_SAMPLE_BYTES = 10_000
+#: Gives what the codecs of a source go by, given its examples.
+ContextFor = Callable[[CombinedSource, Rows], CodecContext]
 
 
-@dataclass
-class Scanner:
-    blocks: Blocks
-    config: DatasetConfig
-    #: Samples that one worker reads at a time.
-    block_size: int
-    #: Whether a stream that may be endless is taken to be so.
-    allows_endless: bool = False
-    #: Whether to read everything and go on past any damage, as an audit does.
-    is_audit: bool = False
+@dataclass(frozen=True)
+class ProbedSource:
+    """A source with its codecs, which have seen some examples."""
 
-    def scan(self, place: Place | None) -> Survey:
-        if place is None:
-            return self._scan(None)
-        with place.building():
-            title = f"{self.config.format}: {self.config.path}"
-            storing = Storing(place, self.blocks.source, title)
-            survey = self._scan(storing)
-            storing.hand_over(survey)
-            return survey
+    reader: SourceReader
+    context: CodecContext
+    context_for: ContextFor
 
-    def _scan(self, storing: Storing | None) -> Survey:
-        source = self.blocks.source
-        survey = (storing and storing.resume(self.config.max_categories)) or self._new_survey()
-        if source.is_indexed:
-            # Also with a whole store, which lacks the labels of samples that cannot be read.
-            self._scan_indexed(survey, storing)
-        if survey.content is not None:
-            return survey
-        if not source.is_indexed:
-            try:
-                self._scan_stream(survey, storing)
-            except FieldsInDoubt:
-                log.info("The data changes further on, so all of it is read to settle the types.")
-                source.revise()
-                survey = self._new_survey()
-                survey.revised = True
-                if storing:
-                    storing.restart()
-                self._scan_stream(survey, storing)
-        survey.content = content_digest(source.files, sparing=self.config.limit is not None)
-        if storing and survey.count:
-            storing.mark(survey)
-        return survey
+    @property
+    def source(self) -> CombinedSource:
+        return self.reader.source
 
-    def _new_survey(self) -> Survey:
-        return Survey(Codebook(self.blocks.source.layout, self.config.max_categories))
+    def with_source(self, revised: CombinedSource) -> "ProbedSource":
+        if revised.layout.probed_groups != self.source.layout.probed_groups:
+            return probe(revised, self.context.config, self.context_for)
+        return _with_codecs(revised, self.context.examples, self.context_for)
 
-    def _scan_indexed(self, survey: Survey, storing: Storing | None) -> None:
-        source, layout = self.blocks.source, self.blocks.source.layout
-        total = sum(map(len, source.bounds.values()))
-        known = self._known_targets(survey.codebook, total)
-        if self.config.limit:
-            survey.chosen = self._limited(source.bounds, known)
-        must_read = (
-            known is None
-            or bool(layout.numbers or layout.categories)
-            or self.config.on_error == "skip"
-            or self.is_audit
+
+def probe(source: CombinedSource, config: Config, context_for: ContextFor) -> ProbedSource:
+    try:
+        examples = first_look(source, config)
+    except FieldsInDoubt:
+        source = source.revised()
+        examples = first_look(source, config)
+    return _with_codecs(source, examples, context_for)
+
+
+def _with_codecs(source: CombinedSource, examples: Rows, context_for: ContextFor) -> ProbedSource:
+    context = context_for(source, examples)
+    groups = [] if source.keeps_samples else source.layout.groups
+    by_column: dict[str, FieldCodec] = {}
+    for codec_class in dict.fromkeys(group.codec for group in groups):
+        of_class = [group for group in groups if group.codec is codec_class]
+        by_column |= {codec.column: codec for codec in codec_class.for_groups(of_class, context)}
+    codecs = [by_column[group.column] for group in groups]
+    return ProbedSource(SourceReader(source, codecs), context, context_for)
+
+
+def choose_workers(probed: ProbedSource, asked: int | str, processes_on_machine: int) -> int:
+    """How many read the source."""
+    if asked != "auto":
+        return int(asked)
+    source, examples = probed.source, probed.context.examples
+    is_few = source.is_indexed and source.size < _FEW_SAMPLES
+    if is_few and not any(codec.is_costly for codec in probed.reader.codecs):
+        return 0
+    are_small = examples.size() < _SMALL_SAMPLE_BYTES * len(examples)
+    if source.runs_user_code and (are_small or not forks()):
+        return 0
+    return min(max(machine.cores() // processes_on_machine, 1), _MOST_AUTO_WORKERS)
+
+
+def open_cache_entry(probed: ProbedSource, config: Config) -> CacheEntry | None:
+    """The folder for this source's store, unless it is to have none."""
+    source = probed.source
+    is_wanted = config.loader.uses_cache and config.dataset.limit is None
+    if not (is_wanted and source.could_be_stored and source.stamp.total_bytes):
+        return None
+    settings = [
+        store_settings(source.opened.config),
+        source.opened.config.group,
+        source.opened.code_digest,
+        [field.name for field in source.train.fields],
+        probed.reader.store_key(),
+    ]
+    codec_classes = [*map(type, probed.reader.codecs), source.layout.task.codec]
+    name = store_name(settings, source.stamp.digest, codec_classes)
+    try:
+        return CacheEntry(name, config.loader.cache_limit)
+    except OSError as error:
+        log.warning(
+            f"The cache {cache_folder()} cannot be written ({error.strerror}), so the data "
+            "is read from the source. FEEDLINE_CACHE names another folder."
         )
-        if (must_read or storing) and survey.count < total:
-            positions = np.arange(survey.count, total) if survey.chosen is None else survey.chosen
-            blocks = self.blocks.indexed(positions, self.block_size)
-            size = total if survey.chosen is None else len(survey.chosen)
-            self._take_in(blocks, survey, storing, size, must_read)
-        if known is not None:
-            survey.target_pieces = [known]
-        elif survey.count < total:
-            survey.target_pieces.append(np.full(total - survey.count, np.nan))
-        survey.count = total
+        return None
 
-    def _known_targets(self, codebook: Codebook, total: int) -> np.ndarray | None:
-        source = self.blocks.source
-        if not source.layout.target:
-            return np.broadcast_to(np.nan, total)
-        if (given := source.listed_targets()) is None:
-            return None
-        values = map(source.layout.target_values, given)
-        known = np.concatenate([codebook.encode_targets(one, learn=True) for one in values])
-        return None if np.isinf(known).any() else known
 
-    def _scan_stream(self, survey: Survey, storing: Storing | None) -> None:
-        source, limit = self.blocks.source, self.config.limit
-
-        def enough(part: str, count: int) -> bool:
-            if self.allows_endless and source.parts[part].may_be_endless:
-                return count >= min(limit or ENDLESS_LOOK, ENDLESS_LOOK)
-            if not limit or count < limit:
-                return False
-            # A file that is sorted by label would give a trial with one class.
-            latest = survey.targets[survey.count - count :]
-            return not source.layout.target or part != "train" or _varies(latest)
-
-        decodes = source.layout.images and (
-            storing or self.config.on_error == "skip" or self.is_audit or source.layout.has_mask
+def scan(
+    probed: ProbedSource, options: ScanOptions, entry: CacheEntry | None
+) -> tuple[ProbedSource, ScanResult]:
+    """The source comes back too, since the scan may have revised its fields."""
+    if entry is None:
+        return _scan(probed, options, None)
+    source, dataset = probed.source, options.dataset
+    with entry.building():
+        title = f"{dataset.format}: {dataset.path}"
+        builder = StoreBuilder(
+            entry, title, source.stamp.total_bytes, part_is_useful=source.is_indexed
         )
-        blocks = self.blocks.streamed(
-            survey.count,
-            len(survey.shards),
-            decode_size=self.block_size if decodes and not limit else None,
-            enough=enough if limit or self.allows_endless else None,
-        )
-        if decodes and limit:
-            blocks = (_with(block, self.blocks.reader(block.rows)) for block in blocks)
-        self._take_in(blocks, survey, storing, None, must_read=True)
-        if limit:
-            bounds = survey.bounds(source)
-            survey.chosen = self._limited(bounds, survey.targets)
-            reach = [range(span.start, span.start + limit) for span in bounds.values()]
-            past = [at for at in survey.damaged if not any(at in span for span in reach)]
-            for position in past:
-                del survey.damaged[position]
-            survey.chosen = np.union1d(np.setdiff1d(survey.chosen, past), list(survey.damaged))
-            survey.chosen = survey.chosen.astype(np.int64)
-
-    def _limited(self, bounds: dict[str, range], targets: np.ndarray | None) -> np.ndarray:
-        assert self.config.limit
-        chosen = []
-        for part, span in bounds.items():
-            count = self.config.limit if part == "train" else max(self.config.limit // 4, 1)
-            positions = np.arange(span.start, span.stop)
-            if self.config.window or len(span) <= count:
-                chosen.append(positions[: self.config.limit])
-                continue
-            strata = strata_of(targets, positions)
-            if (strata >= 0).any():
-                positions, strata = positions[strata >= 0], strata[strata >= 0]
-            mask = choose(positions, np.maximum(strata, 0), count, seed=0, at_least_one=True)
-            chosen.append(positions[mask])
-        return np.concatenate(chosen)
-
-    def _take_in(
-        self,
-        blocks: Iterable[Block],
-        survey: Survey,
-        storing: Storing | None,
-        total: int | None,
-        must_read: bool,
-    ) -> None:
-        title = "Storing" if storing else "Scanning"
-        with Progress(title, total, survey.count) as progress, closing(blocks):  # type: ignore
-            for block in blocks:
-                estimate = block.end / block.share_done if block.share_done and not total else 0
-                progress.advance(len(block.rows), int(estimate))
-                survey.bytes += block.bytes
-                if block.shard:
-                    survey.shards.append(block.shard)
-                    survey.cut_short += [block.shard[0]] * block.is_cut_short
-                else:
-                    rows, targets = survey.add(block.rows, block.end)
-                    if storing and storing.is_open:
-                        storing.add(rows, targets, block.share_done)
-                if storing and (block.shard or self.blocks.source.is_indexed):
-                    storing.mark(survey)
-                self._give_up_if_hopeless(survey)
-                if not must_read and not (storing and storing.is_open):
-                    return
-
-    def _give_up_if_hopeless(self, survey: Survey) -> None:
-        if self.is_audit or self.config.limit or len(survey.damaged) < _DAMAGE_BEFORE_GIVING_UP:
-            return
-        if self.config.on_error == "fail":
-            raise damage_error(survey.damaged, complete=False)
+        if stored_progress := builder.progress:
+            probed = _as_stored(probed, stored_progress)
+            if stored_progress["codecs"] != repr(probed.reader.store_key()):
+                builder.restart()  # The revision brought a codec that the store's name lacks.
+        return _scan(probed, options, builder)
 
 
-def check_damage(survey: Survey, config: DatasetConfig) -> None:
-    if survey.damaged and config.on_error == "fail":
-        raise damage_error(survey.damaged)
-    count = survey.count if survey.chosen is None else len(survey.chosen)
-    # In a handful of files, one that is damaged is no sign of a wider fault.
-    if len(survey.damaged) > max(config.max_skipped * count, 2 * bool(config.max_skipped)):
-        raise FeedlineError(
-            f"{len(survey.damaged):,} of {count:,} samples cannot be read, which is more than "
-            f"dataset.max_skipped={config.max_skipped:g} allows. Mend them, or raise that share. "
-            f"The first:\n  {min(survey.damaged.items())[1]}"
-        )
+def _scan(
+    probed: ProbedSource, options: ScanOptions, builder: StoreBuilder | None
+) -> tuple[ProbedSource, ScanResult]:
+    try:
+        return probed, Scanner(probed.reader, options, builder).run()
+    except FieldsInDoubt:
+        log.info("The data changes further on, so all of it is read to settle the types.")
+    probed = probed.with_source(probed.source.revised())
+    if builder:
+        builder.restart()
+    return probed, Scanner(probed.reader, options, builder).run()
 
 
-def _varies(targets: np.ndarray) -> bool:
-    present = targets[~np.isnan(targets)]
-    return len(present) > 0 and bool(present.min() < present.max())
-
-
-def _with(block: Block, rows: object) -> Block:
-    block.rows = rows
-    return block
+def _as_stored(probed: ProbedSource, stored_progress: dict[str, Any]) -> ProbedSource:
+    """With the fields that the store was built with."""
+    source, revision = probed.source, revision_in(stored_progress)
+    if revision is None or source.facts.is_revised:
+        return probed
+    # A whole store saves the format its pass over all the data, unless the source must be read.
+    as_stored = source.with_facts(revision)
+    is_whole = stored_progress["content_digest"] is not None
+    if is_whole and as_stored.layout.probed_groups == source.layout.probed_groups:
+        return probed.with_source(as_stored)
+    return probed.with_source(source.revised())

@@ -1,67 +1,83 @@
-"""What one pass over the data learns: counts, targets, categories and damage."""
+"""What the pass over the data learns: first as it goes, and then as a finished result."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import astuple, dataclass, field
+from typing import Any, Self
 
 import numpy as np
-from zlib_ng.zlib_ng import crc32
 
-from feedline.data.columns.positions import pieces
 from feedline.data.columns.rows import Rows
-from feedline.data.reading.combined import Joined
-from feedline.data.reading.layout import CATEGORIES, NUMBERS, TARGET, Codebook, Layout
+from feedline.data.reading.blocks import BlockReader, ShardSize
+from feedline.data.reading.combined import CombinedSource, SourceFacts
+from feedline.data.reading.readers import Codebooks, SourceReader
+from feedline.data.sampling.index import SampleIndex
 from feedline.data.source import Field
 from feedline.data.store.column_files import Store
+from feedline.data.targets.stored import TARGET
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    reader: SourceReader
+    blocks: BlockReader
+    index: SampleIndex
+    codebooks: Codebooks
+    #: Of a stream, each shard that was read.
+    shards: list[ShardSize]
+    #: What a stream's samples take in memory, as the source gives them.
+    raw_bytes: int
+    #: Of the files' content. None if nothing needed it.
+    content_digest: str | None
+    #: Whether a store was begun, even if it could not be kept.
+    wanted_store: bool
+    store: Store | None
+    store_bytes: int
+
+    @property
+    def source(self) -> CombinedSource:
+        return self.reader.source
+
+    @property
+    def stored(self) -> int:
+        """The store has the positions below this."""
+        return self.store.count if self.store else 0
+
+    @property
+    def parts_cut_short(self) -> set[str]:
+        return {shard.part for shard in self.shards if shard.is_cut_short}
 
 
 @dataclass
-class Survey:
-    codebook: Codebook
+class ScanProgress:
+    """A store keeps it beside its rows, so that a scan that was killed goes on."""
+
+    codebooks: Codebooks
     #: The positions passed so far.
     count: int = 0
-    #: Each position's target as the codebook has it; NaN where there is none.
     target_pieces: list[np.ndarray] = field(default_factory=list)
     damaged: dict[int, str] = field(default_factory=dict)
-    #: The part and the size of each shard of a stream.
-    shards: list[tuple[str, int]] = field(default_factory=list)
-    #: The parts that were not read to their end.
-    cut_short: list[str] = field(default_factory=list)
-    #: What the samples take in memory as the source gives them.
-    bytes: int = 0
-    checksums: dict[str, int] = field(default_factory=dict)
-    revised: bool = False
-    #: Set when the pass is complete.
-    content: str | None = None
-    #: With `dataset.limit`, the only positions to use.
-    chosen: np.ndarray | None = None
-    store: Store | None = None
-    stored: int = 0
+    shards: list[ShardSize] = field(default_factory=list)
+    raw_bytes: int = 0
+    #: It is computed last, so a stored scan that has it is complete.
+    content_digest: str | None = None
 
     def add(self, rows: Rows, end: int) -> tuple[Rows, np.ndarray]:
         """Take in the positions up to `end`. Gives the intact rows, encoded, and all targets."""
         self.damaged |= rows.damaged
-        if NUMBERS in rows.columns:
-            # Before encoding, which depends on how the source is cut into chunks.
-            self._add_to_checksum(NUMBERS, np.fmax(rows.columns[NUMBERS], -np.inf))
-        rows = self.codebook.encode(rows, learn=True)
-        found = rows.columns.get(TARGET) if len(rows) else None
-        targets = np.full((end - self.count, *(() if found is None else found.shape[1:])), np.nan)
-        if found is not None:
-            targets[rows.ids - self.count] = found
+        rows = self.codebooks.encode(rows, learn=True)
+        has_targets = len(rows) > 0 and TARGET in rows.columns
+        target_shape = rows.columns[TARGET].shape[1:] if has_targets else ()
+        targets = np.full((end - self.count, *target_shape), np.nan)
+        if has_targets:
+            targets[rows.ids - self.count] = rows.columns[TARGET]
         self.target_pieces.append(targets)
         self.count = end
-        if CATEGORIES in rows.columns and len(rows):
-            self._add_to_checksum(CATEGORIES, rows.columns[CATEGORIES])
         return rows.intact(), targets
 
-    def _add_to_checksum(self, name: str, values: np.ndarray) -> None:
-        self.checksums[name] = crc32(np.ascontiguousarray(values).data, self.checksums.get(name, 0))
-
-    @property
     def targets(self) -> np.ndarray:
+        """Each position's target so far, or NaN."""
         if len(self.target_pieces) != 1:
             shape = max((piece.shape[1:] for piece in self.target_pieces), default=())
-            # A damaged row does not know how many targets the others have.
+            # A block of damaged rows does not know how many targets the others have.
             pieces = [
                 piece if piece.shape[1:] == shape else np.full((len(piece), *shape), np.nan)
                 for piece in self.target_pieces
@@ -69,46 +85,54 @@ class Survey:
             self.target_pieces = [np.concatenate(pieces or [np.empty(0)])]
         return self.target_pieces[0]
 
-    def bounds(self, source: Joined) -> dict[str, range]:
+    def parts(self, source: CombinedSource) -> dict[str, range]:
         if source.is_indexed:
             return source.bounds
-        bounds, start = {}, 0
+        parts, start = {}, 0
         for part in source.parts:
-            bounds[part] = range(start, start + sum(size for of, size in self.shards if of == part))
-            start = bounds[part].stop
-        return bounds
+            size = sum(shard.samples for shard in self.shards if shard.part == part)
+            parts[part] = range(start, start + size)
+            start += size
+        return parts
 
-    def state_dict(self, source: Joined) -> dict[str, Any]:
+    def state(self, reader: SourceReader) -> dict[str, Any]:
+        facts = reader.source.facts
+        revision = None
+        if facts.is_revised:
+            fields = [astuple(field) for field in facts.fields]
+            revision = {"fields": fields, "notes": facts.notes, "inferred": facts.inferred}
         return {
-            **{name: getattr(self, name) for name in _PLAIN},
+            "count": self.count,
             "damaged": list(self.damaged.items()),
-            "codebook": self.codebook.state_dict(),
-            "fields": [asdict(one) for one in source.layout.fields],
-            "notes": source.notes,
-            "inferred": source.inferred,
+            "shards": [astuple(shard) for shard in self.shards],
+            "raw_bytes": self.raw_bytes,
+            "content_digest": self.content_digest,
+            "codebooks": self.codebooks.state(),
+            "codecs": repr(reader.store_key()),
+            "revision": revision,
         }
 
     @classmethod
-    def restore(cls, state: dict[str, Any], source: Joined, most_categories: int) -> "Survey":
-        if state["revised"] and state["content"] is None:
-            source.revise()
-        elif state["revised"]:
-            source.layout = Layout(
-                [Field(one["name"], one["kind"], one["role"]) for one in state["fields"]]
-            )
-            source.notes, source.inferred = state["notes"], state["inferred"]
-        codebook = Codebook(source.layout, most_categories, state["codebook"])
+    def restored(
+        cls, state: dict[str, Any], targets: np.ndarray, reader: SourceReader, most_categories: int
+    ) -> Self:
         return cls(
-            codebook, damaged=dict(state["damaged"]), **{name: state[name] for name in _PLAIN}
+            Codebooks(reader, most_categories, state["codebooks"]),
+            count=state["count"],
+            target_pieces=[targets],
+            damaged=dict(state["damaged"]),
+            shards=[ShardSize(*shard) for shard in state["shards"]],
+            raw_bytes=state["raw_bytes"],
+            content_digest=state["content_digest"],
         )
 
 
-def present(targets: np.ndarray) -> np.ndarray:
-    """Which samples have their target, or all of their targets."""
-    found = np.empty(len(targets), bool)
-    for piece in pieces(len(targets)):
-        found[piece] = ~np.isnan(targets[piece]).any(axis=tuple(range(1, targets.ndim)))
-    return found
-
-
-_PLAIN = ("count", "shards", "bytes", "checksums", "revised", "content")
+def revision_in(state: dict[str, Any]) -> SourceFacts | None:
+    """What a stored scan found, if it had to revise the fields."""
+    revision = state["revision"]
+    if revision is None:
+        return None
+    fields = [
+        Field(name, kind, role, tuple(names)) for name, kind, role, names in revision["fields"]
+    ]
+    return SourceFacts(fields, revision["notes"], revision["inferred"], is_revised=True)

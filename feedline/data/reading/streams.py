@@ -1,201 +1,149 @@
-"""One side of the split in an epoch's order: as positions, or as rows off a stream."""
+"""The order of data that can only be read front to back. These samplers give rows."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice
-from types import GeneratorType
-from typing import Any, Protocol
 
 import numpy as np
 
-from feedline.data.columns.positions import recut, within
-from feedline.data.columns.rows import Rows, regroup
-from feedline.data.reading.combined import Joined, Shard
-from feedline.data.reading.interleave import Lane, lane_workers, read_lanes
-from feedline.data.reading.layout import TARGET
-from feedline.data.reading.reader import Group, damage_error
-from feedline.data.reading.scan_result import Survey
-from feedline.data.sampling.order import EpochSampler, Plan, deal, order_key
+from feedline.data.columns.positions import within
+from feedline.data.columns.rows import Rows, damage_error, regroup
+from feedline.data.reading.combined import Shard
+from feedline.data.reading.interleave import interleaved
+from feedline.data.reading.scan_result import ScanResult
+from feedline.data.sampling.order import OrderPlan, Sampler, deal, in_groups, order_key
+from feedline.data.targets.stored import TARGET
 from feedline.errors import FeedlineError
-from feedline.runtime.randomness import PrivateRandom, key, shuffled_order
+from feedline.runtime.randomness import key, shuffled_order
 
 log = logging.getLogger(__name__)
-_LANES = 16
-_PIECE = 4096
+_SHARDS_MIXED_AT_ONCE = 16
+_PIECE_ROWS = 4096
+#: A window is poorly mixed if its mean target is this many deviations from the whole split's.
+_POOR_MIX = 0.4
 
 
-class Feed(Protocol):
-    def __len__(self) -> int: ...
-
-    def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Group]:
-        """The epoch's samples from `start` to `stop`, `size` at a time."""
-
-
-@dataclass
-class IndexedFeed:
-    sampler: EpochSampler
-
-    def __len__(self) -> int:
-        return len(self.sampler)
-
-    def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Group]:
-        return recut(self.sampler.stretches(epoch, start), size, stop - start)
+@dataclass(frozen=True)
+class _ScannedShard:
+    shard: Shard
+    positions: range
+    #: False if the scan stopped before the shard's end.
+    is_whole: bool
 
 
-@dataclass
-class BalancedFeed:
-    """Every class equally often: a rare one's samples repeat, and a common one's take turns."""
-
-    positions: np.ndarray
-    classes: np.ndarray
-    seed: int
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Group]:
-        base, count = order_key(self.seed, epoch), len(self)
-        mixed = shuffled_order(key("balance", self.seed), self.positions)
-        by_class = self.positions[mixed[np.argsort(self.classes[mixed], kind="stable")]]
-        sizes = np.unique(self.classes, return_counts=True)[1]
-        # The draws count on through the epochs, so that no sample is left out for good.
-        turn, label = np.divmod(epoch * count + np.arange(count), len(sizes))
-        drawn = by_class[(np.cumsum(sizes) - sizes)[label] + turn % sizes[label]]
-        return recut([drawn[shuffled_order(base, np.arange(count))][start:stop]], size)
+@dataclass(frozen=True)
+class _Piece:
+    rows: Rows
+    #: How much of its shard has been read with it.
+    share_done: float
 
 
-@dataclass
-class UsersOrder:
-    """A sampler from Python, of positions in the source; those that validate are left out."""
+class StreamSampler(Sampler):
+    """Each sample once. Shards are dealt to windows, and each window is shuffled in memory."""
 
-    sampler: Any
-    positions: np.ndarray
-    source_size: int
-    seed: int
+    def __init__(
+        self,
+        positions: np.ndarray,
+        scan: ScanResult,
+        plan: OrderPlan,
+        seed: int | None,
+        *,
+        varies_by_epoch: bool = False,
+    ) -> None:
+        """Without a seed, the order is the source's.
 
-    @cached_property
-    def _length(self) -> int:
-        return len(self._order(0))
-
-    def __len__(self) -> int:
-        return self._length
-
-    def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Group]:
-        return recut([self._order(epoch)[start:stop]], size)
-
-    def _order(self, epoch: int) -> np.ndarray:
-        if hasattr(self.sampler, "set_epoch"):
-            self.sampler.set_epoch(epoch)
-        with PrivateRandom(order_key(self.seed, epoch)):
-            given = [] if isinstance(self.sampler, GeneratorType) else list(self.sampler)
-        if not given or np.ndim(given[0]):
-            raise FeedlineError(
-                "A sampler must give single positions, and start again in each epoch: "
-                "neither a generator nor a BatchSampler will do."
-            )
-        drawn = np.array(given, np.int64)
-        if len(outside := drawn[(drawn < 0) | (drawn >= self.source_size)]):
-            raise FeedlineError(
-                f"The sampler gave {outside[0]}, but the source has {self.source_size:,} samples."
-            )
-        return drawn[np.isin(drawn, self.positions)]
-
-
-@dataclass
-class StreamFeed:
-    source: Joined
-    survey: Survey
-    positions: np.ndarray
-    plan: Plan
-    #: Without one, the order is the source's.
-    seed: int | None
-    workers: int
-    timeout: float
-    #: Whether the user's iterable draws other random numbers in each epoch. One that is split in
-    #: two may not: if it shuffles itself, validation samples would be trained on.
-    varies_by_epoch: bool = False
-
-    def __post_init__(self) -> None:
+        With `varies_by_epoch`, the user's iterable draws other random numbers in each epoch. One
+        that is split in two may not: if it shuffles itself, validation samples would be trained on.
+        """
+        super().__init__(positions)
+        self._scan, self._source, self._plan, self._seed = scan, scan.source, plan, seed
+        self._varies_by_epoch = varies_by_epoch
         self._warned: set[str] = set()
 
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Group]:
+    def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Rows]:
         pieces = self._pieces(epoch)
-        if self.seed is not None:
-            window = self.plan.windows(len(self))[1]
-            pieces = _shuffled(map(self._check_mix, regroup(pieces, window)), self.seed, epoch)
+        if self._seed is not None:
+            windows = regroup(pieces, self._plan.window_size(len(self)))
+            pieces = _shuffled(map(self._with_mix_checked, windows), self._seed, epoch)
         return regroup(_between(pieces, start, stop), size)
 
     @cached_property
-    def _shards(self) -> list[tuple[Shard, range, bool]]:
-        """Each shard that has samples of this side, its positions, and whether they are all."""
-        found, start = [], 0
-        for part in self.source.parts:
-            sizes = [size for of, size in self.survey.shards if of == part]
-            for shard, size in zip(
-                islice(self.source.shards(part), len(sizes)), sizes, strict=True
-            ):
+    def _shards(self) -> list[_ScannedShard]:
+        """Those that have samples of this split."""
+        shards, start = [], 0
+        for part in self._source.parts:
+            sizes = [shard.samples for shard in self._scan.shards if shard.part == part]
+            is_whole = part not in self._scan.parts_cut_short
+            scanned = islice(self._source.shards(part), len(sizes))
+            for shard, size in zip(scanned, sizes, strict=True):
                 if len(within(self.positions, start, start + size)):
-                    found.append(
-                        (shard, range(start, start + size), part not in self.survey.cut_short)
-                    )
+                    shards.append(_ScannedShard(shard, range(start, start + size), is_whole))
                 start += size
-        return found
+        return shards
 
     def _pieces(self, epoch: int) -> Iterator[Rows]:
-        shards = self._shards
-        if self.seed is not None:
-            order = deal(len(shards), self.plan.windows(len(self))[0], order_key(self.seed, epoch))
-            shards = [shards[index] for index in order]
-        seed = key(self.seed, epoch) if self.varies_by_epoch else 0
-        lanes = (Lane(self._read(*shard, seed)) for shard in shards)
-        width = _LANES if self.seed is not None else 2 * self.workers or 1
-        with lane_workers(self.workers, self.timeout, user_code=self.source.runs_user_code) as pool:
-            for lane, item in read_lanes(lanes, width, pool):
-                if item is not None:
-                    rows, share_done = item
-                    # Long shards advance together, whatever their lengths.
-                    lane.priority = share_done if self.seed is not None and share_done < 1 else -1
-                    yield rows
+        shards, blocks = self._shards, self._scan.blocks
+        width = max(2 * blocks.workers, 1)
+        if self._seed is not None:
+            windows = self._plan.window_count(len(self))
+            order = deal(len(shards), windows, order_key(self._seed, epoch))
+            shards, width = [shards[index] for index in order], _SHARDS_MIXED_AT_ONCE
+        source_seed = key(self._seed, epoch) if self._varies_by_epoch else 0
+        pieces = interleaved(
+            (self._read(shard, source_seed) for shard in shards),
+            width=width,
+            workers=blocks.workers,
+            timeout=blocks.timeout,
+            user_code=self._source.runs_user_code,
+            priority=self._priority,
+        )
+        for piece in pieces:
+            if piece is not None:
+                yield piece.rows
 
-    def _read(self, shard: Shard, span: range, is_whole: bool, seed: int) -> Iterator[Any]:
-        position = span.start
-        for size, chunk in self.source.stream(shard, seed):
-            rows = self.source.rows_of(chunk, position, size)
-            position += size
-            wanted = within(self.positions, position - size, min(position, span.stop))
-            if damaged := {at: why for at, why in rows.damaged.items() if at in wanted}:
-                raise damage_error(damaged, complete=False)
+    def _priority(self, piece: _Piece) -> float:
+        """In training, the open shards advance together, whatever their lengths."""
+        goes_on_at_once = self._seed is None or piece.share_done >= 1
+        return -1 if goes_on_at_once else piece.share_done
+
+    def _read(self, scanned: _ScannedShard, seed: int) -> Iterator[_Piece]:
+        span, position = scanned.positions, scanned.positions.start
+        for chunk in self._source.stream(scanned.shard, seed):
+            start, position = position, position + chunk.size
+            rows = self._source.rows_of(chunk, start)
+            wanted = within(self.positions, start, min(position, span.stop))
+            if damaged := {row: why for row, why in rows.damaged.items() if row in wanted}:
+                raise damage_error(damaged)
             if len(wanted):
-                rows = self.survey.codebook.encode(rows.take(wanted - (position - size)))
-                self._check_labels(rows)
-                yield rows, (position - span.start) / len(span)
-            if position > span.stop or (position == span.stop and not is_whole):
+                rows = self._scan.codebooks.encode(rows.take(wanted - start))
+                self._check_targets(rows)
+                yield _Piece(rows, (position - span.start) / len(span))
+            if position > span.stop or (position == span.stop and not scanned.is_whole):
                 break
-        if position < span.stop or (position > span.stop and is_whole):
+        has_more = position > span.stop and scanned.is_whole
+        if has_more or position < span.stop:
             raise FeedlineError(
-                f"The {shard[0]} data gave {'more' if position > span.stop else 'fewer'} samples "
+                f"The {scanned.shard.part} data gave {'more' if has_more else 'fewer'} samples "
                 "than when it was first read. A file must not change during a run, and an "
                 "iterable must yield the same samples each time that it is called."
             )
 
-    def _check_labels(self, rows: Rows) -> None:
-        if TARGET not in rows.columns or self.varies_by_epoch or not self.source.runs_user_code:
+    def _check_targets(self, rows: Rows) -> None:
+        if TARGET not in rows.columns or self._varies_by_epoch or not self._source.runs_user_code:
             return
-        if not np.array_equal(rows.columns[TARGET], self.survey.targets[rows.ids], equal_nan=True):
+        scanned = self._scan.index.targets[rows.ids]
+        if not np.array_equal(rows.columns[TARGET], scanned, equal_nan=True):
             self._warn_once(
                 "The source gave other targets than on its first pass. If it shuffles itself, "
                 "validation samples are trained on: give separate train and val objects."
             )
 
-    def _check_mix(self, window: Rows) -> Rows:
+    def _with_mix_checked(self, window: Rows) -> Rows:
         if TARGET in window.columns and 100 <= len(window) < len(self):
-            mean, spread = self._target_moments
-            if np.any(np.abs(window.columns[TARGET].mean(axis=0) - mean) > 0.4 * spread):
+            mean, std = self._target_moments
+            if np.any(np.abs(window.columns[TARGET].mean(axis=0) - mean) > _POOR_MIX * std):
                 self._warn_once(
                     "The batches are poorly mixed: the data is sorted by its target, in files "
                     "that can only be read front to back. Allow a store (loader.cache, "
@@ -205,7 +153,8 @@ class StreamFeed:
 
     @cached_property
     def _target_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        targets = self.survey.targets[self.positions[:: len(self) // 2**20 + 1]]
+        """From at most a million samples."""
+        targets = self._scan.index.targets[self.positions[:: len(self) // 2**20 + 1]]
         return targets.mean(axis=0), targets.std(axis=0)
 
     def _warn_once(self, message: str) -> None:
@@ -214,74 +163,79 @@ class StreamFeed:
             log.warning(message)
 
 
-@dataclass
-class EndlessFeed:
+class EndlessSampler(Sampler):
     """One stream that goes on from epoch to epoch. Another starting point is reached by replay."""
 
-    source: Joined
-    survey: Survey
-    left_out: np.ndarray
-    plan: Plan
-    seed: int | None
-    epoch_size: int
-
-    def __post_init__(self) -> None:
-        self._pieces: Iterator[Rows] = iter(())
-        self._cursor: int | None = None
+    def __init__(
+        self,
+        positions: np.ndarray,
+        scan: ScanResult,
+        plan: OrderPlan,
+        seed: int | None,
+        epoch_size: int,
+    ) -> None:
+        """`positions` are those that train among the scanned ones. All later ones train too."""
+        super().__init__(positions)
+        self._scan, self._plan, self._seed, self._epoch_size = scan, plan, seed, epoch_size
+        self._left_out = np.setdiff1d(scan.index.parts["train"], positions)
+        self._pieces = self._forever()
+        #: How many samples have been taken from `_pieces`, and what is left of the last piece.
+        self._taken = 0
         self._rest: Rows | None = None
 
     def __len__(self) -> int:
-        return self.epoch_size
+        return self._epoch_size
 
-    def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Group]:
-        offset = epoch * self.epoch_size
-        return regroup(self._slice(offset + start, offset + stop), size)
+    def groups(self, epoch: int, start: int, stop: int, size: int) -> Iterator[Rows]:
+        earlier = epoch * self._epoch_size
+        return regroup(self._slice(earlier + start, earlier + stop), size)
 
     def _slice(self, start: int, stop: int) -> Iterator[Rows]:
-        if self._cursor is None or self._cursor > start:
-            self._pieces, self._cursor, self._rest = self._forever(), 0, None
-        while self._cursor < stop:
+        if self._taken > start:
+            self._pieces, self._taken, self._rest = self._forever(), 0, None
+        while self._taken < stop:
             piece = self._rest or next(self._pieces)
-            index = np.arange(len(piece))
-            skip, end = max(start - self._cursor, 0), stop - self._cursor
-            self._rest = piece.take(index[end:])
-            self._cursor += min(end, len(piece))
-            yield piece.take(index[skip:end])
+            rows = np.arange(len(piece))
+            first, end = max(start - self._taken, 0), stop - self._taken
+            self._rest = piece.take(rows[end:])
+            self._taken += min(end, len(piece))
+            yield piece.take(rows[first:end])
 
     def _forever(self) -> Iterator[Rows]:
+        """The source is called again if it ends after all."""
         for lap in count():
             pieces = self._one_lap()
-            if self.seed is not None:
-                window = min(self.plan.window, _PIECE)
-                pieces = _shuffled(regroup(pieces, window), self.seed, lap)
+            if self._seed is not None:
+                windows = regroup(pieces, min(self._plan.window, _PIECE_ROWS))
+                pieces = _shuffled(windows, self._seed, lap)
             yield from pieces
 
     def _one_lap(self) -> Iterator[Rows]:
-        position = 0
-        for shard in self.source.shards("train"):
-            for size, chunk in self.source.stream(shard):
-                rows = self.source.rows_of(chunk, position, size)
-                if rows.damaged.keys() - self.survey.damaged.keys():
-                    raise damage_error(rows.damaged, complete=False)
-                yield self.survey.codebook.encode(rows.only(~np.isin(rows.ids, self.left_out)))
-                position += size
-        if position <= len(self.left_out):
+        source, position = self._scan.source, 0
+        for shard in source.shards("train"):
+            for chunk in source.stream(shard):
+                rows = source.rows_of(chunk, position)
+                if rows.damaged.keys() - self._scan.index.damaged.keys():
+                    raise damage_error(rows.damaged)
+                yield self._scan.codebooks.encode(rows.only(~np.isin(rows.ids, self._left_out)))
+                position += chunk.size
+        if position <= len(self._left_out):
             raise FeedlineError("The source yielded nothing to train on when it was called again.")
 
 
 def _shuffled(windows: Iterable[Rows], seed: int, epoch: int) -> Iterator[Rows]:
     for window in windows:
-        yield from map(
-            window.take, recut([shuffled_order(order_key(seed, epoch), window.ids)], _PIECE)
-        )
-        del window
+        order = shuffled_order(order_key(seed, epoch), window.ids)
+        yield from map(window.take, in_groups([order], _PIECE_ROWS, len(order)))
+        del window  # Its memory is needed for the next one.
 
 
 def _between(pieces: Iterable[Rows], start: int, stop: int) -> Iterator[Rows]:
+    """The rows from number `start` to before `stop`."""
     for piece in pieces:
-        index = np.arange(len(piece))
-        if stop > 0 and start < len(piece):
-            yield piece.only((index >= start) & (index < stop))
-        elif stop <= 0:
+        if stop <= 0:
             return
+        if start < len(piece):
+            rows = np.arange(len(piece))
+            yield piece.only((rows >= start) & (rows < stop))
         start, stop = start - len(piece), stop - len(piece)

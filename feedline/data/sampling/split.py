@@ -19,7 +19,7 @@ _NO_FOLD = -1
 _NO_TARGET = -1
 
 
-def split(
+def validation_mask(
     positions: np.ndarray, strata: np.ndarray, config: SplitConfig, keys: np.ndarray | None = None
 ) -> np.ndarray:
     """A mask that is true for the positions in the validation split.
@@ -35,7 +35,7 @@ def split(
     if not config.shuffle or val_count == 0:
         return np.repeat([False, True], [train_count, val_count])
     if keys is None:
-        return choose(positions, strata, val_count, config.seed)
+        return stratified_sample(positions, strata, val_count, config.seed)
     if config.time:
         return _latest(keys, val_count)
     # A split by group has two folds of unequal size: fold 0 trains and fold 1 validates.
@@ -72,7 +72,7 @@ def strata_of(targets: np.ndarray | None, positions: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), _NO_TARGET, strata)
 
 
-def choose(
+def stratified_sample(
     positions: np.ndarray, strata: np.ndarray, count: int, seed: int, *, at_least_one: bool = False
 ) -> np.ndarray:
     """A mask of `count` random positions, to which each stratum adds in proportion to its size.

@@ -1,154 +1,167 @@
-"""From a survey to the positions that train, validate and test."""
+"""From the scan's index to the samples that train, validate and test."""
 
 import logging
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from feedline.config.schema import Config
-from feedline.data.columns.positions import pieces, values_at, where, within, without
-from feedline.data.reading.combined import Joined
-from feedline.data.reading.scan_result import Survey, present
-from feedline.data.sampling.class_checks import check_classes
-from feedline.data.sampling.split import split
+from feedline.config.schema import Config, SplitConfig
+from feedline.data.columns.positions import present, values_at, where, within, without
+from feedline.data.sampling.index import SampleIndex
+from feedline.data.sampling.split import validation_mask
 from feedline.data.sampling.split_keys import split_keys
-from feedline.data.sampling.views import window_starts
-from feedline.data.targets.base import Target, declared_task, infer_target
+from feedline.data.sampling.views import SampleView
+from feedline.data.source import Field, Source
+from feedline.data.targets.base import TargetCodec
 from feedline.errors import FeedlineError, counted
 
 log = logging.getLogger(__name__)
-_TITLES = {"train": "training", "val": "validation", "test": "test"}
+SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
 
 
-@dataclass
-class Sides:
-    #: For train, val and test, each in source order.
+@dataclass(frozen=True)
+class Splits:
+    index: SampleIndex
+    view: SampleView
+    #: The samples of `train`, `val` and `test`, each in source order.
     positions: dict[str, np.ndarray]
     #: The rows that statistics may come from.
     training_rows: np.ndarray
-    target: Target | None
-    without_target: int
-    notes: list[str]
-    _targets: np.ndarray
-    #: How far a sample's target lies after its position, as a window's does.
-    _offset: int = 0
-    #: Of windows, every row that is intact.
-    _rows: np.ndarray | None = None
+    #: How many rows are left out for lack of a target.
+    without_target: int = 0
+    notes: list[str] = field(default_factory=list)
 
-    @cached_property
-    def readable(self) -> np.ndarray:
-        """Every row that may be read."""
-        if self._rows is not None:
-            return self._rows
-        return np.sort(np.concatenate([*self.positions.values()]))
+    def readable_rows(self) -> np.ndarray:
+        """Every row that a sample may need."""
+        if self.view.spans_rows:
+            return np.flatnonzero(self.index.is_intact())
+        return np.sort(np.concatenate(list(self.positions.values())))
 
-    def stored(self, side: str) -> Iterator[np.ndarray]:
-        """The side's targets in pieces, for `Target.encode`."""
-        return values_at(self._targets, self.positions[side], self._offset)
+    def stored_targets(self, split: str) -> Iterator[np.ndarray]:
+        """A split's targets in pieces, for `TargetCodec.encode`."""
+        return values_at(self.index.targets, self.positions[split], self.view.target_offset)
 
 
-def take_sides(source: Joined, survey: Survey, config: Config) -> Sides:
-    bounds, field, window = survey.bounds(source), source.layout.target, config.dataset.window
-    damaged = np.array(sorted(survey.damaged), np.int64)
-    considered = np.broadcast_to(True, survey.count)
-    if survey.chosen is not None:
-        considered = np.isin(np.arange(survey.count), survey.chosen)
-    labelled = considered & present(survey.targets) if field else considered
-
-    def intact(mask: np.ndarray, span: range = range(survey.count)) -> int:
-        lost = mask[within(damaged, span.start, span.stop)]
-        return int(np.count_nonzero(mask[span.start : span.stop]) - lost.sum())
-
-    if not intact(labelled, bounds["train"]):
-        lack = f"with a value for {field.name}" if field and intact(considered) else "at all"
-        raise FeedlineError(f"The training data has no samples {lack}. Check dataset.path.")
-    target = None
-    if field:
-        # A quick trial has the classes of the whole, where they are known.
-        stored = survey.targets[bounds["train"].start : bounds["train"].stop]
-        task = declared_task(source.layout, config.dataset.task)
-        target = infer_target(field, stored, list(survey.codebook.labels), config.dataset, task)
-
-    # Damaged samples take part in the split, so that skipping one moves no other.
-    taking_part = considered if window else labelled
-    positions = {name: where(taking_part, bounds.get(name, range(0))) for name in _TITLES}
-    notes = _divide(source, survey, positions, None if window else target, config)
-    missing = intact(considered) - intact(labelled)
-    notes += [f"{counted(missing, 'sample')} without a target: left out."] if missing else []
-    kept = {
-        name: found[~np.isin(found, damaged)] if len(damaged) else found
-        for name, found in positions.items()
-    }
-    sides = Sides(kept, kept["train"], target, missing, notes, survey.targets)
-    if window:
-        is_intact = considered.copy()
-        is_intact[damaged] = False
-        starts = {
-            name: window_starts(found, is_intact, labelled, config.dataset, name)
-            for name, found in positions.items()
-        }
-        offset = window - 1 + config.dataset.horizon
-        sides = replace(sides, positions=starts, _offset=offset, _rows=np.flatnonzero(is_intact))
-    if target and target.task in ("classification", "multilabel"):
-        sides.notes += check_classes(source, survey, sides, config)
-    return sides
+def check_training_samples(index: SampleIndex, target: Field | None) -> None:
+    is_chosen, training = index.is_chosen(), index.parts["train"]
+    if _count_intact(_is_labelled(index, target is not None), index, training):
+        return
+    lack = "at all"
+    if target and _count_intact(is_chosen, index, range(index.count)):
+        lack = f"with a value for {target.name}"
+    raise FeedlineError(f"The training data has no samples {lack}. Check dataset.path.")
 
 
-def _divide(
-    source: Joined,
-    survey: Survey,
-    positions: dict[str, np.ndarray],
-    target: Target | None,
+def split_for_training(
+    sources: Mapping[str, Source],
+    index: SampleIndex,
+    view: SampleView,
+    target: TargetCodec | None,
     config: Config,
-) -> list[str]:
-    """Take the validation samples out of the training part, unless the data has its own."""
-    asked, bounds, pool = config.split, survey.bounds(source), positions["train"]
-    if "val" in bounds and (asked.folds or asked.time):
+) -> Splits:
+    is_chosen, is_labelled = index.is_chosen(), _is_labelled(index, target is not None)
+    # Damaged rows take part in the split, so that skipping one moves no other.
+    takes_part = is_chosen if view.spans_rows else is_labelled
+    rows = {name: where(takes_part, index.parts.get(name, range(0))) for name in SPLIT_TITLES}
+    stratify_by = None if view.spans_rows else target
+    rows, notes = _with_validation(rows, sources, index, stratify_by, config)
+
+    everything = range(index.count)
+    unlabelled = _count_intact(is_chosen, index, everything)
+    unlabelled -= _count_intact(is_labelled, index, everything)
+    if unlabelled:
+        notes.append(f"{counted(unlabelled, 'sample')} without a target: left out.")
+    positions = {name: _without_damaged(rows[name], index) for name in rows}
+    training_rows = positions["train"]
+    if view.spans_rows:
+        is_intact = index.is_intact()
+        positions = {name: view.samples(rows[name], is_intact, is_labelled, name) for name in rows}
+    return Splits(index, view, positions, training_rows, unlabelled, notes)
+
+
+def split_for_inference(
+    index: SampleIndex, view: SampleView, parts: list[str], has_target: np.ndarray
+) -> Splits:
+    """Every sample of these parts is a test sample."""
+    is_intact, nothing = index.is_intact(), np.arange(0)
+    spans = [index.parts[part] for part in parts]
+    samples = [
+        view.samples(np.arange(span.start, span.stop), is_intact, has_target, "input")
+        for span in spans
+    ]
+    positions = {"train": nothing, "val": nothing, "test": np.concatenate(samples)}
+    return Splits(index, view, positions, nothing)
+
+
+def _is_labelled(index: SampleIndex, has_target: bool) -> np.ndarray:
+    return index.is_chosen() & present(index.targets) if has_target else index.is_chosen()
+
+
+def _count_intact(mask: np.ndarray, index: SampleIndex, span: range) -> int:
+    damaged = within(np.array(sorted(index.damaged), np.int64), span.start, span.stop)
+    return int(np.count_nonzero(mask[span.start : span.stop]) - mask[damaged].sum())
+
+
+def _without_damaged(rows: np.ndarray, index: SampleIndex) -> np.ndarray:
+    return rows[~np.isin(rows, list(index.damaged))] if index.damaged else rows
+
+
+def _with_validation(
+    rows: dict[str, np.ndarray],
+    sources: Mapping[str, Source],
+    index: SampleIndex,
+    stratify_by: TargetCodec | None,
+    config: Config,
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Take the validation rows out of the training part, unless the data has its own."""
+    asked, has_own = config.split, "val" in index.parts
+    if has_own and (asked.folds or asked.time):
         raise FeedlineError(
             f"split.{'folds' if asked.folds else 'time'} divides the training data, but this data "
             "has a validation part of its own. Point dataset.path at the training part alone."
         )
-    keys, notes = split_keys(source, bounds, config) if asked.group or asked.time else (None, [])
-    if "val" not in bounds:
-        strata = _strata(target, survey.targets, pool)
-        own_keys = None if keys is None else keys[pool]
-        validates = split(pool, strata, asked, own_keys)
-        positions["val"] = pool[validates]
-        positions["train"] = without(pool, validates)
-        is_special = asked.folds or (asked.val and keys is not None)
-        if is_special and not (len(positions["val"]) and len(positions["train"])):
-            raise FeedlineError(
-                "This split leaves one side empty: there are too few groups, times or samples. "
-                "See split.group, split.time, split.folds and split.val."
-            )
-        if source.train.dates and asked.val and asked.shuffle and not asked.time:
+    keys = None
+    notes: list[str] = []
+    if asked.group or asked.time:
+        keys, notes = split_keys(sources, index.parts, config)
+    if not has_own:
+        pool = rows["train"]
+        strata = np.broadcast_to(np.uint8(0), len(pool))
+        if stratify_by:
+            strata = stratify_by.strata(index.targets, pool)
+        rows = rows | _divided(pool, strata, keys, asked)
+        dates = sources["train"].dates
+        if dates and asked.val and asked.shuffle and not asked.time:
             notes.append(
                 "The split is random, so training sees the future of some validation rows. "
-                f"{shlex.quote(f'split.time={source.train.dates[0]}')} validates on the latest."
+                f"{shlex.quote(f'split.time={dates[0]}')} validates on the latest."
             )
-    for name in ("val", "test") if keys is not None and asked.group else ():
-        assert keys is not None
-        if shared := np.isin(keys[positions[name]], keys[positions["train"]]).sum():
+    if asked.group and keys is not None:
+        _warn_of_shared_groups(rows, keys)
+    return rows, notes
+
+
+def _divided(
+    pool: np.ndarray, strata: np.ndarray, keys: np.ndarray | None, asked: SplitConfig
+) -> dict[str, np.ndarray]:
+    validates = validation_mask(pool, strata, asked, None if keys is None else keys[pool])
+    val = pool[validates]
+    train = without(pool, validates)
+    needs_both = asked.folds or (asked.val and keys is not None)
+    if needs_both and not (len(val) and len(train)):
+        raise FeedlineError(
+            "This split leaves one side empty: there are too few groups, times or samples. "
+            "See split.group, split.time, split.folds and split.val."
+        )
+    return {"train": train, "val": val}
+
+
+def _warn_of_shared_groups(rows: dict[str, np.ndarray], groups: np.ndarray) -> None:
+    for name in ("val", "test"):
+        if shared := np.isin(groups[rows[name]], groups[rows["train"]]).sum():
             log.warning(
-                f"{counted(shared, 'sample')} of the {_TITLES[name]} part that came with the data "
-                "are in a group that is also trained on."
+                f"{counted(shared, 'sample')} of the {SPLIT_TITLES[name]} part that came with the "
+                "data are in a group that is also trained on."
             )
-    return notes
-
-
-def _strata(target: Target | None, stored: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    if not target or target.task not in ("classification", "multilabel"):
-        return np.broadcast_to(np.uint8(0), len(positions))
-    strata = np.empty(len(positions), np.min_scalar_type(len(target.classes)))
-    if target.task == "classification":
-        for piece in pieces(len(positions)):
-            strata[piece] = target.encode(stored[positions[piece]])
-        return strata
-    # By each sample's rarest label.
-    rarity = 1 / np.maximum(target.counts(values_at(stored, positions)), 1)
-    for piece in pieces(len(positions), 4096):
-        strata[piece] = (target.encode(stored[positions[piece]]) * rarity).argmax(1)
-    return strata

@@ -2,120 +2,130 @@
 
 import logging
 import time
+from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 
 from feedline.data.columns.rows import Rows
-from feedline.data.reading.combined import Joined
-from feedline.data.reading.layout import MASK
-from feedline.data.reading.scan_result import Survey
-from feedline.data.store.cache import Place, is_on_network
-from feedline.data.store.column_files import Store, StoreWriter, Unstorable, mapped
+from feedline.data.store.cache import CacheEntry, is_on_network
+from feedline.data.store.column_files import Store, StoreWriter, Unstorable
 from feedline.files.writing import size_text
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_COMMITS = 2.0
-_STATE_BYTES = 2048
+#: What `state.json` takes, and what a sample takes beside its values: its target and its shapes.
+_STATE_BYTES, _EXTRA_BYTES_PER_SAMPLE = 2048, 40
+#: The column with a target for every position, damaged ones included.
 _ALL_TARGETS = "all-targets"
 
 
-class Storing:
-    def __init__(self, place: Place, source: Joined, title: str) -> None:
-        self._place, self._source = place, source
-        self._writer = StoreWriter(place.folder, title)
+class StoreBuilder:
+    def __init__(
+        self, entry: CacheEntry, title: str, source_bytes: int, *, part_is_useful: bool
+    ) -> None:
+        """A part of a store is useful only if the rest can be read by position."""
+        self._entry, self._source_bytes = entry, source_bytes
+        self._part_is_useful = part_is_useful
+        self._writer = StoreWriter(entry.folder, title)
+        #: False once it has stopped taking rows.
         self.is_open = True
-        self._reserved = 0.0
-        self._will_overflow = False
+        self._reserved_bytes = 0.0
+        self._may_overflow = False
         self._committed_at = time.monotonic()
         if self._writer.was_damaged:
-            log.warning(f"The store in {place.folder} was damaged, and is built again.")
-        if is_on_network(place.folder):
+            log.warning(f"The store in {entry.folder} was damaged, and is built again.")
+        if is_on_network(entry.folder):
             log.warning(
-                f"The cache {place.folder} is on a network file system, where it is slow and its "
+                f"The cache {entry.folder} is on a network file system, where it is slow and its "
                 "locks may fail. Point FEEDLINE_CACHE at a local disk."
             )
 
-    def resume(self, most_categories: int) -> Survey | None:
-        if not self._writer.progress:
-            return None
-        survey = Survey.restore(self._writer.progress, self._source, most_categories)
-        self._map_targets(survey)
-        return survey
+    @property
+    def progress(self) -> dict[str, Any] | None:
+        """What the scan said at the last commit, in this run or in an earlier one."""
+        return self._writer.progress
 
-    def _map_targets(self, survey: Survey) -> None:
-        column = self._writer.columns[_ALL_TARGETS]
-        survey.target_pieces = [mapped(self._place.folder, _ALL_TARGETS, column)]
+    @property
+    def size(self) -> int:
+        return self._writer.size()
+
+    def targets(self) -> np.ndarray:
+        """Those that have been committed. They are mapped, and so take no memory."""
+        return self._writer.files[_ALL_TARGETS].mapped(self._entry.folder / _ALL_TARGETS)
 
     def restart(self) -> None:
         self._writer.clear()
 
-    def add(self, rows: Rows, targets: np.ndarray, share_done: float) -> None:
+    def add(
+        self, rows: Rows, targets: np.ndarray, ragged_columns: Collection[str], share_done: float
+    ) -> None:
         """Append rows. With them, `share_done` of the source has been read, or 0 if unknown."""
-        needed = self._writer.size() + rows.size() + 40 * len(targets) + _STATE_BYTES
+        needed = self.size + rows.size() + _EXTRA_BYTES_PER_SAMPLE * len(targets) + _STATE_BYTES
         try:
-            if needed > self._reserved and not self._reserve(needed, share_done):
+            if needed > self._reserved_bytes and not self._reserve(needed, share_done):
                 return
             self._writer.append(_ALL_TARGETS, targets)
-            for name, values in rows.columns.items() if len(rows) else ():
-                is_ragged = name == MASK or name in self._source.layout.own_columns
-                self._writer.append(name, values, ragged=is_ragged)
+            if len(rows):
+                for name, column in rows.columns.items():
+                    self._writer.append(name, column, is_ragged=name in ragged_columns)
         except OSError as error:
-            self._stop(f"it cannot be written ({error.strerror})")
+            self._give_up(f"it cannot be written ({error.strerror})")
         except Unstorable:
-            self._stop("the samples differ in type")
+            self._give_up("the samples differ in type")
 
     def _reserve(self, needed: float, share_done: float) -> bool:
-        expected = (
-            (needed - _STATE_BYTES) / share_done
-            if share_done
-            else max(needed, self._source.file_state[1])
-        )
-        room = self._place.room()
-        hopeless = not self._source.is_indexed and share_done and expected > 1.5 * room
+        """Make room for the whole store, as far as its size can be foreseen."""
+        if share_done:
+            expected = (needed - _STATE_BYTES) / share_done
+        else:
+            expected = max(needed, self._source_bytes)
+        room = self._entry.room()
+        is_hopeless = not self._part_is_useful and share_done > 0 and expected > 1.5 * room
         wanted = min(max(expected, 1.1 * needed), room)
-        if needed > room or hopeless or not self._place.make_room(wanted):
-            self._stop(
+        if needed > room or is_hopeless or not self._entry.make_room(wanted):
+            self._keep_what_fits(
                 f"about {size_text(expected)} would be needed, and loader.cache_limit leaves "
-                f"{size_text(max(room, 0))}",
-                keep_part=True,
+                f"{size_text(max(room, 0))}"
             )
             return False
-        if not self._reserved:
+        if not self._reserved_bytes:
             log.info(
                 f"Decoding once into a store of about {size_text(expected)} in "
-                f"{self._place.folder} (loader.cache=off writes nothing)"
+                f"{self._entry.folder} (loader.cache=off writes nothing)"
             )
-        self._reserved = wanted
-        self._will_overflow = self._source.is_indexed and expected > 0.8 * room
+        self._reserved_bytes = wanted
+        self._may_overflow = self._part_is_useful and expected > 0.8 * room
         return True
 
-    def mark(self, survey: Survey) -> None:
-        """Note a point from which a scan could go on, and commit it if one is due."""
-        if not self.is_open:
+    def commit_if_due(self, progress: Callable[[], dict[str, Any]], *, is_last: bool) -> bool:
+        """Call it at each point from which a scan could go on. Says whether it committed."""
+        is_time = time.monotonic() - self._committed_at > SECONDS_BETWEEN_COMMITS
+        # A store that overflows keeps only what was committed, so then every block is.
+        if not self.is_open or not (is_last or is_time or self._may_overflow):
+            return False
+        try:
+            self._writer.commit(progress())
+        except OSError as error:
+            self._give_up(f"it cannot be written ({error.strerror})")
+        self._committed_at = time.monotonic()
+        return self.is_open
+
+    def _keep_what_fits(self, reason: str) -> None:
+        if not (self._part_is_useful and self.progress):
+            self._give_up(reason)
             return
-        is_last = survey.content is not None
-        is_due = time.monotonic() - self._committed_at > SECONDS_BETWEEN_COMMITS
-        if is_last or is_due or self._will_overflow:
-            try:
-                self._writer.commit(survey.state_dict(self._source))
-                if survey.count and not self._source.is_indexed:
-                    self._map_targets(survey)  # So that they take no memory.
-            except OSError as error:
-                self._stop(f"it cannot be written ({error.strerror})")
-            self._committed_at = time.monotonic()
-
-    def _stop(self, reason: str, *, keep_part: bool = False) -> None:
         self.is_open = False
-        # After a failed write the disk is full, and the run needs room for its checkpoints.
-        if keep_part and self._source.is_indexed and self._writer.progress:
-            self._writer.roll_back()
-            log.info(f"The store takes only a part: {reason}. The rest is read from the source.")
-        else:
-            self._writer.clear()
-            log.info(f"No store is kept: {reason}. The data is read from the source.")
+        self._writer.roll_back()
+        log.info(f"The store takes only a part: {reason}. The rest is read from the source.")
 
-    def hand_over(self, survey: Survey) -> None:
-        if (progress := self._writer.progress) and progress["count"] > len(progress["damaged"]):
-            damaged = [position for position, _ in progress["damaged"]]
-            survey.store = Store(self._writer, damaged, without=_ALL_TARGETS)
-            survey.stored = progress["count"]
+    def _give_up(self, reason: str) -> None:
+        """All is removed: the disk may be full, and the run needs room for its checkpoints."""
+        self.is_open = False
+        self._writer.clear()
+        log.info(f"No store is kept: {reason}. The data is read from the source.")
+
+    def store(self, count: int, damaged: list[int]) -> Store:
+        """The committed rows, which are the positions below `count` that are not `damaged`."""
+        files = {name: file for name, file in self._writer.files.items() if name != _ALL_TARGETS}
+        return Store(self._entry.folder, files, count, damaged)

@@ -29,7 +29,7 @@ def cache_folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoreOnDisk:
     folder: Path
     size: int
     last_used: float
@@ -62,27 +62,26 @@ class Entry:
         return True
 
 
-def stores() -> list[Entry]:
+def stores() -> list[StoreOnDisk]:
     """feedline's own stores, the least recently used first."""
-    found = []
+    on_disk = []
     for folder in (cache_folder() / "stores").glob("*"):
         if _STORE_NAME.fullmatch(folder.name) and not folder.is_symlink():
             with suppress(OSError):  # Another run may be removing it.
                 size = sum(file.stat().st_size for file in folder.iterdir())
-                found.append(Entry(folder, size, folder.stat().st_mtime))
-    return sorted(found, key=lambda entry: entry.last_used)
+                on_disk.append(StoreOnDisk(folder, size, folder.stat().st_mtime))
+    return sorted(on_disk, key=lambda store: store.last_used)
 
 
-class Place:
-    """One store's folder. It counts as in use for as long as this object lives."""
+class CacheEntry:
+    """The folder of the store that this run uses. No one removes it until it is released."""
 
-    def __init__(self, identity: str, state: str, limit: float | str | None) -> None:
-        self.folder = cache_folder() / "stores" / f"{identity[:16]}-{state[:16]}"
+    def __init__(self, name: str, limit: float | str | None) -> None:
+        self.folder = cache_folder() / "stores" / name
         self._limit = _bytes(limit) if isinstance(limit, str) else limit
         _locks().mkdir(parents=True, exist_ok=True)
         self.folder.parent.mkdir(exist_ok=True)
-        name = f"{self.folder.name}.{uuid.uuid4().hex}.reader"
-        self._reader = FileLock(_locks() / name, thread_local=False)
+        self._reader = FileLock(_locks() / f"{name}.{uuid.uuid4().hex}.reader", thread_local=False)
         self._reader.acquire()
 
     def release(self) -> None:
@@ -92,6 +91,7 @@ class Place:
 
     @contextmanager
     def building(self) -> Iterator[None]:
+        """Only one process builds at a time. Those that waited then find the store whole."""
         lock = FileLock(_locks() / f"{self.folder.name}.lock")
         try:
             lock.acquire(timeout=2)
@@ -101,40 +101,39 @@ class Place:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             os.utime(self.folder)
-            for entry in self._others():
-                if entry.folder.name[:16] == self.folder.name[:16]:
-                    entry.remove()  # The same data, before an edit.
+            for store in self._others():
+                if _data_of(store.folder) == _data_of(self.folder):
+                    store.remove()  # It holds the same data, from before an edit or an upgrade.
             yield
         finally:
             lock.release()
 
     def room(self) -> float:
         """The most that this store may take, once all that are not in use have gone."""
-        return self._budget() - sum(entry.size for entry in self._others() if entry.in_use())
+        return self._budget() - sum(store.size for store in self._others() if store.in_use())
 
     def make_room(self, size: float) -> bool:
         """Remove the least recently used stores until this one can take `size` bytes."""
         if size > self.room():
             return False
         others = self._others()
-        excess = size + sum(entry.size for entry in others) - self._budget()
-        for entry in others:
-            if excess > 0 and entry.remove():
-                excess -= entry.size
+        excess = size + sum(store.size for store in others) - self._budget()
+        for store in others:
+            if excess > 0 and store.remove():
+                excess -= store.size
         return excess <= 0
 
     def _budget(self) -> float:
-        available = shutil.disk_usage(self.folder).free + sum(entry.size for entry in stores())
+        available = shutil.disk_usage(self.folder).free + sum(store.size for store in stores())
         return available / 2 if self._limit is None else min(self._limit, available)
 
-    def _others(self) -> list[Entry]:
-        return [entry for entry in stores() if entry.folder != self.folder]
+    def _others(self) -> list[StoreOnDisk]:
+        return [store for store in stores() if store.folder != self.folder]
 
 
 def is_on_network(folder: Path) -> bool:
-    mounts = [
-        one for one in psutil.disk_partitions(all=True) if folder.is_relative_to(one.mountpoint)
-    ]
+    all_mounts = psutil.disk_partitions(all=True)
+    mounts = [mount for mount in all_mounts if folder.is_relative_to(mount.mountpoint)]
     nearest = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
     return nearest is not None and nearest.fstype.startswith(_NETWORK_SYSTEMS)
 
@@ -147,10 +146,10 @@ def sample_folder(name: str, write: Callable[[Path], Path], *, keep: bool) -> Pa
             folder.mkdir(parents=True, exist_ok=True)
             _locks().mkdir(exist_ok=True)
             with FileLock(_locks() / f"{name}.lock"):
-                done = folder / ".written"
-                if not done.exists() or not done.stat().st_size:
-                    done.write_text(write(folder).relative_to(folder).as_posix())
-                return folder / done.read_text()
+                marker = folder / ".written"
+                if not marker.exists() or not marker.stat().st_size:
+                    marker.write_text(write(folder).relative_to(folder).as_posix())
+                return folder / marker.read_text()
     folder = Path(tempfile.mkdtemp(prefix="feedline-sample-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return write(folder)
@@ -160,6 +159,12 @@ def _locks() -> Path:
     return cache_folder() / "locks"
 
 
+def _data_of(store_folder: Path) -> str:
+    return store_folder.name.partition("-")[0]
+
+
 def _bytes(text: str) -> float:
+    """Of a size such as 20GB or 1.5GiB."""
     unit = text.lstrip("0123456789. ").lower()
-    return float(text[: -len(unit)]) * (1024 if "i" in unit else 1000) ** "bkmgt".index(unit[0])
+    step = 1024 if "i" in unit else 1000
+    return float(text[: -len(unit)]) * step ** "bkmgt".index(unit[0])

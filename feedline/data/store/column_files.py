@@ -1,24 +1,23 @@
 """Decoded samples on disk: a file for each column, appended to and then memory-mapped.
 
 `state.json` says how much of each file counts, and is replaced in one step. So a build that is
-killed goes on from its last commit.
+killed goes on from its last commit. A ragged column has a second file, with each sample's shape.
 """
 
-import copy
 import json
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from feedline.data.columns.rows import Rows
+from feedline.data.columns.ragged import Ragged
+from feedline.data.columns.rows import Column, Group, Rows
 from feedline.data.store.cache import STATE_FILE
 from feedline.files.writing import write_text
 
-VERSION = 1
 _SHAPES = ".shapes"
 
 
@@ -26,138 +25,134 @@ class Unstorable(Exception):
     """The samples differ in a way that one column cannot hold."""
 
 
+@dataclass(frozen=True)
+class ColumnFile:
+    dtype: str
+    row_shape: list[int]
+    size: int = 0
+    crc: int = 0
+
+    def mapped(self, path: Path) -> np.ndarray:
+        if not self.size:
+            return np.empty((0, *self.row_shape), self.dtype)
+        content = np.asarray(np.memmap(path, np.uint8, "r", shape=self.size))
+        return content.view(self.dtype).reshape(-1, *self.row_shape)
+
+
 class StoreWriter:
-    def __init__(self, folder: Path, source: str) -> None:
-        self.folder, self._source = folder, source
-        self.columns: dict[str, dict[str, Any]] = {}
+    def __init__(self, folder: Path, title: str) -> None:
+        """It takes up what the folder holds, if that is intact. `title` is for `feedline cache`."""
+        self.folder, self._title = folder, title
+        self.files: dict[str, ColumnFile] = {}
         #: What the builder said at the last commit.
         self.progress: dict[str, Any] | None = None
         self.was_damaged = False
         try:
-            state = json.loads((folder / STATE_FILE).read_bytes())
-            content = state["content"]
-            if state["crc"] != _json_crc(content):
-                raise ValueError
-            for name, column in content["columns"].items():
-                if _file_crc(folder / name, column["size"]) != column["crc"]:
-                    raise ValueError
-            self.columns, self.progress = content["columns"], content["progress"]
+            self.files, self.progress = _read_state(folder)
         except (OSError, ValueError, KeyError, TypeError):
             self.was_damaged = (folder / STATE_FILE).exists()
             self.clear()
-        self._committed = copy.deepcopy(self.columns)
+        self._committed_files = dict(self.files)
 
     def size(self) -> int:
-        return sum(column["size"] for column in self.columns.values())
+        return sum(file.size for file in self.files.values())
 
-    def append(self, name: str, values: Any, *, ragged: bool = False) -> None:
-        if not ragged:
-            self._write(name, values)
-        elif isinstance(values, np.ndarray):
-            self._write(
-                name + _SHAPES,
-                np.tile(np.array((1, *values.shape[1:]), np.int64), (len(values), 1)),
-            )
-            self._write(name, values.reshape(-1))
-        else:
-            arrays = [np.asarray(value) for value in values]
-            if len({(array.dtype, array.ndim) for array in arrays}) > 1:
-                raise Unstorable
-            self._write(name + _SHAPES, np.array([(1, *one.shape) for one in arrays], np.int64))
-            self._write(name, np.concatenate([array.reshape(-1) for array in arrays]))
+    def append(self, name: str, column: Column, *, is_ragged: bool = False) -> None:
+        if not is_ragged:
+            self._write(name, column)
+            return
+        try:
+            ragged = Ragged.of(column)
+        except ValueError:
+            raise Unstorable from None
+        # The leading 1 gives a row even to a lone number, whose shape is empty.
+        self._write(name + _SHAPES, np.insert(ragged.shapes, 0, 1, axis=1))
+        self._write(name, ragged.values)
 
     def _write(self, name: str, array: np.ndarray) -> None:
-        form = [array.dtype.str, *array.shape[1:]]
-        column = self.columns.setdefault(name, {"form": form, "size": 0, "crc": 0})
-        if column["form"] != form or array.dtype.hasobject:
+        dtype, row_shape = array.dtype.str, list(array.shape[1:])
+        file = self.files.get(name, ColumnFile(dtype, row_shape))
+        if (file.dtype, file.row_shape) != (dtype, row_shape) or array.dtype.hasobject:
             raise Unstorable
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         path = self.folder / name
-        # A new file, never a truncated one: another run may have the old one mapped.
-        if not column["size"]:
+        if not file.size:
+            # The file is replaced and never truncated: another run may have the old one mapped.
             path.unlink(missing_ok=True)
-        with path.open("r+b" if column["size"] else "wb") as file:
-            file.seek(column["size"])
-            file.write(content)
-        column["size"] += len(content)
-        column["crc"] = crc32(content, column["crc"])
+        with path.open("r+b" if file.size else "wb") as output:
+            output.seek(file.size)
+            output.write(content)
+        self.files[name] = replace(
+            file, size=file.size + len(content), crc=crc32(content, file.crc)
+        )
 
     def commit(self, progress: dict[str, Any]) -> None:
-        content = {"columns": self.columns, "progress": progress}
-        state = {"source": self._source, "content": content, "crc": _json_crc(content)}
+        files = {name: astuple(file) for name, file in self.files.items()}
+        content = {"files": files, "progress": progress}
+        state = {"source": self._title, "content": content, "crc": _json_crc(content)}
         write_text(self.folder / STATE_FILE, json.dumps(state))
-        self.progress, self._committed = progress, copy.deepcopy(self.columns)
+        self.progress, self._committed_files = progress, dict(self.files)
 
     def roll_back(self) -> None:
-        self.columns = self._committed
+        self.files = dict(self._committed_files)
 
     def clear(self) -> None:
-        self.columns, self.progress = {}, None
-        for file in self.folder.glob("*"):
+        self.files, self.progress = {}, None
+        for path in self.folder.glob("*"):
             with suppress(OSError):
-                file.unlink()
+                path.unlink()
 
 
 class Store:
-    """Reads the committed columns. Damaged samples take no row."""
+    """Reads committed columns."""
 
-    def __init__(self, writer: StoreWriter, damaged: list[int], without: str) -> None:
-        self._folder, self._forms = writer.folder, writer.columns
-        self._keys = [key for key in self._forms if key != without and not key.endswith(_SHAPES)]
+    def __init__(
+        self, folder: Path, files: dict[str, ColumnFile], count: int, damaged: list[int]
+    ) -> None:
+        """It has the positions below `count`. Of those, the `damaged` take no row."""
+        self.folder, self._files, self.count = folder, files, count
         self._damaged = np.array(sorted(damaged), np.int64)
-        self.size = writer.size()
-        self._columns  # noqa: B018 (mapped now, so that a folder deleted later does not matter)
+        # They are mapped at once, so that it does not matter if the folder is deleted later.
+        self._columns = {name: self._map(name) for name in files if not name.endswith(_SHAPES)}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_columns"}
+    def __reduce__(self) -> tuple:
+        """Another process maps the files itself."""
+        return Store, (self.folder, self._files, self.count, self._damaged.tolist())
 
-    @cached_property
-    def _columns(self) -> dict[str, Any]:
-        columns: dict[str, Any] = {}
-        for key in self._keys:
-            columns[key] = mapped(self._folder, key, self._forms[key])
-            if shapes := self._forms.get(key + _SHAPES):
-                columns[key] = _shaped(columns[key], mapped(self._folder, key + _SHAPES, shapes))
-        return columns
+    def _map(self, name: str) -> np.ndarray | Ragged:
+        values = self._files[name].mapped(self.folder / name)
+        if name + _SHAPES not in self._files:
+            return values
+        shapes = self._files[name + _SHAPES].mapped(self.folder / (name + _SHAPES))[:, 1:]
+        if (shapes == shapes[0]).all():
+            return values.reshape(len(shapes), *shapes[0])  # One gather then takes a whole batch.
+        return Ragged(values, shapes)
 
-    def gather(self, positions: np.ndarray) -> Rows:
-        index = positions - np.searchsorted(self._damaged, positions)
-        return Rows(positions, {key: one.take(index, 0) for key, one in self._columns.items()})
-
-
-def mapped(folder: Path, name: str, column: dict[str, Any]) -> np.ndarray:
-    dtype, *shape = column["form"]
-    if not column["size"]:
-        return np.empty((0, *shape), dtype)
-    content = np.asarray(np.memmap(folder / name, np.uint8, "r", shape=column["size"]))
-    return content.view(dtype).reshape(-1, *shape)
+    def load(self, group: Group, seed: int = 0) -> Rows:
+        assert isinstance(group, np.ndarray)
+        rows = group - np.searchsorted(self._damaged, group)
+        return Rows(group, {name: column.take(rows, 0) for name, column in self._columns.items()})
 
 
-def _shaped(values: np.ndarray, shapes: np.ndarray) -> Any:
-    if (shapes == shapes[0]).all():
-        return values.reshape(len(shapes), *shapes[0, 1:])
-    return _Ragged(values, shapes)
+def _read_state(folder: Path) -> tuple[dict[str, ColumnFile], dict[str, Any]]:
+    state = json.loads((folder / STATE_FILE).read_bytes())
+    content = state["content"]
+    if state["crc"] != _json_crc(content):
+        raise ValueError("The state is damaged.")
+    files = {name: ColumnFile(*values) for name, values in content["files"].items()}
+    if not all(_is_intact(folder / name, file) for name, file in files.items()):
+        raise ValueError("A column is damaged.")
+    return files, content["progress"]
 
 
-class _Ragged:
-    def __init__(self, values: np.ndarray, shapes: np.ndarray) -> None:
-        self._values, self._shapes = values, shapes[:, 1:]
-        self._starts = np.concatenate([[0], np.cumsum(shapes.prod(axis=1))])
-
-    def take(self, index: np.ndarray, axis: int) -> list[np.ndarray]:
-        return [
-            self._values[self._starts[row] : self._starts[row + 1]].reshape(self._shapes[row])
-            for row in index.tolist()
-        ]
-
-
-def _json_crc(content: Any) -> int:
+def _json_crc(content: object) -> int:
     return crc32(json.dumps(content).encode())
 
 
-def _file_crc(path: Path, size: int) -> int:
-    crc = 0
-    with path.open("rb") as file:
-        while size and (block := file.read(min(size, 1 << 20))):
-            crc, size = crc32(block, crc), size - len(block)
-    return -1 if size else crc
+def _is_intact(path: Path, file: ColumnFile) -> bool:
+    crc, unread = 0, file.size
+    with path.open("rb") as content:
+        while unread and (block := content.read(min(unread, 2**20))):
+            crc = crc32(block, crc)
+            unread -= len(block)
+    return not unread and crc == file.crc

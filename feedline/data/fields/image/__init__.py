@@ -1,1 +1,1 @@
-"""Decoding, fitting and augmenting images."""
+"""Images as an input: decoding, fitting to a size, augmenting and normalising."""

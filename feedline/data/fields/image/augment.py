@@ -57,7 +57,7 @@ class Augment:
             steps.append("erasing")
         return ", ".join(steps) or "none"
 
-    def place(
+    def crop_shift_flip(
         self,
         images: Images,
         size: tuple[int, int],
@@ -83,7 +83,7 @@ class Augment:
         if not self.shift and not self.flip:
             return batch
 
-        down, right, flipped = self.moves(size, ids, seed)
+        down, right, flipped = self.draw_moves(size, ids, seed)
         if self.shift:
             batch = self._shifted(batch, size, down, right)
         if self.flip:
@@ -93,12 +93,12 @@ class Augment:
                 cv2.flip(batch[index], 1, dst=batch[index])
         return batch
 
-    def moved(self, batch: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
+    def shift_flip_on_device(self, batch: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
         """The same shift and flip as in `place`, for an N x H x W x C batch on the device."""
         if not self.shift and not self.flip:
             return batch
         count, height, width = batch.shape[:3]
-        moves = sent(np.array(self.moves((height, width), ids, seed)), batch.device)
+        moves = sent(np.array(self.draw_moves((height, width), ids, seed)), batch.device)
         down, right, flipped = moves[..., None, None]
         samples = torch.arange(count, device=batch.device)
         y = torch.arange(height, device=batch.device)
@@ -109,10 +109,10 @@ class Augment:
         source_columns = (mirrored_x + right).clamp(0, width - 1)
         return batch[samples[:, None, None], source_rows, source_columns]
 
-    def follow(
+    def transform_points(
         self, points: np.ndarray, images: Images, size: tuple[int, int], ids: np.ndarray, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Where `place` takes N x K x 2 keypoints, and which samples it flips.
+        """Where `crop_shift_flip` takes N x K x 2 keypoints, and which samples it flips.
 
         `points` are shares of each image's width and height. The result is x and y in pixels of
         the output, with (0, 0) at the centre of the first pixel.
@@ -120,7 +120,7 @@ class Augment:
         out_height, out_width = size
         image_height, image_width = _image_sizes(images)[..., None]
         top, left, crop_height, crop_width = self._crop_boxes(images, size, ids, seed)[..., None]
-        down, right, flipped = self.moves(size, ids, seed)
+        down, right, flipped = self.draw_moves(size, ids, seed)
         x_in_crop = points[..., 0] * image_width - left
         y_in_crop = points[..., 1] * image_height - top
         x = x_in_crop * out_width / crop_width - right[:, None]
@@ -128,7 +128,9 @@ class Augment:
         x = np.where(flipped[:, None], out_width - x, x)
         return np.stack([x, y], axis=-1) - 0.5, flipped
 
-    def moves(self, size: tuple[int, int], ids: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+    def draw_moves(
+        self, size: tuple[int, int], ids: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, ...]:
         """How many pixels down and right each sample's window goes, and whether it is flipped."""
         down_draw, right_draw, flip_draw = uniform(key(seed, "move"), ids, 3)
         max_down, max_right = self._max_shift(size)
@@ -147,7 +149,7 @@ class Augment:
         images = torch.lerp(images.mean((1, 2, 3), keepdim=True), images, contrast)
         return images.clamp_(0, 255)
 
-    def blank(self, images: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
+    def random_erase(self, images: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
         """Random erasing: set a rectangle to zero in some normalised images, in place."""
         top, bottom, left, right = _per_image(self._erased_boxes(ids, seed), images)
         height, width = images.shape[2:]

@@ -1,94 +1,193 @@
-"""Images as an input: fitted to one size, augmented, and normalised once."""
+"""Images as an input: decoded and shrunk once, then cropped, augmented and normalised by batch."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 
+from feedline.config.schema import Config
 from feedline.data.columns.moments import Moments
-from feedline.data.columns.rows import Rows
+from feedline.data.columns.rows import Column, Locate, Rows
 from feedline.data.fields.array import stack
-from feedline.data.fields.base import TrainingRows
-from feedline.data.fields.image.decoding import with_channels
-from feedline.data.fields.image.settings import ImageSettings
+from feedline.data.fields.base import (
+    CodecContext,
+    FieldCodec,
+    FieldGroup,
+    ModelInput,
+    State,
+    TrainingRows,
+)
+from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput
+from feedline.data.fields.image.augment import Augment
+from feedline.data.fields.image.decoding import (
+    MODES,
+    ORIGINALS,
+    Decoder,
+    Original,
+    is_path,
+    with_channels,
+)
+from feedline.data.fields.image.extras import ExportedImage, ImageAudit
+from feedline.data.fields.image.placement import Placement
+from feedline.data.fields.image.settings import (
+    THUMBNAIL_SIDE,
+    ImageSettings,
+    PerChannel,
+    choose_settings,
+)
 from feedline.data.spec import InputSpec
-from feedline.errors import FeedlineError
-from feedline.runtime.buffers import Buffers
+from feedline.errors import DamagedSample, FeedlineError
 from feedline.runtime.randomness import PrivateRandom, key, seed_globals
+from feedline.runtime.transfer import Buffers
 
 _MEASURED_IMAGES = 512
+_MEASURED_VALUES_PER_IMAGE = 4096
+_LEAST_STD = 0.01
+#: The pixels that an image is assumed to have if it is not shrunk.
+_PIXELS_OF_AN_ORIGINAL = 2**19
 
 
-class ImageInput:
-    _scale: torch.Tensor
-    _offset: torch.Tensor
+class ImageCodec(FieldCodec):
+    has_pixels = True
 
     def __init__(
-        self, column: str, name: str, settings: ImageSettings, *, as_bytes: bool = False
+        self, group: FieldGroup, context: CodecContext, settings: ImageSettings, decoder: Decoder
     ) -> None:
-        if as_bytes and (settings.augment.color or settings.augment.erase):
-            raise FeedlineError("uint8=True needs augment.color=0 and augment.erase=0.")
-        self.column, self.settings, self._as_bytes = column, settings, as_bytes
-        self._placed, self._floats = Buffers(), Buffers()
-        self.is_uniform = not settings.keeps_size
-        self.is_heavy = bool(settings.is_resized or settings.fixed or settings.random)
-        self.is_heavy |= settings.augment.crop < 1
-        self.spec = InputSpec(name, "image", (settings.channels, *settings.size))
+        super().__init__(group, context)
+        self._settings, self.decoder, self._as_bytes = settings, decoder, context.as_bytes
+        self.is_costly = settings.is_resized
+        height, width = settings.size
+        self.decoded_size = height * width if settings.cover else _PIXELS_OF_AN_ORIGINAL
 
-    def measure(self, training_rows: TrainingRows) -> None:
-        mean, std = self.settings.mean, self.settings.std
+    @classmethod
+    def for_groups(cls, groups: Sequence[FieldGroup], context: CodecContext) -> list[Self]:
+        """All images of a sample are decoded alike, for the one that needs the most pixels."""
+        all_settings = [choose_settings(group.column, context) for group in groups]
+        covers = [settings.cover for settings in all_settings if settings.cover]
+        cover = max(covers) if len(covers) == len(groups) else None
+        decoder = Decoder(cover, context.config.dataset.max_pixels)
+        return [
+            cls(group, context, settings, decoder)
+            for group, settings in zip(groups, all_settings, strict=True)
+        ]
+
+    def decode(self, rows: Rows, locate: Locate) -> Rows:
+        """The rows with their pixels, and with each original's size and mode beside them."""
+        values, damaged = rows.columns[self.column], dict(rows.damaged)
+        originals = np.zeros((len(rows), len(Original._fields)), np.int32)
+        images: Column
+        if isinstance(values, np.ndarray) and self.decoder.needs_nothing(values):
+            images = values.reshape(*values.shape[:3], -1)
+            _, height, width, channels = images.shape
+            originals[:] = Original(height, width, MODES.index("RGB" if channels == 3 else "L"))
+        else:
+            images = [None] * len(rows)
+            for row, value in enumerate(values):
+                try:
+                    images[row], originals[row] = self.decoder.decode(value)
+                except DamagedSample as error:
+                    position = int(rows.ids[row])
+                    # A message about a file names that file already.
+                    place = "" if is_path(value) else f"{locate(position)}: "
+                    damaged[position] = f"{place}{error}"
+        decoded = {self.column: images, self.column + ORIGINALS: originals}
+        return Rows(rows.ids, rows.columns | decoded, damaged)
+
+    def store_key(self) -> object:
+        return [self.decoder.cover, self.decoder.max_pixels]
+
+    def fit(self, training_rows: TrainingRows, codebook: Codebook | None) -> State:
+        mean, std = self._settings.mean, self._settings.std
         if mean is None or std is None:
-            moments = Moments()
-            for rows in training_rows(_MEASURED_IMAGES):
-                pixels = self._place(
-                    self._transformed(rows, None), self.settings.size, rows.ids, None
-                )
-                moments.add(
-                    pixels.reshape(-1, self.settings.channels)[:: 1 + pixels[0].size // 4096]
-                )
-            mean = (moments.mean / 255).round(4).tolist() if mean is None else mean
-            std = np.maximum(moments.std / 255, 0.01).round(4).tolist() if std is None else std
-        self.load_state_dict({"mean": mean, "std": std})
+            moments = self._measure(training_rows)
+            if mean is None:
+                mean = (moments.mean / 255).round(4).tolist()
+            if std is None:
+                std = np.maximum(moments.std / 255, _LEAST_STD).round(4).tolist()
+        return {
+            "mean": self._for_each_channel("mean", mean),
+            "std": self._for_each_channel("std", std),
+            **self._settings.state(),
+        }
 
-    def assemble(self, rows: Rows, seed: int | None, locate: Callable[[int], str]) -> np.ndarray:
-        images, size = self._transformed(rows, seed), self.settings.size
-        if self.settings.keeps_size:
+    def _measure(self, training_rows: TrainingRows) -> Moments:
+        """Of the pixels as validation sees them."""
+        settings, moments = self._settings, Moments()
+        unaugmented = Augment(shows_all=settings.augment.shows_all)
+        for rows in training_rows(_MEASURED_IMAGES):
+            images = _transformed(rows.columns[self.column], rows.ids, settings, None)
+            batch = unaugmented.crop_shift_flip(images, settings.size, rows.ids, key(None))
+            step = 1 + batch[0].size // _MEASURED_VALUES_PER_IMAGE
+            moments.add(batch.reshape(-1, settings.channels)[::step])
+        return moments
+
+    def _for_each_channel(self, name: str, values: PerChannel) -> list[float]:
+        array, channels = np.asarray(values), self._settings.channels
+        if array.size not in (1, channels):
+            raise FeedlineError(
+                f"dataset.{name} has {array.size} values, but the images have "
+                f"{channels} channels. Give one value, or set dataset.channels."
+            )
+        return np.broadcast_to(array, channels).tolist()
+
+    def model_input(self, state: State, codebook: Codebook | None) -> "ImageInput":
+        settings = self._settings
+        if self._as_bytes and (settings.augment.color or settings.augment.erase):
+            raise FeedlineError("uint8=True needs augment.color=0 and augment.erase=0.")
+        spec = InputSpec(self.name, "image", (settings.channels, *settings.size))
+        return ImageInput(self.column, spec, state, settings, as_bytes=self._as_bytes)
+
+    @classmethod
+    def exported(cls, spec: InputSpec, state: State) -> ExportedInput:
+        return ExportedImage(spec, state)
+
+
+class ImageInput(ModelInput):
+    has_pixels = True
+
+    def __init__(
+        self, column: str, spec: InputSpec, state: State, settings: ImageSettings, *, as_bytes: bool
+    ) -> None:
+        super().__init__(column, spec, state)
+        self._settings, self._as_bytes = settings, as_bytes
+        self._unaugmented = Augment(shows_all=settings.augment.shows_all)
+        self._pixel_buffers, self._float_buffers = Buffers(), Buffers()
+        mean, std = np.array(state["mean"]), np.array(state["std"])
+        self._scale = torch.tensor(1 / (255 * std), dtype=torch.float32).view(-1, 1, 1)
+        self._offset = torch.tensor(mean / std, dtype=torch.float32).view(-1, 1, 1)
+        self.is_uniform = not settings.keeps_size
+        is_augmented = settings.augment != self._unaugmented
+        self.varies_by_epoch = is_augmented or settings.random_transform is not None
+        self.runs_user_code = settings.has_transform
+        self.is_costly = settings.is_resized or settings.has_transform or settings.augment.crop < 1
+        self.prefers_threads = max(settings.size) > THUMBNAIL_SIDE
+
+    def _augment(self, seed: int | None) -> Augment:
+        return self._unaugmented if seed is None else self._settings.augment
+
+    def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
+        """N x H x W x C pixels, cropped, shifted and flipped."""
+        images = _transformed(rows.columns[self.column], rows.ids, self._settings, seed)
+        size = self._settings.size
+        if self._settings.keeps_size:
             remedy = "Set dataset.image_size to a size, or give a loader.collate_fn."
             images = stack(images, rows.ids, locate, self.spec.name, remedy)
             size = images.shape[1:3]
-        return self._place(images, size, rows.ids, seed)
-
-    def _place(self, images: Any, size: Any, ids: np.ndarray, seed: int | None) -> np.ndarray:
-        augment = self.settings.augment_for(seed)
-        return augment.place(images, size, ids, key(seed), empty=self._placed.empty)
-
-    def moved(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
-        """What `assemble` does, for images that are on the device in their final size."""
-        return self.settings.augment_for(seed).moved(batch, ids, key(seed))
-
-    def _transformed(self, rows: Rows, seed: int | None) -> Any:
-        images, settings = rows.columns[self.column], self.settings
-        transforms = [settings.fixed, None if seed is None else settings.random]
-        if any(transforms):
-            images = list(images)
-            with PrivateRandom():
-                for row, position in enumerate(rows.ids.tolist()):
-                    seed_globals(key("transform", seed, position))
-                    images[row] = with_channels(images[row], settings.source_channels)
-                    for transform in filter(None, transforms):
-                        images[row] = transform(images[row])
-        if isinstance(images, np.ndarray) and images.shape[3] == settings.channels:
-            return images
-        return [with_channels(image, settings.channels) for image in images]
+        augment = self._augment(seed)
+        return augment.crop_shift_flip(
+            images, size, rows.ids, key(seed), empty=self._pixel_buffers.empty
+        )
 
     def finish(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
-        augment = self.settings.augment_for(seed)
-        images = batch.permute(0, 3, 1, 2)
+        """N x C x H x W floats, recoloured, normalised and erased."""
+        images, augment = batch.permute(0, 3, 1, 2), self._augment(seed)
         if self._as_bytes:
             return images.round().clamp(0, 255).byte() if images.is_floating_point() else images
-        if batch.is_cpu:
-            images = torch.from_numpy(self._floats.empty(images.shape, np.float32)).copy_(images)
+        if images.is_cpu:
+            floats = torch.from_numpy(self._float_buffers.empty(images.shape, np.float32))
+            images = floats.copy_(images)
         else:
             images = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         if augment.color:
@@ -96,33 +195,87 @@ class ImageInput:
         if self._scale.device != batch.device:
             self._scale, self._offset = self._scale.to(batch.device), self._offset.to(batch.device)
         images.mul_(self._scale).sub_(self._offset)
-        return augment.blank(images, ids, key(seed)) if augment.erase else images
+        return augment.random_erase(images, ids, key(seed)) if augment.erase else images
 
-    def pixels(self, images: torch.Tensor) -> torch.Tensor:
-        """A finished batch back on the scale from 0 to 1, to look at."""
-        return ((images.cpu() + self._offset.cpu()) / self._scale.cpu() / 255).clamp(0, 1)
+    def placement(self, rows: Rows, seed: int | None) -> Placement:
+        """How `assemble` moves these images, for a target that must follow."""
+        images = rows.columns[self.column]
+        size = images[0].shape[:2] if self._settings.keeps_size else self._settings.size
+        original_sizes = rows.columns[self.column + ORIGINALS][:, :2]
+        return Placement(self._augment(seed), images, original_sizes, size, rows.ids, key(seed))
+
+    def resident_bytes(self) -> int | None:
+        if self.is_costly or not self.is_uniform:
+            return None
+        return int(np.prod(self.spec.shape))
+
+    def augment_resident(
+        self, batch: torch.Tensor, ids: np.ndarray, seed: int | None
+    ) -> torch.Tensor:
+        return self._augment(seed).shift_flip_on_device(batch, ids, key(seed))
+
+    def draw(self, batch: Any) -> list[np.ndarray]:
+        # A collate_fn may have made something else of the images.
+        is_batch = isinstance(batch, torch.Tensor) and batch.ndim == 4
+        if not is_batch or batch.shape[1] != self.spec.shape[0]:
+            return []
+        pixels = (batch.cpu() + self._offset.cpu()) / self._scale.cpu() / 255
+        return list(pixels.clamp(0, 1).numpy())
 
     def describe(self) -> list[tuple[str, str]]:
-        mean, std = (", ".join(f"{one:.3g}" for one in self._state[of]) for of in ("mean", "std"))
-        random = "augment.transform" if self.settings.random else self.settings.augment.describe()
+        mean = ", ".join(f"{value:.3g}" for value in self.state["mean"])
+        std = ", ".join(f"{value:.3g}" for value in self.state["std"])
+        augmented = self._settings.augment.describe()
+        if self._settings.random_transform:
+            augmented = "augment.transform"
         return [
-            ("Images", self.settings.describe()),
+            ("Images", self._settings.describe()),
             ("Normalised", f"mean {mean}; std {std}"),
-            ("Augmented", random),
+            ("Augmented", augmented),
         ]
 
-    def state_dict(self) -> dict[str, Any]:
-        return self._state
+    def settled(self, config: Config) -> Config:
+        state, chosen = self.state, self._settings.augment
+        dataset = replace(
+            config.dataset,
+            image_size=state["size"] or "original",
+            channels=state["channels"],
+            mean=state["mean"],
+            std=state["std"],
+        )
+        augment = replace(
+            config.augment,
+            shift=chosen.shift,
+            crop=chosen.crop,
+            flip=chosen.flip,
+            color=chosen.color,
+            erase=chosen.erase,
+        )
+        return replace(config, dataset=dataset, augment=augment)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        channels = self.settings.channels
-        for name in ("mean", "std"):
-            if np.size(state[name]) not in (1, channels):
-                raise FeedlineError(
-                    f"dataset.{name} has {np.size(state[name])} values, but the images have "
-                    f"{channels} channels. Give one value, or set dataset.channels."
-                )
-        mean, std = (np.broadcast_to(state[name], channels) for name in ("mean", "std"))
-        self._state = {"mean": mean.tolist(), "std": std.tolist(), **self.settings.state_dict()}
-        self._scale = torch.tensor(1 / (255 * std), dtype=torch.float32).view(-1, 1, 1)
-        self._offset = torch.tensor(mean / std, dtype=torch.float32).view(-1, 1, 1)
+    def content(self, rows: Rows) -> list[Column]:
+        """Two sizes of one picture may shrink to the same pixels, so the size counts too."""
+        return [rows.columns[self.column], rows.columns[self.column + ORIGINALS][:, :2]]
+
+    def audit(self, context: AuditContext) -> ImageAudit:
+        return ImageAudit(self.column)
+
+
+def _transformed(
+    images: Column, ids: np.ndarray, settings: ImageSettings, seed: int | None
+) -> Column:
+    """The images after the user's transforms, with the channels that the model takes."""
+    transforms = [settings.fixed_transform]
+    if seed is not None:
+        transforms.append(settings.random_transform)
+    if any(transforms):
+        images = list(images)
+        with PrivateRandom():
+            for row, position in enumerate(ids.tolist()):
+                seed_globals(key("transform", seed, position))
+                images[row] = with_channels(images[row], settings.source_channels)
+                for transform in filter(None, transforms):
+                    images[row] = transform(images[row])
+    if isinstance(images, np.ndarray) and images.shape[3] == settings.channels:
+        return images
+    return [with_channels(image, settings.channels) for image in images]

@@ -1,52 +1,35 @@
-"""Targets that lie in the image, points and masks, go wherever its pixels go."""
+"""Takes targets that lie in the image, such as points and masks, wherever its pixels go."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from feedline.data.columns.rows import Rows
-from feedline.data.fields.image.codec import ImageInput
-from feedline.data.fields.image.decoding import ORIGINALS
-from feedline.data.reading.layout import MASK, TARGET
-from feedline.data.targets.base import Target
-from feedline.data.targets.masks import MASK_VALUES
-from feedline.runtime.randomness import key
-
-# What PyTorch's losses leave out unasked.
-IGNORED = -100
+from feedline.data.columns.rows import Column
+from feedline.data.fields.image.augment import Augment
 
 
-@dataclass
-class Aligner:
-    image: ImageInput
-    target: Target | None
-    flip_pairs: list[list[int]]
+@dataclass(frozen=True)
+class Placement:
+    """The crop, shift and flip of each image in one batch."""
 
-    def sizes(self, rows: Rows) -> np.ndarray:
-        """The height and width of each original."""
-        return rows.columns[self.image.column + ORIGINALS][:, :2]
+    augment: Augment
+    #: As they are stored, which may be smaller than the originals.
+    images: Column
+    #: The height and width of each original.
+    original_sizes: np.ndarray
+    #: The height and width in the batch.
+    size: tuple[int, int]
+    ids: np.ndarray
+    seed: int
 
-    def targets(self, rows: Rows, seed: int | None) -> np.ndarray:
-        assert self.target
-        settings, images = self.image.settings, rows.columns[self.image.column]
-        augment = settings.augment_for(seed)
-        size = images[0].shape[:2] if settings.keeps_size else settings.size
-        if MASK in rows.columns:
-            masks = augment.place(rows.columns[MASK], size, rows.ids, key(seed), exact=True)
-            return self._class_of_value[masks[..., 0]]
-        points = self.target.encode(rows.columns[TARGET]).reshape(len(rows), -1, 2)
-        shares = (points + 0.5) / self.sizes(rows)[:, None, ::-1]
-        points, flipped = augment.follow(shares, images, size, rows.ids, key(seed))
-        order = np.arange(points.shape[1])
-        for pair in self.flip_pairs:
-            order[pair] = pair[::-1]
-        points[flipped] = points[flipped][:, order]
-        return points.astype(np.float32)
+    def place_masks(self, masks: Column) -> np.ndarray:
+        """N x H x W x C, from masks of the stored images' sizes. No value is interpolated."""
+        return self.augment.crop_shift_flip(masks, self.size, self.ids, self.seed, exact=True)
 
-    @cached_property
-    def _class_of_value(self) -> np.ndarray:
-        assert self.target
-        classes = np.full(MASK_VALUES, IGNORED)
-        classes[self.target.mask_values] = range(len(self.target.mask_values))
-        return classes
+    def place_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """N x K x 2 points in the batch's pixels, and which of the samples are flipped.
+
+        The points come as x and y in the pixels of the originals.
+        """
+        shares = (points + 0.5) / self.original_sizes[:, None, ::-1]
+        return self.augment.transform_points(shares, self.images, self.size, self.ids, self.seed)

@@ -1,181 +1,276 @@
-"""Settles every `auto` about images, from a sample of them."""
+"""Chooses each `auto` about images, from a sample of them."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from feedline.config.schema import AugmentConfig, DatasetConfig
+from feedline.config.schema import Config, DatasetConfig
+from feedline.data.columns.rows import damage_error
+from feedline.data.fields.base import CodecContext, State
 from feedline.data.fields.image.augment import Augment
-from feedline.data.fields.image.decoding import Decoder, is_grey, with_channels
+from feedline.data.fields.image.decoding import Decoder, Shape, with_channels
 from feedline.data.fields.image.transforms import Transform
-from feedline.errors import FeedlineError
+from feedline.errors import DamagedSample, FeedlineError
 from feedline.runtime.randomness import PrivateRandom
+from feedline.runtime.timeouts import call_with_timeout
 
 # Up to this side, an image is a thumbnail: a crop or a flip would harm it more than help.
-SMALL = 64
-LARGEST_AUTO = 128
+THUMBNAIL_SIDE = 64
+_LARGEST_AUTO_SIDE = 128
 # Random crops need some room: the usual 256 for 224.
-_MARGIN = 8 / 7
-SPATIAL_TASKS = ("keypoints", "segmentation")
-PRESET_KEYS = ("shift", "crop", "flip", "color", "erase")
+_CROP_MARGIN = 8 / 7
+_EXAMPLES_FOR_TRANSFORMS = 4
+#: One value for all channels, or one for each. None asks for it to be measured.
+PerChannel = float | Sequence[float] | None
 
 
-@dataclass
+@dataclass(frozen=True)
 class ImageSettings:
     size: tuple[int, int]
+    #: For `dataset.image_size=original`. `size` is then the first image's.
     keeps_size: bool
-    channels: int
-    #: What a transform is given.
-    source_channels: int
-    decoder: Decoder
-    augment: Augment
-    fixed: Transform | None
-    random: Transform | None
-    mean: Any
-    std: Any
+    #: Whether some images have another size than `size`.
     is_resized: bool
+    #: Larger images are shrunk to cover this as they are decoded.
+    cover: tuple[int, int] | None
+    channels: int
+    #: The channels that a transform is given.
+    source_channels: int
+    augment: Augment
+    #: `dataset.transform` and `augment.transform`.
+    fixed_transform: Transform | None
+    random_transform: Transform | None
+    mean: PerChannel
+    std: PerChannel
 
-    def augment_for(self, seed: int | None) -> Augment:
-        """Without a seed, as in validation, nothing is random."""
-        return Augment(shows_all=self.augment.shows_all) if seed is None else self.augment
+    @property
+    def has_transform(self) -> bool:
+        return bool(self.fixed_transform or self.random_transform)
 
     def describe(self) -> str:
         color = "grey" if self.channels == 1 else "RGB"
         size = "their own sizes" if self.keeps_size else f"{self.size[0]} x {self.size[1]}"
-        steps = ["dataset.transform"] if self.fixed else []
-        if self.is_resized and (cover := self.decoder.cover):
-            steps.append(f"larger ones are shrunk to cover {cover[0]} x {cover[1]}")
+        steps = [f"{color}, {size}"]
+        if self.fixed_transform:
+            steps.append("dataset.transform")
+        if self.is_resized and self.cover:
+            steps.append(f"larger ones are shrunk to cover {self.cover[0]} x {self.cover[1]}")
         if self.is_resized:
-            whole = self.augment.shows_all
-            steps.append(f"validation takes the {'whole' if whole else 'largest centred crop'}")
-        return "; ".join([f"{color}, {size}", *steps])
+            shown = "whole" if self.augment.shows_all else "largest centred crop"
+            steps.append(f"validation takes the {shown}")
+        return "; ".join(steps)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state(self) -> State:
+        """What a trained run keeps, whatever images it is given later. `_as_saved` reads it."""
         return {
             "size": None if self.keeps_size else list(self.size),
-            "cover": self.decoder.cover and list(self.decoder.cover),
+            "cover": list(self.cover) if self.cover else None,
             "channels": self.channels,
             "source_channels": self.source_channels,
-            "augment": asdict(self.augment),
+            "augment": {
+                "shift": self.augment.shift,
+                "crop": self.augment.crop,
+                "flip": self.augment.flip,
+                "color": self.augment.color,
+                "erase": self.augment.erase,
+                "shows_all": self.augment.shows_all,
+            },
         }
 
 
-def settle(
-    headers: list[tuple[int, int, str]],
-    examples: list[np.ndarray],
-    config: DatasetConfig,
-    augment: AugmentConfig,
-    of_model: dict[str, Any],
-    saved: dict[str, Any] | None,
-) -> ImageSettings:
-    """`headers` come from many images. `examples` are a few, decoded, for the transforms.
+@dataclass(frozen=True)
+class _Transformed:
+    """The user's transforms, and the shapes that the images have after them."""
 
-    `saved` is a trained run's state, which other images do not change.
-    """
-    shapes = [(height, width, 1 if is_grey(mode) else 3) for height, width, mode in headers]
+    fixed: Transform | None
+    random: Transform | None
+    shapes: list[Shape]
+    #: Whether the transforms bring all images to one new size.
+    sets_the_size: bool = False
+
+
+def choose_settings(column: str, context: CodecContext) -> ImageSettings:
+    config, saved = context.config, context.saved.get(column)
+    shapes, examples = call_with_timeout(lambda: _look(column, context), config.loader.timeout)
     source_channels = saved["source_channels"] if saved else max(shape[2] for shape in shapes)
-    fixed = random = None
-    is_spatial = config.task in SPATIAL_TASKS
-    if is_spatial and (config.transform or augment.transform):
-        raise FeedlineError(
-            f"In {config.task}, targets must follow the image, and cannot follow a transform. "
-            "Leave out dataset.transform and augment.transform, and choose a preset: augment=strong"
-        )
-    with PrivateRandom():
-        examples = [with_channels(example, source_channels) for example in examples]
-        if config.transform is not None:
-            fixed = Transform(config.transform, "dataset.transform", examples[0])
-            examples = [fixed(example) for example in examples]
-        if augment.transform is not None:
-            first = np.rint(examples[0]).clip(0, 255).astype(np.uint8)
-            random = Transform(augment.transform, "augment.transform", first)
-            transformed = [random(example) for example in examples]
-            if not (random.has_scale and (fixed is None or fixed.has_scale)):
-                raise FeedlineError(
-                    "The transforms scale each image in their own way, so validation cannot be "
-                    "put on the same scale. End them with ToTensor or Normalize, or give all the "
-                    "preprocessing as dataset.transform, with a preset as augment."
-                )
-            examples = transformed
-    sized_by_transform = False
-    if fixed or random:
-        outputs = [example.shape for example in examples]
-        sized_by_transform = len(set(outputs)) == 1 and outputs[0][:2] not in {
-            s[:2] for s in shapes
-        }
-        shapes = outputs if sized_by_transform else [(*s[:2], outputs[0][2]) for s in shapes]
-
-    asked = config.image_size
-    if asked == "auto" and not sized_by_transform:
-        asked = of_model.get("image_size", "auto")
-    size = _size(asked, shapes, sized_by_transform)
-    channels: Any = config.channels
-    if channels == "auto":
-        channels = of_model.get("channels") or max(shape[2] for shape in shapes)
-    cover = None
-    if not (fixed or random or asked == "original"):
-        margin = _MARGIN if max(size) > SMALL else 1
-        cover = (round(size[0] * margin), round(size[1] * margin))
+    examples = [with_channels(example, source_channels) for example in examples]
+    transformed = _transformed(shapes, examples, context)
     if saved:
-        cover = saved["cover"] and tuple(saved["cover"])
-    mean, std = _normalisation(config, [fixed, random], of_model)
+        return _as_saved(saved, transformed)
+    of_model = context.model_defaults("image")
+    asked = config.dataset.image_size
+    if asked == "auto" and not transformed.sets_the_size:
+        asked = of_model.get("image_size", "auto")
+    size, keeps_size = _size(asked, transformed), asked == "original"
+    channels: int | str = config.dataset.channels
+    if channels == "auto":
+        channels = of_model.get("channels") or max(shape[2] for shape in transformed.shapes)
+    # A transform is given the original, so nothing may be shrunk before it.
+    may_shrink = not (transformed.fixed or transformed.random or keeps_size)
+    mean, std = _normalisation(config.dataset, transformed, of_model)
     return ImageSettings(
         size=size,
-        keeps_size=asked == "original",
+        keeps_size=keeps_size,
+        is_resized=not keeps_size and _any_differs(transformed.shapes, size),
+        cover=_cover(size) if may_shrink else None,
         channels=int(channels),
         source_channels=source_channels,
-        decoder=Decoder(cover, config.max_pixels),
-        augment=Augment() if random else _preset(augment, size, config),
-        fixed=fixed,
-        random=random,
+        augment=Augment() if transformed.random else _preset(size, context),
+        fixed_transform=transformed.fixed,
+        random_transform=transformed.random,
         mean=mean,
         std=std,
-        is_resized=asked != "original" and any(shape[:2] != size for shape in shapes),
     )
 
 
-def _size(asked: Any, shapes: list[Any], sized_by_transform: bool) -> tuple[int, int]:
+def _as_saved(saved: State, transformed: _Transformed) -> ImageSettings:
+    keeps_size, augment = saved["size"] is None, saved["augment"]
+    height, width = saved["size"] or transformed.shapes[0][:2]
+    return ImageSettings(
+        size=(height, width),
+        keeps_size=keeps_size,
+        is_resized=not keeps_size and _any_differs(transformed.shapes, (height, width)),
+        cover=tuple(saved["cover"]) if saved["cover"] else None,
+        channels=saved["channels"],
+        source_channels=saved["source_channels"],
+        augment=Augment(
+            shift=augment["shift"],
+            crop=augment["crop"],
+            flip=augment["flip"],
+            color=augment["color"],
+            erase=augment["erase"],
+            shows_all=augment["shows_all"],
+        ),
+        fixed_transform=transformed.fixed,
+        random_transform=transformed.random,
+        mean=saved["mean"],
+        std=saved["std"],
+    )
+
+
+def _look(column: str, context: CodecContext) -> tuple[list[Shape], list[np.ndarray]]:
+    """The shapes of all examples and, if there is a transform to try, a few of them decoded."""
+    decoder, rows = Decoder(None, context.config.dataset.max_pixels), context.examples
+    wanted = _EXAMPLES_FOR_TRANSFORMS if _has_transform(context.config) else 0
+    shapes: list[Shape] = []
+    decoded: list[np.ndarray] = []
+    damaged = {}
+    for position, value in zip(rows.ids.tolist(), rows.columns[column], strict=True):
+        try:
+            if len(decoded) < wanted:
+                decoded.append(decoder.decode(value)[0])
+            shapes.append(decoder.shape_of(value))
+        except DamagedSample as error:
+            damaged[position] = str(error)
+    if not shapes:
+        raise damage_error(damaged)
+    return shapes, decoded
+
+
+def _has_transform(config: Config) -> bool:
+    return config.dataset.transform is not None or config.augment.transform is not None
+
+
+def _transformed(
+    shapes: list[Shape], examples: list[np.ndarray], context: CodecContext
+) -> _Transformed:
+    config = context.config
+    if not _has_transform(config):
+        return _Transformed(None, None, shapes)
+    if context.has_spatial_target:
+        raise FeedlineError(
+            f"In {config.dataset.task}, targets must follow the image, and cannot follow a "
+            "transform. Leave out dataset.transform and augment.transform, and choose a preset: "
+            "augment=strong"
+        )
+    fixed = random = None
+    with PrivateRandom():
+        if config.dataset.transform is not None:
+            fixed = Transform(config.dataset.transform, "dataset.transform", examples[0])
+            examples = [fixed(example) for example in examples]
+        if config.augment.transform is not None:
+            first = np.rint(examples[0]).clip(0, 255).astype(np.uint8)
+            random = Transform(config.augment.transform, "augment.transform", first)
+            examples = [random(example) for example in examples]
+    if random and not all(transform.has_scale for transform in (fixed, random) if transform):
+        raise FeedlineError(
+            "The transforms scale each image in their own way, so validation cannot be "
+            "put on the same scale. End them with ToTensor or Normalize, or give all the "
+            "preprocessing as dataset.transform, with a preset as augment."
+        )
+    outputs: list[Shape] = [example.shape for example in examples]
+    original_sizes = {shape[:2] for shape in shapes}
+    if len(set(outputs)) == 1 and outputs[0][:2] not in original_sizes:
+        return _Transformed(fixed, random, outputs, sets_the_size=True)
+    channels = outputs[0][2]
+    return _Transformed(fixed, random, [(*shape[:2], channels) for shape in shapes])
+
+
+def _size(asked: int | str | Sequence[int], transformed: _Transformed) -> tuple[int, int]:
     if isinstance(asked, int):
         return asked, asked
     if not isinstance(asked, str):
         return asked[0], asked[1]
+    shapes = transformed.shapes
     height, width = shapes[0][:2]
-    if asked == "original" or sized_by_transform:
+    if asked == "original" or transformed.sets_the_size:
         return height, width
-    if len({shape[:2] for shape in shapes}) > 1:
-        side = min(int(np.median([min(shape[:2]) for shape in shapes])), LARGEST_AUTO)
+    if _any_differs(shapes, (height, width)):
+        side = min(int(np.median([min(shape[:2]) for shape in shapes])), _LARGEST_AUTO_SIDE)
         return side, side
-    scale = min(LARGEST_AUTO / math.sqrt(height * width), 1)
+    scale = min(_LARGEST_AUTO_SIDE / math.sqrt(height * width), 1)
     return max(round(height * scale), 1), max(round(width * scale), 1)
 
 
-def _preset(config: AugmentConfig, size: tuple[int, int], dataset: DatasetConfig) -> Augment:
-    auto = Augment(shift=0.04) if max(size) <= SMALL else Augment(crop=0.35, flip=True)
-    if dataset.task == "keypoints":
-        # A point that is cropped away cannot be found, and a flip must know what to swap.
-        auto = Augment(shift=0.06, flip=dataset.flip_pairs not in ("auto", []))
-    elif dataset.task == "regression":
-        auto = Augment(shift=0.04)  # A crop would change a size or a count.
-    chosen = {name: value for name in PRESET_KEYS if (value := getattr(config, name)) != "auto"}
-    return replace(auto, **chosen, shows_all=dataset.task in SPATIAL_TASKS)
+def _any_differs(shapes: list[Shape], size: tuple[int, int]) -> bool:
+    return any(shape[:2] != size for shape in shapes)
+
+
+def _cover(size: tuple[int, int]) -> tuple[int, int]:
+    margin = _CROP_MARGIN if max(size) > THUMBNAIL_SIDE else 1
+    return round(size[0] * margin), round(size[1] * margin)
+
+
+def _preset(size: tuple[int, int], context: CodecContext) -> Augment:
+    if context.default_augment is not None:
+        default = Augment(**context.default_augment)
+    elif max(size) <= THUMBNAIL_SIDE:
+        default = Augment(shift=0.04)
+    else:
+        default = Augment(crop=0.35, flip=True)
+    asked = context.config.augment
+    return replace(
+        default,
+        shift=default.shift if asked.shift == "auto" else asked.shift,
+        crop=default.crop if asked.crop == "auto" else asked.crop,
+        flip=default.flip if asked.flip == "auto" else asked.flip,
+        color=asked.color,
+        erase=asked.erase,
+        shows_all=context.has_spatial_target,
+    )
 
 
 def _normalisation(
-    config: DatasetConfig, transforms: list[Transform | None], of_model: dict[str, Any]
-) -> tuple[Any, Any]:
-    applied = [found for one in transforms if one and (found := one.normalisation())]
-    if not applied:
-        return (
-            of_model.get("mean") if config.mean is None else config.mean,
-            of_model.get("std") if config.std is None else config.std,
-        )
-    mean, std = (np.round(values, 6).tolist() for values in applied[0])
-    for name, given, own in (("mean", config.mean, mean), ("std", config.std, std)):
-        if given is not None and not np.allclose(given, own, atol=1e-3):
-            raise FeedlineError(
-                f"A transform normalises with the {name} {own}, but dataset.{name} is {given}. "
-                "Keep one of the two."
-            )
+    config: DatasetConfig, transformed: _Transformed, of_model: dict[str, Any]
+) -> tuple[PerChannel, PerChannel]:
+    """That of a transform which normalises; else the config's; else the model's."""
+    for transform in filter(None, (transformed.fixed, transformed.random)):
+        if normalisation := transform.normalisation():
+            mean, std = (np.round(values, 6).tolist() for values in normalisation)
+            _check_agreement("mean", mean, config.mean)
+            _check_agreement("std", std, config.std)
+            return mean, std
+    mean = of_model.get("mean") if config.mean is None else config.mean
+    std = of_model.get("std") if config.std is None else config.std
     return mean, std
+
+
+def _check_agreement(name: str, of_transform: list[float], configured: PerChannel) -> None:
+    if configured is not None and not np.allclose(configured, of_transform, atol=1e-3):
+        raise FeedlineError(
+            f"A transform normalises with the {name} {of_transform}, but dataset.{name} is "
+            f"{configured}. Keep one of the two."
+        )

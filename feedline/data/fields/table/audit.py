@@ -1,84 +1,105 @@
-"""A table's columns: their types, what is missing, and which give the target away."""
+"""A table's columns for `feedline check`: what is missing or constant, and what leaks."""
 
 from typing import Any
 
 import numpy as np
 
-from feedline.data.columns.rows import Rows, join
-from feedline.data.loading.data import Data
-from feedline.data.reading.layout import CATEGORIES, NUMBERS, TARGET
+from feedline.data.columns.rows import Rows
+from feedline.data.fields.extras import AuditContext, FieldAudit
+from feedline.data.fields.table.codebook import CATEGORIES, NUMBERS, TableCodebook
+from feedline.data.spec import InputSpec
+from feedline.errors import listing
 
-_SAMPLE = 50_000
+#: Leaks are looked for in about this many rows.
+_SAMPLE_ROWS = 50_000
 _FEWEST_ROWS = 20
-LEAKS_ABOVE = {"classification": 0.93, "regression": 0.98}
 
 
-class ColumnAudit:
-    def __init__(self, data: Data) -> None:
-        self._data, layout = data, data.supply.source.layout
-        self._fields = [*layout.numbers, *layout.categories]
-        self._blank = np.array(
-            [book.get("", -1) for book in data.supply.survey.codebook.categories]
-        )
-        self._missing = np.zeros(len(self._fields), np.int64)
-        self._low, self._high = (
-            np.full(len(self._fields), np.nan),
-            np.full(len(self._fields), np.nan),
-        )
-        self._count, self._sample = 0, list[Rows]()
-        self._every = len(data.sides.readable) // _SAMPLE + 1
+class ColumnAudit(FieldAudit):
+    key = "columns"
+
+    def __init__(self, spec: InputSpec, codebook: TableCodebook, context: AuditContext) -> None:
+        self._context, self._number_count = context, len(spec.numbers)
+        self._names = [*spec.numbers, *(name for name, _ in spec.categories)]
+        self._missing_codes = np.array([codes.missing for codes in codebook.categories])
+        self._rows = 0
+        self._missing = np.zeros(len(self._names), np.int64)
+        self._lowest = np.full(len(self._names), np.nan)
+        self._highest = np.full(len(self._names), np.nan)
+        self._sample_step = context.samples // _SAMPLE_ROWS + 1
+        self._sampled_values: list[np.ndarray] = []
+        self._sampled_targets: list[np.ndarray] = []
 
     def add(self, rows: Rows) -> None:
-        pieces = [rows.columns[NUMBERS]] if NUMBERS in rows.columns else []
-        if (codes := rows.columns.get(CATEGORIES)) is not None:
-            pieces.append(np.where(codes == self._blank, np.nan, codes))
+        pieces = []
+        if NUMBERS in rows.columns:
+            pieces.append(rows.columns[NUMBERS])
+        if CATEGORIES in rows.columns:
+            codes = rows.columns[CATEGORIES]
+            pieces.append(np.where(codes == self._missing_codes, np.nan, codes))
         values = np.concatenate(pieces, axis=1)
+        self._rows += len(rows)
         self._missing += np.isnan(values).sum(axis=0)
-        self._low = np.fmin(self._low, np.fmin.reduce(values))
-        self._high = np.fmax(self._high, np.fmax.reduce(values))
-        self._count += len(rows)
-        kept = {
-            "values": values,
-            **({TARGET: rows.columns[TARGET]} if TARGET in rows.columns else {}),
-        }
-        self._sample.append(Rows(rows.ids, kept).only(rows.ids % self._every == 0))
+        self._lowest = np.fmin(self._lowest, np.fmin.reduce(values))
+        self._highest = np.fmax(self._highest, np.fmax.reduce(values))
+        is_sampled = rows.ids % self._sample_step == 0
+        self._sampled_values.append(values[is_sampled])
+        self._sampled_targets.append(self._context.targets[rows.ids[is_sampled]])
 
     def findings(self) -> list[dict[str, Any]]:
-        sample, task = join(self._sample), self._data.spec.task
-        targets = sample.columns.get(TARGET, np.empty((0, 0)))
-        can_leak = task and targets.ndim == 1 and len(targets) >= _FEWEST_ROWS
-        found = []
-        for index, field in enumerate(self._fields):
-            told = None
-            if can_leak and field.name != getattr(self._data.sides.target, "name", None):
-                told = explained(
-                    sample.columns["values"][:, index], targets, task == "classification"
-                )
-            varies = self._low[index] < self._high[index]
-            is_flag = 0 < self._missing[index] < self._count and field.kind == "categories"
-            found.append(
-                {
-                    "name": field.name,
-                    "type": "number" if field.kind == "numbers" else "category",
-                    "missing": int(self._missing[index]),
-                    "constant": not (varies or is_flag),
-                    "explains": told,
-                    "leak": told is not None and told > LEAKS_ABOVE[str(task)],
-                }
-            )
-        return found
+        values, targets = map(np.concatenate, (self._sampled_values, self._sampled_targets))
+        return [
+            self._about_column(index, values[:, index], targets)
+            for index in range(len(self._names))
+        ]
+
+    def _about_column(self, index: int, values: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        name, context = self._names[index], self._context
+        is_number = index < self._number_count
+        explains, leaks = None, False
+        can_judge = targets.ndim == 1 and len(targets) >= _FEWEST_ROWS
+        # A window has the earlier targets among its inputs, and that is no leak.
+        if context.leak_threshold is not None and can_judge and name != context.target_name:
+            explains = explained_share(values, targets, context.has_classes)
+            leaks = explains > context.leak_threshold
+        varies = self._lowest[index] < self._highest[index]
+        # One category and blanks for the rest make a flag, which is not constant.
+        is_flag = not is_number and 0 < self._missing[index] < self._rows
+        return {
+            "name": name,
+            "type": "number" if is_number else "category",
+            "missing": int(self._missing[index]),
+            "constant": not (varies or is_flag),
+            "explains": explains,
+            "leak": leaks,
+        }
+
+    def warnings(self, findings: list[dict[str, Any]]) -> list[str]:
+        problems = {
+            "leak": "These columns give the target away",
+            "constant": "These columns are constant",
+        }
+        warnings = []
+        for flag, problem in problems.items():
+            if names := [column["name"] for column in findings if column[flag]]:
+                warnings.append(f"{problem}: {listing(names)}. dataset.drop leaves them out.")
+        return warnings
 
 
-def explained(values: np.ndarray, targets: np.ndarray, are_classes: bool) -> float:
+def explained_share(values: np.ndarray, targets: np.ndarray, are_classes: bool) -> float:
     """How much of a blind guess's error goes if each row copies its neighbour in this column."""
-    # Shuffled first, or ties would keep the order of a file that is sorted by its target.
+    # The rows are shuffled first, or ties would keep the order of a file sorted by its target.
     order = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(targets)))
     ordered = targets[order[np.argsort(values[order], kind="stable")]]
     if are_classes:
-        shares = np.unique(ordered, return_counts=True)[1] / len(ordered)
+        class_shares = np.unique(ordered, return_counts=True)[1] / len(ordered)
         # Where one value ends and the next begins, even a perfect copy has to change class.
-        changes = np.count_nonzero(np.diff(ordered)) - (len(shares) - 1)
-        error, blind = changes / len(ordered), 1 - np.square(shares).sum()
+        changes = np.count_nonzero(np.diff(ordered)) - (len(class_shares) - 1)
+        error = changes / len(ordered)
+        blind_error = 1 - np.square(class_shares).sum()
     else:
-        error, blind = np.square(np.diff(ordered)).mean(), 2 * ordered.var()
-    return round(max(float(1 - error / blind), 0), 4) if blind else 0.0
+        error = np.square(np.diff(ordered)).mean()
+        blind_error = 2 * ordered.var()
+    if not blind_error:
+        return 0.0
+    return round(max(float(1 - error / blind_error), 0), 4)

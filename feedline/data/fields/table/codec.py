@@ -1,117 +1,218 @@
 """Number and category columns as one input: scaled numbers, then an index for each category."""
 
-from collections.abc import Callable
+import logging
 from typing import Any
 
 import numpy as np
 import torch
 
+from feedline.data.columns.categories import as_text, with_any_boolean_case
 from feedline.data.columns.moments import Moments
-from feedline.data.columns.rows import Rows
-from feedline.data.fields.base import TrainingRows
-from feedline.data.fields.table.quantiles import Quantiles
-from feedline.data.reading.layout import (
-    CATEGORIES,
-    NUMBERS,
-    Codebook,
-    Layout,
-    with_any_boolean_case,
+from feedline.data.columns.numbers import as_floats, without_infinite
+from feedline.data.columns.rows import Column, Locate, Rows
+from feedline.data.fields.base import (
+    CodecContext,
+    FieldCodec,
+    FieldGroup,
+    ModelInput,
+    State,
+    TrainingRows,
 )
+from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput, standardised
+from feedline.data.fields.table.audit import ColumnAudit
+from feedline.data.fields.table.codebook import CATEGORIES, NUMBERS, TableCodebook, text_column
+from feedline.data.fields.table.quantiles import Quantiles
+from feedline.data.source import Chunk
 from feedline.data.spec import InputSpec
 from feedline.errors import listing
-from feedline.runtime.buffers import Buffers
+from feedline.runtime.transfer import Buffers
+
+log = logging.getLogger(__name__)
+#: The keys of the state that say what each value in a row means.
+_MEANING = ("numbers", "categories", "vocabularies")
 
 
-class TableInput:
-    is_uniform = True
+class TableCodec(FieldCodec):
+    kinds = ("numbers", "categories")
+    joins_fields = True
+    needs_examples = False
+    decodes = False
+    supports_windows = True
 
-    def __init__(self, layout: Layout, codebook: Codebook, window: int | None) -> None:
-        self._numbers = [field.name for field in layout.numbers]
-        self._categories = [field.name for field in layout.categories]
-        self._codebook, self._window, self._buffers = codebook, window, Buffers()
+    def __init__(self, group: FieldGroup, context: CodecContext) -> None:
+        super().__init__(group, context)
+        self._numbers, self._categories = _names(group, "numbers"), _names(group, "categories")
+        self._most_categories = context.config.dataset.max_categories
+        self._window = context.window
+
+    @classmethod
+    def pack(cls, group: FieldGroup, chunk: Chunk, rows: Rows, locate: Locate) -> None:
+        for index, name in enumerate(_names(group, "categories")):
+            rows.columns[text_column(index)] = as_text(chunk[name])
+        if numbers := _names(group, "numbers"):
+            matrix = chunk.get(numbers)
+            if matrix is None:
+                by_column = np.stack([as_floats(chunk[name]) for name in numbers])
+                matrix = np.ascontiguousarray(by_column.T)
+            rows.columns[NUMBERS] = without_infinite(matrix, numbers, rows, locate)
 
     @property
-    def spec(self) -> InputSpec:
-        width = len(self._numbers) + len(self._categories)
-        levels = [len(values) + 1 for values in self._state["vocabularies"]]
-        return InputSpec(
-            "features",
-            "table",
-            (self._window, width) if self._window else (width,),
-            numbers=tuple(self._numbers),
-            categories=tuple(zip(self._categories, levels, strict=True)),
-            quantiles=tuple(map(tuple, self._state.get("quantiles", ()))),
-        )
+    def ragged_columns(self) -> tuple[str, ...]:
+        return ()
 
-    def measure(self, training_rows: TrainingRows) -> None:
-        moments, sample = Moments(), Quantiles()
-        seen = [np.zeros(len(book), bool) for book in self._codebook.categories]
+    def new_codebook(self, state: State | None) -> TableCodebook:
+        return TableCodebook(self._categories, self._most_categories, state)
+
+    def fit(self, training_rows: TrainingRows, codebook: Codebook | None) -> State:
+        assert isinstance(codebook, TableCodebook)
+        moments, quantiles = Moments(), Quantiles()
+        seen_codes = [np.zeros(len(codes), bool) for codes in codebook.categories]
         for rows in training_rows(None):
             if self._numbers:
                 moments.add(rows.columns[NUMBERS])
-                sample.add(rows.columns[NUMBERS], rows.ids)
-            for column, flags in enumerate(seen):
-                codes = rows.columns[CATEGORIES][:, column]
-                flags[codes[codes >= 0]] = True
+                quantiles.add(rows.columns[NUMBERS], rows.ids)
+            for index, is_seen in enumerate(seen_codes):
+                codes = rows.columns[CATEGORIES][:, index]
+                is_seen[codes[codes >= 0]] = True
         vocabularies = [
-            sorted(value for value, code in book.items() if flags[code])
-            for book, flags in zip(self._codebook.categories, seen, strict=True)
+            sorted(value for code, value in enumerate(codes.values) if is_seen[code])
+            for codes, is_seen in zip(codebook.categories, seen_codes, strict=True)
         ]
-        self.load_state_dict(
-            {
-                "numbers": self._numbers,
-                "mean": (moments.mean + self._codebook.origins).tolist(),
-                "std": moments.std.tolist()[: len(self._numbers)],
-                "quantiles": sample.scaled(moments.mean, moments.std),
-                "categories": self._categories,
-                "vocabularies": vocabularies,
-            }
-        )
+        return {
+            "numbers": list(self._numbers),
+            "mean": (moments.mean + codebook.origins).tolist(),
+            "std": moments.std.tolist()[: len(self._numbers)],
+            "quantiles": quantiles.scaled(moments.mean, moments.std),
+            "categories": list(self._categories),
+            "vocabularies": vocabularies,
+        }
 
-    def assemble(self, rows: Rows, seed: int | None, locate: Callable[[int], str]) -> np.ndarray:
+    def model_input(self, state: State, codebook: Codebook | None) -> "TableInput":
+        assert isinstance(codebook, TableCodebook)
+        width = len(self._numbers) + len(self._categories)
+        # Index 0 stands for a value that training did not see.
+        sizes = [len(vocabulary) + 1 for vocabulary in state["vocabularies"]]
+        spec = InputSpec(
+            "features",
+            "table",
+            (self._window, width) if self._window else (width,),
+            numbers=self._numbers,
+            categories=tuple(zip(self._categories, sizes, strict=True)),
+            quantiles=tuple(map(tuple, state.get("quantiles", ()))),
+        )
+        return TableInput(self.column, spec, state, codebook)
+
+    @classmethod
+    def exported(cls, spec: InputSpec, state: State) -> ExportedInput:
+        return ExportedTable(spec, state)
+
+
+def _names(group: FieldGroup, kind: str) -> tuple[str, ...]:
+    return tuple(field.name for field in group.fields if field.kind == kind)
+
+
+class TableInput(ModelInput):
+    is_uniform = True
+
+    def __init__(self, column: str, spec: InputSpec, state: State, codebook: TableCodebook) -> None:
+        super().__init__(column, spec, state)
+        self._codebook, self._buffers = codebook, Buffers()
+        self._has_windows = len(spec.shape) > 1
+        self.default_model = None if self._has_windows else "table"
+        self._mean = (np.array(state["mean"]) - codebook.origins).astype(np.float32)
+        self._scale = (1 / np.array(state["std"])).astype(np.float32)
+        self._indices, self._starts = _index_table(codebook, state["vocabularies"])
+
+    def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
         pieces = []
-        if self._numbers:
+        if self.spec.numbers:
             numbers = rows.columns[NUMBERS]
             scaled = self._buffers.empty(numbers.shape, np.float32)
-            np.multiply(np.subtract(numbers, self._offset, out=scaled), self._scale, out=scaled)
-            scaled[np.isnan(scaled)] = 0  # The training mean.
+            np.subtract(numbers, self._mean, out=scaled)
+            np.multiply(scaled, self._scale, out=scaled)
+            scaled[np.isnan(scaled)] = 0  # A missing value becomes the training mean.
             pieces.append(scaled)
-        if self._categories:
+        if self.spec.categories:
             pieces.append(self._indices[rows.columns[CATEGORIES] + self._starts])
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
 
-    def finish(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
-        return batch
-
     def describe(self) -> list[tuple[str, str]]:
-        levels = [f"{name} ({count - 1})" for name, count in self.spec.categories]
-        lines = [
-            ("Numbers", self._numbers and f"{len(self._numbers)}: {listing(self._numbers, 8)}"),
-            ("Categories", levels and f"{len(levels)}: {listing(levels, 8)}"),
-            ("Windows", self._window and f"{self._window} rows each"),
+        lines = []
+        if numbers := self.spec.numbers:
+            lines.append(("Numbers", f"{len(numbers)}: {listing(numbers, 8)}"))
+        if categories := [f"{name} ({size - 1})" for name, size in self.spec.categories]:
+            lines.append(("Categories", f"{len(categories)}: {listing(categories, 8)}"))
+        if self._has_windows:
+            lines.append(("Windows", f"{self.spec.shape[0]} rows each"))
+        return lines
+
+    def default_batch_size(self, samples: int) -> int | None:
+        if samples < 640:
+            return 32
+        if samples < 2000:
+            return 64
+        return 128 if samples < 5000 else None
+
+    def check_new_data(self, trained: InputSpec | None) -> None:
+        columns = zip(self.spec.categories, self._starts, self._codebook.categories, strict=True)
+        all_unseen = [
+            name
+            for (name, _), start, codes in columns
+            if not self._indices[start : start + len(codes)].any()
         ]
-        return [(title, str(text)) for title, text in lines if text]
+        if all_unseen:
+            log.warning(f"Training saw none of the values in {listing(all_unseen)}.")
 
-    def unknown_columns(self) -> list[str]:
-        """Category columns in which no value at all is one that training saw."""
-        sizes = map(len, self._codebook.categories)
-        spans = zip(self._categories, self._starts, sizes, strict=True)
-        return [
-            name for name, start, size in spans if not self._indices[start : start + size].any()
-        ]
+    def differences_from(self, state: State) -> list[str]:
+        return [key for key in _MEANING if key in state and state[key] != self.state[key]]
 
-    def state_dict(self) -> dict[str, Any]:
-        return self._state
+    def content(self, rows: Rows) -> list[Column]:
+        return [rows.columns[name] for name in (NUMBERS, CATEGORIES) if name in rows.columns]
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def audit(self, context: AuditContext) -> ColumnAudit:
+        return ColumnAudit(self.spec, self._codebook, context)
+
+
+def _index_table(
+    codebook: TableCodebook, vocabularies: list[list[str]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The model's index for every stored code of every column, and where each column starts.
+
+    One table serves all columns, so a batch needs one look-up. The entry before each column's
+    start is for the code -1, an unknown value.
+    """
+    indices: list[int] = []
+    starts: list[int] = []
+    for codes, vocabulary in zip(codebook.categories, vocabularies, strict=True):
+        index_of = {value: index for index, value in enumerate(vocabulary, 1)}
+        index_of = with_any_boolean_case(index_of)
+        indices.append(0)
+        starts.append(len(indices))
+        indices += [index_of.get(value, 0) for value in codes.values]
+    return np.array(indices, np.float32), np.array(starts, np.int64)
+
+
+class ExportedTable(ExportedInput):
+    def __init__(self, spec: InputSpec, state: State) -> None:
+        super().__init__(spec)
         self._state = state
-        self._offset = (np.array(state["mean"]) - self._codebook.origins).astype(np.float32)
-        self._scale = (1 / np.array(state["std"])).astype(np.float32)
-        # One table for all columns. The entry before each column's start is for code -1.
-        indices, starts = list[int](), list[int]()
-        for book, vocabulary in zip(self._codebook.categories, state["vocabularies"], strict=True):
-            index_of = {value: index for index, value in enumerate(vocabulary, 1)}
-            index_of = with_any_boolean_case(index_of)
-            starts.append(len(indices) + 1)
-            indices += [0, *(index_of.get(value, 0) for value in book)]
-        self._indices, self._starts = np.array(indices, np.float32), np.array(starts, np.int64)
+        # Category indices pass through unchanged.
+        self._mean = torch.tensor([*state["mean"], *(0.0 for _ in spec.categories)])
+        self._std = torch.tensor([*state["std"], *(1.0 for _ in spec.categories)])
+
+    def preprocess(self, values: torch.Tensor) -> torch.Tensor:
+        return standardised(values, self._mean, self._std)
+
+    def example(self, count: int, generator: torch.Generator) -> torch.Tensor:
+        values = self._mean + self._std * super().example(count, generator)
+        values[..., len(self.spec.numbers) :].round_()
+        return values
+
+    def takes(self) -> str:
+        return (
+            "the `numbers` in their own units, NaN where missing; then for each of `categories` "
+            "its place in that vocabulary, counted from 1, or 0 for any other value"
+        )
+
+    def details(self) -> dict[str, Any]:
+        return {key: self._state[key] for key in _MEANING}

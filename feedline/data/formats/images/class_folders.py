@@ -10,7 +10,7 @@ from pathlib import Path
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.images.packed_paths import PackedPaths
 from feedline.errors import FeedlineError, counted, listing
-from feedline.files.listing import entries, natural, walk
+from feedline.files.listing import entries, natural_key, walk
 from feedline.files.local import entry_is_folder, is_folder, real_path
 from feedline.files.part_names import part_in
 
@@ -39,7 +39,9 @@ def list_classes(root: Path) -> LabelledImages:
         )
     inside = entries(root)
     loose_images = [entry.name for entry in inside if entry.name.lower().endswith(EXTENSIONS)]
-    folder_names = sorted((entry.name for entry in inside if entry_is_folder(entry)), key=natural)
+    folder_names = sorted(
+        (entry.name for entry in inside if entry_is_folder(entry)), key=natural_key
+    )
     other_files: Counter[str] = Counter()
     images_of = _images_by_folder(root, folder_names, other_files)
     classes = {name: paths for name, paths in images_of.items() if paths}

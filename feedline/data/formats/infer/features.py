@@ -61,7 +61,7 @@ class FeatureReader(ABC):
 
     @abstractmethod
     def read(self, example: Example, place: object) -> Any:
-        """The field's value in one record. `place` is printed in a message."""
+        """The field's value in one record. `crop_shift_flip` is printed in a message."""
 
 
 class _ImageReader(FeatureReader):

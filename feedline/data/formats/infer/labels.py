@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline.data.columns.categories import as_text
 from feedline.data.formats.infer.targets import target_field
-from feedline.data.formats.label_forms import LabelForm
 from feedline.data.formats.tables.cells import (
     MISSING,
     are_matching,
@@ -18,8 +18,8 @@ from feedline.data.formats.tables.cells import (
     are_numbers,
     to_numbers,
 )
-from feedline.data.reading.layout import as_text
 from feedline.data.source import Field
+from feedline.data.targets.label_forms import LabelForm
 from feedline.errors import FeedlineError, listing
 
 #: Numbers in a NumPy array, or text in an Arrow array.

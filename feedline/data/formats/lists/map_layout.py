@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 
 from feedline.config.schema import Auto, DatasetConfig
-from feedline.data.formats.label_forms import LabelForm, label_form
 from feedline.data.formats.lists.listed_paths import ListedPaths
 from feedline.data.formats.lists.separators import (
     SEPARATORS,
@@ -22,6 +21,7 @@ from feedline.data.formats.tables.column_names import (
 from feedline.data.formats.tables.text.header import map_file_heading
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.tables.text.records import Record
+from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.data.targets.point_names import are_point_names
 from feedline.errors import FeedlineError, listing
 

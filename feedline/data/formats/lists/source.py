@@ -12,14 +12,14 @@ from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.images.packed_paths import PackedPaths
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.infer.labels import CELL_SEPARATOR, LabelCells, Target, infer_targets
-from feedline.data.formats.label_forms import label_form
 from feedline.data.formats.lists.listed_paths import ListedPaths
 from feedline.data.formats.lists.manifest import is_manifest, read_manifest
 from feedline.data.formats.lists.map_layout import MapLayout, infer_layout
 from feedline.data.formats.lists.map_lines import Line, MapReader
 from feedline.data.formats.tables.text.pieces import TextFile
+from feedline.data.targets.label_forms import label_form
 from feedline.errors import FeedlineError
-from feedline.files.listing import existing
+from feedline.files.listing import existing_path
 
 _LINES_AT_ONCE = 2**13
 
@@ -40,7 +40,9 @@ def map_file_sources(
     layouts = []
     for part, candidates in files.items():
         file = TextFile.from_config(_only_file(candidates), config)
-        paths = ListedPaths(existing(root, "dataset.root") if root else file.path.parent, extension)
+        paths = ListedPaths(
+            existing_path(root, "dataset.root") if root else file.path.parent, extension
+        )
         if is_manifest(file):
             _collect_manifest(file, paths, part, parts)
         else:

@@ -14,13 +14,13 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.source import Arrays
 from feedline.data.formats.objects.source import IndexedObjects, IterableObjects
 from feedline.data.formats.tables.frame import FrameTable
-from feedline.data.formats.tables.infer_types import Hints
+from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.formats.tables.source import table_sources
 from feedline.data.source import IndexedSource, StreamedSource
 from feedline.errors import FeedlineError, listing
-from feedline.files.listing import existing
+from feedline.files.listing import existing_path
 from feedline.files.part_names import PARTS, part_named
-from feedline.plugins.references import call
+from feedline.plugins.references import call_factory
 from feedline.runtime.randomness import PrivateRandom
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def object_sources(
     """
     remake: _Remake | None = None
     if _is_factory(data):
-        remake = partial(call, _with_path(data, config), _KEY)
+        remake = partial(call_factory, _with_path(data, config), _KEY)
         # A random_split in the factory must fall the same way in every process and on a resume.
         with PrivateRandom(0):
             data = remake()
@@ -51,7 +51,7 @@ def object_sources(
     frames = {part: [FrameTable(data[key])] for part, key in keys.items() if _is_frame(data[key])}
     if len(frames) == len(keys):
         # Read together, all parts get the columns of the training part.
-        return dict(table_sources(frames, config, Hints()))
+        return dict(table_sources(frames, config, TableHints()))
     sources = {}
     for part, key in keys.items():
         remake_part = partial(_remake_part, remake, key) if remake else None
@@ -62,7 +62,7 @@ def object_sources(
 def _with_path(factory: Callable[..., Any], config: DatasetConfig) -> Callable[..., Any]:
     """The factory, with `dataset.path` bound if it has an argument for it."""
     if config.path and "path" in inspect.signature(factory).parameters:
-        return partial(factory, path=str(existing(config.path, "dataset.path")))
+        return partial(factory, path=str(existing_path(config.path, "dataset.path")))
     return factory
 
 
@@ -102,7 +102,7 @@ def _source(
         inputs, targets = data
         data = inputs.assign(target=np.asarray(targets))
     if _is_frame(data):
-        return table_sources({"train": [FrameTable(data)]}, config, Hints())["train"]
+        return table_sources({"train": [FrameTable(data)]}, config, TableHints())["train"]
     # A subclass of TensorDataset may change its samples, so only the class itself is unwrapped.
     if type(data) is TensorDataset:
         data = data.tensors

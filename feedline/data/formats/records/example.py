@@ -47,7 +47,7 @@ message_type {
 
 
 def parse_example(data: bytes, place: object) -> Example | DamagedSample:
-    """`place` is printed in a message."""
+    """`crop_shift_flip` is printed in a message."""
     try:
         message = _example_class().FromString(data)
     except DecodeError:

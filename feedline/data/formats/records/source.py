@@ -24,7 +24,7 @@ from feedline.data.formats.records.framing import (
 )
 from feedline.data.source import Chunk, Field, StreamedSource
 from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
-from feedline.files.listing import natural
+from feedline.files.listing import natural_key
 from feedline.files.reading import is_gzip
 
 _RECORDS_LOOKED_AT = 256
@@ -65,7 +65,7 @@ class _Schema:
         return {reader.field.name: reader.read(example, position) for reader in self._readers}
 
     def _decide(self, profiles: dict[str, FeatureProfile], *, is_final: bool) -> None:
-        names, target = choose_columns(sorted(profiles, key=natural), self._config)
+        names, target = choose_columns(sorted(profiles, key=natural_key), self._config)
         self.profiles = profiles
         self._is_final = is_final
         self._readers = infer_features(profiles, names, target, self._config.encoding)

@@ -31,7 +31,7 @@ _NEVER_IN_DOUBT = {"", "None", "none"}
 
 
 @dataclass(frozen=True)
-class Hints:
+class TableHints:
     """What the user said about a table's cells."""
 
     decimal: Auto | DecimalMark = "auto"
@@ -42,7 +42,7 @@ class Hints:
 
 
 def infer_columns(
-    profiles: dict[str, Profile], targets: list[str], hints: Hints, delimiter: str | None
+    profiles: dict[str, Profile], targets: list[str], hints: TableHints, delimiter: str | None
 ) -> tuple[list[Column], list[str]]:
     """The columns to use, and notes on what was inferred."""
     forced = _forced_kinds(hints)
@@ -84,7 +84,7 @@ def infer_columns(
 
 
 def respell(
-    column: Column, profiles: dict[str, Profile], hints: Hints, delimiter: str | None
+    column: Column, profiles: dict[str, Profile], hints: TableHints, delimiter: str | None
 ) -> Column:
     """A trained run's column, as a new file spells it. Where that is in doubt, as the run's did."""
     profile = profiles[column.name]
@@ -102,7 +102,7 @@ def respell(
     return replace(column, form=form, missing=missing)
 
 
-def in_order(name: str, chunks: Sequence[pa.Array], hints: Hints) -> np.ndarray:
+def sortable_values(name: str, chunks: Sequence[pa.Array], hints: TableHints) -> np.ndarray:
     """A column of dates or numbers as values to sort by; NaN where one is missing."""
     profile = Profile(hints.missing)
     for chunk in chunks:
@@ -126,7 +126,7 @@ def in_order(name: str, chunks: Sequence[pa.Array], hints: Hints) -> np.ndarray:
     return np.concatenate(pieces)
 
 
-def _forced_kinds(hints: Hints) -> dict[str, type[Column]]:
+def _forced_kinds(hints: TableHints) -> dict[str, type[Column]]:
     kinds: dict[str, type[Column]] = dict.fromkeys(hints.numeric, NumberColumn)
     kinds.update(dict.fromkeys(hints.categorical, CategoryColumn))
     return kinds

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.label_forms import LabelForm, label_form
 from feedline.data.formats.tables.column_names import dropped_columns, find_column, find_targets
 from feedline.data.formats.tables.columns import saved
 from feedline.data.formats.tables.columns.kinds import Column
 from feedline.data.formats.tables.columns.profile import Profile
 from feedline.data.formats.tables.columns.spelling import NeedsAllRows
-from feedline.data.formats.tables.infer_types import Hints, infer_columns, respell
+from feedline.data.formats.tables.infer_types import TableHints, infer_columns, respell
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
+from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.errors import FeedlineError, listing
 
 
-def table_schema(tables: Sequence[TableFile], config: DatasetConfig, hints: Hints) -> "Schema":
+def table_schema(tables: Sequence[TableFile], config: DatasetConfig, hints: TableHints) -> "Schema":
     """The schema of the training files."""
     first = tables[0]
     if len(first.names) > config.max_columns:
@@ -75,7 +75,7 @@ class Schema:
         return dict(zip(names, table.names, strict=True))
 
     def _profile(
-        self, tables: Sequence[TableFile], names: list[str], hints: Hints, *, all_rows: bool
+        self, tables: Sequence[TableFile], names: list[str], hints: TableHints, *, all_rows: bool
     ) -> dict[str, Profile]:
         """Of all rows, or else of the first piece that has any."""
         profiles = {name: Profile(hints.missing) for name in names}
@@ -92,7 +92,9 @@ class Schema:
 class _SavedSchema(Schema):
     """A trained run's columns, to be found by name in new files."""
 
-    def __init__(self, tables: Sequence[TableFile], config: DatasetConfig, hints: Hints) -> None:
+    def __init__(
+        self, tables: Sequence[TableFile], config: DatasetConfig, hints: TableHints
+    ) -> None:
         columns = saved.read_columns(config.inferred)
         targets = [column.name for column in columns if column.is_target]
         super().__init__(saved.read_names(config.inferred), targets)
@@ -107,7 +109,9 @@ class _SavedSchema(Schema):
 class _InferredSchema(Schema):
     """Columns that are decided from the first rows, and from all where those are not enough."""
 
-    def __init__(self, tables: Sequence[TableFile], config: DatasetConfig, hints: Hints) -> None:
+    def __init__(
+        self, tables: Sequence[TableFile], config: DatasetConfig, hints: TableHints
+    ) -> None:
         all_names = tables[0].names
         self._names, targets = _choose_columns(all_names, config)
         super().__init__(all_names, targets)
@@ -151,8 +155,8 @@ def _choose_columns(all_names: list[str], config: DatasetConfig) -> tuple[list[s
 
 
 def _with_exact_names(
-    hints: Hints, names: list[str], targets: list[str], config: DatasetConfig
-) -> Hints:
+    hints: TableHints, names: list[str], targets: list[str], config: DatasetConfig
+) -> TableHints:
     """The hints, with each column under the name that the table has for it."""
     categorical = list(hints.categorical)
     if label_form(config) is LabelForm.LABEL_LIST and len(targets) == 1:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.column_names import find_column, find_optional_column
 from feedline.data.formats.tables.columns.kinds import Column
-from feedline.data.formats.tables.infer_types import Hints
+from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.formats.tables.schema import Schema, table_schema
 from feedline.data.formats.tables.table_file import Cells, TableFile, unparsed_cells
 from feedline.data.source import Chunk, Field, StreamedSource
@@ -22,7 +22,7 @@ _Values = dict[str | tuple[str, ...], pa.Array | np.ndarray]
 
 
 def table_sources(
-    files: Mapping[str, Sequence[TableFile]], config: DatasetConfig, hints: Hints
+    files: Mapping[str, Sequence[TableFile]], config: DatasetConfig, hints: TableHints
 ) -> dict[str, StreamedSource]:
     """A source for each part. All have the columns that the training files give."""
     schema = table_schema(files["train"], config, hints)

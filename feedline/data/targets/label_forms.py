@@ -24,14 +24,6 @@ class LabelForm(StrEnum):
         return self in (LabelForm.LABEL_LIST, LabelForm.NUMBERS, LabelForm.NUMBER_ROW)
 
 
-_FORM_OF_TASK = {
-    "auto": LabelForm.ANY,
-    "classification": LabelForm.ONE_LABEL,
-    "multilabel": LabelForm.LABEL_LIST,
-    "regression": LabelForm.NUMBERS,
-    "keypoints": LabelForm.NUMBER_ROW,
-}
-
-
 def label_form(config: DatasetConfig) -> LabelForm:
-    return _FORM_OF_TASK.get(config.task, LabelForm.OTHER)
+    """The engine takes it from the target codec of the task that was asked for."""
+    return LabelForm(config.label_form)

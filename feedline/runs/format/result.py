@@ -1,18 +1,24 @@
 """result.json and metrics.csv."""
 
-import csv
-import io
 import json
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from feedline.errors import FeedlineError
-from feedline.files.writing import write_json, write_text
+from feedline.files.spreadsheets import write_rows
+from feedline.files.writing import write_json
+from feedline.runs.format import FORMAT_VERSION
+from feedline.runs.format.migrations import RESULT_MIGRATIONS, migrated
 
-FORMAT_VERSION = 1
 Status = Literal["finished", "interrupted", "failed"]
+#: The keys of result.json after `format_version`. Users also read them as attributes of `Result`.
+_KEYS = (
+    *("status", "task", "classes", "samples", "metrics", "monitor", "more_is_better"),
+    *("best_epoch", "epochs", "steps", "seconds", "ended_by", "validation_set", "notes"),
+    *("code", "error"),
+)
 
 
 @dataclass
@@ -50,8 +56,7 @@ class Result:
         return self.metrics.get(f"val_{self.monitor}")
 
     def as_json(self) -> dict[str, Any]:
-        stored = [one.name for one in fields(self) if one.name not in ("folder", "model")]
-        return {"format_version": FORMAT_VERSION} | {name: getattr(self, name) for name in stored}
+        return {"format_version": FORMAT_VERSION} | {key: getattr(self, key) for key in _KEYS}
 
     def write(self) -> None:
         write_json(self.folder / "result.json", self.as_json())
@@ -60,10 +65,8 @@ class Result:
     def read(cls, folder: Path) -> "Result | None":
         try:
             content = json.loads((folder / "result.json").read_bytes())
-            return cls(
-                folder,
-                **{one.name: content[one.name] for one in fields(cls) if one.name in content},
-            )
+            content = migrated({"format_version": 1} | content, RESULT_MIGRATIONS)
+            return cls(folder, **{key: content[key] for key in _KEYS if key in content})
         except FileNotFoundError:
             return None
         except (OSError, ValueError, TypeError) as error:
@@ -76,24 +79,9 @@ def defined(scores: dict[str, float]) -> dict[str, float | None]:
 
 
 def write_metrics(folder: Path, history: list[dict[str, Any]], metrics: list[str]) -> None:
-    scores = [f"val_{name}" for name in ("loss", *metrics)]
+    """A column that an earlier release scored stays, even if it is no default any more."""
+    stored = [name for row in history[:1] for name in row if name.startswith("val_")]
+    scores = dict.fromkeys([*stored, "val_loss", *(f"val_{name}" for name in metrics)])
     columns = ["epoch", "step", "train_loss", *scores, "train_seconds", "data_wait_seconds"]
-    write_rows(
-        folder / "metrics.csv", [columns, *([row.get(name) for name in columns] for row in history)]
-    )
-
-
-def write_rows(path: Path, rows: list[list[Any]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([map(as_cell, row) for row in rows])
-    write_text(path, text.getvalue())
-
-
-def as_cell(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets an apostrophe. Numbers do not."""
-    if not isinstance(value, str) or not value.lstrip().startswith(("=", "+", "-", "@")):
-        return value
-    try:
-        return value if math.isfinite(float(value)) else f"'{value}"
-    except ValueError:
-        return f"'{value}"
+    rows = [[row.get(name) for name in columns] for row in history]
+    write_rows(folder / "metrics.csv", [columns, *rows])

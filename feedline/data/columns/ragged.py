@@ -1,0 +1,52 @@
+"""A column whose samples differ in size, such as tokens, boxes or images."""
+
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Ragged:
+    """All samples' values in one flat array, and the offset at which each sample begins."""
+
+    def __init__(self, values: np.ndarray, shapes: np.ndarray) -> None:
+        """`shapes` has a row for each sample."""
+        self.values, self.shapes = values, shapes
+        self.offsets = np.concatenate([[0], np.cumsum(shapes.prod(axis=1))])
+
+    @classmethod
+    def of(cls, samples: Iterable[ArrayLike]) -> Self:
+        """From one array for each sample. They must agree in type and in their number of axes."""
+        if isinstance(samples, np.ndarray):
+            shapes = np.tile(np.array(samples.shape[1:], np.int64), (len(samples), 1))
+            return cls(samples.reshape(-1), shapes)
+        arrays = [np.asarray(sample) for sample in samples]
+        if len({(array.dtype, array.ndim) for array in arrays}) > 1:
+            raise ValueError("The samples differ in type, or in their number of axes.")
+        values = np.concatenate([array.reshape(-1) for array in arrays])
+        return cls(values, np.array([array.shape for array in arrays], np.int64))
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.offsets[row] : self.offsets[row + 1]].reshape(self.shapes[row])
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> list[np.ndarray]:
+        """Views of these samples. Nothing is copied, which matters for photos."""
+        return [self[row] for row in rows.tolist()]
+
+    def padded(self, fill: float = 0) -> np.ndarray:
+        """One dense array, with each sample filled up to the largest size on every axis."""
+        dense = np.full((len(self), *self.shapes.max(axis=0)), fill, self.values.dtype)
+        for row, sample in enumerate(self):
+            dense[row, ...][tuple(slice(0, size) for size in sample.shape)] = sample
+        return dense

@@ -1,0 +1,88 @@
+"""The optional parts of a field codec: a codebook, an audit, and its form in an export."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.data.columns.rows import Column, Rows
+from feedline.data.spec import InputSpec
+
+
+class Codebook(ABC):
+    """Re-encodes columns by what it has learnt from all earlier samples, in source order."""
+
+    @abstractmethod
+    def encode(self, columns: dict[str, Column], *, learn: bool) -> None:
+        """Replace its columns by their encoded form. Only the scan lets it learn."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """Plain values, from which a scan that was cut short goes on."""
+
+    @abstractmethod
+    def checksum(self) -> str:
+        """Of all values that it has learnt from. It is part of the data's fingerprint."""
+
+
+@dataclass(frozen=True)
+class AuditContext:
+    samples: int
+    #: Each position's target, as it is stored.
+    targets: np.ndarray
+    target_name: str | None
+    has_classes: bool
+    #: An input that explains more than this share of the target is a leak. None looks for none.
+    leak_threshold: float | None
+
+
+class FieldAudit(ABC):
+    #: The key in check.json.
+    key: str
+
+    @abstractmethod
+    def add(self, rows: Rows) -> None: ...
+
+    @abstractmethod
+    def findings(self) -> Any:
+        """Plain values, for check.json."""
+
+    def warnings(self, findings: Any) -> list[str]:
+        return []
+
+
+class ExportedInput:
+    """An input of an exported model. This one reaches the model as it is."""
+
+    #: The axes whose size the caller may choose.
+    free_axes: tuple[int, ...] = (0,)
+
+    def __init__(self, spec: InputSpec) -> None:
+        self.spec = spec
+
+    def preprocess(self, values: torch.Tensor) -> torch.Tensor:
+        """From the caller's units to those of a training batch. It becomes part of the export."""
+        return values
+
+    def example(self, count: int, generator: torch.Generator) -> torch.Tensor:
+        """A batch in the caller's units, to trace and to test the export with."""
+        values = torch.rand(count, *self.spec.shape, generator=generator)
+        if self.spec.dtype.startswith("float"):
+            return values
+        return torch.ones_like(values, dtype=getattr(torch, self.spec.dtype))
+
+    def takes(self) -> str:
+        """What the caller must give, in words."""
+        return "the array as it was in training"
+
+    def details(self) -> dict[str, Any]:
+        """Values that the caller needs in order to give it."""
+        return {}
+
+
+def standardised(values: torch.Tensor, mean: torch.Tensor, std: torch.Tensor) -> torch.Tensor:
+    """A missing value becomes the mean, as it does in training."""
+    values = (values - mean) / std
+    return torch.where(values.isnan(), 0.0, values)

@@ -1,0 +1,99 @@
+"""What is learnt from the training samples before training: each input's state, and the spec."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+
+from feedline.data.columns.positions import PIECE, values_at
+from feedline.data.columns.rows import Rows
+from feedline.data.fields.base import ModelInput
+from feedline.data.loading.context import SavedData
+from feedline.data.loading.loader import Loader
+from feedline.data.loading.samples import ChosenSamples
+from feedline.data.reading.access import SampleAccess
+from feedline.data.sampling.splits import Splits
+from feedline.data.spec import DataSpec, InputSpec, TargetScale
+from feedline.runtime.randomness import key, shuffled_order
+from feedline.runtime.transfer import map_tensors
+
+_VALUES_AT_ONCE = 2**19
+_SAMPLED_ROWS_AT_ONCE = 32
+
+
+def fit_inputs(access: SampleAccess, splits: Splits, saved: SavedData | None) -> list[ModelInput]:
+    """A saved run keeps what it fitted at its start."""
+    inputs = []
+    for index, codec in enumerate(access.scan.reader.codecs):
+        codebook = access.scan.codebooks.by_column.get(codec.column)
+        if saved:
+            state = saved.input_states[index]
+        else:
+            state = codec.fit(partial(_training_rows, access, splits), codebook)
+        inputs.append(codec.model_input(state, codebook))
+    return inputs
+
+
+def _training_rows(access: SampleAccess, splits: Splits, most: int | None) -> Iterator[Rows]:
+    positions = splits.training_rows
+    if most is None:
+        fields = len(access.scan.source.layout.fields)
+        return access.rows(positions, max(_VALUES_AT_ONCE // fields, 1))
+    # The positions are thinned first, so that sorting their draws takes little memory.
+    positions = positions[:: len(positions) // PIECE + 1]
+    drawn = positions[shuffled_order(key("measure"), positions)[:most]]
+    return access.rows(np.sort(drawn), _SAMPLED_ROWS_AT_ONCE)
+
+
+def fit_target_scale(samples: ChosenSamples, saved: SavedData | None) -> TargetScale:
+    if saved:
+        return saved.target_scale
+    if samples.target is None:
+        return [], []
+    splits = samples.splits
+    return samples.target.scale(values_at(splits.index.targets, splits.training_rows))
+
+
+def describe_for_model(
+    inputs: Sequence[ModelInput], samples: ChosenSamples, train: Loader
+) -> DataSpec:
+    specs = tuple(model_input.spec for model_input in inputs)
+    if train.pipeline.collate_fn:
+        specs = _collated_specs(specs, train)
+    target, count = samples.target, len(samples.splits.positions["train"])
+    if target is None:
+        return DataSpec(specs, task=None, classes=(), outputs=0, samples=count)
+    spec = DataSpec(
+        specs,
+        task=samples.task,
+        classes=tuple(target.classes),
+        outputs=target.outputs,
+        samples=count,
+        columns=tuple(target.columns),
+        counts=tuple(target.class_counts(samples.splits.stored_targets("train"))),
+        outputs_per=target.outputs_per,
+    )
+    return target.complete_spec(spec)
+
+
+def _collated_specs(specs: tuple[InputSpec, ...], train: Loader) -> tuple[InputSpec, ...]:
+    """What a model is given after the collate_fn, going by the first batch."""
+    tensors: list[torch.Tensor] = []
+    for batch in islice(train.batches(), 1):
+        map_tensors(tensors.append, batch.inputs)
+    forms = [
+        (tuple(tensor.shape[1:]), str(tensor.dtype).removeprefix("torch.")) for tensor in tensors
+    ]
+    if forms == [(spec.shape, spec.dtype) for spec in specs]:
+        return specs
+    return tuple(
+        InputSpec(f"input{index}", "array", shape, dtype=dtype)
+        for index, (shape, dtype) in enumerate(forms)
+    )
+
+
+def check_new_inputs(inputs: Sequence[ModelInput], trained: DataSpec, *, is_collated: bool) -> None:
+    for index, model_input in enumerate(inputs):
+        model_input.check_new_data(None if is_collated else trained.inputs[index])

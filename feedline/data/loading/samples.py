@@ -1,0 +1,91 @@
+"""Which samples a run uses, and with which target: for training, evaluating and predicting."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from feedline.config.schema import Config
+from feedline.data.columns.positions import present
+from feedline.data.loading.context import Purpose, RunContext
+from feedline.data.reading.scan_result import ScanResult
+from feedline.data.sampling.class_checks import with_checked_classes
+from feedline.data.sampling.splits import (
+    Splits,
+    check_training_samples,
+    split_for_inference,
+    split_for_training,
+)
+from feedline.data.sampling.views import SampleView
+from feedline.data.spec import DataSpec
+from feedline.data.targets.base import TargetCodec
+from feedline.data.targets.stored import StoredTargets
+from feedline.errors import FeedlineError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ChosenSamples:
+    splits: Splits
+    task: str | None = None
+    target: TargetCodec | None = None
+
+
+def choose_samples(
+    scan: ScanResult, view: SampleView, config: Config, context: RunContext
+) -> ChosenSamples:
+    if not context.purpose.is_inference:
+        return _for_training(scan, view, config)
+    if not scan.index.count:
+        raise FeedlineError("The input has no samples.")
+    if context.purpose is Purpose.PREDICT:
+        return _for_predicting(scan, view)
+    assert context.saved
+    return _for_evaluating(scan, view, config, context.saved.spec)
+
+
+def _for_training(scan: ScanResult, view: SampleView, config: Config) -> ChosenSamples:
+    source, index, field = scan.source, scan.index, scan.source.layout.target
+    check_training_samples(index, field)
+    if field is None:
+        return ChosenSamples(split_for_training(source.parts, index, view, None, config))
+    # The classes are those of the whole training part, so every split and every trial has them.
+    part = index.parts["train"]
+    stored = StoredTargets(field, index.targets[part.start : part.stop], index.labels)
+    task, target = source.layout.task.fit(stored, config.dataset)
+    splits = split_for_training(source.parts, index, view, target, config)
+    if target.is_stratified:
+        splits = with_checked_classes(splits, target, stored, config)
+    return ChosenSamples(splits, task, target)
+
+
+def _for_predicting(scan: ScanResult, view: SampleView) -> ChosenSamples:
+    """Every sample that can be read."""
+    index = scan.index
+    everywhere = np.broadcast_to(True, index.count)
+    splits = split_for_inference(index, view.for_prediction(), list(index.parts), everywhere)
+    return ChosenSamples(splits)
+
+
+def _for_evaluating(
+    scan: ScanResult, view: SampleView, config: Config, trained: DataSpec
+) -> ChosenSamples:
+    """The labelled samples of the last part: `test`, or else `val`, or else the only one."""
+    index, layout = scan.index, scan.source.layout
+    part, span = list(index.parts.items())[-1]
+    has_target = present(index.targets)
+    values = index.targets[span.start : span.stop][has_target[span.start : span.stop]]
+    if not layout.target or not len(values):
+        raise FeedlineError(
+            "The input has no labels to score against. To label it: feedline predict"
+        )
+    field = layout.target
+    # A run that knows its classes by number has no use for this format's names.
+    if layout.task.codec.has_one_class and not set(field.names) & set(trained.classes):
+        field = replace(field, names=())
+    task, target = layout.task.fit(StoredTargets(field, values, index.labels), config.dataset)
+    if part != "train":
+        log.info(f"Scoring the {part} part of the input.")
+    splits = split_for_inference(index, view, [part], has_target)
+    return ChosenSamples(splits, task, target.for_trained_run(trained))

@@ -1,0 +1,53 @@
+"""Names a store by all that its content depends on."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from feedline.plugins.search import PACKAGE, source_digest
+
+#: The packages of feedline whose code decides what is stored of a file.
+_PARSING_PACKAGES = ("data", "files")
+_PARSING_LIBRARIES = (
+    "numpy",
+    "opencv-python-headless",
+    "pandas",
+    "pillow",
+    "pyarrow",
+    "simplejpeg",
+)
+
+
+def store_name(settings: object, files_digest: str, codecs: Iterable[type]) -> str:
+    """The first half stands for the data and its settings, and the second half for its version.
+
+    A new store takes the place of those with the same first half.
+    """
+    codec_digests = [source_digest(sys.modules[codec.__module__]) for codec in codecs]
+    return f"{_digest(settings)}-{_digest([files_digest, parser_version(), codec_digests])}"
+
+
+@cache
+def parser_version() -> str:
+    """It follows from the code itself, so that no one has to remember to raise a number."""
+    digest = hashlib.sha256()
+    for package in _PARSING_PACKAGES:
+        for file in sorted(Path(PACKAGE, package).rglob("*.py")):
+            digest.update(file.read_bytes())
+    digest.update(" ".join(map(_library_version, _PARSING_LIBRARIES)).encode())
+    return digest.hexdigest()
+
+
+def _library_version(name: str) -> str:
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return ""  # OpenCV and Pillow are also distributed under other names.
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

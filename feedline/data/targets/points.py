@@ -1,0 +1,91 @@
+"""Points in an image, as a row of x and y for each."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from feedline.config.schema import Config, DatasetConfig
+from feedline.data.columns.rows import Rows
+from feedline.data.fields.image.placement import Placement
+from feedline.data.source import Field
+from feedline.data.targets.base import AS_ASKED, TargetCodec
+from feedline.data.targets.label_forms import LabelForm
+from feedline.data.targets.point_names import are_point_names, mirrored_pairs
+from feedline.data.targets.stored import TARGET, StoredTargets, holds_numbers
+from feedline.errors import FeedlineError, listing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointTarget(TargetCodec):
+    label_form = LabelForm.NUMBER_ROW
+    usual_format = "mapfile"
+    is_spatial = True
+    outputs_per = "point"
+
+    #: The points that change places when the image is flipped, such as the two eyes.
+    flip_pairs: list[list[int]] = field(default_factory=list)
+
+    @classmethod
+    def is_declared_by(cls, target: Field, has_image: bool) -> bool:
+        return has_image and holds_numbers(target) and are_point_names(target.names)
+
+    @classmethod
+    def settled_before_scan(cls, target: Field, config: DatasetConfig) -> DatasetConfig:
+        if config.flip_pairs == "auto" and (pairs := mirrored_pairs(target.names)):
+            return replace(config, flip_pairs=pairs)
+        return config
+
+    @classmethod
+    def default_augment(cls, config: DatasetConfig) -> dict[str, Any]:
+        """A point that is cropped away cannot be found, and a flip must know what to swap."""
+        return {"shift": 0.06, "flip": config.flip_pairs not in ("auto", [])}
+
+    @classmethod
+    def fit(cls, stored: StoredTargets, config: DatasetConfig, reason: str | None) -> Self:
+        name = stored.field.name
+        if not stored.are_rows:
+            raise FeedlineError(
+                f"dataset.task=keypoints needs x and y for each point, but {name} is one value. "
+                "dataset=mapfile reads a CSV of an image's name and its coordinates."
+            )
+        columns = stored.column_names
+        if len(columns) % 2:
+            raise FeedlineError(
+                f"Each point needs an x and a y, but there are {len(columns)} coordinates: "
+                f"{listing(columns, 6)}. dataset.drop leaves a column out."
+            )
+        return cls(
+            name=name,
+            reason="they are named as x, y pairs" if reason else AS_ASKED,
+            columns=columns,
+            flip_pairs=[] if config.flip_pairs == "auto" else config.flip_pairs,
+        )
+
+    def settled(self, config: Config) -> Config:
+        points = len(self.columns) // 2
+        if config.dataset.flip_pairs == "auto" and config.augment.flip is True and points > 1:
+            log.warning(
+                "A flip mirrors the points, but swaps none: a left eye would stay the left eye. "
+                "Name the pairs, as in 'dataset.flip_pairs=[[0,1]]', or say [] if there are none."
+            )
+        paired = [point for pair in self.flip_pairs for point in pair]
+        if len(set(paired)) < len(paired) or max(paired, default=0) >= points:
+            raise FeedlineError(
+                f"dataset.flip_pairs must name each point at most once, from 0 to {points - 1}."
+            )
+        return config
+
+    def assemble(self, rows: Rows, placement: Placement | None) -> np.ndarray:
+        """N x points x 2, in the batch's pixels."""
+        assert placement
+        originals = self.encode(rows.columns[TARGET]).reshape(len(rows), -1, 2)
+        points, is_flipped = placement.place_points(originals)
+        mirrored_order = np.arange(points.shape[1])
+        for pair in self.flip_pairs:
+            mirrored_order[pair] = pair[::-1]
+        points[is_flipped] = points[is_flipped][:, mirrored_order]
+        return points.astype(np.float32)

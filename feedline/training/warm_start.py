@@ -1,0 +1,47 @@
+"""`model.weights`: a new run that starts from another's weights."""
+
+import logging
+from pathlib import Path
+
+from feedline.data.loading.context import SavedData
+from feedline.data.loading.data import Data
+from feedline.errors import FeedlineError, listing
+from feedline.nn.heads import ModelParts
+from feedline.nn.weights import load_weights
+from feedline.runs.checkpoints import Checkpoints
+from feedline.runs.format.checkpoint import Checkpoint
+from feedline.runs.format.checkpoint_file import load_checkpoint_or_weights
+
+log = logging.getLogger(__name__)
+
+
+def start_from(path: Path, parts: ModelParts, data: Data) -> str:
+    """Load the old weights, but for the head if the classes differ. Says what was done."""
+    loaded = Checkpoints(path).load("best") if path.is_dir() else load_checkpoint_or_weights(path)
+    if loaded is None:
+        raise FeedlineError(f"model.weights: {path} holds no checkpoint or state dict.")
+    has_other_classes = False
+    if isinstance(loaded, Checkpoint):
+        has_other_classes = loaded.data.spec.classes != data.spec.classes
+        _warn_of_other_inputs(loaded.data, data, path)
+    old = loaded.weights if isinstance(loaded, Checkpoint) else loaded
+    new, head_keys = parts.model.state_dict(), parts.head_keys()
+    unfit = [key for key in new if key not in old or old[key].shape != new[key].shape]
+    if unfit_outside_head := [key for key in unfit if key not in head_keys]:
+        raise FeedlineError(
+            f"model.weights: {path} is of another model. It lacks these, or has them in another "
+            f"shape: {listing(unfit_outside_head, 4)}. Use the model and the image size that it "
+            "was trained with."
+        )
+    fresh_keys = head_keys if unfit or has_other_classes else set()
+    load_weights(parts.model, {key: new[key] if key in fresh_keys else old[key] for key in new})
+    return f"weights from {path}, with a new head" if fresh_keys else f"weights from {path}"
+
+
+def _warn_of_other_inputs(old: SavedData, data: Data, path: Path) -> None:
+    for old_state, model_input in zip(old.input_states, data.inputs, strict=False):
+        for aspect in model_input.differences_from(old_state):
+            log.warning(
+                f"model.weights: {path} was trained on other {aspect}, or on another order of "
+                "them, so its first layer starts out wrong."
+            )
