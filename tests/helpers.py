@@ -1,5 +1,7 @@
 import csv
 import json
+import re
+import signal
 import subprocess
 import sys
 import tarfile
@@ -13,6 +15,7 @@ from PIL import Image
 
 import feedline
 from feedline.data.sampling.split import validation_mask
+from feedline.training.step import TrainingStep
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -88,6 +91,34 @@ def refusal(overrides, *expected, call=feedline.load, **objects):
 
 def refused(overrides, *expected, **objects):
     return refusal(overrides, *expected, call=feedline.train, **objects)
+
+
+def train_until(overrides, step, action=lambda: signal.raise_signal(signal.SIGTERM)):
+    real = TrainingStep.__call__
+
+    def call(self, batches, at, *arguments, **keywords):
+        if at + 1 == step:
+            action()
+        return real(self, batches, at, *arguments, **keywords)
+
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        pytest.raises((KeyboardInterrupt, ZeroDivisionError)),
+    ):
+        patch.setattr(TrainingStep, "__call__", call)
+        feedline.train([*overrides, "hydra.run.dir=run"])
+
+
+def write_file(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+
+
+def write_examples(page):
+    """Each code block of a page of the manual that begins with its file's name."""
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    for path, content in re.findall(r"```\w+\n# (\S+)\n(.*?)```", text, re.DOTALL):
+        write_file(path, content)
 
 
 def checkpoint(folder, name="last"):

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, checkpoint, refusal, text_table, write_folder
+from helpers import refusal, text_table, write_folder
 
 import feedline
 from feedline.config import groups
@@ -72,27 +72,6 @@ def test_a_column_name_is_taken_as_the_shell_gives_it(name):
 def test_home_is_expanded(monkeypatch, tmp_path, folder):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert feedline.load(["dataset.path=~/photos"]).samples["train"] == 24
-
-
-def test_the_format_in_the_manual_works():
-    page = (ROOT / "docs" / "extending.md").read_text()
-    for block in page.split("```")[1::2]:
-        first, _, body = block.partition("\n")[2].partition("\n")
-        if first.startswith("# ") and first.endswith((".py", ".yaml")):
-            Path(first[2:]).parent.mkdir(parents=True, exist_ok=True)
-            Path(first[2:]).write_text(body)
-    lines = [f'{{"x": [{at % 2}, 0.5], "kind": "{"ab"[at % 2]}"}}\n' for at in range(40)]
-    Path("points.jsonl").write_text("".join(lines))
-    overrides = [
-        "dataset=jsonl",
-        "dataset.path=points.jsonl",
-        "dataset.target=kind",
-        "model=linear",
-    ]
-    result = feedline.train([*overrides, "optimizer.lr=0.1"])
-    assert result.metrics["val_accuracy"] == 1
-    assert set(result.code) == {"datasets/jsonl.py", "models/linear.py"}
-    assert checkpoint(result.folder)["config"]["model"]["family"] == "linear"
 
 
 def test_only_the_chosen_plugin_is_imported(folder):

@@ -213,6 +213,16 @@ def test_other_formats_and_huge_images_are_refused(folder):
     refusal(folder, "a.jpg: not a JPEG")
 
 
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_pillows_guard_stays_for_the_rest_of_the_program(folder, suffix, monkeypatch):
+    assert Image.MAX_IMAGE_PIXELS == 89_478_485
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 200)
+    Image.new("L", (30, 30), 7).save(f"photos/a/giant.{suffix}")
+    assert (pixels([*folder, "dataset.image_size=12"])[10] == 7).all()
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(f"photos/a/giant.{suffix}")
+
+
 @pytest.mark.parametrize("failures", [2, 1000])
 def test_a_failing_file_system_is_retried_and_never_skipped(folder, monkeypatch, failures):
     overrides, left = [*folder, "dataset.on_error=skip", "loader.num_workers=0"], [failures]

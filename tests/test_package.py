@@ -9,6 +9,7 @@ from hatchling.builders.wheel import WheelBuilder
 from helpers import ROOT
 
 import feedline
+from feedline import nn
 
 
 def test_the_wheel_trains_outside_the_checkout(tmp_path):
@@ -44,7 +45,7 @@ def test_another_package_named_datasets_wins_over_the_checkout(tmp_path):
 
 
 def test_the_manual_lists_the_public_api():
-    listed = set(
-        re.findall(r"^\| `feedline\.(\w+)", (ROOT / "docs" / "python.md").read_text(), re.M)
-    )
-    assert listed == {name for name in feedline.__all__ if getattr(feedline, name)}
+    page = (ROOT / "docs" / "python.md").read_text()
+    listed = set(re.findall(r"^\| `feedline\.([\w.]+)", page, re.M))
+    public = {name for name in feedline.__all__ if getattr(feedline, name)}
+    assert listed == public | {f"nn.{name}" for name in nn.__all__}

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, write_examples
 
 import feedline
 from feedline import nn
@@ -74,9 +74,7 @@ def test_every_public_name_loads_and_is_no_submodule():
 
 
 def test_the_example_in_the_manual_works():
-    for path, content in re.findall(r"```\w+\n# (\S+)\n(.*?)```", MANUAL, re.DOTALL):
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(content)
+    write_examples("readers.md")
     Path("logs").mkdir()
     for part, count in (("train", 30), ("val", 6)):
         rows = [f"{20.5 + row % 7}|{'on' if row % 2 else 'off'}" for row in range(count)]

@@ -16,6 +16,7 @@ from helpers import (
     result_of,
     rows_of,
     start,
+    train_until,
     wait_for,
     write_folder,
     write_table,
@@ -26,7 +27,6 @@ import feedline
 from benchmarks import formats
 from benchmarks.resume import outcome
 from feedline.runs.folder import RunFolder
-from feedline.training.step import TrainingStep
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 RANDOM = [
@@ -55,22 +55,6 @@ def loss(outputs, targets):
         os.kill(os.getpid(), number)
     return torch.nn.functional.cross_entropy(outputs, targets)
 """
-
-
-def train_until(overrides, step, action=lambda: signal.raise_signal(signal.SIGTERM)):
-    real = TrainingStep.__call__
-
-    def call(self, batches, at, *arguments, **keywords):
-        if at + 1 == step:
-            action()
-        return real(self, batches, at, *arguments, **keywords)
-
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        pytest.raises((KeyboardInterrupt, ZeroDivisionError)),
-    ):
-        patch.setattr(TrainingStep, "__call__", call)
-        feedline.train([*overrides, "hydra.run.dir=run"])
 
 
 def assert_close(folder, other):

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import epoch, finish, ids, result_of, start, text_table, write_folder
+from helpers import ROOT, epoch, finish, ids, result_of, start, text_table, write_folder
 from PIL import Image
 
 import feedline
 from feedline.data.fields.image.decoding import Decoder
 from feedline.data.store import column_files as store
+from feedline.data.store import key
 from feedline.data.store.cache import stores
 
 LONG = "x,y\n" + "".join(f"{at}.5,{'ab'[at % 2]}\n" for at in range(500))
@@ -31,6 +32,32 @@ def test_images_are_decoded_once_for_any_split_and_seed(folder, monkeypatch, cap
     assert f"in {Path('cache').absolute()}" in capsys.readouterr().out
     monkeypatch.delattr(Decoder, "decode")
     assert torch.equal(inputs([*folder, "seed=1", "split.seed=1"]), expected)
+    assert len(stores()) == 1
+
+
+def test_check_and_train_share_a_store_whatever_the_path_is_called(folder, cli):
+    assert "Decoding once" in cli("check", "dataset.path=photos")[1]
+    for path in ("photos", "./photos/../photos", Path("photos").absolute()):
+        status, output = cli("train", f"dataset.path={path}", "trainer.max_steps=1")
+        assert (status, "Decoding once" in output) == (0, False)
+    assert len(stores()) == 1
+
+
+@pytest.mark.parametrize("changed", ["code", "library"])
+def test_another_version_of_a_parser_rebuilds_the_store(folder, changed, monkeypatch, capsys):
+    monkeypatch.setattr(key, "parser_version", key.parser_version.__wrapped__)
+    monkeypatch.setattr(key, "PACKAGE", Path("package"))
+    shutil.copytree(ROOT / "feedline" / "data" / "fields", "package/data/fields")
+    inputs(folder)
+    inputs(folder)
+    assert capsys.readouterr().out.count("Decoding once") == 1
+    if changed == "code":
+        with Path("package/data/fields/image/decoding.py").open("a") as file:
+            file.write("MENDED = True\n")
+    else:
+        monkeypatch.setattr(key, "version", lambda name: "99.0")
+    inputs(folder)
+    assert "Decoding once" in capsys.readouterr().out
     assert len(stores()) == 1
 
 

@@ -44,6 +44,19 @@ def test_image_predictions_reproduce_the_test_score(cli, image_run):
     assert (scores["samples"], scores["accuracy"]) == (12, image_run.metrics["test_accuracy"])
 
 
+def test_predicting_takes_no_digest_of_its_input(table_run, monkeypatch):
+    monkeypatch.delattr("feedline.data.reading.scanner.content_digest")
+    run = feedline.load_run("run")
+    assert len(run.predict("new.csv")) == run.evaluate("new.csv")["samples"] == 150
+
+
+def test_predicting_honours_trainer_threads(table_run):
+    run, threads = feedline.load_run("run"), set()
+    run.model.register_forward_hook(lambda *_: threads.add(torch.get_num_threads()))
+    run.predict("new.csv", ["trainer.threads=3"])
+    assert (threads, torch.get_num_threads()) == ({3}, 1)
+
+
 def test_class_names_stay_text_in_a_spreadsheet(cli):
     feedline.train(text_table("x,y\n" + "0.5,=1+1\n9.5,-1\n" * 20, "hydra.run.dir=run"))
     cli("predict", "run=run", "input=t.csv")

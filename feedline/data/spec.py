@@ -1,7 +1,7 @@
 """What a model is told about the data."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 #: The mean and the standard deviation of each regression target in training.
 TargetScale = tuple[list[float], list[float]]
@@ -27,6 +27,8 @@ class InputSpec:
     dtype: str = "float32"
     #: For each of a table's numbers, evenly spaced quantiles of its scaled training values.
     quantiles: tuple[tuple[float, ...], ...] = ()
+    #: Whatever else a codec tells the model, such as the size of a vocabulary, in plain values.
+    details: dict[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def has_columns(self) -> bool:

@@ -12,6 +12,8 @@ from feedline.errors import FeedlineError, listing, suggestion
 PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries conf/, datasets/ and models/ inside the package; a checkout has them beside it.
 BUNDLED = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
+#: For each plug-in's module, the file that it was imported from and that file's digest.
+_imported_versions: dict[str, tuple[Path, str]] = {}
 
 
 def folders(name: str) -> list[Path]:
@@ -64,11 +66,18 @@ def import_file(registry: str, file: Path) -> ModuleType:
     # The working directory may have changed since the last call.
     package.__path__ = [str(folder) for folder in folders(registry)]
     module_name = f"{package.__name__}.{file.stem}"
-    if module_name in sys.modules and sys.modules[module_name].__file__ != str(file):
-        del sys.modules[module_name]
+    # A store is named for the file's digest, so the code that fills it must be the file's.
+    version = (file, _digest(file))
+    if _imported_versions.get(module_name, version) != version:
+        sys.modules.pop(module_name, None)
+    _imported_versions[module_name] = version
     importlib.invalidate_caches()
     return importlib.import_module(module_name)
 
 
 def source_digest(module: ModuleType) -> str:
-    return hashlib.sha256(Path(str(module.__file__)).read_bytes()).hexdigest()
+    return _digest(Path(str(module.__file__)))
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()

@@ -90,7 +90,10 @@ class Freezing:
         in_two_parts = self._forward.scores(inputs)
         self._staged.stage = Stage.UNFROZEN
         if whole.shape != in_two_parts.shape or not torch.allclose(whole, in_two_parts, atol=1e-3):
-            raise FeedlineError("model.freeze needs a model that ends in a linear layer.")
+            raise FeedlineError(
+                "model.freeze needs a model that ends in a linear layer, or a file in models/ "
+                "whose model_head names the layers that it ends in."
+            )
 
     def describe(self) -> str:
         until = (

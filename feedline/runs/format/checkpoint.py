@@ -121,7 +121,7 @@ def _read_spec(content: Content) -> DataSpec:
 
 
 def _write_input(spec: InputSpec) -> Content:
-    return {
+    content = {
         "name": spec.name,
         "kind": spec.kind,
         "shape": spec.shape,
@@ -132,6 +132,9 @@ def _write_input(spec: InputSpec) -> Content:
         "dtype": spec.dtype,
         "quantiles": spec.quantiles,
     }
+    if spec.details:
+        content["details"] = spec.details
+    return content
 
 
 def _read_input(content: Content) -> InputSpec:
@@ -145,6 +148,7 @@ def _read_input(content: Content) -> InputSpec:
         std=content["std"],
         dtype=content["dtype"],
         quantiles=content.get("quantiles", ()),
+        details=content.get("details", {}),
     )
 
 
