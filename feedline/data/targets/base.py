@@ -69,7 +69,7 @@ class TargetCodec:
     kinds: ClassVar[tuple[str, ...]] = ("numbers", "categories", "labels")
     #: How a table or a map file should read its label cells.
     label_form: ClassVar[LabelForm] = LabelForm.NUMBERS
-    #: For messages: the `dataset=` that reads such targets, if they need a special one.
+    #: The `dataset=` that reads such targets, if they need a special one.
     usual_format: ClassVar[str | None] = None
     #: Whether it lies in the image, and so must follow each crop and flip.
     is_spatial: ClassVar[bool] = False
