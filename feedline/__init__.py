@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from feedline.data.spec import DataSpec, InputSpec
     from feedline.data.targets.base import TargetCodec
     from feedline.data.targets.classes import ClassTarget
+    from feedline.data.targets.ragged import RaggedTarget
     from feedline.errors import DamagedSample, FeedlineError, counted, listing, suggestion
     from feedline.files.listing import list_files
     from feedline.files.reading import read_file
@@ -43,6 +44,7 @@ _HOMES = {
     "InputSpec": "data.spec",
     "ModelInput": "data.fields.base",
     "Ragged": "data.columns.ragged",
+    "RaggedTarget": "data.targets.ragged",
     "Share": "config.schema",
     "StreamedSource": "data.source",
     "TargetCodec": "data.targets.base",

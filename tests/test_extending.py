@@ -153,3 +153,29 @@ def test_unknown_names_are_refused_and_unrelated_files_are_left_alone(table):
     refusal([*table, "dataset.task=count"], "Did you mean counts?")
     refusal([*table, "dataset.task=deploy"], "dataset.task", "counts")
     refusal([*COUNTS, "dataset.kind=leters"], "Did you mean letters?")
+
+
+def test_a_new_kinds_integers_reach_a_model_without_an_embedding():
+    write_file(
+        "models/bag.py",
+        """
+from torch import nn
+
+class OneHot(nn.Linear):
+    def forward(self, letters):
+        return super().forward(nn.functional.one_hot(letters, 6)[..., 1:].sum(1).float())
+
+def build(spec, *, width):
+    return OneHot(5, 1)
+""",
+    )
+    assert feedline.train(COUNTS).metrics["val_mean_error"] < 1.5
+
+
+def test_an_input_of_a_kind_for_targets_is_left_out_with_a_warning(capsys):
+    source = Path("datasets/jsonl.py")
+    both = '[Field(inputs, kind), Field("tags", "labels")]'
+    source.write_text(source.read_text().replace("[Field(inputs, kind)]", both))
+    write_lines("words.jsonl", [{"word": "ab", "tags": "x,y", "label": 1}] * 5)
+    assert [spec.name for spec in feedline.load(COUNTS).spec.inputs] == ["word"]
+    assert capsys.readouterr().err.count("tags (labels)") == 1

@@ -88,3 +88,19 @@ def test_a_models_own_loss_trains_validates_and_gives_way_to_the_users(folder):
     users = feedline.train([*overrides, "trainer.loss=torch.nn:CrossEntropyLoss"])
     assert users.metrics["val_loss"] == pytest.approx(result.metrics["val_loss"] - 100, abs=1e-3)
     refused([*overrides, "trainer.label_smoothing=0.1"], "the model's own loss")
+
+
+def test_an_ensemble_is_scored_as_a_whole(folder):
+    ensemble = """
+import torch
+
+class Net(Net):
+    def forward(self, images):
+        scores = super().forward(images)
+        return {"members": torch.stack([0 * scores, 2 * scores]), "logits": scores}
+"""
+    alone = feedline.train([*folder, *with_hooks(), "optimizer.lr=0"])
+    together = feedline.train([*folder, *with_hooks(ensemble), "optimizer.lr=0"])
+    assert together.metrics == alone.metrics
+    losses = [rows_of(run.folder / "metrics.csv")[0]["train_loss"] for run in (alone, together)]
+    assert losses[0] != losses[1]

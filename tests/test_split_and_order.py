@@ -1,6 +1,8 @@
 import gzip
+import threading
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +15,11 @@ from torch.utils.data import DataLoader, SubsetRandomSampler
 import feedline
 from feedline.config.schema import SplitConfig
 from feedline.data.columns import positions
+from feedline.data.columns.rows import Rows
+from feedline.data.sampling import views
 from feedline.data.sampling.order import EpochSampler, OrderPlan, in_groups
 from feedline.data.sampling.split import stratified_sample
+from feedline.data.targets.stored import TARGET
 from feedline.runtime.randomness import hashed, key
 
 SORTED = "x,y\n" + "".join(f"{at}.5,{'abc'[at // 1000]}\n" for at in range(3000))
@@ -231,3 +236,34 @@ def test_a_split_made_piece_by_piece_takes_the_lowest_draws(labels, piece, seed)
     for stratum in set(labels):
         by_draw = chosen[strata == stratum][np.argsort(draws[strata == stratum])].tolist()
         assert by_draw == sorted(by_draw, reverse=True)
+
+
+def test_a_view_of_neighbours_keeps_a_shuffled_and_stratified_split(monkeypatch):
+    class WithPrevious(views.SampleView):
+        spans_rows = True
+
+        def reader(self, rows):
+            def load(group, seed=0):
+                loaded = rows.load(np.maximum(group - 1, 0))
+                return Rows(group, loaded.columns | {TARGET: rows.load(group).columns[TARGET]})
+
+            return SimpleNamespace(load=load)
+
+    plain = feedline.load(text_table(SORTED))
+    monkeypatch.setattr(views, "SampleView", WithPrevious)
+    data = feedline.load(text_table(SORTED, "loader.cache=off"))
+    assert ids(data.val) == ids(plain.val)
+    shift = epoch(plain.val)[1] - epoch(data.val)[1]
+    assert shift[1:].flatten().tolist() == pytest.approx([1 / 866] * 599, rel=0.05)
+
+
+def test_closing_ends_the_workers_each_time(folder):
+    data, before = feedline.load([*folder, "loader.num_workers=2"]), set(threading.enumerate())
+    for _ in range(2):
+        assert len(ids(data.train)) == 24
+        started = set(threading.enumerate()) - before
+        data.close()
+        for thread in started:
+            thread.join(10)
+        assert started
+        assert not any(thread.is_alive() for thread in started)

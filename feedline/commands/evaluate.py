@@ -15,5 +15,5 @@ def run(arguments: list[str]) -> int:
     if "--json" in arguments:
         print(json.dumps(defined(scores)))
     else:
-        print("\n".join(f"{name:<10}{value:.8g}" for name, value in scores.items()))
+        print("\n".join(f"{name:<9} {value:.8g}" for name, value in scores.items()))
     return 0

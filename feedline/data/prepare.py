@@ -41,7 +41,7 @@ def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = N
     """`opened` takes the place of the config's format, for objects from Python."""
     view = view_for(config.dataset)
     saved, is_inference = context.saved, context.purpose.is_inference
-    if view.spans_rows:
+    if view.is_ordered:
         config = replace(config, split=replace(config.split, shuffle=False))
     with ExitStack() as cleanup:
         source = _open_source(config, context, opened)
@@ -81,7 +81,7 @@ def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = N
             splits=splits,
             access=access,
             fingerprint=fingerprint,
-            close=cleanup.pop_all().close,
+            release_store=cleanup.pop_all().close,
         )
 
 

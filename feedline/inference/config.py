@@ -18,9 +18,10 @@ from feedline.errors import FeedlineError, suggestion
 from feedline.files.listing import existing_path, walk
 from feedline.files.local import is_file, is_folder
 from feedline.runs.resume_config import flat_settings, with_settings
-from feedline.tasks.registry import task_class
 
 _LIST_SUFFIXES = (".txt", ".csv")
+#: These take plain images too, and leave the targets that lie beside them alone.
+_FORMATS_FOR_UNLABELLED_IMAGES = ("segmentation",)
 
 
 def inference_config(
@@ -33,7 +34,7 @@ def inference_config(
     )
     format_choice = asked.pop("dataset", None)
     if not format_choice and path and _takes_one_image(saved):
-        format_choice = _image_format(path, trained.dataset.format, saved, with_target)
+        format_choice = _image_format(path, trained.dataset.format, with_target)
     dataset = _with_format(trained.dataset, format_choice) if format_choice else trained.dataset
     config = replace(
         trained,
@@ -55,12 +56,12 @@ def _takes_one_image(saved: SavedData) -> bool:
     return len(saved.fields) == 1 and codec_for(saved.fields[0].kind).has_pixels
 
 
-def _image_format(path: Path, trained_on: str, saved: SavedData, with_target: bool) -> str | None:
+def _image_format(path: Path, trained_on: str, with_target: bool) -> str | None:
     """The format that reads the images at this path. None keeps the run's own."""
     suffix = path.suffix.lower()
-    # A task's own format takes plain images too, and leaves the targets beside them alone.
-    is_tasks_own = trained_on == task_class(str(saved.spec.task)).target_codec.usual_format
-    if is_tasks_own and (with_target or suffix not in _LIST_SUFFIXES):
+    if trained_on in _FORMATS_FOR_UNLABELLED_IMAGES and (
+        with_target or suffix not in _LIST_SUFFIXES
+    ):
         return None
     files = walk(path) if is_folder(path) else [str(path)]
     if any(file.lower().endswith(EXTENSIONS) for file in files):

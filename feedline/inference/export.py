@@ -36,13 +36,13 @@ class Standalone(nn.Module):
     def __init__(self, run: TrainedRun) -> None:
         super().__init__()
         self.model = run.model.cpu().eval()
-        self._forward, self._task = Forward(self.model, CPU, "fp32"), run.plain_task()
+        self._forward, self._task = Forward(self.model, run.spec, CPU, "fp32"), run.plain_task()
         self._inputs = exported_inputs(run)
 
     def forward(self, *values: Tensor) -> Tensor:
         pairs = zip(self._inputs, values, strict=True)
         inputs = tuple(exported.preprocess(batch) for exported, batch in pairs)
-        return self._task.exported(self._forward.scores(inputs))
+        return self._task.exported(self._task.outputs_in(self._forward(inputs)))
 
     def example(self, batch_size: int) -> tuple[Tensor, ...]:
         generator = torch.Generator().manual_seed(batch_size)

@@ -121,7 +121,7 @@ class TrainedRun:
         with Progress("Predicting", data.test.samples) as bar:
             for batch in data.test.batches():
                 with torch.no_grad():
-                    rows = task.predictions(forward.scores(batch.inputs), batch.sizes)
+                    rows = task.predictions(task.outputs_in(forward(batch.inputs)), batch.sizes)
                 yield from zip(batch.ids.tolist(), rows, strict=True)
                 bar.advance(batch.size)
 
@@ -146,7 +146,7 @@ class TrainedRun:
             prepare(config, context, objects) as data,
         ):
             precision = precision_for(trainer.precision, device)
-            forward = Forward(self.model.to(device).eval(), device, precision)
+            forward = Forward(self.model.to(device), self.spec, device, precision)
             # Only images that keep their size can have one that the model has never been given.
             if self.config.dataset.image_size == "original" and len(data.test):
                 try_inputs(forward, next(data.test.batches()).inputs)

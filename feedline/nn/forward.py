@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from feedline.data.fields.registry import codec_for
+from feedline.data.spec import DataSpec
 from feedline.runtime.transfer import map_tensors
 
 _AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -19,16 +21,17 @@ _AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 @dataclass(frozen=True)
 class Forward:
     model: nn.Module
+    spec: DataSpec
     device: torch.device
     precision: str
     #: What is called in the model's place, such as its frozen form.
-    stand_in: nn.Module | None = None
+    substitute: nn.Module | None = None
     #: What is called in training only: a wrapper for many ranks, or a compiled one.
     training_wrapper: Any = None
 
     def __call__(self, inputs: Any) -> Any:
-        """Whatever the model returns. A tuple of inputs is spread over its arguments."""
-        module = self.model if self.stand_in is None else self.stand_in
+        """Whatever the model returns. A tuple or a dict is spread over its arguments."""
+        module = self.model if self.substitute is None else self.substitute
         if self.model.training and self.training_wrapper is not None:
             module = self.training_wrapper
         arguments, keywords = self._arguments(map_tensors(self._cast, inputs))
@@ -38,9 +41,6 @@ class Forward:
             return module(*arguments, **keywords)
         with torch.autocast(self.device.type, _AUTOCAST_TYPES[self.precision]):
             return module(*arguments, **keywords)
-
-    def scores(self, inputs: Any) -> Tensor:
-        return scores_in(self(inputs))
 
     def _arguments(self, inputs: Any) -> tuple[tuple, dict[str, Any]]:
         if isinstance(inputs, Mapping):
@@ -52,7 +52,7 @@ class Forward:
     def _cast(self, tensor: Tensor) -> Tensor:
         if tensor.dtype in (self._float_type, torch.bool):
             return tensor
-        is_index = not tensor.is_floating_point() and self._has_embedding
+        is_index = not tensor.is_floating_point() and self._takes_indices
         return tensor if is_index else tensor.to(self._float_type)
 
     @cached_property
@@ -61,7 +61,9 @@ class Forward:
         return next((weight.dtype for weight in weights), torch.float32)
 
     @cached_property
-    def _has_embedding(self) -> bool:
+    def _takes_indices(self) -> bool:
+        if any(codec_for(spec.kind).integers_are_indices for spec in self.spec.inputs):
+            return True
         layers = self.model.modules()
         return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
 

@@ -23,6 +23,7 @@ from feedline.runs.folder import RunFolder
 from feedline.runs.format.result import Result, Status, defined, write_metrics
 from feedline.runs.progress import TrainingProgress
 from feedline.runtime.terminal import log
+from feedline.runtime.transfer import map_tensors
 from feedline.tasks.base import Task
 from feedline.tasks.evaluator import Evaluation
 from feedline.tasks.review import MOST_IMAGES
@@ -126,7 +127,8 @@ class MainReport(Report):
 
     def first_batch(self, batch: Batch) -> None:
         if images := self._run.data.draw(batch.inputs)[:MOST_IMAGES]:
-            grid = self._run.task.draw_batch(images, batch.targets[: len(images)].cpu())
+            targets = map_tensors(lambda tensor: tensor.cpu(), batch.targets[: len(images)])
+            grid = self._run.task.draw_batch(images, targets)
             self._board.show("train/first_batch", grid, 0)
 
     def after_step(self) -> None:

@@ -100,6 +100,13 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     return _map_leaves(function, value, torch.Tensor)
 
 
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """All the tensors in a nest of tuples, lists and dicts."""
+    tensors: list[torch.Tensor] = []
+    map_tensors(tensors.append, value)
+    return tensors
+
+
 def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     """As `map_tensors`, for NumPy arrays too."""
     return _map_leaves(function, value, (np.ndarray, torch.Tensor))

@@ -16,11 +16,12 @@ from feedline.data.loading.data import Data
 from feedline.data.spec import DataSpec, TargetScale
 from feedline.data.targets.base import TargetCodec
 from feedline.errors import FeedlineError, listing, suggestion
-from feedline.nn.forward import member_scores_in
+from feedline.nn.forward import member_scores_in, scores_in
 from feedline.nn.model_file import ModelLoss
 from feedline.plugins.references import name_of, resolve_callable, resolve_reference
+from feedline.runtime.transfer import tensors_in
 from feedline.tasks import metrics, pictures
-from feedline.tasks.evaluator import Evaluation, Evaluator
+from feedline.tasks.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
 from feedline.tasks.metrics import Metric
 from feedline.tasks.review import Exhibit
 
@@ -31,7 +32,7 @@ class TaskMetric(NamedTuple):
 
 
 class PredictionFiles:
-    """Where `feedline predict` writes. As it is, every cell goes into one table."""
+    """Where `feedline predict` writes. By default, every cell goes into one table."""
 
     def __init__(self, output: Path) -> None:
         self.table = output
@@ -52,6 +53,8 @@ class Task(ABC):
     default_model: ClassVar[str | None] = None
     #: Which of `label_smoothing`, `balance`, `mixup` and `cutmix` the task can honour.
     honours: ClassVar[tuple[str, ...]] = ()
+    #: Whether its methods take whatever the model returns, and not one tensor of scores.
+    takes_raw_outputs: ClassVar[bool] = False
     #: What an exported model gives, in words.
     about_export: ClassVar[str] = "the model's outputs"
 
@@ -70,6 +73,10 @@ class Task(ABC):
         self.metrics = self._chosen_metrics()
         self.monitor = self._chosen_monitor()
 
+    def outputs_in(self, model_outputs: Any) -> Any:
+        """What `decode` and `predictions` take, of whatever the model returned."""
+        return model_outputs if self.takes_raw_outputs else scores_in(model_outputs)
+
     # The loss.
 
     @abstractmethod
@@ -77,16 +84,17 @@ class Task(ABC):
         """The mean over these samples."""
 
     def for_loss(self, model_outputs: Any) -> Any:
-        """What `loss` takes, of whatever the model returned."""
-        return model_outputs if self.model_loss else member_scores_in(model_outputs)
+        """What `loss` takes in training, of whatever the model returned."""
+        if self.model_loss or self.takes_raw_outputs:
+            return model_outputs
+        return member_scores_in(model_outputs)
 
     def loss(self, outputs: Any, targets: Tensor) -> Tensor:
         """`trainer.loss`, or else the model's own, or else the task's."""
         if self.model_loss:
             return self.model_loss(outputs, targets)
-        members = len(outputs) // len(targets)
-        if members > 1:
-            targets = torch.cat([targets] * members)
+        if not self.takes_raw_outputs:
+            targets = _for_each_member(targets, outputs)
         if self.users_loss is None:
             return self.default_loss(outputs, targets)
         loss = self.users_loss(*self.for_users_loss(outputs, targets))
@@ -117,7 +125,10 @@ class Task(ABC):
         return list(self.built_in_metrics)
 
     def evaluator(self, capacity: int) -> Evaluator:
-        return Evaluator(capacity, self.for_metrics, self.score)
+        """`capacity` is the most samples that this rank will score."""
+        if self.target_codec.is_uniform():
+            return DenseEvaluator(self.for_metrics, self.score, capacity)
+        return RaggedEvaluator(self.for_metrics, self.score)
 
     def decode(self, outputs: Tensor) -> Tensor:
         """A score for each class, or values in the user's units."""
@@ -224,7 +235,8 @@ class Task(ABC):
 
     def caption(self, target: Tensor) -> str:
         """One sample's target, to print under its image."""
-        return " ".join(f"{value:.4g}" for value in target.reshape(-1).tolist())
+        values = [value for part in tensors_in(target) for value in part.reshape(-1).tolist()]
+        return " ".join(f"{value:.4g}" for value in values)
 
     def draw_batch(self, images: Sequence[np.ndarray], targets: Tensor) -> Image.Image:
         """Each image is C x H x W, from 0 to 1."""
@@ -233,6 +245,14 @@ class Task(ABC):
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
         """What the best weights make of the validation samples, under tags for TensorBoard."""
         return iter(())
+
+
+def _for_each_member(targets: Any, outputs: Tensor) -> Any:
+    """An ensemble gives all its members' scores, one after the other, so the targets repeat."""
+    members = len(outputs) // len(targets)
+    if members <= 1:
+        return targets
+    return targets * members if isinstance(targets, list) else torch.cat([targets] * members)
 
 
 def _users_loss(reference: Any, device: torch.device) -> Callable[..., Tensor] | None:

@@ -6,7 +6,7 @@ import torch
 
 from feedline.data.loading.loader import Loader
 from feedline.data.sampling.order import ceil_div
-from feedline.nn.forward import Forward, scores_in
+from feedline.nn.forward import Forward
 from feedline.runtime.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.tasks.base import Task
@@ -28,9 +28,11 @@ def evaluate(
     evaluator = task.evaluator(ceil_div(loader.samples, ranks.count) + len(loader))
     with Progress(title, loader.samples) as bar:
         for batch in loader.batches():
-            outputs = forward(batch.inputs)
-            loss = task.loss(task.for_loss(outputs), batch.targets)
-            evaluator.add(batch, scores_in(outputs), loss)
+            model_outputs = forward(batch.inputs)
+            # An ensemble is scored as a whole, though its members train apart.
+            outputs = task.outputs_in(model_outputs)
+            loss = task.loss(model_outputs if task.model_loss else outputs, batch.targets)
+            evaluator.add(batch, outputs, loss)
             bar.advance(batch.size)
             between_batches()
     return evaluator.merged(ranks.gather(evaluator.state()))

@@ -14,11 +14,12 @@ from feedline.data.loading.batches import Assembled
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch, Loader
 from feedline.errors import FeedlineError
-from feedline.nn.forward import Forward, batch_norms
+from feedline.nn.forward import Forward, batch_norms, scores_in
 from feedline.nn.heads import ModelParts
 from feedline.runtime.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.runtime.transfer import map_tensors
+from feedline.tasks.base import Task
 
 
 class Stage(Enum):
@@ -77,23 +78,26 @@ class Freezing:
         self._staged, self._forward, self._data, self._ranks = staged, forward, data, ranks
         self._frozen_epochs = config.model.unfreeze_after or math.inf
         mixes_samples = config.augment.mixup or config.augment.cutmix or config.loader.collate_fn
-        self._keeps_features = not (mixes_samples or data.varies_by_epoch)
+        is_uniform = data.target is not None and data.target.is_uniform()
+        self._keeps_features = is_uniform and not (mixes_samples or data.varies_by_epoch)
         self._feature_loaders: tuple[Loader, Loader] | None = None
 
     @torch.no_grad()
-    def check(self, batch: Batch) -> None:
+    def check(self, batch: Batch, task: Task) -> None:
         """The head, given the encoder's features, must give what the whole model gives."""
         self._forward.model.eval()
         inputs = map_tensors(lambda tensor: tensor[:2], batch.inputs)
-        whole = self._forward.scores(inputs)
+        whole = task.outputs_in(self._forward(inputs))
         self._staged.stage = Stage.FROZEN
-        in_two_parts = self._forward.scores(inputs)
+        in_two_parts = self._forward(inputs)
         self._staged.stage = Stage.UNFROZEN
-        if whole.shape != in_two_parts.shape or not torch.allclose(whole, in_two_parts, atol=1e-3):
+        try:
+            torch.testing.assert_close(whole, task.outputs_in(in_two_parts), atol=1e-3, rtol=1e-5)
+        except (AssertionError, TypeError):
             raise FeedlineError(
                 "model.freeze needs a model that ends in a linear layer, or a file in models/ "
                 "whose model_head names the layers that it ends in."
-            )
+            ) from None
 
     def describe(self) -> str:
         until = (
@@ -124,7 +128,7 @@ class Freezing:
         with Progress("Computing features", sum(loader.samples for loader in loaders)) as bar:
             for loader in loaders:
                 for batch in loader.batches():
-                    features = self._forward.scores(batch.inputs)
+                    features = scores_in(self._forward(batch.inputs))
                     if batch.share:
                         tensors = batch.ids, features, batch.targets, batch.sizes
                         share.append(map_tensors(lambda tensor: tensor.cpu().numpy(), tensors))

@@ -131,7 +131,7 @@ def _finish(
         lambda: checkpoints.best(progress.history, progress.best_row or 0)
     )
     load_weights(state.model, best_weights)
-    forward = replace(setup.step.forward, stand_in=None)
+    forward = replace(setup.step.forward, substitute=None)
     validation = test = None
     if len(data.val):
         validation = evaluate(forward, state.task, data.val, ranks, "Reviewing")

@@ -69,13 +69,13 @@ def set_up(data: Data, device: torch.device, ranks: Ranks, saved: Checkpoint | N
         path = existing_path(config.model.weights, "model.weights")
         about_weights.append(start_from(path, parts, data))
 
-    forward, freezing = Forward(model, device, precision), None
+    forward, freezing = Forward(model, spec, device, precision), None
     has_unused = ranks.count > 1 and has_unused_parameters(forward, task, batch)
     if is_frozen_at_first(config):
         staged = StagedModel(parts)
-        forward = replace(forward, stand_in=staged)
+        forward = replace(forward, substitute=staged)
         freezing = Freezing(staged, forward, data, config, ranks)
-        freezing.check(batch)
+        freezing.check(batch, task)
         about_weights.append(freezing.describe())
     forward = _wrapped(forward, data, config, ranks, has_unused=has_unused or bool(freezing))
 
@@ -139,7 +139,7 @@ def _tried_precision(
     gains = _convolves(model) and bool(task.spec.classes) and config.model.family != "python"
     precision = precision_for(asked, device, gains_on_cpu=gains)
     with layers_unfit_for_cpu_bf16(model) as unfit_layers:
-        try_batch(Forward(model, device, precision), task, batch)
+        try_batch(Forward(model, task.spec, device, precision), task, batch)
     if not (unfit_layers and precision == "bf16" and device.type == "cpu"):
         return precision
     if asked == "bf16":
@@ -154,7 +154,7 @@ def _wrapped(
     forward: Forward, data: Data, config: Config, ranks: Ranks, *, has_unused: bool
 ) -> Forward:
     """With the wrappers that training goes through: for many ranks, and for compiling."""
-    module = forward.model if forward.stand_in is None else forward.stand_in
+    module = forward.model if forward.substitute is None else forward.substitute
     wrapper: Any = ranks.wrap(module, forward.device, has_unused=has_unused)
     if config.trainer.compile:
         has_one_shape = not config.loader.collate_fn and not data.varies_in_shape

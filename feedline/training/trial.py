@@ -50,12 +50,11 @@ def check_collated(batch: Batch, task: Task) -> None:
 
 
 @torch.no_grad()
-def try_inputs(forward: Forward, inputs: Any) -> tuple[Any, torch.Tensor]:
-    """What the model returns, and the scores in that."""
+def try_inputs(forward: Forward, inputs: Any) -> Any:
+    """What the model returns."""
     forward.model.eval()
     try:
-        outputs = forward(inputs)
-        return outputs, scores_in(outputs)
+        return forward(inputs)
     except torch.OutOfMemoryError:
         raise
     except _MISMATCHES as error:
@@ -69,21 +68,39 @@ def try_inputs(forward: Forward, inputs: Any) -> tuple[Any, torch.Tensor]:
 
 @torch.no_grad()
 def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
-    outputs, scores = try_inputs(forward, batch.inputs)
-    _check_shape(scores, task, batch)
+    outputs = try_inputs(forward, batch.inputs)
+    if not task.takes_raw_outputs:
+        _check_shape(_scores(outputs), task, batch)
     try:
         task.loss(task.for_loss(outputs), batch.targets)
     except torch.OutOfMemoryError:
         raise
     except _MISMATCHES as error:
-        loss = "The model's own loss" if task.model_loss else "trainer.loss"
-        raise FeedlineError(f"{loss} fails on (outputs, targets): {error}") from None
-    takes_raw_scores = isinstance(task.users_loss, nn.CrossEntropyLoss | None)
-    if task.spec.classes and takes_raw_scores and not task.model_loss and _are_softmax(scores):
+        raise FeedlineError(f"{_name_of_loss(task)} fails on (outputs, targets): {error}") from None
+    if task.takes_raw_outputs or task.model_loss or not task.spec.classes:
+        return
+    applies_softmax = isinstance(task.users_loss, nn.CrossEntropyLoss | None)
+    if applies_softmax and _are_softmax(_scores(outputs)):
         log.warning(
             "The model seems to end in a softmax. The loss applies its own, so training will be "
             "slow and poor: remove it, and return raw scores."
         )
+
+
+def _name_of_loss(task: Task) -> str:
+    if task.users_loss:
+        return "trainer.loss"
+    return "The model's own loss" if task.model_loss else f"The loss of {task.spec.task}"
+
+
+def _scores(outputs: Any) -> torch.Tensor:
+    try:
+        return scores_in(outputs)
+    except _MISMATCHES:
+        raise FeedlineError(
+            f"The model returns a {type(outputs).__name__} in which there are no scores. Return "
+            "a tensor, a tuple that begins with one, or a dict that has one as logits."
+        ) from None
 
 
 def _check_shape(scores: torch.Tensor, task: Task, batch: Batch) -> None:
@@ -113,8 +130,8 @@ def has_unused_parameters(forward: Forward, task: Task, batch: Batch) -> bool:
     weights = copy.deepcopy(model.state_dict())
     with forward.on_one_sample():
         outputs = forward(batch.inputs)
-        if task.model_loss:
-            task.model_loss(outputs, batch.targets).backward()
+        if task.model_loss or task.takes_raw_outputs:
+            task.loss(outputs, batch.targets).backward()
         else:
             member_scores_in(outputs).sum().backward()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -25,6 +25,7 @@ _PAD_THEM = "To pad them: loader.collate_fn=feedline:pad_collate"
 
 class ArrayCodec(FieldCodec):
     decodes = False
+    integers_are_indices = False
 
     def __init__(self, group: FieldGroup, context: CodecContext) -> None:
         super().__init__(group, context)

@@ -71,6 +71,8 @@ class FieldCodec(ABC):
     has_pixels: ClassVar[bool] = False
     #: Whether its columns are dense, so that several rows can be stacked into a window.
     supports_windows: ClassVar[bool] = False
+    #: Whether its integers reach a model as they are. Else one without an embedding gets floats.
+    integers_are_indices: ClassVar[bool] = True
 
     #: Whether reading even a few samples is worth starting workers for.
     is_costly = False

@@ -52,6 +52,10 @@ class Assembler:
     followed_image: ImageInput | None
     for_collate_fn: bool
 
+    @property
+    def has_uniform_targets(self) -> bool:
+        return self.target is None or self.target.is_uniform()
+
     def __call__(self, request: Request) -> Assembled:
         seed = request.seed
         rows = self.reader.load(request.group, seed or 0)
@@ -132,7 +136,9 @@ class Finisher:
                     for single, ids in zip(singles, assembled.ids[:, None], strict=True)
                 ]
         targets = assembled.targets
-        if layout.target and targets is not None:
+        if layout.target and isinstance(targets, list):
+            columns[layout.target.name] = map_arrays(torch.tensor, targets)
+        elif layout.target and targets is not None:
             is_row = targets.ndim > 1
             columns[layout.target.name] = torch.tensor(targets) if is_row else targets.tolist()
         return columns

@@ -22,7 +22,7 @@ from feedline.data.spec import DataSpec, InputSpec, TargetScale
 from feedline.data.targets.base import TargetCodec
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Data:
     """What `feedline.load` gives. A split that the data does not have is an empty loader."""
 
@@ -38,8 +38,7 @@ class Data:
     splits: Splits
     access: SampleAccess
     fingerprint: Fingerprint
-    #: Ends the workers and lets go of the store. That also happens when the data is collected.
-    close: Callable[[], None]
+    release_store: Callable[[], None]
 
     @property
     def source(self) -> CombinedSource:
@@ -136,6 +135,11 @@ class Data:
             plan=self.access.plan,
             fingerprint=self.fingerprint,
         )
+
+    def close(self) -> None:
+        """End the workers and let go of the store. That also happens when the data is collected."""
+        self.train.pipeline.workers.close()
+        self.release_store()
 
     def __enter__(self) -> Self:
         return self

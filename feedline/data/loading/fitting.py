@@ -5,7 +5,6 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
-import torch
 
 from feedline.data.columns.positions import PIECE, values_at
 from feedline.data.columns.rows import Rows
@@ -17,7 +16,7 @@ from feedline.data.reading.access import SampleAccess
 from feedline.data.sampling.splits import Splits
 from feedline.data.spec import DataSpec, InputSpec, TargetScale
 from feedline.runtime.randomness import key, shuffled_order
-from feedline.runtime.transfer import map_tensors
+from feedline.runtime.transfer import tensors_in
 
 _VALUES_AT_ONCE = 2**19
 _SAMPLED_ROWS_AT_ONCE = 32
@@ -42,7 +41,8 @@ def _training_rows(access: SampleAccess, splits: Splits, most: int | None) -> It
         fields = len(access.scan.source.layout.fields)
         return access.rows(positions, max(_VALUES_AT_ONCE // fields, 1))
     # The positions are thinned first, so that sorting their draws takes little memory.
-    positions = positions[:: len(positions) // PIECE + 1]
+    stride = len(positions) // PIECE + 1
+    positions = positions[::stride]
     drawn = positions[shuffled_order(key("measure"), positions)[:most]]
     return access.rows(np.sort(drawn), _SAMPLED_ROWS_AT_ONCE)
 
@@ -80,9 +80,7 @@ def describe_for_model(
 
 def _collated_specs(specs: tuple[InputSpec, ...], train: Loader) -> tuple[InputSpec, ...]:
     """What a model is given after the collate_fn, going by the first batch."""
-    tensors: list[torch.Tensor] = []
-    for batch in islice(train.batches(), 1):
-        map_tensors(tensors.append, batch.inputs)
+    tensors = tensors_in([batch.inputs for batch in islice(train.batches(), 1)])
     forms = [
         (tuple(tensor.shape[1:]), str(tensor.dtype).removeprefix("torch.")) for tensor in tensors
     ]

@@ -27,7 +27,7 @@ class Batch:
     ids: torch.Tensor
     #: The samples in this batch on all ranks together.
     size: int
-    #: How many of them are this rank's. With none, it is given a stand-in that must not count.
+    #: How many of them are this rank's. With none, it gets a dummy that must not count.
     share: int
     #: For a spatial target, the height and width of each original image, on the CPU.
     sizes: torch.Tensor | None = None
@@ -153,17 +153,22 @@ class Loader:
             collated, inputs, targets = finisher.collated(assembled, seed, collate_fn)
             return [Batch(inputs, targets, ids, *sizes[0], collated=collated)]
         inputs, targets = finisher.tensors(assembled, seed)
-        original_sizes = None if assembled.sizes is None else torch.tensor(assembled.sizes)
+        image_sizes = None if assembled.sizes is None else torch.tensor(assembled.sizes)
         lengths = [max(size.share, 1) for size in sizes]
-        by_input = [map(_aligned, _cut(tensor, lengths)) for tensor in inputs]
-        by_batch = by_input[0] if len(by_input) == 1 else zip(*by_input, strict=True)
-        rest = (_cut(tensor, lengths) for tensor in (targets, ids, original_sizes))
-        return [
-            Batch(batch_inputs, batch_targets, batch_ids, size.size, size.share, batch_sizes)
-            for size, batch_inputs, batch_targets, batch_ids, batch_sizes in zip(
-                sizes, by_batch, *rest, strict=False
+        cut_inputs = [map(_aligned, _cut(tensor, lengths)) for tensor in inputs]
+        # A lone input is a tensor, and several are a tuple.
+        batch_inputs = cut_inputs[0] if len(inputs) == 1 else zip(*cut_inputs, strict=True)
+        return list(
+            map(
+                Batch,
+                batch_inputs,
+                _cut(targets, lengths),
+                _cut(ids, lengths),
+                [size.size for size in sizes],
+                [size.share for size in sizes],
+                _cut(image_sizes, lengths),
             )
-        ]
+        )
 
     def _next_batches(self) -> Iterator[Batch]:
         self._next_epoch += 1
@@ -182,7 +187,7 @@ class Loader:
 
 
 def _cut(tensor: Any, lengths: list[int]) -> Any:
-    """A piece for each batch. An input that is not uniform comes one batch at a time."""
+    """A piece for each batch. What is not uniform comes one batch at a time."""
     if tensor is None or len(lengths) == 1:
         return repeat(tensor, len(lengths))
     return tensor.split(lengths)

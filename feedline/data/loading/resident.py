@@ -38,7 +38,8 @@ class ResidentSamples:
         return Assembled(ids, inputs, targets, sizes)
 
     def workers(self) -> LazyWorkers:
-        """They are none: the work is the device's, and is started from the caller's thread."""
+        """The device does the work, so it is started from the caller's thread."""
+        # With no workers, `user_code` is what makes a pool run its work inline.
         return LazyWorkers(self, 0, 0, user_code=True)
 
 

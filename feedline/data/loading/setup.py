@@ -118,6 +118,7 @@ def _stays_on_device(
         _runs_user_code(assembler)
         or assembler.for_collate_fn
         or assembler.followed_image is not None
+        or not assembler.has_uniform_targets
         or splits.view.spans_rows
         or access.plan.is_streamed
         or not _is_decoded(access)
@@ -139,7 +140,8 @@ def _worker_count(assembler: Assembler, access: SampleAccess, asked: int) -> int
 def _batches_at_once(assembler: Assembler, batch_size: int) -> int:
     if _runs_user_code(assembler) or assembler.for_collate_fn:
         return 1
-    if not all(model_input.is_uniform for model_input in assembler.inputs):
+    has_uniform_inputs = all(model_input.is_uniform for model_input in assembler.inputs)
+    if not (has_uniform_inputs and assembler.has_uniform_targets):
         return 1
     batch_values = batch_size * sum(
         math.prod(model_input.spec.shape) for model_input in assembler.inputs

@@ -1,5 +1,6 @@
 """Which codec takes which field, and the way from a format's chunk to rows."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,8 @@ from feedline.data.source import Chunk, Field
 from feedline.data.targets.choice import Tasks, check_target_kinds, choose_task
 from feedline.data.targets.stored import as_numbers
 from feedline.errors import FeedlineError, listing
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Layout:
         if request.view.uses_past_targets:
             fields = [*fields, *_as_inputs(self.targets)]
         self.fields = list(fields)
-        self.groups = _grouped(_with_role(fields, "input"))
+        self.groups = _grouped(_with_codecs(_with_role(fields, "input"), request.tasks))
         #: Several target fields make one target, with a row of numbers for each sample.
         self.target = _joined(self.targets)
         images = sum(group.codec.has_pixels for group in self.groups)
@@ -59,6 +62,8 @@ class Layout:
         if request.view.window and not all(group.codec.supports_windows for group in self.groups):
             raise FeedlineError("dataset.window is for tables, and this data has images or arrays.")
         codec = self.task.codec
+        if request.view.window and not codec.is_uniform():
+            raise FeedlineError("dataset.window needs targets of one size.")
         if codec.is_spatial and (images != 1 or request.has_collate_fn):
             message = (
                 f"dataset.task={self.task.name} needs one image in each sample, and no "
@@ -112,6 +117,17 @@ def _as_array(field: Field) -> Field:
 def _as_inputs(targets: list[Field]) -> list[Field]:
     """A kind that only a target can have, such as a list of labels, makes no input."""
     return [replace(target, role="input") for target in targets if find_codec(target.kind)]
+
+
+def _with_codecs(inputs: list[Field], tasks: Tasks) -> list[Field]:
+    """Without the inputs of a kind that only a target can have."""
+    target_kinds = {kind for codec in tasks.values() for kind in codec.kinds}
+    unusable = [
+        field for field in inputs if field.kind in target_kinds and not find_codec(field.kind)
+    ]
+    if unusable:
+        log.warning(f"Left out, as only a target can be of this kind: {listing(outline(unusable))}")
+    return [field for field in inputs if field not in unusable]
 
 
 def _grouped(inputs: list[Field]) -> list[FieldGroup]:

@@ -63,9 +63,9 @@ def split_for_training(
 ) -> Splits:
     is_chosen, is_labelled = index.is_chosen(), _is_labelled(index, target is not None)
     # Damaged rows take part in the split, so that skipping one moves no other.
-    takes_part = is_chosen if view.spans_rows else is_labelled
+    takes_part = is_chosen if view.is_ordered else is_labelled
     rows = {name: where(takes_part, index.parts.get(name, range(0))) for name in SPLIT_TITLES}
-    stratify_by = None if view.spans_rows else target
+    stratify_by = None if view.is_ordered else target
     rows, notes = _with_validation(rows, sources, index, stratify_by, config)
 
     everything = range(index.count)

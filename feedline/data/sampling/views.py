@@ -27,10 +27,12 @@ class SampleView:
 
     @property
     def spans_rows(self) -> bool:
-        """Whether a sample reads other rows than its own.
+        """Whether a sample reads other rows than its own. All are then read by position."""
+        return False
 
-        Rows are then split in their order, those without a target included, and read by position.
-        """
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the rows are a sequence, which is split in its order, unlabelled rows and all."""
         return False
 
     @property
@@ -72,6 +74,10 @@ class WindowView(SampleView):
 
     @property
     def spans_rows(self) -> bool:
+        return True
+
+    @property
+    def is_ordered(self) -> bool:
         return True
 
     @property

@@ -2,6 +2,9 @@
 
 The class methods say whether a field is such a target, and how it is stored. `fit` then gives an
 instance, which takes stored values to the ones that a loss is given.
+
+The engine splits and checks by the `TARGET` column, which holds a label or a row of numbers for
+each sample. A larger target, such as a mask, lies in a ragged column, and `TARGET` summarises it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -47,7 +50,9 @@ class ValueMap:
         return cls(np.array(codes), flags)
 
     def knows(self, values: np.ndarray) -> np.ndarray:
-        return self.stored.take(np.searchsorted(self.stored, values), mode="clip") == values
+        """As `np.isin`, but without sorting `stored` again."""
+        nearest = self.stored.take(np.searchsorted(self.stored, values), mode="clip")
+        return nearest == values
 
 
 @dataclass(frozen=True)
@@ -63,13 +68,13 @@ class SplitFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class TargetCodec:
-    """As it is, it gives a loss each sample's number, or row of numbers, as float32."""
+    """By default, it gives a loss each sample's number, or row of numbers, as float32."""
 
     #: The kinds of field that can be such a target.
     kinds: ClassVar[tuple[str, ...]] = ("numbers", "categories", "labels")
     #: How a table or a map file should read its label cells.
     label_form: ClassVar[LabelForm] = LabelForm.NUMBERS
-    #: The `dataset=` that reads such targets, if they need a special one.
+    #: For messages: the `dataset=` that reads such targets, if they need a special one.
     usual_format: ClassVar[str | None] = None
     #: Whether it lies in the image, and so must follow each crop and flip.
     is_spatial: ClassVar[bool] = False
@@ -94,6 +99,11 @@ class TargetCodec:
     #: Where each stored column goes among `columns`, if they are a trained run's.
     column_places: list[int] | None = None
 
+    @classmethod
+    def is_uniform(cls) -> bool:
+        """Whether inputs of one shape have targets of one shape."""
+        return not cls.ragged_columns
+
     # Before the scan.
 
     @classmethod
@@ -103,6 +113,7 @@ class TargetCodec:
 
     @classmethod
     def settled_before_scan(cls, target: Field, config: DatasetConfig) -> DatasetConfig:
+        """The keys with each `auto` replaced that the field alone decides."""
         return config
 
     @classmethod
@@ -174,8 +185,11 @@ class TargetCodec:
             )
         return self.value_map.meanings[np.searchsorted(self.value_map.stored, stored)]
 
-    def assemble(self, rows: Rows, placement: Placement | None) -> np.ndarray:
-        """The targets of a batch, in a worker. Only a spatial target is given a placement."""
+    def assemble(self, rows: Rows, placement: Placement | None) -> Any:
+        """The targets of a batch, in a worker: an array, or a list with an item for each sample.
+
+        Only a spatial target is given a placement.
+        """
         return self.encode(rows.columns[TARGET])
 
     def class_counts(self, stored: Iterable[np.ndarray]) -> list[int]:

@@ -47,6 +47,10 @@ class MaskTarget(TargetCodec):
     ignored_value: int | None
 
     @classmethod
+    def is_uniform(cls) -> bool:
+        return True  # In a batch, a mask has the size of its image.
+
+    @classmethod
     def is_declared_by(cls, target: Field, has_image: bool) -> bool:
         return target.kind in cls.kinds
 

@@ -121,7 +121,7 @@ def _read_spec(content: Content) -> DataSpec:
 
 
 def _write_input(spec: InputSpec) -> Content:
-    content = {
+    content: Content = {
         "name": spec.name,
         "kind": spec.kind,
         "shape": spec.shape,

@@ -50,6 +50,7 @@ _PIXELS_OF_AN_ORIGINAL = 2**19
 
 
 class ImageCodec(FieldCodec):
+    integers_are_indices = False
     has_pixels = True
 
     def __init__(

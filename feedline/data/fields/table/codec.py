@@ -34,6 +34,7 @@ _MEANING = ("numbers", "categories", "vocabularies")
 
 class TableCodec(FieldCodec):
     kinds = ("numbers", "categories")
+    integers_are_indices = False
     joins_fields = True
     needs_examples = False
     decodes = False
