@@ -15,6 +15,7 @@ from unittest.mock import patch
 import feedline
 from benchmarks.racing import watched
 from benchmarks.workbench import PUBLIC, fashion_pngs, large_csv, run_parts, start, train
+from feedline.reporting.report import MainReport
 from feedline.reporting.tensorboard import Board
 
 
@@ -47,27 +48,29 @@ def memory(work: Path) -> None:
 def logging(work: Path) -> None:
     spent = defaultdict[str, float](float)
 
-    def timed(name: str) -> Callable[..., None]:
-        method = getattr(Board, name)
+    def timed(owner: type, name: str) -> Callable[..., None]:
+        method = getattr(owner, name)
 
-        def call(*arguments: object) -> None:
+        def call(*arguments: object, **keywords: object) -> None:
             began = time.perf_counter()
-            method(*arguments)
+            method(*arguments, **keywords)
             spent[name] += time.perf_counter() - began
 
         return call
 
     each_epoch = ("step", "row", "flush")
-    once = ("describe", "first_batch", "review", "hyperparameters")
+    once = ("begin", "first_batch", "finish")
     overrides = [
         f"dataset.path={fashion_pngs()}",
         "model=mlp",
         "augment=none",
         f"hydra.run.dir={work / 'run'}",
     ]
-    methods: dict[str, Any] = {name: timed(name) for name in (*each_epoch, *once)}
+    of_board: dict[str, Any] = {name: timed(Board, name) for name in each_epoch}
+    of_report: dict[str, Any] = {name: timed(MainReport, name) for name in once}
     with (
-        patch.multiple(Board, **methods),
+        patch.multiple(Board, **of_board),
+        patch.multiple(MainReport, **of_report),
         patch.dict(os.environ, FEEDLINE_CACHE=str(work / "cache")),
         redirect_stdout(io.StringIO()),
     ):

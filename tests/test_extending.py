@@ -8,12 +8,10 @@ import pytest
 import torch
 from helpers import (
     checkpoint,
-    finish,
     refusal,
     refused,
     result_of,
     rows_of,
-    start,
     text_table,
     train_until,
     write_examples,
@@ -110,7 +108,7 @@ def test_a_new_kind_is_fitted_on_training_samples_alone():
 def test_a_new_task_and_kind_on_two_ranks():
     overrides = [*COUNTS, "trainer.max_epochs=2", "optimizer=sgd", "optimizer.lr=0.001"]
     alone = feedline.train(overrides).folder
-    finish(start(*overrides, "trainer.devices=2", "trainer.device=cpu", "hydra.run.dir=run"))
+    feedline.train([*overrides, "trainer.devices=2", "trainer.device=cpu", "hydra.run.dir=run"])
     torch.testing.assert_close(checkpoint("run")["model"], checkpoint(alone)["model"])
 
 
