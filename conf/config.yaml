@@ -24,8 +24,10 @@ dataset:
   drop: []                # columns to leave out
   task: auto              # auto, classification, regression, multilabel, keypoints, segmentation, or a file in tasks/
   limit: null             # a quick trial on this many samples
+  images: auto            # a table's columns of images; auto takes them if no other input is left
   window: null            # rows of a table that make one sample
   horizon: 1              # how many rows after a window its target lies
+  series: null            # with a window: the column that names each row's series
   image_size: auto        # auto, pixels, [height, width], original
   channels: auto          # auto, 1, 3
   mean: null              # by default the pretrained model's, else measured
@@ -40,6 +42,7 @@ dataset:
   max_record_bytes: 268435456
   max_columns: 100000
   max_categories: 1000000 # in one column
+  reading_version: 2      # the rules by which files are read; a stored run keeps its own
 
 split:
   val: 0.2       # a share or a count; 0 trains on everything
@@ -47,6 +50,7 @@ split:
   shuffle: true  # false validates on the last samples
   group: null    # a column, or a pattern on the path: each group stays on one side
   time: null     # a column: the latest rows validate
+  column: null   # a column with each row's part or fold; by default one that says train; none
   folds: null    # for cross-validation, with -m split.fold=0,1,2,...
   fold: 0
 

@@ -122,13 +122,18 @@ class DatasetConfig:
     max_record_bytes: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
     max_columns: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
     max_categories: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
+    series: str | None = key(TEXT, INFERENCE_MAY_SET, neutral=None)
+    images: Auto | list[str] = key(NAMES, neutral=[])
+    #: Raised when a fix reads the same files differently. A stored run keeps its own.
+    reading_version: Literal[1, 2] = key(neutral=1)
     #: The keys that the format's `sources` function gets.
     options: dict[str, Any] = key()
     #: When a saved run reads new data, what its own source inferred.
     inferred: Any = filled_by_engine(None)
-    #: `split.group` and `split.time`, which may name a column.
+    #: `split.group`, `split.time` and `split.column`, which may name a column.
     group: str | None = filled_by_engine(None)
     time: str | None = filled_by_engine(None)
+    split_column: str | None = filled_by_engine(None)
     #: Whether a `loader.collate_fn` waits for the samples as the user's code made them.
     is_collated: bool = filled_by_engine(False)
     #: What the task wants of the label cells of a table or a map file, as a `LabelForm`.
@@ -137,6 +142,22 @@ class DatasetConfig:
     @property
     def has_target(self) -> bool:
         return (self.target or "").casefold() != "none"
+
+    @property
+    def reads_as_version_1(self) -> bool:
+        """Whether files are read as the first release read them, for a run that it trained."""
+        return self.reading_version == 1
+
+    @property
+    def finds_part_column(self) -> bool:
+        """Whether a column that says `train` and `val` gives the parts, without being named."""
+        return self.split_column is None and not self.reads_as_version_1
+
+    @property
+    def split_columns(self) -> list[str]:
+        """What the split asks `Source.column` for, as the user wrote it."""
+        part_column = None if self.split_column == "none" else self.split_column
+        return [name for name in (self.group, self.time, part_column) if name]
 
     def paths(self) -> dict[str, Path]:
         """Where `train` lies and, if the user has them, `val` and `test`."""
@@ -152,6 +173,7 @@ class SplitConfig:
     shuffle: bool
     group: str | None = key(TEXT)
     time: str | None = key(TEXT)
+    column: str | None = key(TEXT, neutral=None)
     folds: Annotated[int, Field(ge=2, description="a whole number of 2 or more")] | None
     fold: Whole
 

@@ -92,7 +92,8 @@ def format_config(config: Config, context: RunContext) -> DatasetConfig:
         dataset = replace(dataset, label_form=context.tasks[dataset.task].label_form)
     if context.purpose.is_inference:
         return dataset
-    return replace(dataset, group=config.split.group, time=config.split.time)
+    split = config.split
+    return replace(dataset, group=split.group, time=split.time, split_column=split.column)
 
 
 def _open_source(

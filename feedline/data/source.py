@@ -56,13 +56,15 @@ class Source:
     has_file_names = False
     #: The columns that hold dates.
     dates: Sequence[str] = ()
+    #: A column that was found to say `train`, `val` or `test`. `column` gives its values.
+    part_column: str | None = None
 
     def locate(self, position: int) -> str:
         """Where the user finds this sample, for messages."""
         return f"sample {position}"
 
     def column(self, name: str) -> Iterable[Column] | None:
-        """The values for `split.group` or `split.time`, in chunks; None without such a column."""
+        """The values of a column that the split asks for, in chunks; None without one."""
         return None
 
     def sample_from(self, values: dict[str, Any]) -> Any:

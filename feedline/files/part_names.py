@@ -1,6 +1,7 @@
 """Which part of a dataset, `train`, `val` or `test`, a file's or a folder's name stands for."""
 
 import re
+from collections.abc import Iterable
 
 _SPELLINGS = {
     "train": ("train", "training"),
@@ -27,3 +28,9 @@ def part_in(name: str) -> str | None:
         if part := part_named(word):
             return part
     return None
+
+
+def are_part_names(cells: Iterable[str]) -> bool:
+    """Whether a column's cells say which part each row is in. Empty ones say nothing."""
+    parts = {part_named(cell.strip()) for cell in cells if cell.strip()}
+    return bool(parts) and None not in parts

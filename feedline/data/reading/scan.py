@@ -91,7 +91,7 @@ def open_cache_entry(probed: ProbedSource, config: Config) -> CacheEntry | None:
         return None
     settings = [
         store_settings(source.opened.config),
-        source.opened.config.group,
+        source.opened.config.split_columns,
         source.opened.code_digest,
         [field.name for field in source.train.fields],
         probed.reader.store_key(),

@@ -66,8 +66,8 @@ def find_targets(setting: str | None, names: Sequence[str], default: str) -> lis
 def dropped_columns(names: Sequence[str], config: DatasetConfig, *, keeps_time: bool) -> set[str]:
     """Those of `dataset.drop`, and those that only the split uses."""
     dropped = {find_column(wanted, names, "dataset.drop") for wanted in config.drop}
-    split_settings = [config.group] if keeps_time else [config.group, config.time]
-    for wanted in split_settings:
-        if name := find_optional_column(wanted, names):
+    for wanted in config.split_columns:
+        name = find_optional_column(wanted, names)
+        if name and not (keeps_time and wanted == config.time):
             dropped.add(name)
     return dropped
