@@ -12,7 +12,8 @@ from typing import Any, BinaryIO
 @contextmanager
 def replacing(path: Path, *, previous: Path | None = None) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place once it is whole. What was there moves to `previous`."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    # It does not repeat the file's own name, which may be as long as the file system allows.
+    partial = path.with_name(f".{uuid.uuid4().hex[:16]}.partial")
     try:
         with partial.open("wb") as file:
             yield file
