@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.images.class_folders import list_classes, list_images
     from feedline.data.formats.images.source import MaskedImages
     from feedline.data.formats.infer.labels import infer_labels
+    from feedline.data.formats.layouts.recognition import is_map_file
     from feedline.data.formats.lists.id_labels import read_id_labels
     from feedline.data.formats.lists.source import map_file_sources
     from feedline.data.formats.objects.factory import object_sources
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.tables.opening import open_table
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
+    from feedline.files.json_text import parse_json
     from feedline.files.listing import existing_path, files_by_part, list_folder, natural_key
     from feedline.files.local import file_size, is_file, is_folder, local_path, real_path
     from feedline.files.part_names import part_in, part_named
@@ -40,6 +42,7 @@ _HOMES = {
     "infer_labels": "data.formats.infer.labels",
     "is_file": "files.local",
     "is_folder": "files.local",
+    "is_map_file": "data.formats.layouts.recognition",
     "list_classes": "data.formats.images.class_folders",
     "list_folder": "files.listing",
     "list_images": "data.formats.images.class_folders",
@@ -50,6 +53,7 @@ _HOMES = {
     "object_sources": "data.formats.objects.factory",
     "open_file": "files.reading",
     "open_table": "data.formats.tables.opening",
+    "parse_json": "files.json_text",
     "part_in": "files.part_names",
     "part_named": "files.part_names",
     "read_id_labels": "data.formats.lists.id_labels",

@@ -1,0 +1,1 @@
+"""Finds the parts, the labels and the masks in a folder of images, for every image format."""
