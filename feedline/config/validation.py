@@ -129,10 +129,15 @@ def check_task(task: object) -> None:
 
 def _check_split(config: Config) -> None:
     split = config.split
+    window = config.dataset.window
+    has_column = split.column not in (None, "none")
+    if config.dataset.series and not window:
+        raise FeedlineError("dataset.series needs dataset.window. For a split, see split.group.")
+    # With windows, split.time names the time that they follow.
     ordered_splits = {
-        "split.time": split.time,
-        "split.shuffle=false": not split.shuffle and not config.dataset.window,
-        "dataset.window": config.dataset.window,
+        "split.time": split.time and not window,
+        "split.shuffle=false": not split.shuffle and not window,
+        "dataset.window": window,
     }
     random_splits = {"split.group": split.group, "split.folds": split.folds}
     in_order = [key for key, value in ordered_splits.items() if value]
@@ -141,7 +146,10 @@ def _check_split(config: Config) -> None:
     asked = in_order + at_random
     if in_order and len(asked) > 1:
         raise FeedlineError(f"{asked[0]} and {asked[1]} ask for different splits. Keep one.")
-    if split.fold >= (split.folds or 1):
+    if has_column and ordered_splits["split.time"]:
+        raise FeedlineError("split.column and split.time ask for different splits. Keep one.")
+    # A column has the user's own numbers for its folds.
+    if split.fold >= (split.folds or 1) and not has_column:
         raise FeedlineError(
             f"split.fold={split.fold} needs split.folds={split.fold + 1} or more: "
             "folds count from 0."

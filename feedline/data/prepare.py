@@ -90,8 +90,6 @@ def format_config(config: Config, context: RunContext) -> DatasetConfig:
     dataset = replace(config.dataset, is_collated=config.loader.collate_fn is not None)
     if dataset.task != "auto":
         dataset = replace(dataset, label_form=context.tasks[dataset.task].label_form)
-    if context.purpose.is_inference:
-        return dataset
     split = config.split
     return replace(dataset, group=split.group, time=split.time, split_column=split.column)
 

@@ -38,6 +38,15 @@ class Field:
     names: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class TimeColumn:
+    name: str
+    #: False for numbers that may as well be durations.
+    is_moment: bool
+    #: Whether another column, such as an hour, tells apart the rows that have the same time.
+    is_coarse: bool = False
+
+
 class Source:
     fields: Sequence[Field]
     #: All that the samples are read from. A change to any of these rebuilds the store.
@@ -66,6 +75,10 @@ class Source:
     def column(self, name: str) -> Iterable[Column] | None:
         """The values of a column that the split asks for, in chunks; None without one."""
         return None
+
+    def time_columns(self) -> list[TimeColumn]:
+        """The columns that windows may follow, the likeliest first."""
+        return []
 
     def sample_from(self, values: dict[str, Any]) -> Any:
         """One sample as `loader.collate_fn` gets it, given each field's value."""

@@ -1,7 +1,10 @@
 """Columns of text, and the integer codes under which they are stored."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +14,10 @@ from feedline.data.columns.rows import Column
 from feedline.errors import FeedlineError
 
 UNKNOWN = -1
+_NUMBER = re.compile(r"[-+]?(\d{1,25}(\.\d{0,25})?|\.\d{1,25})([eE][-+]?\d\d?)?")
+_MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?Z?$")
+#: pandas reads each of these as a missing value, even among words.
+_READ_AS_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "None", "null", "NULL", "#N/A", "<NA>"}
 
 
 class CategoryCodes:
@@ -47,6 +54,38 @@ class CategoryCodes:
                 "Leave it out with dataset.drop, or raise dataset.max_categories."
             )
         return np.array(codes, np.int32)[encoded.indices.to_numpy()]
+
+
+class Vocabulary:
+    """Finds a text among known ones: as it is, or else as another container would spell it."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._index_of = {text: index for index, text in enumerate(texts)}
+
+    def find(self, text: str) -> int | None:
+        if text in self._index_of:
+            return self._index_of[text]
+        return self._index_of_key.get(spelling_key(text))
+
+    @cached_property
+    def _index_of_key(self) -> dict[str, int | None]:
+        """None where several texts have the key, as 1.1 and 1.10 do."""
+        index_of: dict[str, int | None] = {}
+        for text, index in self._index_of.items():
+            key = spelling_key(text)
+            index_of[key] = None if key in index_of else index
+        return index_of
+
+
+def spelling_key(text: str) -> str:
+    """The same for `2116`, `02116` and `2116.0`, for `TRUE` and `True`, and for `a` and `a.`."""
+    if text in _READ_AS_MISSING:
+        return ""
+    if _NUMBER.fullmatch(text):
+        return f"{Decimal(text).normalize():f}"
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return _MIDNIGHT.sub("", text).removesuffix(".") or text
 
 
 def as_text(values: Column) -> pa.Array:

@@ -45,9 +45,9 @@ def within(positions: np.ndarray, start: int, stop: int) -> np.ndarray:
     return positions[first:last]
 
 
-def values_at(values: np.ndarray, positions: np.ndarray, offset: int = 0) -> Iterator[np.ndarray]:
-    """`values[positions + offset]`, in pieces."""
-    return (values[positions[piece] + offset] for piece in pieces(len(positions)))
+def values_at(values: np.ndarray, positions: np.ndarray) -> Iterator[np.ndarray]:
+    """`values[positions]`, in pieces."""
+    return (values[positions[piece]] for piece in pieces(len(positions)))
 
 
 def present(values: np.ndarray) -> np.ndarray:

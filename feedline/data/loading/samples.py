@@ -10,6 +10,7 @@ from feedline.data.columns.positions import present
 from feedline.data.loading.context import Purpose, RunContext
 from feedline.data.reading.scan_result import ScanResult
 from feedline.data.sampling.class_checks import with_checked_classes
+from feedline.data.sampling.given_split import given_split, held_out_part
 from feedline.data.sampling.splits import (
     Splits,
     check_training_samples,
@@ -35,10 +36,11 @@ class ChosenSamples:
 def choose_samples(
     scan: ScanResult, view: SampleView, config: Config, context: RunContext
 ) -> ChosenSamples:
+    if context.purpose.is_inference and not scan.index.count:
+        raise FeedlineError("The input has no samples.")
+    view = view.over(scan.source.parts, scan.index, config)
     if not context.purpose.is_inference:
         return _for_training(scan, view, config)
-    if not scan.index.count:
-        raise FeedlineError("The input has no samples.")
     if context.purpose is Purpose.PREDICT:
         return _for_predicting(scan, view)
     assert context.saved
@@ -48,13 +50,15 @@ def choose_samples(
 def _for_training(scan: ScanResult, view: SampleView, config: Config) -> ChosenSamples:
     source, index, field = scan.source, scan.index, scan.source.layout.target
     check_training_samples(index, field)
+    given = given_split(source.parts, index, field, config)
     if field is None:
-        return ChosenSamples(split_for_training(source.parts, index, view, None, config))
+        return ChosenSamples(split_for_training(source.parts, given, view, None, config))
     # The classes are those of the whole training part, so every split and every trial has them.
-    part = index.parts["train"]
-    stored = StoredTargets(field, index.targets[part.start : part.stop], index.labels)
+    stored = StoredTargets(field, given.targets("train"), index.labels)
+    if not present(stored.values).any():
+        raise FeedlineError(f"No training sample has a value for {field.name}. See split.column.")
     task, target = source.layout.task.fit(stored, config.dataset)
-    splits = split_for_training(source.parts, index, view, target, config)
+    splits = split_for_training(source.parts, given, view, target, config)
     if target.is_stratified:
         splits = with_checked_classes(splits, target, stored, config)
     return ChosenSamples(splits, task, target)
@@ -64,28 +68,28 @@ def _for_predicting(scan: ScanResult, view: SampleView) -> ChosenSamples:
     """Every sample that can be read."""
     index = scan.index
     everywhere = np.broadcast_to(True, index.count)
-    splits = split_for_inference(index, view.for_prediction(), list(index.parts), everywhere)
+    splits = split_for_inference(index, view.for_prediction(), np.arange(index.count), everywhere)
     return ChosenSamples(splits)
 
 
 def _for_evaluating(
     scan: ScanResult, view: SampleView, config: Config, trained: DataSpec
 ) -> ChosenSamples:
-    """The labelled samples of the last part: `test`, or else `val`, or else the only one."""
+    """The labelled samples of the part that is held out, or else all."""
     index, layout = scan.index, scan.source.layout
-    part, span = list(index.parts.items())[-1]
     has_target = present(index.targets)
-    values = index.targets[span.start : span.stop][has_target[span.start : span.stop]]
-    if not layout.target or not len(values):
+    if not layout.target or not has_target.any():
         raise FeedlineError(
             "The input has no labels to score against. To label it: feedline predict"
         )
     field = layout.target
+    part, rows = held_out_part(scan.source.parts, index, field, config)
+    values = index.targets[rows[has_target[rows]]]
     # A run that knows its classes by number has no use for this format's names.
     if layout.task.codec.has_one_class and not set(field.names) & set(trained.classes):
         field = replace(field, names=())
     task, target = layout.task.fit(StoredTargets(field, values, index.labels), config.dataset)
     if part != "train":
         log.info(f"Scoring the {part} part of the input.")
-    splits = split_for_inference(index, view, [part], has_target)
+    splits = split_for_inference(index, view, rows, has_target)
     return ChosenSamples(splits, task, target.for_trained_run(trained))

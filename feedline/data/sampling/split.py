@@ -37,7 +37,7 @@ def validation_mask(
     if keys is None:
         return stratified_sample(positions, strata, val_count, config.seed)
     if config.time:
-        return _latest(keys, val_count)
+        return latest(keys, val_count)
     # A split by group has two folds of unequal size: fold 0 trains and fold 1 validates.
     return _assign_folds(keys, strata, [train_count, val_count], config.seed) == 1
 
@@ -159,7 +159,7 @@ def _lowest_hashes(
     return chosen
 
 
-def _latest(times: np.ndarray, count: int) -> np.ndarray:
+def latest(times: np.ndarray, count: int) -> np.ndarray:
     """A mask of about `count` rows with the latest times.
 
     Rows with equal times stay together, and rows without a time are never chosen.

@@ -1,4 +1,4 @@
-"""Each sample's group for `split.group`, or its time for `split.time`."""
+"""Reads the columns that the split goes by, such as each sample's group or its time."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.config.schema import Config, SplitConfig
+from feedline.config.schema import Config
 from feedline.data.columns.categories import as_text, one_spelling
 from feedline.data.columns.rows import Column
 from feedline.data.formats.tables.cells import MISSING
@@ -26,50 +26,63 @@ def split_keys(
     sources: Mapping[str, Source], parts: dict[str, range], config: Config
 ) -> tuple[np.ndarray, list[str]]:
     """A key for every position, and notes."""
-    chunks = [
-        chunk
-        for part, span in parts.items()
-        for chunk in _first(_column(sources[part], len(span), config.split), len(span))
-    ]
-    if config.split.time:
-        return _times(chunks, config.split.time, config.dataset.options)
-    return _groups(chunks, str(config.split.group))
-
-
-def _times(chunks: list[pa.Array], name: str, options: dict) -> tuple[np.ndarray, list[str]]:
-    hints = {hint.name: options[hint.name] for hint in fields(TableHints) if hint.name in options}
-    times = sortable_values(name, chunks, TableHints(**hints))
+    group, time = config.split.group, config.split.time
+    chunks: list[pa.Array] = []
+    for part, span in parts.items():
+        source = sources[part]
+        if group and source.has_file_names and source.column(group) is None:
+            chunks += map(as_text, _matches_in_paths(group, source, len(span)))
+        else:
+            setting = "split.group" if group else "split.time"
+            chunks += column_chunks(source, str(group or time), len(span), setting)
+    if not time:
+        return _groups(chunks, str(group))
+    times = times_in(chunks, time, config)
     if lacking := int(np.isnan(times).sum()):
-        return times, [f"{counted(lacking, 'row')} without {name}: trained on."]
+        return times, [f"{counted(lacking, 'row')} without {time}: trained on."]
     return times, []
+
+
+def column_chunks(source: Source, name: str, count: int, setting: str) -> list[pa.Array]:
+    """The first `count` values of the column that `setting` names."""
+    column = source.column(name)
+    if column is None:
+        raise FeedlineError(
+            f"{setting}={name} matches no column of this data. "
+            "Tables, map files with a header, arrays and TFRecords have columns."
+        )
+    return list(_first(column, count))
+
+
+def times_in(chunks: list[pa.Array], name: str, config: Config) -> np.ndarray:
+    options = config.dataset.options
+    hints = {hint.name: options[hint.name] for hint in fields(TableHints) if hint.name in options}
+    return sortable_values(name, chunks, TableHints(**hints))
+
+
+def distinct_names(chunks: list[pa.Array]) -> tuple[np.ndarray, list[str]]:
+    """The different values as text, after each sample's index among them."""
+    text = pa.chunked_array(map(as_text, chunks), pa.string()).combine_chunks()
+    encoded = pc.utf8_trim_whitespace(text.fill_null("")).dictionary_encode()
+    index_of: dict[str, int] = {}
+    # pandas writes 7 as 7.0 in a column with a gap.
+    indices = [
+        index_of.setdefault(one_spelling(name).removesuffix(".0"), len(index_of))
+        for name in encoded.dictionary.to_pylist()
+    ]
+    return np.array(indices, np.int32)[encoded.indices.to_numpy()], list(index_of)
 
 
 def _groups(chunks: list[pa.Array], name: str) -> tuple[np.ndarray, list[str]]:
     """A group's key is a hash of its name."""
-    text = pa.chunked_array(map(as_text, chunks)).combine_chunks()
-    encoded = pc.utf8_trim_whitespace(text.fill_null("")).dictionary_encode()
-    # pandas writes 7 as 7.0 in a column with a gap.
-    groups = [one_spelling(group).removesuffix(".0") for group in encoded.dictionary.to_pylist()]
+    indices, groups = distinct_names(chunks)
     group_keys = [_NO_GROUP if group in MISSING else key(group) for group in groups]
-    keys = np.array(group_keys, np.uint64)[encoded.indices.to_numpy()]
+    keys = np.array(group_keys, np.uint64)[indices]
     alone = np.flatnonzero(keys == _NO_GROUP)
     if not len(alone):
         return keys, []
     keys[alone] = hashed(key("alone"), alone)
     return keys, [f"{counted(len(alone), 'sample')} without {name}: each is a group of its own."]
-
-
-def _column(source: Source, count: int, split: SplitConfig) -> Iterable[Column]:
-    name = str(split.group or split.time)
-    column = source.column(name)
-    if column is not None:
-        return column
-    if split.group and source.has_file_names:
-        return _matches_in_paths(name, source, count)
-    raise FeedlineError(
-        f"split.{'group' if split.group else 'time'}={name} matches no column of this data. "
-        "Tables, map files with a header, arrays and TFRecords have columns."
-    )
 
 
 def _matches_in_paths(text: str, source: Source, count: int) -> Iterator[list[str]]:

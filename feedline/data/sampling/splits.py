@@ -3,12 +3,13 @@
 import logging
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from feedline.config.schema import Config, SplitConfig
-from feedline.data.columns.positions import present, values_at, where, within, without
+from feedline.data.columns.positions import pieces, present, within, without
+from feedline.data.sampling.given_split import GivenSplit
 from feedline.data.sampling.index import SampleIndex
 from feedline.data.sampling.split import validation_mask
 from feedline.data.sampling.split_keys import split_keys
@@ -25,13 +26,15 @@ SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
 class Splits:
     index: SampleIndex
     view: SampleView
-    #: The samples of `train`, `val` and `test`, each in source order.
+    #: The samples of `train`, `val` and `test`, each in the order of the source or the view.
     positions: dict[str, np.ndarray]
     #: The rows that statistics may come from.
     training_rows: np.ndarray
     #: How many rows are left out for lack of a target.
     without_target: int = 0
     notes: list[str] = field(default_factory=list)
+    #: How a column gave the validation samples, if one did.
+    by_column: str | None = None
 
     def readable_rows(self) -> np.ndarray:
         """Every row that a sample may need."""
@@ -41,7 +44,9 @@ class Splits:
 
     def stored_targets(self, split: str) -> Iterator[np.ndarray]:
         """A split's targets in pieces, for `TargetCodec.encode`."""
-        return values_at(self.index.targets, self.positions[split], self.view.target_offset)
+        positions = self.positions[split]
+        for piece in pieces(len(positions)):
+            yield self.index.targets[self.view.target_rows(positions[piece])]
 
 
 def check_training_samples(index: SampleIndex, target: Field | None) -> None:
@@ -56,17 +61,18 @@ def check_training_samples(index: SampleIndex, target: Field | None) -> None:
 
 def split_for_training(
     sources: Mapping[str, Source],
-    index: SampleIndex,
+    given: GivenSplit,
     view: SampleView,
     target: TargetCodec | None,
     config: Config,
 ) -> Splits:
+    index = given.index
     is_chosen, is_labelled = index.is_chosen(), _is_labelled(index, target is not None)
     # Damaged rows take part in the split, so that skipping one moves no other.
     takes_part = is_chosen if view.is_ordered else is_labelled
-    rows = {name: where(takes_part, index.parts.get(name, range(0))) for name in SPLIT_TITLES}
-    stratify_by = None if view.is_ordered else target
-    rows, notes = _with_validation(rows, sources, index, stratify_by, config)
+    rows = {name: given.rows(name, takes_part) for name in SPLIT_TITLES}
+    rows, notes = _with_validation(rows, sources, given, view, target, config)
+    notes = [*given.notes, *view.notes, *notes]
 
     everything = range(index.count)
     unlabelled = _count_intact(is_chosen, index, everything)
@@ -78,21 +84,15 @@ def split_for_training(
     if view.spans_rows:
         is_intact = index.is_intact()
         positions = {name: view.samples(rows[name], is_intact, is_labelled, name) for name in rows}
-    return Splits(index, view, positions, training_rows, unlabelled, notes)
+    return Splits(index, view, positions, training_rows, unlabelled, notes, given.description)
 
 
 def split_for_inference(
-    index: SampleIndex, view: SampleView, parts: list[str], has_target: np.ndarray
+    index: SampleIndex, view: SampleView, rows: np.ndarray, has_target: np.ndarray
 ) -> Splits:
-    """Every sample of these parts is a test sample."""
-    is_intact, nothing = index.is_intact(), np.arange(0)
-    spans = [index.parts[part] for part in parts]
-    samples = [
-        view.samples(np.arange(span.start, span.stop), is_intact, has_target, "input")
-        for span in spans
-    ]
-    positions = {"train": nothing, "val": nothing, "test": np.concatenate(samples)}
-    return Splits(index, view, positions, nothing)
+    """Every sample in these rows is a test sample."""
+    samples, nothing = view.samples(rows, index.is_intact(), has_target, "input"), np.arange(0)
+    return Splits(index, view, {"train": nothing, "val": nothing, "test": samples}, nothing)
 
 
 def _is_labelled(index: SampleIndex, has_target: bool) -> np.ndarray:
@@ -111,13 +111,19 @@ def _without_damaged(rows: np.ndarray, index: SampleIndex) -> np.ndarray:
 def _with_validation(
     rows: dict[str, np.ndarray],
     sources: Mapping[str, Source],
-    index: SampleIndex,
-    stratify_by: TargetCodec | None,
+    given: GivenSplit,
+    view: SampleView,
+    target: TargetCodec | None,
     config: Config,
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Take the validation rows out of the training part, unless the data has its own."""
-    asked, has_own = config.split, "val" in index.parts
-    if has_own and (asked.folds or asked.time):
+    asked, index, has_own = config.split, given.index, given.has_validation
+    if view.is_ordered:
+        validates = None if has_own else view.validation_mask(rows["train"], asked)
+        if validates is not None:
+            return rows | {"train": rows["train"][~validates], "val": rows["train"][validates]}, []
+        asked = replace(asked, time=None)  # It has put the rows in order.
+    if "val" in index.parts and (asked.folds or asked.time):
         raise FeedlineError(
             f"split.{'folds' if asked.folds else 'time'} divides the training data, but this data "
             "has a validation part of its own. Point dataset.path at the training part alone."
@@ -129,8 +135,8 @@ def _with_validation(
     if not has_own:
         pool = rows["train"]
         strata = np.broadcast_to(np.uint8(0), len(pool))
-        if stratify_by:
-            strata = stratify_by.strata(index.targets, pool)
+        if target and not view.is_ordered:
+            strata = target.strata(index.targets, pool)
         rows = rows | _divided(pool, strata, keys, asked)
         dates = sources["train"].dates
         if dates and asked.val and asked.shuffle and not asked.time:

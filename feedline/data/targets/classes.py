@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from feedline.config.schema import DatasetConfig
+from feedline.data.columns.categories import Vocabulary
 from feedline.data.columns.positions import pieces
 from feedline.data.spec import DataSpec
 from feedline.data.targets.base import (
@@ -62,11 +63,14 @@ class ClassTarget(TargetCodec):
         distinct = stored.distinct()
         texts = [stored.text_of(value) for value in distinct.tolist()]
         order = class_order(texts)
+        value_map = ValueMap(distinct, np.argsort(order))
+        if not stored.are_numbers and len(distinct) < len(stored.labels):
+            value_map = _with_other_spellings(value_map, stored.labels)
         return cls(
             name=name,
             reason=reason or AS_ASKED,
             classes=[stored.class_name(texts[index]) for index in order],
-            value_map=ValueMap(distinct, np.argsort(order)),
+            value_map=value_map,
         )
 
     def encode(self, stored: np.ndarray) -> np.ndarray:
@@ -119,7 +123,8 @@ class ClassTarget(TargetCodec):
         # One-hot rows may have a column that is never set.
         if not absent or self.is_one_hot:
             return
-        if split.time or (split.group and not facts.damaged):
+        is_given = split.group or split.column
+        if (split.time and split.shuffle) or (is_given and not facts.damaged):
             log.warning(f"In this split, no training sample has the class {listing(absent)}.")
         elif not split.shuffle:
             raise FeedlineError(
@@ -140,3 +145,11 @@ class ClassTarget(TargetCodec):
                 f"Only one training sample has the class {listing(lone, 5)}. If it is a typing "
                 "mistake or a row of totals, mend or remove it."
             )
+
+
+def _with_other_spellings(value_map: ValueMap, labels: list[str]) -> ValueMap:
+    """A held-out part may spell a class in another way, such as `1.0` or with a full stop."""
+    vocabulary = Vocabulary([labels[int(code)] for code in value_map.stored])
+    index_of = {code: vocabulary.find(label) for code, label in enumerate(labels) if label}
+    known = {code: index for code, index in index_of.items() if index is not None}
+    return ValueMap(np.array(list(known), float), value_map.meanings[list(known.values())])

@@ -182,7 +182,7 @@ def _around_damage(
 
 
 def _split_column(table: TableFile, wanted: str) -> Iterator[pa.Array]:
-    name = find_column(wanted, table.names, f"In {table.path}, split.group or split.time")
+    name = find_column(wanted, table.names, f"In {table.path}, the column of the split")
     for cells in unparsed_cells(table, [name]):
         # A broken row has a position too, so it gets a null.
         rows = np.insert(np.arange(cells.count), [row for row, _ in cells.broken], -1)

@@ -1,0 +1,182 @@
+"""The split that the data comes with: its parts, and a column of parts or of folds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from feedline.config.schema import Config, SplitConfig
+from feedline.data.columns.categories import spelling_key
+from feedline.data.columns.positions import present, where
+from feedline.data.formats.tables.cells import MISSING
+from feedline.data.sampling.index import SampleIndex
+from feedline.data.sampling.split_keys import column_chunks, distinct_names
+from feedline.data.source import Field, Source
+from feedline.data.targets.stored import holds_numbers
+from feedline.errors import FeedlineError, counted, listing
+from feedline.files.listing import natural_key
+from feedline.files.part_names import PARTS, part_in
+
+_TRAIN, _VAL, _TEST = range(len(PARTS))
+_FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+#: What stands in the place of labels that a benchmark keeps to itself.
+_WITHHELD = MISSING | {"-1", "-1.0", "unknown", "unlabeled", "unlabelled"}
+
+
+@dataclass(frozen=True)
+class GivenSplit:
+    index: SampleIndex
+    #: Each position's part, as an index into `PARTS`. None where the data's own parts say all.
+    part_of: np.ndarray | None = None
+    #: How a column gave the validation samples, for the summary.
+    description: str | None = None
+    #: Whether they are one of the user's folds, which other runs train on.
+    is_fold: bool = False
+    scores_test: bool = True
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_validation(self) -> bool:
+        return "val" in self.index.parts or self.description is not None
+
+    def rows(self, part: str, among: np.ndarray) -> np.ndarray:
+        """The positions of one part at which the mask is true."""
+        if part == "test" and not self.scores_test:
+            return np.arange(0)
+        if self.part_of is None:
+            return where(among, self.index.parts.get(part, range(0)))
+        return where(among & (self.part_of == PARTS.index(part)), range(self.index.count))
+
+    def targets(self, part: str) -> np.ndarray:
+        """As stored. Every fold counts as `train`, so that all folds have the same classes."""
+        if self.part_of is None or self.is_fold:
+            span = self.index.parts.get(part, range(0))
+            return self.index.targets[span.start : span.stop]
+        return self.index.targets[self.part_of == PARTS.index(part)]
+
+
+def given_split(
+    sources: Mapping[str, Source], index: SampleIndex, target: Field | None, config: Config
+) -> GivenSplit:
+    given = GivenSplit(index)
+    name = config.split.column or sources["train"].part_column
+    if name and name != "none":
+        given = _by_column(name, sources["train"], index, config.split)
+    if target and not config.dataset.reads_as_version_1:
+        given = _without_withheld_test(given, target)
+    return given
+
+
+def held_out_part(
+    sources: Mapping[str, Source], index: SampleIndex, target: Field, config: Config
+) -> tuple[str, np.ndarray]:
+    """The part to score a trained run on, and its rows: `test`, or else `val`, or else all."""
+    given = GivenSplit(index)
+    name = config.split.column or sources["train"].part_column
+    if name and sources["train"].column(name) is not None:
+        codes, values = _read(name, sources["train"], index)
+        if parts := _parts_named(name, values):
+            given = GivenSplit(index, _part_of(index, np.array(parts, np.int8)[codes]))
+    given = _without_withheld_test(given, target)
+    everywhere, has_target = np.broadcast_to(True, index.count), present(index.targets)
+    for part in ("test", "val"):
+        rows = given.rows(part, everywhere)
+        if has_target[rows].any():
+            return part, rows
+    return "train", given.rows("train", everywhere)
+
+
+def _read(name: str, source: Source, index: SampleIndex) -> tuple[np.ndarray, list[str]]:
+    chunks = column_chunks(source, name, len(index.parts["train"]), "split.column")
+    return distinct_names(chunks)
+
+
+def _by_column(name: str, source: Source, index: SampleIndex, asked: SplitConfig) -> GivenSplit:
+    codes, values = _read(name, source, index)
+    parts = _parts_named(name, values)
+    notes = []
+    if blank := int(np.array([value in MISSING for value in values])[codes].sum()):
+        notes.append(f"{counted(blank, 'sample')} without {name}: trained on.")
+    if parts is None:
+        fold, validates = _chosen_fold(name, values, index, asked)
+        part_of = _part_of(index, np.where(validates, _VAL, _TRAIN)[codes])
+        description = f"the samples whose {name} is {fold} validate (split.fold)"
+        return GivenSplit(index, part_of, description, is_fold=True, notes=notes)
+
+    if asked.fold >= (asked.folds or 1):
+        raise FeedlineError(f"split.fold={asked.fold} needs folds, but {name} holds parts.")
+    # A split that the user asks for comes before a column that was only found.
+    divides_anew = asked.folds or (not asked.column and (asked.time or asked.group))
+    if _VAL in parts and divides_anew:
+        parts = [_TRAIN if part == _VAL else part for part in parts]
+        notes.append(f"The validation samples of {name} are split anew, with the training samples.")
+    if _TRAIN not in parts:
+        raise FeedlineError(f"No sample is left to train on: {name} holds only {listing(values)}.")
+    part_of = _part_of(index, np.array(parts, np.int8)[codes])
+    notes.append(f"The column {name} gives each sample's part (split.column).")
+    description = f"as the column {name} says" if _VAL in parts else None
+    return GivenSplit(index, part_of, description, notes=notes)
+
+
+def _parts_named(name: str, values: list[str]) -> list[int] | None:
+    """The part that each value stands for. None if they are folds."""
+    filled = [value for value in values if value not in MISSING]
+    part_of: dict[str, str | None] = {value: part_in(value) for value in filled}
+    flagged = None if "fold" in name.casefold() else part_in(name)
+    if flagged and all(value.casefold() in _FLAGS for value in filled):
+        # The column is like is_valid or is_train.
+        other = "val" if flagged == "train" else "train"
+        part_of = {value: flagged if _FLAGS[value.casefold()] else other for value in filled}
+    unknown = [value for value in filled if part_of[value] is None]
+    if len(unknown) == len(filled):
+        return None
+    if unknown:
+        raise FeedlineError(
+            f"split.column: {name} holds {listing(unknown, 5)} beside the names of parts. Each "
+            "sample needs train, val or test; split.column=none leaves the column alone."
+        )
+    return [PARTS.index(part_of.get(value) or "train") for value in values]
+
+
+def _chosen_fold(
+    name: str, values: list[str], index: SampleIndex, asked: SplitConfig
+) -> tuple[str, list[bool]]:
+    """Numbers are the user's own. Folds with other names count from 0, in their natural order."""
+    if "val" in index.parts:
+        raise FeedlineError(
+            f"split.column={name} divides the training data, but this data has a validation "
+            "part of its own. Point dataset.path at the training part alone."
+        )
+    keys = [spelling_key(value) for value in values]
+    folds = sorted({key for key in keys if key not in MISSING}, key=natural_key)
+    if len(folds) < 2:
+        raise FeedlineError(f"split.column: {name} needs parts, or at least two folds.")
+    are_numbers = all(fold.removeprefix("-").isdecimal() for fold in folds)
+    numbers = folds if are_numbers else [str(number) for number in range(len(folds))]
+    if str(asked.fold) not in numbers:
+        raise FeedlineError(
+            f"split.fold={asked.fold} is no fold of {name}. Choose among {listing(numbers)}."
+        )
+    fold = folds[numbers.index(str(asked.fold))]
+    return values[keys.index(fold)], [key == fold for key in keys]
+
+
+def _part_of(index: SampleIndex, in_training_part: np.ndarray) -> np.ndarray:
+    part_of = np.empty(index.count, np.int8)
+    for part, span in index.parts.items():
+        part_of[span.start : span.stop] = in_training_part if part == "train" else PARTS.index(part)
+    return part_of
+
+
+def _without_withheld_test(given: GivenSplit, target: Field) -> GivenSplit:
+    """A test part is not scored if it has one placeholder throughout, which training lacks."""
+    test = given.targets("test")
+    test = test[present(test)]
+    if not len(test) or test.min() != test.max():
+        return given
+    value = float(test.min())
+    label = f"{value:g}" if holds_numbers(target) else given.index.labels[int(value)]
+    if label.casefold() not in _WITHHELD or (given.targets("train") == value).any():
+        return given
+    note = f"The test part is labelled {label} throughout, and is not scored."
+    return replace(given, scores_test=False, notes=[*given.notes, note])
