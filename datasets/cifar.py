@@ -10,6 +10,7 @@ from feedline import DatasetConfig, FeedlineError, Field, IndexedSource, list_fi
 from feedline.data.formats import file_size, is_file, local_path
 
 _PIXEL_BYTES = 3 * 32 * 32
+_MOST_NAMES_BYTES = 2**16
 _BATCH_NAME = re.compile(r"(data_batch_\d+|test_batch|train|test)\.bin")
 
 
@@ -109,4 +110,13 @@ def _variant(path: Path, config: DatasetConfig) -> Variant:
 
 
 def _class_names(path: Path, config: DatasetConfig) -> list[str]:
-    return read_file(path).decode(config.encoding).split() if is_file(path) else []
+    if not is_file(path):
+        return []
+    if file_size(path) > _MOST_NAMES_BYTES:
+        raise FeedlineError(f"{path} has over {_MOST_NAMES_BYTES:,} bytes, so it lists no classes.")
+    try:
+        return read_file(path).decode(config.encoding).split()
+    except UnicodeError:
+        raise FeedlineError(
+            f"{path} is not {config.encoding} text. See dataset.encoding."
+        ) from None

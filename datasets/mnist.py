@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from feedline import Arrays, DatasetConfig, FeedlineError, list_files
-from feedline.data.formats import open_file
+from feedline.data.formats import file_size, is_file, list_folder, open_file
 
 _FILE_NAME = re.compile(
     r"(?P<prefix>.*?)(?P<part>train|t10k|test)[-_](?P<content>images|labels)"
@@ -18,6 +18,8 @@ _FILE_NAME = re.compile(
 )
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _BLOCK_BYTES = 2**20
+# Images pack to a fifth or so, and a run of zeros to a thousandth.
+_MOST_PACKING = 200
 
 
 def sources(config: DatasetConfig) -> dict[str, Arrays]:
@@ -37,7 +39,7 @@ def _find_pairs(path: Path) -> dict[str, dict[str, Path]]:
     pairs: dict[str, dict[str, Path]] = {}
     prefixes = set()
     # Where a file is there both packed and plain, the plain one comes last and stays.
-    for file in reversed(list_files(path)):
+    for file in reversed(_with_its_pair(path) if is_file(path) else list_files(path)):
         if match := _FILE_NAME.fullmatch(file.name):
             part = "train" if match["part"].lower() == "train" else "test"
             pairs.setdefault(part, {})[match["content"].lower()] = file
@@ -50,29 +52,52 @@ def _find_pairs(path: Path) -> dict[str, dict[str, Path]]:
     return pairs
 
 
+def _with_its_pair(path: Path) -> list[Path]:
+    """A file of images or of labels, and the other that lies beside it."""
+    wanted = _FILE_NAME.fullmatch(path.name)
+    if not wanted:
+        return [path]
+    return [
+        path.with_name(name)
+        for name in list_folder(path.parent).files
+        if (match := _FILE_NAME.fullmatch(name))
+        and match.group("prefix", "part") == wanted.group("prefix", "part")
+    ]
+
+
 def _read_pair(pair: dict[str, Path], config: DatasetConfig) -> Arrays:
     if "labels" not in pair:
         raise FeedlineError(f"{pair['images']} has no file of labels beside it.")
     if "images" not in pair:
         raise FeedlineError(f"{pair['labels']} has no file of images beside it.")
-    arrays = {"image": read_idx(pair["images"], axes=3), "label": read_idx(pair["labels"], axes=1)}
+    arrays = {
+        "image": read_idx(pair["images"], 3, config.max_record_bytes),
+        "label": read_idx(pair["labels"], 1, config.max_record_bytes),
+    }
     return Arrays(arrays, config, files=[pair["images"], pair["labels"]])
 
 
-def read_idx(path: Path, axes: int) -> np.ndarray:
+def read_idx(path: Path, axes: int, max_bytes: int) -> np.ndarray:
     with open_file(path) as file:
         shape, dtype = _read_header(file, path, axes)
         expected = math.prod(shape) * dtype.itemsize
+        stated = (
+            f"{path}: the header says {' x '.join(map(str, shape))}, which is {expected:,} bytes"
+        )
+        if expected > max(max_bytes, _MOST_PACKING * file_size(path)):
+            raise FeedlineError(
+                f"{stated}: more than {_MOST_PACKING} times the file's size, and more than "
+                f"dataset.max_record_bytes={max_bytes}. Copy it again, or raise that key."
+            )
         content = bytearray()
         # Reading in blocks makes memory follow the file, and not what its header claims.
         while len(content) <= expected and (block := file.read(_BLOCK_BYTES)):
             content += block
     if len(content) != expected:
         actual = "more" if len(content) > expected else f"only {len(content):,}"
-        raise FeedlineError(
-            f"{path}: the header says {' x '.join(map(str, shape))}, which is {expected:,} "
-            f"bytes, but {actual} follow. Copy it again."
-        )
+        raise FeedlineError(f"{stated}, but {actual} follow. Copy it again.")
+    if not expected:
+        raise FeedlineError(f"{stated}, so the file is empty.")
     array = np.frombuffer(content, dtype).reshape(shape)
     return array.astype(dtype.newbyteorder("="), copy=False)
 

@@ -4,8 +4,6 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from feedline import Arrays, DatasetConfig, FeedlineError, list_files, resolve_reference
 from feedline.data.formats import load_arrays, part_in, part_named
 
@@ -15,7 +13,7 @@ _SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 class SavedArray(NamedTuple):
     file: Path
     name: str
-    values: np.ndarray
+    values: Any
 
     @property
     def part(self) -> str | None:
@@ -34,7 +32,7 @@ def sources(config: DatasetConfig, *, factory: Any = None) -> dict[str, Arrays]:
         return {"train": Arrays(_from_factory(factory), config)}
     parts: dict[str, dict[str, SavedArray]] = {}
     for given_part, path in config.paths().items():
-        for part, array in _with_parts(_load_all(path), given_part):
+        for part, array in _with_parts(_load_all(path, config), given_part):
             arrays = parts.setdefault(part, {})
             if array.field_name in arrays:
                 raise FeedlineError(
@@ -54,11 +52,13 @@ def _from_factory(factory: Any) -> dict[str, Any]:
     return {str(position): array for position, array in enumerate(arrays)}
 
 
-def _load_all(path: Path) -> list[SavedArray]:
+def _load_all(path: Path, config: DatasetConfig) -> list[SavedArray]:
     return [
         SavedArray(file, name, values)
         for file in list_files(path, _SUFFIXES)
-        for name, values in load_arrays(file).items()
+        for name, values in load_arrays(
+            file, max_bytes=config.max_record_bytes, keep_sparse=True
+        ).items()
     ]
 
 

@@ -4,14 +4,14 @@ import errno
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
 from zlib_ng import gzip_ng, zlib_ng
 
 from feedline.errors import DamagedSample, FeedlineError
-from feedline.files.local import AnyPath, open_binary
+from feedline.files.local import AnyPath, file_size, open_binary
 from feedline.runtime.activity import announce
 
 Result = TypeVar("Result")
@@ -25,6 +25,10 @@ _FILE_ERRORS = {
     errno.ENAMETOOLONG,
 }
 _GZIP_MAGIC = b"\x1f\x8b\x08"
+#: Data packs to a tenth or so, and a run of zeros to a thousandth.
+_MOST_PACKING = 200
+_PACKED_BLOCK_BYTES = 2**14
+_GZIP_WINDOW_BITS = 31
 RETRY_SECONDS = (0.5, 1, 2, 4, 8, 16, 32)
 
 
@@ -80,3 +84,41 @@ def open_file(path: Path) -> Iterator[IO[bytes]]:
         raise FeedlineError(f"{path} is a damaged gzip file: {error}. Copy it again.") from None
     except OSError as error:
         raise FeedlineError(f"Cannot read {path}: {error}.") from None
+
+
+def check_unpacked_size(path: Path, unpacked_bytes: int, max_record_bytes: int) -> None:
+    """Refuses a small file that would fill the memory."""
+    if unpacked_bytes > max_record_bytes and unpacked_bytes > _MOST_PACKING * file_size(path):
+        raise _unpacks_too_far(path, max_record_bytes)
+
+
+def check_gzip_ratio(path: Path, max_record_bytes: int) -> None:
+    """As `check_unpacked_size`, for a file that does not state its size.
+
+    It unpacks only for as long as the ratio is over the limit, which for data is one block.
+    """
+    if not is_gzip(path):
+        return
+    packed_bytes = unpacked_bytes = 0
+    stream = zlib_ng.decompressobj(_GZIP_WINDOW_BITS)
+    # Damage is left to the reader of the file, which can name the place.
+    with suppress(zlib_ng.error, OSError), open_binary(path) as file:  # type: ignore[arg-type]
+        while block := stream.unused_data or file.read(_PACKED_BLOCK_BYTES):
+            if stream.eof:  # Several gzip files may be joined into one.
+                stream = zlib_ng.decompressobj(_GZIP_WINDOW_BITS)
+            unpacked_bytes += len(stream.decompress(block))
+            packed_bytes += len(block) - len(stream.unused_data)
+            if (
+                packed_bytes >= _PACKED_BLOCK_BYTES
+                and unpacked_bytes <= _MOST_PACKING * packed_bytes
+            ):
+                return
+            if unpacked_bytes > max(max_record_bytes, _MOST_PACKING * packed_bytes):
+                raise _unpacks_too_far(path, max_record_bytes)
+
+
+def _unpacks_too_far(path: Path, max_record_bytes: int) -> FeedlineError:
+    return DamagedSample(
+        f"{path} unpacks to more than {_MOST_PACKING} times its size, and to more than "
+        f"dataset.max_record_bytes={max_record_bytes}. If that is as it should be, raise the key."
+    )

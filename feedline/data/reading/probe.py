@@ -7,7 +7,10 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from feedline.config.schema import Config
-from feedline.data.columns.rows import Rows, damage_error, join
+from feedline.data.columns.rows import Column, Rows, damage_error, join
+from feedline.data.fields.array import ArrayCodec
+from feedline.data.formats.infer.digits import lost_digits_warning
+from feedline.data.formats.infer.targets import InferredSource
 from feedline.data.reading.blocks import BlockReader
 from feedline.data.reading.combined import CombinedSource
 from feedline.errors import FeedlineError
@@ -59,6 +62,28 @@ def _first(source: CombinedSource, count: int, timeout: float) -> Rows:
             if sum(map(len, pieces)) >= count:
                 break
     return join(pieces)
+
+
+def warn_of_doubts(source: CombinedSource, examples: Rows) -> None:
+    """What the format could not be sure of, and arrays that a model cannot tell apart."""
+    warnings = list(source.train.doubts) if isinstance(source.train, InferredSource) else []
+    for group in [] if source.keeps_samples else source.layout.groups:
+        if issubclass(group.codec, ArrayCodec):
+            numbers = _as_one_array(examples.columns[group.column])
+            if warning := lost_digits_warning(group.fields[0].name, numbers, np.float32):
+                warnings.append(warning)
+    for warning in warnings:
+        log.warning(warning)
+
+
+def _as_one_array(column: Column) -> np.ndarray:
+    """A row for each sample or, if they differ in shape, for each number."""
+    if isinstance(column, np.ndarray):
+        return column
+    arrays = [np.asarray(value) for value in column]
+    if len({array.shape for array in arrays}) == 1:
+        return np.stack(arrays)
+    return np.concatenate([array.reshape(-1) for array in arrays])
 
 
 def warn_if_random(source: CombinedSource, examples: Rows, config: Config) -> None:

@@ -10,7 +10,7 @@ from feedline.config.traits import store_settings
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import CodecContext, FieldCodec
 from feedline.data.reading.combined import CombinedSource
-from feedline.data.reading.probe import first_look
+from feedline.data.reading.probe import first_look, warn_of_doubts
 from feedline.data.reading.readers import SourceReader
 from feedline.data.reading.scan_result import ScanResult, revision_in
 from feedline.data.reading.scanner import Scanner, ScanOptions
@@ -55,7 +55,10 @@ def probe(source: CombinedSource, config: Config, context_for: ContextFor) -> Pr
     except FieldsInDoubt:
         source = source.revised()
         examples = first_look(source, config)
-    return _with_codecs(source, examples, context_for)
+    probed = _with_codecs(source, examples, context_for)
+    if not probed.context.saved:
+        warn_of_doubts(source, examples)
+    return probed
 
 
 def _with_codecs(source: CombinedSource, examples: Rows, context_for: ContextFor) -> ProbedSource:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline.data.formats.arrays.files import load_arrays
+from feedline.data.formats.arrays.files import ALWAYS_UNPACKED, load_arrays
 from feedline.data.formats.infer.labels import Labels, label_field
 from feedline.data.formats.infer.values import NUMERIC_KINDS, infer_input
 from feedline.data.source import Chunk, IndexedSource
@@ -28,15 +28,18 @@ class ArrayFiles(IndexedSource):
         *,
         damaged: Mapping[int, str] | None = None,
         listed_in: Sequence[Path] = (),
+        max_bytes: int = ALWAYS_UNPACKED,
     ) -> None:
         """`damaged` has a message for each position that is known to be unusable.
 
-        `listed_in` are the files that list the samples and their labels.
+        `listed_in` are the files that list the samples and their labels. `max_bytes` is as
+        for `load_arrays`.
         """
         self._paths = np.array([str(path) for path in paths])
         self._labels = labels
         self._damaged = damaged or {}
         self._listed_in = listed_in
+        self._max_bytes = max_bytes
         self._input = infer_input("x", self._first_readable())
         targets = [] if labels is None else [label_field(labels)]
         self.fields = [self._input.field, *targets]
@@ -65,7 +68,7 @@ class ArrayFiles(IndexedSource):
     def _load(self, position: int) -> np.ndarray:
         if position in self._damaged:
             raise DamagedSample(self._damaged[position])
-        arrays = list(load_arrays(Path(self._paths[position])).values())
+        arrays = list(load_arrays(Path(self._paths[position]), max_bytes=self._max_bytes).values())
         if len(arrays) != 1 or arrays[0].dtype.kind not in NUMERIC_KINDS:
             raise DamagedSample(f"{self.locate(position)} must hold one array of numbers.")
         # The copy lets go of the file, which may be memory-mapped.

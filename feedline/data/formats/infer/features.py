@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.data.formats.infer.targets import holds_classes, target_field
+from feedline.data.formats.infer.digits import lost_digits_warning
+from feedline.data.formats.infer.targets import Preview, holds_classes, says_parts, target_field
 from feedline.data.formats.tables.columns.evidence import FEWEST_TO_JUDGE
 from feedline.data.source import Field
 from feedline.errors import DamagedSample, FeedlineError
@@ -21,6 +22,8 @@ _IMAGE_MAGIC = re.compile(
 )
 _ID_NAME = re.compile(r"(?i)(.*[\W_])?(id|index|key|filename)")
 _MOST_EXAMPLES = 256
+# Of an encoded image, only the start is kept as an example.
+_IMAGE_START_BYTES = 4096
 
 
 @dataclass
@@ -31,12 +34,27 @@ class FeatureProfile:
     lengths: set[int] = field(default_factory=set)
     #: Its first value in each of the first records.
     examples: list[Any] = field(default_factory=list)
+    #: Whether it has said nothing but `train`, `val` or `test`.
+    only_parts: bool = True
 
     def add(self, value_type: str, values: Sequence[Any]) -> None:
         self.types.add(value_type)
         self.lengths.add(len(values))
+        if self.only_parts:
+            self.only_parts = value_type == "bytes" and _names_a_part(values[0])
         if len(self.examples) < _MOST_EXAMPLES:
-            self.examples.append(values[0])
+            first = values[0]
+            is_image = value_type == "bytes" and _IMAGE_MAGIC.match(first)
+            self.examples.append(first[:_IMAGE_START_BYTES] if is_image else first)
+
+    def preview(self) -> Preview:
+        is_text = self.types == {"bytes"} and all(map(_is_printable, self.examples))
+        return Preview(
+            is_single=self.is_scalar and (is_text or "bytes" not in self.types),
+            is_class=self.is_scalar and (is_text or self.types == {"int"}),
+            is_regular=len(self.lengths) == 1,
+            says_parts=self.is_scalar and self.only_parts and any(self.examples),
+        )
 
     def allows(self, value_type: str, values: Sequence[Any]) -> bool:
         """Whether these values would change nothing about the feature's field."""
@@ -59,9 +77,14 @@ class FeatureReader(ABC):
     def reads_images(self) -> bool:
         return False
 
+    @property
+    def filled_values(self) -> int:
+        """How many values it makes up for a record that lacks the feature."""
+        return 1
+
     @abstractmethod
     def read(self, example: Example, place: object) -> Any:
-        """The field's value in one record. `crop_shift_flip` is printed in a message."""
+        """The field's value in one record. `place` is printed in a message."""
 
 
 class _ImageReader(FeatureReader):
@@ -98,6 +121,10 @@ class _RowReader(FeatureReader):
     length_if_absent: int
     filler: float
 
+    @property
+    def filled_values(self) -> int:
+        return self.length_if_absent
+
     def read(self, example: Example, place: object) -> np.ndarray:
         _, values = example.get(self.field.name, _ABSENT)
         if not values:
@@ -130,6 +157,19 @@ def infer_features(
         # Beside an image there is mostly its size, its file name or its label as text.
         return [reader for reader in readers if reader.reads_images or reader.field.name == target]
     return readers
+
+
+def lost_digits_warnings(
+    profiles: Mapping[str, FeatureProfile], fields: Sequence[Field]
+) -> list[str]:
+    """A single integer is read as a float64. Lists of them are judged as any array is."""
+    inputs = {field.name: profiles[field.name] for field in fields if field.role == "input"}
+    warnings = [
+        lost_digits_warning(name, np.array(profile.examples), np.float64)
+        for name, profile in inputs.items()
+        if profile.is_scalar and profile.types == {"int"}
+    ]
+    return [warning for warning in warnings if warning]
 
 
 def first_value_as_text(example: Example, name: str, encoding: str) -> str | None:
@@ -176,6 +216,11 @@ def _infer_bytes_input(
         f"The feature {name} holds raw bytes, and no height and width say what they are. "
         f"Leave it out with dataset.drop={name}, or decode it through dataset=python."
     )
+
+
+def _names_a_part(content: bytes) -> bool:
+    """An empty text contradicts nothing."""
+    return not content or says_parts([content[:_IMAGE_START_BYTES].decode(errors="replace")])
 
 
 def _is_printable(content: bytes) -> bool:

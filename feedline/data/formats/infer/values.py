@@ -1,7 +1,10 @@
 """The field that arrays or Python values make, together with the way to convert each value."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,15 @@ import torch
 from PIL import Image
 
 from feedline.data.fields.image.decoding import EXTENSIONS
-from feedline.data.formats.infer.targets import holds_classes, target_field
+from feedline.data.formats.infer.targets import Preview, holds_classes, says_parts, target_field
 from feedline.data.source import Field
 from feedline.errors import DamagedSample, FeedlineError
 
 #: The `dtype.kind` of booleans, integers and floats.
 NUMERIC_KINDS = "biuf"
+#: How deep the tuples, lists and dicts of one sample may be nested.
+MOST_NESTING = 32
+_MOST_VALUES_IN_LISTS = 2**25
 _SMALLEST_IMAGE_SIDE = 4
 _CHANNEL_COUNTS = (1, 3, 4)
 
@@ -32,7 +38,7 @@ class Converter:
         """
         if not isinstance(value, np.ndarray | np.generic | list | tuple):
             return value
-        array = np.array(value)
+        array = _copied(value, self.field.name, place)
         return array.item() if array.size == 1 else array.reshape(-1)
 
     def order_axes(self, array: np.ndarray, *, is_batch: bool) -> np.ndarray:
@@ -44,7 +50,11 @@ class _ClassConverter(Converter):
     def convert(self, value: Any, place: str) -> Any:
         label = super().convert(value, place)
         if not isinstance(label, float):
+            if isinstance(label, np.ndarray):
+                raise DamagedSample(f"{place} has {label.size} targets, and the others have one.")
             return label
+        if math.isnan(label):
+            return None
         if not label.is_integer():
             raise FeedlineError(
                 f"{place} has the target {label}, but the first samples have whole numbers, "
@@ -55,7 +65,9 @@ class _ClassConverter(Converter):
 
 class _ArrayConverter(Converter):
     def convert(self, value: Any, place: str) -> np.ndarray:
-        array = np.array(value)
+        array = _copied(value, self.field.name, place)
+        if array.dtype.hasobject and are_numbers(array):
+            array = array.astype(np.float64)
         if array.dtype.kind not in NUMERIC_KINDS:
             raise DamagedSample(
                 f"{place}: {self.field.name} is a {type(value).__name__}, not numbers. A "
@@ -68,6 +80,8 @@ class _ImageConverter(Converter):
     def convert(self, value: Any, place: str) -> Any:
         if isinstance(value, np.ndarray):
             return self.order_axes(value, is_batch=False).copy()
+        if value is None:
+            raise DamagedSample(f"{place}: {self.field.name} is None, not an image.")
         return value
 
     def order_axes(self, array: np.ndarray, *, is_batch: bool) -> np.ndarray:
@@ -96,14 +110,78 @@ def infer_target(name: str, examples: Sequence[object], classes: Sequence[str] =
     return _ClassConverter(field) if is_class else Converter(field)
 
 
+def preview_of(examples: Sequence[object]) -> Preview:
+    """From one field's value in some samples."""
+    present = [example for example in examples if not is_missing(example)]
+    singles = [value for value in map(single_value, present) if value is not None]
+    is_single = len(singles) == len(present)
+    return Preview(
+        is_single=is_single,
+        is_class=is_single and not any(isinstance(value, float) for value in singles),
+        says_parts=is_single and says_parts(singles),
+    )
+
+
+def single_value(value: object) -> object:
+    """The one number or text that the value holds. None if it is anything else."""
+    value = as_array(value)
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    return value if isinstance(value, str | int | float) else None
+
+
+def is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float | np.floating) and math.isnan(value))
+
+
+def are_numbers(objects: np.ndarray) -> bool:
+    """Whether an array of Python objects holds only numbers and booleans."""
+    return all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, objects.flat)))
+
+
 def as_array(value: Any) -> Any:
-    """A tensor as a NumPy array; anything else as it is."""
+    """A tensor or a SciPy matrix as a dense NumPy array; anything else as it is."""
     if not isinstance(value, torch.Tensor):
-        return value
+        return value.toarray() if hasattr(value, "toarray") else value
     tensor = value.detach().cpu().to_dense()
     if tensor.dtype == torch.bfloat16:
         tensor = tensor.float()  # NumPy has no bfloat16.
     return tensor.numpy()
+
+
+def check_lists(value: object, place: str) -> None:
+    """Refuses lists that NumPy would never finish with, such as one that holds itself."""
+    # A list may occur many times within another, and is walked only once.
+    counts: dict[int, int] = {}
+
+    def count_values(items: list | tuple, depth: int) -> int:
+        if depth > MOST_NESTING:
+            raise nested_too_deep(place)
+        if id(items) not in counts:
+            count = len(items)
+            if any(issubclass(kind, list | tuple) for kind in set(map(type, items))):
+                inner = (item for item in items if isinstance(item, list | tuple))
+                count += sum(count_values(item, depth + 1) for item in inner)
+            counts[id(items)] = count
+        return counts[id(items)]
+
+    if isinstance(value, list | tuple) and count_values(value, 1) > _MOST_VALUES_IN_LISTS:
+        raise DamagedSample(
+            f"{place} has more than {_MOST_VALUES_IN_LISTS:,} values in lists. Make them an array."
+        )
+
+
+def nested_too_deep(place: str) -> DamagedSample:
+    return DamagedSample(
+        f"{place} is nested more than {MOST_NESTING} levels deep, or contains itself."
+    )
+
+
+def _copied(value: object, name: str, place: str) -> np.ndarray:
+    try:
+        return np.array(value)
+    except ValueError:
+        raise DamagedSample(f"{place}: {name} is a list whose items differ in shape.") from None
 
 
 def _is_image(example: object) -> bool:

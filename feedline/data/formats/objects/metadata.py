@@ -16,14 +16,18 @@ def listed_targets(dataset: Any, name: str) -> np.ndarray | None:
         return None if all_targets is None else all_targets[np.asarray(dataset.indices)]
     if isinstance(dataset, ConcatDataset):
         return _joined_targets(dataset, name)
-    # A Hugging Face dataset gives a column without decoding the others.
-    is_column = name in (getattr(dataset, "column_names", None) or ())
     try:
-        values = list(dataset[name]) if is_column else dataset.targets
-        targets = np.asarray(as_array(values))
+        column = listed_column(dataset, name)
+        targets = np.asarray(as_array(dataset.targets if column is None else column))
     except (AttributeError, ValueError, KeyError):
         return None
     return targets if targets.ndim == 1 and not targets.dtype.hasobject else None
+
+
+def listed_column(dataset: Any, name: str) -> list[Any] | None:
+    """A Hugging Face dataset gives a column without decoding the others."""
+    is_column = name in (getattr(dataset, "column_names", None) or ())
+    return [as_array(value) for value in dataset[name]] if is_column else None
 
 
 def class_names(dataset: object) -> list[str]:

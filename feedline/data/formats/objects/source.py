@@ -2,26 +2,34 @@
 
 import errno
 import inspect
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.objects.metadata import class_names, listed_targets
+from feedline.data.columns.rows import Column
+from feedline.data.formats.infer.targets import InferredSource
+from feedline.data.formats.infer.values import as_array
+from feedline.data.formats.objects.generators import HeldGenerators
+from feedline.data.formats.objects.metadata import class_names, listed_column, listed_targets
 from feedline.data.formats.objects.structure import SampleStructure
-from feedline.data.source import Chunk, IndexedSource, Source, StreamedSource
+from feedline.data.source import Chunk, IndexedSource, StreamedSource
 from feedline.errors import DamagedSample, FeedlineError
-from feedline.runtime.randomness import PrivateRandom
+from feedline.runtime.randomness import PrivateRandom, key
 
 # The fields are inferred from this many samples.
 _EXAMPLE_COUNT = 8
+# So many samples are tried for those, where some are None or cannot be read.
+_MOST_TRIED = 1024
 _SAMPLES_IN_A_CHUNK = 64
 
 
-class _Objects(Source):
+class _Objects(InferredSource):
     def __init__(
         self,
         dataset: object,
@@ -32,7 +40,9 @@ class _Objects(Source):
         runs_user_code: bool,
     ) -> None:
         if not examples:
-            raise FeedlineError("dataset.factory gave no samples: the source is empty.")
+            raise FeedlineError(
+                "dataset.factory gave no samples: the source is empty, or gives None."
+            )
         # A collate_fn gets the user's samples as the user's code made them.
         keeps_inputs = config.is_collated and runs_user_code
         self._structure = SampleStructure(
@@ -40,6 +50,29 @@ class _Objects(Source):
         )
         self.fields = self._structure.fields
         self.runs_user_code = runs_user_code
+        self.part_column = self._structure.choice.part_column
+        self.doubts = self._structure.choice.doubts
+
+    def column(self, name: str) -> Iterable[Column] | None:
+        leaf = self._structure.choice.for_split.get(name)
+        return None if leaf is None else self._column(leaf)
+
+    @abstractmethod
+    def _column(self, leaf: str) -> Iterable[Column]: ...
+
+    def _cell(self, sample: Any, position: int, leaf: str) -> object:
+        """The value by which the split places a sample. None if the sample is damaged."""
+        try:
+            value = as_array(self._structure.named_leaves(sample, "")[leaf])
+        except DamagedSample:
+            return None
+        if not isinstance(value, np.ndarray | list):
+            return value
+        if np.size(value) != 1:
+            raise FeedlineError(
+                f"{self.locate(position)} has several values in {leaf}. The split needs one."
+            )
+        return np.reshape(value, -1)[0]
 
     def sample_from(self, values: dict[str, Any]) -> Any:
         return self._structure.rebuild(values)
@@ -68,9 +101,13 @@ class IndexedObjects(_Objects, IndexedSource):
     ) -> None:
         self._dataset = dataset
         self._length = len(dataset)
+        self._generators: HeldGenerators | None = None
         self._examples = self._read_examples()
         examples = list(self._examples.values())
         super().__init__(dataset, examples, config, columns, runs_user_code=runs_user_code)
+        # The search follows the examples, since a dataset may make its generator on first use.
+        if runs_user_code and not config.reads_as_version_1:
+            self._generators = HeldGenerators(dataset) or None
 
     def __len__(self) -> int:
         return self._length
@@ -86,21 +123,46 @@ class IndexedObjects(_Objects, IndexedSource):
             return None
         # With a target_transform, the samples say something other than the list.
         for position, sample in self._examples.items():
-            if not np.array_equal(self._values(sample, position)[name], targets[position]):
-                return None
+            with suppress(DamagedSample):
+                if not np.array_equal(self._values(sample, position)[name], targets[position]):
+                    return None
         return targets
+
+    def _column(self, leaf: str) -> Iterator[Column]:
+        listed = listed_column(self._dataset, leaf)
+        if listed is not None:
+            yield listed
+            return
+        for start in range(0, self._length, _SAMPLES_IN_A_CHUNK):
+            positions = range(start, min(start + _SAMPLES_IN_A_CHUNK, self._length))
+            with PrivateRandom(start):
+                cells = [self._cell(self._usable_sample(at), at, leaf) for at in positions]
+            yield cells
 
     def _read_examples(self) -> dict[int, Any]:
         """Samples at even distances, by position, without touching the global random state."""
-        positions = np.linspace(0, self._length - 1, min(self._length, _EXAMPLE_COUNT))
-        examples = {}
+        examples: dict[int, Any] = {}
         with PrivateRandom():
-            for position in np.unique(positions.astype(int)).tolist():
-                with suppress(DamagedSample):
-                    examples[position] = self._sample(position)
+            for count in (_EXAMPLE_COUNT, _MOST_TRIED):
+                spread = np.linspace(0, self._length - 1, min(self._length, count))
+                samples = (
+                    (at, self._usable_sample(at)) for at in np.unique(spread.astype(int)).tolist()
+                )
+                usable = ((at, sample) for at, sample in samples if sample is not None)
+                if examples := dict(islice(usable, _EXAMPLE_COUNT)):
+                    break
         return examples
 
+    def _usable_sample(self, position: int) -> Any:
+        try:
+            return self._sample(position)
+        except DamagedSample:
+            return None
+
     def _sample(self, position: int) -> Any:
+        if self._generators is not None:
+            # The engine has seeded torch from the run's seed and the epoch.
+            self._generators.seed(key(torch.initial_seed(), position), position)
         try:
             return self._dataset[position]
         except Exception as error:
@@ -126,13 +188,27 @@ class IterableObjects(_Objects, StreamedSource):
         self._restart = restart
         with PrivateRandom():
             samples = restart()
-            examples = list(islice(samples, _EXAMPLE_COUNT))
+            usable = (sample for sample in islice(samples, _MOST_TRIED) if sample is not None)
+            examples = list(islice(usable, _EXAMPLE_COUNT))
             super().__init__(samples, examples, config, columns, runs_user_code=True)
             if inspect.isgenerator(samples) and restart() is samples:
                 raise FeedlineError(
                     "A generator can be read only once. Make a new one in each call."
                 )
         self.may_be_endless = not hasattr(samples, "__len__")
+
+    def _column(self, leaf: str) -> Iterator[Column]:
+        # With the random state that the scan gives it, an iterable that shuffles has that order.
+        own_random = PrivateRandom(key(0, None))
+        with own_random:
+            samples = enumerate(self._restart())
+        while True:
+            with own_random:
+                chunk = islice(samples, _SAMPLES_IN_A_CHUNK)
+                cells = [self._cell(sample, position, leaf) for position, sample in chunk]
+            if not cells:
+                return
+            yield cells
 
     def shards(self) -> list[None]:
         return [None]

@@ -1,6 +1,6 @@
 """A Python sample, which may be a tuple, nested tuples or a dict, as named fields and back."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,25 @@ import torch
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.targets import choose_columns
-from feedline.data.formats.infer.values import Converter, as_array, infer_input, infer_target
+from feedline.data.formats.infer.values import (
+    MOST_NESTING,
+    NUMERIC_KINDS,
+    Converter,
+    as_array,
+    check_lists,
+    infer_input,
+    infer_target,
+    is_missing,
+    nested_too_deep,
+    preview_of,
+)
 from feedline.errors import DamagedSample, FeedlineError, listing
+
+_BRANCH = object()
 
 
 class SampleStructure:
-    """The structure that the first samples have, and that all must have.
+    """The structure that most of the examples have, and that all samples must have.
 
     A leaf is one value in a sample. Its path, such as `0.image`, says where in the sample it lies.
     """
@@ -28,21 +41,31 @@ class SampleStructure:
         keeps_inputs: bool,
     ) -> None:
         """`columns` name the leaves. With `keeps_inputs`, inputs stay as the user made them."""
-        self._example = examples[0]
-        self._paths = [path for path, _ in _leaves(self._example)]
+        self._config, self._keeps_inputs = config, keeps_inputs
+        # A sample of another structure is reported when it is read, with its true position.
+        alike = _most_alike(examples, lambda sample: frozenset(self._leaves(sample, "A sample")))
+        self._example = alike[0]
+        self._paths = list(self._leaves(self._example, ""))
         self._path_set = set(self._paths)
+        if not self._paths:
+            raise FeedlineError("dataset.factory gave samples that are empty.")
         if columns and len(columns) != len(self._paths):
             raise FeedlineError(
                 f"dataset.columns names {len(columns)} fields, but a sample has {len(self._paths)}."
             )
         self._names = list(columns or self._paths)
-        self._keeps_inputs = keeps_inputs
-        self._converters = self._infer_converters(examples, config, classes)
+        rows = [self.named_leaves(sample, "") for sample in alike]
+        previews = {name: preview_of([row[name] for row in rows]) for name in self._names}
+        self.choice = choose_columns(previews, config)
+        self._converters = [
+            self._infer_converter(name, [as_array(row[name]) for row in rows], classes)
+            for name in self.choice.names
+        ]
         self.fields = [converter.field for converter in self._converters]
 
     def values(self, sample: Any, place: str) -> dict[str, Any]:
         """Each field's value in one sample."""
-        leaves = self._named_leaves(sample, place)
+        leaves = self.named_leaves(sample, place)
         values = {}
         for converter in self._converters:
             name = converter.field.name
@@ -56,30 +79,79 @@ class SampleStructure:
         """A sample in the user's structure, from each field's value."""
         return _filled(self._example, iter([values.get(name) for name in self._names]))
 
-    def _infer_converters(
-        self, examples: list[Any], config: DatasetConfig, classes: Sequence[str]
-    ) -> list[Converter]:
-        names, target = choose_columns(self._names, config)
-        # A sample of another structure is reported when it is read, with its true position.
-        alike = [sample for sample in examples if dict(_leaves(sample)).keys() == self._path_set]
-        rows = [self._named_leaves(sample, "") for sample in alike]
-        converters = []
-        for name in names:
-            if name == target:
-                labels = [as_array(row[name]) for row in rows]
-                converters.append(infer_target(name, labels, classes))
-            else:
-                converters.append(infer_input(name, as_array(rows[0][name])))
-        return converters
-
-    def _named_leaves(self, sample: Any, place: str) -> dict[str, Any]:
-        leaves = dict(_leaves(sample))
+    def named_leaves(self, sample: Any, place: str) -> dict[str, Any]:
+        if sample is None:
+            raise DamagedSample(f"{place} is None.")
+        leaves = self._leaves(sample, place)
         if leaves.keys() != self._path_set:
             raise DamagedSample(
-                f"{place} has the fields {listing([*leaves])}, but the first has "
+                f"{place} has the fields {listing([*leaves])}, but the others have "
                 f"{listing(self._paths)}."
             )
         return {name: leaves[path] for name, path in zip(self._names, self._paths, strict=True)}
+
+    def _infer_converter(self, name: str, values: list[Any], classes: Sequence[str]) -> Converter:
+        is_target = name == self.choice.target
+        if not self._config.reads_as_version_1:
+            values = [value for value in values if not is_missing(value)] or values
+            values = _most_alike(values, _target_form if is_target else _input_form)
+        return infer_target(name, values, classes) if is_target else infer_input(name, values[0])
+
+    def _leaves(self, sample: Any, place: str) -> dict[str, Any]:
+        """Each leaf, by its path."""
+        if not _is_branch(sample, is_top=True):
+            return {"0": sample}
+        leaves = {}
+        for count, (path, value) in enumerate(_below(sample, "", 1, place)):
+            if count >= self._config.max_columns:
+                raise DamagedSample(
+                    f"{place} has more fields than dataset.max_columns={self._config.max_columns}."
+                )
+            if value is not _BRANCH:
+                leaves[path] = value
+        return leaves
+
+
+def _below(branch: Any, prefix: str, depth: int, place: str) -> Iterator[tuple[str, Any]]:
+    """Every path in a branch, with its leaf or with `_BRANCH`."""
+    if depth > MOST_NESTING:
+        raise nested_too_deep(place)
+    for name, child in _children(branch):
+        path = f"{prefix}{name}"
+        if _is_branch(child, is_top=False):
+            yield path, _BRANCH
+            yield from _below(child, f"{path}.", depth + 1, place)
+            continue
+        if isinstance(child, list):
+            check_lists(child, place)
+        yield path, child
+
+
+def _most_alike(values: list[Any], form_of: Callable[[Any], Hashable]) -> list[Any]:
+    """Those that have the commonest form. One without a form raises `DamagedSample`."""
+    alike: dict[Hashable, list[Any]] = {}
+    damage = []
+    for value in values:
+        try:
+            alike.setdefault(form_of(value), []).append(value)
+        except DamagedSample as error:
+            damage.append(error)
+    if not alike:
+        raise damage[0]
+    return max(alike.values(), key=len)
+
+
+def _input_form(value: object) -> Hashable:
+    return infer_input("", value).field
+
+
+def _target_form(value: object) -> Hashable:
+    """Whole numbers and fractions are of one form, since one fraction makes all floats."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise DamagedSample("The target is a list whose items differ in shape.") from None
+    return array.squeeze().ndim, array.dtype.kind in NUMERIC_KINDS, array.dtype.hasobject
 
 
 def _copy(value: Any) -> Any:
@@ -104,14 +176,6 @@ def _children(branch: Any) -> Iterable[tuple[object, Any]]:
         return branch.items()
     names = getattr(branch, "_fields", None) or range(len(branch))
     return zip(names, branch, strict=True)
-
-
-def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if not _is_branch(value, is_top=not path):
-        yield path or "0", value
-        return
-    for name, child in _children(value):
-        yield from _leaves(child, f"{path}.{name}" if path else str(name))
 
 
 def _filled(example: Any, values: Iterator[Any], is_top: bool = True) -> Any:

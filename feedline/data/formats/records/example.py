@@ -5,6 +5,7 @@ from array import array
 from functools import cache
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError, Message
 
@@ -13,6 +14,16 @@ from feedline.errors import DamagedSample, FeedlineError
 
 # Up to this many floats are faster to take out one by one.
 _FEW_FLOATS = 8
+# A parsed record can take twenty times its bytes, so a larger one has its contents counted first.
+_SMALL_RECORD_BYTES = 2**20
+#: A feature has up to five protobuf fields, and each string in a list is one more.
+_MOST_FIELDS = 2**20
+_MOST_INTEGERS = 2**24
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_BYTES_OF_WIRE_TYPE = {1: 8, 5: 4}
+#: The field numbers that lead from an Example to a Feature, and on to its list of integers.
+_PATH_TO_FEATURE = (1, 1, 2)
+_PATH_TO_INTEGERS = (*_PATH_TO_FEATURE, 3, 1)
 _SCHEMA = """
 name: "example.proto" syntax: "proto3"
 message_type {
@@ -47,7 +58,9 @@ message_type {
 
 
 def parse_example(data: bytes, place: object) -> Example | DamagedSample:
-    """`crop_shift_flip` is printed in a message."""
+    """`place` is printed in a message."""
+    if len(data) > _SMALL_RECORD_BYTES:
+        _Census(place).count(memoryview(data))
     try:
         message = _example_class().FromString(data)
     except DecodeError:
@@ -68,6 +81,55 @@ def parse_example(data: bytes, place: object) -> Example | DamagedSample:
         if count:
             example[entry.key] = (value_type, values)
     return example
+
+
+class _Census:
+    """Refuses a record with too much in it. What is damaged is left for the parser to report."""
+
+    def __init__(self, place: object) -> None:
+        self._place = place
+        self._fields = self._integers = 0
+
+    def count(self, message: memoryview, path: tuple[int, ...] = ()) -> None:
+        offset = 0
+        while offset < len(message):
+            self._fields += 1
+            self._check(self._fields, _MOST_FIELDS, "features and strings")
+            tag, offset = _varint(message, offset)
+            number, wire_type = divmod(tag, 8)
+            if wire_type == _VARINT:
+                _, offset = _varint(message, offset)
+            elif wire_type == _LENGTH_DELIMITED:
+                size, offset = _varint(message, offset)
+                self._count_within(message[offset : offset + size], (*path, number))
+                offset += size
+            else:
+                offset += _BYTES_OF_WIRE_TYPE.get(wire_type, 0)
+
+    def _count_within(self, content: memoryview, path: tuple[int, ...]) -> None:
+        if path == _PATH_TO_INTEGERS:
+            # The last byte of each integer is the only one below 128.
+            for start in range(0, len(content), _SMALL_RECORD_BYTES):
+                piece = np.frombuffer(content[start : start + _SMALL_RECORD_BYTES], np.uint8)
+                self._integers += int(np.count_nonzero(piece < 128))
+            self._check(self._integers, _MOST_INTEGERS, "integers")
+        elif path == _PATH_TO_FEATURE[: len(path)] or path[:-1] == _PATH_TO_FEATURE:
+            self.count(content, path)
+
+    def _check(self, count: int, most: int, what: str) -> None:
+        if count > most:
+            raise FeedlineError(f"{self._place} has more than {most:,} {what}.")
+
+
+def _varint(message: memoryview, offset: int) -> tuple[int, int]:
+    """The number that starts at `offset`, and where it ends. It has at most ten bytes."""
+    value = shift = 0
+    for byte in message[offset : offset + 10]:
+        value |= (byte & 127) << shift
+        shift += 7
+        if byte < 128:
+            break
+    return value, offset + shift // 7
 
 
 def _packed_floats(float_list: Message, count: int) -> "array[float]":

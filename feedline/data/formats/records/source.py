@@ -13,8 +13,9 @@ from feedline.data.formats.infer.features import (
     FeatureProfile,
     first_value_as_text,
     infer_features,
+    lost_digits_warnings,
 )
-from feedline.data.formats.infer.targets import choose_columns
+from feedline.data.formats.infer.targets import InferredSource, check_field_count, choose_columns
 from feedline.data.formats.records.framing import (
     SHARD_BYTES,
     RecordPosition,
@@ -25,10 +26,11 @@ from feedline.data.formats.records.framing import (
 from feedline.data.source import Chunk, Field, StreamedSource
 from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
 from feedline.files.listing import natural_key
-from feedline.files.reading import is_gzip
+from feedline.files.reading import check_gzip_ratio, is_gzip
 
 _RECORDS_LOOKED_AT = 256
 _MOST_ROWS_IN_A_CHUNK = 8192
+_MOST_FILLED_VALUES_IN_A_CHUNK = 2**24
 _MOST_BYTES_IN_A_CHUNK = 2 * SHARD_BYTES
 
 
@@ -36,7 +38,10 @@ def tfrecord_sources(
     files: Mapping[str, Sequence[Path]], config: DatasetConfig
 ) -> dict[str, StreamedSource]:
     """A source for each part's files of `tf.train.Example` records. All have the same fields."""
-    schema = _Schema([path for paths in files.values() for path in paths], config)
+    all_paths = [path for paths in files.values() for path in paths]
+    for path in all_paths:
+        check_gzip_ratio(path, config.max_record_bytes)
+    schema = _Schema(all_paths, config)
     return {part: RecordSource(paths, schema, config) for part, paths in files.items()}
 
 
@@ -50,8 +55,12 @@ class _Schema:
         # The target that the user named may only come in later records.
         if config.has_target and config.target is not None and config.target not in profiles:
             self.revise()
-        else:
-            self._decide(profiles, is_final=False)
+            return
+        self._decide(profiles, is_final=False)
+        # The first records may all be of a class that is called train.
+        left_out = profiles.keys() - {*self.choice.names, *config.drop, *config.split_columns}
+        if any(profiles[name].only_parts for name in left_out):
+            self.revise()
 
     def revise(self) -> None:
         self._decide(self._profile(None), is_final=True)
@@ -65,12 +74,18 @@ class _Schema:
         return {reader.field.name: reader.read(example, position) for reader in self._readers}
 
     def _decide(self, profiles: dict[str, FeatureProfile], *, is_final: bool) -> None:
-        names, target = choose_columns(sorted(profiles, key=natural_key), self._config)
+        previews = {name: profiles[name].preview() for name in sorted(profiles, key=natural_key)}
+        self.choice = choose_columns(previews, self._config, has_order=False)
+        names, target = self.choice.names, self.choice.target
         self.profiles = profiles
         self._is_final = is_final
         self._readers = infer_features(profiles, names, target, self._config.encoding)
         self.fields = [reader.field for reader in self._readers]
         self.has_images = any(reader.reads_images for reader in self._readers)
+        filled_values = max(sum(reader.filled_values for reader in self._readers), 1)
+        fitting_rows = max(_MOST_FILLED_VALUES_IN_A_CHUNK // filled_values, 1)
+        self.rows_in_a_chunk = min(fitting_rows, _MOST_ROWS_IN_A_CHUNK)
+        self.doubts = [*self.choice.doubts, *lost_digits_warnings(profiles, self.fields)]
         used = {field.name for field in self.fields}
         left_out = [name for name in names if name not in used]
         self.notes = [f"Features that are left out: {listing(left_out)}."] if left_out else []
@@ -85,6 +100,7 @@ class _Schema:
             for name, (value_type, values) in example.items():
                 if name not in profiles:
                     profiles[name] = FeatureProfile()
+                    check_field_count(len(profiles), self._config, self._paths[0])
                 profiles[name].add(value_type, values)
         if not profiles:
             raise first_damage or FeedlineError(f"{self._paths[0]} holds no records with features.")
@@ -96,13 +112,14 @@ class _Schema:
                 yield example
 
 
-class RecordSource(StreamedSource):
+class RecordSource(InferredSource, StreamedSource):
     def __init__(self, paths: Sequence[Path], schema: _Schema, config: DatasetConfig) -> None:
         self._paths = paths
         self._schema = schema
         self._config = config
         self.files = paths
-        self.notes = schema.notes
+        self.notes, self.doubts = schema.notes, schema.doubts
+        self.part_column = schema.choice.part_column
         # A gzip file is one large shard. With images, decoding is the work, and has its own
         # processes.
         self.scans_in_processes = not schema.has_images and not any(map(is_gzip, paths))
@@ -113,7 +130,7 @@ class RecordSource(StreamedSource):
 
     def revise(self) -> None:
         self._schema.revise()
-        self.notes = self._schema.notes
+        self.notes, self.doubts = self._schema.notes, self._schema.doubts
 
     def shards(self) -> Iterator[RecordShard]:
         for path in self._paths:
@@ -132,13 +149,14 @@ class RecordSource(StreamedSource):
                 yield damage
                 rows = []
             chunk_bytes = position.offset - chunk_offset
-            if chunk_bytes > _MOST_BYTES_IN_A_CHUNK or len(rows) == _MOST_ROWS_IN_A_CHUNK:
+            if chunk_bytes > _MOST_BYTES_IN_A_CHUNK or len(rows) == self._schema.rows_in_a_chunk:
                 yield from _as_chunks(rows)
                 rows = []
                 chunk_offset = position.offset
         yield from _as_chunks(rows)
 
     def column(self, name: str) -> Iterator[list[str | None]] | None:
+        name = self._schema.choice.for_split.get(name, name)
         if name not in self._schema.profiles:
             return None
         return (list(self._texts(shard, name)) for shard in self.shards())
