@@ -28,11 +28,5 @@ def sources(
             open_table(path, config, delimiter=delimiter, header=header, skip_rows=skip_rows)
             for path in paths
         ]
-    hints = TableHints(
-        decimal=decimal,
-        day_first=day_first,
-        missing=missing or (),
-        numeric=numeric or (),
-        categorical=categorical or (),
-    )
+    hints = TableHints(decimal, day_first, missing or (), numeric or (), categorical or ())
     return table_sources(tables, config, hints)

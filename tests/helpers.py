@@ -6,9 +6,11 @@ import subprocess
 import sys
 import tarfile
 import time
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -165,3 +167,25 @@ def wait_for(condition, process):
         assert process.poll() is None, process.stdout.read()
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def parcels(rows=60, **columns):
+    """A DataFrame of two numbers, then these columns, then `kind`. A short list is repeated."""
+    random = np.random.default_rng(1)
+    values = {
+        "size": random.normal(size=rows).round(3),
+        "weight": random.normal(size=rows).round(3),
+    }
+    kind = columns.pop("kind", ["big", "small"])
+    for name, column in (values | columns | {"kind": kind}).items():
+        values[name] = list(islice(cycle(column), rows)) if isinstance(column, list) else column
+    return pd.DataFrame(values)
+
+
+def input_names(data):
+    spec = data.spec.inputs[0]
+    return [*spec.numbers, *dict(spec.categories)]
+
+
+def split_sizes(data):
+    return [data.samples[split] for split in ("train", "val", "test")]

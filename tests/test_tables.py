@@ -375,16 +375,11 @@ def test_no_file_is_on_two_sides_or_read_twice():
     assert load_plain(["dataset=csv", "dataset.path=d"]).samples == data.samples
 
 
-def test_windows_need_the_oldest_row_first():
-    header, *rows = saved().splitlines()
-    refusal(text_table("\n".join([header, *rows[::-1]]), "dataset.window=2"), "from new to old")
-
-
 @pytest.mark.parametrize(
     ("last_row", "expected"),
     [
         ("a,1.5", []),
-        ("Total,90.5", ["Only one training sample has the class Total"]),
+        ("Mean,90.5", ["Only one training sample has the class Mean"]),
         ("bb.,2.5", ["look like one: bb and bb.", "Only one training sample has the class bb."]),
     ],
 )

@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.source import Arrays
 from feedline.data.formats.images.source import ImageFiles
+from feedline.data.formats.infer.values import NUMERIC_KINDS, as_array
+from feedline.data.formats.objects.factory import frame_sources, is_array, is_table
 from feedline.data.formats.objects.source import IndexedObjects
-from feedline.data.formats.tables.frame import FrameTable
+from feedline.data.formats.tables.columns.saved import has_image_input, is_of_a_table
 from feedline.data.formats.tables.infer_types import TableHints
-from feedline.data.formats.tables.source import table_sources
 from feedline.data.source import OpenedFormat, Source
 from feedline.errors import FeedlineError
 
@@ -24,10 +25,6 @@ def open_objects(inputs: Any, config: DatasetConfig) -> OpenedFormat:
 
 
 def _source(inputs: Any, config: DatasetConfig) -> Source:
-    if isinstance(inputs, Mapping) or hasattr(inputs, "iloc"):
-        return _table_source(inputs, config)
-    if isinstance(inputs, np.ndarray | torch.Tensor):
-        return Arrays({"inputs": inputs}, config)
     if isinstance(inputs, Image.Image):
         inputs = [inputs]
     elif isinstance(inputs, Iterator):
@@ -35,18 +32,49 @@ def _source(inputs: Any, config: DatasetConfig) -> Source:
     is_list = isinstance(inputs, list | tuple)
     if is_list and all(isinstance(item, str | os.PathLike) for item in inputs):
         return ImageFiles(inputs, None)
+    has_named_columns = isinstance(inputs, Mapping) or is_table(inputs)
+    are_records = is_list and isinstance(inputs[0], Mapping)
+    if is_of_a_table(config.inferred) and (
+        has_named_columns or are_records or not has_image_input(config.inferred)
+    ):
+        hints = TableHints.from_options(config.options)
+        return frame_sources({"train": _as_table(inputs, config)}, config, hints)["train"]
+    if hasattr(inputs, "iloc") and np.asarray(inputs).dtype.kind in NUMERIC_KINDS:
+        return Arrays({"inputs": np.asarray(inputs)}, config)
+    if has_named_columns:
+        raise FeedlineError("This run was not trained on a table, so it cannot take a DataFrame.")
+    if is_array(inputs):
+        return Arrays({"inputs": inputs}, config)
+    if _is_array_with_y(inputs, config):
+        return Arrays({"inputs": inputs[0], "target": inputs[1]}, replace(config, target=None))
     # The run's names for a tuple's fields include the target's.
     columns = config.options.get("columns", ()) if config.has_target else ()
     return IndexedObjects(inputs, config, columns)
 
 
-def _table_source(table: Any, config: DatasetConfig) -> Source:
-    """From a DataFrame, a dict of columns, or one row as a dict or a Series."""
+def _as_table(inputs: Any, config: DatasetConfig) -> Any:
+    """From a dict of columns, from rows as dicts or as an array, or from one row alone."""
     import pandas as pd  # It takes half a second, which other inputs need not wait for.
 
-    if not config.inferred:
-        raise FeedlineError("This run was not trained on a table, so it cannot take a DataFrame.")
-    if isinstance(table, Mapping | pd.Series):
-        is_one_row = np.ndim(next(iter(dict(table).values()))) == 0
-        table = pd.DataFrame([table] if is_one_row else table)
-    return table_sources({"train": [FrameTable(table)]}, config, TableHints())["train"]
+    if _is_array_with_y(inputs, config):
+        return _as_table(inputs[0], config), inputs[1]
+    if isinstance(inputs, pd.Series) and config.window:
+        return inputs
+    if isinstance(inputs, Mapping | pd.Series):
+        is_one_row = any(np.ndim(value) == 0 for value in dict(inputs).values())
+        return pd.DataFrame([inputs] if is_one_row else inputs)
+    if is_table(inputs):
+        return inputs
+    if is_array(inputs):
+        inputs = inputs.toarray() if hasattr(inputs, "toarray") else as_array(inputs)
+    try:
+        return pd.DataFrame(inputs)
+    except (ValueError, TypeError):
+        raise FeedlineError(
+            "This run takes a table: a DataFrame, rows as dicts, or a file."
+        ) from None
+
+
+def _is_array_with_y(inputs: Any, config: DatasetConfig) -> bool:
+    is_pair = isinstance(inputs, tuple) and len(inputs) == 2
+    return is_pair and config.has_target and is_array(inputs[0])

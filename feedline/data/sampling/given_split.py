@@ -114,19 +114,20 @@ def _by_column(name: str, source: Source, index: SampleIndex, asked: SplitConfig
         raise FeedlineError(f"No sample is left to train on: {name} holds only {listing(values)}.")
     part_of = _part_of(index, np.array(parts, np.int8)[codes])
     notes.append(f"The column {name} gives each sample's part (split.column).")
-    description = f"as the column {name} says" if _VAL in parts else None
-    return GivenSplit(index, part_of, description, notes=notes)
+    return GivenSplit(
+        index, part_of, f"as the column {name} says" if _VAL in parts else None, notes=notes
+    )
 
 
 def _parts_named(name: str, values: list[str]) -> list[int] | None:
     """The part that each value stands for. None if they are folds."""
     filled = [value for value in values if value not in MISSING]
-    part_of: dict[str, str | None] = {value: part_in(value) for value in filled}
+    part_of = {value: part_in(value) for value in filled}
     flagged = None if "fold" in name.casefold() else part_in(name)
     if flagged and all(value.casefold() in _FLAGS for value in filled):
         # The column is like is_valid or is_train.
-        other = "val" if flagged == "train" else "train"
-        part_of = {value: flagged if _FLAGS[value.casefold()] else other for value in filled}
+        meaning = {True: flagged, False: "val" if flagged == "train" else "train"}
+        part_of = {value: meaning[_FLAGS[value.casefold()]] for value in filled}
     unknown = [value for value in filled if part_of[value] is None]
     if len(unknown) == len(filled):
         return None

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields
 
 import numpy as np
 import pyarrow as pa
@@ -55,9 +54,7 @@ def column_chunks(source: Source, name: str, count: int, setting: str) -> list[p
 
 
 def times_in(chunks: list[pa.Array], name: str, config: Config) -> np.ndarray:
-    options = config.dataset.options
-    hints = {hint.name: options[hint.name] for hint in fields(TableHints) if hint.name in options}
-    return sortable_values(name, chunks, TableHints(**hints))
+    return sortable_values(name, chunks, TableHints.from_options(config.dataset.options))
 
 
 def distinct_names(chunks: list[pa.Array]) -> tuple[np.ndarray, list[str]]:

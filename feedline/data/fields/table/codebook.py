@@ -29,12 +29,15 @@ class TableCodebook(Codebook):
     def __init__(
         self, category_names: Sequence[str], most_categories: int, state: dict[str, Any] | None
     ) -> None:
-        state = state or {"origins": [], "values": [[] for _ in category_names], "checksums": {}}
+        nothing: list[list[Any]] = [[] for _ in category_names]
+        state = state or {"origins": [], "values": nothing, "counts": nothing, "checksums": {}}
         self.origins = np.array(state["origins"])
         self.categories = [
             CategoryCodes(name, most_categories, values)
             for name, values in zip(category_names, state["values"], strict=True)
         ]
+        #: For each category column, how many rows have each code.
+        self.counts = [np.array(counts, np.int64) for counts in state["counts"]]
         self._checksums: dict[str, int] = dict(state["checksums"])
 
     def encode(self, columns: dict[str, Column], *, learn: bool) -> None:
@@ -51,6 +54,13 @@ class TableCodebook(Codebook):
             columns[CATEGORIES] = np.stack(encoded, axis=1)
             if learn:
                 self._add_to_checksum(CATEGORIES, columns[CATEGORIES])
+                self._count(encoded)
+
+    def _count(self, encoded: list[np.ndarray]) -> None:
+        for index, codes in enumerate(encoded):
+            counts = np.bincount(codes, minlength=len(self.categories[index]))
+            counts[: len(self.counts[index])] += self.counts[index]
+            self.counts[index] = counts
 
     def _learn_numbers(self, numbers: np.ndarray) -> None:
         # The checksum takes the raw values, since the origins depend on how the source is chunked.
@@ -68,6 +78,7 @@ class TableCodebook(Codebook):
         return {
             "origins": self.origins.tolist(),
             "values": [codes.values for codes in self.categories],
+            "counts": [counts.tolist() for counts in self.counts],
             "checksums": dict(self._checksums),
         }
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.data.columns.categories import as_text, with_any_boolean_case
+from feedline.data.columns.categories import Vocabulary, as_text
 from feedline.data.columns.moments import Moments
 from feedline.data.columns.numbers import as_floats, without_infinite
 from feedline.data.columns.rows import Column, Locate, Rows
@@ -22,6 +22,7 @@ from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput, s
 from feedline.data.fields.table.audit import ColumnAudit
 from feedline.data.fields.table.codebook import CATEGORIES, NUMBERS, TableCodebook, text_column
 from feedline.data.fields.table.quantiles import Quantiles
+from feedline.data.fields.table.unseen import about_unseen_values
 from feedline.data.source import Chunk
 from feedline.data.spec import InputSpec
 from feedline.errors import listing
@@ -155,14 +156,13 @@ class TableInput(ModelInput):
         return 128 if samples < 5000 else None
 
     def check_new_data(self, trained: InputSpec | None) -> None:
-        columns = zip(self.spec.categories, self._starts, self._codebook.categories, strict=True)
-        all_unseen = [
-            name
-            for (name, _), start, codes in columns
-            if not self._indices[start : start + len(codes)].any()
-        ]
-        if all_unseen:
-            log.warning(f"Training saw none of the values in {listing(all_unseen)}.")
+        for column, (name, _) in enumerate(self.spec.categories):
+            values, counts = self._codebook.categories[column].values, self._codebook.counts[column]
+            start = self._starts[column]
+            is_unseen = self._indices[start : start + len(values)] == 0
+            if is_unseen.any():
+                known = self.state["vocabularies"][column]
+                log.warning(about_unseen_values(name, values, counts, is_unseen, known))
 
     def differences_from(self, state: State) -> list[str]:
         return [key for key in _MEANING if key in state and state[key] != self.state[key]]
@@ -185,11 +185,10 @@ def _index_table(
     indices: list[int] = []
     starts: list[int] = []
     for codes, vocabulary in zip(codebook.categories, vocabularies, strict=True):
-        index_of = {value: index for index, value in enumerate(vocabulary, 1)}
-        index_of = with_any_boolean_case(index_of)
         indices.append(0)
         starts.append(len(indices))
-        indices += [index_of.get(value, 0) for value in codes.values]
+        places = map(Vocabulary(vocabulary).find, codes.values)
+        indices += [0 if place is None else place + 1 for place in places]
     return np.array(indices, np.float32), np.array(starts, np.int64)
 
 

@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.source import Arrays
 from feedline.data.formats.objects.source import IndexedObjects, IterableObjects
-from feedline.data.formats.tables.frame import FrameTable
 from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.formats.tables.source import table_sources
 from feedline.data.source import IndexedSource, StreamedSource
@@ -29,15 +28,16 @@ _KEY = "dataset.factory"
 _MOST_COLUMNS = 8
 #: Makes the data anew. A generator needs this, since it can be read only once.
 _Remake = Callable[[], Any]
+_NO_HINTS = TableHints()
 _AnySource = IndexedSource | StreamedSource
 
 
 def object_sources(
-    data: Any, config: DatasetConfig, columns: Sequence[str] = ()
+    data: Any, config: DatasetConfig, columns: Sequence[str] = (), hints: TableHints = _NO_HINTS
 ) -> dict[str, _AnySource]:
     """Sources from Python objects, or from a function or class that makes them.
 
-    `columns` name the values in a sample that is a tuple.
+    `columns` name the values in a sample that is a tuple. `hints` are for a DataFrame.
     """
     remake: _Remake | None = None
     if _is_factory(data):
@@ -47,16 +47,35 @@ def object_sources(
             data = remake()
     keys = _part_keys(data)
     if keys is None:
-        return {"train": _source(data, remake, config, columns)}
-    frames = {part: [FrameTable(data[key])] for part, key in keys.items() if _is_frame(data[key])}
-    if len(frames) == len(keys):
+        return {"train": _source(data, remake, config, columns, hints)}
+    if all(is_table(data[key]) for key in keys.values()):
         # Read together, all parts get the columns of the training part.
-        return dict(table_sources(frames, config, TableHints()))
+        return dict(frame_sources({part: data[key] for part, key in keys.items()}, config, hints))
     sources = {}
     for part, key in keys.items():
         remake_part = partial(_remake_part, remake, key) if remake else None
-        sources[part] = _source(data[key], remake_part, config, columns)
+        sources[part] = _source(data[key], remake_part, config, columns, hints)
     return sources
+
+
+def is_table(data: object) -> bool:
+    """Whether it is a DataFrame or the like, alone or as the `X` of `(X, y)`."""
+    return _is_frame(data) or _is_frame_with_y(data)
+
+
+def frame_sources(
+    parts: Mapping[str, Any], config: DatasetConfig, hints: TableHints
+) -> dict[str, StreamedSource]:
+    # This imports pandas, which other objects need not wait for.
+    from feedline.data.formats.tables.typed.frame import FrameTable
+
+    tables = {
+        part: [
+            FrameTable(data, config) if _is_frame(data) else FrameTable(data[0], config, data[1])
+        ]
+        for part, data in parts.items()
+    }
+    return table_sources(tables, config, hints)
 
 
 def _with_path(factory: Callable[..., Any], config: DatasetConfig) -> Callable[..., Any]:
@@ -74,7 +93,9 @@ def _part_keys(data: object) -> Mapping[str, Hashable] | None:
     """Each part's key in a dict of parts, or its index in a tuple. None for a single dataset."""
     if isinstance(data, Mapping) and any(part_named(str(key)) == "train" for key in data):
         return _keys_by_name(data)
-    if isinstance(data, tuple) and 1 < len(data) <= len(PARTS) and all(map(_is_dataset, data)):
+    if not isinstance(data, tuple) or not 1 < len(data) <= len(PARTS):
+        return None
+    if all(map(_is_dataset, data)) or _are_frames_alike(data):
         return {PARTS[index]: index for index in range(len(data))}
     return None
 
@@ -93,20 +114,26 @@ def _keys_by_name(data: Mapping[Hashable, object]) -> dict[str, Hashable]:
 
 
 def _source(
-    data: Any, remake: _Remake | None, config: DatasetConfig, columns: Sequence[str]
+    data: Any,
+    remake: _Remake | None,
+    config: DatasetConfig,
+    columns: Sequence[str],
+    hints: TableHints,
 ) -> _AnySource:
     if _is_factory(data):
         remake = data
         data = data()
-    if isinstance(data, tuple) and len(data) == 2 and hasattr(data[0], "columns"):
-        inputs, targets = data
-        data = inputs.assign(target=np.asarray(targets))
-    if _is_frame(data):
-        return table_sources({"train": [FrameTable(data)]}, config, TableHints())["train"]
+    if is_table(data):
+        return frame_sources({"train": data}, config, hints)["train"]
+    if hints != _NO_HINTS:
+        raise FeedlineError(
+            "dataset.missing, numeric, categorical, decimal and day_first are for tables, and "
+            "this data is no DataFrame."
+        )
     # A subclass of TensorDataset may change its samples, so only the class itself is unwrapped.
     if type(data) is TensorDataset:
         data = data.tensors
-    elif _is_array(data):
+    elif is_array(data):
         data = (data,)
     if _is_columns(data):
         return _source_of_columns(data, config, columns)
@@ -120,7 +147,7 @@ def _source_of_columns(
 ) -> _AnySource:
     if names and len(names) != len(data):
         raise FeedlineError(f"dataset.columns has {len(names)} names for {len(data)} arrays.")
-    if not any(map(_is_array, data)):
+    if not any(map(is_array, data)):
         # Lists may hold anything, such as images, so they are read a sample at a time.
         return IndexedObjects(list(zip(*data, strict=True)), config, names)
     names = names or [str(index) for index in range(len(data))]
@@ -155,30 +182,49 @@ def _is_factory(data: object) -> bool:
 
 
 def _is_frame(data: object) -> bool:
-    """Asking for the class would import pandas."""
-    return hasattr(data, "iloc")
+    """Asking for the classes would import pandas. Arrow's and polars' tables count too."""
+    is_arrow = hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
+    return is_arrow or hasattr(data, "iloc")
 
 
-def _is_array(data: object) -> bool:
-    return isinstance(data, np.ndarray | torch.Tensor)
+def _is_frame_with_y(data: object) -> bool:
+    return isinstance(data, tuple | list) and len(data) == 2 and _is_frame(data[0])
+
+
+def _are_frames_alike(items: tuple[Any, ...]) -> bool:
+    """Whether they are the parts of one table, and not its `X` and `y`."""
+    if not all(hasattr(item, "iloc") and item.ndim == 2 for item in items):
+        return False
+    first, *others = (list(item.columns) for item in items)
+    return len(first) > 1 and all(names == first for names in others)
+
+
+def is_array(data: object) -> bool:
+    return isinstance(data, np.ndarray | torch.Tensor) or hasattr(data, "toarray")
 
 
 def _is_columns(data: object) -> bool:
     """Whether this is like (X, y), and no list of samples."""
     if not isinstance(data, tuple | list) or not 0 < len(data) <= _MOST_COLUMNS:
         return False
-    if not all(_is_array(item) or isinstance(item, list) for item in data):
+    # After an array, a pandas column or a tuple is the y of (X, y).
+    is_y = len(data) == 2 and (
+        hasattr(data[1], "dtype") or _is_frame(data[1]) or isinstance(data[1], tuple | range)
+    )
+    if is_y and is_array(data[0]) and not is_array(data[1]):
+        return True
+    if not all(is_array(item) or isinstance(item, list) for item in data):
         return False
     if isinstance(data, tuple):
-        return any(map(_is_array, data)) or len(set(map(len, data))) == 1
+        return any(map(is_array, data)) or len(set(map(len, data))) == 1
     # Samples in a list would all have the same number of axes.
-    return all(map(_is_array, data)) and len({array.ndim for array in data}) > 1
+    return all(map(is_array, data)) and len({array.ndim for array in data}) > 1
 
 
 def _is_dataset(data: object) -> bool:
     """Whether an item of a tuple is a part of its own, and not one column."""
     if isinstance(data, tuple):
-        return _is_columns(data) and len(data) > 1
+        return _is_frame_with_y(data) or (_is_columns(data) and len(data) > 1)
     if isinstance(data, list):
         return bool(data) and isinstance(data[0], tuple | dict)
     return isinstance(data, Dataset | Iterator) or _is_factory(data)

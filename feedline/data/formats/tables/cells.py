@@ -1,7 +1,7 @@
 """Cells as people write them: missing values, decimal commas, thousands, percent and currency."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Literal
 
@@ -28,6 +28,11 @@ _THOUSANDS = {"point": ",", "comma": r"\."}
 _CURRENCY = r"(?:(?:US|R|A|C|HK)?\$|[€£¥￥₹₩₽₺₪₫฿]|USD|EUR|GBP|CHF|kr\.?|zł)"
 _SIGN = "[-+\N{MINUS SIGN}]"
 _DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\w{1,9}\1\d{1,4}([ T].*)?|\d?\d:\d\d(:\d\d)?")
+# No number or date is this long.
+_LONGEST_VALUE = 400
+IMAGE_MAGIC = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
+)
 
 
 @cache
@@ -85,7 +90,7 @@ def is_number(cell: str, mark: DecimalMark) -> bool:
 
 def is_value(cell: str) -> bool:
     """Whether a cell is a number, a date or a time."""
-    if cell in MISSING:
+    if cell in MISSING or len(cell) > _LONGEST_VALUE:
         return False
     if is_number(cell, "point") or is_number(cell, "comma"):
         return True
@@ -95,6 +100,10 @@ def is_value(cell: str) -> bool:
 def is_text(cell: str) -> bool:
     """Whether a cell is neither a value nor missing."""
     return cell not in MISSING and not is_value(cell)
+
+
+def are_image_bytes(contents: Sequence[bytes]) -> bool:
+    return any(map(IMAGE_MAGIC.match, contents))
 
 
 def _cast_to_floats(cells: pa.Array) -> np.ndarray:

@@ -2,11 +2,32 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from feedline.config.schema import DatasetConfig
 from feedline.errors import FeedlineError, listing, suggestion
+
+_LABEL_NAME = re.compile(r"(?i)(labels?|targets?|class(es)?|tags|y)(\.\d+)?")
+
+
+def is_named_like_label(name: str) -> bool:
+    return _LABEL_NAME.fullmatch(name) is not None
+
+
+def made_distinct(names: Sequence[str], *, tidy: bool = True) -> tuple[str, ...]:
+    """Empty and repeated names become what pandas makes of them: `Unnamed: 0`, and `x.1`."""
+    distinct: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for index, written in enumerate(names):
+        base = (tidy_name(written) if tidy else written) or f"Unnamed: {index}"
+        name = base
+        while name in distinct:
+            repeats[base] += 1
+            name = f"{base}.{repeats[base]}"
+        distinct[name] = None
+    return tuple(distinct)
 
 
 def tidy_name(name: str) -> str:
@@ -21,7 +42,7 @@ def find_column(wanted: str, names: Sequence[str], key: str) -> str:
     wanted = tidy_name(wanted)
     if wanted in names:
         return wanted
-    alike = [name for name in names if name.casefold() == wanted.casefold()]
+    alike = [name for name in names if tidy_name(name).casefold() == wanted.casefold()]
     if len(alike) == 1:
         return alike[0]
     if re.fullmatch(r"-?\d+", wanted) and -len(names) <= int(wanted) < len(names):
@@ -30,9 +51,17 @@ def find_column(wanted: str, names: Sequence[str], key: str) -> str:
         f"{key}={wanted} matches {'several columns' if alike else 'no column'}."
         f"{suggestion(wanted, names)} There are {listing(names, 30)}."
     )
-    if names[0] == "0":
+    if names and names[0] == "0":
         message += " If the first row has the names, set dataset.header=true."
     raise FeedlineError(message)
+
+
+def find_columns(wanted: str, names: Sequence[str], key: str) -> list[str]:
+    """As `find_column`, but the name of a list or a struct gives all of its columns."""
+    members = [name for name in names if name.startswith(f"{wanted}.")]
+    if members and not find_optional_column(wanted, names):
+        return members
+    return [find_column(wanted, names, key)]
 
 
 def find_optional_column(wanted: str | None, names: Sequence[str]) -> str | None:
@@ -59,13 +88,15 @@ def find_targets(setting: str | None, names: Sequence[str], default: str) -> lis
     targets = []
     for pattern in patterns:
         matches = [name for name in names if "*" in pattern and fnmatchcase(name, pattern)]
-        targets += matches or [find_column(pattern, names, "dataset.target")]
+        targets += matches or find_columns(pattern, names, "dataset.target")
     return list(dict.fromkeys(targets))
 
 
 def dropped_columns(names: Sequence[str], config: DatasetConfig, *, keeps_time: bool) -> set[str]:
     """Those of `dataset.drop`, and those that only the split uses."""
-    dropped = {find_column(wanted, names, "dataset.drop") for wanted in config.drop}
+    dropped = {
+        name for wanted in config.drop for name in find_columns(wanted, names, "dataset.drop")
+    }
     for wanted in config.split_columns:
         name = find_optional_column(wanted, names)
         if name and not (keeps_time and wanted == config.time):

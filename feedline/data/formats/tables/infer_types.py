@@ -1,33 +1,52 @@
 """Decides what each column of a table is, from its profile and from what the user said."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from feedline.config.schema import Auto
+from feedline.config.schema import Auto, DatasetConfig
+from feedline.config.validation import check_value
 from feedline.data.formats.tables.cells import DecimalMark
+from feedline.data.formats.tables.column_names import find_column
+from feedline.data.formats.tables.columns.cautions import cautions
 from feedline.data.formats.tables.columns.evidence import (
     holds_numbers,
     likely_kind,
     reason_to_leave_out,
     shared_unit,
 )
+from feedline.data.formats.tables.columns.images import holds_images
 from feedline.data.formats.tables.columns.kinds import (
+    WITHOUT_ZEROS,
     CategoryColumn,
+    ClockColumn,
     Column,
     DateColumn,
+    ImageColumn,
+    LabelListColumn,
     NumberColumn,
 )
 from feedline.data.formats.tables.columns.profile import Profile
-from feedline.data.formats.tables.columns.spelling import date_form, decimal_mark, evident_mark
+from feedline.data.formats.tables.columns.spelling import (
+    NeedsAllRows,
+    date_form,
+    decimal_mark,
+    evident_mark,
+)
+from feedline.data.formats.tables.table_file import TableFile
+from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.errors import FeedlineError, listing
 
 # No class has one of these names, so they are missing in a target too.
 _NEVER_A_CLASS = {"NaN", "nan", "<NA>", "#N/A", "NULL", "\\N"}
 # These need no note: an empty target is always missing, and None is always a class.
 _NEVER_IN_DOUBT = {"", "None", "none"}
+_PADDED_FRACTION = r"[.,]\d*[1-9]\d*0$"
+_AN_IMAGE = "images"
 
 
 @dataclass(frozen=True)
@@ -40,47 +59,163 @@ class TableHints:
     numeric: Sequence[str] = ()
     categorical: Sequence[str] = ()
 
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """From a format's keys of these names. A user's format may mean another thing by one."""
+        hints = cls()
+        for member in fields(cls):
+            with suppress(KeyError, FeedlineError):
+                hint = list[str] if member.default == () else member.type
+                hints = replace(hints, **{member.name: check_value(hint, options[member.name], "")})
+        return hints
 
-def infer_columns(
-    profiles: dict[str, Profile], targets: list[str], hints: TableHints, delimiter: str | None
-) -> tuple[list[Column], list[str]]:
-    """The columns to use, and notes on what was inferred."""
-    forced = _forced_kinds(hints)
-    kinds = {
-        name: forced.get(name) or likely_kind(profile, is_target=name in targets)
-        for name, profile in profiles.items()
-    }
-    number_profiles = {name: profiles[name] for name in kinds if kinds[name] is NumberColumn}
-    columns = []
-    left_out: dict[Column, str] = {}
-    notes = []
-    for position, (name, profile) in enumerate(profiles.items()):
-        kind = kinds[name]
-        column = kind(name, is_target=name in targets, missing=tuple(hints.missing))
-        if kind is CategoryColumn and name not in forced:
+
+@dataclass
+class Decision:
+    #: The columns to use.
+    columns: list[Column] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class ColumnInference:
+    """`table` is the first training file. The hints have the columns' exact names."""
+
+    def __init__(
+        self, table: TableFile, targets: list[str], hints: TableHints, config: DatasetConfig
+    ) -> None:
+        self._table, self._targets, self._hints, self._config = table, targets, hints, config
+        self._forced: dict[str, type[Column]] = dict.fromkeys(hints.numeric, NumberColumn)
+        self._forced.update(dict.fromkeys(hints.categorical, CategoryColumn))
+        if label_form(config) is LabelForm.LABEL_LIST and len(targets) == 1:
+            # In a list of labels, 1,5 is two labels and not a number.
+            self._forced[targets[0]] = CategoryColumn
+        for wanted in [] if config.images == "auto" else config.images:
+            self._forced[find_column(wanted, table.names, "dataset.images")] = ImageColumn
+
+    def decide(self, profiles: dict[str, Profile], *, has_all_rows: bool) -> Decision:
+        kinds = {name: self._kind(name, profiles[name], has_all_rows) for name in profiles}
+        numbers = {name: profiles[name] for name in kinds if kinds[name] is NumberColumn}
+        decision = Decision()
+        left_out: dict[Column, str] = {}
+        for position, (name, profile) in enumerate(profiles.items()):
+            is_target = name in self._targets
+            column = kinds[name](name, is_target=is_target, missing=tuple(self._hints.missing))
+            if reason := self._reason_to_leave_out(column, profile, position):
+                left_out[column] = reason
+                continue
+            column = self._with_form(column, profile, numbers)
+            if is_target and isinstance(column, CategoryColumn):
+                decision.notes += _notes_on_classes(column, profile)
+            decision.columns.append(column)
+        self._settle_left_out(decision, left_out)
+        if any(column.holds_images for column in decision.columns):
+            decision.columns = [
+                self._beside_images(column, profiles) for column in decision.columns
+            ]
+        decision.notes += _notes_on_spelling(decision.columns)
+        decision.warnings += cautions(decision.columns, profiles, self._config)
+        return decision
+
+    def _kind(self, name: str, profile: Profile, has_all_rows: bool) -> type[Column]:
+        declared, is_target = self._table.declared, name in self._targets
+        if is_target and (
+            profile.declared_kind is ImageColumn or self._forced.get(name) is ImageColumn
+        ):
+            raise FeedlineError(
+                f"{name} holds images, and cannot be the target. See dataset.target."
+            )
+        if name in self._forced and profile.declared_kind is not ImageColumn:
+            return self._forced[name]
+        if name in declared.label_lists:
+            return LabelListColumn
+        if name in declared.categorical and not (is_target and len(self._targets) > 1):
+            return CategoryColumn
+        kind = likely_kind(profile, is_target=is_target)
+        if self._config.reads_as_version_1:
+            if kind is ClockColumn:
+                return NumberColumn if profile.declared_kind else CategoryColumn
+            return kind
+        if is_target:
+            return CategoryColumn if self._are_labels_as_written(profile, has_all_rows) else kind
+        is_image = self._config.images == "auto" and holds_images(profile, self._table.path)
+        return ImageColumn if is_image else kind
+
+    def _are_labels_as_written(self, target: Profile, has_all_rows: bool) -> bool:
+        """As classes, 1.1 and 1.10 differ. As numbers, they would not."""
+        if label_form(self._config) is not LabelForm.ONE_LABEL or target.declared_kind:
+            return False
+        if target.any_example_matches(_PADDED_FRACTION):
+            return True
+        if not has_all_rows and holds_numbers(target) and target.any_example_matches(r"\.\d*[1-9]"):
+            raise NeedsAllRows
+        return False
+
+    def _reason_to_leave_out(self, column: Column, profile: Profile, position: int) -> str | None:
+        name, kind = column.name, type(column)
+        if name in self._forced and self._forced[name] is kind:
+            return None
+        if kind is CategoryColumn and name not in self._table.declared.categorical:
             _refuse_units(name, profile)
-        must_stay = name in forced or column.is_target
-        reason = None if must_stay else reason_to_leave_out(name, profile, kind, position)
-        if reason:
-            left_out[column] = reason
-            continue
-        if kind is NumberColumn:
-            mark = decimal_mark(name, number_profiles, hints.decimal, delimiter)
-            column = replace(column, form=mark)
-        elif kind is DateColumn:
+        if column.is_target:
+            return None
+        if kind in (ImageColumn, LabelListColumn):
+            return _AN_IMAGE if kind is ImageColumn else "lists"
+        return reason_to_leave_out(name, profile, kind, position)
+
+    def _with_form(self, column: Column, profile: Profile, numbers: dict[str, Profile]) -> Column:
+        name, hints = column.name, self._hints
+        if isinstance(column, NumberColumn):
+            return replace(
+                column, form=decimal_mark(name, numbers, hints.decimal, self._table.delimiter)
+            )
+        if isinstance(column, DateColumn):
             form = date_form(name, profile, hints.day_first)
-            column = replace(column, form=form, has_time=profile.has_time)
-        elif column.is_target:
-            column = _with_missing_labels(column, profile, number_profiles.values())
-            notes += _notes_on_classes(column, profile)
-        columns.append(column)
-    if all(column.is_target for column in columns):
-        # With no other input, numbers that look like a row id are better than nothing.
-        columns += [column for column in left_out if isinstance(column, NumberColumn)]
-    elif left_out:
-        reasons = listing([f"{column.name} ({reason})" for column, reason in left_out.items()])
-        notes.append(f"Left out: {reasons}. dataset.numeric or dataset.categorical keeps one.")
-    return columns, notes + _notes_on_spelling(columns)
+            return replace(column, form=form, has_time=profile.has_time)
+        if isinstance(column, ClockColumn):
+            return replace(column, has_time=not profile.durations)
+        if name in self._table.declared.class_names and column.is_target:
+            return replace(column, missing=(*column.missing, "-1"))  # Hugging Face withholds so.
+        if column.is_target:
+            return _with_missing_labels(column, profile, numbers.values())
+        is_respelled = isinstance(column, CategoryColumn) and not self._config.reads_as_version_1
+        return replace(column, form=WITHOUT_ZEROS) if is_respelled else column
+
+    def _settle_left_out(self, decision: Decision, left_out: dict[Column, str]) -> None:
+        """With no other input, images are used, or else numbers that look like a row id."""
+        images = [column for column in left_out if column.holds_images]
+        if all(column.is_target for column in decision.columns):
+            if images and self._config.images == "auto":
+                decision.columns += images
+                images = []
+            else:
+                decision.columns += [
+                    column for column in left_out if isinstance(column, NumberColumn)
+                ]
+                return
+        if names := [column.name for column in images]:
+            decision.warnings.append(
+                f"Left out: the images in {listing(names)}, since other columns are inputs. "
+                f"dataset.images={names[0]} adds them, and dataset.drop takes the others away."
+            )
+        reasons = [f"{column.name} ({why})" for column, why in left_out.items() if why != _AN_IMAGE]
+        if reasons:
+            decision.notes.append(
+                f"Left out: {listing(reasons)}. dataset.numeric or dataset.categorical keeps one."
+            )
+
+    def _beside_images(self, column: Column, profiles: dict[str, Profile]) -> Column:
+        """As in a map file, one whole number for each image is a class, however many there are."""
+        if self._targets != [column.name] or column.name in self._forced:
+            return column
+        if classes := self._table.declared.class_names.get(column.name):
+            return replace(column, classes=tuple(classes))
+        are_whole = not profiles[column.name].any_example_matches(r"[^-\d]")
+        may_be_classes = label_form(self._config) in (LabelForm.ANY, LabelForm.ONE_LABEL)
+        if isinstance(column, NumberColumn) and are_whole and may_be_classes:
+            missing = {*column.missing, *profiles[column.name].missing_spellings}
+            return CategoryColumn(column.name, is_target=True, missing=tuple(sorted(missing)))
+        return column
 
 
 def respell(
@@ -108,7 +243,7 @@ def sortable_values(name: str, chunks: Sequence[pa.Array], hints: TableHints) ->
     for chunk in chunks:
         profile.add(chunk)
     kind = likely_kind(profile, is_target=False)
-    if kind is CategoryColumn:
+    if kind in (CategoryColumn, ImageColumn):
         if not holds_numbers(profile):
             raise FeedlineError(f"split.time: {name} holds neither dates nor numbers.")
         kind = NumberColumn  # Codes such as 0042 have an order too.
@@ -124,12 +259,6 @@ def sortable_values(name: str, chunks: Sequence[pa.Array], hints: TableHints) ->
         # The first field of a date is the days since 1970.
         pieces.append(next(iter(values.values())))
     return np.concatenate(pieces)
-
-
-def _forced_kinds(hints: TableHints) -> dict[str, type[Column]]:
-    kinds: dict[str, type[Column]] = dict.fromkeys(hints.numeric, NumberColumn)
-    kinds.update(dict.fromkeys(hints.categorical, CategoryColumn))
-    return kinds
 
 
 def _refuse_units(name: str, profile: Profile) -> None:

@@ -1,17 +1,42 @@
-"""Opens a table with the reader that its first bytes call for."""
+"""Opens a table with the reader that its first bytes call for, or says what the file is."""
 
+import re
 from pathlib import Path
+from typing import Literal
 
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.tables.table_file import TableFile
+from feedline.data.formats.tables.text.arff import ArffTable
+from feedline.data.formats.tables.text.json_table import JsonTable
+from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.tables.text.table import TextTable
 from feedline.errors import FeedlineError
-from feedline.files.reading import read_file
+from feedline.files.reading import open_file, read_file
 
-_PARQUET_MAGIC = b"PAR1"
-# A .xlsx workbook is a zip archive. The second is the start of an older .xls.
-_WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_OTHER_COMPRESSIONS = (".bz2", ".xz", ".zst", ".7z")
+TableKind = Literal["parquet", "json", "arff", "text"]
+_START_BYTES = 2**16
+_AS_CSV = "Save the table as CSV or Parquet."
+#: How files that are no table of ours begin, each with what to say.
+_OTHER_FORMATS = {
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive. Save or unpack it as CSV.",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "packed other than by gzip. Unpack it.",
+    rb"SQLite format 3\0": f"an SQLite database. {_AS_CSV}",
+    rb"ARROW1\0|FEA1|\xff\xff\xff\xff": f"a Feather or Arrow file. {_AS_CSV}",
+    rb"\x89HDF": f"an HDF5 file. {_AS_CSV}",
+    rb"ORC[\x00-\x08\x0e-\x1f\n]": f"an ORC file. {_AS_CSV}",
+    rb"Obj\x01": f"an Avro file. {_AS_CSV}",
+    rb"<stata_dta>|\$FL[23]|MATLAB \d": f"a file of Stata, SPSS or MATLAB. {_AS_CSV}",
+    rb"\x80[\x02-\x05]": f"a pickle, which is never loaded. {_AS_CSV}",
+    rb"\x93NUMPY": "a NumPy array. Use dataset=tensors.",
+    rb"%PDF-": f"a PDF. {_AS_CSV}",
+    rb"\xff\xd8\xff|\x89PNG": "an image. Name the folder that holds its class's folder.",
+    rb"(?i:(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table))": f"XML or HTML. {_AS_CSV}",
+    rb"version https://git-lfs": "a Git LFS pointer. Fetch its content: git lfs pull",
+}
+_JSON = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{\s*"|\[\s*["\d-]|\]\s*$)|\[[^\n]*\]\s*\n\[)')
+_ARFF = re.compile(r"(\s*+%[^\n]*+\n)*+\s*+@relation\s", re.IGNORECASE)
+_LIBSVM_LINE = re.compile(r"[-+\d.,e]+( +qid:\d+)?([ \t]+\d+:[-+\d.e]+)*\s*(#.*)?")
+_CLOCKS_ONLY = re.compile(r"\S+(\s+\d?\d:\d\d)*\s*")
 
 
 def open_table(
@@ -22,15 +47,50 @@ def open_table(
     header: Auto | bool = "auto",
     skip_rows: Auto | int = "auto",
 ) -> TableFile:
-    """A Parquet file, or delimited text that is plain or gzip. The keywords are for text."""
-    magic = read_file(path, 0, 4)
-    if magic == _PARQUET_MAGIC:
-        # A text table need not wait for the Parquet library to load.
-        from feedline.data.formats.tables.parquet import ParquetTable
+    """Parquet, JSON, ARFF or delimited text; all but the first may be gzip.
 
-        return ParquetTable(path)
-    if magic in _WORKBOOK_MAGICS:
-        raise FeedlineError(f"{path} is a workbook or a zip archive. Save or unpack it as CSV.")
-    if path.suffix.lower() in _OTHER_COMPRESSIONS:
-        raise FeedlineError(f"{path} is packed in a way other than gzip. Unpack it.")
+    The keywords are for delimited text.
+    """
+    kind = table_kind(path, config)
+    if kind == "parquet":
+        # A text table need not wait for the Parquet library to load.
+        from feedline.data.formats.tables.typed.parquet import ParquetTable
+
+        return ParquetTable(path, config)
+    if kind == "json":
+        return JsonTable(path, config)
+    if kind == "arff" and (header, skip_rows) == ("auto", "auto"):
+        return ArffTable(path, config)
     return TextTable(path, config, delimiter, header, skip_rows)
+
+
+def table_kind(path: Path, config: DatasetConfig) -> TableKind:
+    """By the file's first bytes. One that is plainly no table is refused, with its format."""
+    if read_file(path, 0, 4) == b"PAR1":
+        return "parquet"
+    with open_file(path) as file:
+        start = file.read(_START_BYTES)
+    for signature, what in _OTHER_FORMATS.items():
+        if re.match(signature, start):
+            raise FeedlineError(f"{path} is {what}")
+    if config.reads_as_version_1:
+        return "text"
+    text = TextFile.from_config(path, config).start(_START_BYTES)
+    if _JSON.match(text):
+        return "json"
+    if _ARFF.match(text):
+        return "arff"
+    if _is_libsvm(text):
+        raise FeedlineError(
+            f"{path} is in the LIBSVM format. Read it with scikit-learn's load_svmlight_file, "
+            "and give the (X, y) to dataset=python."
+        )
+    return "text"
+
+
+def _is_libsvm(start: str) -> bool:
+    lines = [line for line in start.splitlines()[:30] if line and not line.startswith("#")]
+    # The last may be cut. Cells such as 10:30 are times.
+    whole_lines = lines[:-1] or [line.rpartition(" ")[0] for line in lines]
+    are_pairs = all(map(_LIBSVM_LINE.fullmatch, whole_lines))
+    return are_pairs and not all(map(_CLOCKS_ONLY.fullmatch, whole_lines))

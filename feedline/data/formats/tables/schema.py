@@ -1,22 +1,36 @@
 """The columns that all files of a table share: inferred from the data, or saved with a run."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pyarrow.compute as pc
+
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.tables.column_names import dropped_columns, find_column, find_targets
+from feedline.data.formats.tables.column_names import (
+    dropped_columns,
+    find_columns,
+    find_optional_column,
+    find_targets,
+    tidy_name,
+)
 from feedline.data.formats.tables.columns import saved
 from feedline.data.formats.tables.columns.kinds import Column
 from feedline.data.formats.tables.columns.profile import Profile
+from feedline.data.formats.tables.columns.roles import default_targets, doubt_about
 from feedline.data.formats.tables.columns.spelling import NeedsAllRows
-from feedline.data.formats.tables.infer_types import TableHints, infer_columns, respell
+from feedline.data.formats.tables.infer_types import ColumnInference, TableHints, respell
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
-from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.errors import FeedlineError, listing
+from feedline.files.part_names import are_part_names, part_named
+
+log = logging.getLogger(__name__)
 
 
-def table_schema(tables: Sequence[TableFile], config: DatasetConfig, hints: TableHints) -> "Schema":
-    """The schema of the training files."""
+def table_schema(
+    tables: Sequence[TableFile], test: TableFile | None, config: DatasetConfig, hints: TableHints
+) -> "Schema":
+    """The schema of the training files. The `test` file may show the target, by lacking it."""
     first = tables[0]
     if len(first.names) > config.max_columns:
         raise FeedlineError(
@@ -24,7 +38,7 @@ def table_schema(tables: Sequence[TableFile], config: DatasetConfig, hints: Tabl
             f"dataset.max_columns={config.max_columns}. Check dataset.delimiter, or raise it."
         )
     if config.inferred is None:
-        return _InferredSchema(tables, config, hints)
+        return _InferredSchema(tables, test, config, hints)
     return _SavedSchema(tables, config, hints)
 
 
@@ -34,42 +48,60 @@ class Schema:
     notes: list[str]
     #: False while the columns rest on the first rows alone, so that a later row may overturn them.
     is_final: bool
-
-    def __init__(self, all_names: Sequence[str], targets: list[str]) -> None:
-        """`all_names` are those of the training file, used or not."""
-        self._all_names = list(all_names)
-        self._targets = targets
+    #: The column that was found to say `train` and `val`.
+    part_column: str | None = None
+    #: All names of the training file, used or not.
+    _all_names: list[str]
+    _targets: list[str]
+    #: Another name that a new file may have for the target.
+    _target_alias: str | None = None
 
     def revise(self, tables: Sequence[TableFile]) -> None:
         """Decide the columns again, from all rows of these tables."""
         raise NotImplementedError
 
     def inferred(self) -> saved.Inferred:
-        return saved.write_inferred(self._all_names, self.columns)
+        return saved.write_inferred(
+            self._all_names, self.columns, self.part_column, self._target_alias
+        )
 
     def lacks_target(self, table: TableFile) -> bool:
-        return bool(self._targets) and self._targets[0] not in table.names
+        return bool(self._targets) and self._targets[0] not in table.readable_names
 
     def names_in(self, table: TableFile) -> dict[str, str]:
         """What this table calls each column that is used. It must have them all."""
         return self._match_names(table, [column.name for column in self.columns])
 
+    def name_in(self, table: TableFile, name: str) -> str | None:
+        """What this table calls a column of the training file, if it has it."""
+        return self._lookup(table).get(name) or find_optional_column(name, table.readable_names)
+
     def _match_names(self, table: TableFile, wanted: list[str]) -> dict[str, str]:
-        lookup = self._lookup_by_position(table) or _lookup_by_name(table)
-        lacking = [name for name in wanted if name not in lookup and name.casefold() not in lookup]
-        if lacking:
+        lookup = self._lookup(table)
+        names = {name: lookup.get(name) or lookup.get(_loosely(name), "") for name in wanted}
+        if lacking := [name for name in wanted if not names[name]]:
             raise FeedlineError(
                 f"{table.path} has no column {listing(lacking)}. It has {listing(table.names, 30)}."
             )
-        return {name: lookup.get(name) or lookup[name.casefold()] for name in wanted}
+        return names
+
+    def _lookup(self, table: TableFile) -> dict[str, str]:
+        lookup = self._lookup_by_position(table) or _lookup_by_name(table)
+        if len(table.declared.targets) == len(self._targets):
+            lookup |= dict(zip(self._targets, table.declared.targets, strict=True))
+        elif self._target_alias in lookup and self._targets:
+            lookup.setdefault(self._targets[0], lookup[self._target_alias])
+        return lookup
 
     def _lookup_by_position(self, table: TableFile) -> dict[str, str] | None:
         """For a table without a header that has the training file's columns, or its inputs."""
-        if table.has_names:
-            return None
         names = self._all_names
-        if len(table.names) == len(names) - len(self._targets):
-            names = [name for name in names if name not in self._targets]
+        inputs = [name for name in names if name not in self._targets]
+        is_renumbered = table.declared.is_numbered and not set(inputs) <= set(table.names)
+        if table.has_names and not is_renumbered:
+            return None
+        if len(table.names) == len(inputs):
+            names = inputs
         if len(table.names) != len(names):
             return None
         return dict(zip(names, table.names, strict=True))
@@ -96,8 +128,9 @@ class _SavedSchema(Schema):
         self, tables: Sequence[TableFile], config: DatasetConfig, hints: TableHints
     ) -> None:
         columns = saved.read_columns(config.inferred)
-        targets = [column.name for column in columns if column.is_target]
-        super().__init__(saved.read_names(config.inferred), targets)
+        self._all_names = saved.read_names(config.inferred)
+        self._targets = [column.name for column in columns if column.is_target]
+        self.part_column, self._target_alias = saved.read_roles(config.inferred)
         if not config.has_target:
             columns = [column for column in columns if not column.is_target]
         profiles = self._profile(tables, [column.name for column in columns], hints, all_rows=False)
@@ -110,66 +143,126 @@ class _InferredSchema(Schema):
     """Columns that are decided from the first rows, and from all where those are not enough."""
 
     def __init__(
-        self, tables: Sequence[TableFile], config: DatasetConfig, hints: TableHints
+        self,
+        tables: Sequence[TableFile],
+        test: TableFile | None,
+        config: DatasetConfig,
+        hints: TableHints,
     ) -> None:
-        all_names = tables[0].names
-        self._names, targets = _choose_columns(all_names, config)
-        super().__init__(all_names, targets)
-        self._hints = _with_exact_names(hints, all_names, targets, config)
-        self._delimiter = tables[0].delimiter
-        self._has_windows = bool(config.window)
+        first = tables[0]
+        self._config, self._targets = config, []
+        self._all_names, self._target_alias = first.names, first.declared.target_alias
+        asked_for = {config.target, *hints.numeric, *hints.categorical}
+        all_names = [*(name for name in first.declared.index if name in asked_for), *first.names]
+        self._hints = _with_exact_names(hints, all_names)
+        self._role_notes: list[str] = []
+        self._warnings: set[str] = set()
+
+        dropped = dropped_columns(all_names, config, keeps_time=True)
+        names = [name for name in all_names if name not in dropped]
+        targets = [] if config.target is None else find_targets(config.target, all_names, "")
+        profiles = self._profile(tables, names, self._hints, all_rows=False)
+        for name in self._find_part_columns(tables, profiles, targets):
+            del profiles[name]
+        if config.target is None and profiles:
+            targets = self._default_targets(first, test, profiles)
+        if both := dropped.intersection(targets):
+            raise FeedlineError(
+                f"{min(both)} is the target, and is in dataset.drop or split.group too."
+            )
+        self._targets, self._names = targets, list(profiles)
+        self._inference = ColumnInference(first, targets, self._hints, config)
         self.is_final = False
         try:
-            self.columns, self.notes = self._infer(tables, all_rows=False)
+            self._decide(profiles)
         except NeedsAllRows:
             self.revise(tables)
 
     def revise(self, tables: Sequence[TableFile]) -> None:
-        self.columns, self.notes = self._infer(tables, all_rows=True)
         self.is_final = True
+        self._decide(self._profile(tables, self._names, self._hints, all_rows=True))
 
-    def _infer(
-        self, tables: Sequence[TableFile], *, all_rows: bool
-    ) -> tuple[list[Column], list[str]]:
-        profiles = self._profile(tables, self._names, self._hints, all_rows=all_rows)
-        for name, profile in profiles.items():
-            if self._has_windows and profile.is_newest_first:
-                raise FeedlineError(
-                    f"{name} runs from new to old, so windows would forecast the past. "
-                    "Sort the rows with the oldest first."
+    def _decide(self, profiles: dict[str, Profile]) -> None:
+        decision = self._inference.decide(profiles, has_all_rows=self.is_final)
+        self.columns, self.notes = decision.columns, [*self._role_notes, *decision.notes]
+        for warning in decision.warnings:
+            if warning not in self._warnings:
+                log.warning(warning)
+        self._warnings.update(decision.warnings)
+
+    def _find_part_columns(
+        self, tables: Sequence[TableFile], profiles: dict[str, Profile], targets: list[str]
+    ) -> list[str]:
+        """Those that say `train` and `val` throughout. They are neither a target nor an input."""
+        config = self._config
+        if config.reads_as_version_1 or config.split_column == "none":
+            return []
+        spoken_for = {*targets, *self._hints.categorical, *tables[0].declared.targets}
+        found = [
+            name
+            for name, profile in profiles.items()
+            if name not in spoken_for
+            and profile.holds_only_words
+            and are_part_names(profile.examples[:100])
+            and self._says_parts(tables, name)
+        ]
+        if found and config.finds_part_column:
+            self.part_column = found[0]
+        if unused := [name for name in found if name != self.part_column]:
+            self._role_notes.append(f"Left out: {listing(unused)} (parts, for split.column).")
+        return found
+
+    def _says_parts(self, tables: Sequence[TableFile], name: str) -> bool:
+        """The whole column is read, since a class may be called train, and come first."""
+        values: set[str] = set()
+        for table in tables:
+            name_in_table = self._match_names(table, [name])[name]
+            for cells in unparsed_cells(table, [name_in_table]):
+                distinct = pc.unique(cells.columns[name_in_table]).drop_null()
+                values.update(map(str, distinct.to_pylist()))
+                if not are_part_names(values):
+                    return False
+        return "train" in map(part_named, values)
+
+    def _default_targets(
+        self, table: TableFile, test: TableFile | None, profiles: dict[str, Profile]
+    ) -> list[str]:
+        config, names = self._config, list(profiles)
+        if config.reads_as_version_1:
+            return default_targets(table, names)
+        ordering = {find_optional_column(name, names) for name in (config.series, config.time)}
+        targets = default_targets(table, [name for name in names if name not in ordering] or names)
+        if test and test.has_names and not table.declared.targets:
+            in_test = _lookup_by_name(test)
+            lacking = [name for name in names if _loosely(name) not in in_test]
+            if len(lacking) == 1 and lacking != targets:
+                self._role_notes.append(
+                    f"The target is {lacking[0]}, since {test.path} lacks it (dataset.target)."
                 )
-        return infer_columns(profiles, self._targets, self._hints, self._delimiter)
+                return lacking
+        if not table.declared.targets and (doubt := doubt_about(targets[0], profiles)):
+            log.warning(doubt)
+        return targets
 
 
-def _choose_columns(all_names: list[str], config: DatasetConfig) -> tuple[list[str], list[str]]:
-    """The names that are not dropped, and the targets among them: by default the last."""
-    dropped = dropped_columns(all_names, config, keeps_time=True)
-    names = [name for name in all_names if name not in dropped]
-    targets = find_targets(config.target, all_names, default=(names or all_names)[-1])
-    for target in targets:
-        if target in dropped:
-            raise FeedlineError(
-                f"{target} is the target, and is in dataset.drop or split.group too."
-            )
-    return names, targets
-
-
-def _with_exact_names(
-    hints: TableHints, names: list[str], targets: list[str], config: DatasetConfig
-) -> TableHints:
+def _with_exact_names(hints: TableHints, names: list[str]) -> TableHints:
     """The hints, with each column under the name that the table has for it."""
-    categorical = list(hints.categorical)
-    if label_form(config) is LabelForm.LABEL_LIST and len(targets) == 1:
-        # In a list of labels, 1,5 is two labels and not a number.
-        categorical += targets
+
+    def found(wanted: Sequence[str], key: str) -> list[str]:
+        return [name for item in wanted for name in find_columns(item, names, key)]
+
     return replace(
         hints,
-        numeric=[find_column(name, names, "dataset.numeric") for name in hints.numeric],
-        categorical=[find_column(name, names, "dataset.categorical") for name in categorical],
+        numeric=found(hints.numeric, "dataset.numeric"),
+        categorical=found(hints.categorical, "dataset.categorical"),
     )
 
 
 def _lookup_by_name(table: TableFile) -> dict[str, str]:
-    """Each name, under itself and in lower case. An exact match wins."""
-    lookup = {name.casefold(): name for name in table.names}
-    return lookup | {name: name for name in table.names}
+    """Each name, under itself and in a loose spelling. An exact match wins."""
+    names = table.readable_names
+    return {_loosely(name): name for name in names} | {name: name for name in names}
+
+
+def _loosely(name: str) -> str:
+    return tidy_name(name).casefold()

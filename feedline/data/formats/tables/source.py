@@ -1,19 +1,23 @@
 """A table as a streamed source, whatever kind of file its cells come from."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.tables.column_names import find_column, find_optional_column
+from feedline.data.formats.tables.columns.images import image_path
 from feedline.data.formats.tables.columns.kinds import Column
+from feedline.data.formats.tables.columns.times import time_columns
 from feedline.data.formats.tables.infer_types import TableHints
+from feedline.data.formats.tables.partitions import with_partition_columns
 from feedline.data.formats.tables.schema import Schema, table_schema
 from feedline.data.formats.tables.table_file import Cells, TableFile, unparsed_cells
-from feedline.data.source import Chunk, Field, StreamedSource
-from feedline.errors import DamagedSample, FieldsInDoubt
+from feedline.data.formats.tables.totals import WithoutTotals
+from feedline.data.source import Chunk, Field, StreamedSource, TimeColumn
+from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
 
 #: A table's index in its part, and one of that table's shards.
 _Shard = tuple[int, Any]
@@ -25,13 +29,19 @@ def table_sources(
     files: Mapping[str, Sequence[TableFile]], config: DatasetConfig, hints: TableHints
 ) -> dict[str, StreamedSource]:
     """A source for each part. All have the columns that the training files give."""
-    schema = table_schema(files["train"], config, hints)
     parts = dict(files)
+    if not config.reads_as_version_1:
+        parts = {
+            part: [WithoutTotals(table) for table in tables]
+            for part, tables in with_partition_columns(files, config).items()
+        }
+    test = parts["test"][0] if "test" in parts and config.test_path is None else None
+    schema = table_schema(parts["train"], test, config, hints)
     file_notes = list(files["train"][0].notes)
     # Kaggle's test.csv has no target, and is only for predicting.
-    if config.test_path is None and "test" in parts and schema.lacks_target(parts["test"][0]):
-        unlabelled = parts.pop("test")
-        file_notes.append(f"{unlabelled[0].path} has no target, and is not scored.")
+    if test and schema.lacks_target(test):
+        del parts["test"]
+        file_notes.append(f"{test.path} has no target, and is not scored.")
     all_tables = [table for tables in parts.values() for table in tables]
     for table in all_tables:
         schema.names_in(table)  # A missing column is reported now, before any row is read.
@@ -62,21 +72,42 @@ class TableSource(StreamedSource):
         self._schema = schema
         self._all_tables = all_tables
         self._file_notes = file_notes
-        self.files = [table.path for table in tables]
-        self._describe_schema()
+        self.part_column = schema.part_column
 
-    def _describe_schema(self) -> None:
-        self.notes = [*self._file_notes, *self._schema.notes]
-        self.inferred = self._schema.inferred()
-        self.dates = [column.name for column in self._schema.columns if column.holds_dates]
+    # All parts share the schema, which may be revised, so nothing of it is kept here.
+
+    @property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        return [*self._file_notes, *self._schema.notes]
+
+    @property
+    def inferred(self) -> Any:  # type: ignore[override]
+        return self._schema.inferred()
+
+    @property
+    def dates(self) -> list[str]:  # type: ignore[override]
+        return [column.name for column in self._schema.columns if column.holds_dates]
 
     @property
     def fields(self) -> list[Field]:  # type: ignore[override]
         return [field for column in self._schema.columns for field in column.fields()]
 
+    @property
+    def files(self) -> Iterator[Path | str]:  # type: ignore[override]
+        images = [column.name for column in self._schema.columns if column.holds_images]
+        for table in self._tables:
+            yield table.path
+            for name in images:
+                yield from _image_files(table, self._schema.names_in(table)[name])
+
     def revise(self) -> None:
         self._schema.revise(self._all_tables)
-        self._describe_schema()
+
+    def time_columns(self) -> list[TimeColumn]:
+        table = self._tables[0]
+        in_table = self._schema.names_in(table)
+        used = {in_table[column.name]: column for column in self._schema.columns}
+        return time_columns(table, used)
 
     def shards(self) -> Iterator[_Shard]:
         for index, table in enumerate(self._tables):
@@ -91,9 +122,31 @@ class TableSource(StreamedSource):
             yield from reader.read(piece)
 
     def column(self, name: str) -> Iterator[pa.Array] | None:
-        if find_optional_column(name, self._tables[0].names) is None:
+        if self._schema.name_in(self._tables[0], name) is None:
             return None
-        return (cells for table in self._tables for cells in _split_column(table, name))
+        return (cells for table in self._tables for cells in self._column_of(table, name))
+
+    def _column_of(self, table: TableFile, wanted: str) -> Iterator[pa.Array]:
+        name = self._schema.name_in(table, wanted)
+        if name is None:
+            raise FeedlineError(
+                f"{table.path} has no column {wanted}. It has {listing(table.names)}."
+            )
+        # The schema knows how dates are spelled, which a few new rows may leave in doubt.
+        in_table = self._schema.names_in(table)
+        dates = [column for column in self._schema.columns if column.holds_dates]
+        date = next((column for column in dates if in_table[column.name] == name), None)
+        for cells in unparsed_cells(table, [name]):
+            values: pa.Array = cells.columns[name]
+            if date and pa.types.is_string(values.type):
+                days = next(iter(date.read(values).values.values()))
+                microseconds = pa.array(np.rint(days * 86_400e6), from_pandas=True)
+                values = microseconds.cast(pa.int64(), safe=False).cast(pa.timestamp("us"))
+            elif pa.types.is_large_binary(values.type):
+                raise FeedlineError(f"{name} holds images, by which no split can go.")
+            # A broken row has a position too, so it gets a null.
+            rows = np.insert(np.arange(cells.count), [row for row, _ in cells.broken], -1)
+            yield values.take(pa.array(rows, mask=rows < 0))
 
 
 class _PieceReader:
@@ -136,11 +189,17 @@ class _PieceReader:
         unfit_rows: dict[int, Column] = {}
         for column in self._columns:
             values, unfit = column.read(cells.columns[self._name_in_table[column.name]])
+            if column.holds_images:
+                values = {column.name: self._images(values[column.name])}
             chunk.update(values.items())
             if unfit is not None and unfit.any():
                 for row in np.flatnonzero(unfit).tolist():
                     unfit_rows.setdefault(row, column)
         return chunk, unfit_rows
+
+    def _images(self, cells: np.ndarray) -> list[str | bytes]:
+        path = self._table.path
+        return [image_path(cell, path) if isinstance(cell, str) else cell for cell in cells]
 
     def _unfit_message(self, cells: Cells, row: int, column: Column) -> str:
         """While the columns rest on the first rows alone, the mistake may be theirs instead."""
@@ -148,6 +207,8 @@ class _PieceReader:
         cell = str(cells.columns[self._name_in_table[column.name]][row])
         table = self._table
         place = f"{table.path}, {table.unit} {cells.row_numbers[row]:,}, column {column.name}"
+        if column.holds_images:
+            return f"{place}: there is no image."
         is_infinite = "inf" in cell.casefold()[:4]
         if is_infinite:
             return (
@@ -181,9 +242,9 @@ def _around_damage(
         yield rows(start, count)
 
 
-def _split_column(table: TableFile, wanted: str) -> Iterator[pa.Array]:
-    name = find_column(wanted, table.names, f"In {table.path}, the column of the split")
+def _image_files(table: TableFile, name: str) -> Iterator[str]:
     for cells in unparsed_cells(table, [name]):
-        # A broken row has a position too, so it gets a null.
-        rows = np.insert(np.arange(cells.count), [row for row, _ in cells.broken], -1)
-        yield cells.columns[name].take(pa.array(rows, mask=rows < 0))
+        paths: pa.Array = cells.columns[name]
+        if not pa.types.is_string(paths.type):
+            return  # The images lie in the table itself.
+        yield from (image_path(cell, table.path) for cell in paths.drop_null().to_pylist())

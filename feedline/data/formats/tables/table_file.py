@@ -1,13 +1,13 @@
-"""What every kind of table gives: delimited text, Parquet or a DataFrame."""
+"""What every kind of table gives: delimited text, JSON, Parquet or a DataFrame."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,39 @@ class Cells:
     #: The columns that were parsed as numbers, side by side in the order asked for.
     matrix: np.ndarray | None = None
 
+    def first(self, count: int) -> "Cells":
+        return replace(
+            self,
+            columns={name: cells[:count] for name, cells in self.columns.items()},
+            count=count,
+            row_numbers=None if self.row_numbers is None else self.row_numbers[:count],
+            broken=[(min(row, count), message) for row, message in self.broken],
+            matrix=None if self.matrix is None else self.matrix[:count],
+        )
 
-class TableFile(Protocol):
+
+@dataclass(frozen=True)
+class Declared:
+    """What a container says about its columns, beyond their cells."""
+
+    #: An index. It can be read by name, but is not among `names`, and is no input unless named.
+    index: Sequence[str] = ()
+    #: Columns that are not the default target, even where they come last.
+    passed_over: frozenset[str] = frozenset()
+    #: Columns of categories, whatever their values look like.
+    categorical: frozenset[str] = frozenset()
+    #: For a column of class numbers, the name of each.
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: Columns in which each cell was a list of labels. They come with commas between them.
+    label_lists: frozenset[str] = frozenset()
+    #: The columns that were handed over as the `y` of `(X, y)`, and the name that `y` had.
+    targets: Sequence[str] = ()
+    target_alias: str | None = None
+    #: Whether the names are numbers, which may be no more than the columns' positions.
+    is_numbered: bool = False
+
+
+class TableFile(ABC):
     """A table is read in shards, which are independent, and a shard in pieces, which are small.
 
     Each kind of table has its own types for both, which callers only hand back to it.
@@ -34,18 +65,45 @@ class TableFile(Protocol):
     path: Path
     names: list[str]
     #: False where the names are only the columns' positions.
-    has_names: bool
-    delimiter: str | None
-    notes: list[str]
+    has_names = True
+    delimiter: str | None = None
+    notes: Sequence[str] = ()
     #: What `Cells.row_numbers` counts: "line" or "row".
-    unit: str
+    unit = "row"
+    declared = Declared()
 
+    @property
+    def readable_names(self) -> list[str]:
+        return [*self.names, *self.declared.index]
+
+    @abstractmethod
     def shards(self) -> Iterable[Any]: ...
 
+    @abstractmethod
     def pieces(self, shard: Any) -> Iterable[Any]: ...
 
+    @abstractmethod
     def cells(self, piece: Any, names: list[str], numbers: list[str] | None) -> Cells:
-        """The named columns. `numbers` may be parsed at once; None asks for a careful read."""
+        """The named columns. `numbers` may be parsed at once; None asks for a careful read.
+
+        An Arrow column holds text, numbers, timestamps, durations, or the bytes of images.
+        """
+
+
+class WrappedTable(TableFile):
+    """Another table, as it is. A subclass changes one thing about it."""
+
+    def __init__(self, table: TableFile) -> None:
+        self._table = table
+        self.path, self.names, self.has_names = table.path, table.names, table.has_names
+        self.delimiter, self.notes, self.unit = table.delimiter, table.notes, table.unit
+        self.declared = table.declared
+
+    def shards(self) -> Iterable[Any]:
+        return self._table.shards()
+
+    def pieces(self, shard: Any) -> Iterable[Any]:
+        return self._table.pieces(shard)
 
 
 def unparsed_cells(table: TableFile, names: list[str]) -> Iterator[Cells]:
@@ -53,21 +111,3 @@ def unparsed_cells(table: TableFile, names: list[str]) -> Iterator[Cells]:
     for shard in table.shards():
         for piece in table.pieces(shard):
             yield table.cells(piece, names, [])
-
-
-def simplified(array: pa.Array) -> pa.Array:
-    """A typed column as text, numbers or timestamps, which are all that the columns read."""
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    dtype = array.type
-    if pa.types.is_integer(dtype) or pa.types.is_floating(dtype):
-        return array
-    if pa.types.is_timestamp(dtype) or pa.types.is_date(dtype):
-        return array.cast(pa.timestamp("us"), safe=False)
-    if pa.types.is_null(dtype):
-        return array.cast(pa.float64())
-    if pa.types.is_duration(dtype):
-        return array.cast(pa.int64())
-    if pa.types.is_boolean(dtype):
-        return pc.if_else(array, "True", "False")  # This is how pandas writes them to a CSV.
-    return pc.utf8_trim_whitespace(array.cast(pa.string()))

@@ -5,6 +5,7 @@ import re
 from feedline.data.formats.tables.cells import is_value
 from feedline.data.formats.tables.columns.kinds import (
     CategoryColumn,
+    ClockColumn,
     Column,
     DateColumn,
     NumberColumn,
@@ -27,6 +28,8 @@ _NUMBER_WITH_UNIT = re.compile(r"[-+]?[\d.,]+( ?[^\d\s.,][^\d.,]{0,7})")
 def likely_kind(profile: Profile, *, is_target: bool) -> type[Column]:
     if is_target and profile.declared_kind is DateColumn:
         return CategoryColumn
+    if is_target and profile.declared_kind is ClockColumn:
+        return NumberColumn
     if profile.declared_kind:
         return profile.declared_kind
     if not profile.present:
@@ -39,6 +42,8 @@ def likely_kind(profile: Profile, *, is_target: bool) -> type[Column]:
     most_dates = max(profile.date_counts.values(), default=0)
     if not is_target and most_dates >= _MOSTLY * profile.present:
         return DateColumn
+    if not is_target and profile.clocks >= _MOSTLY * profile.present:
+        return ClockColumn
     return CategoryColumn
 
 
@@ -73,7 +78,7 @@ def reason_to_leave_out(
     name: str, profile: Profile, kind: type[Column], position: int
 ) -> str | None:
     """Why a model cannot learn from this input. None if it can."""
-    if kind is DateColumn or not profile.present:
+    if kind in (DateColumn, ClockColumn) or not profile.present:
         return None
     has_id_name = bool(_ID_NAME.fullmatch(name) or _INDEX_NAME.fullmatch(name))
     if kind is NumberColumn:
@@ -88,6 +93,14 @@ def reason_to_leave_out(
     if is_enough and distinct_share > 0.9:
         return "a row id" if profile.mean_words < 1.5 else "free text"
     return None
+
+
+def loses_last_digits(profile: Profile) -> bool:
+    """Whether whole numbers that differ become equal, or nearly, as floats."""
+    if not profile.any_example_matches(rf"^-?\d{{{_FLOAT_DIGITS + 1},40}}$"):
+        return False
+    numbers = {int(cell) for cell in profile.examples if re.fullmatch(r"-?\d{1,40}", cell)}
+    return len(set(map(float, numbers))) < len(numbers)
 
 
 def _has_long_integers(profile: Profile) -> bool:

@@ -1,4 +1,4 @@
-"""The three kinds of column, and how each reads its cells."""
+"""The kinds of column, and how each reads its cells."""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.data.formats.tables.cells import MISSING, are_missing, to_numbers
-from feedline.data.formats.tables.columns import dates
+from feedline.data.formats.tables.cells import MISSING, are_missing, to_mask, to_numbers
+from feedline.data.formats.tables.columns import clocks, dates
 from feedline.data.source import Field, Role
 
 # A spelling of a missing value that a typed column can hold too, such as -999.
 _SENTINEL = re.compile(r"-?[\d.]*\d|-?inf")
+#: The form of an input in which 7.0 is the category 7, as pandas writes it in a column with a gap.
+WITHOUT_ZEROS = "without .0"
 
 
 class ColumnValues(NamedTuple):
@@ -29,15 +31,18 @@ class Column(ABC):
     #: What messages and saved runs call this kind of column.
     kind: ClassVar[str]
     holds_dates: ClassVar[bool] = False
+    holds_images: ClassVar[bool] = False
 
     name: str
     is_target: bool = False
     #: For a number its decimal mark, for a date its format.
     form: str = "point"
-    #: Whether dates have a time of day.
+    #: Whether dates have a time of day, or clocks are one.
     has_time: bool = False
     #: More spellings of a missing value.
     missing: tuple[str, ...] = ()
+    #: For a target of class numbers, the name of each.
+    classes: tuple[str, ...] = ()
 
     @property
     def role(self) -> Role:
@@ -67,13 +72,40 @@ class CategoryColumn(Column):
     kind = "category"
 
     def fields(self) -> list[Field]:
-        return [Field(self.name, "categories", self.role)]
+        return [Field(self.name, "categories", self.role, self.classes)]
 
     def _read_arrow(self, cells: pa.Array) -> ColumnValues:
         cells = cells.cast(pa.string())
         if self.missing:
             cells = pc.if_else(are_missing(cells, self.missing), None, cells)
+        if self.form == WITHOUT_ZEROS and pc.any(pc.ends_with(cells, ".0")).as_py():
+            cells = pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1")
         return ColumnValues({self.name: cells}, None)
+
+
+class LabelListColumn(CategoryColumn):
+    """A target that the container holds as a list of labels."""
+
+    kind = "list of labels"
+
+    def fields(self) -> list[Field]:
+        return [Field(self.name, "labels", self.role)]
+
+
+class ImageColumn(Column):
+    """Each cell has an image's bytes or its path."""
+
+    kind = "picture"
+    holds_images = True
+
+    def fields(self) -> list[Field]:
+        return [Field(self.name, "image")]
+
+    def _read_arrow(self, cells: pa.Array) -> ColumnValues:
+        if not pa.types.is_large_binary(cells.type):
+            cells = cells.cast(pa.string())
+        is_filled = to_mask(pc.greater(pc.binary_length(cells), 0))
+        return ColumnValues({self.name: np.array(cells.to_pylist(), object)}, ~is_filled)
 
 
 class _FloatColumn(Column):
@@ -116,7 +148,42 @@ class NumberColumn(_FloatColumn):
         return to_numbers(cells, "point" if self.is_plain_number else "comma")
 
     def _cast_typed(self, cells: pa.Array) -> np.ndarray:
+        if pa.types.is_temporal(cells.type):
+            cells = cells.cast(pa.int64())
+        if pa.types.is_large_binary(cells.type):
+            return _missing_or_unfit(cells)
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+class ClockColumn(_FloatColumn):
+    """A duration in seconds or, with `has_time`, a time of day. It is never a target."""
+
+    kind = "time"
+
+    def fields(self) -> list[Field]:
+        return [Field(name, "numbers") for name in self._features(np.empty(0))]
+
+    def _read_arrow(self, cells: pa.Array) -> ColumnValues:
+        seconds, unfit = self._read_floats(cells)
+        return ColumnValues(self._features(seconds), unfit)
+
+    def _features(self, seconds: np.ndarray) -> dict[str, pa.Array | np.ndarray]:
+        if not self.has_time:
+            return {self.name: seconds}
+        angle = 2 * np.pi * seconds / dates.SECONDS_IN_A_DAY
+        return {
+            f"{self.name} (hours)": seconds / 3600,
+            f"{self.name} (day sin)": np.sin(angle),
+            f"{self.name} (day cos)": np.cos(angle),
+        }
+
+    def _parse_text(self, cells: pa.Array) -> np.ndarray:
+        return clocks.to_seconds(cells)
+
+    def _cast_typed(self, cells: pa.Array) -> np.ndarray:
+        if pa.types.is_duration(cells.type):
+            return clocks.durations_to_seconds(cells)
+        return _missing_or_unfit(cells)
 
 
 class DateColumn(_FloatColumn):
@@ -137,4 +204,11 @@ class DateColumn(_FloatColumn):
         return dates.to_seconds(cells, self.form)
 
     def _cast_typed(self, cells: pa.Array) -> np.ndarray:
-        return dates.timestamps_to_seconds(cells)
+        if pa.types.is_timestamp(cells.type):
+            return dates.timestamps_to_seconds(cells)
+        return _missing_or_unfit(cells)
+
+
+def _missing_or_unfit(cells: pa.Array) -> np.ndarray:
+    """For cells of another type. A column without any value may come as floats."""
+    return np.where(to_mask(pc.is_null(cells, nan_is_null=True)), np.nan, np.inf)

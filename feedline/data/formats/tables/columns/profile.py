@@ -17,8 +17,14 @@ from feedline.data.formats.tables.cells import (
     is_number,
     to_mask,
 )
-from feedline.data.formats.tables.columns import dates
-from feedline.data.formats.tables.columns.kinds import Column, DateColumn, NumberColumn
+from feedline.data.formats.tables.columns import clocks, dates
+from feedline.data.formats.tables.columns.kinds import (
+    ClockColumn,
+    Column,
+    DateColumn,
+    ImageColumn,
+    NumberColumn,
+)
 
 # Whether values repeat is judged on this many.
 _MOST_EXAMPLES = 20_000
@@ -47,7 +53,9 @@ class Profile:
         self.date_counts: dict[str, int] = {}
         self._has_met_text = False
         self.has_time = False
-        self.is_newest_first = False
+        #: The count of cells such as 13:45, and of those among them that are no time of day.
+        self.clocks = 0
+        self.durations = 0
 
     def add(self, cells: pa.Array) -> None:
         if pa.types.is_string(cells.type):
@@ -59,6 +67,13 @@ class Profile:
     def examples(self) -> list[str]:
         """The first cells that are not missing. Read this only after the last `add`."""
         return [cell for cells in self._example_pieces for cell in cells.to_pylist()]
+
+    @property
+    def holds_only_words(self) -> bool:
+        return self.present > 0 and self.numbers == 0 and self.declared_kind is None
+
+    def any_example_matches(self, pattern: str) -> bool:
+        return any(are_matching(cells, pattern).any() for cells in self._example_pieces)
 
     @property
     def distinct_share(self) -> float:
@@ -87,6 +102,11 @@ class Profile:
         if pa.types.is_timestamp(cells.type):
             self.declared_kind = DateColumn
             self._add_moments(dates.timestamps_to_seconds(cells))
+        elif pa.types.is_duration(cells.type):
+            self.declared_kind = ClockColumn
+            self.durations += len(cells)
+        elif pa.types.is_large_binary(cells.type):
+            self.declared_kind = ImageColumn
         else:
             self.declared_kind = NumberColumn
             self._keep_examples(cells[:_MOST_EXAMPLES].cast(pa.string()))
@@ -129,6 +149,8 @@ class Profile:
             self._has_met_text = True
             texts = cells.filter(~fits_either)[:3].to_pylist()
             self.date_counts = {form: 0 for text in texts for form in dates.possible_forms(text)}
+        if self.clocks or are_matching(cells[:16], clocks.CLOCK).any():
+            self._add_clocks(cells)
         for form in self.date_counts:
             seconds = dates.to_seconds(cells, form)
             self.date_counts[form] += int((~np.isnan(seconds)).sum())
@@ -136,8 +158,12 @@ class Profile:
 
     def _add_moments(self, seconds: np.ndarray) -> None:
         self.has_time |= bool((seconds % dates.SECONDS_IN_A_DAY > 0).any())
-        steps = np.diff(seconds)
-        self.is_newest_first |= bool((steps <= 0).all() and (steps < 0).any())
+
+    def _add_clocks(self, cells: pa.Array) -> None:
+        seconds = clocks.to_seconds(cells)
+        self.clocks += int(np.count_nonzero(~np.isnan(seconds)))
+        is_duration = (seconds > dates.SECONDS_IN_A_DAY) | are_matching(cells, "day")
+        self.durations += int(np.count_nonzero(is_duration & ~np.isnan(seconds)))
 
     def _keep_examples(self, cells: pa.Array) -> None:
         room = _MOST_EXAMPLES - sum(map(len, self._example_pieces))

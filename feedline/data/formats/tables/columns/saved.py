@@ -8,22 +8,46 @@ from typing import Any
 
 from feedline.data.formats.tables.columns.kinds import (
     CategoryColumn,
+    ClockColumn,
     Column,
     DateColumn,
+    ImageColumn,
+    LabelListColumn,
     NumberColumn,
 )
 
 Inferred = dict[str, Any]
 _COLUMN_OF_KIND: dict[str, type[Column]] = {
-    "number": NumberColumn,
-    "date": DateColumn,
-    "category": CategoryColumn,
+    column.kind: column
+    for column in (
+        NumberColumn,
+        DateColumn,
+        ClockColumn,
+        CategoryColumn,
+        LabelListColumn,
+        ImageColumn,
+    )
 }
 
 
-def write_inferred(names: Sequence[str], columns: Sequence[Column]) -> Inferred:
+def write_inferred(
+    names: Sequence[str],
+    columns: Sequence[Column],
+    part_column: str | None,
+    target_alias: str | None,
+) -> Inferred:
     """`names` are all that the training file has, and `columns` are those that are used."""
-    return {"names": list(names), "columns": [_write_column(column) for column in columns]}
+    roles = {"part_column": part_column, "target_alias": target_alias}
+    return {
+        "names": list(names),
+        "columns": [_write_column(column) for column in columns],
+        **{role: name for role, name in roles.items() if name},
+    }
+
+
+def read_roles(inferred: Inferred) -> tuple[str | None, str | None]:
+    """The column that gave the parts, and another name of the target."""
+    return inferred.get("part_column"), inferred.get("target_alias")
 
 
 def read_names(inferred: Inferred) -> list[str]:
@@ -57,6 +81,15 @@ def has_dates(inferred: Inferred | None) -> bool:
     return any(saved["kind"] == DateColumn.kind for saved in inferred.get("columns", ()))
 
 
+def is_of_a_table(inferred: object) -> bool:
+    """A user's format may save anything else."""
+    return isinstance(inferred, dict) and {"names", "columns"} <= inferred.keys()
+
+
+def has_image_input(inferred: Inferred) -> bool:
+    return any(saved["kind"] == ImageColumn.kind for saved in inferred["columns"])
+
+
 def _write_column(column: Column) -> dict[str, Any]:
     return {
         "name": column.name,
@@ -65,6 +98,7 @@ def _write_column(column: Column) -> dict[str, Any]:
         "form": column.form,
         "has_time": column.has_time,
         "missing": list(column.missing),
+        **({"classes": list(column.classes)} if column.classes else {}),
     }
 
 
@@ -75,4 +109,5 @@ def _read_column(saved: dict[str, Any]) -> Column:
         form=saved["form"],
         has_time=saved["has_time"],
         missing=tuple(saved["missing"]),
+        classes=tuple(saved.get("classes", ())),
     )

@@ -1,35 +1,35 @@
 """Works out how a table was saved: its delimiter, the lines above it, and its header."""
 
-import io
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from feedline.config.schema import Auto
+from feedline.data.formats.tables.text.delimiter import (
+    first_records,
+    guess_delimiter,
+    named_delimiter,
+    refuse_too_many_cells,
+)
 from feedline.data.formats.tables.text.header import (
     is_table_header,
-    is_units_row,
     names_from_header,
+    rows_of_units,
     without_preamble,
+    without_repeats,
 )
+from feedline.data.formats.tables.text.numbered_header import are_positions, is_numbered_header
 from feedline.data.formats.tables.text.pieces import BLANKS, TextFile
-from feedline.data.formats.tables.text.records import Record, split_records, usual_cell_count
+from feedline.data.formats.tables.text.records import Record, usual_cell_count
 from feedline.errors import FeedlineError
 
-# Of those that split every row alike, the rarer character wins: 1,5;2,5 has two cells.
-_CANDIDATES = ("\t", ";", "|", ",", BLANKS)
-_DELIMITER_NAMES = {
-    "tab": "\t",
-    "\\t": "\t",
-    "space": BLANKS,
-    " ": BLANKS,
-    "comma": ",",
-    "semicolon": ";",
-}
+log = logging.getLogger(__name__)
 # Excel takes the delimiter from a first line such as sep=;
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
-_RECORDS_LOOKED_AT = 300
+_EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(\r|\n|$)', re.IGNORECASE)
+_LINE = r"(?:[^\r\n]*+(?:\r\n|\r|\n|$))"
+#: A row of fewer whole numbers may equal the header by chance.
+_FEWEST_TO_BE_NO_CHANCE = 5
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Dialect:
     names: tuple[str, ...]
     #: The cells in a row, empty trailing columns included.
     cell_count: int
+    #: The cells of the header and of its units, which come again where files were joined.
+    headings: tuple[tuple[str, ...], ...] = ()
 
     def describe(self) -> str:
         delimiter = {"\t": "tabs", BLANKS: "blanks"}.get(self.delimiter, repr(self.delimiter))
@@ -57,33 +59,59 @@ def sniff(
     known_names: Sequence[str],
 ) -> Dialect:
     """Fill in what is `auto`. A first row that has one of `known_names` is the header."""
-    lines = io.StringIO(file.head(), newline="").readlines()
-    skipped = 0 if skip_rows == "auto" else skip_rows
-    excel_hint = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
-    if excel_hint:
+    text = file.head()
+    skipped = 0 if skip_rows == "auto" else max(skip_rows, 0)
+    if excel_hint := _EXCEL_HINT.match(text):
         skipped = max(skipped, 1)
         if delimiter == "auto":
             delimiter = excel_hint[1]
-    text = "".join(lines[skipped:])
-    delimiter = _guess_delimiter(text) if delimiter == "auto" else _named_delimiter(delimiter)
-    records = _first_records(text, delimiter, skipped + 1)
+    text = re.sub(rf"\A{_LINE}{{{min(skipped, len(text))}}}+", "", text)
+    delimiter = guess_delimiter(text, file) if delimiter == "auto" else named_delimiter(delimiter)
+    refuse_too_many_cells(text, delimiter, file)
+    records = first_records(text, delimiter, skipped + 1)
     if not records:
         raise FeedlineError(f"{file.path} holds no rows.")
     if skip_rows == "auto":
         records = without_preamble(records)
     first, *below = records
-    has_header = is_table_header(first, below, known_names) if header == "auto" else header
-    if has_header:
-        return _with_header(delimiter, first, below)
+    if header == "auto":
+        header = _is_header(first, below, known_names, file)
+    if header:
+        return _with_header(delimiter, first, below, file)
     return _without_header(delimiter, first, below)
 
 
-def _with_header(delimiter: str, header: Record, below: list[Record]) -> Dialect:
+def _is_header(
+    first: Record, below: list[Record], known_names: Sequence[str], file: TextFile
+) -> bool:
+    if file.reads_as_version_1:
+        return is_table_header(first, below, known_names)
+    if is_table_header(first, without_repeats(first, below), known_names):
+        return True
+    # Positions say nothing, since a table without a header has them as its names too.
+    are_known = len(first.cells) > 1 and set(first.cells) <= set(known_names)
+    if is_numbered_header(first, below) or (are_known and "0" not in known_names):
+        return True
+    if first.cells == list(map(str, range(len(first.cells)))) and are_positions(first):
+        log.warning(
+            f"{file.path}: the first row is read as a sample, but may be the header that pandas "
+            "writes. Say which: dataset.header=true or dataset.header=false"
+        )
+    return False
+
+
+def _with_header(delimiter: str, header: Record, below: list[Record], file: TextFile) -> Dialect:
     cell_count = usual_cell_count(below or [header])
     names = names_from_header(header, below, cell_count)
-    has_units = bool(below) and is_units_row(below[0], below[1:])
-    skip_lines = below[0].last_line if has_units else header.last_line
-    return Dialect(delimiter, skip_lines, True, names, max(cell_count, len(names)))
+    units = rows_of_units(below, as_version_1=file.reads_as_version_1)
+    headings = tuple(tuple(row.cells[: row.width]) for row in [header, *units])
+    is_like_a_row = all(map(str.isdecimal, header.cells)) and not is_numbered_header(header, below)
+    if file.reads_as_version_1:
+        headings = (names,)
+    elif is_like_a_row and len(header.cells) < _FEWEST_TO_BE_NO_CHANCE:
+        headings = ()
+    skip_lines = [header, *units][-1].last_line
+    return Dialect(delimiter, skip_lines, True, names, max(cell_count, len(names)), headings)
 
 
 def _without_header(delimiter: str, first: Record, below: list[Record]) -> Dialect:
@@ -91,35 +119,3 @@ def _without_header(delimiter: str, first: Record, below: list[Record]) -> Diale
     width = max(record.width for record in [first, *below] if len(record.cells) == cell_count)
     names = tuple(str(position) for position in range(width))
     return Dialect(delimiter, first.line - 1, False, names, cell_count)
-
-
-def _named_delimiter(setting: str) -> str:
-    delimiter = _DELIMITER_NAMES.get(setting, setting)
-    if len(delimiter.encode()) != 1 and delimiter != BLANKS:
-        raise FeedlineError(f"dataset.delimiter={delimiter} must be one character, tab or blanks.")
-    return delimiter
-
-
-def _guess_delimiter(text: str) -> str:
-    scores = {candidate: _score(text, candidate) for candidate in _CANDIDATES}
-    best = max(scores, key=scores.__getitem__)
-    return best if scores[best] else ","
-
-
-def _score(text: str, delimiter: str) -> float:
-    """The share of rows that this splits alike, in tenths; 0 if it does not split them."""
-    records = _first_records(text, delimiter)
-    rows = [record for record in records if not record.cells[0].startswith("#")] or records
-    if not rows:
-        return 0
-    cell_count = usual_cell_count(rows)
-    if cell_count == 1:
-        return 0
-    share = sum(len(row.cells) == cell_count for row in rows) / len(rows)
-    if delimiter == BLANKS:
-        share *= 0.6  # Text has blanks without being separated by them.
-    return round(share, 1)
-
-
-def _first_records(text: str, delimiter: str, first_line: int = 1) -> list[Record]:
-    return list(islice(split_records(text, delimiter, first_line), _RECORDS_LOOKED_AT))

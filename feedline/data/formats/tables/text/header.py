@@ -5,13 +5,12 @@ only lines in doubt are those above the first whose file exists.
 """
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import PurePath
 
 from feedline.data.formats.tables.cells import MISSING, is_text, is_value
-from feedline.data.formats.tables.column_names import tidy_name
+from feedline.data.formats.tables.column_names import made_distinct
 from feedline.data.formats.tables.text.records import Record, usual_cell_count
 
 _COMMENT_MARKS = ("#", "//", "%")
@@ -20,6 +19,12 @@ _TITLE_LOOKAHEAD = 20
 _MOST_COLUMNS_COMPARED = 200
 _MOST_ROWS_COMPARED = 50
 _FILE_EXTENSION = re.compile(r"\.[A-Za-z]{3,4}$")
+_MOST_ROWS_OF_UNITS = 2
+_DESCRIPTION = re.compile(
+    r"(?i)\(.*\)|\[.*\]|units?|string|str|text|char|varchar|object|int(eger)?\d*|float\d*|double|real"
+    r"|number|numeric|bool(ean)?|date(time)?|category|categorical|nominal|ordinal|discrete"
+    r"|continuous|factor"
+)
 _DIGIT = re.compile(r"\d")
 
 
@@ -52,11 +57,34 @@ def is_table_header(first: Record, below: list[Record], known_names: Sequence[st
     return not _recurs(first, below)
 
 
-def is_units_row(row: Record, below: list[Record]) -> bool:
-    """Whether the row under a table's header belongs to it, as one with kg and m/s does."""
-    if _has_value(row) or _recurs(row, below):
+def without_repeats(first: Record, below: list[Record]) -> list[Record]:
+    """The rows below, without the few that repeat a row of words, as in joined files."""
+    others = [row for row in below if not is_heading(row, first.cells[: first.width])]
+    are_few = len(others) >= 2 * (len(below) - len(others)) and others[:1] == below[:1]
+    return others if are_few and not _has_value(first) else below
+
+
+def is_heading(row: Record, heading: Sequence[str]) -> bool:
+    """Each of two files that were joined may begin with a byte-order mark."""
+    if row.width != len(heading) or row.cells[1 : row.width] != list(heading[1:]):
         return False
-    return _count_names_above_values(row, below) > 1
+    return heading[0] in (row.cells[0], row.cells[0].removeprefix("\ufeff").strip('"'))
+
+
+def rows_of_units(below: list[Record], *, as_version_1: bool) -> list[Record]:
+    """The rows under a table's header that belong to it, as one with kg and m/s does."""
+    units: list[Record] = []
+    for index, row in enumerate(below[: 1 if as_version_1 else _MOST_ROWS_OF_UNITS]):
+        later = below[index + 1 :] if as_version_1 else without_repeats(row, below[index + 1 :])
+        if _has_value(row) or _recurs(row, later):
+            break
+        names_above_values = _count_names_above_values(row, later)
+        if names_above_values < 2 and (
+            as_version_1 or not _describes_columns(row, names_above_values)
+        ):
+            break
+        units.append(row)
+    return units
 
 
 def map_file_heading(rows: list[Record], first_with_file: int, path_column: int) -> list[Record]:
@@ -88,21 +116,16 @@ def names_from_header(header: Record, below: list[Record], cell_count: int) -> t
     elif len(names) == cell_count - 1 == used - 1 and len(below) > 1:
         names = ["", *names]  # R writes no name above the row names.
     names[0] = names[0].removeprefix("# ")  # NumPy writes its header as a comment.
-    return _made_distinct(names)
+    return made_distinct(names)
 
 
-def _made_distinct(names: list[str]) -> tuple[str, ...]:
-    """Empty and repeated names become what pandas makes of them: `Unnamed: 0`, and `x.1`."""
-    distinct: dict[str, None] = {}
-    repeats: Counter[str] = Counter()
-    for index, written in enumerate(names):
-        base = tidy_name(written) or f"Unnamed: {index}"
-        name = base
-        while name in distinct:
-            repeats[base] += 1
-            name = f"{base}.{repeats[base]}"
-        distinct[name] = None
-    return tuple(distinct)
+def _describes_columns(row: Record, names_above_values: int) -> bool:
+    """Whether each word is a unit above numbers, a remark in brackets, or the name of a type."""
+    words = [cell for cell in row.cells if cell not in MISSING]
+    others = sum(not _DESCRIPTION.fullmatch(word) for word in words)
+    if names_above_values:
+        return others <= names_above_values
+    return others == 0 and (len(words) > 1 or any(word[0] in "([" for word in words))
 
 
 def _starts_the_table(records: list[Record], cell_count: int, width: int) -> bool:

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,10 @@ from feedline.files.reading import is_gzip, open_file, read_file
 
 PIECE_BYTES = 2**20
 _HEAD_BYTES = 2**20
+#: Splitting a line takes many times its size in memory, so past this size a line may have only a
+#: share of `dataset.max_record_bytes`.
+_LONG_LINE_BYTES = 2**25
+_BYTES_FOR_EACH_IN_A_LINE = 8
 #: The delimiter that stands for any run of spaces and tabs.
 BLANKS = "blanks"
 # A carriage return at the very end may be the first half of a CRLF, so it ends no line yet.
@@ -46,10 +50,18 @@ class TextFile:
     max_record_bytes: int
     #: Pieces of a wide table are larger, since each column of each piece has a cost of its own.
     columns: int = 1
+    max_columns: int = 100_000
+    reads_as_version_1: bool = False
 
     @classmethod
     def from_config(cls, path: Path, config: DatasetConfig) -> "TextFile":
-        return cls(path, config.encoding, config.max_record_bytes)
+        return cls(
+            path,
+            config.encoding,
+            config.max_record_bytes,
+            max_columns=config.max_columns,
+            reads_as_version_1=config.reads_as_version_1,
+        )
 
     @cached_property
     def is_seekable(self) -> bool:
@@ -59,6 +71,35 @@ class TextFile:
     @property
     def _is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+    @property
+    def longest_line(self) -> int:
+        share = self.max_record_bytes // _BYTES_FOR_EACH_IN_A_LINE
+        return min(self.max_record_bytes, max(_LONG_LINE_BYTES, share))
+
+    def start(self, size: int) -> str:
+        """The first `size` characters, to tell a format by. What is no text is replaced."""
+        text = ""
+        for block in self.texts(errors="replace" if size <= _HEAD_BYTES else "strict"):
+            text += block
+            if len(text) >= size:
+                break
+        return text[:size]
+
+    def texts(self, errors: str = "strict") -> Iterator[str]:
+        """The whole file in blocks, which may end anywhere, without a byte-order mark."""
+        decoder = codecs.getincrementaldecoder("utf-8-sig")(errors)
+        try:
+            yield from map(decoder.decode, self._blocks())
+            yield decoder.decode(b"", final=True)
+        except UnicodeError:
+            raise self._not_text(str(self.path)) from None
+
+    def lines(self, piece: Piece) -> Iterator[tuple[int, str]]:
+        """Each line that is not empty, after its number, and without the blanks around it."""
+        for number, line in enumerate(re.split(r"\r\n|\r|\n", self.decode(piece)), piece.line):
+            if line := line.strip():
+                yield number, line
 
     def head(self, size: int = _HEAD_BYTES) -> str:
         """The first whole lines, of about `size` bytes or more, without a byte-order mark."""
@@ -75,7 +116,9 @@ class TextFile:
         return self.decode(Piece(bytes(content), 1))
 
     def whole(self) -> str:
-        return "".join(self.decode(piece) for piece in self.pieces())
+        """A file that is read whole may be one line of up to `dataset.max_record_bytes`."""
+        file = replace(self, max_record_bytes=self.max_record_bytes * _BYTES_FOR_EACH_IN_A_LINE)
+        return "".join(self.decode(piece) for piece in file.pieces())
 
     def decode(self, piece: Piece) -> str:
         try:
@@ -84,7 +127,13 @@ class TextFile:
             line = piece.line + count_lines(piece.content[: error.start])
             raise self._not_text(f"{self.path}, line {line:,},") from None
         if "\0" in text:
-            raise self._not_text(f"{self.path} has NUL bytes, so it")
+            # In UTF-16, every other byte of plain letters is NUL, from the start on.
+            if piece.line == 1 and "\0" in text[:4]:
+                raise self._not_text(f"{self.path} has NUL bytes, so it")
+            line = piece.line + count_lines(piece.content.partition(b"\0")[0])
+            raise FeedlineError(
+                f"{self.path}, line {line:,}, has a NUL byte. The file is damaged, or is no text."
+            )
         return text.removeprefix("\ufeff") if piece.line == 1 else text
 
     def pieces(self, delimiter: str | None = None, skip_lines: int = 0) -> Iterator[Piece]:
@@ -130,7 +179,7 @@ class TextFile:
                 line += count_lines(piece.content)
             self._check_record_length(len(buffer), line)
             # Doubling keeps the search through one long record linear.
-            wanted_size = min(max(piece_size, 2 * len(buffer)), self.max_record_bytes + 1)
+            wanted_size = min(max(piece_size, 2 * len(buffer)), self.longest_line + 1)
         if buffer and line > skip_lines:
             yield start, Piece(bytes(buffer), line)
 
@@ -152,10 +201,10 @@ class TextFile:
                 raise self._not_text(str(self.path)) from None
 
     def _check_record_length(self, length: int, line: int) -> None:
-        if length > self.max_record_bytes:
+        if length > self.longest_line:
             raise FeedlineError(
-                f"{self.path}, line {line:,}: a record is longer than dataset.max_record_bytes="
-                f"{self.max_record_bytes}. Look for a quote that is never closed, or raise it."
+                f"{self.path}, line {line:,}: a record is longer than {self.longest_line:,} bytes. "
+                "Look for a quote that is never closed, or raise dataset.max_record_bytes."
             )
 
     def _not_text(self, subject: str) -> FeedlineError:

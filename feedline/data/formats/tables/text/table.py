@@ -13,18 +13,22 @@ from pyarrow import csv
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.tables.cells import to_mask
 from feedline.data.formats.tables.columns import saved
-from feedline.data.formats.tables.table_file import Cells
+from feedline.data.formats.tables.table_file import Cells, TableFile
+from feedline.data.formats.tables.text.delimiter import refuse_too_many_cells
 from feedline.data.formats.tables.text.dialect import sniff
+from feedline.data.formats.tables.text.header import is_heading
 from feedline.data.formats.tables.text.pieces import BLANKS, Piece, Span, TextFile, count_lines
 from feedline.data.formats.tables.text.records import Record, split_records
+from feedline.data.targets.stored import parse_number
 
 log = logging.getLogger(__name__)
 # Arrow builds a large table of these for each column, so the rarer spellings are read as text.
 _USUALLY_MISSING = ["", "NA", "?"]
+_BLANK_CELLS = pa.array(["", "\ufeff"])
 _DOS_END_OF_FILE = "\x1a"
 
 
-class TextTable:
+class TextTable(TableFile):
     """A shard is the span of one piece, or None for the whole of a file that cannot seek."""
 
     unit = "line"
@@ -42,7 +46,7 @@ class TextTable:
         self.path = path
         self.names = list(self._dialect.names)
         self.has_names = self._dialect.has_header
-        self.delimiter: str | None = self._dialect.delimiter
+        self.delimiter = self._dialect.delimiter
         self.notes = [self._dialect.describe()]
         self._file = replace(file, columns=len(self.names))
         self._position_of = {name: position for position, name in enumerate(self.names)}
@@ -101,9 +105,14 @@ class TextTable:
         texts = {name: _trimmed(table[key]) for name, key in key_of.items() if name not in parsed}
         # Where no number is missing, one column tells as much as all of them.
         lacks_numbers = np.isnan(matrix[:, :1] if is_complete else matrix).all(axis=1)
-        if _has_empty_row_or_header(lacks_numbers, texts):
+        if _has_row_of(lacks_numbers, texts, dict.fromkeys(texts, "")):
             return None
-        return Cells(texts | parsed, len(table), None, matrix=matrix)
+        columns = texts | parsed
+        suspects = lacks_numbers if self._file.reads_as_version_1 else np.ones(len(table), bool)
+        for heading in self._dialect.headings:
+            if _has_row_of(suspects, columns, dict(zip(self.names, heading, strict=False))):
+                return None
+        return Cells(columns, len(table), None, matrix=matrix)
 
     def _read_with_arrow(
         self, piece: Piece, keys: list[str], types: dict[str, pa.DataType]
@@ -133,11 +142,12 @@ class TextTable:
 
     def _split_carefully(self, piece: Piece, names: list[str]) -> Cells:
         text = self._file.decode(piece)
+        refuse_too_many_cells(text, self._dialect.delimiter, self._file)
         width = len(self.names)
         rows: list[Record] = []
         broken = []
         for record in split_records(text, self._dialect.delimiter, piece.line):
-            if self.has_names and record.cells[:width] == self.names:
+            if any(is_heading(record, heading) for heading in self._dialect.headings):
                 continue  # The header comes again where two files were joined.
             if record.width <= width <= len(record.cells) and not _is_unclosed(record, text):
                 rows.append(record)
@@ -183,13 +193,21 @@ def _known_names(config: DatasetConfig) -> list[str]:
     return list(config.drop)
 
 
-def _has_empty_row_or_header(lacks_numbers: np.ndarray, texts: dict[str, pa.Array]) -> bool:
-    """Whether a row without numbers has, as its text, only nothing or the columns' names."""
-    suspects = lacks_numbers
-    for name, cells in texts.items():
+def _has_row_of(
+    suspects: np.ndarray, columns: dict[str, pa.Array | np.ndarray], row: dict[str, str]
+) -> bool:
+    """Whether one of the suspects may be this row. The careful read then decides."""
+    for name, cells in columns.items():
         if not suspects.any():
             return False
-        suspects = suspects & (_are_empty(cells) | to_mask(pc.equal(cells, name)))
+        cell = row.get(name, "")
+        if isinstance(cells, np.ndarray):
+            number = parse_number(cell)
+            suspects = suspects & (np.isnan(cells) if number is None else cells == number)
+        else:
+            # A byte-order mark or quotes may stand around the first name.
+            fits = pc.match_substring(cells, cell) if cell else pc.is_in(cells, _BLANK_CELLS)
+            suspects = suspects & to_mask(fits)
     return bool(suspects.any())
 
 

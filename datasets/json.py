@@ -1,0 +1,28 @@
+"""A table as JSON: a record on each line, or an array of them. A file, a folder or a glob."""
+
+from typing import Literal
+
+from feedline import Auto, DatasetConfig, StreamedSource
+from feedline.data.formats import TableHints, files_by_part, open_table, table_sources
+
+_SUFFIXES = (".json", ".ndjson")
+
+
+def sources(
+    config: DatasetConfig,
+    *,
+    decimal: Literal["auto", "point", "comma"] = "auto",
+    day_first: Auto | bool = "auto",
+    missing: list[str] | None = None,
+    numeric: list[str] | None = None,
+    categorical: list[str] | None = None,
+) -> dict[str, StreamedSource]:
+    tables = {
+        part: [open_table(path, config) for path in paths]
+        for part, paths in files_by_part(config.paths(), _SUFFIXES).items()
+    }
+    return table_sources(
+        tables,
+        config,
+        TableHints(decimal, day_first, missing or (), numeric or (), categorical or ()),
+    )

@@ -1,0 +1,31 @@
+"""Finds a table's columns of images, and the files that their cells name."""
+
+import os
+from pathlib import Path
+
+from feedline.data.fields.image.decoding import EXTENSIONS
+from feedline.data.formats.tables.columns.kinds import ImageColumn
+from feedline.data.formats.tables.columns.profile import Profile
+from feedline.files.local import names_a_file
+
+_CELLS_LOOKED_AT = 20
+
+
+def holds_images(profile: Profile, table: Path) -> bool:
+    """Their bytes, or mostly different paths of which some exist."""
+    if profile.declared_kind:
+        return profile.declared_kind is ImageColumn
+    if profile.numbers or not profile.present:
+        return False
+    cells = profile.examples[:_CELLS_LOOKED_AT]
+    are_paths = all(cell.lower().endswith(EXTENSIONS) for cell in cells)
+    if not are_paths or profile.distinct_share <= 0.5:
+        return False
+    return any(names_a_file(image_path(cell, table)) for cell in cells)
+
+
+def image_path(cell: str, table: Path) -> str:
+    """A relative path starts from the table's folder, or else from the working directory."""
+    written = cell.replace("\\", "/")
+    beside_table = os.path.join(table.parent, written)  # noqa: PTH118 (faster, on many rows)
+    return written if not names_a_file(beside_table) and names_a_file(written) else beside_table

@@ -1,0 +1,102 @@
+"""Finds the delimiter that gives the most regular, typed columns."""
+
+import re
+from itertools import islice
+
+from feedline.data.formats.tables.cells import MISSING, is_value
+from feedline.data.formats.tables.text.pieces import BLANKS, TextFile
+from feedline.data.formats.tables.text.records import Record, split_records, usual_cell_count
+from feedline.errors import FeedlineError
+
+# Of those that split every row alike, the rarer character wins: 1,5;2,5 has two cells.
+_CHARACTERS = ("\t", ";", "|", ",")
+_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, " ": BLANKS, "comma": ",", "semicolon": ";"}
+_RECORDS_LOOKED_AT = 300
+_QUOTED = re.compile(r'"[^"]*+"')
+
+
+def named_delimiter(setting: str) -> str:
+    delimiter = _NAMES.get(setting, setting)
+    if (len(delimiter.encode()) != 1 or delimiter in '"\r\n') and delimiter != BLANKS:
+        raise FeedlineError(f"dataset.delimiter={delimiter} must be one character, tab or blanks.")
+    return delimiter
+
+
+def guess_delimiter(text: str, file: TextFile) -> str:
+    # A long text may have more blanks or commas than a table may have columns.
+    counts = {candidate: most_cells(text, candidate, file) for candidate in (*_CHARACTERS, BLANKS)}
+    too_wide = [candidate for candidate, count in counts.items() if count > file.max_columns]
+    rows = {candidate: _rows(text, candidate) for candidate in counts if candidate not in too_wide}
+    # Text has blanks without being separated by them.
+    scores = {
+        candidate: round(_regularity(rows[candidate]) * (0.6 if candidate == BLANKS else 1), 1)
+        for candidate in rows
+    }
+    best = max(scores, key=scores.__getitem__, default=",")
+    if not scores.get(best):
+        return too_wide[0] if too_wide else ","
+    if (
+        best == "\t"
+        and not file.reads_as_version_1
+        and _are_lined_up(rows.get(BLANKS, []), rows[best])
+    ):
+        return BLANKS
+    return best
+
+
+def first_records(text: str, delimiter: str, first_line: int = 1) -> list[Record]:
+    return list(islice(split_records(text, delimiter, first_line), _RECORDS_LOOKED_AT))
+
+
+def most_cells(text: str, delimiter: str, file: TextFile) -> int:
+    """In one line, if that is long enough to have too many. Splitting it would take much memory."""
+    # Any smaller table is split, and then refused by the count of its names.
+    shortest = max(file.max_columns, 2**16)
+    counts = [0]
+    for line in re.findall(rf"(?m)(?:^|(?<=\r))[^\r\n]{{{shortest},}}+", text):
+        bare = _QUOTED.sub("x", line)
+        if delimiter == BLANKS:
+            counts.append(len(bare.split(None, file.max_columns)))
+        else:
+            counts.append(bare.count(delimiter) + 1)
+    return max(counts)
+
+
+def refuse_too_many_cells(text: str, delimiter: str, file: TextFile) -> None:
+    if most_cells(text, delimiter, file) > file.max_columns:
+        raise FeedlineError(
+            f"{file.path} has a line with more cells than dataset.max_columns={file.max_columns}. "
+            "Check its line ends and dataset.delimiter, or raise it."
+        )
+
+
+def _rows(text: str, delimiter: str) -> list[Record]:
+    records = first_records(text, delimiter)
+    return [record for record in records if not record.cells[0].startswith("#")] or records
+
+
+def _regularity(rows: list[Record]) -> float:
+    """The share of rows that are split alike; 0 if they are not split."""
+    cell_count = usual_cell_count(rows) if rows else 1
+    if cell_count == 1:
+        return 0
+    return sum(len(row.cells) == cell_count for row in rows) / len(rows)
+
+
+def _are_lined_up(at_blanks: list[Record], at_tabs: list[Record]) -> bool:
+    """Whether tabs are only some of the blanks that line the columns up."""
+    regularity = _regularity(at_blanks)
+    if regularity < _regularity(at_tabs) or len(at_blanks[0].cells) != usual_cell_count(at_blanks):
+        return False
+    later_rows = at_tabs[1:] or at_tabs
+    with_lumps = sum(any(map(_is_several_values, row.cells)) for row in later_rows)
+    if with_lumps > len(later_rows) / 2:
+        return True
+    words = [sum(not is_value(cell) for cell in row.cells) for row in at_blanks[1:]]
+    return regularity > _regularity(at_tabs) and max(words, default=0) <= 1
+
+
+def _is_several_values(cell: str) -> bool:
+    words = cell.split()
+    are_values = all(word in MISSING or is_value(word) for word in words)
+    return len(words) > 1 and are_values and not is_value(cell)

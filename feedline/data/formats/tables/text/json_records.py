@@ -1,0 +1,149 @@
+"""Finds the records in a JSON file: one on each line, the items of an array, or in one object."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.data.formats.tables.text.pieces import PIECE_BYTES, TextFile
+from feedline.errors import FeedlineError
+from feedline.files.json_text import MOST_NESTING, parse_json
+
+_BETWEEN_ITEMS = re.compile(r"\s*,?\s*")
+_LINES_SUFFIXES = {".jsonl", ".ndjson"}
+
+
+class Number(str):
+    """A number as the file spells it, so that it is read as a CSV's would be."""
+
+
+_AS_SPELLED: dict[str, Any] = dict.fromkeys(["parse_int", "parse_float", "parse_constant"], Number)
+
+
+@dataclass(frozen=True)
+class Broken:
+    """Stands for a line that is not JSON."""
+
+    message: str
+
+
+#: Some consecutive records, each after its line or row number.
+Batch = list[tuple[int, Any]]
+
+
+def has_lines(file: TextFile) -> bool:
+    """Whether each line is a record. A file of one line is told by its name."""
+    first, _, rest = file.start(PIECE_BYTES).lstrip().partition("\n")
+    if not rest.strip():
+        return bool(_LINES_SUFFIXES & set(file.path.suffixes)) and not first.startswith("[{")
+    return not isinstance(_parsed_line(first, ""), Broken)
+
+
+def line_batches(file: TextFile) -> Iterator[Batch]:
+    for piece in file.pieces():
+        lines = file.lines(piece)
+        yield [(at, _parsed_line(line, f"{file.path}, line {at:,}")) for at, line in lines]
+
+
+def document_batches(file: TextFile) -> Iterator[Batch]:
+    """An array is streamed. An object is read whole, so it has the limit of one record."""
+    if file.start(PIECE_BYTES).lstrip().startswith("["):
+        return _array_batches(file)
+    text = file.start(file.longest_line + 1)
+    if len(text) > file.longest_line:
+        raise _too_long(file, "its one object")
+    rows = _rows_in(parse_json(text, file.path, **_AS_SPELLED))
+    return iter([list(enumerate(rows, 1))])
+
+
+def _parsed_line(line: str, place: str) -> Any:
+    try:
+        return parse_json(line, place, **_AS_SPELLED)
+    except FeedlineError as error:
+        return Broken(str(error))
+
+
+def _array_batches(file: TextFile) -> Iterator[Batch]:
+    decoder, blocks = json.JSONDecoder(**_AS_SPELLED), file.texts()
+    text, count = "", 0
+    while "[" not in text:
+        text = next(blocks)
+    text = text.partition("[")[2]
+    while True:
+        batch, end, problem = _leading_items(decoder, text, file)
+        yield list(enumerate(batch, count + 1))
+        text, count = text[end:], count + len(batch)
+        if problem is None:
+            if text[1:].strip() or any(block.strip() for block in blocks):
+                raise FeedlineError(f"{file.path} is not valid JSON: more follows its array.")
+            return
+        if len(text) > file.longest_line:
+            raise _too_long(file, f"item {count + 1:,} ({problem})")
+        # The item may only be cut by the block's end. Doubling keeps a long one's parsing linear.
+        length = len(text)
+        while len(text) <= 2 * length and (block := next(blocks, None)) is not None:
+            text += block
+        if len(text) == length:
+            raise FeedlineError(f"{file.path} is not valid JSON at item {count + 1:,}: {problem}.")
+
+
+def _leading_items(
+    decoder: json.JSONDecoder, text: str, file: TextFile
+) -> tuple[list[Any], int, str | None]:
+    """The whole items at the start, where they end, and what stops the next: None for `]`."""
+    items: list[Any] = []
+    end = 0
+    while True:
+        gap = _BETWEEN_ITEMS.match(text, end)
+        start = gap.end() if gap else end
+        if text.startswith("]", start):
+            return items, start, None
+        try:
+            item, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            return items, end, error.msg
+        except RecursionError:
+            raise too_deep(file.path) from None
+        items.append(item)
+
+
+def _rows_in(document: dict[str, Any]) -> list[Any]:
+    """The records that an object wraps, or holds in one of the ways that pandas writes."""
+    values = list(document.values())
+    names, data = document.get("columns"), document.get("data")
+    if isinstance(names, list) and isinstance(data, list):
+        return [
+            dict(zip(map(str, names), row, strict=True))
+            if isinstance(row, list) and len(row) == len(names)
+            else None
+            for row in data
+        ]
+    wrapped = [
+        value
+        for value in values
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+    if wrapped:
+        return max(wrapped, key=len)
+    if all(isinstance(value, list) for value in values) and len(set(map(len, values))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if not all(isinstance(value, dict) for value in values):
+        return [document]
+    inner = list(dict.fromkeys(key for value in values for key in value))
+    outer_counts, inner_counts = (all(map(str.isdecimal, keys)) for keys in (document, inner))
+    has_columns = inner_counts if inner_counts != outer_counts else len(inner) > len(values)
+    if not has_columns:
+        return values
+    return [{name: column.get(key) for name, column in document.items()} for key in inner]
+
+
+def too_deep(place: object) -> FeedlineError:
+    return FeedlineError(f"{place} is nested more than {MOST_NESTING} levels deep.")
+
+
+def _too_long(file: TextFile, what: str) -> FeedlineError:
+    return FeedlineError(
+        f"{file.path}: {what} is longer than {file.longest_line:,} bytes. Write JSON lines, or "
+        "raise dataset.max_record_bytes."
+    )

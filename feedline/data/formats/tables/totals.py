@@ -1,0 +1,172 @@
+"""Leaves out the rows of totals and averages at the end of a table."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.data.formats.tables.cells import MISSING, are_matching, are_numbers, to_numbers
+from feedline.data.formats.tables.table_file import Cells, TableFile, WrappedTable, unparsed_cells
+
+log = logging.getLogger(__name__)
+_TOTAL = (
+    r"(grand |sub-? ?)?tota(ls?|le|al|ux)( general| général)?|sum(me|ma)?|gesamt(summe)?|insgesamt"
+    r"|итого|всего|razem|toplam|合计|合計|总计|總計|합계"
+)
+_STATISTIC = r"all|overall|average|avg\.?|mean|median|min|max|count|std"
+_SAYS_TOTAL = rf"(?i)^({_TOTAL}):?$"
+_SAYS_SUMMARY = rf"(?i)^({_TOTAL}|{_STATISTIC}):?$"
+_MOST_SUMMARY_ROWS = 6
+#: Columns are compared at both ends of a wide table, where the label and the target lie.
+_COLUMNS_AT_EACH_END = 16
+_FEWEST_ROWS = 3
+#: Among fewer rows, it says little that a word is there only once.
+_ROWS_TO_JUDGE_A_WORD = 10
+
+
+class _Marked(NamedTuple):
+    """A shard or a piece of the inner table."""
+
+    inner: Any
+    is_first: bool
+    is_last: bool
+
+
+class WithoutTotals(WrappedTable):
+    def __init__(self, table: TableFile) -> None:
+        super().__init__(table)
+        ends = [*table.names[:_COLUMNS_AT_EACH_END], *table.names[-_COLUMNS_AT_EACH_END:]]
+        self._compared = list(dict.fromkeys([*ends, *table.declared.index]))
+        self._summary_rows: int | None = None
+
+    def shards(self) -> Iterator[_Marked]:
+        return _marked(self._table.shards(), _Marked(None, is_first=True, is_last=True))
+
+    def pieces(self, shard: _Marked) -> Iterator[_Marked]:
+        return _marked(self._table.pieces(shard.inner), shard)
+
+    def cells(self, piece: _Marked, names: list[str], numbers: list[str] | None) -> Cells:
+        cells = self._table.cells(piece.inner, names, numbers)
+        if not piece.is_last:
+            return cells
+        if self._summary_rows is None:
+            self._summary_rows = self._count_summary_rows(piece)
+        return cells.first(cells.count - self._summary_rows) if self._summary_rows else cells
+
+    def _count_summary_rows(self, piece: _Marked) -> int:
+        last = self._table.cells(piece.inner, self._compared, [])
+        if not last.count:
+            return 0
+        is_named = _say(last.columns, _SAYS_SUMMARY, last.count, _MOST_SUMMARY_ROWS)
+        named_rows = int(np.cumprod(is_named[::-1]).sum())
+        numbers = _as_numbers(last)
+        # Only a row that stands out is worth a pass over a large table.
+        largest_above = np.fmax.reduce(np.abs(numbers[:-1]), axis=0, initial=0)
+        stands_out = np.count_nonzero(np.abs(numbers[-1]) > 3 * largest_above) > 1
+        if not (named_rows or piece.is_first or stands_out):
+            return 0
+        count = named_rows or 1
+        pieces = [last] if piece.is_first else unparsed_cells(self._table, self._compared)
+        body = _Body.of(pieces, numbers[-count:])
+        ending = {name: cells[-count:] for name, cells in last.columns.items()}
+        if not _are_summaries(ending, numbers[-count:], body, is_named=named_rows > 0):
+            return 0
+        rows = "last row is" if count == 1 else f"last {count} rows are"
+        log.warning(f"{self.path}: the {rows} left out, as totals or averages of the others.")
+        return count
+
+
+@dataclass(frozen=True)
+class _Body:
+    """The rows above those in doubt. The arrays have an entry for each compared column."""
+
+    rows: int
+    sums: np.ndarray
+    counts: np.ndarray
+    nonzero: np.ndarray
+    #: How many rows of the whole table have a word such as Total.
+    named_rows: int
+
+    @classmethod
+    def of(cls, pieces: Iterable[Cells], ending: np.ndarray) -> "_Body":
+        statistics, rows, named_rows = -_statistics(ending), -len(ending), 0
+        for cells in pieces:
+            statistics += _statistics(_as_numbers(cells))
+            rows += cells.count
+            named_rows += int(_say(cells.columns, _SAYS_TOTAL, cells.count, cells.count).sum())
+        return cls(rows, statistics[0], statistics[1], statistics[2], named_rows)
+
+
+def _are_summaries(
+    ending: dict[str, pa.Array], numbers: np.ndarray, body: _Body, *, is_named: bool
+) -> bool:
+    # A sum of one or two values proves nothing. Totals are rounded, and so are their terms.
+    varies = body.nonzero >= _FEWEST_ROWS
+    are_sums = varies & np.isclose(numbers, body.sums, rtol=1e-3, atol=0.006) & (numbers != 0)
+    if not is_named:
+        filled = np.count_nonzero(varies & ~np.isnan(numbers))
+        return int(are_sums.sum()) >= max(2, filled * 2 / 3) and _are_blank(ending, numbers)
+    means = body.sums / np.maximum(body.counts, 1)
+    are_means = varies & np.isclose(numbers, means, rtol=1e-3, atol=0.006)
+    says_total = _say(ending, _SAYS_TOTAL, len(numbers), len(numbers))
+    if are_sums.any() or (are_means.any() and _are_blank(ending, numbers)):
+        return True
+    # A company may be called Total, but its row has as many words as the others.
+    is_only_total = 0 < says_total.sum() == body.named_rows and body.rows >= _ROWS_TO_JUDGE_A_WORD
+    return bool(is_only_total and _are_blank(ending, numbers))
+
+
+def _are_blank(ending: dict[str, pa.Array], numbers: np.ndarray) -> bool:
+    """Whether the rows hold nothing but numbers and a word such as Total."""
+    for column, cells in enumerate(ending.values()):
+        for row, cell in enumerate(cells.to_pylist()):
+            is_filled = cell is not None and cell not in MISSING and np.isnan(numbers[row, column])
+            if is_filled and not re.match(rf"{_SAYS_SUMMARY}|\d+ \w+$|nan$", str(cell)):
+                return False
+    return True
+
+
+def _say(columns: dict[str, pa.Array], pattern: str, count: int, last: int) -> np.ndarray:
+    """Which of the `last` of these `count` rows have a cell that matches."""
+    start = max(count - last, 0)
+    matches = np.zeros(count - start, bool)
+    for cells in columns.values():
+        if pa.types.is_string(cells.type):
+            matches |= are_matching(cells[start:], pattern)
+    return matches
+
+
+def _as_numbers(cells: Cells) -> np.ndarray:
+    """NaN for each cell that is no number."""
+    numbers = np.full((cells.count, len(cells.columns)), np.nan)
+    for column, values in enumerate(cells.columns.values()):
+        assert isinstance(values, pa.Array)
+        if pa.types.is_string(values.type):
+            first = values[:100]
+            points, commas = are_numbers(first, "point").sum(), are_numbers(first, "comma").sum()
+            if points or commas:
+                numbers[:, column] = to_numbers(values, "comma" if commas > points else "point")
+        elif pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+            numbers[:, column] = values.to_numpy(zero_copy_only=False)
+    return np.where(np.abs(numbers) < 1e300, numbers, np.nan)
+
+
+def _statistics(numbers: np.ndarray) -> np.ndarray:
+    is_present = ~np.isnan(numbers)
+    nonzero = is_present & (numbers != 0)
+    return np.stack([np.nansum(numbers, axis=0), is_present.sum(axis=0), nonzero.sum(axis=0)])
+
+
+def _marked(items: Iterable[Any], within: _Marked) -> Iterator[_Marked]:
+    """It reads one item ahead, to know the last."""
+    waiting = None
+    for item in items:
+        if waiting:
+            yield waiting
+        waiting = _Marked(item, within.is_first and waiting is None, is_last=False)
+    if waiting:
+        yield waiting._replace(is_last=within.is_last)
