@@ -39,6 +39,8 @@ def as_inputs(
     if isinstance(array, np.ndarray):
         array = _typed(array, name, config, is_target=False)
     _check_type(array, name)
+    if isinstance(array, np.ndarray) and _is_text(array):
+        return array.reshape(-1)
     row_bytes = math.prod(array.shape[1:]) * array.dtype.itemsize
     if isinstance(array, SparseRows) and row_bytes > config.max_record_bytes:
         raise FeedlineError(

@@ -27,10 +27,12 @@ ALWAYS_UNPACKED = 2**28
 _DEFLATE_BEST_RATIO = 1032
 _ZIP_MAGIC = b"PK\x03\x04"
 _SAFETENSORS_LENGTH_BYTES = 8
-_MOST_SAFETENSORS_HEADER_BYTES = 2**24
+_MOST_SAFETENSORS_HEADER_BYTES = 2**22
 _SCIPY_MEMBERS = {"format", "shape", "data"}
 #: A sparse matrix takes this much for each row, even an empty one.
 _SPARSE_ROW_BYTES = 8
+#: About what NumPy needs for each value while it makes an array of nested lists.
+_LISTED_VALUE_BYTES = 64
 # torch says so for every sparse tensor that it loads, and the user can do nothing about it.
 warnings.filterwarnings("ignore", "Validating sparse tensor invariants")
 
@@ -45,7 +47,7 @@ def load_arrays(
     """
     announce(str(path))
     try:
-        named = _by_name(retrying(lambda: _load(path, max_bytes), str(path)), path)
+        named = _by_name(retrying(lambda: _load(path, max_bytes), str(path)), path, max_bytes)
         size = sum(_bytes_when_read(value, keep_sparse) for value in named.values())
         check_unpacked_size(path, size, max_bytes)
         return {
@@ -65,13 +67,14 @@ def load_arrays(
         raise DamagedSample(f"{path} cannot be read as a {path.suffix} file: {reason}.") from None
 
 
-def _by_name(content: object, path: Path) -> dict[str, Any]:
+def _by_name(content: object, path: Path, max_bytes: int) -> dict[str, Any]:
     if isinstance(content, tuple | list):
         _check_count(len(content), path)
         content = dict(enumerate(content))
     named = content if isinstance(content, Mapping) else {path.stem: content}
     _check_count(len(named), path)
-    check_lists(list(named.values()), str(path))
+    listed_values = check_lists(list(named.values()), str(path))
+    check_unpacked_size(path, _LISTED_VALUE_BYTES * listed_values, max_bytes)
     for value in named.values():
         if isinstance(value, torch.Tensor) and is_sparse(value):
             _check_indices(value)
@@ -101,7 +104,7 @@ def _check_indices(tensor: torch.Tensor) -> None:
 def _bytes_when_read(value: Any, keep_sparse: bool) -> int:
     """A tensor that is sparse, or expanded, can be far larger than its file."""
     if isinstance(value, list | tuple):
-        return sum(_bytes_when_read(item, False) for item in value if not isinstance(item, float))
+        return sum(_bytes_when_read(item, keep_sparse=False) for item in value)
     if not hasattr(value, "shape"):
         return 0
     if keep_sparse and is_sparse(value):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from feedline.data.columns.categories import as_text
+from feedline.data.columns.rows import Column
 from feedline.data.formats.arrays.files import ALWAYS_UNPACKED, load_arrays
 from feedline.data.formats.infer.labels import Labels, label_field
 from feedline.data.formats.infer.values import NUMERIC_KINDS, infer_input
@@ -29,17 +31,21 @@ class ArrayFiles(IndexedSource):
         damaged: Mapping[int, str] | None = None,
         listed_in: Sequence[Path] = (),
         max_bytes: int = ALWAYS_UNPACKED,
+        columns: Mapping[str, Sequence[str]] | None = None,
+        part_column: str | None = None,
     ) -> None:
         """`damaged` has a message for each position that is known to be unusable.
 
         `listed_in` are the files that list the samples and their labels. `max_bytes` is as
-        for `load_arrays`.
+        for `load_arrays`. `columns` are those that the split may ask for, such as `part_column`.
         """
         self._paths = np.array([str(path) for path in paths])
         self._labels = labels
         self._damaged = damaged or {}
         self._listed_in = listed_in
         self._max_bytes = max_bytes
+        self._columns = {name: as_text(cells) for name, cells in (columns or {}).items()}
+        self.part_column = part_column
         self._input = infer_input("x", self._first_readable())
         targets = [] if labels is None else [label_field(labels)]
         self.fields = [self._input.field, *targets]
@@ -53,6 +59,9 @@ class ArrayFiles(IndexedSource):
 
     def targets(self) -> Labels | None:
         return self._labels
+
+    def column(self, name: str) -> list[Column] | None:
+        return [self._columns[name]] if name in self._columns else None
 
     def locate(self, position: int) -> str:
         return str(self._paths[position])

@@ -149,8 +149,8 @@ def as_array(value: Any) -> Any:
     return tensor.numpy()
 
 
-def check_lists(value: object, place: str) -> None:
-    """Refuses lists that NumPy would never finish with, such as one that holds itself."""
+def check_lists(value: object, place: str) -> int:
+    """Counts the values in nested lists, and refuses those that NumPy would never finish with."""
     # A list may occur many times within another, and is walked only once.
     counts: dict[int, int] = {}
 
@@ -165,10 +165,12 @@ def check_lists(value: object, place: str) -> None:
             counts[id(items)] = count
         return counts[id(items)]
 
-    if isinstance(value, list | tuple) and count_values(value, 1) > _MOST_VALUES_IN_LISTS:
+    total = count_values(value, 1) if isinstance(value, list | tuple) else 0
+    if total > _MOST_VALUES_IN_LISTS:
         raise DamagedSample(
             f"{place} has more than {_MOST_VALUES_IN_LISTS:,} values in lists. Make them an array."
         )
+    return total
 
 
 def nested_too_deep(place: str) -> DamagedSample:

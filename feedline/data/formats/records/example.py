@@ -16,6 +16,7 @@ from feedline.errors import DamagedSample, FeedlineError
 _FEW_FLOATS = 8
 # A parsed record can take twenty times its bytes, so a larger one has its contents counted first.
 _SMALL_RECORD_BYTES = 2**20
+_MOST_FEATURES = 200_000
 #: A feature has up to five protobuf fields, and each string in a list is one more.
 _MOST_FIELDS = 2**20
 _MOST_INTEGERS = 2**24
@@ -67,8 +68,11 @@ def parse_example(data: bytes, place: object) -> Example | DamagedSample:
         return DamagedSample(f"{place} is not a tf.train.Example.")
     if message.sequences:
         raise FeedlineError(f"{place} is a SequenceExample. Read such files with dataset=python.")
+    entries = message.features.entries
+    if len(entries) > _MOST_FEATURES:
+        raise FeedlineError(f"{place} has more than {_MOST_FEATURES:,} features.")
     example = {}
-    for entry in message.features.entries:
+    for entry in entries:
         feature = entry.feature
         value_type = feature.WhichOneof("kind")
         if not value_type:
@@ -123,6 +127,8 @@ class _Census:
 
 def _varint(message: memoryview, offset: int) -> tuple[int, int]:
     """The number that starts at `offset`, and where it ends. It has at most ten bytes."""
+    if offset < len(message) and message[offset] < 128:
+        return message[offset], offset + 1
     value = shift = 0
     for byte in message[offset : offset + 10]:
         value |= (byte & 127) << shift

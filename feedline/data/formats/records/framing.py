@@ -96,12 +96,11 @@ def read_examples(
             offset += length + _FRAME_BYTES
             number += 1
             # A length that points past the end is not read, since it could take all memory.
-            content = file.read(length + _CRC_BYTES) if offset <= size else b""
-            if len(content) < length + _CRC_BYTES:
+            data, crc = (file.read(length), file.read(_CRC_BYTES)) if offset <= size else (b"", b"")
+            if len(crc) < _CRC_BYTES:
                 yield position, _cut_record(position)
                 return
-            data = content[:length]
-            if _masked_crc(data) == int.from_bytes(content[length:], "little"):
+            if _masked_crc(data) == int.from_bytes(crc, "little"):
                 yield position, parse_example(data, position)
             else:
                 yield position, DamagedSample(f"{position}: the CRC of the data is wrong.")
