@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from feedline import DatasetConfig, FeedlineError, Field, IndexedSource, list_files, read_file
-from feedline.data.formats import file_size, is_file, local_path
+from feedline.data.formats import file_size, is_file, is_folder, list_folder, local_path
 
 _PIXEL_BYTES = 3 * 32 * 32
 _MOST_NAMES_BYTES = 2**16
@@ -78,6 +78,22 @@ class CifarBatches(IndexedSource):
                 f"{class_count} classes. The file is damaged, or no CIFAR batch."
             )
         return labels
+
+
+def recognises(config: DatasetConfig) -> bool:
+    path = config.paths()["train"]
+    if not is_folder(path):
+        return any(map(_is_batch, list_files(path)))
+    unpacked = [path / name for name in list_folder(path).folders if "cifar" in name.lower()]
+    files = (folder / name for folder in (path, *unpacked) for name in list_folder(folder).files)
+    return any(map(_is_batch, files))
+
+
+def _is_batch(path: Path) -> bool:
+    """The format has no signature, and much else is called train.bin."""
+    if not _BATCH_NAME.fullmatch(path.name):
+        return False
+    return _is_cifar_10(path) or file_size(path) % (CIFAR_100_FINE.label_count + _PIXEL_BYTES) == 0
 
 
 def sources(config: DatasetConfig) -> dict[str, CifarBatches]:

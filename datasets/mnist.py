@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from feedline import Arrays, DatasetConfig, FeedlineError, list_files
-from feedline.data.formats import file_size, is_file, list_folder, open_file
+from feedline.data.formats import file_size, is_file, is_folder, list_folder, open_file
 
 _FILE_NAME = re.compile(
     r"(?P<prefix>.*?)(?P<part>train|t10k|test)[-_](?P<content>images|labels)"
@@ -18,8 +18,32 @@ _FILE_NAME = re.compile(
 )
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _BLOCK_BYTES = 2**20
+_FOLDERS_LOOKED_IN = 4
 # Images pack to a fifth or so, and a run of zeros to a thousandth.
 _MOST_PACKING = 200
+
+
+def recognises(config: DatasetConfig) -> bool:
+    path = config.paths()["train"]
+    if not is_folder(path):
+        return _is_idx(list_files(path)[0])
+    # torchvision keeps them in MNIST/raw.
+    below = [path / name for name in list_folder(path).folders[:_FOLDERS_LOOKED_IN]]
+    return any(
+        _FILE_NAME.fullmatch(name) and _is_idx(folder / name)
+        for folder in (path, *below, *(folder / "raw" for folder in below))
+        for name in list_folder(folder).files
+    )
+
+
+def _is_idx(path: Path) -> bool:
+    with open_file(path) as file:
+        magic = file.read(4)
+    has_magic = (
+        len(magic) == 4 and magic[:2] == b"\0\0" and magic[2] in _DTYPES and magic[3] in (1, 3)
+    )
+    # A batch of CIFAR has no signature, and may begin with any bytes.
+    return has_magic and path.suffix != ".bin"
 
 
 def sources(config: DatasetConfig) -> dict[str, Arrays]:

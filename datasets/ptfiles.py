@@ -65,6 +65,10 @@ class Ids:
         return self._by_spelling.get(unicodedata.normalize("NFC", sample_id), sample_id)
 
 
+def recognises(config: DatasetConfig) -> bool:
+    return ArrayFiles.layout_at(config) == "samples"
+
+
 def sources(
     config: DatasetConfig, *, labels: str | None = None, partition: str | None = None
 ) -> dict[str, ArrayFiles]:

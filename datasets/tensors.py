@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline import Arrays, DatasetConfig, FeedlineError, list_files, resolve_reference
-from feedline.data.formats import load_arrays, part_in, part_named
+from feedline.data.formats import ArrayFiles, load_arrays, part_in, part_named
 
 _SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 
@@ -25,6 +25,10 @@ class SavedArray(NamedTuple):
         """Without the word that gives the part: x, for x_train."""
         words = [word for word in re.split("[_-]", self.name) if not part_named(word)]
         return "_".join(words) or self.name
+
+
+def recognises(config: DatasetConfig) -> bool:
+    return ArrayFiles.layout_at(config) == "rows"
 
 
 def sources(config: DatasetConfig, *, factory: Any = None) -> dict[str, Arrays]:

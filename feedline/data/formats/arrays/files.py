@@ -4,6 +4,7 @@ import errno
 import math
 import os
 import pickle
+import re
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ from feedline.data.formats.arrays.sparse import is_sparse
 from feedline.data.formats.infer.values import as_array, check_lists
 from feedline.errors import DamagedSample, FeedlineError
 from feedline.files.local import file_size, local_path, open_binary
-from feedline.files.reading import check_unpacked_size, retrying
+from feedline.files.reading import check_unpacked_size, read_file, retrying
 from feedline.runtime.activity import announce
 
 _MOST_ARRAYS = 100_000
@@ -26,6 +27,14 @@ _MOST_ARRAYS = 100_000
 ALWAYS_UNPACKED = 2**28
 _DEFLATE_BEST_RATIO = 1032
 _ZIP_MAGIC = b"PK\x03\x04"
+# The name of an archive's first member begins at byte 30.
+_SIGNATURES = {
+    ".npy": re.compile(rb"\x93NUMPY"),
+    ".pt": re.compile(rb"(?s)PK\x03\x04.{26}[^/]*/data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF"),
+    ".npz": re.compile(rb"(?s)PK\x03\x04.{26}[^/\0]*\.npy"),
+    ".safetensors": re.compile(rb'(?s).{4}\0{4}\{"'),
+}
+_SIGNATURE_BYTES = 512
 _SAFETENSORS_LENGTH_BYTES = 8
 _MOST_SAFETENSORS_HEADER_BYTES = 2**22
 _SCIPY_MEMBERS = {"format", "shape", "data"}
@@ -64,7 +73,9 @@ def load_arrays(
     except Exception as error:
         # Between them, the libraries raise nearly every kind of error for a damaged file.
         reason = str(error).split(". ")[0].partition("\n")[0][:200] or "it ends too early"
-        raise DamagedSample(f"{path} cannot be read as a {path.suffix} file: {reason}.") from None
+        raise DamagedSample(
+            f"{path} cannot be read as a {path.suffix or 'NumPy'} file: {reason}."
+        ) from None
 
 
 def _by_name(content: object, path: Path, max_bytes: int) -> dict[str, Any]:
@@ -119,12 +130,20 @@ def _dense(value: object, path: Path) -> np.ndarray:
         raise DamagedSample(f"{path} holds a list whose items differ in shape.") from None
 
 
+def kind_by_signature(path: Path) -> str | None:
+    """The usual suffix of a file that begins as this one does."""
+    start = read_file(path, 0, _SIGNATURE_BYTES)
+    return next((suffix for suffix, mark in _SIGNATURES.items() if mark.match(start)), None)
+
+
 def _load(path: Path, max_bytes: int) -> object:
     suffix = path.suffix.lower()
+    if suffix not in _SIGNATURES and suffix != ".pth":
+        suffix = kind_by_signature(path) or suffix
     try:
         if suffix == ".safetensors":
             return _load_safetensors(path)
-        if suffix in (".pt", ".pth") or (suffix not in (".npy", ".npz") and _is_torch(path)):
+        if suffix in (".pt", ".pth"):
             return _load_torch(path, max_bytes)
         return _load_numpy(path, max_bytes)
     except OSError as error:
@@ -132,12 +151,6 @@ def _load(path: Path, max_bytes: int) -> object:
         if error.errno not in (None, errno.EINVAL, errno.EOVERFLOW):
             raise
         raise EOFError from None  # A library seeks before the start of a file that is cut.
-
-
-def _is_torch(path: Path) -> bool:
-    with open_binary(path) as file:
-        start = file.read(512)
-    return start.startswith(_ZIP_MAGIC) and b"/data.pkl" in start
 
 
 def _load_safetensors(path: Path) -> dict[str, torch.Tensor]:

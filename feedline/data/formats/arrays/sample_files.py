@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from feedline.config.schema import DatasetConfig
 from feedline.data.columns.categories import as_text
 from feedline.data.columns.rows import Column
 from feedline.data.formats.arrays.files import ALWAYS_UNPACKED, load_arrays
+from feedline.data.formats.arrays.recognition import ArrayLayout, array_layout
 from feedline.data.formats.infer.labels import Labels, label_field
 from feedline.data.formats.infer.values import NUMERIC_KINDS, infer_input
 from feedline.data.source import Chunk, IndexedSource
@@ -22,6 +24,11 @@ class ArrayFiles(IndexedSource):
     """`labels` are as `infer_labels` gives them, or None to load without a target."""
 
     has_file_names = True
+
+    @staticmethod
+    def layout_at(config: DatasetConfig) -> ArrayLayout | None:
+        """Whether `config.path` holds such files, files with rows for `Arrays`, or neither."""
+        return array_layout(config)
 
     def __init__(
         self,
