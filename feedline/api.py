@@ -9,13 +9,16 @@ from feedline.config.job import Job
 from feedline.config.overrides import key_of, quote_overrides
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
+from feedline.files.part_names import PARTS
 from feedline.inference.trained_run import TrainedRun
+from feedline.plugins.guard import Consent
 from feedline.runs.format.result import Result
 from feedline.runs.jobs import single_job
 from feedline.runs.resume_config import with_settings
+from feedline.runs.trust import consent_of, without_trust
 from feedline.runtime.devices import choose_device
 from feedline.runtime.terminal import terminal_output
-from feedline.training.run import load_data, run
+from feedline.training.run import load_without_training, run
 
 
 def load(
@@ -30,7 +33,7 @@ def load(
 
     With `uint8`, images come as their pixels, and are not normalised.
     """
-    job = _job(overrides, {"dataset.factory": dataset, "loader.collate_fn": collate_fn})
+    job, consent = _job(overrides, {"dataset.factory": dataset, "loader.collate_fn": collate_fn})
     asked = job.config.trainer.device
     if job.config.augment.mixup or job.config.augment.cutmix:
         raise FeedlineError(
@@ -38,7 +41,7 @@ def load(
         )
     with terminal_output():
         device = choose_device("cpu" if asked == "auto" else asked)
-        return load_data(job.config, device=device, sampler=sampler, as_bytes=uint8)
+        return load_without_training(job, consent, device=device, sampler=sampler, as_bytes=uint8)
 
 
 def train(
@@ -64,16 +67,22 @@ def train(
         "loader.collate_fn": collate_fn,
     }
     with terminal_output():
-        return run(replace(_job(overrides, objects), sampler=sampler))
+        job, consent = _job(overrides, objects)
+        return run(replace(job, sampler=sampler), consent)
 
 
-def load_run(path: str | os.PathLike, *, model: Any = None) -> TrainedRun:
-    """A run's folder, or one checkpoint. `model` is for a run whose module was handed over."""
+def load_run(path: str | os.PathLike, *, model: Any = None, trust: bool = False) -> TrainedRun:
+    """A run's folder, or one checkpoint. `model` is for a run whose module was handed over.
+
+    With `trust`, the run may run any code that it names.
+    """
+    if not isinstance(trust, bool):
+        raise FeedlineError(f"trust={trust!r} is not valid: expected True or False.")
     with terminal_output():
-        return TrainedRun(path, model)
+        return TrainedRun(path, model, ["trust=true"] if trust else [])
 
 
-def _job(overrides: Sequence[str], objects: dict[str, Any]) -> Job:
+def _job(overrides: Sequence[str], objects: dict[str, Any]) -> tuple[Job, Consent]:
     if isinstance(overrides, str):
         raise FeedlineError(f"The overrides are a list of key=value, such as {overrides.split()}.")
     if not isinstance(overrides, Sequence) or not all(isinstance(item, str) for item in overrides):
@@ -81,9 +90,19 @@ def _job(overrides: Sequence[str], objects: dict[str, Any]) -> Job:
             "The first argument is a list of key=value. Data goes in as dataset=..."
         )
     objects = {key: value for key, value in objects.items() if value is not None}
-    quoted = quote_overrides(list(overrides))
+    overrides, trusts_all = without_trust(overrides)
+    quoted = quote_overrides(overrides, columns=_columns_of(objects.get("dataset.factory")))
     for group in ("dataset", "model"):
         if f"{group}.factory" in objects and group not in map(key_of, quoted):
             quoted.insert(0, f"{group}=python")
     job = single_job(quoted)
-    return replace(job, config=with_settings(job.config, objects, check=False), objects=objects)
+    job = replace(job, config=with_settings(job.config, objects, check=False), objects=objects)
+    return job, consent_of(job, trusts_all=trusts_all)
+
+
+def _columns_of(dataset: Any) -> list[str]:
+    """The names in a DataFrame, or in a tuple or a dict that holds some."""
+    members = list(dataset.values()) if isinstance(dataset, dict) else dataset
+    if isinstance(dataset, dict | tuple):
+        return [name for member in members[: len(PARTS)] for name in _columns_of(member)]
+    return list(map(str, dataset.columns)) if hasattr(dataset, "iloc") and dataset.ndim == 2 else []

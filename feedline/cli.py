@@ -7,17 +7,18 @@ from importlib import import_module
 from typing import NamedTuple
 
 from feedline.errors import FeedlineError, suggestion
+from feedline.files.writing import NO_ROOM
 from feedline.runtime.terminal import log, terminal_output
 
 # A user can mend these, such as a full disk or a missing permission, so they need no traceback.
 _FILE_SYSTEM_ERRORS = (
-    errno.ENOSPC,
-    errno.EDQUOT,
-    errno.EFBIG,
+    *NO_ROOM,
     errno.EROFS,
     errno.EACCES,
     errno.EEXIST,
     errno.ENOTDIR,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
 )
 # Shells report a process that a signal ended with this code plus the signal's number.
 _SIGNAL_EXIT_BASE = 128
@@ -27,27 +28,59 @@ _HELP_FLAGS = {"-h", "--help"}
 class CommandHelp(NamedTuple):
     summary: str
     usage: str
+    #: Each of its own keys, with what it is for.
+    keys: tuple[tuple[str, str], ...] = ()
+
+
+_RUN = ("run=FOLDER", "a run's folder, or one checkpoint")
+_TRUST = ("trust=false", "true runs any code that a stored run names")
+_INPUT_FORMAT = ("dataset=FORMAT", "where the input has another format than the run's")
+_JSON = ("--json", "print JSON, for scripts")
 
 
 COMMANDS = {
     "train": CommandHelp("train a model, or a sweep of them", "[-m] [key=value ...]"),
     "check": CommandHelp(
-        "audit the data and train nothing", "[training's key=value ...] [output=FOLDER]"
+        "audit the data and train nothing",
+        "[training's key=value ...] [output=FOLDER]",
+        (("output=FOLDER", "for check.html and check.json; by default a new one in outputs"),),
     ),
-    "runs": CommandHelp("rank the runs below a folder", "[FOLDER] [--json]"),
+    "runs": CommandHelp(
+        "rank the runs below a folder",
+        "[FOLDER] [--json]",
+        (("FOLDER", "by default outputs"), _JSON),
+    ),
     "predict": CommandHelp(
         "label new data with a run",
         "run=FOLDER input=PATH [output=predictions.csv] [dataset=FORMAT] [dataset.key=value ...]",
+        (
+            _RUN,
+            ("input=PATH", "an image, a folder, a map file or a table"),
+            ("output=predictions.csv", "the table to write"),
+            _INPUT_FORMAT,
+            _TRUST,
+        ),
     ),
     "evaluate": CommandHelp(
         "score a run on labelled data",
         "run=FOLDER input=PATH [dataset=FORMAT] [dataset.key=value ...] [--json]",
+        (_RUN, ("input=PATH", "labelled data"), _INPUT_FORMAT, _TRUST, _JSON),
     ),
     "export": CommandHelp(
-        "write a run's model for use elsewhere", "run=FOLDER [output=model.onnx|model.pt2]"
+        "write a run's model for use elsewhere",
+        "run=FOLDER [output=model.onnx|model.pt2]",
+        (_RUN, ("output=model.onnx", "ONNX, or with .pt2 a torch.export program"), _TRUST),
     ),
-    "mapfile": CommandHelp("write a map file from class folders", "input=FOLDER [output=map.txt]"),
-    "cache": CommandHelp("list the stores of decoded data, or remove those not in use", "[clear]"),
+    "mapfile": CommandHelp(
+        "write a map file from class folders",
+        "input=FOLDER [output=map.txt]",
+        (("input=FOLDER", "with a folder for each class"), ("output=map.txt", "the file to write")),
+    ),
+    "cache": CommandHelp(
+        "list the stores of decoded data, or remove those not in use",
+        "[clear]",
+        (("clear", "remove the stores that no run is using"),),
+    ),
 }
 
 
@@ -90,7 +123,7 @@ def _dispatch(command: str, arguments: list[str]) -> int:
     asks_for_help = any(argument in _HELP_FLAGS for argument in arguments)
     # `train` prints a longer help page itself.
     if asks_for_help and command != "train":
-        _print_usage(command)
+        _print_usage(command, arguments)
         return 0
     return import_module(f"feedline.commands.{command}").run(arguments)
 
@@ -102,7 +135,16 @@ def _print_overview() -> None:
     print("\n`feedline train --help` lists the formats, models and keys.")
 
 
-def _print_usage(command: str) -> None:
-    summary, usage = COMMANDS[command]
+def _print_usage(command: str, arguments: list[str]) -> None:
+    # It imports Hydra, which the other commands need not wait for.
+    from feedline.config.help import inference_keys, key_line, training_keys
+
+    summary, usage, keys = COMMANDS[command]
     print(f"usage: feedline {command} {usage}\n")
-    print(f"{summary[0].upper()}{summary[1:]}.")
+    print(f"{summary[0].upper()}{summary[1:]}.\n\nKeys")
+    lines = [key_line(key, meaning) for key, meaning in keys]
+    if command == "check":
+        lines += training_keys(arguments)
+    elif command in ("predict", "evaluate"):
+        lines += ["", "These are the run's, unless you set them", *inference_keys(arguments)]
+    print("\n".join(lines))

@@ -4,7 +4,10 @@ The command line prints a `FeedlineError` without a traceback.
 """
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+
+#: How alike two names must be, from 0 to 1. One wrong letter in four still counts.
+_CLOSE = 0.75
 
 
 class FeedlineError(Exception):
@@ -25,10 +28,21 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     It starts with a blank, so that it can directly follow a sentence of a message.
     """
     choices_by_casefold = {choice.casefold(): choice for choice in choices}
-    matches = get_close_matches(word.casefold(), choices_by_casefold, n=1)
-    if not matches:
-        return ""
-    return f" Did you mean {choices_by_casefold[matches[0]]}?"
+    for match in get_close_matches(word.casefold(), choices_by_casefold, n=10):
+        if _is_close(word.casefold(), match):
+            return f" Did you mean {choices_by_casefold[match]}?"
+    return ""
+
+
+def _is_close(word: str, choice: str) -> bool:
+    """What both have between dots does not count, or all keys of one group would be close."""
+    word_parts, choice_parts = word.split("."), choice.split(".")
+    typed = ".".join(part for part in word_parts if part not in choice_parts)
+    meant = ".".join(part for part in choice_parts if part not in word_parts)
+    # Only a group or an extension is missing or too many, or only the letters' order differs.
+    if not typed or not meant or sorted(typed) == sorted(meant):
+        return True
+    return SequenceMatcher(None, typed, meant).ratio() >= _CLOSE
 
 
 def listing(items: Sequence[object], most: int = 12) -> str:
@@ -37,6 +51,11 @@ def listing(items: Sequence[object], most: int = 12) -> str:
     if len(items) <= most:
         return shown
     return f"{shown} and {len(items) - most:,} more"
+
+
+def printable(text: str) -> str:
+    """With escapes for control codes, by which someone else's text could hide or forge a line."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -11,7 +11,7 @@ def run(arguments: list[str]) -> int:
     values, overrides = parse_options(
         [argument for argument in arguments if argument != "--json"], ["run", "input"]
     )
-    scores = TrainedRun(values["run"]).evaluate(values["input"], overrides)
+    scores = TrainedRun(values["run"], overrides=overrides).evaluate(values["input"], overrides)
     if "--json" in arguments:
         print(json.dumps(defined(scores)))
     else:

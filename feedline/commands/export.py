@@ -9,16 +9,19 @@ from feedline.runtime.terminal import log
 
 
 def run(arguments: list[str]) -> int:
-    values, rest = parse_options(arguments, ["run"], ["output"])
-    refuse_unknown(rest)
+    values, overrides = parse_options(arguments, ["run"], ["output"])
+    refuse_unknown([argument for argument in overrides if "=" not in argument])
     output = output_path(values.get("output", "model.onnx"))
     if output.suffix not in (".onnx", ".pt2"):
         raise FeedlineError(f"output={output} must end in .onnx or, for torch.export, in .pt2")
-    trained = TrainedRun(values["run"])
-    content, difference = export(trained, as_onnx=output.suffix == ".onnx")
+    trained = TrainedRun(values["run"], overrides=overrides)
+    refuse_unknown(trained.changes_in(overrides))
+    with trained.guarded():
+        content, difference = export(trained, as_onnx=output.suffix == ".onnx")
+        about = description(trained)
     beside = output.with_name(f"{output.name}.json")
     with replacing(output) as file:
         file.write(content)
-        write_json(beside, description(trained))
+        write_json(beside, about)
     log.info(f"Wrote {output}, which matches the model within {difference:.1e}, and {beside}")
     return 0

@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 from feedline.commands.arguments import output_path, parse_options
+from feedline.data.spec import TargetScale
 from feedline.errors import FeedlineError, counted
 from feedline.files.spreadsheets import as_cell
 from feedline.files.writing import replacing
@@ -12,25 +13,29 @@ from feedline.inference.trained_run import TrainedRun
 from feedline.runtime.terminal import log
 
 _HEADER_START = b"id,prediction"
+_FLOAT32_DIGITS, _FLOAT64_DIGITS = 8, 17
+# Up to here, float32's digits still show a ten-thousandth of the targets' standard deviation.
+_FAR_IN_DEVIATIONS = 1000
 
 
 def run(arguments: list[str]) -> int:
     values, overrides = parse_options(arguments, ["run", "input"], ["output"])
-    trained, source = TrainedRun(values["run"]), Path(values["input"]).expanduser()
+    trained = TrainedRun(values["run"], overrides=overrides)
+    source = Path(values["input"]).expanduser()
     task = trained.plain_task()
     files = task.prediction_files(
         Path(values.get("output", "predictions.csv")).expanduser(), source
     )
     table, columns = output_path(str(files.table)), task.prediction_columns()
     _check_may_be_replaced(table, source)
-    count = 0
+    count, digits = 0, _digits(trained.saved.target_scale)
     with replacing(table) as file:
         text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(["id", *columns])
         for name, cells in trained.predictions(values["input"], overrides):
             written = [None] * len(columns) if cells is None else files.write(name, cells)
-            writer.writerow(map(_cell, [name, *written]))
+            writer.writerow(_cell(value, digits) for value in [name, *written])
             count += 1
         text.detach()
     log.info(f"Wrote {counted(count, 'prediction')} to {files.describe()}")
@@ -50,5 +55,15 @@ def _check_may_be_replaced(table: Path, source: Path) -> None:
         )
 
 
-def _cell(value: object) -> object:
-    return f"{value:.8g}" if isinstance(value, float) else as_cell(value)
+def _digits(scale: TargetScale) -> int:
+    """Enough for what the model tells apart. A target far from zero needs all of float64's."""
+    means, deviations = scale
+    is_far = any(
+        abs(mean) > min(_FAR_IN_DEVIATIONS * deviation, 10**_FLOAT32_DIGITS)
+        for mean, deviation in zip(means, deviations, strict=True)
+    )
+    return _FLOAT64_DIGITS if is_far else _FLOAT32_DIGITS
+
+
+def _cell(value: object, digits: int) -> object:
+    return f"{value:.{digits}g}" if isinstance(value, float) else as_cell(value)

@@ -4,6 +4,7 @@ import json
 
 from feedline.commands.arguments import refuse_unknown
 from feedline.files.listing import existing_path
+from feedline.runs.folder import runs_below
 from feedline.sweeps.ranking import Ranking
 
 
@@ -13,8 +14,7 @@ def run(arguments: list[str]) -> int:
     unknown_flags = [argument for argument in folders if argument.startswith("--")]
     refuse_unknown(extra_folders + unknown_flags)
     root = existing_path(folders[0] if folders else "outputs", "runs")
-    run_folders = [config.parent.parent for config in root.rglob(".hydra/config.yaml")]
-    ranking = Ranking(run_folders, root)
+    ranking = Ranking(runs_below(root), root)
     if "--json" in arguments:
         print(_as_json(ranking))
     elif ranking.entries:

@@ -11,6 +11,7 @@ from feedline.config.overrides import quote_overrides
 from feedline.config.schema import to_plain
 from feedline.errors import FeedlineError
 from feedline.runs.jobs import single_job
+from feedline.runs.trust import consent_of, without_trust
 
 _HELP_FLAGS = {"-h", "--help"}
 _SWEEP_FLAGS = {"-m", "--multirun"}
@@ -21,7 +22,7 @@ _KNOWN_FLAGS = _HELP_FLAGS | _SWEEP_FLAGS | _PRINT_CONFIG_FLAGS | {"--resolve"}
 
 def run(arguments: list[str]) -> int:
     flags = {argument for argument in arguments if argument.startswith("-")}
-    overrides = [argument for argument in arguments if argument not in flags]
+    overrides, trusts_all = without_trust([word for word in arguments if word not in flags])
     if flags & _HELP_FLAGS:
         print(help_page(overrides))
         return 0
@@ -36,11 +37,11 @@ def run(arguments: list[str]) -> int:
     if flags & _SWEEP_FLAGS:
         from feedline.sweeps.sweep import run_sweep
 
-        return run_sweep(quote_overrides(overrides, sweep=True))
+        return run_sweep(quote_overrides(overrides, sweep=True), trusts_all=trusts_all)
     job = single_job(quote_overrides(overrides))
     from feedline.training.run import run as train
 
-    train(job)
+    train(job, consent_of(job, trusts_all=trusts_all))
     return 0
 
 

@@ -5,16 +5,18 @@ from pathlib import Path
 
 from feedline.config import groups
 from feedline.config.overrides import key_of
+from feedline.config.traits import may_be_set_for_inference
 
 _INTRODUCTION = """\
 Point it at your data and get a trained model.
 
-  python train.py dataset=imagefolder dataset.path=photos loader.num_workers=6
-  python train.py dataset=csv dataset.path=churn.csv dataset.target=Churn
+  python train.py dataset.path=photos loader.num_workers=6
+  python train.py dataset.path=churn.csv dataset.target=Churn
   python train.py -m optimizer.lr=1e-3,1e-2 model=mlp,cnn
   python train.py resume=outputs/RUN
   tensorboard --logdir outputs
 
+dataset.path alone is enough: the path decides the format, and dataset=FORMAT overrules it.
 Without dataset.path it trains on a built-in sample. `feedline train` is the same command.
 
 Flags
@@ -26,17 +28,42 @@ Flags
 _SETTING = re.compile(r"( *)(\w+):\s*([^#]*?)\s*(?:# (.*))?")
 # The keys of other groups are listed only once the command line makes a choice for them.
 _ALWAYS_LISTED = {"loader": "default", "optimizer": "adamw", "trainer": "default"}
+#: A key's name, its default and its comment.
+_Key = tuple[str, str, str]
 
 
 def help_page(overrides: list[str]) -> str:
     lines = [_INTRODUCTION, "Choices", *_choice_lines()]
-    lines += ["", "Keys, with their defaults", *_key_lines(groups.PRIMARY_FILE, "")]
+    return "\n".join([*lines, "", "Keys, with their defaults", *training_keys(overrides)])
+
+
+def training_keys(overrides: list[str]) -> list[str]:
+    lines = [key_line("trust=false", "true runs any code that a stored run names")]
+    return lines + [key_line(f"{key}={value}", comment) for key, value, comment in _keys(overrides)]
+
+
+def inference_keys(overrides: list[str]) -> list[str]:
+    lines = [
+        key_line(key, comment)
+        for key, _, comment in _keys(overrides)
+        # `input` takes the place of the paths.
+        if may_be_set_for_inference(key) and not key.endswith("path")
+    ]
+    return [*lines, "", "After dataset=csv or the like, this page has that format's keys too."]
+
+
+def key_line(key: str, meaning: str) -> str:
+    return f"  {key:<36} {meaning}".rstrip()
+
+
+def _keys(overrides: list[str]) -> list[_Key]:
+    keys = _keys_in(groups.PRIMARY_FILE, "")
     chosen = {key_of(override): override.partition("=")[2] for override in overrides}
     chosen = _ALWAYS_LISTED | chosen
     for group in groups.GROUPS:
         if file := groups.choices(group).get(chosen.get(group, "")):
-            lines += _key_lines(file, f"{group}.")
-    return "\n".join(lines)
+            keys += _keys_in(file, f"{group}.")
+    return keys
 
 
 def _choice_lines() -> list[str]:
@@ -49,9 +76,9 @@ def _choice_lines() -> list[str]:
     return lines
 
 
-def _key_lines(file: Path, prefix: str) -> list[str]:
+def _keys_in(file: Path, prefix: str) -> list[_Key]:
     """The file is read as text, since a YAML parser would drop the comments."""
-    lines = []
+    keys = []
     section = ""
     for line in file.read_text(encoding="utf-8-sig").splitlines():
         match = _SETTING.fullmatch(line)
@@ -61,6 +88,5 @@ def _key_lines(file: Path, prefix: str) -> list[str]:
         if not indent:
             section = "" if value else f"{name}."
         if value and section != "hydra.":
-            override = f"{prefix}{section}{name}={value}"
-            lines.append(f"  {override:<36} {comment}".rstrip())
-    return lines
+            keys.append((f"{prefix}{section}{name}", value, comment))
+    return keys

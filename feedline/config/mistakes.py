@@ -46,7 +46,7 @@ def _where_it_belongs(key: str, chosen: dict[str, str]) -> str:
             return f" It comes with {' or '.join(owners)}."
     known = _known_keys(chosen)
     if not group:
-        known += groups.GROUPS
+        known += [*groups.GROUPS, "trust"]
     namesakes = [other for other in known if other.rpartition(".")[2] == name]
     if namesakes:
         return f" Did you mean {namesakes[0]}?"

@@ -1,28 +1,63 @@
 """Takes values as the shell hands them over, and quotes those that Hydra would misread."""
 
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Collection, Iterable
+from itertools import accumulate
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from feedline.config.schema import Trait, flatten
+from feedline.config.schema import Config, Trait, flatten, key_names
 from feedline.config.traits import GROUPS_WITH_OPTIONS, SHARED_KEYS, traits_by_name, traits_of
 from feedline.errors import FeedlineError
+from feedline.files.mentions import exists, is_mentioned_in, names_data
 
 _CALL = re.compile(r"[\w.]+:[\w.]+\(.*\)")
 # An item of a list: commas inside quotes or round brackets do not end it.
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|[^,])+""")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_COLUMN_KEYS = re.compile(
+    r"dataset\.(target|drop|numeric|categorical|columns|series|images)|split\.(group|time|column)"
+)
+# The first word of an interpolation that names a key. With a colon it would name a resolver.
+_INTERPOLATED_KEY = re.compile(r"\$\{([\w ]+)[.}]")
+#: Hydra's parser recurses for each level, and takes a second for 50,000 characters.
+MOST_NESTING, MOST_CHARACTERS = 32, 2**20
 
 
-def quote_overrides(arguments: list[str], *, sweep: bool = False) -> list[str]:
-    return [_quote(argument, sweep) for argument in arguments]
+def quote_overrides(
+    arguments: list[str], *, sweep: bool = False, columns: Collection[str] = ()
+) -> list[str]:
+    """`columns` are those of a table that is handed over from Python."""
+    for argument in arguments:
+        check_limits(argument)
+    escaped = [_escape_names(argument, arguments, sweep, columns) for argument in arguments]
+    return [_quote(argument, sweep) for argument in escaped]
 
 
 def parse(override: str) -> Override:
+    check_limits(override)
     return OverridesParser.create().parse_override(override)
+
+
+def value_of(override: str) -> Any:
+    """For an override that is not composed, and so is not interpolated either."""
+    try:
+        return _unescaped(parse(override).value())
+    except HydraException:
+        raise FeedlineError(f"{override[:80]} is not a valid override.") from None
+
+
+def check_limits(override: str) -> None:
+    key = key_of(override)
+    if len(override) > MOST_CHARACTERS:
+        raise FeedlineError(f"{key[:40]} has more than {MOST_CHARACTERS:,} characters.")
+    # A closing bracket in quotes ends no list, but an interpolation nests in there too.
+    depth = max(key.count("."), _depth(override), _depth(_QUOTED.sub("", override)))
+    if depth > MOST_NESTING:
+        raise FeedlineError(f"{key[:40]} is nested more than {MOST_NESTING} levels deep.")
 
 
 def key_of(override: str) -> str:
@@ -33,7 +68,7 @@ def overridden_keys(overrides: Iterable[str]) -> set[str]:
     """The keys and groups that these overrides set. `split={val:0.1}` sets `split.val`."""
     keys: set[str] = set()
     for override in overrides:
-        value = parse(override).value() if "={" in override else None
+        value = value_of(override) if "={" in override else None
         keys |= flatten({key_of(override): value}).keys()
     return keys
 
@@ -43,6 +78,76 @@ def split_names(text: str) -> list[str]:
     names = parse(f"key={_quoted_list(text)}").value()
     assert isinstance(names, list)
     return names
+
+
+def _depth(text: str) -> int:
+    steps = (1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", text))
+    return max(accumulate(steps, lambda depth, step: max(depth + step, 0), initial=0))
+
+
+def _escape_names(
+    argument: str, arguments: list[str], sweep: bool, columns: Collection[str]
+) -> str:
+    """A path or a column that really has `${` in its name is no interpolation."""
+    left, _, value = argument.partition("=")
+    key = key_of(argument)
+    is_path = Trait.PATH in traits_of(key)
+    if "${" not in value or not (is_path or _COLUMN_KEYS.fullmatch(key)):
+        return argument
+
+    def is_name(text: str) -> bool:
+        if "${" not in text:
+            return False
+        if is_path:
+            return names_data(text)
+        return text in columns or _names_no_key(text) or _is_in_data(text, arguments)
+
+    is_list = Trait.NAMES in traits_of(key)
+    items = [_unquoted(item.strip()) for item in _ITEM.findall(_without_brackets(value))]
+    whole = _unquoted(value)
+    if not is_list and is_name(whole) and (not sweep or len(items) == 1 or is_path):
+        return f"{left}={_quoted(_escaped(whole))}"
+    if not any(map(is_name, items)):
+        return argument
+    texts = [_escaped(item) if is_name(item) else item for item in items]
+    if is_list:
+        return f"{left}=[{','.join(map(_quoted, texts))}]"
+    if value.startswith("["):
+        return f"{left}={_quoted('[' + ','.join(texts) + ']')}"  # Several targets are one text.
+    return f"{left}={','.join(map(_quoted, texts))}" if sweep else argument
+
+
+def _names_no_key(text: str) -> bool:
+    words = _INTERPOLATED_KEY.findall(text.replace("${oc.", "${oc:"))
+    is_escaped = "\\${" in text
+    return bool(words) and not is_escaped and set(words).isdisjoint([*key_names(Config), "hydra"])
+
+
+def _is_in_data(text: str, arguments: list[str]) -> bool:
+    values = [other.partition("=")[2] for other in arguments if key_of(other) == "dataset.path"]
+    paths = [_unquoted(path) for value in values for path in (value, *value.split(","))]
+    return any(is_mentioned_in(text, path) for path in dict.fromkeys(paths))
+
+
+def _escaped(text: str) -> str:
+    """OmegaConf reads `\\${` as text, and halves the backslashes before it."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _unescaped(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unescaped, value))
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", value) if isinstance(value, str) else value
+
+
+def _unquoted(text: str) -> str:
+    return (
+        str(parse(f"key={text}").value()) if _QUOTED.fullmatch(text) and _is_quoted(text) else text
+    )
+
+
+def _without_brackets(value: str) -> str:
+    return value[1:-1] if value.startswith("[") and value.endswith("]") else value
 
 
 def _quote(argument: str, sweep: bool) -> str:
@@ -99,7 +204,7 @@ def _is_one_value(key: str, value: str) -> bool:
     is_pattern = key == "split.group" and "(" in value
     is_list_of_targets = key == "dataset.target" and value.startswith("[")
     has_inner_comma = "," in value.strip(",")
-    is_path = Path(value).expanduser().exists()
+    is_path = exists(value)
     return is_pattern or is_list_of_targets or is_path or not has_inner_comma
 
 
@@ -124,6 +229,4 @@ def _quoted_items(value: str) -> str:
 
 
 def _quoted_list(value: str) -> str:
-    if value.startswith("[") and value.endswith("]"):
-        value = value[1:-1]
-    return f"[{_quoted_items(value)}]"
+    return f"[{_quoted_items(_without_brackets(value))}]"

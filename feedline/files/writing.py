@@ -1,12 +1,16 @@
 """Writing files so that a reader, or a crash, never meets half of one."""
 
+import errno
 import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+#: A write that fails for one of these reasons does not say which file it was.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -22,8 +26,14 @@ def replacing(path: Path, *, previous: Path | None = None) -> Iterator[BinaryIO]
         if previous and path.exists():
             path.replace(previous)
         partial.replace(path)
+    except OSError as error:
+        is_unnamed = error.errno in NO_ROOM and error.filename is None
+        if is_unnamed or error.filename == str(partial):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # It is gone, or could not be made. The first error says more.
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,25 +1,34 @@
 """A trained run's config, pointed at new data."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from feedline.config import groups
 from feedline.config.compose import compose
-from feedline.config.overrides import key_of, parse
+from feedline.config.overrides import key_of, value_of
 from feedline.config.schema import Config, DatasetConfig, TrainerConfig
-from feedline.config.traits import is_path_key, may_be_set_for_inference
+from feedline.config.traits import SHARED_KEYS, is_path_key, may_be_set_for_inference
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
-from feedline.files.listing import existing_path, walk
-from feedline.files.local import is_file, is_folder
-from feedline.runs.resume_config import flat_settings, with_settings
+from feedline.files.listing import existing_path, list_folder, walk
+from feedline.files.local import is_file, is_folder, names_a_file, real_path
+from feedline.files.mentions import exists
+from feedline.files.reading import open_file
+from feedline.plugins.guard import UntrustedCode, takes_path
+from feedline.plugins.references import is_placeholder, resolve_reference
+from feedline.runs.resume_config import Settings, flat_settings, whole_settings, with_settings
 
 _LIST_SUFFIXES = (".txt", ".csv")
+_LIST_BYTES = 2**13
+#: The bundled formats that give tables. `csv` reads a file of any container.
+_TABLE_FORMATS = ("csv", "json", "python")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".jsonl", ".ndjson")
 #: These take plain images too, and leave the targets that lie beside them alone.
 _FORMATS_FOR_UNLABELLED_IMAGES = ("segmentation",)
 
@@ -28,14 +37,22 @@ def inference_config(
     trained: Config, saved: SavedData, inputs: Any, overrides: list[str], *, with_target: bool
 ) -> Config:
     """`inputs` is a path or, for objects from Python, anything else."""
-    asked = {key_of(override): parse(override).value() for override in overrides}
+    stored = whole_settings(trained)
+    asked = {
+        key_of(override): value_of(override)
+        for override in overrides
+        if may_be_set_for_inference(key_of(override), trained)
+        or not repeats_setting(override, stored)
+    }
     path = (
         existing_path(os.fspath(inputs), "input") if isinstance(inputs, str | os.PathLike) else None
     )
     format_choice = asked.pop("dataset", None)
-    if not format_choice and path and _takes_one_image(saved):
-        format_choice = _image_format(path, trained.dataset.format, with_target)
-    dataset = _with_format(trained.dataset, format_choice) if format_choice else trained.dataset
+    dataset = trained.dataset
+    if format_choice:
+        dataset = _with_format(dataset, saved, format_choice)
+    elif path and not asked.keys() & {"dataset.format", "dataset.factory"}:
+        dataset = _for_path(path, dataset, saved, with_target)
     config = replace(
         trained,
         dataset=dataset,
@@ -52,6 +69,60 @@ def inference_config(
     return replace(config, dataset=replace(config.dataset, inferred=inferred))
 
 
+def repeats_setting(override: str, stored: Settings) -> bool:
+    """Whether it changes nothing, as when the user names the run's code again."""
+    key, value = key_of(override), value_of(override)
+    if key not in stored:
+        return False
+    if isinstance(stored[key], list) and isinstance(value, list):
+        # Of several metrics, one may be named alone.
+        return value == stored[key] or (key == "trainer.metrics" and set(value) <= set(stored[key]))
+    return bool(value == stored[key])
+
+
+def _for_path(
+    path: Path, dataset: DatasetConfig, saved: SavedData, with_target: bool
+) -> DatasetConfig:
+    """With the format that reads this path, where the user has named none."""
+    if _is_table(dataset, saved):
+        if dataset.format == "python" and _factory_takes_path(dataset):
+            return dataset
+        are_images = _takes_one_image(saved) and _holds_images_alone(path)
+        return _with_format(dataset, saved, "imagefolder" if are_images else "csv")
+    choice = _image_format(path, dataset.format, with_target) if _takes_one_image(saved) else None
+    return _with_format(dataset, saved, choice) if choice else dataset
+
+
+def _is_table(dataset: DatasetConfig, saved: SavedData) -> bool:
+    return dataset.format in _TABLE_FORMATS and bool(saved.inferred)
+
+
+def _factory_takes_path(dataset: DatasetConfig) -> bool:
+    factory = dataset.options.get("factory")
+    if is_placeholder(factory):
+        return False
+    try:
+        return takes_path(resolve_reference(factory, "dataset.factory"))
+    except FeedlineError as error:
+        # One that was given no path is not needed to read a file, so it need not be at hand.
+        if dataset.path is None and not isinstance(error, UntrustedCode):
+            return False
+        raise
+
+
+def _holds_images_alone(path: Path) -> bool:
+    """A table beside the images has their labels, or says which of them are meant."""
+    names = list_folder(path).files
+    if any(Path(name.lower().removesuffix(".gz")).suffix in _TABLE_SUFFIXES for name in names):
+        return False
+    return _holds_images(path)
+
+
+def _holds_images(path: Path) -> bool:
+    files = walk(path) if is_folder(path) else [str(path)]
+    return any(file.lower().endswith(EXTENSIONS) for file in files)
+
+
 def _takes_one_image(saved: SavedData) -> bool:
     return len(saved.fields) == 1 and codec_for(saved.fields[0].kind).has_pixels
 
@@ -63,29 +134,79 @@ def _image_format(path: Path, trained_on: str, with_target: bool) -> str | None:
         with_target or suffix not in _LIST_SUFFIXES
     ):
         return None
-    files = walk(path) if is_folder(path) else [str(path)]
-    if any(file.lower().endswith(EXTENSIONS) for file in files):
+    if _holds_images(path):
         return "imagefolder"
     may_be_list = trained_on == "imagefolder" or suffix in (*_LIST_SUFFIXES, ".manifest")
     return "mapfile" if may_be_list and is_file(path) else None
 
 
-def _with_format(dataset: DatasetConfig, choice: object) -> DatasetConfig:
-    if groups.keys_of("dataset", str(choice)).get("format", choice) == dataset.format:
-        return dataset
+def _with_format(dataset: DatasetConfig, saved: SavedData, choice: object) -> DatasetConfig:
+    keys = groups.keys_of("dataset", str(choice))
+    if keys.get("format", choice) == dataset.format:
+        if not _is_table(dataset, saved):
+            return dataset
+        # A run on Parquet has none of the keys for text, such as the delimiter.
+        options = {
+            name: value for name, value in keys.items() if f"dataset.{name}" not in SHARED_KEYS
+        }
+        return replace(dataset, options=options | dataset.options)
     other = compose([f"dataset={choice}"]).config.dataset
+    if _is_table(dataset, saved) and other.format in _TABLE_FORMATS:
+        options = {name: dataset.options.get(name, value) for name, value in other.options.items()}
+        return replace(dataset, format=other.format, options=options)
     return replace(dataset, format=other.format, options=other.options, target=None, drop=[])
 
 
 def _pointing_at(path: Path | None, config: Config, with_target: bool) -> dict[str, Any]:
-    # Files that described the training data say nothing about the new data.
+    # Files that described the training data say nothing about other data.
     dataset_keys = [key for key in flat_settings(config) if key.startswith("dataset.")]
-    settings: dict[str, Any] = {key: None for key in dataset_keys if is_path_key(key, config)}
+    kept = _paths_that_still_apply(path, config.dataset, with_target) if path else []
+    settings: dict[str, Any] = {
+        key: None for key in dataset_keys if is_path_key(key, config) and key not in kept
+    }
     settings["dataset.path"] = str(path) if path else None
     settings |= {"dataset.limit": None, "dataset.on_error": "fail"}
     if not with_target:
         settings["dataset.target"] = "none"
     return settings
+
+
+def _paths_that_still_apply(path: Path, dataset: DatasetConfig, with_target: bool) -> list[str]:
+    """The keys of the format's own paths, such as `dataset.root`, that hold for this input too."""
+    existing = [
+        name for name, value in dataset.options.items() if isinstance(value, str) and exists(value)
+    ]
+    kept = []
+    if with_target and dataset.path and real_path(path) == real_path(dataset.path):
+        kept = existing
+    elif "root" in existing and (_is_runs_own(path, dataset) or _lists_from_root(path, dataset)):
+        kept = ["root"]
+    return [f"dataset.{name}" for name in kept]
+
+
+def _is_runs_own(path: Path, dataset: DatasetConfig) -> bool:
+    own_paths = filter(None, (dataset.path, dataset.val_path, dataset.test_path))
+    return real_path(path) in map(real_path, own_paths)
+
+
+def _lists_from_root(path: Path, dataset: DatasetConfig) -> bool:
+    """Whether another list's first images lie under the run's root, and not beside the list."""
+    extension = dataset.options.get("extension")
+    ending = f".{extension.lstrip('.')}" if isinstance(extension, str) else ""
+    lists = [path] if is_file(path) else [path / name for name in list_folder(path).files[:1]]
+    cells = []
+    for file in lists:
+        with open_file(file) as opened:
+            text = opened.read(_LIST_BYTES).decode(dataset.encoding, "replace").replace("\\", "/")
+        for line in text.lstrip("\ufeff").splitlines():
+            # A path may have blanks, so the line less its last word is tried too.
+            cells += [*re.split(r'[\t,;"]', line), *line.split(), line.rpartition(" ")[0]]
+    names = {f"{cell.strip()}{end}" for cell in cells for end in ("", ending)}
+
+    def has_any(folder: Path) -> bool:
+        return any(names_a_file(f"{folder}/{name}") for name in names)
+
+    return has_any(dataset.options["root"]) and not has_any(lists[0].parent)
 
 
 def _for_this_machine(trainer: TrainerConfig) -> TrainerConfig:
@@ -104,4 +225,5 @@ def _check_keys(asked: dict[str, Any], config: Config) -> None:
     allowed = [key for key in flat_settings(config) if may_be_set_for_inference(key, config)]
     for key in asked:
         if key not in allowed:
-            raise FeedlineError(f"{key} cannot be set here.{suggestion(key, allowed)}")
+            hint = suggestion(key, [*allowed, "output", "trust"]) or " --help lists the keys."
+            raise FeedlineError(f"{key} cannot be set here.{hint}")

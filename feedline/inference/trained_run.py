@@ -5,7 +5,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,23 +14,29 @@ import torch
 from torch import nn
 
 from feedline.config.overrides import quote_overrides
+from feedline.config.schema import Config
 from feedline.data.loading.context import Purpose, RunContext
 from feedline.data.loading.data import Data
 from feedline.data.prepare import format_config, prepare
 from feedline.data.sampling.views import view_for
 from feedline.errors import FeedlineError, listing
-from feedline.inference.config import inference_config
+from feedline.files.local import names_a_file
+from feedline.inference.config import inference_config, repeats_setting
 from feedline.inference.inputs import open_objects
 from feedline.nn.forward import Forward
 from feedline.nn.model_file import ModelFile, ModelLoss
 from feedline.nn.weights import load_weights
+from feedline.plugins.guard import UntrustedCode
 from feedline.plugins.search import bundled_files
 from feedline.runs import code_record
 from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.folder import RunFolder
 from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runs.format.checkpoint_file import load_checkpoint
+from feedline.runs.resume_config import whole_settings
+from feedline.runs.trust import consent_in, folder_around, guarded, without_trust
 from feedline.runtime import devices
+from feedline.runtime.activity import workers_reading
 from feedline.runtime.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.tasks.base import Task
@@ -51,8 +57,14 @@ Prediction = tuple[str | int, list[Any] | None]
 class TrainedRun:
     """What `feedline.load_run` gives."""
 
-    def __init__(self, path: str | os.PathLike, model: nn.Module | None = None) -> None:
-        self.folder, checkpoint = _find_checkpoint(Path(path).expanduser())
+    def __init__(
+        self, path: str | os.PathLike, model: nn.Module | None = None, overrides: Sequence[str] = ()
+    ) -> None:
+        """Of `overrides`, only the consent counts here: `trust=true`, and code that is named."""
+        path = Path(path).expanduser()
+        self.folder, checkpoint = _find_checkpoint(path)
+        self._foreign_folder = folder_around(path) if path.is_file() else self.folder
+        self._overrides = list(overrides)
         self.saved, self.config = checkpoint.data, checkpoint.config
         self.classes = list(self.saved.spec.classes)
         if edited := code_record.edited(checkpoint.code):
@@ -60,9 +72,10 @@ class TrainedRun:
                 f"Edited since the run was trained: {listing(edited)}. The originals are in "
                 f"{self.folder / 'code'}"
             )
-        self._code_files = [name for name in checkpoint.code if name not in bundled_files()]
+        code_files = code_record.source_names(checkpoint.code)
+        self._code_files = [name for name in code_files if name not in bundled_files()]
         self._model_loss: ModelLoss | None = None
-        with self._naming_missing_code():
+        with self._naming_missing_code(), self.guarded():
             outputs_per = task_class(str(self.saved.spec.task)).target_codec.outputs_per
             self.spec = replace(self.saved.spec, needs_weights=False, outputs_per=outputs_per)
             if model is None:
@@ -73,12 +86,18 @@ class TrainedRun:
 
     def predict(self, inputs: Any, overrides: Sequence[str] = ()) -> "pd.DataFrame":
         """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame."""
-        import pandas as pd
+        with self.guarded(overrides):
+            import pandas as pd
 
         columns = self.plain_task().prediction_columns()
         blank = [None] * len(columns)
         rows = [[name, *(cells or blank)] for name, cells in self.predictions(inputs, overrides)]
-        return pd.DataFrame(rows, columns=["id", *columns])
+        frame = pd.DataFrame(rows, columns=["id", *columns])
+        # A window's forecast may be for a row that is yet to come, and so has no label.
+        if isinstance(inputs, pd.DataFrame) and not view_for(self.config.dataset).spans_rows:
+            has_every_row = len(frame) == len(inputs)
+            frame.index = inputs.index if has_every_row else inputs.index.take(frame["id"])
+        return frame
 
     def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
         """The loss and the metrics on labelled data, and `samples`."""
@@ -92,6 +111,20 @@ class TrainedRun:
         """Without the user's loss and metrics, whose code may not be at hand."""
         trainer = replace(self.config.trainer, loss=None, metrics=[], monitor=None)
         return make_task(self.spec, self.saved.target_scale, trainer, device)
+
+    def guarded(
+        self, overrides: Sequence[str] = (), config: Config | None = None
+    ) -> AbstractContextManager[None]:
+        """For all that acts on the stored settings, or on a `config` that is made of them."""
+        others, trusts_all = without_trust([*self._overrides, *overrides])
+        consent = consent_in(quote_overrides(others), trusts_all=trusts_all)
+        return guarded(config or self.config, self._foreign_folder, consent)
+
+    def changes_in(self, overrides: Sequence[str]) -> list[str]:
+        """Quoted, and without those that only give consent."""
+        stored = whole_settings(self.config)
+        quoted = quote_overrides(without_trust(overrides)[0])
+        return [override for override in quoted if not repeats_setting(override, stored)]
 
     def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[Prediction]:
         """One for each input, in their order."""
@@ -131,8 +164,17 @@ class TrainedRun:
     ) -> Iterator[tuple[Data, Forward]]:
         """The inputs, prepared as the run's validation samples were, and the model to call."""
         with_target = purpose is Purpose.EVALUATE or view_for(self.config.dataset).uses_past_targets
-        quoted = quote_overrides(list(overrides))
-        config = inference_config(self.config, self.saved, inputs, quoted, with_target=with_target)
+        quoted = quote_overrides(without_trust(overrides)[0])
+        with self.guarded(overrides):
+            config = inference_config(
+                self.config, self.saved, inputs, quoted, with_target=with_target
+            )
+        with self.guarded(overrides, config), workers_reading(config.dataset.path):
+            yield from self._prepared(inputs, config, purpose)
+
+    def _prepared(
+        self, inputs: Any, config: Config, purpose: Purpose
+    ) -> Iterator[tuple[Data, Forward]]:
         trainer = config.trainer
         device = devices.choose_device(trainer.device)
         threads = devices.choose_threads(trainer.threads)
@@ -157,8 +199,8 @@ class TrainedRun:
         try:
             yield
         except FeedlineError as error:
-            lacking = [name for name in self._code_files if not Path(name).exists()]
-            if not lacking:
+            lacking = [name for name in self._code_files if not names_a_file(name)]
+            if not lacking or isinstance(error, UntrustedCode):
                 raise
             raise FeedlineError(
                 f"{error} The run needs {listing(lacking)} in the working directory. "

@@ -6,24 +6,30 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
-from functools import partial, reduce
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from feedline.errors import FeedlineError, suggestion
+from feedline.plugins.guard import active_guards
 
 # A colon ends the module's name. Without a colon, the last dot does, as in `torch.nn.MSELoss`.
 _REFERENCE = re.compile(
-    r"(?P<module>[\w.]+?)(?::|\.(?=\w+(?:\(|$)))(?P<name>[\w.]+)(?P<call>\(.*\))?"
+    r"(?P<module>\w[\w.]*?)(?::|\.(?=\w+(?:\(|$)))(?P<name>[\w.]+)(?P<call>\(.*\))?"
 )
 _HANDED_OVER = "<from Python: "
 
 
 def resolve_reference(reference: object, key: str) -> Any:
-    """What `reference` names, with its arguments bound. An object stands for itself."""
+    """What `reference` names, with its arguments bound. An object stands for itself.
+
+    Text from a stored run is refused if it names code that needs the user's consent.
+    """
     if not isinstance(reference, str):
         return reference
-    if reference.startswith(_HANDED_OVER):
+    if is_placeholder(reference):
         raise FeedlineError(
             f"{key} was an object handed to feedline.train. "
             "Resume from Python, and hand it over again."
@@ -31,8 +37,19 @@ def resolve_reference(reference: object, key: str) -> Any:
     match = _REFERENCE.fullmatch(reference)
     if not match:
         raise FeedlineError(f"{key}={reference} is not of the form module:callable.")
-    target = _import(match["module"], match["name"], key)
-    return _bind(target, match["call"], key) if match["call"] else target
+    chain: list[Any] = [_import(match["module"].removesuffix(".py"), reference, key)]
+    for name in match["name"].split("."):
+        for guard in active_guards():
+            guard.check_attribute(reference, key, chain[-1], name)
+        try:
+            chain.append(getattr(chain[-1], name))
+        except AttributeError:
+            hint = suggestion(name, dir(chain[-1]))
+            raise FeedlineError(f"{key}: {match['module']} has no {match['name']}.{hint}") from None
+    target = _bind(chain[-1], match["call"], key) if match["call"] else chain[-1]
+    for guard in active_guards():
+        guard.check_target(reference, key, chain, target)
+    return target
 
 
 def resolve_callable(reference: object, key: str) -> Callable[..., Any]:
@@ -86,29 +103,36 @@ def placeholder(handed_over: object) -> str:
     return f"{_HANDED_OVER}{name_of(handed_over)}>"
 
 
-def _import(module_name: str, name: str, key: str) -> Any:
+def is_placeholder(reference: object) -> bool:
+    return isinstance(reference, str) and reference.startswith(_HANDED_OVER)
+
+
+def _import(module_name: str, reference: str, key: str) -> ModuleType:
+    guards = active_guards()
     # The installed command, unlike a script, does not start with the working directory in reach.
-    if str(Path.cwd()) not in sys.path:
+    # A run's own folder stays out of reach, or its files could pass for libraries later on.
+    is_runs_folder = any(guard.works_in_run and guard.distrusts(reference) for guard in guards)
+    if str(Path.cwd()) not in sys.path and not is_runs_folder:
         sys.path.insert(0, str(Path.cwd()))
-    try:
-        module = importlib.import_module(module_name.removesuffix(".py"))
-    except ModuleNotFoundError as error:
-        raise FeedlineError(
-            f"{key}: no module named {error.name} in {Path.cwd()} or among the installed packages."
-        ) from None
-    try:
-        return reduce(getattr, name.split("."), module)
-    except AttributeError:
-        hint = suggestion(name, dir(module))
-        raise FeedlineError(f"{key}: {module_name} has no {name}.{hint}") from None
+    with ExitStack() as stack:
+        for guard in guards:
+            stack.enter_context(guard.importing(reference, key, module_name))
+        try:
+            return importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            raise FeedlineError(
+                f"{key}: no module named {error.name} in {Path.cwd()} or among the installed "
+                "packages."
+            ) from None
 
 
 def _bind(function: Callable[..., Any], brackets: str, key: str) -> Callable[..., Any]:
     try:
         node = ast.parse(f"function{brackets}", mode="eval").body
-        assert isinstance(node, ast.Call)
+        if not isinstance(node, ast.Call):
+            raise ValueError
         arguments = [ast.literal_eval(argument) for argument in node.args]
         keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in node.keywords}
         return partial(function, *arguments, **keywords)
-    except (SyntaxError, ValueError, TypeError):
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise FeedlineError(f"{key}: the arguments {brackets} must be Python literals.") from None

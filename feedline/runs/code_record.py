@@ -1,10 +1,11 @@
 """A copy and a hash of the user's own source files, so that an edit does not go unnoticed."""
 
 import hashlib
-import shutil
 import sys
 from pathlib import Path
 
+from feedline.files.local import names_a_file
+from feedline.files.writing import replacing
 from feedline.plugins.search import is_bundled
 
 
@@ -36,8 +37,14 @@ def keep_copies(folder: Path) -> dict[str, str]:
     """Copy the files into `folder`, and give their hashes."""
     files = users_files()
     for name, path in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, folder / name)
+        copy = folder / name
+        # In someone else's run, a link may lead to any folder.
+        for parent in reversed(copy.parents):
+            if parent.is_relative_to(folder) and parent.is_symlink():
+                parent.unlink()
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(copy) as file:
+            file.write(path.read_bytes())
     return {name: _hash(path) for name, path in files.items()}
 
 
@@ -47,11 +54,21 @@ def edited(hashes: dict[str, str]) -> list[str]:
     A stored record may list bundled files too. They are left out, since an upgrade is no edit.
     """
     names = []
-    for name, stored_hash in hashes.items():
+    for name in source_names(hashes):
         path = Path(name)
-        if path.is_file() and not is_bundled(path) and _hash(path) != stored_hash:
+        if names_a_file(name) and not is_bundled(path) and _hash(path) != hashes[name]:
             names.append(name)
     return names
+
+
+def source_names(hashes: dict[str, str]) -> list[str]:
+    """Those that `keep_copies` could have given. A forged record may name any file."""
+    paths = {name: Path(name) for name in hashes if name.isprintable()}
+    return [
+        name
+        for name, path in paths.items()
+        if path.suffix == ".py" and not path.anchor and ".." not in path.parts
+    ]
 
 
 def _hash(path: Path) -> str:

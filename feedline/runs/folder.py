@@ -1,6 +1,7 @@
 """A run's folder: choosing it, locking it, and recording each start in it."""
 
 import logging
+import os
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -15,8 +16,9 @@ from filelock import FileLock, Timeout
 from feedline.config.job import Job
 from feedline.config.schema import Config
 from feedline.errors import FeedlineError, listing
+from feedline.files.local import names_a_file
+from feedline.plugins.origins import RUN_MARKER
 from feedline.runs.format.job import (
-    RUN_MARKER,
     SavedJob,
     first_start_folder,
     next_resume_folder,
@@ -27,6 +29,7 @@ from feedline.runs.resume_config import with_absolute_paths
 from feedline.runtime.terminal import log
 
 OUTPUTS = Path("outputs")
+MOST_FOLDER_DEPTH = 100
 _LOCK = ".lock"
 _LOG = "train.log"
 # `.hydra` is not among these: without its config, it is from a run that was killed as it began.
@@ -47,6 +50,24 @@ def new_folder(label: str) -> Path:
 def runs_in(parent: Path) -> list[Path]:
     """The folders of the runs directly below `parent`, by name."""
     return sorted(marker.parent.parent for marker in parent.glob(f"*/{RUN_MARKER}"))
+
+
+def runs_below(root: Path) -> list[Path]:
+    """At any depth up to the limit. Links are not followed, so they cannot lead round in a loop."""
+    runs, level = [], [root]
+    for _ in range(MOST_FOLDER_DEPTH + 1):
+        runs += [folder for folder in level if names_a_file(str(folder / RUN_MARKER))]
+        level = [inner for folder in level for inner in _folders_in(folder)]
+    if level:
+        log.warning(f"Folders more than {MOST_FOLDER_DEPTH} levels below {root} are left out.")
+    return runs
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    """None for one that cannot be listed, which must not hide the runs beside it."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [Path(entry.path) for entry in entries if entry.is_dir(follow_symlinks=False)]
+    return []
 
 
 class _LogFile(logging.FileHandler):
@@ -135,6 +156,8 @@ class RunFolder:
     def _record_start(self, folder: Path, job: Job, config: Config) -> None:
         _make_folder(folder, exist_ok=True)
         write_job(folder, job, config)
+        if (self.path / _LOG).is_symlink():
+            (self.path / _LOG).unlink()  # In someone else's run it may lead to any file.
         # The log starts only now, so that a start which is refused leaves the folder as it was.
         log.addHandler(self._log_file)
 

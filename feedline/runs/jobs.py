@@ -4,7 +4,7 @@ from pathlib import Path
 
 from feedline.config.compose import compose
 from feedline.config.job import Job
-from feedline.config.overrides import key_of, parse
+from feedline.config.overrides import key_of, value_of
 from feedline.runs.folder import RunFolder
 from feedline.runs.resume_config import resuming_job
 
@@ -13,7 +13,7 @@ def single_job(overrides: list[str]) -> Job:
     resume = None
     for override in overrides:
         if key_of(override) == "resume":
-            resume = parse(override).value()
+            resume = value_of(override)
     if resume in (None, "auto"):
         return compose(overrides)
     folder = RunFolder.existing(Path(str(resume)).expanduser(), "resume")

@@ -8,7 +8,7 @@ from typing import Any
 from feedline.config import groups
 from feedline.config.clashes import clashes_in, engine_value
 from feedline.config.job import Job
-from feedline.config.overrides import key_of, parse
+from feedline.config.overrides import key_of, value_of
 from feedline.config.schema import Config, Trait, flatten, to_plain
 from feedline.config.traits import SHARED_KEYS, is_path_key, may_change_on_resume
 from feedline.config.validation import check_config
@@ -70,7 +70,7 @@ def _wanted_settings(job: Job, saved: SavedJob, at_first_start: Settings) -> Set
 def _overridden(overrides: list[str], saved: SavedJob) -> Settings:
     settings = {}
     for override in overrides:
-        key, value = key_of(override), parse(override).value()
+        key, value = key_of(override), value_of(override)
         if key in groups.GROUPS:
             if value != saved.choices.get(key):
                 raise _refusal(key, saved.choices.get(key), value)
@@ -119,6 +119,17 @@ def _refusal(key: str, saved: object, wanted: object) -> FeedlineError:
 
 def flat_settings(config: Config) -> Settings:
     return flatten(to_plain(config))
+
+
+def whole_settings(config: Config) -> Settings:
+    """By `group.name`. Unlike in `flat_settings`, an option that is a mapping stays whole."""
+    settings: Settings = {}
+    for name, value in to_plain(config).items():
+        if isinstance(value, dict):
+            settings |= {f"{name}.{inner_name}": item for inner_name, item in value.items()}
+        else:
+            settings[name] = value
+    return settings
 
 
 def with_settings(config: Config, settings: Settings, *, check: bool = True) -> Config:

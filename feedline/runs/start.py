@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -102,11 +102,9 @@ def _read_stored_run(folder: RunFolder) -> _StoredRun:
 
 
 def _stored_monitor(folder: Path, history: list[MetricsRow]) -> str | None:
-    # A damaged result.json is no reason to refuse the run, which writes that file again.
-    with suppress(FeedlineError):
-        result = Result.read(folder)
-        if result and result.monitor:
-            return result.monitor
+    result = Result.read_if_intact(folder)
+    if result and result.monitor:
+        return result.monitor
     # Without `trainer.monitor`, the first of a task's metrics is the one that is monitored.
     for column in history[0] if history else ():
         if column.startswith("val_") and column != "val_loss":

@@ -13,11 +13,11 @@ from typing import Any
 from feedline.config import groups
 from feedline.config.compose import compose
 from feedline.config.job import Job
-from feedline.config.overrides import overridden_keys
-from feedline.config.schema import Config, to_plain
+from feedline.config.overrides import key_of, overridden_keys
+from feedline.config.schema import Config
 from feedline.errors import FeedlineError
 from feedline.runs.format.job import SavedJob
-from feedline.runs.resume_config import Settings, with_absolute_paths, with_settings
+from feedline.runs.resume_config import Settings, whole_settings, with_absolute_paths, with_settings
 
 log = logging.getLogger(__name__)
 
@@ -94,10 +94,29 @@ def _composed_today(saved: SavedJob, job: Job) -> Job | None:
     """The stored command under today's `conf/`. None if, say, a file that it chose is gone."""
     if saved.overrides == job.overrides:
         return job
+    # Hydra may import or read what a command names, so all else is taken from the user's own.
+    users = {key_of(override): override for override in job.overrides}
+    overrides = []
+    for override in saved.overrides:
+        if _decides_defaults(override):
+            overrides.append(override)
+        elif key_of(override) in users:
+            overrides.append(users[key_of(override)])
     try:
-        return compose(saved.overrides)
+        return compose(overrides)
     except FeedlineError:
         return None
+
+
+def _decides_defaults(override: str) -> bool:
+    """Whether it chooses a file in `conf/`, or gives the path that decides the format.
+
+    Any other sets only its own key, which then counts as asked for.
+    """
+    key, value = key_of(override), override.partition("=")[2]
+    if "${" in value:
+        return False
+    return key == "dataset.path" or (key in groups.GROUPS and ".." not in value)
 
 
 def _is_changed_default(key: str, job: Job, saved: SavedJob, repeated: Job) -> bool:
@@ -141,14 +160,7 @@ def _log_differences(kept: Job, today: Job) -> None:
 
 
 def _settings(config: Config) -> Settings:
-    """By `group.name`. Unlike in `flat_settings`, an option that is a mapping stays whole."""
-    settings: Settings = {}
-    for name, value in to_plain(with_absolute_paths(config)).items():
-        if isinstance(value, dict):
-            settings |= {f"{name}.{inner_name}": item for inner_name, item in value.items()}
-        else:
-            settings[name] = value
-    return settings
+    return whole_settings(with_absolute_paths(config))
 
 
 def _value_of(key: str, config: Config) -> Any:

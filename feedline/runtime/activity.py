@@ -3,8 +3,26 @@
 import multiprocessing
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _this_worker = threading.local()
+_data_path: ContextVar[str | None] = ContextVar("data_path", default=None)
+
+
+@contextmanager
+def workers_reading(path: str | None) -> Iterator[None]:
+    """Workers that are set up inside name this path, where they cannot name one file."""
+    token = _data_path.set(path)
+    try:
+        yield
+    finally:
+        _data_path.reset(token)
+
+
+def data_path() -> str:
+    return _data_path.get() or "the source"
 
 
 class Activity:

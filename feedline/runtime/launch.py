@@ -27,7 +27,9 @@ ResultT = TypeVar("ResultT")
 _GRACE_SECONDS = 5
 
 
-def launch(function: Callable[[JobT], ResultT], job: JobT, count: int) -> ResultT:
+def launch(
+    function: Callable[[JobT], ResultT], job: JobT, count: int, *, has_users_objects: bool
+) -> ResultT:
     """Run `function(job)` in `count` new processes, and return the result of rank 0."""
     try:
         pickled_call = pickle.dumps((function, job))
@@ -35,7 +37,7 @@ def launch(function: Callable[[JobT], ResultT], job: JobT, count: int) -> Result
         raise FeedlineError(f"trainer.devices={count} needs objects that pickle: {error}") from None
     with tempfile.TemporaryDirectory(prefix="feedline-ranks-") as folder:
         processes = torch.multiprocessing.start_processes(
-            _rank_main, (pickled_call, count, folder), count, join=False
+            _rank_main, (pickled_call, count, folder, has_users_objects), count, join=False
         )
         assert processes is not None
         exit_error = _wait_for_ranks(processes)
@@ -82,7 +84,9 @@ def _raise_root_cause(outcomes: Iterable[object], exit_error: FeedlineError | No
         raise errors[0]
 
 
-def _rank_main(rank: int, pickled_call: bytes, count: int, folder: str) -> None:
+def _rank_main(
+    rank: int, pickled_call: bytes, count: int, folder: str, has_users_objects: bool
+) -> None:
     """The whole life of one rank's process."""
     os.environ.update(
         {
@@ -96,8 +100,10 @@ def _rank_main(rank: int, pickled_call: bytes, count: int, folder: str) -> None:
     # A spawned process would spawn its loader workers too, even where the platform can fork them.
     default_start_method = torch.multiprocessing.get_all_start_methods()[0]
     torch.multiprocessing.set_start_method(default_start_method, force=True)
-    # The job may refer to the user's modules, which unpickling imports from the working directory.
-    sys.path.insert(0, str(Path.cwd()))
+    # Unpickling imports their modules from the working directory. Without any it stays out of
+    # reach, since it may be someone else's run folder.
+    if has_users_objects:
+        sys.path.insert(0, str(Path.cwd()))
     function, job = pickle.loads(pickled_call)
     with terminal_output():
         try:

@@ -27,7 +27,7 @@ import cv2
 import torch
 
 from feedline.errors import FeedlineError, FieldsInDoubt
-from feedline.runtime.activity import Activity
+from feedline.runtime.activity import Activity, data_path
 from feedline.runtime.machine import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,8 @@ class Workers(Generic[TaskT, ResultT]):
 
     `timeout` is how many seconds to wait for a result; 0 waits for ever. `user_code` and
     `holds_gil` describe `work`, and decide between threads and processes. `postprocess` is applied
-    to each result by a worker's thread in this process, before the caller asks for it.
+    to each result by a worker's thread in this process, before the caller asks for it. `source` is
+    what a message names if no worker has announced a file.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Workers(Generic[TaskT, ResultT]):
         user_code: bool = False,
         holds_gil: bool = False,
         postprocess: Callable[[ResultT], ResultT] | None = None,
+        source: str | None = None,
     ) -> None:
         count, in_processes = _choose_workers(work, count, user_code=user_code, holds_gil=holds_gil)
         if count > 1 and not in_processes:
@@ -70,6 +72,7 @@ class Workers(Generic[TaskT, ResultT]):
             cv2.setNumThreads(0)
         self._work = work
         self._timeout = timeout
+        self._source = source or data_path()
         self._tasks_ahead = _TASKS_AHEAD_PER_WORKER * count
         self._runs_inline = user_code and count == 0
         self._queue: _TaskQueue[TaskT, ResultT] = SimpleQueue()
@@ -79,7 +82,9 @@ class Workers(Generic[TaskT, ResultT]):
         # All processes start before the first thread, since a fork beside threads can deadlock.
         children = []
         if in_processes:
-            children = [_ChildProcess(work, activity) for activity in self._activities]
+            children = [
+                _ChildProcess(work, activity, self._source) for activity in self._activities
+            ]
         threads = []
         for index, activity in enumerate(self._activities):
             function = children[index] if in_processes else work
@@ -128,7 +133,7 @@ class Workers(Generic[TaskT, ResultT]):
         being_read = sorted({activity.read() for activity in self._activities} - {""})
         return FeedlineError(
             f"No data came for {self._timeout:g} seconds while reading "
-            f"{' and '.join(being_read) or 'the source'}. Check it, or raise loader.timeout."
+            f"{' and '.join(being_read) or self._source}. Check it, or raise loader.timeout."
         )
 
     def __enter__(self) -> Self:
@@ -159,6 +164,7 @@ class LazyWorkers(Generic[TaskT, ResultT]):
             user_code=user_code,
             holds_gil=holds_gil,
             postprocess=postprocess,
+            source=data_path(),
         )
         self._pool: Workers[TaskT, ResultT] | None = None
 
@@ -272,10 +278,10 @@ def _fail_waiting_tasks(queue: _TaskQueue[TaskT, ResultT]) -> None:
 class _ChildProcess(Generic[TaskT, ResultT]):
     """A process that runs `work`. Calling this object is like calling `work` itself."""
 
-    def __init__(self, work: Callable[[TaskT], ResultT], activity: Activity) -> None:
+    def __init__(self, work: Callable[[TaskT], ResultT], activity: Activity, source: str) -> None:
         context: Any = multiprocessing.get_context(_start_method())
         self._pipe, child_end = context.Pipe()
-        self._activity = activity
+        self._activity, self._source = activity, source
         self._process = context.Process(
             target=_child_main, args=(work, child_end, activity), daemon=True
         )
@@ -291,7 +297,7 @@ class _ChildProcess(Generic[TaskT, ResultT]):
             self._process.join(_PROCESS_EXIT_SECONDS)
             raise FeedlineError(
                 f"A loader worker died (exit code {self._process.exitcode}) while reading "
-                f"{self._activity.read() or 'the source'}. If memory ran out, lower "
+                f"{self._activity.read() or self._source}. If memory ran out, lower "
                 "loader.num_workers; loader.num_workers=0 shows a crash in this process."
             ) from None
         if error is not None:

@@ -7,15 +7,17 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from feedline.config.overrides import key_of, parse
-from feedline.errors import FeedlineError
+from feedline.config.overrides import key_of, value_of
+from feedline.errors import FeedlineError, printable
 from feedline.runs.format.job import read_job
 from feedline.runs.format.result import Result
+from feedline.runtime.terminal import log
 
 #: A row of the table, by its columns' names.
 Record = dict[str, Any]
 # The table in the terminal shows no more of the varied keys than this; `summary.csv` has all.
 _MOST_KEYS_SHOWN = 6
+_NO_SETTINGS = ("hydra", "resume", "trust")
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Ranking:
         result = entry.result
         assert result.score is not None
         score = -result.score if result.more_is_better else result.score
-        loss = result.metrics["val_loss"]
+        loss = result.metrics.get("val_loss")
         return self._monitors.index(result.monitor), score, math.inf if loss is None else loss
 
     def best(self) -> Entry | None:
@@ -99,12 +101,13 @@ class Ranking:
 
     def folds(self) -> list[Folds]:
         """Each cross-validation among the runs, the best mean first."""
-        by_settings: dict[frozenset[tuple[str, str]], list[Entry]] = {}
+        by_settings: dict[tuple[str | None, frozenset[tuple[str, str]]], list[Entry]] = {}
         for entry in self.entries:
             settings = entry.settings
             if entry.is_ranked and "split.folds" in settings:
                 settings.pop("split.fold", None)
-                by_settings.setdefault(frozenset(settings.items()), []).append(entry)
+                shared = (entry.result.monitor, frozenset(settings.items()))
+                by_settings.setdefault(shared, []).append(entry)
         folds = [Folds(entries) for entries in by_settings.values() if len(entries) > 1]
         return sorted(folds, key=Folds.sort_key)
 
@@ -165,11 +168,12 @@ def _read_entry(folder: Path, root: Path) -> Entry:
     try:
         overrides = [_as_typed(override) for override in read_job(folder).overrides]
         result = Result.read(folder) or Result(folder, "interrupted")
-    except FeedlineError:
+    except FeedlineError as error:
+        log.warning(error)
         overrides = []
         result = Result(folder, "failed")
     overrides = [
-        override for override in overrides if not key_of(override).startswith(("hydra", "resume"))
+        override for override in overrides if not key_of(override).startswith(_NO_SETTINGS)
     ]
     return Entry(_run_name(folder, root), result, overrides)
 
@@ -185,7 +189,7 @@ def _run_name(folder: Path, root: Path) -> str:
 def _as_typed(override: str) -> str:
     """Without the quotes that were added for Hydra."""
     key, _, value = override.partition("=")
-    return f"{key}={parse(override).value()}" if value[:1] in ("'", '"') else override
+    return f"{key}={value_of(override)}" if value[:1] in ("'", '"') else override
 
 
 def _varied_keys(entries: list[Entry]) -> list[str]:
@@ -202,4 +206,4 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 def _cell(value: object) -> str:
     if value is None:
         return ""
-    return format(value, "#.4g") if isinstance(value, float) else str(value)
+    return format(value, "#.4g") if isinstance(value, float) else printable(str(value))

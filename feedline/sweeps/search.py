@@ -114,7 +114,7 @@ def _record_settings(study: optuna.Study, arguments: list[str], folder: Path) ->
         for argument in arguments
         if not is_speed_only(key_of(argument)) and not argument.startswith("hydra")
     )
-    earlier_results = (Result.read(file.parent) for file in folder.glob("*/result.json"))
+    earlier_results = (Result.read_if_intact(file.parent) for file in folder.glob("*/result.json"))
     is_edited = any(code_record.edited(result.code) for result in earlier_results if result)
     if is_edited or study.user_attrs.get("settings", settings) != settings:
         raise FeedlineError(
@@ -133,11 +133,24 @@ def _draw(study: optuna.Study, number: int, space: Space, seed: int) -> dict[str
     if number >= len(study.trials):
         return study.ask(space).params
     stored_trial = study.trials[number]
+    # These values become overrides, which are the user's word, so they must be the user's choices.
+    for key, value in stored_trial.params.items():
+        if key in space and not _is_in(space[key], value):
+            raise FeedlineError(
+                f"study.db has {key}={value!r} for trial {number}, which this search does not "
+                "offer. Choose another hydra.sweep.dir."
+            )
     if stored_trial.params.keys() == space.keys():
         return {key: stored_trial.params[key] for key in space}
     # The search was killed while it drew this trial, so some of its values are missing.
     trial = optuna.Trial(study, stored_trial._trial_id)
     return {key: trial._suggest(key, distribution) for key, distribution in space.items()}
+
+
+def _is_in(distribution: BaseDistribution, value: object) -> bool:
+    if isinstance(distribution, CategoricalDistribution):
+        return value in distribution.choices
+    return isinstance(value, int | float)
 
 
 def _as_overrides(values: dict[str, object]) -> list[str]:

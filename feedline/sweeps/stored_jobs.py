@@ -29,7 +29,7 @@ def continue_job(job: Job, folder: RunFolder) -> tuple[Job, Result | None]:
         return _with_monitor_of(siblings, job), None
 
     saved = folder.saved_job()
-    result = Result.read(folder.path)
+    result = Result.read_if_intact(folder.path)
     job = with_stored_defaults(job, [saved])
     changed = _changed_keys(job.config, saved.config)
     if result:
@@ -87,10 +87,7 @@ def _with_monitor_of(siblings: dict[Path, SavedJob], job: Job) -> Job:
     for folder, saved in siblings.items():
         if not _is_readable(saved) or _what_decides_the_monitor(saved.config) != wanted:
             continue
-        try:
-            result = Result.read(folder)
-        except FeedlineError:
-            continue
+        result = Result.read_if_intact(folder)
         # Edited code may give another kind of target, for which the old metric does not exist.
         if result and result.monitor and not code_record.edited(result.code):
             return replace(job, sweep_monitor=result.monitor)

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -17,15 +18,17 @@ from feedline.config.job import Job
 from feedline.config.overrides import key_of
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.spreadsheets import write_rows
+from feedline.plugins.guard import Consent
 from feedline.runs.folder import RunFolder, new_folder
 from feedline.runs.format.result import Result
+from feedline.runs.trust import consent_of
 from feedline.runtime.signals import Stop, on_stop_signals
 from feedline.runtime.terminal import log, program, terminal_output
 from feedline.sweeps.ranking import Ranking
 from feedline.sweeps.stored_jobs import continue_job
 
 
-def run_sweep(overrides: list[str]) -> int:
+def run_sweep(overrides: list[str], *, trusts_all: bool) -> int:
     """Gives the exit status: 1 if any job failed."""
     for override in overrides:
         if key_of(override) == "resume" and not override.endswith(("auto'", "null")):
@@ -33,7 +36,8 @@ def run_sweep(overrides: list[str]) -> int:
                 "To resume a sweep, repeat its command with hydra.sweep.dir=ITS_FOLDER."
             )
     with on_stop_signals(_stop_jobs):
-        folder, results = sweep(overrides, lambda: new_folder("sweep"), run_job)
+        run_one = partial(run_job, trusts_all=trusts_all)
+        folder, results = sweep(overrides, lambda: new_folder("sweep"), run_one)
     ranking = Ranking([result.folder for result in results], folder)
     write_rows(folder / "summary.csv", ranking.rows())
     log.info(f"\n{ranking.text()}\n")
@@ -60,21 +64,23 @@ def _log_best_command(ranking: Ranking) -> None:
         log.info(f"To repeat the best run: {program()} {shlex.join(best.overrides)}")
 
 
-def run_job(job: Job) -> Result:
+def run_job(job: Job, *, trusts_all: bool) -> Result:
     """A job that fails gives a result too, so that the others still run."""
     folder = job.folder
     assert folder
     with terminal_output(), _free_slot(folder.parent, job.parallel) as slot:
         log.info(f"\nJob {folder.name}")
+        # It is taken now, while the job holds nothing from stored runs.
+        consent = consent_of(job, trusts_all=trusts_all)
         try:
             job, finished = continue_job(job, RunFolder(folder))
             if finished is not None:
                 log.info("Finished already.")
                 return finished
-            return _train(replace(job, slot=slot))
+            return _train(replace(job, slot=slot), consent)
         except Exception as error:
             log.error(error if isinstance(error, FeedlineError) else traceback.format_exc())
-            result = Result.read(folder) or Result(folder, "failed")
+            result = Result.read_if_intact(folder) or Result(folder, "failed")
             return replace(result, status="failed", error=str(error))
         except KeyboardInterrupt:
             log.info(
@@ -86,7 +92,7 @@ def run_job(job: Job) -> Result:
             gc.collect()
 
 
-def _train(job: Job) -> Result:
+def _train(job: Job, consent: Consent) -> Result:
     # These import torch and Optuna: a mistyped key needs neither, and a plain sweep no Optuna.
     from feedline.training.run import run
 
@@ -96,7 +102,7 @@ def _train(job: Job) -> Result:
 
         pruner = Pruner(job.search)
     # The sweep keeps every result until it ends, and has no use for the models.
-    return replace(run(job, pruner), model=None)
+    return replace(run(job, consent, pruner), model=None)
 
 
 def _stop_jobs(number: int, frame: object) -> None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from feedline.data.prepare import prepare
 from feedline.errors import FeedlineError
 from feedline.nn.model_file import ModelFile
 from feedline.nn.weights import load_weights
+from feedline.plugins.guard import Consent
 from feedline.reporting.report import MainReport, Report, RunState
 from feedline.reporting.summary import describe_training
 from feedline.runs import code_record
@@ -23,7 +25,9 @@ from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.format.result import Result, Status
 from feedline.runs.progress import TrainingProgress
 from feedline.runs.start import Start, begin
+from feedline.runs.trust import guarded
 from feedline.runtime import devices
+from feedline.runtime.activity import workers_reading
 from feedline.runtime.launch import launch
 from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.ranks import Ranks, is_launched, process_group
@@ -33,13 +37,16 @@ from feedline.tasks.registry import target_codecs
 from feedline.training.evaluate import evaluate
 from feedline.training.loop import OnValidation, Trainer
 from feedline.training.setup import Setup, set_up
+from feedline.training.warm_start import model_of_weights
 
 log = logging.getLogger(__name__)
 
 
-def run(job: Job, on_validation: OnValidation | None = None) -> Result:
+def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -> Result:
     if job.config.trainer.devices > 1 and not is_launched():
-        return launch(run, job, job.config.trainer.devices)
+        run_rank = partial(run, consent=consent)
+        has_objects = bool(job.objects) or job.sampler is not None
+        return launch(run_rank, job, job.config.trainer.devices, has_users_objects=has_objects)
     stop_requests = StopRequests()
     with ExitStack() as stack:
         ranks = stack.enter_context(process_group())
@@ -51,7 +58,13 @@ def run(job: Job, on_validation: OnValidation | None = None) -> Result:
         stack.enter_context(_saying_how_to_resume(start))
 
         with _recording_a_failed_start(start, job, ranks), devices.explained_torch_errors():
-            config, device = _on_device(start.config, job, ranks)
+            config = start.config
+            # A new job of a sweep takes defaults from the runs beside it.
+            if job.in_sweep or not start.is_new:
+                stack.enter_context(guarded(config, start.folder.path, consent))
+            if start.checkpoint is None:
+                config = stack.enter_context(model_of_weights(config, consent))
+            config, device = _on_device(config, job, ranks)
             trainer_config = config.trainer
             stack.enter_context(
                 devices.torch_settings(int(trainer_config.threads), trainer_config.deterministic)
@@ -84,7 +97,18 @@ def load_data(config: Config, **context: Any) -> Data:
     """The data as the config's task and model want it. `context` has fields of `RunContext`."""
     tasks = target_codecs(config.dataset.task)
     model_defaults = ModelFile(config.model).input_defaults
-    return prepare(config, RunContext(tasks, model_defaults=model_defaults, **context))
+    with workers_reading(config.dataset.path):
+        return prepare(config, RunContext(tasks, model_defaults=model_defaults, **context))
+
+
+def load_without_training(job: Job, consent: Consent, **context: Any) -> Data:
+    """The data that the job would train on."""
+    with ExitStack() as stack:
+        config = job.config
+        if config.resume not in (None, "auto"):
+            stack.enter_context(guarded(config, job.folder, consent))
+        config = stack.enter_context(model_of_weights(config, consent))
+        return load_data(config, **context)
 
 
 def _on_device(config: Config, job: Job, ranks: Ranks) -> tuple[Config, torch.device]:

@@ -1,23 +1,66 @@
 """`model.weights`: a new run that starts from another's weights."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from feedline.config.schema import Config
 from feedline.data.loading.context import SavedData
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError, listing
 from feedline.nn.heads import ModelParts
-from feedline.nn.weights import load_weights
+from feedline.nn.weights import Weights, load_weights
+from feedline.plugins.guard import Consent
+from feedline.plugins.references import is_placeholder
 from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runs.format.checkpoint_file import load_checkpoint_or_weights
+from feedline.runs.trust import folder_around, guarded
 
 log = logging.getLogger(__name__)
 
 
+@contextmanager
+def model_of_weights(config: Config, consent: Consent) -> Iterator[Config]:
+    """With `model=auto`, the config with the model and the image size of the weights' run.
+
+    That model is a stored setting, so it is to be built inside this block.
+    """
+    path = Path(config.model.weights or "").expanduser()
+    is_open = config.model.weights and config.model.family == "auto" and path.exists()
+    loaded = _load(path) if is_open else None
+    if not isinstance(loaded, Checkpoint):
+        yield config
+        return
+    config = _with_model_of(loaded.config, config)
+    with guarded(config, path if path.is_dir() else folder_around(path), consent):
+        yield config
+
+
+def _with_model_of(old: Config, config: Config) -> Config:
+    if is_placeholder(old.model.options.get("factory")):
+        raise FeedlineError(
+            f"model.weights: the model of {config.model.weights} was an object handed to "
+            "feedline.train. Hand over one like it, or name it: model=python model.factory=..."
+        )
+    model = replace(config.model, family=old.model.family, options=old.model.options)
+    dataset = config.dataset
+    if dataset.image_size == "auto":
+        dataset = replace(dataset, image_size=old.dataset.image_size)
+    if dataset.channels == "auto":
+        dataset = replace(dataset, channels=old.dataset.channels)
+    return replace(config, model=model, dataset=dataset)
+
+
+def _load(path: Path) -> Checkpoint | Weights | None:
+    return Checkpoints(path).load("best") if path.is_dir() else load_checkpoint_or_weights(path)
+
+
 def start_from(path: Path, parts: ModelParts, data: Data) -> str:
     """Load the old weights, but for the head if the classes differ. Says what was done."""
-    loaded = Checkpoints(path).load("best") if path.is_dir() else load_checkpoint_or_weights(path)
+    loaded = _load(path)
     if loaded is None:
         raise FeedlineError(f"model.weights: {path} holds no checkpoint or state dict.")
     has_other_classes = False

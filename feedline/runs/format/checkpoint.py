@@ -60,7 +60,7 @@ def read_checkpoint(content: Content) -> Checkpoint:
         optimizer=content["optimizer"],
         scaler=content["scaler"],
         progress=_read_progress(content["progress"]),
-        code=content["code"],
+        code={str(name): digest for name, digest in content["code"].items()},
     )
 
 

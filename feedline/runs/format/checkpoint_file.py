@@ -12,6 +12,7 @@ from feedline.errors import FeedlineError
 from feedline.nn.weights import Weights
 from feedline.runs.format import FORMAT_VERSION
 from feedline.runs.format.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from feedline.runs.format.limits import check_structure
 from feedline.runs.format.migrations import Content
 
 _PLAIN_TYPES = (str, bytes, int, float, bool, type(None), torch.dtype)
@@ -43,6 +44,8 @@ def load_checkpoint_or_weights(path: Path) -> Checkpoint | Weights | None:
 
 
 def _load(path: Path) -> object:
+    if not path.is_file():  # Reading a pipe or a device might never end.
+        raise DamagedCheckpoint(f"{path} is no ordinary file.")
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception:  # A damaged pickle or zip fails in any number of ways.
@@ -50,8 +53,20 @@ def _load(path: Path) -> object:
 
 
 def _verified(content: Content, path: Path) -> Checkpoint:
-    if content.pop("checksum", None) != _checksum(content):
+    try:
+        check_structure(content)
+    except ValueError as error:
+        raise DamagedCheckpoint(f"{path} is damaged: {error}.") from None
+    stored_checksum = content.pop("checksum", None)
+    if not isinstance(stored_checksum, int) or stored_checksum != _checksum(content):
         raise DamagedCheckpoint(f"{path} is damaged: its checksum is wrong.")
+    try:
+        return _of_known_version(content, path)
+    except (TypeError, ValueError, LookupError, AttributeError):
+        raise DamagedCheckpoint(f"{path} is damaged, or is no checkpoint of feedline.") from None
+
+
+def _of_known_version(content: Content, path: Path) -> Checkpoint:
     if content["format_version"] > FORMAT_VERSION:
         raise FeedlineError(
             f"{path} has format version {content['format_version']}, and this feedline reads up "

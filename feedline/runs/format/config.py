@@ -12,6 +12,7 @@ from feedline.config.clashes import clashes_in, engine_value
 from feedline.config.schema import Config, to_plain
 from feedline.config.traits import GROUPS_WITH_OPTIONS, SHARED_KEYS, option_keys
 from feedline.config.validation import check_config
+from feedline.errors import FeedlineError
 
 #: The shared keys of format version 1, with the value that a stored config gets if it lacks one.
 #: This never follows `conf/`. A key that is added later gives its `neutral` value in the schema.
@@ -126,7 +127,15 @@ def write_config(config: Config) -> dict[str, Any]:
 
 def read_config(stored: dict[str, Any]) -> Config:
     """Today's defaults have no say in it, so it means what it meant when it was stored."""
+    try:
+        return _read_config(stored)
+    except (TypeError, ValueError, LookupError, AttributeError):
+        raise FeedlineError("The run's stored config is not as feedline writes it.") from None
+
+
+def _read_config(stored: dict[str, Any]) -> Config:
     settings = dict(stored)
+    settings.pop("trust", None)  # Only the user can give it, so a stored one counts for nothing.
     plugin_keys = settings.pop("plugin_keys", _ADDED_BESIDE_OPTIONS)
     engine_values = dict(settings.pop("engine_values", {}))
     for name, frozen in copy.deepcopy(VERSION_1_SETTINGS).items():

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import TypeAdapter
 
 from feedline.config.job import Job
 from feedline.config.schema import Config
 from feedline.errors import FeedlineError
 from feedline.files.writing import write_text
 from feedline.runs.format.config import read_config, write_config
+from feedline.runs.format.limits import read_yaml
 
-#: The file, relative to a folder, that makes it the folder of a run.
-RUN_MARKER = ".hydra/config.yaml"
-# A sweep's job reads the files of its siblings, and the parser in C is ten times as fast.
-_SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CHOICES = TypeAdapter(dict[str, str | None])
+_TEXTS = TypeAdapter(list[str])
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,15 @@ def read_job(run_folder: Path) -> SavedJob:
         users_yaml = hydra.get("users_yaml")
         return SavedJob(
             settings=dict(settings),
-            choices=choices,
-            overrides=_read_yaml(folder / "overrides.yaml"),
-            yaml_keys=frozenset(users_yaml["keys"] if users_yaml else ()),
-            yaml_bases=frozenset(users_yaml["bases"]) if users_yaml else None,
+            choices=_CHOICES.validate_python(choices),
+            overrides=_TEXTS.validate_python(_read_yaml(folder / "overrides.yaml")),
+            yaml_keys=frozenset(_TEXTS.validate_python(users_yaml["keys"]) if users_yaml else ()),
+            yaml_bases=frozenset(_TEXTS.validate_python(users_yaml["bases"]))
+            if users_yaml
+            else None,
         )
-    except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError) as error:
-        raise FeedlineError(f"{folder} cannot be read: {error}") from None
+    except (KeyError, TypeError, ValueError):
+        raise FeedlineError(f"{folder} cannot be read: it is not as feedline writes it.") from None
 
 
 def _write_yaml(file: Path, content: object) -> None:
@@ -82,9 +84,8 @@ def _write_yaml(file: Path, content: object) -> None:
 
 
 def _read_yaml(file: Path) -> Any:
-    content = file.read_bytes()
     try:
-        return yaml.load(content, _SafeLoader)
-    except yaml.YAMLError:
-        # The parser in C refuses the escapes that stand for a file name which is not UTF-8.
-        return yaml.safe_load(content)
+        return read_yaml(file)
+    except (OSError, yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        # The last two come from a tag that does not fit its value, as in `!!bool 3`.
+        raise FeedlineError(f"{file} cannot be read: {error}") from None

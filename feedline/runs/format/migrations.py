@@ -14,7 +14,7 @@ RESULT_MIGRATIONS: Migrations = {}
 
 def migrated(content: Content, migrations: Migrations) -> Content:
     """A version without a step left this kind of file as it was."""
-    for version in range(content["format_version"], FORMAT_VERSION):
+    for version in range(max(content["format_version"], 0), FORMAT_VERSION):
         if version in migrations:
             content = migrations[version](content)
     return content

@@ -1,15 +1,19 @@
 """result.json and metrics.csv."""
 
-import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import TypeAdapter, ValidationError
+
 from feedline.errors import FeedlineError
+from feedline.files.json_text import parse_json
 from feedline.files.spreadsheets import write_rows
 from feedline.files.writing import write_json
 from feedline.runs.format import FORMAT_VERSION
+from feedline.runs.format.limits import MOST_JSON_BYTES, read_limited
 from feedline.runs.format.migrations import RESULT_MIGRATIONS, migrated
 
 Status = Literal["finished", "interrupted", "failed"]
@@ -63,19 +67,37 @@ class Result:
 
     @classmethod
     def read(cls, folder: Path) -> "Result | None":
+        file = folder / "result.json"
         try:
-            content = json.loads((folder / "result.json").read_bytes())
+            content = parse_json(read_limited(file, MOST_JSON_BYTES).decode("utf-8-sig"), file)
             content = migrated({"format_version": 1} | content, RESULT_MIGRATIONS)
-            return cls(folder, **{key: content[key] for key in _KEYS if key in content})
+            known = {key: content[key] for key in _KEYS if key in content}
+            result = _RESULT.validate_python({"folder": folder, **known})
         except FileNotFoundError:
             return None
+        except ValidationError as error:
+            key = error.errors()[0]["loc"][0]
+            raise FeedlineError(f"{file} cannot be read: {key} is missing or not valid.") from None
         except (OSError, ValueError, TypeError) as error:
-            raise FeedlineError(f"{folder / 'result.json'} cannot be read: {error}") from None
+            raise FeedlineError(f"{file} cannot be read: {error}") from None
+        result.metrics = defined(result.metrics)
+        return result
+
+    @classmethod
+    def read_if_intact(cls, folder: Path) -> "Result | None":
+        """For a run that goes on, and so writes the file again."""
+        try:
+            return cls.read(folder)
+        except FeedlineError:
+            return None
 
 
-def defined(scores: dict[str, float]) -> dict[str, float | None]:
+_RESULT = TypeAdapter(Result)
+
+
+def defined(scores: Mapping[str, float | None]) -> dict[str, float | None]:
     """JSON has no NaN."""
-    return {name: value if math.isfinite(value) else None for name, value in scores.items()}
+    return {name: value if math.isfinite(value or 0) else None for name, value in scores.items()}
 
 
 def write_metrics(folder: Path, history: list[dict[str, Any]], metrics: list[str]) -> None:

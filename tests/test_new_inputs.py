@@ -1,0 +1,126 @@
+"""What a run brings to new data, and to a new run that starts from its weights."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import checkpoint, rows_of, write_file, write_folder
+
+import feedline
+from feedline.commands.predict import _cell, _digits
+from feedline.data.store.cache import stores
+
+QUICK = ["trainer.max_steps=1", "loader.num_workers=0"]
+
+
+def trained(*overrides, **objects):
+    return feedline.load_run(feedline.train([*QUICK, *overrides], **objects).folder)
+
+
+@pytest.fixture
+def frame(table):
+    return pd.read_csv("table.csv")
+
+
+def test_predictions_have_the_frames_index(frame):
+    run = trained("model=mlp", dataset=frame)
+    expected = run.predict(frame[:3])
+    for index in (
+        pd.Index([50, 2, 7]),
+        pd.Index(["a", "a", "b"], name="key"),
+        pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)]),
+        pd.date_range("2024-01-01", periods=3),
+    ):
+        pd.testing.assert_frame_equal(
+            run.predict(frame[:3].set_axis(index)), expected.set_axis(index)
+        )
+    assert expected["id"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("container", ["frame", "pair", "factory", "parquet", "csv"])
+def test_a_run_on_any_table_takes_a_table_in_any_container(frame, container):
+    frame = frame[["size", "kind", "weight", "colour"]]
+    frame.to_parquet("t.parquet")
+    frame.to_csv("t.csv", sep=";", index=False)
+    write_file("mine.py", "import pandas\ndef rows():\n    return pandas.read_parquet('t.parquet')")
+    keys = ["model=mlp", "dataset.target=kind"]
+    if container == "frame":
+        run = trained(*keys, dataset=frame)
+    elif container == "pair":
+        run = trained("model=mlp", dataset=(frame.drop(columns="kind"), frame["kind"]))
+    elif container == "factory":
+        run = trained(*keys, "dataset=python", "dataset.factory=mine:rows")
+    else:
+        run = trained(*keys, f"dataset={container}", f"dataset.path=t.{container}")
+    new = frame[:20]
+    Path("new").mkdir()
+    new.to_parquet("new/part.parquet")
+    new.to_csv("new.csv", index=False)
+    new.to_csv("new.txt", sep="|", index=False)
+    expected = run.predict(new)
+    for path, overrides in (("new", []), ("new.csv", []), ("new.txt", ["dataset.delimiter=|"])):
+        pd.testing.assert_frame_equal(run.predict(path, overrides), expected)
+    scores = run.evaluate("new.csv", ["dataset.target=kind"] if container == "pair" else [])
+    assert scores["accuracy"] == pytest.approx((expected["prediction"] == new["kind"]).mean())
+
+
+def test_a_factory_that_takes_a_path_still_reads_the_input(frame):
+    write_file("mine.py", "import pandas\ndef rows(path):\n    return pandas.read_csv(path)[:50]")
+    run = trained(
+        "model=mlp", "dataset=python", "dataset.factory=mine:rows", "dataset.path=table.csv"
+    )
+    assert len(run.predict("table.csv")) == 50
+
+
+def test_the_root_of_a_map_file_is_remembered_and_can_be_overridden():
+    write_folder(Path("images"), count=12)
+    lines = [
+        f"{path.parent.name}/{path.stem} {path.parent.name}\n"
+        for path in sorted(Path("images").glob("*/*"))
+    ]
+    write_file("lists/own.txt", "".join(lines))
+    write_file("lists/other.txt", "".join(lines[::2]))
+    keys = ["dataset.path=lists/own.txt", "dataset.root=images", "dataset.extension=png"]
+    run = trained("dataset=mapfile", *keys, "model=mlp")
+    assert run.evaluate("lists/own.txt")["samples"] == 12
+    assert len(run.predict("lists/other.txt")) == 6
+    shutil.copytree("images", "copy")
+    write_file("copy/beside.txt", "".join(lines))
+    for path, overrides in (("lists/own.txt", ["dataset.root=copy"]), ("copy/beside.txt", [])):
+        assert Path(run.predict(path, overrides)["id"][0]).parent.parent.name == "copy"
+
+
+def test_a_run_brings_its_model_and_image_size_to_a_new_one(folder):
+    keys = ["model=mlp", "model.hidden=[7]", "dataset.image_size=8", "dataset.channels=3"]
+    old = feedline.train([*folder, *QUICK, *keys]).folder
+    other = write_folder(Path("other"), "wxyz")
+    new = feedline.train([*other, *QUICK, f"model.weights={old}", "optimizer.lr=0"]).folder
+    before, after = checkpoint(old, "best"), checkpoint(new)
+    first_layer = next(name for name, value in after["model"].items() if value.shape == (7, 192))
+    assert after["model"][first_layer].equal(before["model"][first_layer])
+    assert feedline.train([f"resume={new}", "trainer.max_steps=2"]).steps == 2
+    assert feedline.load([*other, f"model.weights={old}"]).spec.shape == (3, 8, 8)
+
+
+def test_check_and_train_share_a_store(cli, table):
+    cli("check", *table)
+    cli("train", *table, *QUICK, "model=mlp")
+    assert len(stores()) == 1
+
+
+def test_only_a_target_far_from_zero_gets_more_digits():
+    assert _cell(float(np.float32(0.1)), _digits(([250.0], [30.0]))) == "0.1"
+    assert _cell(1 / 3, _digits(([], []))) == "0.33333333"
+    for value, deviation in ((1e12 + 1234.5, 1e3), (1_700_000_001.25, 1e8), (51.50731234567, 1e-4)):
+        assert float(_cell(value, _digits(([value], [deviation])))) == value
+
+
+def test_a_unix_time_is_written_as_it_was_predicted(cli):
+    frame = pd.DataFrame({"x": np.arange(40) / 7, "time": 1.7e9 + 1000.5 * np.arange(40)})
+    frame.to_csv("t.csv", index=False)
+    run = trained("dataset=csv", "dataset.path=t.csv", "model=mlp")
+    cli("predict", f"run={run.folder}", "input=t.csv")
+    written = [float(row["prediction"]) for row in rows_of("predictions.csv")]
+    assert written == run.predict("t.csv")["prediction"].tolist()
