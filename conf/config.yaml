@@ -29,12 +29,13 @@ dataset:
   horizon: 1              # how many rows after a window its target lies
   series: null            # with a window: the column that names each row's series
   image_size: auto        # auto, pixels, [height, width], original
-  channels: auto          # auto, 1, 3
+  channels: auto          # auto, 1, 3, or how many bands to keep; 4 keeps alpha
+  pixel_range: auto       # [black,white] in images of more than 8 bits; by default measured
   mean: null              # by default the pretrained model's, else measured
   std: null
   transform: null         # module:callable; fixed preprocessing of a PIL image
   flip_pairs: auto        # keypoints that a flip swaps, such as [[0,1]]; auto goes by their names
-  ignore_index: auto      # the mask value that is not scored; auto: 255, unless masks are 0 and 255
+  ignore_index: auto      # the mask value, or [r,g,b], that is not scored; auto: 255, unless masks are 0 and 255
   encoding: utf-8
   on_error: fail          # fail, skip
   max_skipped: 0.05       # the share of samples that skip may leave out

@@ -279,9 +279,9 @@ def test_bad_masks_are_named_before_training(cache):
     overrides, _ = write_boxes(8, [(20, 20)])
     Path("seg/masks/001.png").unlink()
     save("seg/masks/002.png", np.zeros((20, 21), np.uint8))
-    save("seg/masks/003.png", np.full((20, 20, 3), (128, 0, 0), np.uint8))
+    Image.fromarray(np.full((20, 20), 0.5, np.float32)).save("seg/masks/003.png", "TIFF")
     overrides.append(f"loader.cache={cache}")
-    refusal(overrides, "001.png: there is no mask", "002.png is 20 x 21", "RGB colours")
+    refusal(overrides, "001.png: there is no mask", "002.png is 20 x 21", "whole numbers")
     data = feedline.load([*overrides, "dataset.on_error=skip", "dataset.max_skipped=0.5"])
     assert sorted(epoch(data.train)[0] + epoch(data.val)[0]) == [0, 4, 5, 6, 7]
 

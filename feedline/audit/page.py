@@ -8,7 +8,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from feedline.audit.report import Report, first_image_column
+from feedline.audit.report import Report, first_image
+from feedline.data.fields.base import ModelInput
 from feedline.data.fields.image.decoding import with_channels
 from feedline.data.loading.data import Data
 
@@ -19,10 +20,10 @@ _THUMBNAIL_SIZE = (112, 112)
 def render(report: Report, title: str, data: Data | None) -> str:
     examples: dict[str, list[int]] = {}
     thumbnails: dict[int, str] = {}
-    if data and (image_column := first_image_column(data)):
+    if data and (image := first_image(data)):
         examples = _examples_of_classes(data)
         shown = {position for positions in examples.values() for position in positions}
-        thumbnails = _thumbnails(data, image_column, shown | _shown_duplicates(report))
+        thumbnails = _thumbnails(data, image, shown | _shown_duplicates(report))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["number"] = "{:,}".format
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
@@ -56,11 +57,11 @@ def _shown_duplicates(report: Report) -> set[int]:
     }
 
 
-def _thumbnails(data: Data, column: str, positions: set[int]) -> dict[int, str]:
+def _thumbnails(data: Data, model_input: ModelInput, positions: set[int]) -> dict[int, str]:
     """Each as a JPEG in base64."""
     thumbnails = {}
     for rows in data.access.rows(np.array(sorted(positions), np.int64), 16):
-        for position, pixels in zip(rows.ids.tolist(), rows.columns[column], strict=True):
+        for position, pixels in zip(rows.ids.tolist(), model_input.viewable(rows), strict=True):
             image = Image.fromarray(with_channels(np.ascontiguousarray(pixels), 3))
             image.thumbnail(_THUMBNAIL_SIZE)
             jpeg = io.BytesIO()

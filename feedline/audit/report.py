@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline.audit.duplicates import digest, equal_groups, near_pairs, sketch
 from feedline.data.columns.rows import Rows
+from feedline.data.fields.base import ModelInput
 from feedline.data.fields.extras import AuditContext, FieldAudit
 from feedline.data.loading.data import Data
 from feedline.data.reading.scanner import check_damage
@@ -21,15 +22,15 @@ Report = dict[str, Any]
 
 
 def audit(data: Data) -> Report:
-    positions, image_column = data.splits.readable_rows(), first_image_column(data)
+    positions, image = data.splits.readable_rows(), first_image(data)
     audits = _field_audits(data, len(positions))
     digests: list[int] = []
     sketches: list[np.ndarray] = []
     with Progress("Checking", len(positions)) as bar:
-        for rows in data.access.rows(positions, _IMAGES_AT_ONCE if image_column else _ROWS_AT_ONCE):
+        for rows in data.access.rows(positions, _IMAGES_AT_ONCE if image else _ROWS_AT_ONCE):
             digests += _digests(data, rows)
-            if image_column:
-                sketches += map(sketch, rows.columns[image_column])
+            if image:
+                sketches += map(sketch, image.viewable(rows))
             for field_audit in audits.values():
                 field_audit.add(rows)
             bar.advance(len(rows))
@@ -56,8 +57,8 @@ def audit(data: Data) -> Report:
     }
 
 
-def first_image_column(data: Data) -> str | None:
-    return next((model_input.column for model_input in data.inputs if model_input.has_pixels), None)
+def first_image(data: Data) -> ModelInput | None:
+    return next((model_input for model_input in data.inputs if model_input.has_pixels), None)
 
 
 def _field_audits(data: Data, samples: int) -> dict[str, FieldAudit]:

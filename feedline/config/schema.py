@@ -25,6 +25,10 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, description="a numb
 Share = Annotated[float, Field(ge=0, lt=1, description="a share from 0 to below 1")]
 Fraction = Annotated[float, Field(ge=0, le=1, description="a number from 0 to 1")]
 Size = Annotated[list[Count], Field(min_length=2, max_length=2, description="[height,width]")]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Range = Annotated[list[Finite], Field(min_length=2, max_length=2, description="[black,white]")]
+Level = Annotated[int, Field(ge=0, le=255)]
+Color = Annotated[list[Level], Field(min_length=3, max_length=3, description="[red,green,blue]")]
 Bytes = Annotated[
     str, Field(pattern=r"(?i)^\d+(\.\d+)? ?([kmgt]i?b?|b)$", description="a size such as 20GB")
 ]
@@ -109,12 +113,13 @@ class DatasetConfig:
     window: Count | None = key()
     horizon: Whole = key()
     image_size: Literal["auto", "original"] | Count | Size = key(NOT_IN_STORE)
-    channels: Literal["auto", 1, 3] = key(NOT_IN_STORE)
+    channels: Auto | Count = key(NOT_IN_STORE)
+    pixel_range: Auto | Range = key(NOT_IN_STORE, neutral="auto")
     mean: float | list[float] | None = key(NOT_IN_STORE)
     std: Positive | list[Positive] | None = key(NOT_IN_STORE)
     transform: Reference = key(NOT_IN_STORE, INFERENCE_MAY_SET)
     flip_pairs: Auto | list[Pair] = key(NOT_IN_STORE, INFERENCE_MAY_SET)
-    ignore_index: Auto | Whole | None = key(NOT_IN_STORE, INFERENCE_MAY_SET)
+    ignore_index: Auto | Whole | Color | None = key(NOT_IN_STORE, INFERENCE_MAY_SET)
     encoding: str = key(INFERENCE_MAY_SET)
     on_error: Literal["fail", "skip"] = key(NOT_IN_STORE, MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
     max_skipped: Fraction = key(NOT_IN_STORE, MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)

@@ -52,7 +52,7 @@ class DataSpec:
     columns: tuple[str, ...] = ()
     #: How many training samples have each class.
     counts: tuple[int, ...] = ()
-    #: Each class's value in a mask.
+    #: Each class's value in a mask. A colour is 2**24 + 0xRRGGBB.
     mask_values: tuple[int, ...] = ()
     #: What the model gives its outputs for: the whole sample, each point in it, or each pixel.
     outputs_per: OutputsPer = "sample"

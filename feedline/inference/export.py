@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from feedline.data.fields.extras import ExportedInput
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.tables.columns.saved import has_dates
+from feedline.data.targets.mask_values.colors import are_colors, rgb_of
 from feedline.errors import FeedlineError
 from feedline.inference.trained_run import CPU, TrainedRun
 from feedline.nn.forward import Forward
@@ -134,7 +135,9 @@ def description(run: TrainedRun) -> dict[str, Any]:
     }
     if spec.columns:
         about["columns"] = spec.columns
-    if spec.mask_values:
+    if are_colors(spec.mask_values):
+        about["mask_values"] = rgb_of(spec.mask_values).tolist()
+    elif spec.mask_values:
         about["mask_values"] = spec.mask_values
     about["inputs"] = [
         {

@@ -1,5 +1,6 @@
 """A class for each pixel. The model gives N x classes x H x W scores."""
 
+import os
 from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from feedline.data.loading.data import Data
+from feedline.data.targets.mask_values.colors import are_colors, rgb_of
 from feedline.data.targets.masks import IGNORED, MaskTarget
 from feedline.errors import FeedlineError
 from feedline.files.writing import replacing
@@ -19,6 +21,8 @@ from feedline.tasks import metrics, pictures
 from feedline.tasks.base import PredictionFiles, Task, TaskMetric
 from feedline.tasks.evaluator import Evaluation
 from feedline.tasks.review import MOST_IMAGES, Exhibit, class_table, worst_samples
+
+_MOST_NAME_BYTES = 255
 
 
 class SegmentationTask(Task):
@@ -29,7 +33,9 @@ class SegmentationTask(Task):
     }
     default_model = "unet"
     honours = ("label_smoothing",)
-    about_export = "a probability for each class at each pixel; `mask_values` has their values"
+    about_export = (
+        "a probability for each class at each pixel; `mask_values` has their values or RGB colours"
+    )
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         # The mean is over ignored pixels too, so that a sample weighs the same in any batch, and
@@ -59,9 +65,10 @@ class SegmentationTask(Task):
         return targets.clamp(min=0), (targets + 1) % self.spec.outputs
 
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
-        """The only cell holds a mask of the original's size."""
+        """The only cell holds a mask of the original's size, in the values or colours given."""
         assert sizes is not None
-        values = np.array(self.spec.mask_values)
+        mask_values = self.spec.mask_values
+        values = rgb_of(mask_values) if are_colors(mask_values) else np.array(mask_values)
         values = values.astype(np.uint8 if values.max() < 256 else np.uint16)
         return [
             [values[_best_classes(scores, size).cpu().numpy()]]
@@ -111,6 +118,14 @@ def _best_classes(scores: Tensor, size: list[int]) -> Tensor:
     return classes
 
 
+def _with_ending(stem: Path, ending: str) -> str:
+    """The stem is cut where the name would otherwise be too long for the file system."""
+    name = stem.name
+    while len(os.fsencode(name + ending)) > _MOST_NAME_BYTES:
+        name = name[:-1]
+    return str(stem.with_name(name + ending))
+
+
 class MaskFiles(PredictionFiles):
     """Masks as PNG files, named and nested like their images. The table lists their paths."""
 
@@ -130,7 +145,7 @@ class MaskFiles(PredictionFiles):
     def write(self, sample: str | int, cells: list[Any]) -> list[Any]:
         (mask,) = cells
         picture = Image.fromarray(mask)
-        if mask.dtype == np.uint8 and not self._is_black_and_white:
+        if picture.mode == "L" and not self._is_black_and_white:
             picture.putpalette(pictures.PALETTE.tobytes())
         path = self._folder / self._free_name(Path(str(sample)))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -142,9 +157,9 @@ class MaskFiles(PredictionFiles):
         """Names that differ only in case are one name on some file systems."""
         is_inside = self._source.is_dir() and image.is_relative_to(self._source)
         stem = (image.relative_to(self._source) if is_inside else Path(image.name)).with_suffix("")
-        name, numbers = f"{stem}.png", count(2)
+        name, numbers = _with_ending(stem, ".png"), count(2)
         while name.lower() in self._taken_names:
-            name = f"{stem}_{next(numbers)}.png"
+            name = _with_ending(stem, f"_{next(numbers)}.png")
         self._taken_names.add(name.lower())
         return name
 

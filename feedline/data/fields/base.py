@@ -58,6 +58,16 @@ class CodecContext:
     as_bytes: bool
 
 
+@dataclass(frozen=True)
+class TargetFacts:
+    """What only the scan tells of the target."""
+
+    #: The names of its classes, as they were written.
+    labels: Sequence[str]
+    #: As in `CodecContext`, for a task that the targets' values have decided.
+    default_augment: dict[str, Any] | None
+
+
 class FieldCodec(ABC):
     #: Kinds of field that it takes, beside the one that its file is named for.
     kinds: ClassVar[tuple[str, ...]] = ()
@@ -125,6 +135,10 @@ class FieldCodec(ABC):
         """Statistics or a vocabulary, from training samples alone."""
         return {}
 
+    def suited_to(self, state: State, target: TargetFacts) -> State:
+        """What `fit` gave, without any augmentation that would destroy this target."""
+        return state
+
     @abstractmethod
     def model_input(self, state: State, codebook: Codebook | None) -> "ModelInput":
         """`state` comes from `fit`, or from a checkpoint."""
@@ -168,6 +182,10 @@ class ModelInput(ABC):
     def draw(self, batch: Any) -> list[np.ndarray]:
         """Each sample of a finished batch as C x H x W values from 0 to 1, if it can be drawn."""
         return []
+
+    def viewable(self, rows: Rows) -> Column:
+        """If it has pixels, each stored sample as a grey or an RGB picture of 8 bits."""
+        return rows.columns[self.column]
 
     def settled(self, config: Config) -> Config:
         """The config with each `auto` about this input replaced by what was chosen."""

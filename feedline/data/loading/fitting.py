@@ -8,13 +8,15 @@ import numpy as np
 
 from feedline.data.columns.positions import PIECE, values_at
 from feedline.data.columns.rows import Rows
-from feedline.data.fields.base import ModelInput
+from feedline.data.fields.base import ModelInput, TargetFacts
 from feedline.data.loading.context import SavedData
 from feedline.data.loading.loader import Loader
 from feedline.data.loading.samples import ChosenSamples
 from feedline.data.reading.access import SampleAccess
+from feedline.data.reading.scan_result import ScanResult
 from feedline.data.sampling.splits import Splits
 from feedline.data.spec import DataSpec, InputSpec, TargetScale
+from feedline.data.targets.stored import StoredTargets
 from feedline.runtime.randomness import key, shuffled_order
 from feedline.runtime.transfer import tensors_in
 
@@ -31,8 +33,20 @@ def fit_inputs(access: SampleAccess, splits: Splits, saved: SavedData | None) ->
             state = saved.input_states[index]
         else:
             state = codec.fit(partial(_training_rows, access, splits), codebook)
+            if codec.has_pixels and (target := _target_facts(access.scan)):
+                state = codec.suited_to(state, target)
         inputs.append(codec.model_input(state, codebook))
     return inputs
+
+
+def _target_facts(scan: ScanResult) -> TargetFacts | None:
+    layout, index = scan.source.layout, scan.index
+    if layout.target is None:
+        return None
+    part = index.parts["train"]
+    stored = StoredTargets(layout.target, index.targets[part.start : part.stop], index.labels)
+    codec = layout.task.codec_for(stored)
+    return TargetFacts(codec.class_names(stored), codec.default_augment(scan.source.opened.config))
 
 
 def _training_rows(access: SampleAccess, splits: Splits, most: int | None) -> Iterator[Rows]:

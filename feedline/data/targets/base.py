@@ -147,6 +147,11 @@ class TargetCodec:
         return None
 
     @classmethod
+    def class_names(cls, stored: StoredTargets) -> list[str]:
+        """Every name that a class may have, so that the augmentation can heed them."""
+        return [*stored.field.names, *stored.labels]
+
+    @classmethod
     def fit(cls, stored: StoredTargets, config: DatasetConfig, reason: str | None) -> Self:
         """`reason` is why the task was chosen, or None if the user asked for it."""
         return cls(

@@ -34,9 +34,17 @@ class TaskChoice:
             if self.is_inferred:
                 reason = self.codec.recognises(stored) or f"it holds {stored.field.kind}"
             return self.name, self.codec.fit(stored, config, reason)
+        name, reason = self._recognised(stored)
+        return name, self.tasks[name].fit(stored, config, reason)
+
+    def codec_for(self, stored: StoredTargets) -> type[TargetCodec]:
+        """The class of what `fit` gives."""
+        return self.tasks[self.name or self._recognised(stored)[0]]
+
+    def _recognised(self, stored: StoredTargets) -> tuple[str, str]:
         for name, codec in self.tasks.items():
             if reason := codec.recognises(stored):
-                return name, codec.fit(stored, config, reason)
+                return name, reason
         raise FeedlineError(f"No task fits {stored.field.name}. Name one with dataset.task.")
 
 

@@ -36,6 +36,10 @@ class LabelSetTarget(TargetCodec):
         return _FLAGS if stored.are_flags and not stored.are_one_hot else None
 
     @classmethod
+    def class_names(cls, stored: StoredTargets) -> list[str]:
+        return [*stored.field.names, *sorted(set[str]().union(*_label_sets(stored.labels)))]
+
+    @classmethod
     def fit(cls, stored: StoredTargets, config: DatasetConfig, reason: str | None) -> Self:
         name = stored.field.name
         if stored.are_rows:

@@ -4,32 +4,34 @@ Masks are a ragged column of their own. The `TARGET` column lists the values tha
 so that the classes are known after the scan without any mask being kept in memory.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import cv2
 import numpy as np
 import pyarrow as pa
-from PIL import Image
 
 from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import Column, Locate, Rows
 from feedline.data.fields.base import FieldCodec
 from feedline.data.fields.image.codec import ImageCodec
-from feedline.data.fields.image.decoding import ORIGINALS, Decoder, ImageValue, is_path, upright
+from feedline.data.fields.image.decoding import ORIGINALS, Decoder, ImageValue, is_path
 from feedline.data.fields.image.placement import Placement
 from feedline.data.source import Field
 from feedline.data.spec import DataSpec
 from feedline.data.targets.base import TargetCodec, ValueMap, indices_in_trained
 from feedline.data.targets.label_forms import LabelForm
+from feedline.data.targets.mask_values import classes, colors
+from feedline.data.targets.mask_values.contents import Contents
+from feedline.data.targets.mask_values.reading import VALUES, read_mask, read_version_1_mask
 from feedline.data.targets.stored import TARGET, StoredTargets
 from feedline.errors import DamagedSample
 
 #: The class of a pixel that is not scored. PyTorch's losses leave this one out by default.
 IGNORED = -100
 _MASK = "mask"
-_MASK_VALUES = 2**16
 _WHITE = 255
 
 
@@ -42,9 +44,13 @@ class MaskTarget(TargetCodec):
     outputs_per = "pixel"
     ragged_columns = (_MASK,)
 
-    #: Each class's value in a mask.
+    #: Each class's value in a mask, which may stand for a colour.
     mask_values: list[int]
     ignored_value: int | None
+    #: For each code of the `TARGET` column, what those masks hold.
+    contents: list[Contents] = field(default_factory=list)
+    #: Whether any pixel has the ignored value. If none has, no blend is taken for it either.
+    has_ignored: bool = True
 
     @classmethod
     def is_uniform(cls) -> bool:
@@ -70,85 +76,141 @@ class MaskTarget(TargetCodec):
                 continue
             original_size = tuple(rows.columns[image.column + ORIGINALS][row, :2])
             try:
-                mask = _read(rows.columns[_MASK][row], image.decoder, original_size)
+                mask, contents = _read(rows.columns[_MASK][row], image.decoder, original_size)
             except DamagedSample as error:
                 damaged[position] = f"{locate(position)}: {error}"
                 continue
-            value_lists[row] = ",".join(map(str, np.flatnonzero(np.bincount(mask.reshape(-1)))))
+            value_lists[row] = contents.text()
             height, width = rows.columns[image.column][row].shape[:2]
             shrunk = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-            masks[row] = shrunk[..., None]
+            masks[row] = shrunk.reshape(height, width, -1)
         decoded = {_MASK: masks, TARGET: pa.array(value_lists, pa.string())}
         return Rows(rows.ids, rows.columns | decoded, damaged)
 
     @classmethod
+    def class_names(cls, stored: StoredTargets) -> list[str]:
+        return list(stored.field.names)
+
+    @classmethod
     def fit(cls, stored: StoredTargets, config: DatasetConfig, reason: str | None) -> Self:
-        value_sets = [set(map(int, filter(None, text.split(",")))) for text in stored.labels]
+        contents = [Contents.parse(text) for text in stored.labels]
+        by_colors = classes.go_by_colors(contents)
+        value_sets = _value_sets(contents, by_colors)
         all_values = set[int]().union(*value_sets)
-        ignored = config.ignore_index
-        if ignored == "auto":
-            # In a black and white mask, white is the object. In others it marks the borders.
-            ignored = None if all_values <= {0, _WHITE} else _WHITE
+        ignored = _ignored_value(config, all_values, contents)
         values = sorted(all_values - {ignored})
-        classes = [stored.class_name(str(value)) for value in values]
-        if values == [0, _WHITE] and len(stored.field.names) == 2:
-            classes = list(stored.field.names)
-        reason = "it is a mask"
-        if ignored in all_values:
-            reason += f", in which {ignored} is not scored"
+        if config.reads_as_version_1:
+            is_named_pair = values == [0, _WHITE] and len(stored.field.names) == 2
+            names = [stored.class_name(str(value)) for value in values]
+            names = list(stored.field.names) if is_named_pair else names
+        else:
+            names = classes.class_names(values, stored.field.names, ignored)
+            classes.warn_of_edges(contents, sorted(all_values), ignored)
+        reason = "it is a mask in colours" if by_colors else "it is a mask"
+        if ignored is not None and ignored in all_values:
+            reason += f", in which {colors.name_of(ignored)} is not scored"
         return cls(
             name=stored.field.name,
             reason=reason,
-            classes=classes,
+            classes=names,
             value_map=ValueMap.of_sets([held - {ignored} for held in value_sets], values),
             mask_values=values,
             ignored_value=ignored,
+            contents=contents,
+            has_ignored=ignored in all_values,
         )
 
     def assemble(self, rows: Rows, placement: Placement | None) -> np.ndarray:
         """N x H x W class indices."""
         assert placement
-        return self._class_of_value[placement.place_masks(rows.columns[_MASK])[..., 0]]
+        masks = rows.columns[_MASK]
+        if not colors.are_colors(self.mask_values):
+            return self._class_of_value[placement.place_masks(masks)[..., 0]]
+        codes = rows.columns[TARGET].astype(int).tolist()
+        indices = list(map(self._known_colors, masks, codes))
+        return self._class_of_known[placement.place_masks(indices)[..., 0]]
+
+    def _known_colors(self, mask: np.ndarray, code: int) -> np.ndarray:
+        """H x W x 1 indices into `_known`."""
+        distinct, places = np.unique(colors.packed(mask), return_inverse=True)
+        palette = self.contents[code].palette
+        shown = [palette[index] for index in distinct.tolist()] if palette else distinct
+        indices = colors.nearest(shown, self._known).astype(np.uint16)
+        return indices[places].reshape(*mask.shape[:2], 1)
+
+    @cached_property
+    def _known(self) -> list[int]:
+        """The classes' values, and then the ignored one."""
+        if self.ignored_value is None or not self.has_ignored:
+            return self.mask_values
+        return [*self.mask_values, self.ignored_value]
+
+    @cached_property
+    def _class_of_known(self) -> np.ndarray:
+        return np.array([*range(len(self.mask_values)), IGNORED])
 
     @cached_property
     def _class_of_value(self) -> np.ndarray:
-        classes = np.full(_MASK_VALUES, IGNORED)
-        classes[self.mask_values] = range(len(self.mask_values))
-        return classes
+        class_of_value = np.full(VALUES, IGNORED)
+        if any(mask.is_smoothed for mask in self.contents) and self._known:
+            greys = np.arange(_WHITE + 1)
+            class_of_value[greys] = self._class_of_known[colors.nearest(greys, self._known)]
+        class_of_value[self.mask_values] = range(len(self.mask_values))
+        return class_of_value
 
     def settled(self, config: Config) -> Config:
-        return replace(config, dataset=replace(config.dataset, ignore_index=self.ignored_value))
+        ignored = classes.as_setting(self.ignored_value)
+        return replace(config, dataset=replace(config.dataset, ignore_index=ignored))
 
     def complete_spec(self, spec: DataSpec) -> DataSpec:
         return replace(spec, mask_values=tuple(self.mask_values))
 
     def for_trained_run(self, trained: DataSpec) -> Self:
-        indices_in_trained(self.mask_values, trained.mask_values, "mask values")
-        return replace(self, classes=list(trained.classes), mask_values=list(trained.mask_values))
+        by_colors, ignored = colors.are_colors(trained.mask_values), self.ignored_value
+        if by_colors and ignored is not None:
+            ignored = colors.as_color(ignored)
+        held = set[int]().union(*_value_sets(self.contents, by_colors, trained.mask_values))
+        names = [colors.name_of(value) for value in sorted(held - {ignored})]
+        indices_in_trained(names, list(map(colors.name_of, trained.mask_values)), "mask values")
+        return replace(
+            self,
+            classes=list(trained.classes),
+            mask_values=list(trained.mask_values),
+            ignored_value=ignored,
+            has_ignored=ignored in held,
+        )
 
 
-def _read(value: ImageValue | None, decoder: Decoder, size: tuple[int, ...]) -> np.ndarray:
+def _value_sets(
+    contents: list[Contents], by_colors: bool, trained: Sequence[int] = ()
+) -> list[set[int]]:
+    masks = list(map(classes.in_colors, contents)) if by_colors else contents
+    return classes.painted_values(masks, trained)
+
+
+def _ignored_value(config: DatasetConfig, values: set[int], contents: list[Contents]) -> int | None:
+    asked, by_colors = config.ignore_index, colors.are_colors(list(values))
+    if asked == "auto":
+        # Among indices, white marks the borders. In a painted mask, it is a class.
+        is_painted = (
+            by_colors or values <= {0, _WHITE} or any(mask.is_smoothed for mask in contents)
+        )
+        return None if is_painted else _WHITE
+    if isinstance(asked, list):
+        return int(colors.packed(np.array(asked)))
+    return colors.as_color(asked) if by_colors and asked is not None else asked
+
+
+def _read(
+    value: ImageValue | None, decoder: Decoder, size: tuple[int, ...]
+) -> tuple[np.ndarray, Contents]:
     if value is None:
         raise DamagedSample("there is no mask for it.")
-    mask = decoder.with_image(value, _values)
-    if mask.shape != size:
+    is_version_1 = decoder.conversion.format.is_version_1
+    mask, contents = decoder.with_image(value, read_version_1_mask if is_version_1 else read_mask)
+    if mask.shape[:2] != size:
         named = f"its mask {value!s}" if is_path(value) else "its mask"
         raise DamagedSample(
             f"the image is {size[0]} x {size[1]}, but {named} is {mask.shape[0]} x {mask.shape[1]}."
         )
-    return mask
-
-
-def _values(mask: Image.Image) -> np.ndarray:
-    if mask.format == "JPEG":
-        raise ValueError("JPEG blurs a mask's values. Save the masks as PNG")
-    values = np.asarray(upright(mask))
-    if values.ndim == 3:
-        colors = values[..., :3] if values.shape[2] > 2 else values[..., :1]
-        if (colors != colors[..., :1]).any():
-            raise ValueError("a mask needs an index or a palette, and this has RGB colours")
-        values = values[..., 0]
-    whole = values.astype(np.uint16)
-    if (whole != values).any():
-        raise ValueError(f"a mask holds whole numbers from 0 to {_MASK_VALUES - 1}")
-    return whole
+    return mask, contents

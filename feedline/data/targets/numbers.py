@@ -41,6 +41,10 @@ class NumberTarget(TargetCodec):
         return None
 
     @classmethod
+    def class_names(cls, stored: StoredTargets) -> list[str]:
+        return []
+
+    @classmethod
     def fit(cls, stored: StoredTargets, config: DatasetConfig, reason: str | None) -> Self:
         return super().fit(stored, config, _SEVERAL if stored.are_rows else reason)
 

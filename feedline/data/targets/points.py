@@ -45,6 +45,10 @@ class PointTarget(TargetCodec):
         return {"shift": 0.06, "flip": config.flip_pairs not in ("auto", [])}
 
     @classmethod
+    def class_names(cls, stored: StoredTargets) -> list[str]:
+        return []  # A flip swaps the points that are named left and right.
+
+    @classmethod
     def fit(cls, stored: StoredTargets, config: DatasetConfig, reason: str | None) -> Self:
         name = stored.field.name
         if not stored.are_rows:

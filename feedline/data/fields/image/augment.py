@@ -1,6 +1,6 @@
 """Augmentation of whole batches, drawn from (seed, epoch, position) alone.
 
-Cropping, shifting and flipping work on uint8 arrays in the workers. Colour changes and erasing
+Cropping, shifting and flipping work on NumPy arrays in the workers. Colour changes and erasing
 work on float tensors on the device. Throughout, `ids` has the position of each sample in the
 batch, and `size` is (height, width).
 """
@@ -21,7 +21,11 @@ Images = np.ndarray | Sequence[np.ndarray]
 
 # A random crop's aspect ratio differs from the output's by up to this factor, either way.
 _MAX_CROP_STRETCH = 4 / 3
+# Up to this difference of aspect ratios, which is just over 16:9 to a square, an image is cropped.
+MOST_CROPPED_ASPECT = 1.8
 _FLIP_PROBABILITY = 0.5
+#: OpenCV takes no more in some of its functions.
+_MOST_CHANNELS = 4
 # An erased rectangle covers from 2% to 32% of the image, and is up to 3 times as long as wide.
 _MIN_ERASED_AREA = 0.02
 _ERASED_AREA_RANGE = 0.3
@@ -42,13 +46,19 @@ class Augment:
     erase: float = 0
     #: Stretch the whole image to the size, where a centred crop would lose targets at its edges.
     shows_all: bool = False
+    #: Stretch those images of which a centred crop would lose about half, or more.
+    shows_long_images: bool = False
+
+    def for_validation(self) -> "Augment":
+        """It frames an image alike, and draws nothing."""
+        return Augment(shows_all=self.shows_all, shows_long_images=self.shows_long_images)
 
     def describe(self) -> str:
         steps = []
         if self.crop < 1:
             steps.append(f"random crop of {self.crop:.0%} to 100%")
         if self.shift:
-            steps.append(f"shift by up to {self.shift:.0%}")
+            steps.append(f"shift by up to {100 * self.shift:.2g}%")
         if self.flip:
             steps.append("flip")
         if self.color:
@@ -89,8 +99,11 @@ class Augment:
         if self.flip:
             if batch is images:
                 batch = batch.copy()  # The flip works in place, and the input is the caller's.
-            for index in np.flatnonzero(flipped):
-                cv2.flip(batch[index], 1, dst=batch[index])
+            if batch.shape[3] > _MOST_CHANNELS:
+                batch[flipped] = batch[flipped, :, ::-1]
+            else:
+                for index in np.flatnonzero(flipped):
+                    cv2.flip(batch[index], 1, dst=batch[index])
         return batch
 
     def shift_flip_on_device(self, batch: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
@@ -185,7 +198,10 @@ class Augment:
         image_sizes = _image_sizes(images)
         image_height, image_width = image_sizes
         out_height, out_width = size
-        aspect = image_width / image_height if self.shows_all else out_width / out_height
+        own_aspect, out_aspect = image_width / image_height, out_width / out_height
+        aspect = own_aspect if self.shows_all else out_aspect
+        if self.shows_long_images:
+            aspect = np.where(is_much_longer(own_aspect, out_aspect), own_aspect, aspect)
         area = image_height * image_width
         # These say how much of the room that the crop leaves lies above it, and left of it.
         share_above = share_left = 0.5
@@ -214,10 +230,22 @@ class Augment:
         return np.array([top, top + height, left, left + width])
 
 
+def is_much_longer(aspect: np.ndarray | float, other: float) -> np.ndarray:
+    """Whether two ratios of width to height differ too much for a crop, either way."""
+    return np.maximum(aspect / other, other / aspect) > MOST_CROPPED_ASPECT
+
+
 def resize(image: np.ndarray, out: np.ndarray, exact: bool = False) -> None:
     """Write `image` into `out` at the size of `out`. With `exact`, no value is interpolated."""
     if image.shape == out.shape:
         out[:] = image
+        return
+    if image.shape[2] > _MOST_CHANNELS:
+        for start in range(0, image.shape[2], _MOST_CHANNELS):
+            bands = slice(start, start + _MOST_CHANNELS)
+            resized = np.empty_like(out[..., bands], order="C")
+            resize(np.ascontiguousarray(image[..., bands]), resized, exact)
+            out[..., bands] = resized
         return
     out_height, out_width = out.shape[:2]
     shrink_factors = (image.shape[0] / out_height, image.shape[1] / out_width)

@@ -1,7 +1,7 @@
 """Images as an input: decoded and shrunk once, then cropped, augmented and normalised by batch."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from feedline.data.fields.base import (
     FieldGroup,
     ModelInput,
     State,
+    TargetFacts,
     TrainingRows,
 )
 from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput
@@ -29,14 +30,13 @@ from feedline.data.fields.image.decoding import (
     is_path,
     with_channels,
 )
+from feedline.data.fields.image.default_augment import THUMBNAIL_SIDE, suited_to_target
 from feedline.data.fields.image.extras import ExportedImage, ImageAudit
 from feedline.data.fields.image.placement import Placement
-from feedline.data.fields.image.settings import (
-    THUMBNAIL_SIDE,
-    ImageSettings,
-    PerChannel,
-    choose_settings,
-)
+from feedline.data.fields.image.settings import ImageSettings, PerChannel, choose_settings
+from feedline.data.fields.image.values.format import WHITE
+from feedline.data.fields.image.values.transparency import BACKGROUNDS
+from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.spec import InputSpec
 from feedline.errors import DamagedSample, FeedlineError
 from feedline.runtime.randomness import PrivateRandom, key, seed_globals
@@ -44,7 +44,9 @@ from feedline.runtime.transfer import Buffers
 
 _MEASURED_IMAGES = 512
 _MEASURED_VALUES_PER_IMAGE = 4096
-_LEAST_STD = 0.01
+#: The least deviation, and the decimals that statistics keep. Deep images may vary far less.
+_LEAST_STD, _DECIMALS = 0.01, 4
+_LEAST_DEEP_STD, _DEEP_DECIMALS = 1e-5, 9
 #: The pixels that an image is assumed to have if it is not shrunk.
 _PIXELS_OF_AN_ORIGINAL = 2**19
 
@@ -58,19 +60,21 @@ class ImageCodec(FieldCodec):
     ) -> None:
         super().__init__(group, context)
         self._settings, self.decoder, self._as_bytes = settings, decoder, context.as_bytes
+        self._config = context.config
         self.is_costly = settings.is_resized
         height, width = settings.size
         self.decoded_size = height * width if settings.cover else _PIXELS_OF_AN_ORIGINAL
+        self.decoded_size *= max(settings.channels // 3, 1)
 
     @classmethod
     def for_groups(cls, groups: Sequence[FieldGroup], context: CodecContext) -> list[Self]:
-        """All images of a sample are decoded alike, for the one that needs the most pixels."""
+        """All images of a sample are shrunk alike, for the one that needs the most pixels."""
         all_settings = [choose_settings(group.column, context) for group in groups]
         covers = [settings.cover for settings in all_settings if settings.cover]
         cover = max(covers) if len(covers) == len(groups) else None
-        decoder = Decoder(cover, context.config.dataset.max_pixels)
+        max_pixels = context.config.dataset.max_pixels
         return [
-            cls(group, context, settings, decoder)
+            cls(group, context, settings, Decoder(cover, max_pixels, settings.conversion))
             for group, settings in zip(groups, all_settings, strict=True)
         ]
 
@@ -82,7 +86,8 @@ class ImageCodec(FieldCodec):
         if isinstance(values, np.ndarray) and self.decoder.needs_nothing(values):
             images = values.reshape(*values.shape[:3], -1)
             _, height, width, channels = images.shape
-            originals[:] = Original(height, width, MODES.index("RGB" if channels == 3 else "L"))
+            mode = {1: "L", 3: "RGB"}.get(channels, "other")
+            originals[:] = Original(height, width, MODES.index(mode))
         else:
             images = [None] * len(rows)
             for row, value in enumerate(values):
@@ -97,28 +102,59 @@ class ImageCodec(FieldCodec):
         return Rows(rows.ids, rows.columns | decoded, damaged)
 
     def store_key(self) -> object:
-        return [self.decoder.cover, self.decoder.max_pixels]
+        decoder = self.decoder
+        return [decoder.cover, decoder.max_pixels, decoder.conversion.format.state()]
 
     def fit(self, training_rows: TrainingRows, codebook: Codebook | None) -> State:
         mean, std = self._settings.mean, self._settings.std
+        value_range = self._value_range(training_rows)
         if mean is None or std is None:
-            moments = self._measure(training_rows)
+            moments = self._measure(training_rows, value_range)
+            least_std = _LEAST_DEEP_STD if value_range else _LEAST_STD
+            decimals = _DEEP_DECIMALS if value_range else _DECIMALS
             if mean is None:
-                mean = (moments.mean / 255).round(4).tolist()
+                mean = (moments.mean / 255).round(decimals).tolist()
             if std is None:
-                std = np.maximum(moments.std / 255, _LEAST_STD).round(4).tolist()
+                std = np.maximum(moments.std / 255, least_std).round(decimals).tolist()
         return {
             "mean": self._for_each_channel("mean", mean),
             "std": self._for_each_channel("std", std),
+            "range": asdict(value_range) if value_range else None,
             **self._settings.state(),
         }
 
-    def _measure(self, training_rows: TrainingRows) -> Moments:
+    def suited_to(self, state: State, target: TargetFacts) -> State:
+        if self._config.dataset.reads_as_version_1 or self._settings.random_transform:
+            return state
+        augment, reason = suited_to_target(self._settings.augment, self._config.augment, target)
+        return state | {"augment": asdict(augment), "why_no_crop_or_flip": reason}
+
+    def _value_range(self, training_rows: TrainingRows) -> ValueRange | None:
+        """None for images of 8 bits."""
+        form, asked = self._settings.conversion.format, self._config.dataset.pixel_range
+        if asked == "auto" and not form.is_deep:
+            return None
+        if asked == "auto":
+            images = (
+                image
+                for rows in training_rows(_MEASURED_IMAGES)
+                for image, is_deep in _with_depths(rows, self.column)
+                if is_deep
+            )
+            return ValueRange.measured(images, are_floats=form.holds_floats)
+        if not (form.is_deep and asked[0] < asked[1]):
+            raise FeedlineError(
+                "dataset.pixel_range is for images of more than 8 bits, and needs a lower and "
+                "then a higher value."
+            )
+        return ValueRange(asked[0], asked[1], clips=True)
+
+    def _measure(self, training_rows: TrainingRows, value_range: ValueRange | None) -> Moments:
         """Of the pixels as validation sees them."""
         settings, moments = self._settings, Moments()
-        unaugmented = Augment(shows_all=settings.augment.shows_all)
+        unaugmented = settings.augment.for_validation()
         for rows in training_rows(_MEASURED_IMAGES):
-            images = _transformed(rows.columns[self.column], rows.ids, settings, None)
+            images = _transformed(_scaled(rows, self.column, value_range), rows.ids, settings, None)
             batch = unaugmented.crop_shift_flip(images, settings.size, rows.ids, key(None))
             step = 1 + batch[0].size // _MEASURED_VALUES_PER_IMAGE
             moments.add(batch.reshape(-1, settings.channels)[::step])
@@ -134,7 +170,7 @@ class ImageCodec(FieldCodec):
         return np.broadcast_to(array, channels).tolist()
 
     def model_input(self, state: State, codebook: Codebook | None) -> "ImageInput":
-        settings = self._settings
+        settings = replace(self._settings, augment=Augment(**state["augment"]))
         if self._as_bytes and (settings.augment.color or settings.augment.erase):
             raise FeedlineError("uint8=True needs augment.color=0 and augment.erase=0.")
         spec = InputSpec(self.name, "image", (settings.channels, *settings.size))
@@ -153,7 +189,8 @@ class ImageInput(ModelInput):
     ) -> None:
         super().__init__(column, spec, state)
         self._settings, self._as_bytes = settings, as_bytes
-        self._unaugmented = Augment(shows_all=settings.augment.shows_all)
+        self._unaugmented = settings.augment.for_validation()
+        self._range = ValueRange.from_state(state.get("range"))
         self._pixel_buffers, self._float_buffers = Buffers(), Buffers()
         mean, std = np.array(state["mean"]), np.array(state["std"])
         self._scale = torch.tensor(1 / (255 * std), dtype=torch.float32).view(-1, 1, 1)
@@ -170,7 +207,8 @@ class ImageInput(ModelInput):
 
     def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
         """N x H x W x C pixels, cropped, shifted and flipped."""
-        images = _transformed(rows.columns[self.column], rows.ids, self._settings, seed)
+        images = _scaled(rows, self.column, self._range)
+        images = _transformed(images, rows.ids, self._settings, seed)
         size = self._settings.size
         if self._settings.keeps_size:
             remedy = "Set dataset.image_size to a size, or give a loader.collate_fn."
@@ -208,7 +246,7 @@ class ImageInput(ModelInput):
     def resident_bytes(self) -> int | None:
         if self.is_costly or not self.is_uniform:
             return None
-        return int(np.prod(self.spec.shape))
+        return int(np.prod(self.spec.shape)) * (4 if self._range else 1)
 
     def augment_resident(
         self, batch: torch.Tensor, ids: np.ndarray, seed: int | None
@@ -221,7 +259,14 @@ class ImageInput(ModelInput):
         if not is_batch or batch.shape[1] != self.spec.shape[0]:
             return []
         pixels = (batch.cpu() + self._offset.cpu()) / self._scale.cpu() / 255
-        return list(pixels.clamp(0, 1).numpy())
+        shown_bands = 3 if pixels.shape[1] >= 3 else 1
+        return list(pixels[:, :shown_bands].clamp(0, 1).numpy())
+
+    def viewable(self, rows: Rows) -> Column:
+        images = _scaled(rows, self.column, self._range)
+        if self._range:
+            images = [np.rint(image).clip(0, WHITE).astype(np.uint8) for image in images]
+        return [image if image.shape[2] == 1 else with_channels(image, 3) for image in images]
 
     def describe(self) -> list[tuple[str, str]]:
         mean = ", ".join(f"{value:.3g}" for value in self.state["mean"])
@@ -229,8 +274,15 @@ class ImageInput(ModelInput):
         augmented = self._settings.augment.describe()
         if self._settings.random_transform:
             augmented = "augment.transform"
+        if reason := self.state.get("why_no_crop_or_flip"):
+            augmented += f"; by default no crop or flip, since {reason}"
+        images, form = self._settings.describe(), self._settings.conversion.format
+        if self._range:
+            images += f"; {self._range.describe()} is black to white (dataset.pixel_range)"
+        if form.background != WHITE:
+            images += f"; transparency is laid over {BACKGROUNDS[form.background]}"
         return [
-            ("Images", self._settings.describe()),
+            ("Images", images),
             ("Normalised", f"mean {mean}; std {std}"),
             ("Augmented", augmented),
         ]
@@ -260,6 +312,22 @@ class ImageInput(ModelInput):
 
     def audit(self, context: AuditContext) -> ImageAudit:
         return ImageAudit(self.column)
+
+
+def _with_depths(rows: Rows, column: str) -> Iterator[tuple[np.ndarray, bool]]:
+    """Each image, and whether its original has more than 8 bits."""
+    are_deep = rows.columns[column + ORIGINALS][:, Original._fields.index("is_deep")]
+    return zip(rows.columns[column], are_deep.tolist(), strict=True)
+
+
+def _scaled(rows: Rows, column: str, value_range: ValueRange | None) -> Column:
+    """The images with black at 0 and white at 255, where those of 8 bits have them already."""
+    if value_range is None:
+        return rows.columns[column]
+    return [
+        value_range.scaled(image) if is_deep else image.astype(np.float32)
+        for image, is_deep in _with_depths(rows, column)
+    ]
 
 
 def _transformed(

@@ -8,7 +8,11 @@ import torch
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import State
 from feedline.data.fields.extras import ExportedInput, FieldAudit, standardised
+from feedline.data.fields.image.augment import MOST_CROPPED_ASPECT, Augment
 from feedline.data.fields.image.decoding import MODES, ORIGINALS, Original
+from feedline.data.fields.image.values.format import PixelFormat
+from feedline.data.fields.image.values.transparency import BACKGROUNDS
+from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.spec import InputSpec
 
 _MOST_SIZES_LISTED = 1000
@@ -45,6 +49,8 @@ class ExportedImage(ExportedInput):
     def __init__(self, spec: InputSpec, state: State) -> None:
         super().__init__(spec)
         self._state = state
+        self._format = PixelFormat.from_state(state.get("format"))
+        self._range = ValueRange.from_state(state.get("range"))
         self._mean = torch.tensor(state["mean"])[:, None, None]
         self._std = torch.tensor(state["std"])[:, None, None]
 
@@ -52,13 +58,33 @@ class ExportedImage(ExportedInput):
         return standardised(values, self._mean, self._std)
 
     def takes(self) -> str:
-        pixels = "floats from 0 to 1, batch x channels x height x width, upright"
-        if self._state["augment"]["shows_all"]:
-            return f"{pixels}; the whole image, stretched to `size`"
-        return (
-            f"{pixels}; shrink with area averaging until the image covers `cover`, then resize "
-            "its largest centred crop to `size`"
+        augment, form = Augment(**self._state["augment"]), self._format
+        steps = ["floats from 0 to 1, batch x channels x height x width, upright"]
+        if value_range := self._range:
+            outside = "clip the result to 0..1" if value_range.clips else "do not clip the result"
+            steps.append(
+                "for more than 8 bits, give (value - low) / (high - low), with low and high from "
+                f"`pixel_range`; {outside}, and give 0 for a missing value"
+            )
+        if form.stacks_pages:
+            steps.append("each page of a file is a channel")
+        if not form.bands:
+            steps.append(f"lay transparent pixels over {BACKGROUNDS[form.background]}")
+        if augment.shows_all:
+            return "; ".join([*steps, "the whole image, stretched to `size`"])
+        steps.append(
+            "shrink with area averaging until the image covers `cover`, then resize its largest "
+            "centred crop to `size`"
         )
+        if augment.shows_long_images:
+            steps.append(
+                "stretch the whole image instead if its aspect ratio differs from that of `size` "
+                f"by a factor of more than {MOST_CROPPED_ASPECT}"
+            )
+        return "; ".join(steps)
 
     def details(self) -> dict[str, Any]:
-        return {"size": self._state["size"], "cover": self._state["cover"]}
+        details = {"size": self._state["size"], "cover": self._state["cover"]}
+        if self._range:
+            details["pixel_range"] = [self._range.black, self._range.white]
+        return details

@@ -3,12 +3,12 @@
 That limit is global, and guards whatever else the user's program opens.
 """
 
-import io
 import struct
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import BinaryIO
 
 from PIL import (  # noqa: F401 (importing a plug-in registers its format)
     BmpImagePlugin,
@@ -24,21 +24,25 @@ from PIL import (  # noqa: F401 (importing a plug-in registers its format)
 
 # Only these are tried: Pillow would start Ghostscript for an EPS file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
-_SIGNATURE_BYTES = 16
+SIGNATURE_BYTES = 16
 #: With these, a plug-in says that a file is not of its format after all.
 _NOT_THIS_FORMAT = (SyntaxError, IndexError, TypeError, struct.error)
 _raising_the_limit = threading.Lock()
 
-warnings.filterwarnings("ignore", module=r"PIL\.(TiffImagePlugin|JpegImagePlugin)")
+# Pillow warns of odd EXIF data in ordinary photos. Any filter of the caller's comes first.
+warnings.filterwarnings("ignore", module=r"PIL\.(TiffImagePlugin|JpegImagePlugin)", append=True)
 
 
-def open_image(content: bytes) -> Image.Image:
+def open_image(file: BinaryIO) -> Image.Image:
     """As `Image.open`, which reads only the header, but without its check of the size."""
+    file.seek(0)
+    signature = file.read(SIGNATURE_BYTES)
+    file.seek(0)
     for name in _FORMATS:
         factory, accepts = Image.OPEN[name]
-        if accepts and accepts(content[:_SIGNATURE_BYTES]) is True:
+        if accepts and accepts(signature) is True:
             try:
-                return factory(io.BytesIO(content), "")
+                return factory(file, "")
             except _NOT_THIS_FORMAT:
                 break
     raise UnidentifiedImageError

@@ -1,8 +1,9 @@
 """Chooses each `auto` about images, from a sample of them."""
 
+import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,19 @@ import numpy as np
 from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import damage_error
 from feedline.data.fields.base import CodecContext, State
-from feedline.data.fields.image.augment import Augment
-from feedline.data.fields.image.decoding import Decoder, Shape, with_channels
+from feedline.data.fields.image.augment import Augment, is_much_longer
+from feedline.data.fields.image.decoding import Decoder, Shape, name_of, with_channels
+from feedline.data.fields.image.default_augment import THUMBNAIL_SIDE, choose_augment
+from feedline.data.fields.image.survey import Survey, survey
 from feedline.data.fields.image.transforms import Transform
+from feedline.data.fields.image.values.conversion import Conversion
+from feedline.data.fields.image.values.format import PixelFormat
+from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.errors import DamagedSample, FeedlineError
 from feedline.runtime.randomness import PrivateRandom
 from feedline.runtime.timeouts import call_with_timeout
 
-# Up to this side, an image is a thumbnail: a crop or a flip would harm it more than help.
-THUMBNAIL_SIDE = 64
+log = logging.getLogger(__name__)
 _LARGEST_AUTO_SIDE = 128
 # Random crops need some room: the usual 256 for 224.
 _CROP_MARGIN = 8 / 7
@@ -39,6 +44,7 @@ class ImageSettings:
     channels: int
     #: The channels that a transform is given.
     source_channels: int
+    conversion: Conversion
     augment: Augment
     #: `dataset.transform` and `augment.transform`.
     fixed_transform: Transform | None
@@ -51,7 +57,7 @@ class ImageSettings:
         return bool(self.fixed_transform or self.random_transform)
 
     def describe(self) -> str:
-        color = "grey" if self.channels == 1 else "RGB"
+        color = {1: "grey", 3: "RGB"}.get(self.channels, f"{self.channels} bands")
         size = "their own sizes" if self.keeps_size else f"{self.size[0]} x {self.size[1]}"
         steps = [f"{color}, {size}"]
         if self.fixed_transform:
@@ -70,14 +76,8 @@ class ImageSettings:
             "cover": list(self.cover) if self.cover else None,
             "channels": self.channels,
             "source_channels": self.source_channels,
-            "augment": {
-                "shift": self.augment.shift,
-                "crop": self.augment.crop,
-                "flip": self.augment.flip,
-                "color": self.augment.color,
-                "erase": self.augment.erase,
-                "shows_all": self.augment.shows_all,
-            },
+            "format": self.conversion.format.state(),
+            "augment": asdict(self.augment),
         }
 
 
@@ -94,23 +94,27 @@ class _Transformed:
 
 def choose_settings(column: str, context: CodecContext) -> ImageSettings:
     config, saved = context.config, context.saved.get(column)
-    shapes, examples = call_with_timeout(lambda: _look(column, context), config.loader.timeout)
+    of_model = {} if saved else context.model_defaults("image")
+    surveyed, conversion, examples = call_with_timeout(
+        lambda: _look(column, context, of_model), config.loader.timeout
+    )
+    shapes = surveyed.shapes
     source_channels = saved["source_channels"] if saved else max(shape[2] for shape in shapes)
     examples = [with_channels(example, source_channels) for example in examples]
     transformed = _transformed(shapes, examples, context)
     if saved:
-        return _as_saved(saved, transformed)
-    of_model = context.model_defaults("image")
+        return _as_saved(saved, transformed, conversion)
     asked = config.dataset.image_size
     if asked == "auto" and not transformed.sets_the_size:
         asked = of_model.get("image_size", "auto")
-    size, keeps_size = _size(asked, transformed), asked == "original"
+    size = _size(asked, transformed, follows_strips=not config.dataset.reads_as_version_1)
+    keeps_size = asked == "original"
     channels: int | str = config.dataset.channels
     if channels == "auto":
         channels = of_model.get("channels") or max(shape[2] for shape in transformed.shapes)
     # A transform is given the original, so nothing may be shrunk before it.
     may_shrink = not (transformed.fixed or transformed.random or keeps_size)
-    mean, std = _normalisation(config.dataset, transformed, of_model)
+    mean, std = _normalisation(config.dataset, transformed, of_model, int(channels))
     return ImageSettings(
         size=size,
         keeps_size=keeps_size,
@@ -118,7 +122,10 @@ def choose_settings(column: str, context: CodecContext) -> ImageSettings:
         cover=_cover(size) if may_shrink else None,
         channels=int(channels),
         source_channels=source_channels,
-        augment=Augment() if transformed.random else _preset(size, context),
+        conversion=conversion,
+        augment=Augment()
+        if transformed.random
+        else choose_augment(size, transformed.shapes, context),
         fixed_transform=transformed.fixed,
         random_transform=transformed.random,
         mean=mean,
@@ -126,8 +133,8 @@ def choose_settings(column: str, context: CodecContext) -> ImageSettings:
     )
 
 
-def _as_saved(saved: State, transformed: _Transformed) -> ImageSettings:
-    keeps_size, augment = saved["size"] is None, saved["augment"]
+def _as_saved(saved: State, transformed: _Transformed, conversion: Conversion) -> ImageSettings:
+    keeps_size = saved["size"] is None
     height, width = saved["size"] or transformed.shapes[0][:2]
     return ImageSettings(
         size=(height, width),
@@ -136,14 +143,8 @@ def _as_saved(saved: State, transformed: _Transformed) -> ImageSettings:
         cover=tuple(saved["cover"]) if saved["cover"] else None,
         channels=saved["channels"],
         source_channels=saved["source_channels"],
-        augment=Augment(
-            shift=augment["shift"],
-            crop=augment["crop"],
-            flip=augment["flip"],
-            color=augment["color"],
-            erase=augment["erase"],
-            shows_all=augment["shows_all"],
-        ),
+        conversion=conversion,
+        augment=Augment(**saved["augment"]),
         fixed_transform=transformed.fixed,
         random_transform=transformed.random,
         mean=saved["mean"],
@@ -151,23 +152,57 @@ def _as_saved(saved: State, transformed: _Transformed) -> ImageSettings:
     )
 
 
-def _look(column: str, context: CodecContext) -> tuple[list[Shape], list[np.ndarray]]:
-    """The shapes of all examples and, if there is a transform to try, a few of them decoded."""
-    decoder, rows = Decoder(None, context.config.dataset.max_pixels), context.examples
-    wanted = _EXAMPLES_FOR_TRANSFORMS if _has_transform(context.config) else 0
-    shapes: list[Shape] = []
-    decoded: list[np.ndarray] = []
-    damaged = {}
-    for position, value in zip(rows.ids.tolist(), rows.columns[column], strict=True):
+def _look(
+    column: str, context: CodecContext, of_model: dict[str, Any]
+) -> tuple[Survey, Conversion, list[np.ndarray]]:
+    """What the examples are like and, if there is a transform to try, a few of them decoded."""
+    dataset, saved = context.config.dataset, context.saved.get(column)
+    values, has_transform = context.examples.columns[column], _has_transform(context.config)
+    asked = None if dataset.channels == "auto" else dataset.channels
+    if asked not in (None, 1, 3) and (has_transform or dataset.reads_as_version_1):
+        raise FeedlineError(
+            f"dataset.channels={asked} works neither with a transform, which is given a grey or "
+            "an RGB image, nor with dataset.reading_version=1."
+        )
+    if saved or dataset.reads_as_version_1:
+        form = PixelFormat.from_state(saved.get("format") if saved else None)
+        surveyed = Survey.of(values, form, dataset.max_pixels)
+    else:
+        required = of_model.get("channels") or (3 if has_transform else None)
+        surveyed = survey(values, dataset.max_pixels, asked=asked, required=required)
+    is_grey = all(shape[2] == 1 for shape in surveyed.shapes)
+    conversion = Conversion(
+        surveyed.format,
+        trained_range=ValueRange.from_state(saved.get("range") if saved else None),
+        has_chosen_bands=asked is not None and not saved,
+        assumes_grey=is_grey and not (saved or asked or of_model.get("channels")),
+    )
+    # The scan warns too, but a later run finds its store and decodes nothing.
+    for value, header in zip(surveyed.values, surveyed.headers, strict=True):
+        conversion.check(header, name_of(value))
+    if not has_transform:
+        return surveyed, conversion, []
+    if surveyed.format.is_deep:
+        log.warning("A transform is given 8 bits of each value, and these images have more.")
+    return surveyed, conversion, _decoded(surveyed, Decoder(None, dataset.max_pixels, conversion))
+
+
+def _decoded(surveyed: Survey, decoder: Decoder) -> list[np.ndarray]:
+    """A few examples, of 8 bits."""
+    images, damaged = [], {}
+    for index, value in enumerate(surveyed.values):
         try:
-            if len(decoded) < wanted:
-                decoded.append(decoder.decode(value)[0])
-            shapes.append(decoder.shape_of(value))
+            images.append(decoder.decode(value)[0])
         except DamagedSample as error:
-            damaged[position] = str(error)
-    if not shapes:
+            damaged[index] = str(error)
+        if len(images) == _EXAMPLES_FOR_TRANSFORMS:
+            break
+    if not images:
         raise damage_error(damaged)
-    return shapes, decoded
+    if not surveyed.format.is_deep:
+        return images
+    value_range = ValueRange.measured(images, are_floats=True)
+    return [value_range.scaled(image).astype(np.uint8) for image in images]
 
 
 def _has_transform(config: Config) -> bool:
@@ -209,7 +244,9 @@ def _transformed(
     return _Transformed(fixed, random, [(*shape[:2], channels) for shape in shapes])
 
 
-def _size(asked: int | str | Sequence[int], transformed: _Transformed) -> tuple[int, int]:
+def _size(
+    asked: int | str | Sequence[int], transformed: _Transformed, *, follows_strips: bool
+) -> tuple[int, int]:
     if isinstance(asked, int):
         return asked, asked
     if not isinstance(asked, str):
@@ -219,8 +256,10 @@ def _size(asked: int | str | Sequence[int], transformed: _Transformed) -> tuple[
     if asked == "original" or transformed.sets_the_size:
         return height, width
     if _any_differs(shapes, (height, width)):
-        side = min(int(np.median([min(shape[:2]) for shape in shapes])), _LARGEST_AUTO_SIDE)
-        return side, side
+        height, width = np.median([shape[:2] for shape in shapes], axis=0).astype(int).tolist()
+        if not (follows_strips and is_much_longer(width / height, 1)):
+            side = min(int(np.median([min(shape[:2]) for shape in shapes])), _LARGEST_AUTO_SIDE)
+            return side, side
     scale = min(_LARGEST_AUTO_SIDE / math.sqrt(height * width), 1)
     return max(round(height * scale), 1), max(round(width * scale), 1)
 
@@ -234,27 +273,8 @@ def _cover(size: tuple[int, int]) -> tuple[int, int]:
     return round(size[0] * margin), round(size[1] * margin)
 
 
-def _preset(size: tuple[int, int], context: CodecContext) -> Augment:
-    if context.default_augment is not None:
-        default = Augment(**context.default_augment)
-    elif max(size) <= THUMBNAIL_SIDE:
-        default = Augment(shift=0.04)
-    else:
-        default = Augment(crop=0.35, flip=True)
-    asked = context.config.augment
-    return replace(
-        default,
-        shift=default.shift if asked.shift == "auto" else asked.shift,
-        crop=default.crop if asked.crop == "auto" else asked.crop,
-        flip=default.flip if asked.flip == "auto" else asked.flip,
-        color=asked.color,
-        erase=asked.erase,
-        shows_all=context.has_spatial_target,
-    )
-
-
 def _normalisation(
-    config: DatasetConfig, transformed: _Transformed, of_model: dict[str, Any]
+    config: DatasetConfig, transformed: _Transformed, of_model: dict[str, Any], channels: int
 ) -> tuple[PerChannel, PerChannel]:
     """That of a transform which normalises; else the config's; else the model's."""
     for transform in filter(None, (transformed.fixed, transformed.random)):
@@ -263,6 +283,8 @@ def _normalisation(
             _check_agreement("mean", mean, config.mean)
             _check_agreement("std", std, config.std)
             return mean, std
+    if channels not in (1, 3):
+        of_model = {}  # Its statistics are those of photos.
     mean = of_model.get("mean") if config.mean is None else config.mean
     std = of_model.get("std") if config.std is None else config.std
     return mean, std

@@ -1,0 +1,1 @@
+"""What the images of one data set have in common: bands, depth, range and background."""

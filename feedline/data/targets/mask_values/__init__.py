@@ -1,0 +1,1 @@
+"""What the pixels of masks hold, and which classes that makes."""
