@@ -31,22 +31,25 @@ class CNN(nn.Module):
         else:
             channels, rows, columns = shape
         is_photo = min(rows, columns) > _MAX_THUMBNAIL_SIZE
+        # Where a thing lies seldom matters for the class of a photo, so its features are averaged
+        # over the image. Position does matter in a thumbnail, and for predicting numbers.
+        averages = is_photo and bool(spec.classes)
 
         self.layers = nn.Sequential()
         for stage in range(_MAX_STAGES):
             out_channels = width * min(2**stage, _MAX_WIDTH_FACTOR)
             # A photo is first halved by a stride, which is cheaper than pooling at its full size.
             stride = 2 if is_photo and stage == 0 else 1
-            pools = stride == 1 and min(rows, columns) > 1
+            # A strip is halved along its length even when it is one pixel high, unless the
+            # average takes care of what is left.
+            side = min(rows, columns) if averages else max(rows, columns)
+            pools = stride == 1 and side > 1
             self.layers.extend(_stage(channels, out_channels, depth, stride, pools=pools))
             channels = out_channels
             rows, columns = math.ceil(rows / 2), math.ceil(columns / 2)
             if stage + 1 >= _MIN_STAGES and max(rows, columns) <= _FINAL_SIZE:
                 break
 
-        # Where a thing lies seldom matters for the class of a photo, so its features are averaged
-        # over the image. Position does matter in a thumbnail, and for predicting numbers.
-        averages = is_photo and bool(spec.classes)
         if averages:
             head_width = channels
             self.layers.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten()])

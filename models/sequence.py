@@ -27,6 +27,7 @@ class Recurrent(nn.Module):
             mean_state = states.mean(1)
             last_step = steps[:, -1]
         else:
+            mask = mask != 0  # A mask of integers reaches the model as floats.
             lengths = mask.sum(1).clamp(min=1)
             samples = torch.arange(len(steps), device=steps.device)
             last_indices = lengths - 1
@@ -37,9 +38,14 @@ class Recurrent(nn.Module):
 
 
 def build(spec: DataSpec, *, width: Count) -> nn.Module:
-    if len(spec.inputs) > 2 or len(spec.shape) not in (1, 2):
+    masks = spec.inputs[1:]
+    has_only_a_mask = len(masks) <= 1 and all(
+        mask.shape == spec.shape[:1] and not mask.dtype.startswith("float") for mask in masks
+    )
+    if not has_only_a_mask or len(spec.shape) not in (1, 2):
+        shapes = " and ".join(str(input_spec.shape) for input_spec in spec.inputs)
         raise FeedlineError(
-            f"model=sequence takes time x features, but the data has the shape {spec.shape}. "
-            "Try model=auto."
+            f"model=sequence takes time x features, and perhaps a mask over time, but the data "
+            f"has the shape {shapes}. Try model=auto."
         )
     return Recurrent(spec, width)

@@ -1,0 +1,57 @@
+"""Every bundled model trains on every shape that it accepts."""
+
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import feedline
+from feedline.config import groups
+from feedline.config.schema import ModelConfig
+from feedline.data.spec import DataSpec, InputSpec
+from feedline.nn.model_file import ModelFile
+
+SIDES = st.sampled_from([1, 2, 3, 4, 5, 7, 16, 33, 65, 160])
+SMALL = {"width": 2, "hidden": [2]}
+
+
+def built(family, spec):
+    keys = groups.keys_of("model", family)
+    options = {name: SMALL.get(name, value) for name, value in keys.items() if name != "family"}
+    config = ModelConfig(
+        family=family, weights=None, freeze=False, unfreeze_after=None, options=options
+    )
+    return ModelFile(config).settled(spec).build(spec)
+
+
+@pytest.mark.parametrize("family", ["auto", "cnn", "mlp", "sequence", "table", "unet"])
+@settings(max_examples=25)
+@given(
+    st.lists(st.lists(SIDES, max_size=3).map(tuple), min_size=1, max_size=2),
+    st.sampled_from(["sample", "point", "pixel"]),
+    st.booleans(),
+)
+@example([(3, 32, 160)], "sample", True)
+@example([(1, 64, 512)], "sample", False)
+@example([(16, 128)], "sample", True)
+@example([(3, 1, 1100)], "sample", True)
+@example([(3, 1100, 1)], "pixel", True)
+@example([(1, 1, 1)], "point", False)
+@example([(1, 65, 1100)], "sample", False)
+def test_a_model_trains_on_a_shape_or_refuses_it(family, shapes, outputs_per, has_classes):
+    if len(shapes[0]) != 3 or family not in ("auto", "unet"):
+        outputs_per = "sample"
+    inputs = tuple(InputSpec(f"x{at}", "array", shape) for at, shape in enumerate(shapes))
+    classes, default = (
+        ("a", "b") if has_classes else (),
+        None if outputs_per == "sample" else "unet",
+    )
+    spec = DataSpec(inputs, "any", classes, 2, 10, outputs_per=outputs_per, default_model=default)
+    try:
+        model = built(family, spec)
+    except feedline.FeedlineError as error:
+        assert "Try model=" in str(error)
+        return
+    outputs = model(*(torch.randn(2, *shape) for shape in shapes))
+    assert outputs.shape == (2, 2, *(shapes[0][1:] if outputs_per == "pixel" else ()))
+    outputs.sum().backward()
