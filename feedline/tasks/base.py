@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from feedline.config.schema import TrainerConfig
 from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
 from feedline.data.spec import DataSpec, TargetScale
 from feedline.data.targets.base import TargetCodec
 from feedline.errors import FeedlineError, listing, suggestion
@@ -83,6 +84,9 @@ class Task(ABC):
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over these samples."""
 
+    def targets_for_loss(self, batch: Batch) -> Any:
+        return batch.targets
+
     def for_loss(self, model_outputs: Any) -> Any:
         """What `loss` takes in training, of whatever the model returned."""
         if self.model_loss or self.takes_raw_outputs:
@@ -129,6 +133,9 @@ class Task(ABC):
         if self.target_codec.is_uniform():
             return DenseEvaluator(self.for_metrics, self.score, capacity)
         return RaggedEvaluator(self.for_metrics, self.score)
+
+    def targets_for_metrics(self, batch: Batch) -> Any:
+        return batch.targets
 
     def decode(self, outputs: Tensor) -> Tensor:
         """A score for each class, or values in the user's units."""

@@ -40,10 +40,11 @@ class KeypointsTask(Task):
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         wanted = 2 * (targets + 0.5) / self._width_and_height[outputs.device.type] - 1
-        return functional.smooth_l1_loss(outputs.reshape(wanted.shape), wanted, beta=0.01)
+        points = outputs.reshape(wanted.shape)
+        return functional.smooth_l1_loss(*_agreeing_where_hidden(points, wanted), beta=0.01)
 
     def for_users_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return self.decode(outputs), targets
+        return _agreeing_where_hidden(self.decode(outputs), targets)
 
     def output_shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
         return [(self.spec.outputs,), (self.spec.outputs // 2, 2)]
@@ -62,6 +63,12 @@ class KeypointsTask(Task):
         assert sizes is not None
         of_originals = sizes.flip(1)[:, None].to(points.device, non_blocking=True)
         return (points + 0.5) * of_originals / self._width_and_height[points.device.type] - 0.5
+
+    def score(self, decoded: Tensor, targets: Tensor) -> dict[str, float]:
+        return super().score(_visible(decoded, targets), _visible(targets, targets))
+
+    def more_is_better(self, targets: Tensor) -> bool:
+        return super().more_is_better(_visible(targets, targets))
 
     def for_scikit_learn(
         self, decoded: Tensor, targets: Tensor, wants_probabilities: bool
@@ -86,14 +93,27 @@ class KeypointsTask(Task):
         return pictures.labelled_grid(images, [[] for _ in images], [shares])
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
-        errors = (evaluation.outputs - evaluation.targets).norm(dim=2).mean(1)
+        errors = (evaluation.outputs - evaluation.targets).norm(dim=2).nanmean(1)
         if worst := worst_samples(data, evaluation, errors):
             rows = [sample.row for sample in worst]
             width_and_height = np.array([sample.original_size for sample in worst])[:, None, ::-1]
+            predicted = evaluation.outputs.masked_fill(evaluation.targets.isnan(), np.nan)
             shares = [
                 (points[rows].numpy() + 0.5) / width_and_height
-                for points in (evaluation.targets, evaluation.outputs)
+                for points in (evaluation.targets, predicted)
             ]
             captions = [[f"red is {errors[row]:.1f} px off"] for row in rows]
             images = [sample.image for sample in worst]
             yield "val/worst_points", pictures.labelled_grid(images, captions, shares)
+
+
+def _agreeing_where_hidden(points: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """A hidden point, which is NaN, then adds nothing to a loss or to its gradient."""
+    is_hidden = targets.isnan()
+    return points.masked_fill(is_hidden, 0), targets.masked_fill(is_hidden, 0)
+
+
+def _visible(points: Tensor, targets: Tensor) -> Tensor:
+    """If any point is hidden, each of the others stands alone, as if it were a sample."""
+    is_hidden = targets.isnan().any(dim=2)
+    return points[~is_hidden][:, None] if is_hidden.any() else points

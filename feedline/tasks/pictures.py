@@ -71,7 +71,7 @@ def labelled_grid(
     """A grid of C x H x W images with values from 0 to 1, each with a few lines of caption.
 
     `points` has up to two N x K x 2 arrays of shares of the width and height: the true
-    keypoints, and then the predicted ones.
+    keypoints, and then the predicted ones. One that is NaN is not drawn.
     """
     column_count = min(len(images), _GRID_COLUMNS)
     row_count = math.ceil(len(images) / column_count)
@@ -85,7 +85,8 @@ def labelled_grid(
         thumbnail = _thumbnail(image)
         canvas.paste(thumbnail, (left, top))
         for keypoints, color in zip(points, _KEYPOINT_COLORS, strict=False):
-            for x, y in keypoints[index].clip(0, 1) * thumbnail.size + (left, top):
+            visible = keypoints[index][~np.isnan(keypoints[index]).any(axis=1)]
+            for x, y in visible.clip(0, 1) * thumbnail.size + (left, top):
                 draw.ellipse(_box_around(x, y, _KEYPOINT_RADIUS), color)
         caption_top = top + thumbnail.height + 1
         for line_number, line in enumerate(caption):

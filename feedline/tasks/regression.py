@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from feedline.data.loading.data import Data
-from feedline.data.targets.numbers import NumberTarget
+from feedline.data.loading.loader import Batch
+from feedline.data.targets.numbers import NumberTarget, needs_float64
+from feedline.runtime.transfer import sent
 from feedline.tasks import metrics, pictures
 from feedline.tasks.base import Task, TaskMetric
 from feedline.tasks.evaluator import Evaluation
@@ -32,19 +35,51 @@ class RegressionTask(Task):
         super().__init__(*arguments)
         scales = self.on_each_device(self.scale)
         self._mean_and_std = {device: scale.squeeze(1) for device, scale in scales.items()}
+        # Work in float64 is done on the CPU, since not every device has it.
+        self._needs_float64 = needs_float64(*self.scale)
+        self._exact_mean_and_std = torch.tensor(self.scale, dtype=torch.float64).squeeze(1)
+
+    def targets_for_loss(self, batch: Batch) -> Tensor:
+        is_built_in = self.users_loss is None and self.model_loss is None
+        return self.targets_for_metrics(batch) if is_built_in else batch.targets
+
+    def targets_for_metrics(self, batch: Batch) -> Tensor:
+        if self._needs_float64 and batch.exact_targets is not None:
+            return batch.exact_targets
+        return batch.targets
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        mean, std = self._mean_and_std[outputs.device.type]
-        return functional.mse_loss(outputs.reshape(targets.shape), (targets.float() - mean) / std)
+        if self._are_exact(targets):
+            mean, std = self._exact_mean_and_std
+            wanted = sent(((targets.cpu() - mean) / std).float().numpy(), outputs.device)
+        else:
+            mean, std = self._mean_and_std[outputs.device.type]
+            wanted = (targets.float() - mean) / std
+        return functional.mse_loss(outputs.reshape(targets.shape), wanted)
 
     def for_users_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return self.decode(outputs).reshape(targets.shape), targets
+        return self._in_units(outputs, is_exact=False).reshape(targets.shape), targets
+
+    def for_metrics(
+        self, outputs: Tensor, targets: Tensor, sizes: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        if self._needs_float64 and not self._are_exact(targets):
+            return self._in_units(outputs, is_exact=False), targets
+        return self.decode(outputs), targets
 
     def decode(self, outputs: Tensor) -> Tensor:
-        mean, std = self._mean_and_std[outputs.device.type]
+        return self._in_units(outputs, is_exact=self._needs_float64)
+
+    def _in_units(self, outputs: Tensor, *, is_exact: bool) -> Tensor:
         if self.spec.outputs == 1:
             outputs = outputs.reshape(-1)
+        mean, std = self._mean_and_std[outputs.device.type]
+        if is_exact:
+            outputs, (mean, std) = outputs.cpu().double(), self._exact_mean_and_std
         return outputs * std + mean
+
+    def _are_exact(self, targets: Tensor) -> bool:
+        return self._needs_float64 and targets.dtype == torch.float64
 
     def best_and_worst(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         _, std = self._mean_and_std["cpu"]

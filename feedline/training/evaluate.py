@@ -1,6 +1,7 @@
 """Runs a model over a whole split, and scores it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -31,8 +32,9 @@ def evaluate(
             model_outputs = forward(batch.inputs)
             # An ensemble is scored as a whole, though its members train apart.
             outputs = task.outputs_in(model_outputs)
-            loss = task.loss(model_outputs if task.model_loss else outputs, batch.targets)
-            evaluator.add(batch, outputs, loss)
+            targets = task.targets_for_loss(batch)
+            loss = task.loss(model_outputs if task.model_loss else outputs, targets)
+            evaluator.add(replace(batch, targets=task.targets_for_metrics(batch)), outputs, loss)
             bar.advance(batch.size)
             between_batches()
     return evaluator.merged(ranks.gather(evaluator.state()))

@@ -130,15 +130,17 @@ class Freezing:
                 for batch in loader.batches():
                     features = scores_in(self._forward(batch.inputs))
                     if batch.share:
-                        tensors = batch.ids, features, batch.targets, batch.sizes
+                        about_targets = batch.targets, batch.sizes, batch.exact_targets
+                        tensors = batch.ids, features, *about_targets
                         share.append(map_tensors(lambda tensor: tensor.cpu().numpy(), tensors))
                     bar.advance(batch.size)
                     between_batches()
         batches = [batch for of_rank in self._ranks.gather(share) for batch in of_rank]
-        ids, all_features, targets, sizes = zip(*batches, strict=True)
+        ids, all_features, targets, sizes, exact = zip(*batches, strict=True)
         return Assembled(
             ids=np.concatenate(ids),
             inputs=[np.concatenate(all_features)],
             targets=np.concatenate(targets),
             sizes=None if sizes[0] is None else np.concatenate(sizes),
+            exact_targets=None if exact[0] is None else np.concatenate(exact),
         )

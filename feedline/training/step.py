@@ -83,9 +83,10 @@ class TrainingStep:
         if augment.mixup or augment.cutmix:
             inputs, neighbours_share = mix_batch(inputs, augment)
         outputs = self.task.for_loss(self.forward(inputs))
-        loss = self.task.loss(outputs, batch.targets)
+        targets = self.task.targets_for_loss(batch)
+        loss = self.task.loss(outputs, targets)
         if neighbours_share:
-            loss = loss.lerp(self.task.loss(outputs, neighbours(batch.targets)), neighbours_share)
+            loss = loss.lerp(self.task.loss(outputs, neighbours(targets)), neighbours_share)
         return loss
 
     def _clip_and_measure(self, measure: bool) -> None:

@@ -8,8 +8,10 @@ import torch
 from torch import nn
 
 from feedline.config.schema import Config
+from feedline.data.loading.collate import pad_collate
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
+from feedline.data.targets.numbers import warn_if_float32_collapses
 from feedline.errors import FeedlineError
 from feedline.nn.forward import Forward, member_scores_in, scores_in
 from feedline.runtime.transfer import map_tensors
@@ -37,6 +39,10 @@ def check_settings(task: Task, config: Config, data: Data) -> None:
             raise FeedlineError(f"{key} changes the built-in loss, which {replacement} replaces.")
     if any(mixing_settings.values()) and not data.is_one_image:
         raise FeedlineError("augment.mixup and augment.cutmix need one image in each sample.")
+    if task.users_loss or task.model_loss:
+        warn_if_float32_collapses(task.scale, "your own loss")
+    elif data.train.pipeline.collate_fn not in (None, pad_collate):
+        warn_if_float32_collapses(task.scale, "loader.collate_fn")
 
 
 def check_collated(batch: Batch, task: Task) -> None:

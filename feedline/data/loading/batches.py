@@ -38,6 +38,8 @@ class Assembled:
     targets: Any
     #: For a spatial target, the height and width of each original image.
     sizes: np.ndarray | None
+    #: The targets as float64, where the codec gives them so too. They stay on the CPU.
+    exact_targets: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,9 @@ class Assembler:
             inputs = [
                 model_input.assemble(rows, seed, self.source.locate) for model_input in self.inputs
             ]
-        return Assembled(rows.ids, inputs, targets, placement.original_sizes if placement else None)
+        sizes = placement.original_sizes if placement else None
+        exact_targets = self.target.assemble_exact(rows) if self.target else None
+        return Assembled(rows.ids, inputs, targets, sizes, exact_targets)
 
     def _by_sample(self, rows: Rows, seed: int | None) -> list[Any]:
         if self.source.keeps_samples:

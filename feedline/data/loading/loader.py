@@ -3,15 +3,18 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from feedline.data.columns.moments import Moments
 from feedline.data.columns.rows import Group
 from feedline.data.loading.batches import Assembled, CollateFn, Finisher, Request
+from feedline.data.loading.collate import pad_collate
 from feedline.data.sampling.order import Sampler, ceil_div
+from feedline.data.targets.numbers import warn_if_float32_collapses
 from feedline.runtime.randomness import key
 from feedline.runtime.workers import LazyWorkers
 
@@ -33,6 +36,8 @@ class Batch:
     sizes: torch.Tensor | None = None
     #: What `loader.collate_fn` returned.
     collated: Any = None
+    #: The targets as float64, on the CPU, if they are too large or too close for float32.
+    exact_targets: torch.Tensor | None = None
 
 
 class _BatchSize(NamedTuple):
@@ -149,9 +154,12 @@ class Loader:
     ) -> list[Batch]:
         finisher, collate_fn = self.pipeline.finisher, self.pipeline.collate_fn
         ids = torch.from_numpy(assembled.ids.astype(np.int64))
+        exact = None if assembled.exact_targets is None else torch.tensor(assembled.exact_targets)
         if collate_fn:
             collated, inputs, targets = finisher.collated(assembled, seed, collate_fn)
-            return [Batch(inputs, targets, ids, *sizes[0], collated=collated)]
+            # Any other function may have changed the targets, or their order.
+            exact = exact if collate_fn is pad_collate else None
+            return [Batch(inputs, targets, ids, *sizes[0], collated=collated, exact_targets=exact)]
         inputs, targets = finisher.tensors(assembled, seed)
         image_sizes = None if assembled.sizes is None else torch.tensor(assembled.sizes)
         lengths = [max(size.share, 1) for size in sizes]
@@ -167,12 +175,15 @@ class Loader:
                 [size.size for size in sizes],
                 [size.share for size in sizes],
                 _cut(image_sizes, lengths),
+                repeat(None),
+                _cut(exact, lengths),
             )
         )
 
     def _next_batches(self) -> Iterator[Batch]:
         self._next_epoch += 1
-        return self.batches(self._next_epoch - 1)
+        batches = self.batches(self._next_epoch - 1)
+        return _with_digits_checked(batches) if self._next_epoch == 1 else batches
 
     def _by_name(self, batch: Batch) -> dict[str, Any]:
         finisher, columns = self.pipeline.finisher, batch.inputs
@@ -184,6 +195,17 @@ class Loader:
             columns = dict(zip(names, values, strict=True))
         target = finisher.source.layout.target
         return columns | {target.name: batch.targets} if target else columns
+
+
+def _with_digits_checked(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A loop of the user's sees only float32, so its first batch is checked for lost digits."""
+    for batch in islice(batches, 1):
+        if batch.exact_targets is not None and batch.share > 1:
+            moments = Moments()
+            moments.add(batch.exact_targets.reshape(len(batch.ids), -1).numpy())
+            warn_if_float32_collapses((moments.mean.tolist(), moments.std.tolist()), "this loader")
+        yield batch
+    yield from batches
 
 
 def _cut(tensor: Any, lengths: list[int]) -> Any:

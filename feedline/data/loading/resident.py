@@ -35,7 +35,8 @@ class ResidentSamples:
         ]
         targets = None if samples.targets is None else samples.targets[device_rows]
         sizes = None if samples.sizes is None else samples.sizes[rows]
-        return Assembled(ids, inputs, targets, sizes)
+        exact_targets = None if samples.exact_targets is None else samples.exact_targets[rows]
+        return Assembled(ids, inputs, targets, sizes, exact_targets)
 
     def workers(self) -> LazyWorkers:
         """The device does the work, so it is started from the caller's thread."""
@@ -59,7 +60,7 @@ def fits(inputs: Sequence[ModelInput], splits: Splits, device: torch.device) -> 
 
 
 def move_to_device(assembler: Assembler, splits: Splits, device: torch.device) -> ResidentSamples:
-    ids, inputs, targets = [], [], []
+    ids, inputs, targets, exact_targets = [], [], [], []
     for positions in splits.positions.values():
         for group in in_groups([positions], _SAMPLES_AT_ONCE, len(positions)):
             assembled = assembler(Request(group, seed=None))
@@ -67,10 +68,13 @@ def move_to_device(assembler: Assembler, splits: Splits, device: torch.device) -
             inputs.append([as_tensor(array).to(device) for array in assembled.inputs])
             if assembled.targets is not None:
                 targets.append(as_tensor(assembled.targets).to(device))
+            if assembled.exact_targets is not None:
+                exact_targets.append(assembled.exact_targets)
     samples = Assembled(
         ids=np.concatenate(ids),
         inputs=[torch.cat(pieces) for pieces in zip(*inputs, strict=True)],
         targets=torch.cat(targets) if targets else None,
         sizes=None,
+        exact_targets=np.concatenate(exact_targets) if exact_targets else None,
     )
     return ResidentSamples(samples, assembler.inputs)

@@ -212,9 +212,10 @@ class Scanner:
         if builder and committed and committed["count"] > len(committed["damaged"]):
             store = builder.store(committed["count"], list(dict(committed["damaged"])))
             store_bytes = builder.size
+        target_codec = self._source.layout.task.codec
         index = SampleIndex(
             parts=progress.parts(self._source),
-            targets=progress.targets(),
+            targets=target_codec.with_gaps_filled(progress.targets(), self._config),
             labels=progress.codebooks.labels.values,
             damaged=progress.damaged,
             chosen=chosen,

@@ -142,6 +142,11 @@ class TargetCodec:
     # After the scan.
 
     @classmethod
+    def with_gaps_filled(cls, stored: np.ndarray, config: DatasetConfig) -> np.ndarray:
+        """Every sample's target, for the split. It leaves out a sample with NaN in its target."""
+        return stored
+
+    @classmethod
     def recognises(cls, stored: StoredTargets) -> str | None:
         """For `dataset.task=auto`: why the training targets are of this task, if they are."""
         return None
@@ -173,12 +178,16 @@ class TargetCodec:
         return self.value_map.knows(stored)
 
     def encode(self, stored: np.ndarray) -> np.ndarray:
+        return self.numbers(stored).astype(np.float32)
+
+    def numbers(self, stored: np.ndarray) -> np.ndarray:
+        """With all their digits, and in the order of `columns`."""
         values = self.mapped(stored)
         if self.column_places is not None:
             placed = np.zeros((len(values), len(self.columns)))
             placed[:, self.column_places] = values
             values = placed
-        return values.astype(np.float32)
+        return values
 
     def mapped(self, stored: np.ndarray) -> np.ndarray:
         if self.value_map is None:
@@ -196,6 +205,10 @@ class TargetCodec:
         Only a spatial target is given a placement.
         """
         return self.encode(rows.columns[TARGET])
+
+    def assemble_exact(self, rows: Rows) -> np.ndarray | None:
+        """The same targets as float64, if float32 loses too much of them."""
+        return None
 
     def class_counts(self, stored: Iterable[np.ndarray]) -> list[int]:
         """How many of these samples have each class, if `encode` gives a flag for each class."""
@@ -268,4 +281,4 @@ def _numbers_in_labels(stored: StoredTargets, task: str) -> ValueMap:
         raise FeedlineError(
             f"dataset.task={task} needs numbers, but {stored.field.name} holds {listing(words, 5)}."
         )
-    return ValueMap(np.array(list(numbers)), np.array(list(numbers.values()), np.float32))
+    return ValueMap(np.array(list(numbers)), np.array(list(numbers.values()), np.float64))

@@ -17,6 +17,8 @@ from feedline.data.targets.stored import TARGET, StoredTargets, holds_numbers
 from feedline.errors import FeedlineError, listing
 
 log = logging.getLogger(__name__)
+#: Many data sets write this x and y for a point that cannot be seen.
+_HIDDEN = -1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,8 @@ class PointTarget(TargetCodec):
 
     #: The points that change places when the image is flipped, such as the two eyes.
     flip_pairs: list[list[int]] = field(default_factory=list)
+    #: Whether a point that is blank, or at -1, -1, becomes NaN.
+    hides_points: bool = True
 
     @classmethod
     def is_declared_by(cls, target: Field, has_image: bool) -> bool:
@@ -43,6 +47,19 @@ class PointTarget(TargetCodec):
     def default_augment(cls, config: DatasetConfig) -> dict[str, Any]:
         """A point that is cropped away cannot be found, and a flip must know what to swap."""
         return {"shift": 0.06, "flip": config.flip_pairs not in ("auto", [])}
+
+    @classmethod
+    def with_gaps_filled(cls, stored: np.ndarray, config: DatasetConfig) -> np.ndarray:
+        """Only a sample without any point has no target."""
+        if config.reads_as_version_1 or stored.ndim != 2 or stored.shape[1] % 2:
+            return stored
+        points = stored.reshape(len(stored), stored.shape[1] // 2, 2)
+        is_hidden = _are_hidden(points)
+        if not is_hidden.any():
+            return stored
+        filled = np.where(is_hidden[..., None], _HIDDEN, points)
+        filled[is_hidden.all(axis=1)] = np.nan
+        return filled.reshape(stored.shape)
 
     @classmethod
     def class_names(cls, stored: StoredTargets) -> list[str]:
@@ -67,6 +84,7 @@ class PointTarget(TargetCodec):
             reason="they are named as x, y pairs" if reason else AS_ASKED,
             columns=columns,
             flip_pairs=[] if config.flip_pairs == "auto" else config.flip_pairs,
+            hides_points=not config.reads_as_version_1,
         )
 
     def settled(self, config: Config) -> Config:
@@ -84,12 +102,18 @@ class PointTarget(TargetCodec):
         return config
 
     def assemble(self, rows: Rows, placement: Placement | None) -> np.ndarray:
-        """N x points x 2, in the batch's pixels."""
+        """N x points x 2, in the batch's pixels. A hidden point is NaN."""
         assert placement
         originals = self.encode(rows.columns[TARGET]).reshape(len(rows), -1, 2)
+        if self.hides_points:
+            originals[_are_hidden(originals)] = np.nan
         points, is_flipped = placement.place_points(originals)
         mirrored_order = np.arange(points.shape[1])
         for pair in self.flip_pairs:
             mirrored_order[pair] = pair[::-1]
         points[is_flipped] = points[is_flipped][:, mirrored_order]
         return points.astype(np.float32)
+
+
+def _are_hidden(points: np.ndarray) -> np.ndarray:
+    return np.isnan(points).any(axis=-1) | (points == _HIDDEN).all(axis=-1)
