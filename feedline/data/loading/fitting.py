@@ -46,7 +46,9 @@ def _target_facts(scan: ScanResult) -> TargetFacts | None:
     part = index.parts["train"]
     stored = StoredTargets(layout.target, index.targets[part.start : part.stop], index.labels)
     codec = layout.task.codec_for(stored)
-    return TargetFacts(codec.class_names(stored), codec.default_augment(scan.source.opened.config))
+    # A task that was known before the scan has had its say already.
+    augment = None if layout.task.name else codec.default_augment(scan.source.opened.config)
+    return TargetFacts(codec.class_names(stored), augment)
 
 
 def _training_rows(access: SampleAccess, splits: Splits, most: int | None) -> Iterator[Rows]:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _LARGEST_AUTO_SIDE = 128
 # Random crops need some room: the usual 256 for 224.
 _CROP_MARGIN = 8 / 7
-_EXAMPLES_FOR_TRANSFORMS = 4
+_DECODED_EXAMPLES = 4
 #: One value for all channels, or one for each. None asks for it to be measured.
 PerChannel = float | Sequence[float] | None
 
@@ -180,29 +180,29 @@ def _look(
     # The scan warns too, but a later run finds its store and decodes nothing.
     for value, header in zip(surveyed.values, surveyed.headers, strict=True):
         conversion.check(header, name_of(value))
-    if not has_transform:
+    if not (has_transform or surveyed.format.is_deep):
         return surveyed, conversion, []
-    if surveyed.format.is_deep:
+    # Decoding a few warns of missing values in the same way.
+    images = _decoded(surveyed, Decoder(None, dataset.max_pixels, conversion))
+    if has_transform and surveyed.format.is_deep:
         log.warning("A transform is given 8 bits of each value, and these images have more.")
-    return surveyed, conversion, _decoded(surveyed, Decoder(None, dataset.max_pixels, conversion))
+        value_range = ValueRange.measured(images, are_floats=surveyed.format.holds_floats)
+        images = [value_range.scaled(image).astype(np.uint8) for image in images]
+    return surveyed, conversion, images if has_transform else []
 
 
 def _decoded(surveyed: Survey, decoder: Decoder) -> list[np.ndarray]:
-    """A few examples, of 8 bits."""
     images, damaged = [], {}
     for index, value in enumerate(surveyed.values):
         try:
             images.append(decoder.decode(value)[0])
         except DamagedSample as error:
             damaged[index] = str(error)
-        if len(images) == _EXAMPLES_FOR_TRANSFORMS:
+        if len(images) == _DECODED_EXAMPLES:
             break
     if not images:
         raise damage_error(damaged)
-    if not surveyed.format.is_deep:
-        return images
-    value_range = ValueRange.measured(images, are_floats=True)
-    return [value_range.scaled(image).astype(np.uint8) for image in images]
+    return images
 
 
 def _has_transform(config: Config) -> bool:

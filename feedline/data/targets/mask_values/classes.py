@@ -27,9 +27,9 @@ def go_by_colors(masks: Sequence[Contents]) -> bool:
     """They do if any is in RGB, or if a colour's place in the palette differs between files."""
     if in_rgb := next((mask for mask in masks if are_colors(mask.values)), None):
         plain = {value for mask in masks if not mask.palette for value in mask.values}
-        if indices := sorted(value for value in plain if 0 < value <= TOLERANCE):
+        if small := sorted(value for value in plain if 0 < value <= TOLERANCE):
             raise FeedlineError(
-                f"Some masks hold indices, such as {listing(indices, 4)}, and others RGB colours, "
+                f"Some masks hold indices, such as {listing(small, 4)}, and others RGB colours, "
                 f"such as {listing(list(map(name_of, in_rgb.values)), 4)}. Save all in one way."
             )
         return True

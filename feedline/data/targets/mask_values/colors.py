@@ -6,7 +6,7 @@ import numpy as np
 
 #: A value from this on is a colour, with red, green and blue in its three lowest bytes.
 COLOR = 2**24
-#: Compression moves a value, or a colour's channel, by up to this much.
+#: Compression moves a value by up to this much, and a colour's channel by twice as much.
 TOLERANCE = 24
 
 
@@ -43,4 +43,5 @@ def nearest(values: Sequence[int] | np.ndarray, known: Sequence[int]) -> np.ndar
 
 
 def is_near(value: int, known: Sequence[int]) -> bool:
-    return bool((np.abs(rgb_of(known) - rgb_of([value])).max(axis=1) <= TOLERANCE).any())
+    tolerance = 2 * TOLERANCE if value >= COLOR else TOLERANCE
+    return bool((np.abs(rgb_of(known) - rgb_of([value])).max(axis=1) <= tolerance).any())

@@ -24,6 +24,8 @@ _EDGE_REACH = np.ones((7, 7), np.uint8)
 _SHARE_OF_BLENDS = 0.25
 #: One value between two others may well be a border that was drawn.
 _FEWEST_BLENDS = 2
+#: The share of the other values that may fill an area, as a JPEG's black that is off by one does.
+_MOST_SOLID = 0.25
 _MOST_CANDIDATES = 256
 #: JPEG returns a channel of 0 or 255 this close to it.
 _ROUNDING = 8
@@ -52,13 +54,13 @@ def examined(mask: np.ndarray, *, is_jpeg: bool) -> Contents:
     is_blend = np.zeros(len(values), bool)
     places = np.searchsorted(values, between)
     is_blend[places] = between_counts >= _SHARE_OF_BLENDS * counts[places]
+    is_solid = np.isin(values, value_counts(pixels[(lowest == highest).all(axis=2)])[0])
     if is_jpeg or is_blend.sum() >= _FEWEST_BLENDS:
         commonest_first = np.argsort(-counts, kind="stable")
         painted = _painted(mask, values[commonest_first[~is_blend[commonest_first]]])
-        if is_jpeg or _explains(painted, values, counts, is_blend):
+        if is_jpeg or _explains(painted, values, counts, is_blend, is_solid):
             return Contents(sorted(painted), is_smoothed=True)
-    solid, _ = value_counts(pixels[(lowest == highest).all(axis=2)])
-    return Contents(values.tolist(), thin=set(np.setdiff1d(values, solid).tolist()))
+    return Contents(values.tolist(), thin=set(values[~is_solid].tolist()))
 
 
 def sharpened(mask: np.ndarray, painted: list[int]) -> np.ndarray:
@@ -87,11 +89,15 @@ def _painted(mask: np.ndarray, candidates: np.ndarray) -> list[int]:
     """Those that fill an area, and are not just a commoner one's noise."""
     painted: list[int] = []
     for value in candidates[:_MOST_CANDIDATES].tolist():
-        color = rgb_of([value])[0, : mask.shape[2]]
-        if not is_near(value, painted) and _inside(mask, color).any():
+        if is_near(value, painted):
+            continue
+        area = mask[_inside(mask, rgb_of([value])[0, : mask.shape[2]]) > 0]
+        if len(area):
+            color = np.median(area, axis=0).astype(int)
             is_extreme = [color <= _ROUNDING, color >= _WHITE - _ROUNDING]
             rounded = np.select(is_extreme, [0, _WHITE], color)
-            painted.append(int(packed(rounded)))
+            if not is_near(typical := int(packed(rounded)), painted):
+                painted.append(typical)
     # A thin line, such as a vessel, fills no area and may never reach full white.
     if painted == [0] and mask.max() > _WHITE / 2:
         return [0, _WHITE]
@@ -107,10 +113,16 @@ def _inside(mask: np.ndarray, color: np.ndarray) -> np.ndarray:
 
 
 def _explains(
-    painted: list[int], values: np.ndarray, counts: np.ndarray, is_blend: np.ndarray
+    painted: list[int],
+    values: np.ndarray,
+    counts: np.ndarray,
+    is_blend: np.ndarray,
+    is_solid: np.ndarray,
 ) -> bool:
     """Whether the other values are edges between the painted ones, and no classes of their own."""
     is_other = ~np.isin(values, painted)
     if len(painted) < 2 or counts[is_blend].sum() < _SHARE_OF_BLENDS * counts[is_other].sum():
+        return False
+    if is_solid[is_other].mean() > _MOST_SOLID:
         return False
     return len(np.unique(nearest(values[is_other], painted))) > 1
