@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from feedline.config.compose import compose
+from feedline.config.compose import compose_as_given
 
 settings.register_profile(
     "quick",
@@ -42,10 +42,10 @@ def composed_once(monkeypatch):
 
     def remembered(overrides):
         if Path("conf").exists() or tuple(overrides) not in COMPOSED:
-            COMPOSED[tuple(overrides)] = compose(overrides)
+            COMPOSED[tuple(overrides)] = compose_as_given(overrides)
         return COMPOSED[tuple(overrides)]
 
-    monkeypatch.setattr("feedline.runs.jobs.compose", remembered)
+    monkeypatch.setattr("feedline.config.compose.compose_as_given", remembered)
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ from feedline.config.job import Job, Search
 from feedline.config.loader import PRIMARY, ConfigLoader
 from feedline.config.mistakes import explain
 from feedline.config.overrides import key_of, parse, quote_overrides
+from feedline.config.recognition import format_override
 from feedline.config.schema import Count, Fraction, Whole
 from feedline.config.validation import check_config, check_task, check_value
 from feedline.errors import FeedlineError
@@ -47,6 +48,18 @@ _MOST_VALUES_TRIED = 20
 
 
 def compose(overrides: list[str]) -> Job:
+    """The job's overrides name the format that its path was recognised as, so that it stays."""
+    composed: dict[tuple[str, ...], Job] = {}
+
+    def compose_once(given: list[str]) -> Job:
+        if tuple(given) not in composed:
+            composed[tuple(given)] = compose_as_given(given)
+        return composed[tuple(given)]
+
+    return compose_once([*format_override(overrides, compose_once), *overrides])
+
+
+def compose_as_given(overrides: list[str]) -> Job:
     with _private_hydra(overrides) as (hydra, loader):
         composed = hydra.compose_config(PRIMARY, overrides, RunMode.RUN)
         HydraConfig.instance().set_config(composed)
@@ -57,6 +70,7 @@ def sweep(
     overrides: list[str], choose_folder: Callable[[], Path], run: Callable[[Job], JobResult]
 ) -> tuple[Path, list[JobResult]]:
     """Run every job of a sweep. Gives the sweep's folder, and what each job returned."""
+    overrides = [*_format_of_sweep(overrides), *overrides]
     with _private_hydra(overrides) as (hydra, loader):
         hydra_settings = hydra.compose_config(PRIMARY, overrides, RunMode.MULTIRUN).hydra
         _check_sweep_keys(hydra_settings)
@@ -168,6 +182,24 @@ def _check_sweep_keys(hydra: DictConfig) -> None:
         raise FeedlineError("hydra.launcher.n_jobs=0 would run nothing. Give a count, or -1.")
 
 
+def _format_of_sweep(overrides: list[str]) -> list[str]:
+    """All jobs have the same keys, and so their paths must have one format."""
+    first_job = [
+        _variants(override)[0] for override in overrides if not key_of(override).startswith("hydra")
+    ]
+    paths = [
+        path
+        for override in overrides
+        if key_of(override) == "dataset.path"
+        for path in _variants(override)
+    ]
+    jobs = [[*first_job, path] for path in paths] or [first_job]
+    formats = {tuple(format_override(job, compose_as_given)) for job in jobs}
+    if len(formats) > 1:
+        raise FeedlineError("The paths of this sweep have different formats. Sweep each by itself.")
+    return list(formats.pop())
+
+
 def _check_each_value(overrides: list[str]) -> None:
     """Find a mistyped value before the jobs ahead of it have run."""
     has_interval = any(parse(override).is_interval_sweep() for override in overrides)
@@ -176,7 +208,7 @@ def _check_each_value(overrides: list[str]) -> None:
     # All keys step through their values together, so the longest list sets the cost.
     variants = [_variants(override) for override in overrides]
     for turn in range(max(map(len, variants), default=0)):
-        compose([values[min(turn, len(values) - 1)] for values in variants])
+        compose_as_given([values[min(turn, len(values) - 1)] for values in variants])
 
 
 def _variants(override: str) -> list[str]:

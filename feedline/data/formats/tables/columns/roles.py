@@ -15,7 +15,14 @@ _MAY_BE_LABEL = re.compile(
     r"(?i)(\w+[ _.-])?(labels?|targets?|outcome|diagnosis|ground.?truth)([ _.-]?(id|name))?"
     r"|(labels?|targets?)[ _.-]\w+|class([ _.-]?(id|name))?|response|result|y"
 )
-_ABOUT_THE_SPLIT = re.compile(r"(?i)(\w*[ _.-]|k)?(fold|split|subset)|is.?(train|val|test)\w*")
+_A_PART = "a part or a fold, which split.column takes"
+#: Names of columns that are seldom a label, and what they are instead.
+_OTHER_ROLES = {
+    r"(\w*[ _.-]|k)?(fold|split|subset)|is.?(train|val|test)\w*": _A_PART,
+    r"year|date|time.?stamp": "a date",
+    r"comments?|notes?|remarks?": "remarks",
+    r"sample.?weights?": "weights",
+}
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 #: So many columns that are alike are measurements, and one that differs from them stands out.
 _FEWEST_ALIKE = 4
@@ -88,7 +95,10 @@ def _holds_classes(profile: Profile) -> bool:
 def _looks_like(target: str, profile: Profile) -> str | None:
     distinct = set(profile.examples)
     parts = {part_named(cell) for cell in distinct} if len(distinct) < 10 else set()
-    if _ABOUT_THE_SPLIT.fullmatch(target) or len(parts - {None}) > 1:
-        return "a part or a fold, which split.column takes"
+    if len(parts - {None}) > 1:
+        return _A_PART
+    for names, role in _OTHER_ROLES.items():
+        if re.fullmatch(names, target, re.IGNORECASE):
+            return role
     kind = likely_kind(profile, is_target=False)
     return "a date" if kind.holds_dates else reason_to_leave_out(target, profile, kind, position=-1)

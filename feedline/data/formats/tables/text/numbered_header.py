@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from feedline.data.formats.tables.cells import MISSING, is_number, is_value
+from feedline.data.formats.tables.text.header import is_heading
 from feedline.data.formats.tables.text.records import Record
 
 _MOST_COLUMNS_COMPARED = 200
@@ -15,7 +16,9 @@ _ENOUGH = 5
 
 def is_numbered_header(first: Record, below: list[Record]) -> bool:
     """Whether the row's values are names, since they are in order and unlike those below."""
-    below = [row for row in below if row.cells != first.cells][:_MOST_ROWS_COMPARED]
+    below = [row for row in below if not is_heading(row, first.cells[: first.width])][
+        :_MOST_ROWS_COMPARED
+    ]
     cells = dict(enumerate(first.cells[:_MOST_COLUMNS_COMPARED]))
     values = {column: cell for column, cell in cells.items() if is_value(cell)}
     words = {column: cell for column, cell in cells.items() if cell and column not in values}

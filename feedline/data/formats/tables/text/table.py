@@ -1,5 +1,6 @@
 """A delimited text file: Arrow splits the regular pieces, Python's csv module the others."""
 
+import codecs
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,7 +25,6 @@ from feedline.data.targets.stored import parse_number
 log = logging.getLogger(__name__)
 # Arrow builds a large table of these for each column, so the rarer spellings are read as text.
 _USUALLY_MISSING = ["", "NA", "?"]
-_BLANK_CELLS = pa.array(["", "\ufeff"])
 _DOS_END_OF_FILE = "\x1a"
 
 
@@ -78,6 +78,8 @@ class TextTable(TableFile):
         if self.delimiter == BLANKS:
             return False
         content = piece.content
+        if not content.isascii() and codecs.BOM_UTF8 in content:
+            return False  # It begins a file that was joined to this one.
         if b'"' not in content:
             return True
         # Arrow takes a quote after a blank as text, and an unclosed one as closed.
@@ -205,9 +207,7 @@ def _has_row_of(
             number = parse_number(cell)
             suspects = suspects & (np.isnan(cells) if number is None else cells == number)
         else:
-            # A byte-order mark or quotes may stand around the first name.
-            fits = pc.match_substring(cells, cell) if cell else pc.is_in(cells, _BLANK_CELLS)
-            suspects = suspects & to_mask(fits)
+            suspects = suspects & to_mask(pc.equal(cells, cell))
     return bool(suspects.any())
 
 

@@ -1,0 +1,109 @@
+"""Chooses the `dataset=` for a path, by asking each bundled format's file."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from feedline.config import groups
+from feedline.config.job import Job
+from feedline.config.overrides import key_of, parse
+from feedline.config.schema import DatasetConfig
+from feedline.config.traits import SHARED_KEYS
+from feedline.errors import FeedlineError, listing
+from feedline.files.listing import existing_path
+from feedline.files.local import is_file
+from feedline.plugins.search import import_plugin, is_bundled, plugin_files
+
+log = logging.getLogger(__name__)
+Compose = Callable[[list[str]], Job]
+
+
+def format_override(overrides: list[str], compose: Compose) -> list[str]:
+    """The override that chooses the format of the path, unless that is named or the default."""
+    keys = set(map(key_of, overrides))
+    if keys & {"dataset", "dataset.format"} or not (keys & {"dataset.path", "experiment"}):
+        return []
+    # Until the format is known, Hydra would refuse the keys that come with it.
+    of_formats = [override for override in overrides if _is_key_of_a_format(override)]
+    job = compose([override for override in overrides if override not in of_formats])
+    dataset, default = job.config.dataset, groups.default_choices()["dataset"]
+    if dataset.path is None or not _leaves_the_format_open(job, default):
+        return []
+    options = {key_of(item).removeprefix("dataset."): parse(item).value() for item in of_formats}
+    choice = _choice_for(replace(dataset, options=options), default)
+    return [] if choice in (None, default) else [f"dataset={choice}"]
+
+
+def _leaves_the_format_open(job: Job, default: str) -> bool:
+    """The user's own files may choose one, or take the place of the default."""
+    is_chosen = {
+        "dataset",
+        "dataset.format",
+    } & job.yaml_keys or job.config.dataset.format != default
+    files = (groups.choices("dataset")[default], plugin_files("datasets")[default])
+    return not is_chosen and all(map(is_bundled, files))
+
+
+def _is_key_of_a_format(override: str) -> bool:
+    key = override.partition("=")[0]
+    group, _, name = key.partition(".")
+    if group != "dataset" or key in SHARED_KEYS:
+        return False
+    return any(name in keys for keys in _keys_by_choice().values())
+
+
+def _keys_by_choice() -> dict[str, Mapping[str, Any]]:
+    bundled = [choice for choice, file in groups.choices("dataset").items() if is_bundled(file)]
+    return {choice: groups.keys_of("dataset", choice) for choice in bundled}
+
+
+def _choice_for(config: DatasetConfig, default: str) -> str | None:
+    try:
+        path = existing_path(str(config.path), "dataset.path")
+    except FeedlineError:
+        if config.options:
+            raise
+        return None  # The path may exist by the time that the job runs.
+    takers = [
+        choice for choice, keys in _keys_by_choice().items() if config.options.keys() <= keys.keys()
+    ]
+    fitting: list[str] = []
+    objections: list[str] = []
+    for choice in _recognised(config, default, objections):
+        fitting.append(choice)
+        if choice == default and default in takers:
+            break
+    # A key that only one of them has decides between two.
+    fitting = [choice for choice in fitting if choice in takers] or fitting
+    if len(fitting) > 1:
+        choices = " and ".join(f"dataset={choice}" for choice in fitting)
+        raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.")
+    if fitting:
+        log.info(f"Recognised {path} as dataset={fitting[0]}")
+        return fitting[0]
+    if len(takers) == 1:
+        log.info(f"Reading {path} as dataset={takers[0]}, whose keys were given.")
+        return takers[0]
+    if is_file(path) and config.has_target:
+        choices = listing(list(groups.choices("dataset")), 30)
+        problem = objections[0] if objections else f"The format of {path} is not recognised."
+        raise FeedlineError(f"{problem}\ndataset= names a format: {choices}.")
+    return None  # The default format says what it finds wrong with a folder.
+
+
+def _recognised(config: DatasetConfig, default: str, objections: list[str]) -> Iterator[str]:
+    """The default is asked first. A user's file is never imported for this."""
+    files = plugin_files("datasets")
+    for name in sorted(files, key=lambda name: (name != default, name != "csv", name)):
+        if not is_bundled(files[name]) or b"\ndef recognises(" not in files[name].read_bytes():
+            continue
+        try:
+            answer = import_plugin("datasets", name, "recognises").recognises(config)
+        except FeedlineError as error:
+            if name != default:
+                objections.append(str(error))
+            continue
+        if answer:
+            # One file may serve several choices, as csv.py does, and then names the one.
+            yield answer if isinstance(answer, str) else name
