@@ -1,12 +1,14 @@
-"""A list of images and their labels: lines of `path label`, a CSV, or a MindSpore manifest."""
+"""A list of images and their labels: lines of `path label`, a table, JSON or a manifest."""
 
 from pathlib import Path
 from typing import Literal
 
 from feedline import DatasetConfig, ImageFiles
-from feedline.data.formats import files_by_part, list_classes, map_file_sources, write_shapes
+from feedline.data.formats import holds_image_list, image_list_sources, list_classes, write_shapes
 
-_SUFFIXES = (".txt", ".csv", ".manifest")
+
+def recognises(config: DatasetConfig) -> bool:
+    return holds_image_list(config)
 
 
 def sources(
@@ -16,8 +18,7 @@ def sources(
     extension: str | None = None,
     header: Literal["auto"] | bool = "auto",
 ) -> dict[str, ImageFiles]:
-    files = files_by_part(config.paths(), _SUFFIXES)
-    return map_file_sources(files, config, root=root, extension=extension, header=header)
+    return image_list_sources(config, root=root, extension=extension, header=header)
 
 
 def write_sample(folder: Path) -> Path:

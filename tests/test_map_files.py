@@ -91,7 +91,7 @@ def test_any_file_name_survives(names, separator):
         ("gone.png 7\n" + lines("{}.png {}\n"), "gone.png: No such file"),
         (lines("{}.png {}\n") + "b.png 0,1\n", "0,1 may be several labels"),
         (lines("{}.png\n"), "without labels"),
-        (lines("{} {}\n"), "dataset.extension"),
+        (lines("{}x {}\n"), "dataset.extension"),
         ("", "is empty"),
     ],
 )
@@ -147,7 +147,7 @@ def test_a_long_list_keeps_each_path_with_its_label(monkeypatch, folder):
     Path("map.txt").write_text("".join(f"{file} {file.parent.name}\n" for file in files))
     settings = ["dataset=mapfile", "dataset.path=map.txt", "loader.cache=off", "augment=none"]
     whole = list(feedline.load(settings).train)
-    monkeypatch.setattr("feedline.data.formats.lists.source._LINES_AT_ONCE", 7)
+    monkeypatch.setattr("feedline.data.formats.lists.gathered._LINES_AT_ONCE", 7)
     torch.testing.assert_close(list(feedline.load(settings).train), whole, rtol=0, atol=0)
 
 

@@ -1,7 +1,11 @@
 """Finding the user's files: parts, globs and folders, without the clutter."""
 
+import glob
 import logging
+import os
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +16,9 @@ from feedline.files.part_names import PARTS, part_in, part_named
 
 log = logging.getLogger(__name__)
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
+MOST_DEPTH = 100
+# Links among folders can multiply the ways to each one beyond any patience.
+_MOST_WAYS_TO_A_FOLDER = 1000
 
 
 class FolderContents(NamedTuple):
@@ -23,7 +30,9 @@ class FolderContents(NamedTuple):
 
 def existing_path(text: str, key: str) -> Path:
     """The path that the setting `key` gives. It must exist, or be a glob that matches."""
-    path = Path(text).expanduser()
+    path = Path(as_stored(os.path.expanduser(text)))  # noqa: PTH111 (a Path raises on ~nobody)
+    if obstacle := local.obstacle(path):
+        raise FeedlineError(f"{key}: {text[:200]} cannot be reached: {obstacle}.")
     if text and (local.exists(path) or _glob_matches(path)):
         return path
     siblings = []
@@ -32,6 +41,23 @@ def existing_path(text: str, key: str) -> Path:
     hint = suggestion(path.name, siblings) or " A relative path starts from the working directory."
     shown = path.absolute() if text else "an empty path"
     raise FeedlineError(f"{key}: {shown} does not exist.{hint}")
+
+
+def as_stored(path: str) -> str:
+    """The path with each name in the Unicode form that it has on disk, if it is there at all.
+
+    macOS stores an accent as a character of its own, where most other programs write one letter.
+    """
+    if path.isascii() or local.exists(path):
+        return path
+    stored = Path()
+    for name in Path(path).parts:
+        forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        existing = [form for form in forms if local.exists(stored / form)]
+        if not existing:
+            return path
+        stored /= existing[0]
+    return str(stored)
 
 
 def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
@@ -58,25 +84,38 @@ def list_folder(folder: Path) -> FolderContents:
     return contents
 
 
-def walk(folder: str | Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Every file below `folder`, in an order that no file system changes. Links are followed.
+def walk(folder: str | Path, *, with_folders: bool = False) -> Iterator[str]:
+    """Every file below `folder`, in an order that no file system changes. Links are followed."""
+    visits: Counter[Path] = Counter()
 
-    `above` holds the real paths of the folders that led here.
-    """
-    real_folder = local.real_path(folder)
-    if any(ancestor.is_relative_to(real_folder) for ancestor in above):
-        return  # This link leads back up the tree, so following it would never end.
-    for entry in entries(folder):
-        if local.entry_is_folder(entry):
-            yield from walk(entry.path, (*above, real_folder))
-        else:
-            yield entry.path
+    def below(current: str | Path, above: tuple[Path, ...]) -> Iterator[str]:
+        """`above` holds the real paths of the folders that led here."""
+        real_folder = local.real_path(current)
+        if any(ancestor.is_relative_to(real_folder) for ancestor in above):
+            return  # This link leads back up the tree, so following it would never end.
+        visits[real_folder] += 1
+        if len(above) > MOST_DEPTH:
+            raise FeedlineError(f"{folder} has folders nested more than {MOST_DEPTH} levels deep.")
+        if visits[real_folder] > _MOST_WAYS_TO_A_FOLDER:
+            raise FeedlineError(
+                f"The links in {folder} lead to {real_folder} in more than "
+                f"{_MOST_WAYS_TO_A_FOLDER:,} ways. Remove them."
+            )
+        if with_folders:
+            yield os.fspath(current)
+        for entry in entries(current):
+            if local.entry_is_folder(entry):
+                yield from below(entry.path, (*above, real_folder))
+            else:
+                yield entry.path
+
+    return below(folder, ())
 
 
-def entries(folder: str | Path) -> list[local.Entry]:
+def entries(folder: str | Path, most: int | None = None) -> list[local.Entry]:
     """A folder's files and folders by name, without hidden ones and other clutter."""
     try:
-        kept = [entry for entry in local.scan_folder(folder) if not _is_clutter(entry.name)]
+        kept = [entry for entry in local.scan_folder(folder, most) if not _is_clutter(entry.name)]
     except OSError as error:
         raise FeedlineError(f"Cannot list {folder}: {error.strerror}.") from None
     return sorted(kept, key=lambda entry: entry.name)
@@ -91,14 +130,25 @@ def natural_key(name: str) -> list[str | tuple[int, str]]:
 
 def find_parts(path: str | None, val_path: str | None, test_path: str | None) -> dict[str, Path]:
     """Where each part lies: as the settings say, or in folders such as `train/` and `val/`."""
+    root = data_path(path)
+    parts = (part_folders(root) or {"train": root}) | named_parts(val_path, test_path)
+    return {part: parts[part] for part in PARTS if part in parts}
+
+
+def data_path(path: str | None) -> Path:
     if path is None:
         raise FeedlineError("dataset.path is not set. Name your data: dataset.path=YOUR_DATA")
-    root = existing_path(path, "dataset.path")
-    parts = _part_folders(root) or {"train": root}
-    for part, part_path in (("val", val_path), ("test", test_path)):
-        if part_path is not None:
-            parts[part] = existing_path(part_path, f"dataset.{part}_path")
-    return {part: parts[part] for part in PARTS if part in parts}
+    return existing_path(path, "dataset.path")
+
+
+def named_parts(val_path: str | None, test_path: str | None) -> dict[str, Path]:
+    """The parts that settings of their own name."""
+    settings = {"val": val_path, "test": test_path}
+    return {
+        part: existing_path(text, f"dataset.{part}_path")
+        for part, text in settings.items()
+        if text is not None
+    }
 
 
 def files_by_part(paths: dict[str, Path], suffixes: Collection[str]) -> dict[str, list[Path]]:
@@ -149,7 +199,8 @@ def _log_parts(parts: dict[str, list[Path]], candidates: list[Path], root: Path)
         log.warning(f"These files in {root} are in no part, and are left out: {listing(left_out)}.")
 
 
-def _part_folders(root: Path) -> dict[str, Path]:
+def part_folders(root: Path) -> dict[str, Path]:
+    """The folders in `root` that are parts. There are none without one for training."""
     folders = [root / name for name in list_folder(root).folders]
     part_of = {folder: part for folder in folders if (part := _part_of_folder(folder))}
     parts = {part: folder for folder, part in part_of.items()}
@@ -179,7 +230,18 @@ def _data_files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 def _glob_matches(pattern: Path) -> list[Path]:
-    return [path for path in local.expand_glob(pattern) if not _is_clutter(path.name)]
+    if len(pattern.parts) > MOST_DEPTH:
+        return []
+    if "**" not in pattern.parts:
+        return [path for path in local.expand_glob(pattern) if not _is_clutter(path.name)]
+    at = pattern.parts.index("**")
+    start, rest = Path(*pattern.parts[:at]), pattern.parts[at + 1 :]
+    folders = filter(local.is_folder, local.expand_glob(start))
+    below = [path for folder in folders for path in walk(folder, with_folders=True)]
+    if not rest:
+        return list(map(Path, below))
+    patterns = [Path(glob.escape(path), *rest) for path in filter(local.is_folder, below)]
+    return [match for deeper in patterns for match in _glob_matches(deeper)]
 
 
 def _is_clutter(name: str) -> bool:

@@ -1,7 +1,9 @@
 """The local file system: the only code that asks the operating system about the user's data."""
 
+import errno
 import glob
 import os
+from itertools import islice
 from pathlib import Path
 from stat import S_ISREG
 from typing import BinaryIO, NamedTuple
@@ -40,21 +42,35 @@ def local_path(path: str | Path) -> str:
     return os.fspath(path)
 
 
-def exists(path: Path) -> bool:
-    return path.exists()
+def exists(path: str | Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (a Path raises where a name is too long)
 
 
 def is_file(path: Path) -> bool:
     return path.is_file()
 
 
-def is_folder(path: Path) -> bool:
-    return path.is_dir()
+def is_folder(path: str | Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (as for `exists`)
 
 
 def names_a_file(text: str) -> bool:
     """Like `is_file`, for any text. Text that is too long to be a path raises no error."""
     return os.path.isfile(text)  # noqa: PTH113 (a Path would raise)
+
+
+def obstacle(path: Path) -> str | None:
+    """What keeps a path from being reached, other than that nothing is there."""
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            return "it is a link that leads back to itself"
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+            return error.strerror
+    except ValueError as error:
+        return str(error)
+    return None
 
 
 def file_size(path: Path) -> int:
@@ -70,10 +86,10 @@ def working_folder() -> Path:
     return Path.cwd()
 
 
-def scan_folder(folder: str | Path) -> list[Entry]:
-    """Everything in a folder, in the file system's order."""
+def scan_folder(folder: str | Path, most: int | None = None) -> list[Entry]:
+    """Everything in a folder, or the first `most` entries, in the file system's order."""
     with os.scandir(folder) as entries:
-        return list(entries)
+        return list(islice(entries, most))
 
 
 def entry_is_folder(entry: Entry) -> bool:
@@ -85,5 +101,5 @@ def entry_is_folder(entry: Entry) -> bool:
 
 
 def expand_glob(pattern: Path) -> list[Path]:
-    matches = glob.glob(str(pattern), recursive=True)  # noqa: PTH207 (it may be absolute)
-    return [Path(match) for match in matches]
+    """`**` is like `*` here, since the library would follow it into loops and to any depth."""
+    return [Path(match) for match in glob.glob(str(pattern))]  # noqa: PTH207 (it may be absolute)

@@ -9,6 +9,7 @@ _SPELLINGS = {
     "test": ("test", "testing"),
 }
 PARTS = tuple(_SPELLINGS)
+PART_SPELLINGS = tuple(word for words in _SPELLINGS.values() for word in words)
 # Words end at punctuation, at digits, and where camelCase starts a capital.
 _WORD_BREAK = re.compile(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])")
 

@@ -13,7 +13,14 @@ if TYPE_CHECKING:
     from feedline.data.formats.images.class_folders import list_classes, list_images
     from feedline.data.formats.images.source import MaskedImages
     from feedline.data.formats.infer.labels import infer_labels
-    from feedline.data.formats.layouts.recognition import is_map_file
+    from feedline.data.formats.layouts.masked import mask_sources
+    from feedline.data.formats.layouts.recognition import (
+        holds_class_folders,
+        holds_image_list,
+        holds_masks,
+        is_map_file,
+    )
+    from feedline.data.formats.layouts.sources import image_folder_sources, image_list_sources
     from feedline.data.formats.lists.id_labels import read_id_labels
     from feedline.data.formats.lists.source import map_file_sources
     from feedline.data.formats.objects.factory import object_sources
@@ -39,6 +46,11 @@ _HOMES = {
     "existing_path": "files.listing",
     "file_size": "files.local",
     "files_by_part": "files.listing",
+    "holds_class_folders": "data.formats.layouts.recognition",
+    "holds_image_list": "data.formats.layouts.recognition",
+    "holds_masks": "data.formats.layouts.recognition",
+    "image_folder_sources": "data.formats.layouts.sources",
+    "image_list_sources": "data.formats.layouts.sources",
     "infer_labels": "data.formats.infer.labels",
     "is_file": "files.local",
     "is_folder": "files.local",
@@ -49,6 +61,7 @@ _HOMES = {
     "load_arrays": "data.formats.arrays.files",
     "local_path": "files.local",
     "map_file_sources": "data.formats.lists.source",
+    "mask_sources": "data.formats.layouts.masked",
     "natural_key": "files.listing",
     "object_sources": "data.formats.objects.factory",
     "open_file": "files.reading",

@@ -53,11 +53,14 @@ def list_classes(root: Path) -> LabelledImages:
     labels: list[str] = []
     for name, paths in classes.items():
         all_paths.extend(paths)
-        # A folder's name may hold bytes that are no UTF-8, which a label cannot.
-        label = os.fsencode(name).decode(errors="backslashreplace")
-        labels += [label] * len(paths)
+        labels += [class_name(name)] * len(paths)
     empty_folders = [name for name in images_of if name not in classes]
     return LabelledImages(all_paths, labels, _notes(root, other_files, loose_images, empty_folders))
+
+
+def class_name(folder_name: str) -> str:
+    """A folder's name may hold bytes that are no UTF-8, which a label cannot."""
+    return os.fsencode(folder_name).decode(errors="backslashreplace")
 
 
 def _images_by_folder(

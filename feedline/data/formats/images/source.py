@@ -25,12 +25,14 @@ class ImageFiles(IndexedSource):
         listed_in: os.PathLike | None = None,
         target: Field | None = None,
         columns: Mapping[str, pa.Array | Sequence[object]] | None = None,
+        part_column: str | None = None,
     ) -> None:
-        """`target` describes the labels further. `columns` are for the split."""
+        """`target` describes the labels further. The last two are for the split."""
         self._paths = paths if isinstance(paths, PackedPaths) else PackedPaths(paths)
         self._labels = None if labels is None else _packed_labels(labels)
         self._listed_in = listed_in
         self._columns = columns or {}
+        self.part_column = part_column
         self.notes = notes
         targets = [] if labels is None else [target or label_field(labels)]
         self.fields = [Field("image", "image"), *targets]
@@ -72,8 +74,10 @@ class MaskedImages(ImageFiles):
         *,
         classes: Sequence[str] = (),
         notes: Sequence[str] = (),
+        columns: Mapping[str, pa.Array | Sequence[object]] | None = None,
+        part_column: str | None = None,
     ) -> None:
-        super().__init__(images, None, notes=notes)
+        super().__init__(images, None, notes=notes, columns=columns, part_column=part_column)
         self._masks = PackedPaths(masks)
         self.fields = [*self.fields, Field("mask", "mask", "target", tuple(classes))]
 

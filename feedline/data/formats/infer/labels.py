@@ -1,5 +1,6 @@
 """What labels that a file lists as text are: classes, numbers, rows of numbers or lists."""
 
+import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline.config.schema import DatasetConfig
 from feedline.data.columns.categories import as_text
 from feedline.data.formats.infer.targets import target_field
 from feedline.data.formats.tables.cells import (
@@ -19,13 +21,16 @@ from feedline.data.formats.tables.cells import (
     to_numbers,
 )
 from feedline.data.source import Field
-from feedline.data.targets.label_forms import LabelForm
+from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.errors import FeedlineError, listing
 
+log = logging.getLogger(__name__)
 #: Numbers in a NumPy array, or text in an Arrow array.
 Labels: TypeAlias = np.ndarray | pa.Array
 #: It joins the cells of several label columns into one text. No label has this character.
 CELL_SEPARATOR = "\x1f"
+# What else may join labels, in the order in which the multilabel task looks for them.
+_JOINING_MARKS = (";", "|", " ")
 
 
 @dataclass(frozen=True)
@@ -65,11 +70,14 @@ def infer_labels(parts: Mapping[str, Sequence[str] | pa.Array]) -> dict[str, Lab
     }
 
 
-def infer_targets(parts: Mapping[str, LabelCells], form: LabelForm) -> dict[str, Target]:
+def infer_targets(parts: Mapping[str, LabelCells], config: DatasetConfig) -> dict[str, Target]:
     """Each part's labels and field, by what the task wants and what the cells hold."""
+    form = label_form(config)
+    may_be_several = form is LabelForm.ANY and not config.reads_as_version_1
     if _are_number_rows(parts, form):
-        return {part: _number_rows(cells) for part, cells in parts.items()}
-    if _are_label_lists(parts, form):
+        rows = {part: _number_rows(cells) for part, cells in parts.items()}
+        return _signs_as_flags(rows) if may_be_several or form is LabelForm.LABEL_LIST else rows
+    if _are_label_lists(parts, form) or (may_be_several and _are_joined(parts)):
         field = Field("label", "labels", "target")
         return {part: Target(cells.texts, field) for part, cells in parts.items()}
     typed = infer_labels({part: cells.texts for part, cells in parts.items()})
@@ -90,6 +98,39 @@ def _are_label_lists(parts: Mapping[str, LabelCells], form: LabelForm) -> bool:
     for cells in parts.values():
         _refuse_doubtful_commas(cells, form)
     return True
+
+
+def _are_joined(parts: Mapping[str, LabelCells]) -> bool:
+    """Whether a bar, a semicolon or a blank joins labels that also occur alone."""
+    all_texts = pa.chunked_array([cells.texts for cells in parts.values()], pa.string())
+    for mark in _JOINING_MARKS:
+        if pc.any(pc.match_substring(all_texts, mark)).as_py():
+            break
+    else:
+        return False
+    texts = list(filter(None, all_texts.unique().to_pylist()))
+    piece_lists = [[piece.strip() for piece in text.strip(mark).split(mark)] for text in texts]
+    pieces = {piece for piece_list in piece_lists for piece in piece_list} - {""}
+    if pieces <= set(texts):
+        return True
+    # Names of several words share few of them, and seldom does one stand for a class by itself.
+    has_more_combinations = len(texts) > len(pieces) and not pieces.isdisjoint(texts)
+    are_shared = sum(map(len, piece_lists)) > len(pieces)
+    if has_more_combinations or (are_shared and mark != " "):
+        example = next(text for text in texts if mark in text)
+        log.warning(
+            f"Labels such as {example} are read as one class each. If they are several labels, "
+            "set dataset.task=multilabel. dataset.task=classification ends this warning."
+        )
+    return False
+
+
+def _signs_as_flags(parts: dict[str, Target]) -> dict[str, Target]:
+    """Lists of attributes write 1 for yes and -1 for no."""
+    for labels, _ in parts.values():
+        if not (np.isin(labels, (-1, 1)) | np.isnan(labels)).all():
+            return parts
+    return {part: Target(np.maximum(labels, 0), field) for part, (labels, field) in parts.items()}
 
 
 def _any_label_matches(parts: Mapping[str, LabelCells], pattern: str) -> bool:
@@ -141,7 +182,7 @@ def _number_rows(cells: LabelCells) -> Target:
 
 def _common_width(rows: pa.Array, locate: Callable[[int], str]) -> int:
     lengths = pc.list_value_length(rows).to_numpy()
-    width = int(np.bincount(lengths).argmax())
+    width = int(np.bincount(lengths, minlength=1).argmax())
     differs = lengths != width
     if differs.any():
         row = int(differs.argmax())

@@ -1,21 +1,127 @@
 """Tells, from a few names and first lines, how the images at a path are labelled."""
 
+import re
+from pathlib import Path
+
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.lists.listed_paths import ListedPaths
-from feedline.data.formats.lists.map_layout import infer_layout
-from feedline.data.formats.tables.text.pieces import TextFile
+from feedline.config.validation import check_value
+from feedline.data.formats.images.names import is_image_name, stock_name
+from feedline.data.formats.layouts.folders import (
+    find_part_folders,
+    has_class_folders,
+    has_plain_class_folders,
+    holds_images,
+)
+from feedline.data.formats.layouts.list_files import FoundLists, open_found
+from feedline.data.formats.layouts.listed import lists_for
+from feedline.data.formats.layouts.mask_folders import (
+    image_folder_in,
+    inside_voc_kit,
+    mask_folder_in,
+)
+from feedline.data.formats.layouts.pairing import (
+    masks_among,
+    masks_by_name,
+    sample_name,
+    with_looser_matches,
+)
+from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions
 from feedline.errors import FeedlineError
-from feedline.files.local import is_file
+from feedline.files.listing import data_path
+from feedline.files.local import is_file, is_folder
+from feedline.files.survey import subfolders, survey
+
+_LIST_KEYS = {"root", "extension", "header"}
+_MASK_KEYS = {"masks", "classes"}
+_REMARKS = re.compile(r"(?i).*\.(md|txt|pdf|html?)|[^.]*")
+_DEPTH_SURVEYED = 4
+
+
+def holds_class_folders(config: DatasetConfig) -> bool:
+    """Also true of images that nothing labels, so that the message says what they lack."""
+    root = data_path(config.path)
+    if config.options.keys() & (_LIST_KEYS | _MASK_KEYS):
+        return False
+    if not is_folder(root):
+        return is_image_name(root.name) and is_file(root)
+    if not config.has_target:
+        return holds_images(root)
+    if _holds_mask_files(root):
+        return False
+    folders, _ = find_part_folders(config)
+    if has_plain_class_folders(folders["train"]):
+        return True
+    found = _lists(config)
+    if found.for_training() or any(one.columns.mask is not None for one in found.lists):
+        return False
+    names = [name for _, files in survey(root, _DEPTH_SURVEYED) for name in files]
+    has_only_images = all(is_image_name(name) or _REMARKS.fullmatch(name) for name in names)
+    return has_class_folders(folders["train"]) or (has_only_images and holds_images(root))
+
+
+def holds_masks(config: DatasetConfig) -> bool:
+    root = data_path(config.path)
+    if config.options.keys() & _MASK_KEYS:
+        return holds_images(root)
+    if is_folder(root) and _holds_mask_files(root):
+        return True
+    return any(found.columns.mask is not None for found in _lists(config).lists)
+
+
+def holds_image_list(config: DatasetConfig) -> bool:
+    """Whether the path is, or holds, a list that labels images, whatever other columns it has."""
+    found = _lists(config)
+    if any(one.columns.mask is not None and not one.has_labels for one in found.lists):
+        return False
+    # For a lone list without labels, this format's message is the one that helps.
+    return bool(found.for_training() if is_folder(data_path(config.path)) else found.lists)
 
 
 def is_map_file(config: DatasetConfig) -> bool:
     """Whether `config.path` lists images, with no columns but ids, the part and the labels."""
+    found = _lists(config)
+    lists = found.for_training() or found.lists
+    return bool(lists) and not any(one.columns.has_features for one in lists)
+
+
+def _lists(config: DatasetConfig) -> FoundLists:
     try:
-        path = config.paths()["train"]
-        if not is_file(path):
-            return False
-        file = TextFile.from_config(path, config)
-        layout = infer_layout(file, ListedPaths(path.parent, None), config, "auto")
+        path = data_path(config.path)
+        options = _list_options(config)
+        if is_folder(path):
+            return lists_for(path, config, options)
+        return FoundLists([open_found(path, None, config, options)] if is_file(path) else [])
     except FeedlineError:
+        return FoundLists()
+
+
+def _list_options(config: DatasetConfig) -> ListOptions:
+    """The keys that the user gave, which nothing has checked yet."""
+    hints = ListOptions.__annotations__
+    given = {key: value for key, value in config.options.items() if key in _LIST_KEYS}
+    return ListOptions(**{key: check_value(hints[key], value, key) for key, value in given.items()})
+
+
+def _holds_mask_files(root: Path) -> bool:
+    root = inside_voc_kit(root)
+    parts = [root / name for name in subfolders(root) if (stock := stock_name(name)) and stock.part]
+    if any(map(_has_two_folders, [root, *parts])):
+        return True
+    return bool(masks_among(ImageIndex.of_some(root).paths))
+
+
+def _has_two_folders(root: Path) -> bool:
+    """Whether folders such as images and masks have files of like names."""
+    image_folder, mask_folder = image_folder_in(root), mask_folder_in(root)
+    if not image_folder or not mask_folder:
         return False
-    return not layout.notes
+    # Among other folders, as in cups, labels and photos, these are classes.
+    if mask_folder.name.casefold().startswith("label") and has_plain_class_folders(root):
+        return False
+    names = set(map(sample_name, ImageIndex.of_some(image_folder).paths))
+    masks = ImageIndex.of_some(mask_folder).paths
+    try:
+        paired = with_looser_matches(masks_by_name(masks, names, mask_folder), names).keys() & names
+    except FeedlineError:
+        return True  # An image has two masks, which reading them will say.
+    return bool(paired) and 4 * len(paired) >= min(len(names), len(masks))

@@ -1,27 +1,34 @@
-"""Map files and manifests as sources of images."""
+"""Lists of images as sources."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from itertools import groupby, islice
-from operator import itemgetter
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
 
 from feedline.config.schema import Auto, DatasetConfig
-from feedline.data.formats.images.packed_paths import PackedPaths
+from feedline.data.formats.images.class_folders import class_name
+from feedline.data.formats.images.names import one_form, stock_name
 from feedline.data.formats.images.source import ImageFiles
-from feedline.data.formats.infer.labels import CELL_SEPARATOR, LabelCells, Target, infer_targets
-from feedline.data.formats.lists.listed_paths import ListedPaths
-from feedline.data.formats.lists.manifest import is_manifest, read_manifest
-from feedline.data.formats.lists.map_layout import MapLayout, infer_layout
-from feedline.data.formats.lists.map_lines import Line, MapReader
-from feedline.data.formats.tables.text.pieces import TextFile
-from feedline.data.targets.label_forms import label_form
-from feedline.errors import FeedlineError
-from feedline.files.listing import existing_path
+from feedline.data.formats.infer.labels import infer_targets
+from feedline.data.formats.lists.columns import Columns, Training
+from feedline.data.formats.lists.gathered import ListedImages, Origin, gather
+from feedline.data.formats.lists.image_list import ImageList, Line
+from feedline.data.formats.lists.listed_paths import ListOptions
+from feedline.data.formats.lists.opening import open_list
+from feedline.data.formats.lists.repeats import warn_of_repeats, with_repeats_merged
+from feedline.errors import FeedlineError, counted
+from feedline.files.local import real_path
+from feedline.files.part_names import PARTS, part_named
 
-_LINES_AT_ONCE = 2**13
+log = logging.getLogger(__name__)
+#: Gives the part of an image, by its path. None leaves it in the part of its list.
+PartOf = Callable[[str], str | None]
+#: What a `PartOf` gives for an image that is in no part.
+LEFT_OUT = "no part"
 
 
 def map_file_sources(
@@ -36,75 +43,12 @@ def map_file_sources(
 
     Relative paths start from `root`, or else from the list's folder. `extension` completes them.
     """
-    parts: dict[str, _LineCollector] = {}
-    layouts = []
-    for part, candidates in files.items():
-        file = TextFile.from_config(_only_file(candidates), config)
-        paths = ListedPaths(
-            existing_path(root, "dataset.root") if root else file.path.parent, extension
-        )
-        if is_manifest(file):
-            _collect_manifest(file, paths, part, parts)
-        else:
-            layout = infer_layout(file, paths, config, header)
-            layouts.append(layout)
-            parts[part] = _collect_map_file(file, paths, layout)
-    targets: dict[str, Target] = {}
-    if config.has_target:
-        cells = {part: lines.label_cells() for part, lines in parts.items()}
-        targets = infer_targets(cells, label_form(config))
-    notes = [note for layout in layouts for note in layout.notes]
-    has_split_column = any(layout.split_column is not None for layout in layouts)
-    split_name = (config.group or config.time) if has_split_column else None
-    return {
-        part: lines.source(targets.get(part), notes, split_name) for part, lines in parts.items()
-    }
+    options = ListOptions(root, extension, header)
+    lists = {part: open_list(only_file(paths), config, options) for part, paths in files.items()}
+    return sources_of(*read_lists(lists, config), config)
 
 
-class _LineCollector:
-    """Gathers one part's lines into arrays, so that no Python object is kept for each."""
-
-    def __init__(self, file: Path, label_names: Sequence[str], *, lists_labels: bool) -> None:
-        self._file = file
-        self._label_names = label_names
-        self._lists_labels = lists_labels
-        self._paths = PackedPaths()
-        self._line_numbers: list[pa.Array] = []
-        self._labels: list[pa.Array] = []
-        self._split_cells: list[pa.Array] = []
-
-    def add(self, lines: Iterable[Line]) -> None:
-        remaining = iter(lines)
-        while batch := list(islice(remaining, _LINES_AT_ONCE)):
-            self._paths.extend(line.path for line in batch)
-            self._line_numbers.append(pa.array([line.number for line in batch], pa.uint32()))
-            self._labels.append(pa.array([CELL_SEPARATOR.join(line.labels) for line in batch]))
-            if batch[0].split_cell is not None:
-                self._split_cells.append(pa.array([line.split_cell for line in batch]))
-
-    def label_cells(self) -> LabelCells:
-        line_numbers = pa.chunked_array(self._line_numbers, pa.uint32())
-        locate = partial(_locate, self._file, line_numbers)
-        return LabelCells(_joined(self._labels), self._label_names, self._lists_labels, locate)
-
-    def source(self, target: Target | None, notes: list[str], split_name: str | None) -> ImageFiles:
-        return ImageFiles(
-            self._paths,
-            target.labels if target else None,
-            notes=notes,
-            listed_in=self._file,
-            target=target.field if target else None,
-            columns={split_name: self._split_column()} if split_name else {},
-        )
-
-    def _split_column(self) -> pa.Array:
-        """It is missing throughout where this part's file lacks the column."""
-        if not self._split_cells:
-            return pa.nulls(len(self._paths), pa.string())
-        return _joined(self._split_cells)
-
-
-def _only_file(candidates: Sequence[Path]) -> Path:
+def only_file(candidates: Sequence[Path]) -> Path:
     if len(candidates) > 1:
         first, second, *_ = candidates
         raise FeedlineError(
@@ -113,26 +57,160 @@ def _only_file(candidates: Sequence[Path]) -> Path:
     return candidates[0]
 
 
-def _collect_map_file(file: TextFile, paths: ListedPaths, layout: MapLayout) -> _LineCollector:
-    label_names = [layout.names[column] for column in layout.label_columns]
-    collector = _LineCollector(file.path, label_names, lists_labels=layout.lists_labels)
-    collector.add(MapReader(file, layout, paths).lines())
-    return collector
+def read_lists(
+    lists: Mapping[str, ImageList], config: DatasetConfig, part_of: PartOf | None = None
+) -> tuple[dict[str, ListedImages], list[str]]:
+    """Each part's lines, and notes. `part_of` divides the lines of the training list."""
+    train_list = lists["train"]
+    columns = train_list.columns(config, Training())
+    parts = _read_training_list(train_list, columns, config, part_of)
+    notes = _choice_of(columns)
+    if left_out := parts.pop(LEFT_OUT, None):
+        notes.append(f"Left out: {counted(len(left_out.paths), 'image')} in no part's list.")
+    if config.has_target and not columns.has_labels:
+        notes.append(f"{train_list.file} has no labels, so an image's class is its folder.")
+    training = Training(columns=None if config.reads_as_version_1 else columns)
+    for part in (part for part in PARTS[1:] if part in lists):
+        held_out = lists[part].columns(config, training)
+        images = read_part(lists[part], held_out, part)
+        if config.has_target and not held_out.has_labels:
+            images = _with_folder_labels(images)
+            if not _share_labels(images, parts["train"]):
+                notes.append(_not_scored(lists[part], part))
+                continue
+        parts[part] = images
+        notes += _choice_of(held_out)
+    return parts, notes
 
 
-def _collect_manifest(
-    file: TextFile, paths: ListedPaths, file_part: str, parts: dict[str, _LineCollector]
-) -> None:
-    """Add each line to its part in `parts`."""
-    for part, group in groupby(read_manifest(file, paths, file_part), key=itemgetter(0)):
-        if part not in parts:
-            parts[part] = _LineCollector(file.path, [], lists_labels=True)
-        parts[part].add(line for _, line in group)
+def read_part(image_list: ImageList, columns: Columns, part: str) -> ListedImages:
+    """All lines, whatever part they say that they are in."""
+    lines = (line._replace(part=None) if line.part else line for line in image_list.lines(columns))
+    return _gather_some(lines, _origin(image_list, columns), part)[part]
 
 
-def _joined(texts: list[pa.Array]) -> pa.Array:
-    return pa.chunked_array(texts, pa.string()).combine_chunks()
+def sources_of(
+    parts: dict[str, ListedImages], notes: list[str], config: DatasetConfig
+) -> dict[str, ImageFiles]:
+    targets = {}
+    if config.has_target:
+        if not config.reads_as_version_1:
+            parts, merge_notes = with_repeats_merged(parts, config)
+            notes = notes + merge_notes
+        targets = infer_targets({part: one.label_cells() for part, one in parts.items()}, config)
+        warn_of_repeats(parts, config)
+    split_names = {name for images in parts.values() for name in images.columns}
+    sources = {}
+    for part, images in parts.items():
+        labels, field = targets.get(part, (None, None))
+        # Only the training list needs the columns of the split.
+        absent = dict.fromkeys(split_names, pa.nulls(len(images.paths), pa.string()))
+        sources[part] = ImageFiles(
+            images.paths,
+            labels,
+            notes=notes,
+            listed_in=images.origin.file,
+            target=field,
+            columns=absent | images.columns,
+            part_column=dividing_column(images) if part == "train" else None,
+        )
+    return sources
 
 
-def _locate(file: Path, line_numbers: pa.ChunkedArray, position: int) -> str:
-    return f"{file}, line {line_numbers[position].as_py():,}"
+def dividing_column(images: ListedImages) -> str | None:
+    """The column of parts, unless all of its rows are in one, as in the list of a single part."""
+    name = images.origin.part_column
+    if name is None:
+        return None
+    parts = {part_named(cell) or "train" for cell in images.columns[name].unique().to_pylist()}
+    return name if len(parts) > 1 else None
+
+
+def has_folder_labels(image_list: ImageList) -> bool:
+    """Whether the first images lie in folders that may be classes, and not beside the list."""
+    root = real_path(image_list.head.paths.root)
+    folders = {_class_folder(str(Path(path).parent)) for path in image_list.first_images()}
+    if any(root.is_relative_to(real_path(folder)) for folder in folders):
+        return False
+    # A lone folder named train is a part. Beside others, it may be a class.
+    return not all(stock_name(folder.name) for folder in folders)
+
+
+def _read_training_list(
+    image_list: ImageList, columns: Columns, config: DatasetConfig, part_of: PartOf | None
+) -> dict[str, ListedImages]:
+    if columns.mask is not None and columns.labels == [columns.mask]:
+        raise FeedlineError(
+            f"{image_list.file} has a second image on each line, and no label. If those are masks, "
+            "use dataset=segmentation."
+        )
+    lines = image_list.lines(columns)
+    if part_of:
+        lines = (line._replace(part=line.part or part_of(line.path)) for line in lines)
+    parts = _gather_some(lines, _origin(image_list, columns), "train")
+    if unknown := sorted(parts.keys() - {*PARTS, LEFT_OUT}):
+        raise FeedlineError(f"{parts[unknown[0]].locate(0)}: the usage {unknown[0]} is unknown.")
+    if "train" not in parts:
+        raise FeedlineError(f"{image_list.file} lists no image for training.")
+    if config.has_target and not columns.has_labels:
+        parts = {part: _with_folder_labels(images) for part, images in parts.items()}
+        if not has_folder_labels(image_list) or len(parts["train"].labels.unique()) < 2:
+            raise _without_labels(image_list)
+    return parts
+
+
+def _gather_some(lines: Iterable[Line], origin: Origin, part: str) -> dict[str, ListedImages]:
+    parts = gather(lines, origin, part)
+    if not parts:
+        raise FeedlineError(f"{origin.file} lists no image below its header (dataset.header).")
+    return parts
+
+
+def _origin(image_list: ImageList, columns: Columns) -> Origin:
+    part_name = None if columns.part is None else columns.names[columns.part]
+    return Origin(
+        image_list.file,
+        image_list.unit,
+        image_list.label_names(columns),
+        image_list.has_label_lists(columns),
+        list(columns.for_split),
+        part_name if part_name in columns.for_split else None,
+    )
+
+
+def _choice_of(columns: Columns) -> list[str]:
+    if columns.is_guess:
+        log.warning(columns.choice)
+    return [columns.choice] if columns.choice else []
+
+
+def _with_folder_labels(images: ListedImages) -> ListedImages:
+    labels: Iterator[str] = map(_folder_label, map(os.path.dirname, images.paths))
+    return replace(images, labels=pa.array(labels, pa.string(), size=len(images.paths)))
+
+
+@lru_cache(maxsize=4096)
+def _folder_label(folder: str) -> str:
+    return one_form(class_name(_class_folder(folder).name))
+
+
+def _class_folder(folder: str) -> Path:
+    """The folder itself, or for cat/images the one above."""
+    path = Path(folder)
+    stock = stock_name(path.name)
+    return path.parent if stock and not stock.part and not stock.is_for_masks else path
+
+
+def _share_labels(images: ListedImages, train: ListedImages) -> bool:
+    classes = set(map(one_form, train.labels.unique().to_pylist())) - {""}
+    return not classes.isdisjoint(images.labels.unique().to_pylist())
+
+
+def _not_scored(image_list: ImageList, part: str) -> str:
+    if part != "test":
+        raise _without_labels(image_list)
+    return f"{image_list.file} has no labels, and is not scored."
+
+
+def _without_labels(image_list: ImageList) -> FeedlineError:
+    return FeedlineError(f"{image_list.file} lists paths without labels. Each line needs both.")

@@ -1,0 +1,59 @@
+"""Chooses between class folders and lists, for `dataset=imagefolder` and `dataset=mapfile`."""
+
+from pathlib import Path
+
+from feedline.config.schema import Auto, DatasetConfig
+from feedline.data.formats.images.class_folders import list_images
+from feedline.data.formats.images.source import ImageFiles
+from feedline.data.formats.layouts.classified import class_sources, refuse_if_inside
+from feedline.data.formats.layouts.folders import find_part_folders, has_plain_class_folders
+from feedline.data.formats.layouts.list_files import the_one
+from feedline.data.formats.layouts.listed import listed_sources, lists_for
+from feedline.data.formats.lists.listed_paths import ListOptions
+from feedline.data.formats.lists.source import map_file_sources
+from feedline.errors import FeedlineError
+from feedline.files.listing import data_path, files_by_part
+from feedline.files.local import is_folder
+
+_MAP_SUFFIXES = (".txt", ".csv", ".manifest")
+
+
+def image_folder_sources(config: DatasetConfig) -> dict[str, ImageFiles]:
+    """Class folders give the labels. Where there are none, a list beside the images does."""
+    if not config.has_target:
+        paths = config.paths()
+        return {part: _unlabelled(path, paths["train"]) for part, path in paths.items()}
+    folders, notes = find_part_folders(config)
+    root = data_path(config.path)
+    may_have_lists = is_folder(root) and not config.reads_as_version_1
+    if may_have_lists and not has_plain_class_folders(folders["train"]):
+        found = lists_for(root, config, ListOptions())
+        if train := the_one(found.for_training()):
+            return listed_sources(train, found, config, ListOptions())
+    return class_sources(folders, notes, config)
+
+
+def image_list_sources(
+    config: DatasetConfig,
+    *,
+    root: str | None = None,
+    extension: str | None = None,
+    header: Auto | bool = "auto",
+) -> dict[str, ImageFiles]:
+    """Lists give the labels: the one that the path names, or those that its folder holds."""
+    path, options = data_path(config.path), ListOptions(root, extension, header)
+    failures = []
+    if is_folder(path) and not config.reads_as_version_1:
+        found = lists_for(path, config, options)
+        if train := the_one(found.for_training() or found.of("train") or found.of(None)):
+            return listed_sources(train, found, config, options)
+        failures = sorted(found.failures, key=lambda failure: failure[0] != "train")
+    files = files_by_part(config.paths(), _MAP_SUFFIXES)
+    if failures and len(files["train"]) > 1:
+        raise FeedlineError(f"{path} holds no list of its images. {failures[0][1]}")
+    return map_file_sources(files, config, root=root, extension=extension, header=header)
+
+
+def _unlabelled(path: Path, train_path: Path) -> ImageFiles:
+    refuse_if_inside(path, train_path)
+    return ImageFiles(list_images(path) if is_folder(path) else [path], None)

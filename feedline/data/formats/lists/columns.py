@@ -1,0 +1,248 @@
+"""Which column of a list has the labels, which the part, and which the masks."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from feedline.config.schema import DatasetConfig
+from feedline.data.columns.categories import Vocabulary, one_spelling
+from feedline.data.formats.images.names import is_image_name, mask_marks
+from feedline.data.formats.lists.listed_paths import ListedPaths, is_path_name
+from feedline.data.formats.tables.column_names import (
+    dropped_columns,
+    find_optional_column,
+    find_targets,
+)
+from feedline.data.formats.tables.text.records import Record
+from feedline.data.targets.label_forms import LabelForm, label_form
+from feedline.data.targets.point_names import are_point_names
+from feedline.errors import listing
+from feedline.files.part_names import are_part_names
+
+ROWS_LOOKED_AT = 50
+COLUMNS_LOOKED_AT = 100
+_LABEL_NAME = re.compile(r"(?i)labels?|class|target|category")
+#: A looser test, for nested fields and for the columns that only repeat a label.
+LABEL_WORD = re.compile(r"(?i)label|class|target|categor|(?<![a-z])(choices?|tags?)(?![a-z])")
+_ID_NAME = re.compile(
+    r"(?i)index|idx|key|row|#|Unnamed: \d+|(file|image|img)[\W_]?name|\w*(?-i:I[Dd])"
+)
+_PART_NAME = re.compile(r"(?i)(data_?)?(split|set)|subset|partition|usage|phase")
+_FLAGS = {"0", "1", "0.0", "1.0", "true", "false"}
+_SIGNS = {"-1", "1", "+1"}
+
+
+@dataclass(frozen=True)
+class ListHead:
+    """The start of a list, once the column of its paths is known."""
+
+    #: Without a header, the names are the columns' positions.
+    names: list[str]
+    has_names: bool
+    path_column: int
+    #: The first rows that lead to a file.
+    samples: list[Record]
+    paths: ListedPaths
+    #: Reads all rows, where the first ones leave a doubt.
+    all_rows: Callable[[], Iterable[Record]]
+    #: Whether a line may have as many cells after its path as it has labels.
+    may_list_labels: bool = False
+    #: The column to take for the labels if several could be, where the file's kind tells.
+    likeliest_label: int | None = None
+
+    def cells(self, column: int) -> list[str]:
+        """Those that are filled."""
+        return [cell for row in self.samples if (cell := row.cell(column))]
+
+
+@dataclass(frozen=True)
+class Training:
+    """What is known of the training part, for the list of a part that is held out."""
+
+    classes: Sequence[str] = ()
+    columns: "Columns | None" = None
+
+
+@dataclass(frozen=True)
+class Columns:
+    names: list[str]
+    has_names: bool
+    path: int
+    labels: list[int] = field(default_factory=list)
+    #: Whether a line has a cell for each of its labels. It has no columns then.
+    lists_labels: bool = False
+    #: A second column of images.
+    mask: int | None = None
+    #: A column that says train, val or test.
+    part: int | None = None
+    #: The columns that `Source.column` gives, by the names that it is asked for.
+    for_split: dict[str, int] = field(default_factory=dict)
+    #: Whether any column is left that could be an input.
+    has_features: bool = False
+    #: What to say if the labels were one choice of several, and whether that choice is a guess.
+    choice: str | None = None
+    is_guess: bool = False
+
+    @property
+    def has_labels(self) -> bool:
+        return self.lists_labels or self.labels not in ([], [self.mask])
+
+    @property
+    def label_names(self) -> list[str]:
+        return [self.names[column] for column in self.labels]
+
+
+def choose_columns(head: ListHead, config: DatasetConfig, training: Training) -> Columns:
+    columns = Columns(head.names, head.has_names, head.path_column)
+    if not config.reads_as_version_1:
+        columns = _with_masks(columns, head)
+        columns = replace(columns, part=_part_column(head, columns.path, config))
+    columns = replace(columns, for_split=_split_columns(columns, config))
+    if not config.has_target or _lacks_labels_of(training.columns, columns):
+        return columns
+    has_columns = config.target or columns.for_split or columns.part is not None
+    if head.may_list_labels and not has_columns and _lists_labels(head, config):
+        return replace(columns, lists_labels=True)
+    return _with_labels(columns, head, config, training)
+
+
+def _with_masks(columns: Columns, head: ListHead) -> Columns:
+    """Of two columns of images, the one that says more often that it has masks is theirs."""
+    marks = {}
+    for column in range(min(len(head.names), COLUMNS_LOOKED_AT)):
+        files = filter(head.paths.has_file, filter(is_image_name, head.cells(column)))
+        if example := next(files, None):
+            marks[column] = mask_marks(example) + mask_marks(head.names[column])
+    if len(marks) < 2 or head.path_column not in marks:
+        return columns
+    path = min(marks, key=lambda column: (marks[column], column != head.path_column))
+    del marks[path]
+    return replace(columns, path=path, mask=max(marks, key=marks.__getitem__))
+
+
+def _part_column(head: ListHead, path: int, config: DatasetConfig) -> int | None:
+    target = find_optional_column(config.target if config.has_target else None, head.names)
+    for column, name in enumerate(head.names):
+        if column == path or name == target or not are_part_names(head.cells(column)):
+            continue
+        if _PART_NAME.fullmatch(name):
+            return column
+        # A list that is sorted by its classes may begin with trains, and go on with cars.
+        values = {row.cell(column) for row in head.all_rows()} - {""}
+        may_be_a_class = len(values) == 1 and (len(head.names) == 2 or _LABEL_NAME.fullmatch(name))
+        if are_part_names(values) and not may_be_a_class:
+            return column
+    return None
+
+
+def _split_columns(columns: Columns, config: DatasetConfig) -> dict[str, int]:
+    for_split = {
+        wanted: columns.names.index(name)
+        for wanted in config.split_columns
+        if (name := find_optional_column(wanted, columns.names)) is not None
+    }
+    if columns.part is not None and config.finds_part_column:
+        for_split[columns.names[columns.part]] = columns.part
+    return for_split
+
+
+def _lacks_labels_of(training: Columns | None, columns: Columns) -> bool:
+    """Whether a list is like the training list, but for the labels, as a competition's test is."""
+    if training is None:
+        return False
+    if not (training.labels and training.has_names and columns.has_names):
+        return len(columns.names) == 1
+    return set(columns.names) <= set(training.names) - set(training.label_names)
+
+
+def _lists_labels(head: ListHead, config: DatasetConfig) -> bool:
+    width, form = len(head.names), label_form(config)
+    if width > 2 and _are_flags(head, range(1, width), config):
+        return False
+    if form is LabelForm.ANY:
+        widths_with_labels = {row.width for row in head.samples} - {1}
+        return len(widths_with_labels) > 1
+    return form is LabelForm.LABEL_LIST
+
+
+def _with_labels(
+    columns: Columns, head: ListHead, config: DatasetConfig, training: Training
+) -> Columns:
+    names = columns.names
+    column_of = {name: column for column, name in reversed(list(enumerate(names)))}
+    not_labels = {"", names[columns.path], *dropped_columns(names, config, keeps_time=False)}
+    if columns.part is not None:
+        not_labels.add(names[columns.part])
+    candidates = [column_of[name] for name in names if name not in not_labels]
+    if config.target is not None:
+        labels = [column_of[name] for name in find_targets(config.target, names, default="")]
+    else:
+        labels = _default_labels(candidates, head, config, training)
+    others = [
+        column
+        for column in sorted(set(candidates) - {*labels, columns.mask})
+        if head.cells(column) and not _is_id(names[column])
+    ]
+    has_features = any(
+        not LABEL_WORD.search(names[column]) and len(set(head.cells(column))) > 1
+        for column in others
+    )
+    columns = replace(columns, labels=labels, has_features=has_features and head.has_names)
+    if config.target is not None or len(labels) != 1 or len(candidates) == 1:
+        return columns
+    chosen = names[labels[0]]
+    choice = f"The labels are column {chosen}, out of {listing([names[at] for at in candidates])}"
+    rivals = [names[column] for column in others]
+    if LABEL_WORD.search(chosen):
+        rivals = list(filter(_LABEL_NAME.fullmatch, rivals))
+    is_guess = bool(rivals) and not training.classes and not training.columns
+    return replace(columns, choice=f"{choice} (dataset.target).", is_guess=is_guess)
+
+
+def _default_labels(
+    candidates: list[int], head: ListHead, config: DatasetConfig, training: Training
+) -> list[int]:
+    names, form = head.names, label_form(config)
+    if training.classes:
+        return _with_classes(
+            candidates, head, Vocabulary(list(map(one_spelling, training.classes)))
+        )
+    if training.columns and training.columns.has_names and head.has_names:
+        trained_on = set(training.columns.label_names)
+        if same := [column for column in candidates if names[column] in trained_on]:
+            return same
+    if form is LabelForm.NUMBER_ROW or are_point_names([names[column] for column in candidates]):
+        return candidates
+    named_so = [column for column in candidates if _LABEL_NAME.fullmatch(names[column])]
+    if named_so:
+        return named_so[-1:]
+    # A last column of remarks is often blank.
+    last_filled = max((column for column in candidates if head.cells(column)), default=len(names))
+    candidates = [column for column in candidates if column <= last_filled]
+    likeliest = [column for column in candidates if column == head.likeliest_label]
+    if likeliest and LABEL_WORD.search(names[likeliest[0]]):
+        return likeliest
+    if form.takes_several_columns or _are_flags(head, candidates, config):
+        return candidates
+    return likeliest or candidates[-1:]
+
+
+def _with_classes(candidates: list[int], head: ListHead, classes: Vocabulary) -> list[int]:
+    """The column that holds the training classes, if any does."""
+
+    def fit(column: int) -> tuple[int, bool]:
+        cells = map(one_spelling, head.cells(column))
+        count = sum(classes.find(cell) is not None for cell in cells)
+        return count, bool(LABEL_WORD.search(head.names[column]))
+
+    best = max(candidates[:COLUMNS_LOOKED_AT], key=fit, default=None)
+    return [] if best is None or 2 * fit(best)[0] < len(head.samples) else [best]
+
+
+def _is_id(name: str) -> bool:
+    return not LABEL_WORD.search(name) and (is_path_name(name) or bool(_ID_NAME.fullmatch(name)))
+
+
+def _are_flags(head: ListHead, columns: Iterable[int], config: DatasetConfig) -> bool:
+    cells = {row.cell(column).casefold() for column in columns for row in head.samples}
+    return cells <= _FLAGS or (cells <= _SIGNS and not config.reads_as_version_1)

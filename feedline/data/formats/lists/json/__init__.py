@@ -1,0 +1,1 @@
+"""Lists of images as JSON, as JSON lines, or as a manifest."""

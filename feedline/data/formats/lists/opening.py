@@ -1,0 +1,47 @@
+"""Opens a list of images with the reader for its kind, which its first characters tell."""
+
+import re
+from pathlib import Path
+
+from feedline.config.schema import DatasetConfig
+from feedline.data.formats.images.names import is_list_folder, part_of_list
+from feedline.data.formats.lists.image_list import ImageList
+from feedline.data.formats.lists.json.json_list import open_json
+from feedline.data.formats.lists.list_text import ListText
+from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions, ways_to_images
+from feedline.data.formats.lists.text.map_file import MapFile
+from feedline.data.formats.lists.text.map_layout import infer_layout
+from feedline.files.local import real_path
+
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"])')
+_MOST_LIST_FOLDERS = 2
+
+
+def open_list(
+    path: Path,
+    config: DatasetConfig,
+    options: ListOptions,
+    nearby: ImageIndex | None = None,
+    part: str | None = None,
+) -> ImageList:
+    """`nearby` has the images to search for names that are no paths. `part` is where they are."""
+    text = ListText.of(path, config)
+    nearby = nearby or images_near(path)
+    ways = ways_to_images(path, part or part_of_list(path.name), nearby, options, config)
+    if _JSON_START.match(text.start()):
+        return open_json(text, ways, config)
+    return MapFile(text, infer_layout(text, ways, config, options.header))
+
+
+def images_near(path: Path) -> ImageIndex:
+    """Those below the list's folder or, for a folder such as meta/, below the one above it."""
+    folder = path.parent
+    for _ in range(_MOST_LIST_FOLDERS):
+        if not is_list_folder(real_path(folder).name):
+            break
+        folder = folder_above(folder)
+    return ImageIndex.of_some(folder)
+
+
+def folder_above(folder: Path) -> Path:
+    return folder / ".." if folder.name in ("", "..") else folder.parent

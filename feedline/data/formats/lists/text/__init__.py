@@ -1,0 +1,1 @@
+"""Lists of images as delimited text."""

@@ -1,0 +1,73 @@
+"""A quick look into a folder, whose cost does not grow with the number of files below it."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from feedline.errors import FeedlineError
+from feedline.files import local
+from feedline.files.listing import MOST_DEPTH, entries
+
+_MOST_FOLDERS = 1000
+_FIRST_ENTRIES = 32
+_MOST_IN_ONE_FOLDER = 100_000
+# So that one large folder cannot hide its siblings, this many are seen whatever they hold.
+_FOLDERS_ALWAYS_SEEN = 8
+_ENOUGH_ENTRIES = 20_000
+
+
+class SurveyedFolder(NamedTuple):
+    #: The names of the folders that lead to it from the root.
+    names: tuple[str, ...]
+    files: list[str]
+
+
+def survey(
+    root: Path, depth: int, skip: Collection[str] = (), most_in_a_folder: int = _MOST_IN_ONE_FOLDER
+) -> Iterator[SurveyedFolder]:
+    """The root and the folders down to `depth` levels below it, the nearest first.
+
+    It ends early in a large tree. `skip` names folders of the root to stay out of.
+    """
+    waiting: deque[tuple[str, ...]] = deque([()])
+    seen: set[Path] = set()
+    entry_count = 0
+    while waiting and len(seen) < _MOST_FOLDERS:
+        if entry_count > _ENOUGH_ENTRIES and len(seen) >= _FOLDERS_ALWAYS_SEEN:
+            return
+        names = waiting.popleft()
+        folder = root.joinpath(*names)
+        real_folder = local.real_path(folder)
+        if real_folder in seen:
+            continue
+        seen.add(real_folder)
+        try:
+            inside = entries(folder, most_in_a_folder)
+        except FeedlineError:
+            continue  # A folder that may not be listed can be anything that lies near the data.
+        entry_count += len(inside)
+        files = []
+        for entry in inside:
+            if not local.entry_is_folder(entry):
+                files.append(entry.name)
+            elif len(names) < depth and (names or entry.name not in skip):
+                waiting.append((*names, entry.name))
+        yield SurveyedFolder(names, files)
+
+
+def subfolders(folder: Path) -> list[str]:
+    """The names of the folders directly in one. Anything but a folder holds none."""
+    if not local.is_folder(folder):
+        return []
+    inside = entries(folder, _MOST_IN_ONE_FOLDER)
+    return [entry.name for entry in inside if local.entry_is_folder(entry)]
+
+
+def has_file_below(folder: Path, is_wanted: Callable[[str], bool]) -> bool:
+    """Whether a file at any depth has a wanted name. It mostly takes one short listing."""
+    for most in (_FIRST_ENTRIES, _MOST_IN_ONE_FOLDER):
+        surveyed = survey(folder, MOST_DEPTH, most_in_a_folder=most)
+        if any(is_wanted(name) for _, files in surveyed for name in files):
+            return True
+    return False
