@@ -68,7 +68,7 @@ def test_json_has_limits_on_its_size_and_its_depth(monkeypatch):
         write_file("map.json", text)
         with pytest.raises(FeedlineError, match="more than 100 levels"):
             sources("mapfile", "map.json")
-    monkeypatch.setattr("feedline.data.formats.lists.list_text._MOST_DOCUMENT_BYTES", 2**20)
+    monkeypatch.setattr("feedline.data.formats.lists.list_text._MOST_DOCUMENT_CHARACTERS", 2**20)
     Path("map.json").write_bytes(gzip.compress(b"[" + b'"a",\n' * 2**19))
     with pytest.raises(FeedlineError, match="larger than 1 MiB"):
         sources("mapfile", "map.json")

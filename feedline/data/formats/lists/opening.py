@@ -14,6 +14,7 @@ from feedline.data.formats.lists.text.map_layout import infer_layout
 from feedline.files.local import real_path
 
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"])')
+_START_CHARACTERS = 2**12
 _MOST_LIST_FOLDERS = 2
 
 
@@ -28,7 +29,7 @@ def open_list(
     text = ListText.of(path, config)
     nearby = nearby or images_near(path)
     ways = ways_to_images(path, part or part_of_list(path.name), nearby, options, config)
-    if _JSON_START.match(text.start()):
+    if _JSON_START.match(text.start(_START_CHARACTERS)):
         return open_json(text, ways, config)
     return MapFile(text, infer_layout(text, ways, config, options.header))
 
