@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.records.source import tfrecord_sources
     from feedline.data.formats.sample_data import write_churn, write_masks, write_shapes
     from feedline.data.formats.tables.infer_types import TableHints
-    from feedline.data.formats.tables.opening import open_table
+    from feedline.data.formats.tables.opening import open_table, table_kind
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
     from feedline.files.json_text import parse_json
@@ -72,6 +72,7 @@ _HOMES = {
     "read_id_labels": "data.formats.lists.id_labels",
     "read_text": "data.formats.tables.text.pieces",
     "real_path": "files.local",
+    "table_kind": "data.formats.tables.opening",
     "table_sources": "data.formats.tables.source",
     "tfrecord_sources": "data.formats.records.source",
     "write_churn": "data.formats.sample_data",
