@@ -1,9 +1,11 @@
 """Every bundled model trains on every shape that it accepts."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from image_files import class_folders
 
 import feedline
 from feedline.config import groups
@@ -55,3 +57,10 @@ def test_a_model_trains_on_a_shape_or_refuses_it(family, shapes, outputs_per, ha
     outputs = model(*(torch.randn(2, *shape) for shape in shapes))
     assert outputs.shape == (2, 2, *(shapes[0][1:] if outputs_per == "pixel" else ()))
     outputs.sum().backward()
+
+
+@pytest.mark.parametrize("shape", [(32, 160), (1, 90)])
+def test_strips_train_by_default(shape):
+    overrides = class_folders(lambda index: np.full(shape, 30 * index, np.uint8))
+    result = feedline.train([*overrides, "trainer.max_epochs=1"])
+    assert np.isfinite(result.metrics["val_loss"])

@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 
 import feedline
 from feedline.data.fields.image.decoding import Decoder
+from feedline.data.fields.image.values.format import PixelFormat
 from feedline.inference.export import description
 
 RAW = ["dataset.mean=0", "dataset.std=1"]
@@ -163,6 +164,15 @@ def test_a_damaged_tiff_is_read_or_named(edits):
         assert str(error)
 
 
+def test_a_later_page_with_an_unknown_compression_is_damage():
+    save("pages.tif", list(noise((2, 4, 4))))
+    head, _, tail = Path("pages.tif").read_bytes().rpartition(struct.pack("<HHII", 259, 3, 1, 1))
+    with pytest.raises(feedline.DamagedSample):
+        Decoder.of(PixelFormat(stacks_pages=True), 100).decode(
+            head + struct.pack("<HHII", 259, 3, 1, 11) + tail
+        )
+
+
 @pytest.mark.parametrize(("bands", "dtype"), [(2, "u1"), (4, "u1"), (13, "u2"), (200, "f4")])
 def test_every_band_is_a_channel(bands, dtype):
     levels = np.linspace(0, 255, bands).astype(dtype)
@@ -191,6 +201,8 @@ def test_a_fourth_band_that_is_a_measurement_is_kept(capsys):
     assert np.allclose(shares([], dataset=(images, labels)) * 255, images, atol=1e-3)
     assert shares(class_folders(lambda _: images[0], "tif")).shape[3] == 4
     assert not warnings_in(capsys)
+    first_three = shares(["dataset.channels=3"], dataset=(images, labels))
+    assert np.allclose(first_three * 255, images[..., :3], atol=1e-3)
     as_png = class_folders(lambda _: images[0], root="png")
     assert shares(as_png).shape[3] == 3
     assert "dataset.channels=4 keeps it" in warnings_in(capsys)

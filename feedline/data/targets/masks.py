@@ -93,7 +93,9 @@ class MaskTarget(TargetCodec):
 
     @classmethod
     def fit(cls, stored: StoredTargets, config: DatasetConfig, reason: str | None) -> Self:
-        contents = [Contents.parse(text) for text in stored.labels]
+        codes = stored.complete_rows.astype(np.int32)
+        counts = np.bincount(codes, minlength=len(stored.labels)).tolist()
+        contents = list(map(Contents.parse, stored.labels, counts))
         by_colors = classes.go_by_colors(contents)
         value_sets = _value_sets(contents, by_colors)
         all_values = set[int]().union(*value_sets)
@@ -192,9 +194,9 @@ def _ignored_value(config: DatasetConfig, values: set[int], contents: list[Conte
     asked, by_colors = config.ignore_index, colors.are_colors(list(values))
     if asked == "auto":
         # Among indices, white marks the borders. In a painted mask, it is a class.
-        is_painted = (
-            by_colors or values <= {0, _WHITE} or any(mask.is_smoothed for mask in contents)
-        )
+        has_indices = any(0 < value <= colors.TOLERANCE for value in values)
+        is_smoothed = not has_indices and any(mask.is_smoothed for mask in contents)
+        is_painted = by_colors or is_smoothed or values <= {0, _WHITE}
         return None if is_painted else _WHITE
     if isinstance(asked, list):
         return int(colors.packed(np.array(asked)))

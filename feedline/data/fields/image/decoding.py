@@ -37,8 +37,8 @@ MODES = ("other", "RGB", "RGBA", "P", "PA", "CMYK", *GREY_MODES)
 #: The name of a column beside an image's ends so. It has an `Original` for each sample.
 ORIGINALS = ".originals"
 _DECODER_ERRORS = (
-    *(OSError, SyntaxError, ValueError, EOFError, struct.error, IndexError, TypeError),
-    *(OverflowError, cv2.error, Image.DecompressionBombError),
+    *(OSError, SyntaxError, ValueError, EOFError, struct.error, LookupError, TypeError),
+    *(OverflowError, MemoryError, cv2.error, Image.DecompressionBombError),
 )
 #: The header of a larger file is checked before the rest is read.
 _LARGE_FILE_BYTES = 2**26

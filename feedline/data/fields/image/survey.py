@@ -101,8 +101,13 @@ def _with_alpha(surveyed: Survey, max_pixels: int, *, may_keep: bool, warns: boo
     is_doubtful = all(header.alpha is Alpha.DOUBTFUL for _, header in with_alpha)
     is_in_most = 2 * sum(header.bands == bands for _, header in with_alpha) > len(surveyed.values)
     is_measurement = is_in_most and transparency.is_mostly_partial(images)
-    if is_measurement and is_doubtful and may_keep:
-        return replace(form, bands=bands)
+    if is_measurement and is_doubtful:
+        if warns and not may_keep:
+            log.warning(
+                f"{name_of(first)} has {bands} bands, and the last is left out, as the model or a "
+                "transform requires. See dataset.channels."
+            )
+        return replace(form, bands=bands if may_keep else bands - 1)
     background = transparency.best_background(images)
     mixes_bands = is_measurement and any(map(transparency.has_both_colors_and_alpha, images))
     if warns and (mixes_bands or (is_doubtful and any(map(transparency.covers_colors, images)))):

@@ -50,12 +50,18 @@ def painted_values(masks: Sequence[Contents], trained: Sequence[int] = ()) -> li
         return [set(mask.values) for mask in masks]
     exact = [mask for mask in masks if not mask.is_smoothed]
     solid = {value for mask in exact for value in mask.values if value not in mask.thin}
-    known = sorted(solid.union(trained))
-    for value, _ in Counter(value for mask in smoothed for value in mask.values).most_common():
+    # If most masks are smoothed, the others have been through the same, and only look exact.
+    with_edges = [mask for mask in exact if len(mask.values) > 1]
+    is_usual = sum(mask.count for mask in smoothed) > sum(mask.count for mask in with_edges)
+    known = sorted(trained if is_usual else solid.union(trained))
+    painted = Counter[int]()
+    for mask in smoothed:
+        painted.update(dict.fromkeys(mask.values, mask.count))
+    for value in [*(value for value, _ in painted.most_common()), *sorted(solid)]:
         if not is_near(value, known):
             known.append(value)
     # A thin value is mostly the edge of a small object. Among many exact classes, it is one too.
-    if len(solid) > _MOST_SMOOTHED_CLASSES:
+    if not is_usual and len(solid) > _MOST_SMOOTHED_CLASSES:
         known += sorted({value for mask in exact for value in mask.thin}.difference(known))
     if not known:
         return [set() for _ in masks]
@@ -93,7 +99,13 @@ def warn_of_edges(masks: Sequence[Contents], values: Sequence[int], ignored: int
         return
     solid = {value for mask in masks for value in mask.values if value not in mask.thin}
     all_values = {value for mask in masks for value in mask.values}
-    if solid == {0, _WHITE} and ignored == _WHITE and (thin := sorted(all_values - solid)):
+    thin = sorted(all_values - solid)
+    if len(thin) > max(len(solid), _MOST_SMOOTHED_CLASSES):
+        log.warning(
+            f"Of the masks' {len(all_values):,} values, {len(thin):,} fill no area, yet each is "
+            "a class. If they are smoothed edges, save the masks again without smoothing."
+        )
+    elif thin and solid == {0, _WHITE} and ignored == _WHITE:
         log.warning(
             f"The masks are black and white but for thin lines of {listing(thin)}, and white is "
             f"not scored. If those are smoothed edges or borders: dataset.ignore_index={thin[0]}"

@@ -15,6 +15,8 @@ class Contents:
     thin: set[int] = field(default_factory=set)
     #: If the values are indices into a palette, the colour of each.
     palette: dict[int, int] = field(default_factory=dict)
+    #: How many masks hold just this. It is no part of the text.
+    count: int = 1
 
     def text(self) -> str:
         """Such as `0,1,255`, `~0,255`, `0,128?,255` or `0=16777216`."""
@@ -25,7 +27,7 @@ class Contents:
         return (_SMOOTHED if self.is_smoothed else "") + ",".join(entries)
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, count: int) -> Self:
         values, thin, palette = [], set(), {}
         for entry in filter(None, text.removeprefix(_SMOOTHED).split(",")):
             value, _, color = entry.removesuffix(_THIN).partition("=")
@@ -34,4 +36,4 @@ class Contents:
                 thin.add(int(value))
             if color:
                 palette[int(value)] = int(color)
-        return cls(values, text.startswith(_SMOOTHED), thin, palette)
+        return cls(values, text.startswith(_SMOOTHED), thin, palette, count)

@@ -24,9 +24,10 @@ _EDGE_REACH = np.ones((7, 7), np.uint8)
 _SHARE_OF_BLENDS = 0.25
 #: One value between two others may well be a border that was drawn.
 _FEWEST_BLENDS = 2
-#: The share of the other values that may fill an area, as a JPEG's black that is off by one does.
-_MOST_SOLID = 0.25
-_MOST_CANDIDATES = 256
+#: The share of the other values that may fill an area, as a JPEG's black that is off by one does,
+#: and the share that may do so far from every painted value.
+_MOST_SOLID, _MOST_SOLID_AND_FAR = 0.5, 0.1
+_MOST_CANDIDATES, _MOST_MEASURED = 64, 1024
 #: JPEG returns a channel of 0 or 255 this close to it.
 _ROUNDING = 8
 
@@ -54,7 +55,7 @@ def examined(mask: np.ndarray, *, is_jpeg: bool) -> Contents:
     is_blend = np.zeros(len(values), bool)
     places = np.searchsorted(values, between)
     is_blend[places] = between_counts >= _SHARE_OF_BLENDS * counts[places]
-    is_solid = np.isin(values, value_counts(pixels[(lowest == highest).all(axis=2)])[0])
+    is_solid = np.isin(values, _in_squares(pixels))
     if is_jpeg or is_blend.sum() >= _FEWEST_BLENDS:
         commonest_first = np.argsort(-counts, kind="stable")
         painted = _painted(mask, values[commonest_first[~is_blend[commonest_first]]])
@@ -85,15 +86,26 @@ def _may_be_smoothed(values: np.ndarray) -> bool:
     return values[-1] >= COLOR or (values[-2] > TOLERANCE and 2 * TOLERANCE < values[-1] <= _WHITE)
 
 
+def _in_squares(pixels: np.ndarray) -> np.ndarray:
+    """The values that fill two by two pixels somewhere."""
+    corner = pixels[:-1, :-1]
+    is_square = (corner == pixels[1:, :-1]) & (corner == pixels[:-1, 1:])
+    return value_counts(corner[is_square & (corner == pixels[1:, 1:])])[0]
+
+
 def _painted(mask: np.ndarray, candidates: np.ndarray) -> list[int]:
     """Those that fill an area, and are not just a commoner one's noise."""
     painted: list[int] = []
-    for value in candidates[:_MOST_CANDIDATES].tolist():
-        if is_near(value, painted):
-            continue
-        area = mask[_inside(mask, rgb_of([value])[0, : mask.shape[2]]) > 0]
+    for _ in range(_MOST_CANDIDATES):
+        if not len(candidates):
+            break
+        first = rgb_of(candidates[:1])
+        area = mask[_inside(mask, first[0, : mask.shape[2]]) > 0]
+        # A value that is alike would find the same area, or none either.
+        reach = TOLERANCE if len(area) else _ROUNDING
+        candidates = candidates[np.abs(rgb_of(candidates) - first).max(axis=1) > reach]
         if len(area):
-            color = np.median(area, axis=0).astype(int)
+            color = np.median(area[:: len(area) // _MOST_MEASURED + 1], axis=0).astype(int)
             is_extreme = [color <= _ROUNDING, color >= _WHITE - _ROUNDING]
             rounded = np.select(is_extreme, [0, _WHITE], color)
             if not is_near(typical := int(packed(rounded)), painted):
@@ -107,9 +119,9 @@ def _painted(mask: np.ndarray, candidates: np.ndarray) -> list[int]:
 
 
 def _inside(mask: np.ndarray, color: np.ndarray) -> np.ndarray:
-    """1 where a pixel and all its neighbours are near this colour."""
-    is_alike = (np.abs(mask - color.astype(np.int16)) <= TOLERANCE).all(axis=2)
-    return cv2.erode(is_alike.astype(np.uint8), _NEIGHBOURS)
+    """Not 0 where a pixel and all its neighbours are near this colour."""
+    lowest, highest = (tuple((color + step).tolist()) for step in (-TOLERANCE, TOLERANCE))
+    return cv2.erode(cv2.inRange(mask, lowest, highest), _NEIGHBOURS)  # type: ignore[call-overload]
 
 
 def _explains(
@@ -123,6 +135,10 @@ def _explains(
     is_other = ~np.isin(values, painted)
     if len(painted) < 2 or counts[is_blend].sum() < _SHARE_OF_BLENDS * counts[is_other].sum():
         return False
-    if is_solid[is_other].mean() > _MOST_SOLID:
+    others = values[is_other]
+    closest = nearest(others, painted)
+    is_far = np.abs(rgb_of(others) - rgb_of(painted)[closest]).max(axis=1) > _ROUNDING
+    is_solid = is_solid[is_other]
+    if is_solid.mean() > _MOST_SOLID or (is_solid & is_far).mean() > _MOST_SOLID_AND_FAR:
         return False
-    return len(np.unique(nearest(values[is_other], painted))) > 1
+    return len(np.unique(closest)) > 1
