@@ -58,6 +58,11 @@ def test_an_override_past_the_limits_gets_a_short_refusal(cli, override):
         assert (status, "more than" in output, len(output) < 200) == (1, True, True)
 
 
+def test_any_text_may_be_asked_about_as_a_path():
+    for value in ("~nobody${\0", "x" * 300 + "${x}", "~nobody/a,b"):
+        assert quote_overrides([f"dataset.path={value}"], sweep=True)
+
+
 def test_an_override_at_the_limit_composes():
     override = "+model.x=" + "{a:" * 32 + "1" + "}" * 32
     assert "x" in compose(quote_overrides([override])).config.model.options

@@ -39,11 +39,11 @@ def test_predictions_have_the_frames_index(frame):
     assert expected["id"].tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("container", ["frame", "pair", "factory", "parquet", "csv"])
+@pytest.mark.parametrize("container", ["frame", "pair", "factory", "parquet", "json"])
 def test_a_run_on_any_table_takes_a_table_in_any_container(frame, container):
     frame = frame[["size", "kind", "weight", "colour"]]
     frame.to_parquet("t.parquet")
-    frame.to_csv("t.csv", sep=";", index=False)
+    frame.to_json("t.json", orient="records")
     write_file("mine.py", "import pandas\ndef rows():\n    return pandas.read_parquet('t.parquet')")
     keys = ["model=mlp", "dataset.target=kind"]
     if container == "frame":
@@ -57,13 +57,25 @@ def test_a_run_on_any_table_takes_a_table_in_any_container(frame, container):
     new = frame[:20]
     Path("new").mkdir()
     new.to_parquet("new/part.parquet")
-    new.to_csv("new.csv", index=False)
+    new.to_json("new.jsonl", orient="records", lines=True)
     new.to_csv("new.txt", sep="|", index=False)
     expected = run.predict(new)
-    for path, overrides in (("new", []), ("new.csv", []), ("new.txt", ["dataset.delimiter=|"])):
+    for path, overrides in (("new", []), ("new.jsonl", []), ("new.txt", ["dataset.delimiter=|"])):
         pd.testing.assert_frame_equal(run.predict(path, overrides), expected)
-    scores = run.evaluate("new.csv", ["dataset.target=kind"] if container == "pair" else [])
+    scores = run.evaluate("new.jsonl", ["dataset.target=kind"] if container == "pair" else [])
     assert scores["accuracy"] == pytest.approx((expected["prediction"] == new["kind"]).mean())
+
+
+def test_a_run_on_a_column_of_images_takes_image_files_too(folder):
+    files = sorted(Path("photos").glob("*/*"))
+    images = [{"bytes": file.read_bytes(), "path": file.name} for file in files]
+    labels = [file.parent.name for file in files]
+    pd.DataFrame({"image": images, "label": labels}).to_parquet("t.parquet")
+    run = trained("dataset=parquet", "dataset.path=t.parquet", "model=mlp")
+    expected = run.predict("t.parquet").iloc[:, 1:]
+    pd.testing.assert_frame_equal(run.predict("photos").iloc[:, 1:], expected)
+    assert run.predict(files[0])["id"].tolist() == [str(files[0])]
+    assert run.evaluate("photos") == pytest.approx(run.evaluate("t.parquet"))
 
 
 def test_a_factory_that_takes_a_path_still_reads_the_input(frame):

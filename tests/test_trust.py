@@ -212,7 +212,10 @@ def test_what_a_stored_run_may_name(config, library, reference):
 def test_a_model_factory_takes_a_name_but_nothing_that_loads_code(config):
     write_file("outputs/run/hub/config.json", "{}")
     resolve_stored(config, "timm:create_model('resnet18.a1_in1k', pretrained=True)")
+    write_file("resnet18/.hydra/config.yaml", "")
+    resolve_stored(config, "timm:create_model('resnet18')")
     for reference in (
+        "timm:create_model('resnet18', False, None, None, 'elsewhere.pth')",
         "timm:create_model('resnet18', checkpoint_path='elsewhere.pth')",
         "timm:create_model('resnet18', pretrained_cfg_overlay={'file': 'elsewhere.pth'})",
         "timm:create_model('local-dir:outputs/run/hub')",

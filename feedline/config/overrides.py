@@ -23,8 +23,9 @@ _COLUMN_KEYS = re.compile(
 )
 # The first word of an interpolation that names a key. With a colon it would name a resolver.
 _INTERPOLATED_KEY = re.compile(r"\$\{([\w ]+)[.}]")
-#: Hydra's parser recurses for each level, and takes a second for 50,000 characters.
+#: Hydra's parser recurses for each level, and slows down more than in step with the length.
 MOST_NESTING, MOST_CHARACTERS = 32, 2**20
+_MOST_UNQUOTED = 4096
 
 
 def quote_overrides(
@@ -48,6 +49,14 @@ def value_of(override: str) -> Any:
         return _unescaped(parse(override).value())
     except HydraException:
         raise FeedlineError(f"{override[:80]} is not a valid override.") from None
+
+
+def as_typed(override: str) -> str:
+    """Without the quotes that were added for Hydra. Its parser is too slow for a long value."""
+    key, _, value = override.partition("=")
+    if value[:1] not in ("'", '"') or len(value) > _MOST_UNQUOTED:
+        return override
+    return f"{key}={value_of(override)}"
 
 
 def check_limits(override: str) -> None:

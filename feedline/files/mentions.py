@@ -1,6 +1,5 @@
 """Whether a text on the command line is the name of a file or of a column, without a format."""
 
-import os
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -17,7 +16,7 @@ _FILES_LOOKED_AT = 8
 
 def exists(text: str) -> bool:
     """Any text may be asked about, also one that is too long to be a path."""
-    with suppress(OSError, RuntimeError):
+    with suppress(OSError, RuntimeError, ValueError):
         return local.exists(Path(text).expanduser())
     return False
 
@@ -48,7 +47,8 @@ def is_mentioned_in(text: str, path: str) -> bool:
 
 
 def _matches(text: str) -> list[Path]:
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 (a Path raises for an unknown user)
-    if not text:
-        return []
-    return [path] if exists(text) else local.expand_glob(path)
+    with suppress(RuntimeError, ValueError):  # It names an unknown user, or has a null character.
+        path = Path(text).expanduser()
+        if text:
+            return [path] if exists(text) else local.expand_glob(path)
+    return []

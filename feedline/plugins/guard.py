@@ -9,7 +9,7 @@ import inspect
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -129,7 +129,9 @@ class Guard:
         reason = _REFUSED_ORIGINS.get(origin) or installed_code.objection(
             chain[-1], arguments, makes_data=key == "dataset.factory"
         )
-        reason = reason or self._loading_objection(keywords, positional)
+        reason = reason or self._loading_objection(
+            installed_code.by_name(chain[-1], positional) | keywords
+        )
         if reason:
             raise self._refusal(reference, key, reason, options)
 
@@ -208,17 +210,12 @@ class Guard:
             return {"path": path}
         return dict(self._options.get(key, {})) if callable(target) else {}
 
-    def _loading_objection(
-        self, keywords: Mapping[str, Any], positional: Sequence[Any] = ()
-    ) -> str | None:
-        if option := installed_code.loading_option([keywords, *positional]):
+    def _loading_objection(self, keywords: Mapping[str, Any]) -> str | None:
+        if option := installed_code.loading_option(keywords):
             return f"{option} makes a library load code or a pickle"
-        for text in texts_in([*keywords.values(), *positional]):
-            # timm writes a folder as local-dir:PATH.
-            path = Path(text.removeprefix("local-dir:").removeprefix("local_dir:"))
-            with suppress(OSError, ValueError, RuntimeError):
-                if text and path.exists() and is_in_a_run(path.resolve() / "_", self._run_folder):
-                    return f"it would load {text}, which lies inside a run folder"
+        for path in installed_code.loaded_paths(list(keywords.values())):
+            if is_in_a_run(path.resolve(), self._run_folder):
+                return f"it would load {path}, which lies inside a run folder"
         return None
 
     def _refusal(

@@ -6,16 +6,19 @@ command, source code or a path. So only those that are known to need it may be g
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from feedline.files.local import names_a_file
+from feedline.files.mentions import exists
 from feedline.plugins.origins import defining_module
 
 # Libraries take these to run code from a hub, or to unpickle a file.
 _LOADING_OPTIONS = re.compile(
-    r".*(remote_code|_implementation|kernel_config|use_kernels|weights_only|checkpoint_path"
-    r"|pretrained_cfg).*"
+    r".*(remote_code|(attn|experts)_implementation|kernel_config|(use|all)_kernels|weights_only"
+    r"|checkpoint_path|pretrained_cfg).*"
 )
 _BUILT_IN_KERNELS = re.compile(r"eager|sdpa|flex_attention|flash_attention_\d|\w+_mm")
 _ENTRY_POINT = re.compile(r"(\w*_)?(main|cli)")
@@ -48,6 +51,25 @@ def loading_option(value: object) -> str | None:
     if isinstance(value, list | tuple):
         return next(filter(None, map(loading_option, value)), None)
     return None
+
+
+def loaded_paths(arguments: object) -> Iterator[Path]:
+    """The files and folders here that the arguments name."""
+    for text in texts_in(arguments):
+        # timm writes a folder as local-dir:PATH.
+        path = re.sub(r"^local[-_]dir:", "", text)
+        # A run's folder may be named like its model. Libraries take it only if it has a config.
+        is_model_folder = names_a_file(f"{path}/config.json")
+        if path and (is_model_folder or names_a_file(path) or ("/" in path and exists(path))):
+            yield Path(path).expanduser()
+
+
+def by_name(target: Any, positional: Sequence[Any]) -> dict[str, Any]:
+    """Positional arguments under their parameters' names."""
+    try:
+        return dict(inspect.signature(target).bind_partial(*positional).arguments)
+    except (TypeError, ValueError):
+        return {"arguments": list(positional)}
 
 
 def texts_in(value: object) -> Iterator[str]:

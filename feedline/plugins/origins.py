@@ -9,6 +9,7 @@ from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+from feedline.files.local import names_a_file
 from feedline.plugins.search import BUNDLED, is_bundled
 
 #: The file, relative to a folder, that makes it the folder of a run.
@@ -50,8 +51,8 @@ def is_in_a_run(path: Path, run_folder: Path | None) -> bool:
     if run_folder and path.is_relative_to(run_folder.resolve()):
         return True
     here = Path.cwd()
-    folders_below_here = [folder for folder in path.parents if here in folder.parents]
-    return any((folder / RUN_MARKER).is_file() for folder in folders_below_here)
+    folders_below_here = [folder for folder in (path, *path.parents) if here in folder.parents]
+    return any(names_a_file(str(folder / RUN_MARKER)) for folder in folders_below_here)
 
 
 def origin_of_spec(spec: ModuleSpec, run_folder: Path | None) -> Origin:

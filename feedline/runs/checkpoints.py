@@ -31,8 +31,9 @@ class Checkpoints:
             except (OSError, RuntimeError) as error:
                 # torch wraps the system's error in one of its own.
                 cause = error if isinstance(error, OSError) else error.__context__ or error
+                reason = getattr(cause, "strerror", None) or cause
                 raise FeedlineError(
-                    f"Cannot write {path}: {cause}. Earlier checkpoints are intact. "
+                    f"Cannot write {path}: {reason}. Earlier checkpoints are intact. "
                     f"Make room, then go on with resume={self.folder.parent}"
                 ) from None
 

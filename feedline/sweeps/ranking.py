@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from feedline.config.overrides import key_of, value_of
+from feedline.config.overrides import as_typed, key_of
 from feedline.errors import FeedlineError, printable
 from feedline.runs.format.job import read_job
 from feedline.runs.format.result import Result
@@ -166,7 +166,7 @@ class Ranking:
 
 def _read_entry(folder: Path, root: Path) -> Entry:
     try:
-        overrides = [_as_typed(override) for override in read_job(folder).overrides]
+        overrides = [as_typed(override) for override in read_job(folder).overrides]
         result = Result.read(folder) or Result(folder, "interrupted")
     except FeedlineError as error:
         log.warning(error)
@@ -184,12 +184,6 @@ def _run_name(folder: Path, root: Path) -> str:
     if folder.is_relative_to(root):
         return folder.relative_to(root).as_posix()
     return folder.name
-
-
-def _as_typed(override: str) -> str:
-    """Without the quotes that were added for Hydra."""
-    key, _, value = override.partition("=")
-    return f"{key}={value_of(override)}" if value[:1] in ("'", '"') else override
 
 
 def _varied_keys(entries: list[Entry]) -> list[str]:
