@@ -9,7 +9,6 @@ import pytest
 from helpers import checkpoint, rows_of, write_file, write_folder
 
 import feedline
-from feedline.commands.predict import _cell, _digits
 from feedline.data.store.cache import stores
 
 QUICK = ["trainer.max_steps=1", "loader.num_workers=0"]
@@ -59,8 +58,15 @@ def test_a_run_on_any_table_takes_a_table_in_any_container(frame, container):
     new.to_parquet("new/part.parquet")
     new.to_json("new.jsonl", orient="records", lines=True)
     new.to_csv("new.txt", sep="|", index=False)
+    write_file("records/part.jsonl", Path("new.jsonl").read_text())
+    write_file("records/notes.txt", "No table")
     expected = run.predict(new)
-    for path, overrides in (("new", []), ("new.jsonl", []), ("new.txt", ["dataset.delimiter=|"])):
+    for path, overrides in (
+        ("records", []),
+        ("new", []),
+        ("new.jsonl", []),
+        ("new.txt", ["dataset.delimiter=|"]),
+    ):
         pd.testing.assert_frame_equal(run.predict(path, overrides), expected)
     scores = run.evaluate("new.jsonl", ["dataset.target=kind"] if container == "pair" else [])
     assert scores["accuracy"] == pytest.approx((expected["prediction"] == new["kind"]).mean())
@@ -122,17 +128,12 @@ def test_check_and_train_share_a_store(cli, table):
     assert len(stores()) == 1
 
 
-def test_only_a_target_far_from_zero_gets_more_digits():
-    assert _cell(float(np.float32(0.1)), _digits(([250.0], [30.0]))) == "0.1"
-    assert _cell(1 / 3, _digits(([], []))) == "0.33333333"
-    for value, deviation in ((1e12 + 1234.5, 1e3), (1_700_000_001.25, 1e8), (51.50731234567, 1e-4)):
-        assert float(_cell(value, _digits(([value], [deviation])))) == value
-
-
-def test_a_unix_time_is_written_as_it_was_predicted(cli):
-    frame = pd.DataFrame({"x": np.arange(40) / 7, "time": 1.7e9 + 1000.5 * np.arange(40)})
+@pytest.mark.parametrize(("start", "is_exact"), [(1e12, True), (1.7e9, True), (250, False)])
+def test_only_a_target_far_from_zero_is_written_with_more_digits(cli, start, is_exact):
+    frame = pd.DataFrame({"x": np.arange(40) / 7, "y": start + 1000.5 * np.arange(40)})
     frame.to_csv("t.csv", index=False)
     run = trained("dataset=csv", "dataset.path=t.csv", "model=mlp")
     cli("predict", f"run={run.folder}", "input=t.csv")
     written = [float(row["prediction"]) for row in rows_of("predictions.csv")]
-    assert written == run.predict("t.csv")["prediction"].tolist()
+    predicted = run.predict("t.csv")["prediction"].tolist()
+    assert written == (predicted if is_exact else [float(f"{value:.8g}") for value in predicted])

@@ -382,13 +382,11 @@ def test_a_repeated_command_takes_no_code_from_the_run(cli, run, trained):
     assert_refused(cli(*command), "trainer.loss")
 
 
-def test_a_sweep_takes_no_code_from_the_jobs_that_it_finds(cli, table):
-    sweep = ["train", "-m", *table, "model=mlp", *QUICK, "hydra.sweep.dir=sweep"]
-    assert cli(*sweep, "seed=0,1", "trainer.metrics=operator:is_", "trust=true")[0] == 0
-    shutil.rmtree("sweep/1_seed=1")
-    first = Path("sweep/0_seed=0")
-    forge(first, {"trainer.loss": MKDIR})
-    assert_refused(cli(*sweep, "seed=0,1", "trainer.metrics=operator:is_"), "trainer.loss")
+def test_a_sweep_takes_no_code_from_the_jobs_that_it_finds(cli, run, trained):
+    forge(run, {"trainer.metrics": ["operator:is_"]})
+    sweep = ["train", "-m", *trained[1], *QUICK, f"hydra.sweep.dir={run.parent}"]
+    assert_refused(cli(*sweep), "trainer.metrics")
+    assert cli(*sweep, "trust=true")[0] == 0
 
 
 def test_a_search_draws_only_what_the_user_offers(tmp_path):

@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 
 from feedline.commands.arguments import output_path, parse_options
-from feedline.data.spec import TargetScale
+from feedline.data.targets.numbers import needs_float64
 from feedline.errors import FeedlineError, counted
 from feedline.files.spreadsheets import as_cell
 from feedline.files.writing import replacing
@@ -14,8 +14,6 @@ from feedline.runtime.terminal import log
 
 _HEADER_START = b"id,prediction"
 _FLOAT32_DIGITS, _FLOAT64_DIGITS = 8, 17
-# Up to here, float32's digits still show a ten-thousandth of the targets' standard deviation.
-_FAR_IN_DEVIATIONS = 1000
 
 
 def run(arguments: list[str]) -> int:
@@ -28,7 +26,8 @@ def run(arguments: list[str]) -> int:
     )
     table, columns = output_path(str(files.table)), task.prediction_columns()
     _check_may_be_replaced(table, source)
-    count, digits = 0, _digits(trained.saved.target_scale)
+    digits = _FLOAT64_DIGITS if needs_float64(*trained.saved.target_scale) else _FLOAT32_DIGITS
+    count = 0
     with replacing(table) as file:
         text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
         writer = csv.writer(text, lineterminator="\n")
@@ -53,16 +52,6 @@ def _check_may_be_replaced(table: Path, source: Path) -> None:
         raise FeedlineError(
             f"{table} exists, and holds something other than predictions. Name another file."
         )
-
-
-def _digits(scale: TargetScale) -> int:
-    """Enough for what the model tells apart. A target far from zero needs all of float64's."""
-    means, deviations = scale
-    is_far = any(
-        abs(mean) > min(_FAR_IN_DEVIATIONS * deviation, 10**_FLOAT32_DIGITS)
-        for mean, deviation in zip(means, deviations, strict=True)
-    )
-    return _FLOAT64_DIGITS if is_far else _FLOAT32_DIGITS
 
 
 def _cell(value: object, digits: int) -> object:

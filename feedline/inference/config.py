@@ -26,9 +26,10 @@ from feedline.runs.resume_config import Settings, flat_settings, whole_settings,
 
 _LIST_SUFFIXES = (".txt", ".csv")
 _LIST_BYTES = 2**13
-#: The bundled formats that give tables. `csv` reads a file of any container.
+#: The bundled formats that give tables.
 _TABLE_FORMATS = ("csv", "json", "python")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".jsonl", ".ndjson")
+_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 #: These take plain images too, and leave the targets that lie beside them alone.
 _FORMATS_FOR_UNLABELLED_IMAGES = ("segmentation",)
 
@@ -87,8 +88,7 @@ def _for_path(
     if _is_table(dataset, saved):
         if dataset.format == "python" and _factory_takes_path(dataset):
             return dataset
-        are_images = _takes_one_image(saved) and _holds_images_alone(path)
-        return _with_format(dataset, saved, "imagefolder" if are_images else "csv")
+        return _with_format(dataset, saved, _format_for_table_run(path, dataset, saved))
     choice = _image_format(path, dataset.format, with_target) if _takes_one_image(saved) else None
     return _with_format(dataset, saved, choice) if choice else dataset
 
@@ -110,12 +110,16 @@ def _factory_takes_path(dataset: DatasetConfig) -> bool:
         raise
 
 
-def _holds_images_alone(path: Path) -> bool:
-    """A table beside the images has their labels, or says which of them are meant."""
-    names = list_folder(path).files
-    if any(Path(name.lower().removesuffix(".gz")).suffix in _TABLE_SUFFIXES for name in names):
-        return False
-    return _holds_images(path)
+def _format_for_table_run(path: Path, dataset: DatasetConfig, saved: SavedData) -> str:
+    """`csv` reads a file of any container, but picks no JSON files out of a folder."""
+    suffixes = {Path(name.lower().removesuffix(".gz")).suffix for name in list_folder(path).files}
+    has_json, has_other_tables = suffixes & _JSON_SUFFIXES, suffixes & _TABLE_SUFFIXES
+    if has_json and (dataset.format == "json" or not has_other_tables):
+        return "json"
+    # A table beside the images has their labels, or says which of them are meant.
+    if _takes_one_image(saved) and not has_other_tables and _holds_images(path):
+        return "imagefolder"
+    return "csv"
 
 
 def _holds_images(path: Path) -> bool:
