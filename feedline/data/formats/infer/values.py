@@ -21,6 +21,7 @@ NUMERIC_KINDS = "biuf"
 #: How deep the tuples, lists and dicts of one sample may be nested.
 MOST_NESTING = 32
 _MOST_VALUES_IN_LISTS = 2**25
+_PLAIN_TYPES = frozenset((int, float, bool, str))
 _SMALLEST_IMAGE_SIDE = 4
 _CHANNEL_COUNTS = (1, 3, 4)
 
@@ -151,26 +152,25 @@ def as_array(value: Any) -> Any:
 
 def check_lists(value: object, place: str) -> int:
     """Counts the values in nested lists, and refuses those that NumPy would never finish with."""
-    # A list may occur many times within another, and is walked only once.
-    counts: dict[int, int] = {}
-
-    def count_values(items: list | tuple, depth: int) -> int:
-        if depth > MOST_NESTING:
-            raise nested_too_deep(place)
-        if id(items) not in counts:
-            count = len(items)
-            if any(issubclass(kind, list | tuple) for kind in set(map(type, items))):
-                inner = (item for item in items if isinstance(item, list | tuple))
-                count += sum(count_values(item, depth + 1) for item in inner)
-            counts[id(items)] = count
-        return counts[id(items)]
-
-    total = count_values(value, 1) if isinstance(value, list | tuple) else 0
+    total = _count_values(value, 1, {}, place) if isinstance(value, list | tuple) else 0
     if total > _MOST_VALUES_IN_LISTS:
         raise DamagedSample(
             f"{place} has more than {_MOST_VALUES_IN_LISTS:,} values in lists. Make them an array."
         )
     return total
+
+
+def _count_values(items: list | tuple, depth: int, counts: dict[int, int], place: str) -> int:
+    """`counts` has the lists that were walked, by id, since one may occur many times."""
+    if depth > MOST_NESTING:
+        raise nested_too_deep(place)
+    if id(items) not in counts:
+        count = len(items)
+        if not _PLAIN_TYPES.issuperset(map(type, items)):
+            inner = (item for item in items if isinstance(item, list | tuple))
+            count += sum(_count_values(item, depth + 1, counts, place) for item in inner)
+        counts[id(items)] = count
+    return counts[id(items)]
 
 
 def nested_too_deep(place: str) -> DamagedSample:
