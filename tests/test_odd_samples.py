@@ -60,7 +60,7 @@ def with_generators():
     return ConcatDataset(
         [
             Drawn(np.random.default_rng(0).random),
-            Drawn(np.random.Generator(np.random.Philox(0)).random),
+            Drawn(np.random.RandomState(np.random.Philox(0)).rand),
             Drawn(random.Random(0).random),
             Drawn(partial(torch.rand, (), generator=torch.Generator())),
             Subset(Drawn(from_the_module), range(15, -1, -1)),
@@ -84,9 +84,18 @@ def test_a_new_process_finds_the_generators_of_its_own_modules():
     held = pickle.loads(pickle.dumps(HeldGenerators(Drawn(from_the_module))))
     draws = []
     for _ in range(2):
-        held.seed(5, 0)
-        draws.append(from_the_module())
+        MODULE_RANDOM.random()
+        with held.seeded(5, 0):
+            draws.append(from_the_module())
     assert draws[0] == draws[1]
+
+
+def test_a_generator_that_other_code_shares_goes_on_where_it_was():
+    generator = np.random.default_rng(0)
+    data = load_plain(["loader.num_workers=0"], dataset=Drawn(generator.random))
+    before = generator.bit_generator.state
+    epoch(data.train)
+    assert generator.bit_generator.state == before
 
 
 def test_a_stored_run_s_generators_are_left_alone():

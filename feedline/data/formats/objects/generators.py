@@ -9,11 +9,13 @@ import logging
 import random
 import sys
 import sysconfig
+import weakref
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -32,7 +34,9 @@ _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "pureli
 _HOLD_NOTHING = (
     *(str, bytes, int, float, type(None), np.ndarray, np.generic, torch.Tensor),
     # These lead to the whole program.
-    *(ModuleType, CodeType, logging.Logger),
+    *(ModuleType, CodeType, FrameType, logging.Logger),
+    # Even a look at one's class fails once its object is gone.
+    *weakref.ProxyTypes,
 )
 
 
@@ -59,17 +63,44 @@ class HeldGenerators:
         """A new process has its own modules and classes, so it looks for itself."""
         return HeldGenerators, (self._dataset,)
 
-    def seed(self, seed: int, position: int) -> None:
+    @contextmanager
+    def seeded(self, seed: int, position: int) -> Iterator[None]:
+        """For one sample. The states are put back, since other code may share a generator."""
+        generators = self._used_at(position)
+        states = list(map(_state_of, generators))
+        for index, generator in enumerate(generators):
+            _seed(generator, key(seed, position, index))
+        try:
+            yield
+        finally:
+            for generator, state in zip(generators, states, strict=True):
+                _set_state(generator, state)
+
+    def _used_at(self, position: int) -> list[_Generator]:
         dataset = self._dataset
+        if type(dataset) is Subset:
+            return self._members[0]._used_at(int(dataset.indices[position]))
         if type(dataset) is ConcatDataset:
             position %= len(dataset)
             index = bisect_right(dataset.cumulative_sizes, position)
             start = dataset.cumulative_sizes[index - 1] if index else 0
-            self._members[index].seed(seed, position - start)
-        elif type(dataset) is Subset:
-            self._members[0].seed(seed, int(dataset.indices[position]))
-        for index, generator in enumerate(self._generators):
-            _seed(generator, key(seed, index))
+            return self._members[index]._used_at(position - start)
+        return self._generators
+
+
+def _state_of(generator: _Generator) -> Any:
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def _set_state(generator: _Generator, state: Any) -> None:
+    if isinstance(generator, np.random.BitGenerator):
+        generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
 
 
 def _seed(generator: _Generator, seed: int) -> None:
@@ -83,6 +114,13 @@ def _seed(generator: _Generator, seed: int) -> None:
         generator.seed(seed)
 
 
+def _can_be_seeded(holder: object) -> TypeGuard[_Generator]:
+    if isinstance(holder, np.random.RandomState):
+        # Its `seed` fails on any other bit generator, which is then found inside it.
+        return holder.get_state(legacy=False)["bit_generator"] == "MT19937"
+    return isinstance(holder, _Generator) and not isinstance(holder, random.SystemRandom)
+
+
 def _find_generators(dataset: object) -> list[_Generator]:
     """The nearest come first, in an order that is the same in every process."""
     generators: list[_Generator] = []
@@ -91,7 +129,7 @@ def _find_generators(dataset: object) -> list[_Generator]:
     waiting = deque(seen.values())
     while waiting:
         holder = waiting.popleft()
-        if isinstance(holder, _Generator):
+        if _can_be_seeded(holder):
             generators.append(holder)
         elif len(seen) < _MOST_OBJECTS_SEARCHED:
             for value in _held_by(holder):

@@ -160,11 +160,12 @@ class IndexedObjects(_Objects, IndexedSource):
             return None
 
     def _sample(self, position: int) -> Any:
-        if self._generators is not None:
-            # The engine has seeded torch from the run's seed and the epoch.
-            self._generators.seed(key(torch.initial_seed(), position), position)
         try:
-            return self._dataset[position]
+            if self._generators is None:
+                return self._dataset[position]
+            # The engine has seeded torch from the run's seed and the epoch.
+            with self._generators.seeded(torch.initial_seed(), position):
+                return self._dataset[position]
         except Exception as error:
             # Pillow's errors about a damaged image have no number. Apart from a missing file, an
             # error that has one is the disk's, and is no reason to skip the sample.
