@@ -18,6 +18,7 @@ from feedline.data.formats import (
     is_folder,
     list_folder,
     natural_key,
+    open_file,
     parse_json,
     part_named,
     read_id_labels,
@@ -30,6 +31,7 @@ _LIST_SUFFIXES = (".json", ".csv", ".tsv")
 _LABEL_NAME = re.compile(r"(?i)label|target|class")
 _PARTITION_FILE = re.compile(r"(?i)(partition|split)s?\.json")
 _MOST_PROBLEMS_SHOWN = 10
+_LONGEST_FIRST_LINE = 2**16
 #: No file system has longer names.
 _LONGEST_ID = 255
 
@@ -210,11 +212,12 @@ def _further_columns(
     path: Path, config: DatasetConfig, ids: Ids
 ) -> dict[str, list[tuple[str, str]]]:
     """Each column after the first, as pairs of ID and cell. Empty unless there are several."""
-    text = read_text(path, config).removeprefix("\ufeff").lstrip()
-    first_line = text.partition("\n")[0]
-    delimiter = max(",;\t", key=first_line.count)
-    if not 2 <= first_line.count(delimiter) < config.max_columns:
+    with open_file(path) as file:
+        first_line, has_more, _ = file.read(_LONGEST_FIRST_LINE).lstrip().partition(b"\n")
+    delimiter = max(",;\t", key=lambda mark: first_line.count(mark.encode()))
+    if not has_more or first_line.count(delimiter.encode()) < 2:
         return {}
+    text = read_text(path, config).removeprefix("\ufeff")
     try:
         lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
         rows = [[cell.strip() for cell in line] for line in lines if any(line)]

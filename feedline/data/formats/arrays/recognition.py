@@ -1,14 +1,16 @@
 """Tells files with one sample each from files with all samples' values, by their names."""
 
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.files import kind_by_signature
-from feedline.files.listing import list_files, list_folder
+from feedline.files.listing import list_files
 from feedline.files.local import is_file, is_folder
 from feedline.files.part_names import part_named
+from feedline.files.survey import survey
 
 #: A file for each sample, or files of arrays that have a row for each sample.
 ArrayLayout = Literal["samples", "rows"]
@@ -40,11 +42,10 @@ def _array_names(path: Path) -> list[str]:
     """Those in the folder or, if it has none, in the first folder below it that has any."""
     if not is_folder(path):
         return _with_array_suffix([file.name for file in list_files(path)])
-    inside = list_folder(path)
-    names = _with_array_suffix(inside.files)
-    for folder in inside.folders[:_FOLDERS_LOOKED_IN]:
-        names = names or _with_array_suffix(list_folder(path / folder).files)
-    return names
+    for folder in islice(survey(path, depth=1), _FOLDERS_LOOKED_IN):
+        if names := _with_array_suffix(folder.files):
+            return names
+    return []
 
 
 def _with_array_suffix(names: list[str]) -> list[str]:

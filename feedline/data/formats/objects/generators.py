@@ -31,7 +31,7 @@ _MOST_ITEMS_SEARCHED = 256
 #: Seeding takes some microseconds for each generator and sample.
 _MOST_GENERATORS = 256
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_HOLD_NOTHING = (
+_HOLD_NOTHING: tuple[type, ...] = (
     *(str, bytes, int, float, type(None), np.ndarray, np.generic, torch.Tensor),
     # These lead to the whole program.
     *(ModuleType, CodeType, FrameType, logging.Logger),
