@@ -1,13 +1,26 @@
-"""A table: delimited text, plain or gzip, or Parquet. A file, a folder or a glob of shards."""
+"""A table: delimited text, ARFF or Parquet. A file, a folder or a glob of shards."""
 
 from typing import Literal
 
-from feedline import DatasetConfig, StreamedSource
-from feedline.data.formats import TableHints, files_by_part, open_table, table_sources, write_churn
+from feedline import DatasetConfig, FeedlineError, StreamedSource
+from feedline.data.formats import (
+    TableHints,
+    files_by_part,
+    open_table,
+    table_kind,
+    table_kinds_at,
+    table_sources,
+    write_churn,
+)
 
 write_sample = write_churn
 Auto = Literal["auto"]
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".arff")
+
+
+def recognises(config: DatasetConfig) -> bool | str:
+    kinds = table_kinds_at(config) - {"json"}
+    return "parquet" if kinds == {"parquet"} else bool(kinds)
 
 
 def sources(
@@ -24,6 +37,9 @@ def sources(
 ) -> dict[str, StreamedSource]:
     tables = {}
     for part, paths in files_by_part(config.paths(), _SUFFIXES).items():
+        # A trained run takes its new data in any container.
+        if config.inferred is None and table_kind(paths[0], config) == "json":
+            raise FeedlineError(f"{paths[0]} is JSON. Use dataset=json.")
         tables[part] = [
             open_table(path, config, delimiter=delimiter, header=header, skip_rows=skip_rows)
             for path in paths

@@ -3,9 +3,19 @@
 from typing import Literal
 
 from feedline import Auto, DatasetConfig, StreamedSource
-from feedline.data.formats import TableHints, files_by_part, open_table, table_sources
+from feedline.data.formats import (
+    TableHints,
+    files_by_part,
+    open_table,
+    table_kinds_at,
+    table_sources,
+)
 
 _SUFFIXES = (".json", ".ndjson")
+
+
+def recognises(config: DatasetConfig) -> bool:
+    return "json" in table_kinds_at(config)
 
 
 def sources(

@@ -33,7 +33,9 @@ def load(
 
     With `uint8`, images come as their pixels, and are not normalised.
     """
-    job, consent = _job(overrides, {"dataset.factory": dataset, "loader.collate_fn": collate_fn})
+    with terminal_output():
+        objects = {"dataset.factory": dataset, "loader.collate_fn": collate_fn}
+        job, consent = _job(overrides, objects)
     asked = job.config.trainer.device
     if job.config.augment.mixup or job.config.augment.cutmix:
         raise FeedlineError(

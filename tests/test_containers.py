@@ -247,7 +247,7 @@ def test_parts_as_frames_or_as_pairs():
         assert feedline.load([], dataset=parts).samples["val"] == 10
 
 
-def test_new_data_in_any_container_gets_the_same_answers(capsys):
+def test_new_data_in_any_container_gets_the_same_answers(caplog):
     frame = parcels(
         code=["02116", "00733", "48210"],
         flag=["TRUE", "FALSE"],
@@ -259,14 +259,13 @@ def test_new_data_in_any_container_gets_the_same_answers(capsys):
     as_pandas_reads_it = pd.read_csv("t.csv")
     as_pandas_reads_it.astype({"code": float, "kind": float}).to_parquet("t.parquet")
     as_pandas_reads_it.to_json("t.json", orient="records")
-    capsys.readouterr()
     for same in (as_pandas_reads_it, as_pandas_reads_it.to_dict("records"), "t.parquet", "t.json"):
         pd.testing.assert_frame_equal(run.predict(same), expected)
         assert run.evaluate(same) == scores
-    assert not capsys.readouterr().err
+    assert not caplog.messages
 
     run.predict(frame.assign(region=["eu"] * 15 + ["EU"] * 45))
-    (warning,) = capsys.readouterr().err.splitlines()
+    (warning,) = caplog.messages
     assert "region: 15 of 60 rows (25%) have 'eu' (the nearest known is 'EU')" in warning
 
 
@@ -337,7 +336,10 @@ def test_a_key_that_only_later_records_have_gets_a_warning(small_shards, capsys)
 
 def test_arff_names_and_types_its_columns():
     frame = parcels(shop=[3, 17], kind=["big, heavy", "small"])
-    head = "% A remark\n@RELATION p\n\n@attribute size numeric\n@attribute 'net weight' real\n@attribute shop {3,17}\n@attribute kind{'big, heavy',small}\n@data\n% more\n"
+    head = (
+        "% A remark\n@RELATION p\n\n@attribute size numeric\n@attribute 'net weight' real\n"
+        "@attribute shop {3,17}\n@attribute kind{'big, heavy',small}\n@data\n% more\n"
+    )
     overrides = text_table(
         head + frame.to_csv(index=False, header=False, quotechar="'"),
         "dataset.target=kind",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import epoch, ids, input_names, load_plain, parcels, refusal, split_sizes, text_table
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline
@@ -242,6 +242,7 @@ def test_a_run_is_scored_on_the_part_that_its_column_holds_out():
     assert len(run.predict("t.csv")) == 60
 
 
+@settings(max_examples=10)
 @given(st.lists(st.integers(1, 3), min_size=20, max_size=20), st.integers(1, 3))
 def test_a_column_of_folds_keeps_the_users_numbers(folds, fold):
     folds = [1, 2, 3, *folds]

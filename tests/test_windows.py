@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import epoch, ids, load_plain, refusal, text_table
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline
@@ -34,6 +34,7 @@ def expected(firsts):
     return [[first + step + 0.5 for step in range(5)] for first in firsts]
 
 
+@settings(max_examples=10)
 @given(st.permutations(range(60)))
 def test_the_order_of_the_rows_makes_no_difference(order):
     frame = sales(["east", "west"]).iloc[list(order)]

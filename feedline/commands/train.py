@@ -4,6 +4,8 @@ Sweeps and training are imported only where they are needed. Importing torch tak
 which --help and a mistake in the settings should not have to wait for.
 """
 
+import logging
+
 import yaml
 
 from feedline.config.help import help_page
@@ -12,6 +14,7 @@ from feedline.config.schema import to_plain
 from feedline.errors import FeedlineError
 from feedline.runs.jobs import single_job
 from feedline.runs.trust import consent_of, without_trust
+from feedline.runtime.terminal import terminal_output
 
 _HELP_FLAGS = {"-h", "--help"}
 _SWEEP_FLAGS = {"-m", "--multirun"}
@@ -48,5 +51,6 @@ def run(arguments: list[str]) -> int:
 def _print_config(arguments: list[str]) -> None:
     # In Hydra's spelling `--cfg job`, the word "job" belongs to the flag.
     overrides = [argument for argument in arguments if argument != "job"]
-    job = single_job(quote_overrides(overrides))
+    with terminal_output(logging.WARNING):  # The output is YAML alone.
+        job = single_job(quote_overrides(overrides))
     print(yaml.safe_dump(to_plain(job.config), sort_keys=False, allow_unicode=True), end="")

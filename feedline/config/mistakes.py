@@ -50,6 +50,10 @@ def _where_it_belongs(key: str, chosen: dict[str, str]) -> str:
     namesakes = [other for other in known if other.rpartition(".")[2] == name]
     if namesakes:
         return f" Did you mean {namesakes[0]}?"
+    if group == "dataset":
+        # The path may choose any format, and with it these keys.
+        names = [name for choice in groups.choices(group) for name in groups.keys_of(group, choice)]
+        known += [f"dataset.{name}" for name in names]
     return suggestion(key, known) or " --help lists the keys."
 
 

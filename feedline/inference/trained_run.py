@@ -94,9 +94,10 @@ class TrainedRun:
         rows = [[name, *(cells or blank)] for name, cells in self.predictions(inputs, overrides)]
         frame = pd.DataFrame(rows, columns=["id", *columns])
         # A window's forecast may be for a row that is yet to come, and so has no label.
-        if isinstance(inputs, pd.DataFrame) and not view_for(self.config.dataset).spans_rows:
-            has_every_row = len(frame) == len(inputs)
-            frame.index = inputs.index if has_every_row else inputs.index.take(frame["id"])
+        dataset = self.config.dataset
+        if isinstance(inputs, pd.DataFrame) and not (dataset.window and dataset.horizon):
+            is_in_order = list(frame["id"]) == list(range(len(inputs)))
+            frame.index = inputs.index if is_in_order else inputs.index.take(frame["id"])
         return frame
 
     def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
@@ -129,14 +130,14 @@ class TrainedRun:
     def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[Prediction]:
         """One for each input, in their order."""
         with self._opened(inputs, overrides, Purpose.PREDICT) as (data, forward):
-            source, view = data.source, view_for(data.config.dataset)
+            source, view = data.source, data.splits.view
             # A damaged row is a sample of its own only where samples are single rows.
             skipped = deque([] if view.spans_rows else sorted(data.skipped.items()))
 
             def name_of(position: int) -> str | int:
                 if source.train.has_file_names:
                     return source.locate(position)
-                return position + view.target_offset  # A window is named by the row it forecasts.
+                return view.name_of(position)
 
             def skipped_before(position: float) -> Iterator[Prediction]:
                 while skipped and skipped[0][0] < position:

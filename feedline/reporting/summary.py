@@ -43,10 +43,14 @@ def describe_data(data: Data) -> Lines:
 
 def _describe_split(data: Data) -> str:
     split = data.config.split
+    if data.splits.by_column:
+        return data.splits.by_column
     if "val" in data.source.parts:
         return "as the data comes"
     if not data.samples["val"]:
         return "none, so the last epoch counts as the best"
+    if data.splits.view.is_ordered:
+        return "the latest rows validate"
     if not split.shuffle:
         return "the last samples validate"
     if split.time:

@@ -104,14 +104,3 @@ def one_spelling(text: str) -> str:
     if text.isascii():
         return text
     return unicodedata.normalize("NFC", text).replace("\xa0", " ")
-
-
-def with_any_boolean_case(index_of: dict[str, int]) -> dict[str, int]:
-    """A text file says TRUE or true where pandas and Parquet say True."""
-    spellings = {
-        spelling: index
-        for text, index in index_of.items()
-        if text.lower() in ("true", "false")
-        for spelling in (text.lower(), text.title(), text.upper())
-    }
-    return spellings | index_of

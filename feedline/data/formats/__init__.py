@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.objects.source import IndexedObjects
     from feedline.data.formats.records.source import tfrecord_sources
     from feedline.data.formats.sample_data import write_churn, write_masks, write_shapes
+    from feedline.data.formats.table_recognition import table_kinds_at
     from feedline.data.formats.tables.infer_types import TableHints
     from feedline.data.formats.tables.opening import open_table, table_kind
     from feedline.data.formats.tables.source import table_sources
@@ -73,6 +74,7 @@ _HOMES = {
     "read_text": "data.formats.tables.text.pieces",
     "real_path": "files.local",
     "table_kind": "data.formats.tables.opening",
+    "table_kinds_at": "data.formats.table_recognition",
     "table_sources": "data.formats.tables.source",
     "tfrecord_sources": "data.formats.records.source",
     "write_churn": "data.formats.sample_data",

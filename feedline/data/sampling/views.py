@@ -61,10 +61,6 @@ class SampleView:
         """The row that has each sample's target."""
         return positions
 
-    @property
-    def target_offset(self) -> int:
-        return getattr(self, "_reach", 0)
-
     def name_of(self, position: int) -> int | str:
         """What a prediction calls the sample."""
         return position

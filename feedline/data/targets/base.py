@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from feedline.config.schema import Config, DatasetConfig
-from feedline.data.columns.categories import as_text, with_any_boolean_case
+from feedline.data.columns.categories import Vocabulary, as_text
 from feedline.data.columns.numbers import as_floats, without_infinite
 from feedline.data.columns.positions import pieces
 from feedline.data.columns.rows import Column, Locate, Rows
@@ -265,13 +265,14 @@ class TargetCodec:
 
 
 def indices_in_trained(names: Sequence[object], trained: Sequence[object], what: str) -> list[int]:
-    index_of = with_any_boolean_case({str(name): index for index, name in enumerate(trained)})
-    if unknown := [name for name in names if str(name) not in index_of]:
+    vocabulary = Vocabulary([str(name) for name in trained])
+    indices = [vocabulary.find(str(name)) for name in names]
+    if unknown := [name for name, index in zip(names, indices, strict=True) if index is None]:
         raise FeedlineError(
             f"The run was not trained on the {what} {listing(unknown)}. It knows "
             f"{listing(trained)}."
         )
-    return [index_of[str(name)] for name in names]
+    return [index for index in indices if index is not None]
 
 
 def _numbers_in_labels(stored: StoredTargets, task: str) -> ValueMap:

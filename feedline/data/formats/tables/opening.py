@@ -33,7 +33,9 @@ _OTHER_FORMATS = {
     rb"(?i:(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table))": f"XML or HTML. {_AS_CSV}",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch its content: git lfs pull",
 }
-_JSON = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{\s*"|\[\s*["\d-]|\]\s*$)|\[[^\n]*\]\s*\n\[)')
+_JSON = re.compile(
+    r'\s*(\{\s*"[^"\n]*"\s*:|\[[\s\[]*+(\{\s*"|\]\s*$|$)|\[\s*\[[\s\[]*+["\d-]|\[[^\n]*\]\s*\n\[)'
+)
 _ARFF = re.compile(r"(\s*+%[^\n]*+\n)*+\s*+@relation\s", re.IGNORECASE)
 _LIBSVM_LINE = re.compile(r"[-+\d.,e]+( +qid:\d+)?([ \t]+\d+:[-+\d.e]+)*\s*(#.*)?")
 _CLOCKS_ONLY = re.compile(r"\S+(\s+\d?\d:\d\d)*\s*")
