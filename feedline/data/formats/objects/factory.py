@@ -226,5 +226,5 @@ def _is_dataset(data: object) -> bool:
     if isinstance(data, tuple):
         return _is_frame_with_y(data) or (_is_columns(data) and len(data) > 1)
     if isinstance(data, list):
-        return bool(data) and isinstance(data[0], tuple | dict)
+        return isinstance(next((item for item in data if item is not None), None), tuple | dict)
     return isinstance(data, Dataset | Iterator) or _is_factory(data)
