@@ -134,6 +134,15 @@ def test_multilabel_learns_predicts_and_scores(cli):
     assert resumes_exactly([*overrides, "augment.mixup=0.4", "augment.cutmix=1"])
 
 
+def test_lone_labels_of_two_words_are_scored_as_they_were_trained():
+    write_lamps(6)
+    lists = ["dark red,pale blue", "dark red", "pale blue"] * 2
+    overrides = write_map([f"{at}.png\t{labels}" for at, labels in enumerate(lists)])
+    result = feedline.train([*overrides, "model=mlp", "trainer.max_epochs=1"])
+    Path("lone.txt").write_text("0.png\tdark red\n1.png\tpale blue\n")
+    assert feedline.load_run(result.folder).evaluate("lone.txt")["samples"] == 2
+
+
 def test_a_table_with_several_targets():
     random = np.random.default_rng(0)
     lines = ["is_a,x,y,is_b,sum,gap"]

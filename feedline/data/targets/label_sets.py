@@ -1,6 +1,7 @@
 """Any number of labels for each sample, from a list in one text or from a column for each."""
 
 import re
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -19,11 +20,15 @@ _FLAGS = "each holds 0 or 1"
 _WRAPPING = re.compile(r"""^[\s\['"]+|[\s\]'"]+$""")
 
 
+@dataclass(frozen=True, kw_only=True)
 class LabelSetTarget(TargetCodec):
     """It encodes to a row of 0 and 1, with a column for each label."""
 
     label_form = LabelForm.LABEL_LIST
     is_stratified = True
+
+    #: The list that each code stands for, as it was written.
+    texts: list[str] = field(default_factory=list)
 
     @classmethod
     def is_declared_by(cls, target: Field, has_image: bool) -> bool:
@@ -60,6 +65,7 @@ class LabelSetTarget(TargetCodec):
             classes=labels,
             columns=labels,
             value_map=ValueMap.of_sets(sets, labels),
+            texts=stored.labels,
         )
 
     def strata(self, stored: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -79,6 +85,12 @@ class LabelSetTarget(TargetCodec):
     def for_trained_run(self, trained: DataSpec) -> Self:
         if self.value_map is None:
             return super().for_trained_run(trained)
+        whole_texts = [{_WRAPPING.sub("", text)} - {""} for text in self.texts]
+        known = list(trained.classes)
+        if not set(self.classes) <= set(known) and set[str]().union(*whole_texts) <= set(known):
+            # No sample here has two labels, so a blank in one was taken to part two.
+            value_map = ValueMap.of_sets(whole_texts, known)
+            return replace(self, classes=known, columns=known, value_map=value_map)
         # Lists need not mention every label that the run knows.
         return self.with_columns_of(trained)
 
