@@ -70,4 +70,4 @@ def class_folders(draw, extension="png", names="ab", count=8, root="photos"):
     """The classes take turns. In source order, all of the first come before the second."""
     for index in range(count):
         save(f"{root}/{names[index % len(names)]}/{index:02}.{extension}", draw(index))
-    return [f"dataset.path={root}"]
+    return ["dataset=imagefolder", f"dataset.path={root}"]

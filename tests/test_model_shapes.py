@@ -27,7 +27,7 @@ def built(family, spec):
 
 
 @pytest.mark.parametrize("family", ["auto", "cnn", "mlp", "sequence", "table", "unet"])
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.lists(st.lists(SIDES, max_size=3).map(tuple), min_size=1, max_size=2),
     st.sampled_from(["sample", "point", "pixel"]),

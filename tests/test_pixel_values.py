@@ -298,6 +298,14 @@ def test_a_bomb_is_refused_by_its_header(content, reason):
         DECODER.decode(content)
 
 
+def test_a_huge_palette_image_is_not_decoded(monkeypatch):
+    save("huge.gif", Image.fromarray(noise((8, 8, 3))).convert("P"))
+    content = Path("huge.gif").read_bytes()
+    monkeypatch.delattr("PIL.ImageFile.ImageFile.load")
+    with pytest.raises(feedline.DamagedSample, match="65,535 x 65,535"):
+        DECODER.decode(content[:6] + b"\xff" * 4 + content[10:])
+
+
 def test_a_huge_file_is_refused_before_it_is_read(monkeypatch):
     with Path("huge.png").open("wb") as file:
         file.write(png_header(60_000, 60_000))

@@ -141,15 +141,19 @@ class Decoder:
         return DeepColorImage(image, file) if deep_color_bands(image) else PillowImage(image)
 
     def _check_size(self, image: RawImage, place: str) -> None:
-        if not 0 < image.bands <= MOST_BANDS:
-            raise DamagedSample(f"{place}{image.bands:,} bands is outside the limit, {MOST_BANDS}.")
-        times = math.ceil(image.bands / _BANDS_OF_A_PIXEL)
-        if not 0 < image.width * image.height * times <= self.max_pixels:
-            bands = f" in {image.bands} bands, which count {times} times," if times > 1 else ""
-            raise DamagedSample(
-                f"{place}{image.width:,} x {image.height:,} pixels{bands} is outside the limit, "
-                f"dataset.max_pixels={self.max_pixels}."
-            )
+        pixels, about_bands = image.width * image.height, ""
+        if 0 < pixels <= self.max_pixels:
+            bands = image.bands
+            if not 0 < bands <= MOST_BANDS:
+                raise DamagedSample(f"{place}{bands:,} bands is outside the limit, {MOST_BANDS}.")
+            times = math.ceil(bands / _BANDS_OF_A_PIXEL)
+            if pixels * times <= self.max_pixels:
+                return
+            about_bands = f" in {bands} bands, which count {times} times,"
+        raise DamagedSample(
+            f"{place}{image.width:,} x {image.height:,} pixels{about_bands} is outside the limit, "
+            f"dataset.max_pixels={self.max_pixels}."
+        )
 
     def _scale(self, height: int, width: int) -> float:
         if self.cover is None:

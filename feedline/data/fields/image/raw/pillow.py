@@ -1,7 +1,9 @@
 """Images that Pillow opens. It has only 8 bits for a colour, so OpenCV decodes deeper ones."""
 
 import math
+import struct
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import cv2
@@ -9,7 +11,11 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps
 
-from feedline.data.fields.image.opening import exceeds_pillows_limit, pillows_limit_raised_to
+from feedline.data.fields.image.opening import (
+    exceeds_pillows_limit,
+    open_image,
+    pillows_limit_raised_to,
+)
 from feedline.data.fields.image.raw.base import Alpha, RawImage, turned_upright, upright_size
 
 GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L")
@@ -31,15 +37,34 @@ class PillowImage(RawImage):
         self.height, self.width = upright_size(image.height, image.width, self._orientation)
         self.mode, self.dtype = image.mode, _BYTES
         self.is_jpeg = image.format == "JPEG" and not is_callers
-        self.bands = 1 if _is_grey(image) else 3
         if image.mode in _DEEP_TYPES:
             self.dtype = np.dtype(_DEEP_TYPES[image.mode])
         elif not self.is_jpeg and image.has_transparency_data:
-            self.bands += 1
             self.alpha = Alpha.DOUBTFUL if image.format == "TIFF" else Alpha.CERTAIN
+        self._source = None if is_callers else getattr(image, "fp", None)
+
+    @cached_property
+    def bands(self) -> int:  # type: ignore[override]
+        # To give a palette, Pillow decodes the image. So this waits until its size is checked.
+        is_grey = self.mode in GREY_MODES or self.is_deep
+        if self.mode == "P":
+            with _allowed(self.height * self.width):
+                palette = self._image.getpalette() or []
+            is_grey = bool(palette) and palette[::3] == palette[1::3] == palette[2::3]
+        return (1 if is_grey else 3) + (self.alpha is not Alpha.NONE)
+
+    @cached_property
+    def has_frames(self) -> bool:  # type: ignore[override]
         # The further frames of a camera's JPEG are previews, and the caller has chosen a frame.
-        if image.format in _ANIMATED_FORMATS and not is_callers:
-            self.has_frames = getattr(image, "is_animated", False)
+        if self._source is None or self._image.format not in _ANIMATED_FORMATS:
+            return False
+        if self._image.format != "GIF":
+            return getattr(self._image, "is_animated", False)
+        # Pillow must seek a GIF's second frame, whose damage should not spoil the first.
+        try:
+            return getattr(open_image(self._source), "is_animated", False)
+        except (OSError, ValueError, LookupError, struct.error, Image.DecompressionBombError):
+            return True
 
     def read(self, scale: float = 1) -> np.ndarray:
         image, values = self._image, None
@@ -115,12 +140,6 @@ def deep_color_bands(image: Any) -> int:
 
 def _allowed(pixels: int) -> AbstractContextManager[None]:
     return pillows_limit_raised_to(pixels) if exceeds_pillows_limit(pixels) else nullcontext()
-
-
-def _is_grey(image: Image.Image) -> bool:
-    if image.mode == "P" and (palette := image.getpalette()):
-        return palette[::3] == palette[1::3] == palette[2::3]
-    return image.mode in GREY_MODES or image.mode in _DEEP_TYPES
 
 
 def _orientation(image: Image.Image) -> object:

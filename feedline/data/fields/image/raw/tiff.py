@@ -60,7 +60,8 @@ def open_tiff(file: BinaryIO, *, stacks_pages: bool) -> RawImage:
     has_frames = any(2 * tags.get(Tag.ImageWidth, 0) > width for _, tags in directories[1:])
     first = _page(file, *directories[0])
     first.has_frames = has_frames
-    if stacks_pages and has_frames and first.bands == 1:
+    # Pillow would decode a palette's page to count its bands, before its size has been checked.
+    if stacks_pages and has_frames and not any(Tag.ColorMap in tags for _, tags in directories):
         others = [_page(file, *directory) for directory in directories[1:]]
         if StackedPages.fit_together([first, *others]):
             return StackedPages([first, *others])
