@@ -75,11 +75,13 @@ def table_kind(path: Path, config: DatasetConfig) -> TableKind:
     for signature, what in _OTHER_FORMATS.items():
         if re.match(signature, start):
             raise FeedlineError(f"{path} is {what}")
-    if config.reads_as_version_1:
+    if config.reads_as_version_1 and config.inferred is None:
         return "text"
     text = TextFile.from_config(path, config).start(_START_BYTES)
     if _JSON.match(text):
         return "json"
+    if config.reads_as_version_1:
+        return "text"
     if _ARFF.match(text):
         return "arff"
     if _is_libsvm(text):
