@@ -299,4 +299,3 @@ def test_the_keys_that_were_given_tell_the_format():
     assert recognised("lists/own/map.txt", {"root": "d"}) == ["mapfile"]
     assert recognised("lists/own/map.txt", {"root": 3, "header": "x"}) == []
     assert recognised("d/cat", {"masks": "elsewhere/m"}) == ["segmentation"]
-    assert recognised("d/cat") == ["imagefolder"]

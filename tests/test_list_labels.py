@@ -216,6 +216,31 @@ def test_the_headers_of_joined_files_are_no_samples(header):
     assert labels() == PETS * 2
 
 
+def test_a_column_of_parts_with_a_stray_value_is_no_label_and_is_named(caplog):
+    rows = ["cat,train", "dog,val", "dog,spare", "cat,train"]
+    listing("map.txt", "{}.png,{}", "image,pet,split", rows)
+    source = sources("mapfile", "map.txt")["train"]
+    assert (source.targets().to_pylist(), source.part_column) == (PETS, None)
+    assert "gives no split, since it holds spare" in caplog.text
+
+
+def test_numbers_with_thousands_are_numbers_and_a_slip_among_numbers_is_named(caplog):
+    listing("map.txt", '{}.png,"{}"', labels=["1,000.5", "1,003.5", "7"])
+    assert labels() == [1000.5, 1003.5, 7]
+    assert target(reading_version=1).kind == "labels"
+    listing("map.txt", "{}.png,{}", labels=["1.5", "2.5", "3.5", "4.5", "5.5", "about 6"])
+    assert target().kind == "categories"
+    assert "about 6 is not a number" in caplog.text
+
+
+def test_a_caption_may_have_several_lines_but_an_open_quote_swallows_none():
+    listing("map.txt", '{}.png,{},"At home,\nasleep"', "file,label,caption")
+    assert labels() == PETS
+    write_file("map.txt", 'file,label,caption\n0.png,cat,"5\n1.png,dog,6"\n2.png,dog,7\n')
+    with pytest.raises(FeedlineError, match="line 2: a quote runs on"):
+        labels()
+
+
 def test_labels_before_paths_may_be_lined_up_with_tabs():
     write_file("map.txt", "cat\t\t0.png\ndog\t\t1.png\ngiraffe\t2.png\n")
     assert labels() == ["cat", "dog", "giraffe"]
@@ -227,6 +252,7 @@ def test_labels_before_paths_may_be_lined_up_with_tabs():
         ("0.png cat\n", {"header": True}, "no image below its header"),
         ("path,label\n", {}, "has a header, but no line below it"),
         ('{"0.png": "cat"', {}, "not valid JSON"),
+        ('// pets\n{"file": "0.png", "label": "cat"}\n' * 2, {}, "not valid JSON"),
         ('{"gone.png": "cat"}', {}, "leads to an image"),
         ('[{"file": "0.png", "label": 1}, {"label": 2}]', {}, "entry 2 has no file"),
     ],

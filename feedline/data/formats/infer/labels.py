@@ -31,6 +31,7 @@ Labels: TypeAlias = np.ndarray | pa.Array
 CELL_SEPARATOR = "\x1f"
 # What else may join labels, in the order in which the multilabel task looks for them.
 _JOINING_MARKS = (";", "|", " ")
+_DECIMALS_FOR_EACH_SLIP = 4
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,10 @@ def infer_targets(parts: Mapping[str, LabelCells], config: DatasetConfig) -> dic
     if _are_number_rows(parts, form):
         rows = {part: _number_rows(cells) for part, cells in parts.items()}
         return _signs_as_flags(rows) if may_be_several or form is LabelForm.LABEL_LIST else rows
-    if _are_label_lists(parts, form) or (may_be_several and _are_joined(parts)):
+    are_measurements = may_be_several and _are_measurements(parts)
+    if not are_measurements and (
+        _are_label_lists(parts, form) or (may_be_several and _are_joined(parts))
+    ):
         field = Field("label", "labels", "target")
         return {part: Target(cells.texts, field) for part, cells in parts.items()}
     typed = infer_labels({part: cells.texts for part, cells in parts.items()})
@@ -100,15 +104,34 @@ def _are_label_lists(parts: Mapping[str, LabelCells], form: LabelForm) -> bool:
     return True
 
 
+def _are_measurements(parts: Mapping[str, LabelCells]) -> bool:
+    """Whether all are numbers, and have decimal points, so that a comma can only mark thousands."""
+    if any(cells.are_lists for cells in parts.values()):
+        return False
+    distinct = _all_texts(parts).unique()
+    present = distinct.filter(~are_missing(distinct, MISSING))
+    is_number = are_numbers(present, "point")
+    decimals = int((is_number & are_matching(present, r"\.")).sum())
+    if decimals > _DECIMALS_FOR_EACH_SLIP * int((~is_number).sum()) > 0:
+        log.warning(
+            f"The label {present[int(is_number.argmin())]} is not a number, so all of the others "
+            "are read as classes too. Mend it, or set dataset.task=classification."
+        )
+    return bool(decimals and is_number.all())
+
+
+def _all_texts(parts: Mapping[str, LabelCells]) -> pa.ChunkedArray:
+    return pa.chunked_array([cells.texts for cells in parts.values()], pa.string())
+
+
 def _are_joined(parts: Mapping[str, LabelCells]) -> bool:
     """Whether a bar, a semicolon or a blank joins labels that also occur alone."""
-    all_texts = pa.chunked_array([cells.texts for cells in parts.values()], pa.string())
-    for mark in _JOINING_MARKS:
-        if pc.any(pc.match_substring(all_texts, mark)).as_py():
-            break
-    else:
+    distinct = _all_texts(parts).unique()
+    marks = (mark for mark in _JOINING_MARKS if are_matching(distinct, f"[{mark}]").any())
+    mark = next(marks, None)
+    if mark is None:
         return False
-    texts = list(filter(None, all_texts.unique().to_pylist()))
+    texts = list(filter(None, distinct.to_pylist()))
     piece_lists = [[piece.strip() for piece in text.strip(mark).split(mark)] for text in texts]
     pieces = {piece for piece_list in piece_lists for piece in piece_list} - {""}
     if pieces <= set(texts):

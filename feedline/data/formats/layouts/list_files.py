@@ -12,7 +12,7 @@ from feedline.data.formats.images.names import is_image_name, one_form, part_of_
 from feedline.data.formats.lists.columns import Columns, Training
 from feedline.data.formats.lists.image_list import ImageList, NoImagesListed
 from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions
-from feedline.data.formats.lists.opening import open_list
+from feedline.data.formats.lists.opening import images_near, may_list_images, open_list
 from feedline.data.formats.lists.source import has_folder_labels, only_file
 from feedline.errors import FeedlineError, counted
 from feedline.files.part_names import PARTS, part_named
@@ -108,8 +108,10 @@ def open_found(
     options: ListOptions,
     nearby: ImageIndex | None = None,
 ) -> FoundList:
-    images = open_list(path, config, options, nearby, part)
-    if not any(map(is_image_name, images.first_images())):
+    nearby = nearby or images_near(path)
+    is_likely = options.root or options.extension or may_list_images(path, config, nearby)
+    images = open_list(path, config, options, nearby, part) if is_likely else None
+    if not images or not any(map(is_image_name, images.first_images())):
         raise NoImagesListed(f"{path} lists no images that exist.")
     try:
         return FoundList(images, images.columns(config, Training()), part)

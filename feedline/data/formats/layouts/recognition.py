@@ -1,6 +1,5 @@
 """Tells, from a few names and first lines, how the images at a path are labelled."""
 
-import re
 from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
@@ -11,6 +10,7 @@ from feedline.data.formats.layouts.folders import (
     has_class_folders,
     has_plain_class_folders,
     holds_images,
+    inside_wrapper,
 )
 from feedline.data.formats.layouts.list_files import FoundLists, open_found
 from feedline.data.formats.layouts.listed import lists_for
@@ -29,16 +29,14 @@ from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path
 from feedline.files.local import is_file, is_folder
-from feedline.files.survey import subfolders, survey
+from feedline.files.survey import subfolders
 
 _LIST_KEYS = {"root", "extension", "header"}
 _MASK_KEYS = {"masks", "classes"}
-_REMARKS = re.compile(r"(?i).*\.(md|txt|pdf|html?)|[^.]*")
-_DEPTH_SURVEYED = 4
 
 
 def holds_class_folders(config: DatasetConfig) -> bool:
-    """Also true of images that nothing labels, so that the message says what they lack."""
+    """Without a target, any images will do."""
     root = data_path(config.path)
     if config.options.keys() & (_LIST_KEYS | _MASK_KEYS):
         return False
@@ -54,9 +52,7 @@ def holds_class_folders(config: DatasetConfig) -> bool:
     found = _lists(config)
     if found.for_training() or any(one.columns.mask is not None for one in found.lists):
         return False
-    names = [name for _, files in survey(root, _DEPTH_SURVEYED) for name in files]
-    has_only_images = all(is_image_name(name) or _REMARKS.fullmatch(name) for name in names)
-    return has_class_folders(folders["train"]) or (has_only_images and holds_images(root))
+    return has_class_folders(inside_wrapper(folders["train"]))
 
 
 def holds_masks(config: DatasetConfig) -> bool:

@@ -17,7 +17,7 @@ from feedline.data.formats.tables.text.records import Record
 from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.data.targets.point_names import are_point_names
 from feedline.errors import listing
-from feedline.files.part_names import are_part_names
+from feedline.files.part_names import are_part_names, part_named
 
 ROWS_LOOKED_AT = 50
 COLUMNS_LOOKED_AT = 100
@@ -123,10 +123,12 @@ def _with_masks(columns: Columns, head: ListHead) -> Columns:
 def _part_column(head: ListHead, path: int, config: DatasetConfig) -> int | None:
     target = find_optional_column(config.target if config.has_target else None, head.names)
     for column, name in enumerate(head.names):
-        if column == path or name == target or not are_part_names(head.cells(column)):
+        if column == path or name == target:
             continue
-        if _PART_NAME.fullmatch(name):
+        if _PART_NAME.fullmatch(name) and any(map(part_named, head.cells(column))):
             return column
+        if not are_part_names(head.cells(column)):
+            continue
         # A list that is sorted by its classes may begin with trains, and go on with cars.
         values = {row.cell(column) for row in head.all_rows()} - {""}
         may_be_a_class = len(values) == 1 and (len(head.names) == 2 or _LABEL_NAME.fullmatch(name))

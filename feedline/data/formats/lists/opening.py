@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
+from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.images.names import is_list_folder, part_of_list
 from feedline.data.formats.lists.image_list import ImageList
 from feedline.data.formats.lists.json.json_list import open_json
@@ -13,8 +14,10 @@ from feedline.data.formats.lists.text.map_file import MapFile
 from feedline.data.formats.lists.text.map_layout import infer_layout
 from feedline.files.local import real_path
 
-_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"])')
+# JSON allows no comment or code fence above it, but it must not be cut at its commas either.
+_JSON_START = re.compile(r'(\s*+(//|#|```).*+)*+\s*+(\{\s*+["}]|\[\s*+[\[\]{"])')
 _START_CHARACTERS = 2**12
+_CHARACTERS_SEARCHED = 2**16
 _MOST_LIST_FOLDERS = 2
 
 
@@ -32,6 +35,12 @@ def open_list(
     if _JSON_START.match(text.start(_START_CHARACTERS)):
         return open_json(text, ways, config)
     return MapFile(text, infer_layout(text, ways, config, options.header))
+
+
+def may_list_images(path: Path, config: DatasetConfig, nearby: ImageIndex) -> bool:
+    """A quick test that spares most tables from being read as lists."""
+    start = ListText.of(path, config).start(_CHARACTERS_SEARCHED).lower()
+    return any(extension in start for extension in EXTENSIONS) or bool(nearby.paths)
 
 
 def images_near(path: Path) -> ImageIndex:

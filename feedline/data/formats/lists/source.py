@@ -20,9 +20,10 @@ from feedline.data.formats.lists.image_list import ImageList, Line
 from feedline.data.formats.lists.listed_paths import ListOptions
 from feedline.data.formats.lists.opening import open_list
 from feedline.data.formats.lists.repeats import warn_of_repeats, with_repeats_merged
-from feedline.errors import FeedlineError, counted
+from feedline.data.formats.tables.cells import MISSING
+from feedline.errors import FeedlineError, counted, listing
 from feedline.files.local import real_path
-from feedline.files.part_names import PARTS, part_named
+from feedline.files.part_names import PARTS, part_in
 
 log = logging.getLogger(__name__)
 #: Gives the part of an image, by its path. None leaves it in the part of its list.
@@ -122,8 +123,14 @@ def dividing_column(images: ListedImages) -> str | None:
     name = images.origin.part_column
     if name is None:
         return None
-    parts = {part_named(cell) or "train" for cell in images.columns[name].unique().to_pylist()}
-    return name if len(parts) > 1 else None
+    cells = images.columns[name].unique().to_pylist()
+    if others := [cell for cell in cells if cell not in MISSING and not part_in(cell)]:
+        log.warning(
+            f"The column {name} of {images.origin.file} gives no split, since it holds "
+            f"{listing(others, 5)} beside train, val and test. split.column=none ends this warning."
+        )
+        return None
+    return name if len({part_in(cell) or "train" for cell in cells}) > 1 else None
 
 
 def has_folder_labels(image_list: ImageList) -> bool:

@@ -1,5 +1,6 @@
 """A list of images as delimited text: reads its lines, once its layout is known."""
 
+import re
 from collections.abc import Iterator
 
 from feedline.data.formats.images.names import is_image_name
@@ -13,12 +14,15 @@ from feedline.data.formats.tables.text.pieces import BLANKS
 from feedline.data.formats.tables.text.records import Record
 from feedline.errors import FeedlineError
 
+_LINE_BREAK = re.compile(r"[\r\n]")
+
 
 class MapFile(ImageList):
     def __init__(self, text: ListText, layout: MapLayout) -> None:
         self._text = text
         self._layout = layout
         names = layout.names
+        self._may_have_line_breaks = len(names or ()) > 2 and len(layout.separator) == 1
         is_bare = names is None and layout.path_column == 0
         head = ListHead(
             names=names or [str(column) for column in range(layout.width)],
@@ -42,7 +46,8 @@ class MapFile(ImageList):
         layout = self._layout
         skip_lines = layout.heading[-1].last_line if layout.heading else 0
         header_starts = {row.cells[0] for row in layout.heading} if layout.skips_headers else set()
-        for piece in self._text.pieces(skip_lines=skip_lines):
+        delimiter = layout.separator if self._may_have_line_breaks else None
+        for piece in self._text.pieces(delimiter, skip_lines):
             for row in split_lines(self._text.decode(piece), layout.separator, piece.line):
                 if layout.is_aligned:
                     row = without_empty_cells(row)
@@ -63,7 +68,7 @@ class MapFile(ImageList):
     def _line(self, row: Record, columns: Columns, paths: ListedPaths) -> Line:
         width = self._layout.width
         cells = self._with_whole_path(row.cells[: row.width], columns, paths)
-        if row.last_line > row.line:
+        if row.last_line > row.line and not self._is_text_of_several_lines(row, columns, paths):
             raise FeedlineError(f"{self._place(row)}: a quote runs on into the next line.")
         if columns.lists_labels:
             return Line(row.line, paths.complete(cells[0]), ",".join(filter(None, cells[1:])))
@@ -76,6 +81,15 @@ class MapFile(ImageList):
             )
         cells += [""] * (width - len(cells))
         return line_from(row.line, cells, columns, paths)
+
+    def _is_text_of_several_lines(self, row: Record, columns: Columns, paths: ListedPaths) -> bool:
+        """Such as a caption. A quote that was left open has swallowed other images' lines."""
+        broken = {column: cell for column, cell in enumerate(row.cells) if _LINE_BREAK.search(cell)}
+        if not self._may_have_line_breaks or broken.keys() & {columns.path, *columns.labels}:
+            return False
+        lines = [line for cell in broken.values() for line in _LINE_BREAK.split(cell)[1:]]
+        cells = (cell for line in lines for cell in line.split(self._layout.separator))
+        return not any(paths.has_file(cell.strip(' "')) for cell in cells)
 
     def _with_whole_path(self, cells: list[str], columns: Columns, paths: ListedPaths) -> list[str]:
         """The cells, with a path that the separator has cut joined again."""
