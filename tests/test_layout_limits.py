@@ -55,11 +55,11 @@ def test_links_that_multiply_the_ways_to_a_folder_are_refused(monkeypatch):
         sources("imagefolder", "d")
 
 
-@pytest.mark.parametrize("above", ["", "0.png cat\n" * 3, '{"file": "0.png", "label": 1}\n' * 3])
+@pytest.mark.parametrize("above", ["", "0.png cat\n" * 3, '{"file": "0.png", "label": 1}\n'])
 def test_a_line_has_at_most_4_mib(above):
     images("{}.png", count=1)
     write_file("map.txt", above + "a, " * 2**21)
-    with pytest.raises(FeedlineError, match=r"line [14] is longer than 4 MiB"):
+    with pytest.raises(FeedlineError, match=r"line [124] is longer than 4 MiB"):
         sources("mapfile", "map.txt")
 
 

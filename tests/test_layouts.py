@@ -227,6 +227,9 @@ def test_a_listed_training_part_beside_class_folders_for_validation():
     images("d/train/{}.png", "d/val/cat/v{}.png", "d/val/dog/w{}.png")
     listing("d/train.csv", "{}.png,{}")
     assert sizes("mapfile", "d") == {"train": 4, "val": 8}
+    images("new/{}.png")
+    keys = {"val_path": "d/val", "test_path": "new"}
+    assert sizes("mapfile", "d/train.csv", **keys) == {"train": 4, "val": 8}
 
 
 def test_lists_divide_class_folders_but_not_for_a_stored_run():
@@ -257,6 +260,7 @@ def test_class_folders_stay_class_folders_whatever_lies_beside_them(classes, cap
     write_file("d/train.json", "{broken")
     assert read("imagefolder", "d") == {"train": [(path, path.split("/")[1]) for path in paths]}
     assert recognised("d")[0] == "imagefolder"
+    assert "dataset=mapfile reads d/labels.csv" in notes("imagefolder", "d")
     assert not caplog.text
 
 

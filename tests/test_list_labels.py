@@ -96,6 +96,13 @@ def test_arrays_in_json_are_several_labels_or_a_row_of_numbers():
     assert labels() == [[0.5, 2], [1, 3]]
 
 
+def test_a_lone_record_and_a_second_column_for_the_same_image():
+    write_json("map.txt", {"file": "0.png", "label": "cat", "seen": "today"})
+    assert labels() == ["cat"]
+    listing("map.txt", "/old/{0}.png,/older/{0}.png,{1}", "path,copy,label")
+    assert recognised("map.txt") == ["mapfile"]
+
+
 def test_a_catalogue_of_boxes_has_no_labels():
     files = [{"id": 9, "file_name": name, "width": 8, "height": 8} for name, _ in NAMED]
     write_json("map.txt", {"images": files, "annotations": [{"image_id": 9, "category_id": 2}]})

@@ -11,7 +11,7 @@ from feedline.data.formats.images.class_folders import LabelledImages, list_clas
 from feedline.data.formats.images.packed_paths import PackedPaths
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.layouts.folders import has_class_folders, inside_wrapper
-from feedline.data.formats.layouts.list_files import FoundList, ListedParts, find_lists
+from feedline.data.formats.layouts.list_files import FoundList, FoundLists, ListedParts, find_lists
 from feedline.data.formats.layouts.listed import lists_for, not_scored
 from feedline.data.formats.layouts.pairing import masks_among
 from feedline.data.formats.lists.columns import Training
@@ -66,10 +66,10 @@ def _parts(
     is_root = folders["train"] == root
     train = _without_masks(list_classes(root if is_root else inside_wrapper(folders["train"])))
     classes = list(dict.fromkeys(train.labels))
-    parts = {"train": train}
-    notes: list[str] = []
-    if is_root:
-        parts, notes = _divided_by_lists(train, root, classes, config)
+    found = find_lists(folders["train"], config, ListOptions(), skip=set(classes))
+    parts, notes = _divided_by_lists(train, found if is_root else FoundLists(), config)
+    if len(parts) == 1 and (unused := [one.images.file for one in found.lists if one.has_labels]):
+        notes.append(f"The folders give the classes. dataset=mapfile reads {listing(unused)}.")
     for part, path in folders.items():
         if part == "train":
             continue
@@ -94,10 +94,9 @@ def _without_masks(images: LabelledImages) -> LabelledImages:
 
 
 def _divided_by_lists(
-    images: LabelledImages, root: Path, classes: list[str], config: DatasetConfig
+    images: LabelledImages, found: FoundLists, config: DatasetConfig
 ) -> tuple[dict[str, LabelledImages], list[str]]:
     """Lists beside class folders give the parts. Whatever else lies there changes nothing."""
-    found = find_lists(root, config, ListOptions(), skip=set(classes))
     try:
         dividing = found.dividing() if config.finds_part_column else []
     except FeedlineError:
@@ -110,9 +109,7 @@ def _divided_by_lists(
         if part in own_parts
     }
     if "train" not in parts:
-        unused = listing([one.images.file for one in found.lists])
-        note = f"The folders give the classes. dataset=mapfile reads {unused} instead."
-        return {"train": images}, [note] if any(one.has_labels for one in found.lists) else []
+        return {"train": images}, []
     notes = [f"The parts are listed in {listing(listed.files)}. split.column=none ignores that."]
     if in_none := own_parts.count(None):
         notes.append(f"Left out: {counted(in_none, 'image')} in none of those lists.")

@@ -6,14 +6,18 @@ from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.images.class_folders import list_images
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.layouts.classified import class_sources, refuse_if_inside
-from feedline.data.formats.layouts.folders import find_part_folders, has_plain_class_folders
-from feedline.data.formats.layouts.list_files import the_one
+from feedline.data.formats.layouts.folders import (
+    find_part_folders,
+    has_plain_class_folders,
+    holds_images,
+)
+from feedline.data.formats.layouts.list_files import FoundLists, open_found, the_one
 from feedline.data.formats.layouts.listed import listed_sources, lists_for
 from feedline.data.formats.lists.listed_paths import ListOptions
 from feedline.data.formats.lists.source import map_file_sources
 from feedline.errors import FeedlineError
-from feedline.files.listing import data_path, files_by_part
-from feedline.files.local import is_folder
+from feedline.files.listing import data_path, files_by_part, named_parts
+from feedline.files.local import is_file, is_folder
 
 _MAP_SUFFIXES = (".txt", ".csv", ".manifest")
 
@@ -48,10 +52,18 @@ def image_list_sources(
         if train := the_one(found.for_training() or found.of("train") or found.of(None)):
             return listed_sources(train, found, config, options)
         failures = sorted(found.failures, key=lambda failure: failure[0] != "train")
+    elif is_file(path) and _has_held_out_folder(config):
+        train = open_found(path, "train", config, options)
+        return listed_sources(train, FoundLists([train]), config, options)
     files = files_by_part(config.paths(), _MAP_SUFFIXES)
     if failures and len(files["train"]) > 1:
         raise FeedlineError(f"{path} holds no list of its images. {failures[0][1]}")
     return map_file_sources(files, config, root=root, extension=extension, header=header)
+
+
+def _has_held_out_folder(config: DatasetConfig) -> bool:
+    paths = named_parts(config.val_path, config.test_path).values()
+    return not config.reads_as_version_1 and any(map(holds_images, filter(is_folder, paths)))
 
 
 def _unlabelled(path: Path, train_path: Path) -> ImageFiles:

@@ -110,14 +110,21 @@ def _with_masks(columns: Columns, head: ListHead) -> Columns:
     """Of two columns of images, the one that says more often that it has masks is theirs."""
     marks = {}
     for column in range(min(len(head.names), COLUMNS_LOOKED_AT)):
-        files = filter(head.paths.has_file, filter(is_image_name, head.cells(column)))
-        if example := next(files, None):
-            marks[column] = mask_marks(example) + mask_marks(head.names[column])
+        cells = head.cells(column)
+        if all(map(is_image_name, cells)) and any(map(head.paths.has_file, cells)):
+            marks[column] = mask_marks(cells[0]) + mask_marks(head.names[column])
     if len(marks) < 2 or head.path_column not in marks:
         return columns
     path = min(marks, key=lambda column: (marks[column], column != head.path_column))
-    del marks[path]
-    return replace(columns, path=path, mask=max(marks, key=marks.__getitem__))
+    # One column may have an image's name, and another its whole path.
+    others = [column for column in marks if _first_file(head, column) != _first_file(head, path)]
+    if not others:
+        return columns
+    return replace(columns, path=path, mask=max(others, key=marks.__getitem__))
+
+
+def _first_file(head: ListHead, column: int) -> str:
+    return head.paths.example(next(filter(head.paths.has_file, head.cells(column))))
 
 
 def _part_column(head: ListHead, path: int, config: DatasetConfig) -> int | None:

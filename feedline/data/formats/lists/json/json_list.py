@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.labels import CELL_SEPARATOR
@@ -32,6 +32,11 @@ _NOT_THE_ANSWER = re.compile(r"(?i)predict|draft")
 _ABOUT_THE_FILE = re.compile(r"(?i)(image_)?id|width|height|license|date_captured|.*url")
 
 
+class _PathField(NamedTuple):
+    name: str
+    leads_mostly_to_files: bool
+
+
 def open_json(text: ListText, ways: Sequence[ListedPaths], config: DatasetConfig) -> ImageList:
     def entries_of_lines() -> Iterator[Any]:
         for number, line in text.numbered_lines():
@@ -47,9 +52,12 @@ def open_json(text: ListText, ways: Sequence[ListedPaths], config: DatasetConfig
     if any(map(is_manifest_entry, first_entries)):
         return Manifest(text, ways)
     for paths in ways:
-        for entries in choices:
-            if path_name := _path_field(entries, paths):
-                return JsonList(text, entries, path_name, paths, config)
+        fitting = [
+            (entries, field) for entries in choices if (field := _path_field(entries, paths))
+        ]
+        if fitting:
+            entries, field = max(fitting, key=lambda choice: choice[1].leads_mostly_to_files)
+            return JsonList(text, entries, field.name, paths, config)
     raise NoImagesListed(
         f"No field of the first entries in {text.path} leads to an image that exists. Relative "
         "paths start from the file's folder, or from dataset.root."
@@ -136,15 +144,16 @@ class JsonList(ImageList):
 
 def _has_an_entry_on_each_line(text: ListText) -> bool:
     """In a document, either the first line is the only one, or it ends in the midst of a value."""
+    lines = text.numbered_lines()
     try:
-        lines = list(islice(text.numbered_lines(), 2))
-        parse_json(lines[0][1], text.path)
+        _, first_line = next(lines)
+        parse_json(first_line, text.path)
     except FeedlineError:
         return False
-    return len(lines) > 1
+    return next(lines, None) is not None
 
 
-def _path_field(entries: Entries, paths: ListedPaths) -> str | None:
+def _path_field(entries: Entries, paths: ListedPaths) -> _PathField | None:
     records = list(map(flatten, islice(entries(), ROWS_LOOKED_AT)))
     # An array of images is a member of something else, such as a class or a part.
     names = {name: None for record in records for name in record if not _has_many(record[name])}
@@ -153,7 +162,9 @@ def _path_field(entries: Entries, paths: ListedPaths) -> str | None:
         for name in islice(names, COLUMNS_LOOKED_AT)
     }
     best = max(scores, key=scores.__getitem__, default=None)
-    return best if best is not None and scores[best][0] else None
+    if best is None or not scores[best][0]:
+        return None
+    return _PathField(best, 2 * scores[best][2] > len(records))
 
 
 def _has_many(value: Any) -> bool:
