@@ -99,6 +99,7 @@ def test_parts_by_lists_of_names(folder):
     images("d/images/{}.jpg", "d/masks/{}.png")
     for part, names in (("train", "1\n0\n"), ("val", "2\n"), ("test", "3\n")):
         write_file(f"{folder}/{part}.txt", names)
+    write_file("d/colours.csv", "name,r,g,b\nsea,0,0,0\nland,1,1,1\n")
     pairs = samples("d/images/{}.jpg", "d/masks/{}.png")
     expected = {"train": pairs[1::-1], "val": pairs[2:3]}
     assert read("segmentation", "d") == expected | {"test": pairs[3:]}

@@ -16,6 +16,7 @@ from feedline.files.local import names_a_file
 from feedline.files.survey import survey
 
 _PATH_NAME = re.compile(r"(?i)(.*[\W_])?(id|path|file|filename|filepath|image|img)")
+_ID_WORD = re.compile(r"(?i)id|name|file|image|img|photo|key")
 _DEPTH_SURVEYED = 4
 # No system takes a longer path, so a longer cell is something else.
 _LONGEST_PATH = 4096
@@ -51,8 +52,8 @@ class ListedPaths:
         """One of the files that a cell leads to, even if there are several."""
         return self.complete(written)
 
-    def are_enough(self, files: set[str], row_count: int) -> bool:
-        """Whether a column that leads to these files in so many rows is one of paths."""
+    def are_enough(self, files: set[str], *, may_be_ids: bool) -> bool:
+        """Whether a column that leads to these files is one of paths."""
         return bool(files)
 
     def for_all_lines(self) -> "ListedPaths":
@@ -64,13 +65,16 @@ class ListedPaths:
         return path if path.lower().endswith(self._suffix.lower()) else path + self._suffix
 
 
-def score_as_paths(cells: list[str], name: str, paths: ListedPaths) -> tuple[bool, bool, int]:
+def score_as_paths(
+    cells: list[str], column: int, name: str, paths: ListedPaths
+) -> tuple[bool, bool, int]:
     """Whether a column leads to files, whether it is also named like paths, and to how many."""
     files = set(filter(paths.has_file, set(cells)))
     # With bare ids, a column of row numbers or of labels leads to files too, so the name counts.
     has_half_of_the_files = 2 * len(files) >= len(cells) - 1
     is_named_so = is_path_name(name) and has_half_of_the_files
-    return paths.are_enough(files, len(cells)), is_named_so, len(files)
+    may_be_ids = has_half_of_the_files and (column == 0 or bool(_ID_WORD.search(name)))
+    return paths.are_enough(files, may_be_ids=may_be_ids), is_named_so, len(files)
 
 
 def is_path_name(name: str) -> bool:
@@ -168,10 +172,10 @@ class SearchedPaths(ListedPaths):
         matches = self._matches(written, self._part) or self._matches(written, None)
         return str(self._index.folder / matches[0])
 
-    def are_enough(self, files: set[str], row_count: int) -> bool:
+    def are_enough(self, files: set[str], *, may_be_ids: bool) -> bool:
         # In any table of small numbers, a few happen to be the names of numbered images.
         is_no_chance = any(len(file) > _SHORT_ID or not file.isalnum() for file in files)
-        return is_no_chance or 2 * len(files) >= max(row_count - 1, 1)
+        return is_no_chance or (bool(files) and may_be_ids)
 
     def for_all_lines(self) -> "SearchedPaths":
         return SearchedPaths(self._index.of_all, self._suffix, self._part)

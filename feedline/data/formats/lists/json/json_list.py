@@ -157,10 +157,10 @@ def _path_field(entries: Entries, paths: ListedPaths) -> _PathField | None:
     records = list(map(flatten, islice(entries(), ROWS_LOOKED_AT)))
     # An array of images is a member of something else, such as a class or a part.
     names = {name: None for record in records for name in record if not _has_many(record[name])}
-    scores = {
-        name: score_as_paths([as_cell(record.get(name)) for record in records], name, paths)
-        for name in islice(names, COLUMNS_LOOKED_AT)
-    }
+    scores = {}
+    for column, name in enumerate(islice(names, COLUMNS_LOOKED_AT)):
+        cells = [as_cell(record.get(name)) for record in records]
+        scores[name] = score_as_paths(cells, column, name, paths)
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or not scores[best][0]:
         return None

@@ -95,7 +95,7 @@ def _find_paths(rows_of: dict[str, list[Record]], paths: ListedPaths) -> tuple[s
         width = max((len(row.cells) for row in rows), default=0)
         for column in range(min(width, COLUMNS_LOOKED_AT)):
             cells = [row.cell(column) for row in rows]
-            scores[separator, column] = score_as_paths(cells, cells[0], paths)
+            scores[separator, column] = score_as_paths(cells, column, cells[0], paths)
     # Cutting at every blank would cut paths too, so it is the last resort.
     best = max(scores, key=lambda cut: (scores[cut][0], cut[0] != BLANKS, scores[cut]))
     has_files, _, _ = scores[best]
