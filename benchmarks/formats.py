@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import json
 import struct
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,7 +29,9 @@ FORMATS = (
     "python",
     "csv",
     "parquet",
+    "json",
 )
+TABLES = ("csv", "parquet", "json")
 _GENERATOR = """
 import numpy as np
 
@@ -79,7 +82,7 @@ def write(name: str, folder: Path, images: np.ndarray, labels: np.ndarray) -> li
     elif name == "cifar":
         records = (bytes([label]) + image.tobytes() * 3 for _, (image, label) in samples)
         (root / "data_batch_1.bin").write_bytes(b"".join(records))
-    elif name in ("csv", "parquet"):
+    elif name in TABLES:
         _write_table(root / f"data.{name}", images.reshape(len(images), -1), labels)
     if name == "python":
         (folder / "generated.py").write_text(_GENERATOR.format(path=str(root / "data.npz")))
@@ -116,8 +119,12 @@ def _write_table(path: Path, values: np.ndarray, labels: np.ndarray) -> None:
             pa.table([*values.T, labels], names), path, row_group_size=max(len(labels) // 3, 1)
         )
         return
+    rows = np.column_stack([values, labels]).tolist()
     with path.open("w", newline="") as file:
-        csv.writer(file).writerows([names, *np.column_stack([values, labels]).tolist()])
+        if path.suffix == ".json":
+            file.writelines(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows)
+        else:
+            csv.writer(file).writerows([names, *rows])
 
 
 def example(features: dict[str, list[Any]]) -> bytes:

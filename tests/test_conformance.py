@@ -99,7 +99,7 @@ def test_fashion_mnist_trains_and_has_the_same_pixels(name):
     order = np.argsort(labels, kind="stable")
     images = np.pad(images[order], [(0, 0), (2, 2), (2, 2)])
     overrides = formats.write(name, Path.cwd(), images, labels[order])
-    if name not in ("csv", "parquet"):
+    if name not in formats.TABLES:
         assert np.array_equal(pixels(overrides)[..., 0], images)
     result = feedline.train([*overrides, "model=mlp", "trainer.max_epochs=3", "augment=none"])
     assert result.metrics["val_accuracy"] > 0.55

@@ -137,3 +137,14 @@ def test_only_a_target_far_from_zero_is_written_with_more_digits(cli, start, is_
     written = [float(row["prediction"]) for row in rows_of("predictions.csv")]
     predicted = run.predict("t.csv")["prediction"].tolist()
     assert written == (predicted if is_exact else [float(f"{value:.8g}") for value in predicted])
+
+
+def test_a_run_on_a_list_is_scored_on_its_own_folder_by_its_own_column():
+    write_folder(Path("set/images"), count=12)
+    files = sorted(Path("set").rglob("*.png"))
+    lines = [
+        f"{file.relative_to('set').as_posix()},{'xy'[at % 2]},k" for at, file in enumerate(files)
+    ]
+    write_file("set/labels.csv", "\n".join(["image,side,source", *lines]))
+    run = trained("dataset=mapfile", "dataset.path=set", "dataset.target=side", "model=mlp")
+    assert run.evaluate("set") == run.evaluate("set/labels.csv")

@@ -15,6 +15,7 @@ DIGESTS = {
     "cifar": "e91b46b5da1cffc2",
     "csv": "ca8db115c424c14d",
     "imagefolder": "31b57f170f66b56e",
+    "json": "ca8db115c424c14d",
     "mapfile": "31b57f170f66b56e",
     "mnist": "31b57f170f66b56e",
     "parquet": "ca8db115c424c14d",

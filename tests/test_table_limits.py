@@ -56,3 +56,8 @@ def test_deep_json_is_refused(text):
 def test_a_huge_json_record_is_refused(text):
     Path("t.json").write_text(text)
     refusal([*JSON, "dataset.max_record_bytes=5000"], "dataset.max_record_bytes")
+
+
+def test_a_class_with_thousands_of_digits_sorts_last():
+    names = ["c2", "c010", "c" + "9" * 5000]
+    assert load_plain([], dataset=parcels(kind=names[::-1])).classes == names

@@ -105,9 +105,7 @@ def test_regression_and_windows_predict_in_the_user_s_units():
     assert forecast.predict("t.csv")["id"].tolist() == list(range(3, 201))
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in formats.FORMATS if name not in ("csv", "parquet")]
-)
+@pytest.mark.parametrize("name", [name for name in formats.FORMATS if name not in formats.TABLES])
 def test_evaluate_takes_any_format(name):
     images, labels = labelled_images(side=32)
     folder = formats.write("imagefolder", Path("first"), images, labels)

@@ -1,9 +1,8 @@
 """Chooses the `dataset=` for a path, by asking each bundled format's file."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import Any
 
 from feedline.config import groups
 from feedline.config.job import Job
@@ -50,12 +49,16 @@ def _is_key_of_a_format(override: str) -> bool:
     group, _, name = key.partition(".")
     if group != "dataset" or key in SHARED_KEYS:
         return False
-    return any(name in keys for keys in _keys_by_choice().values())
+    return bool(_choices_that_take([name]))
 
 
-def _keys_by_choice() -> dict[str, Mapping[str, Any]]:
+def _choices_that_take(keys: Collection[str]) -> list[str]:
     bundled = [choice for choice, file in groups.choices("dataset").items() if is_bundled(file)]
-    return {choice: groups.keys_of("dataset", choice) for choice in bundled}
+    return [
+        choice
+        for choice in bundled
+        if all(key in groups.keys_of("dataset", choice) for key in keys)
+    ]
 
 
 def _choice_for(config: DatasetConfig, default: str) -> str | None:
@@ -65,9 +68,7 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
         if config.options:
             raise
         return None  # The path may exist by the time that the job runs.
-    takers = [
-        choice for choice, keys in _keys_by_choice().items() if config.options.keys() <= keys.keys()
-    ]
+    takers = _choices_that_take(config.options)
     fitting: list[str] = []
     objections: list[str] = []
     for choice in _recognised(config, default, objections):

@@ -121,11 +121,17 @@ def entries(folder: str | Path, most: int | None = None) -> list[local.Entry]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def natural_key(name: str) -> list[str | tuple[int, str]]:
+def natural_key(name: str) -> list[str | tuple[int, str, str]]:
     """A sort key that puts part-2 before part-10."""
     # The split gives text and digits in turn, so the odd pieces are the numbers.
     pieces = re.split(r"([0-9]+)", name)
-    return [(int(piece), piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+    return [_by_value(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
+def _by_value(digits: str) -> tuple[int, str, str]:
+    """It sorts as the number does. `int` refuses thousands of digits."""
+    significant = digits.lstrip("0")
+    return len(significant), significant, digits
 
 
 def find_parts(path: str | None, val_path: str | None, test_path: str | None) -> dict[str, Path]:

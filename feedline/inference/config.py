@@ -13,6 +13,7 @@ from feedline.config.schema import Config, DatasetConfig, TrainerConfig
 from feedline.config.traits import SHARED_KEYS, is_path_key, may_be_set_for_inference
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
+from feedline.data.formats.layouts.recognition import holds_image_list
 from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
@@ -89,6 +90,9 @@ def _for_path(
         if dataset.format == "python" and _factory_takes_path(dataset):
             return dataset
         return _with_format(dataset, saved, _format_for_table_run(path, dataset, saved))
+    may_be_listed = dataset.format == "mapfile" and with_target and is_folder(path)
+    if may_be_listed and holds_image_list(replace(dataset, path=str(path), options={})):
+        return dataset
     choice = _image_format(path, dataset.format, with_target) if _takes_one_image(saved) else None
     return _with_format(dataset, saved, choice) if choice else dataset
 

@@ -53,7 +53,8 @@ def most_cells(text: str, delimiter: str, file: TextFile) -> int:
     # Any smaller table is split, and then refused by the count of its names.
     shortest = max(file.max_columns, 2**16)
     counts = [0]
-    for line in re.findall(rf"(?m)(?:^|(?<=\r))[^\r\n]{{{shortest},}}+", text):
+    stretches = [stretch for stretch in text.split("\n") if len(stretch) >= shortest]
+    for line in (line for stretch in stretches for line in stretch.split("\r")):
         bare = _QUOTED.sub("x", line)
         if delimiter == BLANKS:
             counts.append(len(bare.split(None, file.max_columns)))
