@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import json
-import json
 import struct
 from collections.abc import Iterable
 from pathlib import Path
