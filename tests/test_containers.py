@@ -405,3 +405,13 @@ def test_paths_of_images_beside_other_inputs_are_used_on_request(capsys):
     assert first_red() == 0
     Path("d/0.png").write_bytes(png(200))
     assert first_red() == 200
+
+
+@pytest.mark.parametrize("between", ["\n", ",\n", None])
+def test_comments_and_a_rare_key_leave_a_json_table_as_it_is(between):
+    records = parcels().to_dict("records")
+    records[0]["checked"] = True
+    text = between.join(map(json.dumps, records)) if between else json.dumps(records)
+    Path("t.json").write_text(f"// From [the shop]\n# on Monday\n{text}")
+    assert content([*JSON, "dataset.drop=checked"]) == content([], dataset=parcels())
+    assert load_plain(JSON).classes == ["big", "small"]

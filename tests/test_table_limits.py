@@ -61,3 +61,9 @@ def test_a_huge_json_record_is_refused(text):
 def test_a_class_with_thousands_of_digits_sorts_last():
     names = ["c2", "c010", "c" + "9" * 5000]
     assert load_plain([], dataset=parcels(kind=names[::-1])).classes == names
+
+
+@pytest.mark.parametrize("start", ['[{"a": [', '{"a": 1}\n{"a": ['], ids=["item", "line"])
+def test_a_json_record_with_too_many_values_is_not_parsed(start):
+    Path("t.json").write_text(start + "1," * 9000)
+    refusal([*JSON, "dataset.max_columns=100"], "more than 1,000 commas")

@@ -7,6 +7,7 @@ from typing import Literal
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.tables.table_file import TableFile
 from feedline.data.formats.tables.text.arff import ArffTable
+from feedline.data.formats.tables.text.json_records import without_leading_comments
 from feedline.data.formats.tables.text.json_table import JsonTable
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.tables.text.table import TextTable
@@ -78,7 +79,7 @@ def table_kind(path: Path, config: DatasetConfig) -> TableKind:
     if config.reads_as_version_1 and config.inferred is None:
         return "text"
     text = TextFile.from_config(path, config).start(_START_BYTES)
-    if _JSON.match(text):
+    if _JSON.match(without_leading_comments(text)):
         return "json"
     if config.reads_as_version_1:
         return "text"

@@ -24,9 +24,17 @@ def named_delimiter(setting: str) -> str:
 
 def guess_delimiter(text: str, file: TextFile) -> str:
     # A long text may have more blanks or commas than a table may have columns.
-    counts = {candidate: most_cells(text, candidate, file) for candidate in (*_CHARACTERS, BLANKS)}
-    too_wide = [candidate for candidate, count in counts.items() if count > file.max_columns]
-    rows = {candidate: _rows(text, candidate) for candidate in counts if candidate not in too_wide}
+    long_lines = _long_lines(text, file)
+    candidates = [character for character in _CHARACTERS if character in text]
+    too_wide = [candidate for candidate in candidates if _is_too_wide(long_lines, candidate, file)]
+    if too_wide == candidates != []:
+        raise _too_many_cells(file)
+    candidates.append(BLANKS)
+    if _is_too_wide(long_lines, BLANKS, file):
+        too_wide.append(BLANKS)
+    rows = {
+        candidate: _rows(text, candidate) for candidate in candidates if candidate not in too_wide
+    }
     # Text has blanks without being separated by them.
     scores = {
         candidate: round(_regularity(rows[candidate]) * (0.6 if candidate == BLANKS else 1), 1)
@@ -34,7 +42,9 @@ def guess_delimiter(text: str, file: TextFile) -> str:
     }
     best = max(scores, key=scores.__getitem__, default=",")
     if not scores.get(best):
-        return too_wide[0] if too_wide else ","
+        if too_wide:
+            raise _too_many_cells(file)
+        return ","
     if (
         best == "\t"
         and not file.reads_as_version_1
@@ -48,27 +58,32 @@ def first_records(text: str, delimiter: str, first_line: int = 1) -> list[Record
     return list(islice(split_records(text, delimiter, first_line), _RECORDS_LOOKED_AT))
 
 
-def most_cells(text: str, delimiter: str, file: TextFile) -> int:
-    """In one line, if that is long enough to have too many. Splitting it would take much memory."""
-    # Any smaller table is split, and then refused by the count of its names.
-    shortest = max(file.max_columns, 2**16)
-    counts = [0]
-    stretches = [stretch for stretch in text.split("\n") if len(stretch) >= shortest]
-    for line in (line for stretch in stretches for line in stretch.split("\r")):
-        bare = _QUOTED.sub("x", line)
-        if delimiter == BLANKS:
-            counts.append(len(bare.split(None, file.max_columns)))
-        else:
-            counts.append(bare.count(delimiter) + 1)
-    return max(counts)
-
-
 def refuse_too_many_cells(text: str, delimiter: str, file: TextFile) -> None:
-    if most_cells(text, delimiter, file) > file.max_columns:
-        raise FeedlineError(
-            f"{file.path} has a line with more cells than dataset.max_columns={file.max_columns}. "
-            "Check its line ends and dataset.delimiter, or raise it."
-        )
+    """Splitting such a line would take much memory."""
+    if _is_too_wide(_long_lines(text, file), delimiter, file):
+        raise _too_many_cells(file)
+
+
+def _long_lines(text: str, file: TextFile) -> list[str]:
+    """Without what is quoted. Shorter ones are split, and a table's names are then counted."""
+    shortest = max(file.max_columns, 2**16)
+    stretches = [stretch for stretch in text.split("\n") if len(stretch) >= shortest]
+    lines = [line for stretch in stretches for line in stretch.split("\r") if len(line) >= shortest]
+    # Past this many quoted cells, the line is too wide whatever the rest holds.
+    return [_QUOTED.sub("x", line, count=file.max_columns + 1) for line in lines]
+
+
+def _is_too_wide(lines: list[str], delimiter: str, file: TextFile) -> bool:
+    if delimiter == BLANKS:
+        return any(len(line.split(None, file.max_columns)) > file.max_columns for line in lines)
+    return any(line.count(delimiter) >= file.max_columns for line in lines)
+
+
+def _too_many_cells(file: TextFile) -> FeedlineError:
+    return FeedlineError(
+        f"{file.path} has a line with more cells than dataset.max_columns={file.max_columns}. "
+        "Check its line ends and dataset.delimiter, or raise it."
+    )
 
 
 def _rows(text: str, delimiter: str) -> list[Record]:

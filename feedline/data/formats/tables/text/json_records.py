@@ -11,11 +11,17 @@ from feedline.errors import FeedlineError
 from feedline.files.json_text import MOST_NESTING, parse_json
 
 _BETWEEN_ITEMS = re.compile(r"\s*,?\s*")
+#: A record may hold lists and text beside its columns, and so has this many commas for each.
+_COMMAS_FOR_EACH_COLUMN = 10
+_COMMENT_MARKS = ("#", "//")
+_LEADING_COMMENTS = re.compile(r"(?:\s*+(?:#|//)[^\r\n]*+)*+\s*+")
 _LINES_SUFFIXES = {".jsonl", ".ndjson"}
 
 
 class Number(str):
     """A number as the file spells it, so that it is read as a CSV's would be."""
+
+    __slots__ = ()
 
 
 _AS_SPELLED: dict[str, Any] = dict.fromkeys(["parse_int", "parse_float", "parse_constant"], Number)
@@ -32,34 +38,50 @@ class Broken:
 Batch = list[tuple[int, Any]]
 
 
+def without_leading_comments(text: str) -> str:
+    return _LEADING_COMMENTS.sub("", text, count=1)
+
+
 def has_lines(file: TextFile) -> bool:
     """Whether each line is a record. A file of one line is told by its name."""
-    first, _, rest = file.start(PIECE_BYTES).lstrip().partition("\n")
+    first, _, rest = _start(file).partition("\n")
     if not rest.strip():
         return bool(_LINES_SUFFIXES & set(file.path.suffixes)) and not first.startswith("[{")
-    return not isinstance(_parsed_line(first, ""), Broken)
+    # The first record may be the broken one.
+    lines = (
+        [first, rest.partition("\n")[0]] if first.startswith('{"') and rest[:2] == '{"' else [first]
+    )
+    return any(not isinstance(_parsed_line(line, ""), Broken) for line in lines)
 
 
 def line_batches(file: TextFile) -> Iterator[Batch]:
     for piece in file.pieces():
-        lines = file.lines(piece)
+        lines = [
+            (at, line) for at, line in file.lines(piece) if not line.startswith(_COMMENT_MARKS)
+        ]
+        for at, line in lines:
+            _check_size(line, file, f"line {at:,}")
         yield [(at, _parsed_line(line, f"{file.path}, line {at:,}")) for at, line in lines]
 
 
 def document_batches(file: TextFile) -> Iterator[Batch]:
     """An array is streamed. An object is read whole, so it has the limit of one record."""
-    if file.start(PIECE_BYTES).lstrip().startswith("["):
+    if _start(file).startswith("["):
         return _array_batches(file)
     text = file.start(file.longest_line + 1)
     if len(text) > file.longest_line:
         raise _too_long(file, "its one object")
-    rows = _rows_in(parse_json(text, file.path, **_AS_SPELLED))
+    rows = _rows_in(parse_json(without_leading_comments(text), file.path, **_AS_SPELLED))
     return iter([list(enumerate(rows, 1))])
+
+
+def _start(file: TextFile) -> str:
+    return without_leading_comments(file.start(PIECE_BYTES))
 
 
 def _parsed_line(line: str, place: str) -> Any:
     try:
-        return parse_json(line, place, **_AS_SPELLED)
+        return parse_json(line.rstrip().removesuffix(","), place, **_AS_SPELLED)
     except FeedlineError as error:
         return Broken(str(error))
 
@@ -67,9 +89,9 @@ def _parsed_line(line: str, place: str) -> Any:
 def _array_batches(file: TextFile) -> Iterator[Batch]:
     decoder, blocks = json.JSONDecoder(**_AS_SPELLED), file.texts()
     text, count = "", 0
-    while "[" not in text:
-        text = next(blocks)
-    text = text.partition("[")[2]
+    while not without_leading_comments(text):
+        text += next(blocks)
+    text = without_leading_comments(text).removeprefix("[")
     while True:
         batch, end, problem = _leading_items(decoder, text, file)
         yield list(enumerate(batch, count + 1))
@@ -78,8 +100,7 @@ def _array_batches(file: TextFile) -> Iterator[Batch]:
             if text[1:].strip() or any(block.strip() for block in blocks):
                 raise FeedlineError(f"{file.path} is not valid JSON: more follows its array.")
             return
-        if len(text) > file.longest_line:
-            raise _too_long(file, f"item {count + 1:,} ({problem})")
+        _check_size(text, file, f"item {count + 1:,} ({problem})")
         # The item may only be cut by the block's end. Doubling keeps a long one's parsing linear.
         length = len(text)
         while len(text) <= 2 * length and (block := next(blocks, None)) is not None:
@@ -140,6 +161,18 @@ def _rows_in(document: dict[str, Any]) -> list[Any]:
 
 def too_deep(place: object) -> FeedlineError:
     return FeedlineError(f"{place} is nested more than {MOST_NESTING} levels deep.")
+
+
+def _check_size(record: str, file: TextFile, what: str) -> None:
+    """Parsed, each value takes some thirty times its text."""
+    if len(record) > file.longest_line:
+        raise _too_long(file, what)
+    most = _COMMAS_FOR_EACH_COLUMN * file.max_columns
+    if len(record) > most and record.count(",") > most:
+        raise FeedlineError(
+            f"{file.path}: {what} has more than {most:,} commas. If it is one record, raise "
+            "dataset.max_columns."
+        )
 
 
 def _too_long(file: TextFile, what: str) -> FeedlineError:

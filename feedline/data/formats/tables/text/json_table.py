@@ -1,6 +1,7 @@
 """JSON records as a table. Every value becomes text, and is then read as a CSV's cell is."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,8 +92,10 @@ class JsonTable(TableFile):
         return piece
 
     def _plan_columns(self, rows: list[_Flat], config: DatasetConfig) -> None:
-        fullest = max(rows, key=len)
-        lists_of: dict[str, list[list[Any]]] = {key: [] for key in fullest}
+        # The usual record gives the order, and so the last key. A rare key comes after those.
+        present = Counter(key for row in rows for key in row)
+        usual = max(rows, key=lambda row: sum(2 * present[key] > len(rows) for key in row))
+        lists_of: dict[str, list[list[Any]]] = {key: [] for key in usual}
         for row in rows:
             for key, value in row.items():
                 lists_of.setdefault(key, []).extend([value] if isinstance(value, list) else [])
@@ -116,7 +119,8 @@ class JsonTable(TableFile):
             elif lists:
                 label_lists.add(name)
             self._sources |= {column: (key, place) for column, place in columns.items()}
-            if (lists or key not in fullest) and not is_named_like_label(name):
+            is_rare = key not in usual or 2 * present[key] <= len(rows)
+            if (lists or is_rare) and not is_named_like_label(name):
                 passed_over |= columns.keys()
         if not self._sources:
             raise FeedlineError(f"{self.path} has no key with numbers, text or dates.")
