@@ -36,6 +36,9 @@ def output_path(text: str) -> Path:
     path = Path(text).expanduser()
     if path.is_dir():
         raise FeedlineError(f"output={text} is a folder. Name a file.")
+    # A finished file is renamed into place, which would destroy a device such as /dev/null.
+    if path.exists() and not path.is_file():
+        raise FeedlineError(f"output={text} is a device or a pipe. Name a file.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -27,7 +27,7 @@ from feedline.data.targets.mask_values import classes, colors
 from feedline.data.targets.mask_values.contents import Contents
 from feedline.data.targets.mask_values.reading import VALUES, read_mask, read_version_1_mask
 from feedline.data.targets.stored import TARGET, StoredTargets
-from feedline.errors import DamagedSample
+from feedline.errors import DamagedSample, FeedlineError
 
 #: The class of a pixel that is not scored. PyTorch's losses leave this one out by default.
 IGNORED = -100
@@ -99,6 +99,11 @@ class MaskTarget(TargetCodec):
         by_colors = classes.go_by_colors(contents)
         value_sets = _value_sets(contents, by_colors)
         all_values = set[int]().union(*value_sets)
+        if contents and not all_values:
+            raise FeedlineError(
+                "No value fills an area in any mask, so they look like photographs. "
+                "If their folder is a class, use dataset=imagefolder."
+            )
         ignored = _ignored_value(config, all_values, contents)
         values = sorted(all_values - {ignored})
         if config.reads_as_version_1:

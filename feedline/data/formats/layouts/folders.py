@@ -11,6 +11,7 @@ from feedline.files.part_names import PARTS, part_in, part_named
 from feedline.files.survey import has_file_below, subfolders
 
 _FOR_PREDICTING = re.compile(r"(?i)unlabell?ed|pred|unknown|infer|submi")
+_ARCHIVE = re.compile(r"(?i)(.*[\W_])?(part|images?|batch|chunk|shard)[\W_]*\d+")
 
 
 def find_part_folders(config: DatasetConfig) -> tuple[dict[str, Path], list[str]]:
@@ -58,6 +59,8 @@ def has_class_folders(folder: Path) -> bool:
 def has_plain_class_folders(folder: Path) -> bool:
     """As above, where images beside masks are not two classes, though face and mask are."""
     names = subfolders(folder)
+    if all(map(_ARCHIVE.fullmatch, names)):
+        return False  # A large download comes in several, such as images_001 and images_002.
     if not any(stock_name(name) is None and holds_images(folder / name) for name in names):
         names = [name for name in names if not is_mask_folder(name)]
     return _are_several(folder, names)

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from feedline.config.schema import DatasetConfig
 from feedline.config.validation import check_value
+from feedline.data.fields.image.decoding import Decoder
 from feedline.data.formats.images.names import is_image_name, stock_name
 from feedline.data.formats.layouts.folders import (
     find_part_folders,
@@ -26,13 +29,17 @@ from feedline.data.formats.layouts.pairing import (
     with_looser_matches,
 )
 from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions
-from feedline.errors import FeedlineError
+from feedline.errors import DamagedSample, FeedlineError
 from feedline.files.listing import data_path
 from feedline.files.local import is_file, is_folder
 from feedline.files.survey import subfolders
 
 _LIST_KEYS = {"root", "extension", "header"}
 _MASK_KEYS = {"masks", "classes"}
+# Even a mask that was saved as JPEG has most of its pixels in areas of one value.
+_FLAT_SHARE_OF_A_MASK = 0.25
+_MOST_PIXELS_LOOKED_AT = 2**25
+_MOST_VALUES_OF_A_NOISY_MASK = 64
 
 
 def holds_class_folders(config: DatasetConfig) -> bool:
@@ -103,7 +110,12 @@ def _holds_mask_files(root: Path) -> bool:
     parts = [root / name for name in subfolders(root) if (stock := stock_name(name)) and stock.part]
     if any(map(_has_two_folders, [root, *parts])):
         return True
-    return bool(masks_among(ImageIndex.of_some(root).paths))
+    paths = ImageIndex.of_some(root).paths
+    if masks := masks_among(paths):
+        return _show_masks(root, masks)
+    # Folders of any names will do, where the files' own names pair up, as a.jpg and a_mask.png.
+    path_of = {path.rpartition("/")[2]: path for path in paths}
+    return _show_masks(root, [path_of[name] for name in masks_among(list(path_of))])
 
 
 def _has_two_folders(root: Path) -> bool:
@@ -120,4 +132,21 @@ def _has_two_folders(root: Path) -> bool:
         paired = with_looser_matches(masks_by_name(masks, names, mask_folder), names).keys() & names
     except FeedlineError:
         return True  # An image has two masks, which reading them will say.
-    return bool(paired) and 4 * len(paired) >= min(len(names), len(masks))
+    are_most = bool(paired) and 4 * len(paired) >= min(len(names), len(masks))
+    return are_most and _show_masks(mask_folder, masks)
+
+
+def _show_masks(folder: Path, names: list[str]) -> bool:
+    """Names alone do not tell: photographs of masks or of labels may be a class."""
+    return not all(_is_photograph(folder / name) for name in names[:3])
+
+
+def _is_photograph(path: Path) -> bool:
+    try:
+        pixels = Decoder(None, _MOST_PIXELS_LOOKED_AT).with_image(path, lambda image: image.read())
+    except DamagedSample:
+        return False  # Reading the data will say what is wrong.
+    rows = pixels[:: len(pixels) // 64 + 1]
+    is_flat = (rows[:, 1:] == rows[:, :-1]).all(axis=2)
+    has_many_values = len(np.unique(rows)) > _MOST_VALUES_OF_A_NOISY_MASK
+    return has_many_values and is_flat.sum() < _FLAT_SHARE_OF_A_MASK * is_flat.size

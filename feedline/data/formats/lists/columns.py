@@ -30,6 +30,7 @@ _ID_NAME = re.compile(
 _PART_NAME = re.compile(r"(?i)(data_?)?(split|set)|subset|partition|usage|phase")
 _FLAGS = {"0", "1", "0.0", "1.0", "true", "false"}
 _SIGNS = {"-1", "1", "+1"}
+_FEWEST_LINE_NUMBERS = 10
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,8 @@ def _with_labels(
     if columns.part is not None:
         not_labels.add(names[columns.part])
     candidates = [column_of[name] for name in names if name not in not_labels]
+    if config.target is None and _numbers_its_lines(head) and not config.reads_as_version_1:
+        candidates = [column for column in candidates if column != 0]
     if config.target is not None:
         labels = [column_of[name] for name in find_targets(config.target, names, default="")]
     else:
@@ -206,6 +209,15 @@ def _with_labels(
         rivals = list(filter(_LABEL_NAME.fullmatch, rivals))
     is_guess = bool(rivals) and not training.classes and not training.columns
     return replace(columns, choice=f"{choice} (dataset.target).", is_guess=is_guess)
+
+
+def _numbers_its_lines(head: ListHead) -> bool:
+    """Whether a list without a header starts each line with its number, which is no label."""
+    cells = head.cells(0)
+    if head.has_names or len(cells) < _FEWEST_LINE_NUMBERS or cells[0] not in ("0", "1"):
+        return False
+    rows = enumerate(head.all_rows(), int(cells[0]))
+    return all(row.cell(0) == str(number) for number, row in rows)
 
 
 def _default_labels(

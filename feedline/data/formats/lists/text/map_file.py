@@ -102,8 +102,11 @@ class MapFile(ImageList):
                 cells = [layout.separator.join(cells[:-1]), cells[-1]]
         # What looks like a label may be the end of a path with a blank, on a line without a label.
         may_be_one_path = cells and columns.mask is None and is_image_name(cells[-1])
-        if may_be_one_path and paths.has_file(" ".join(cells)):
-            return [" ".join(cells)]
+        if may_be_one_path and paths.has_file(joined := " ".join(cells)):
+            # A search by name finds the same file, whatever is written before its folder.
+            own = cells[-1]
+            if not paths.has_file(own) or paths.example(own) != paths.example(joined):
+                return [joined]
         return cells
 
     def _place(self, row: Record) -> str:
