@@ -18,9 +18,10 @@ Auto = Literal["auto"]
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".arff")
 
 
-def recognises(config: DatasetConfig) -> bool | str:
+def recognises(config: DatasetConfig) -> list[str]:
+    """This file serves two choices, and so names those that fit."""
     kinds = table_kinds_at(config) - {"json"}
-    return "parquet" if kinds == {"parquet"} else bool(kinds)
+    return sorted({"parquet" if kind == "parquet" else "csv" for kind in kinds})
 
 
 def sources(

@@ -210,6 +210,7 @@ KINDS = np.array([0, 1, 2] * 20)
         KINDS[:, None],
         KINDS[None],
         KINDS.tolist(),
+        pa.array(KINDS),
         pd.Series(KINDS, name="size"),
         pd.Categorical(KINDS),
         pd.DataFrame({"grade": KINDS}),
@@ -415,3 +416,39 @@ def test_comments_and_a_rare_key_leave_a_json_table_as_it_is(between):
     Path("t.json").write_text(f"// From [the shop]\n# on Monday\n{text}")
     assert content([*JSON, "dataset.drop=checked"]) == content([], dataset=parcels())
     assert load_plain(JSON).classes == ["big", "small"]
+
+
+def test_a_second_label_and_a_file_name_do_not_push_the_images_out():
+    images = [Image.new("RGB", (8, 8), (row, 0, 0)) for row in range(60)]
+    names = [f"{row}.png" for row in range(60)]
+    frame = pd.DataFrame(
+        {"img": images, "file": names, "fine_label": KINDS, "coarse_label": KINDS // 2}
+    )
+    data = load_plain(["dataset.target=fine_label"], dataset=frame)
+    assert ([spec.kind for spec in data.spec.inputs], data.classes) == (["image"], ["0", "1", "2"])
+
+
+def test_dates_are_found_in_the_milliseconds_of_json():
+    frame = parcels(day=pd.date_range("2024-01-01", periods=60))
+    run = trained([], dataset=frame)
+    milliseconds = frame["day"].astype("datetime64[ms]").astype("int64")
+    frame.assign(day=milliseconds).to_json("t.json", orient="records")
+    pd.testing.assert_frame_equal(run.predict("t.json"), run.predict(frame))
+
+
+def test_a_stored_run_keeps_periods_as_numbers():
+    frame = parcels(month=pd.period_range("2020-01", periods=60, freq="M"))
+    assert input_names(load_plain([VERSION_1], dataset=frame)) == ["size", "weight", "month"]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.interval_range(0, 60),
+        pd.Index([(row, "a") for row in ROWS], tupleize_cols=False),
+        pd.CategoricalIndex(ROWS % 3),
+        pd.Index(ROWS / 2),
+    ],
+)
+def test_an_index_of_any_type_changes_nothing(index):
+    assert content([], dataset=parcels().set_axis(index)) == content([], dataset=parcels())

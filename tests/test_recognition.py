@@ -61,6 +61,7 @@ PATHS = {
     "gzip": ("csv", "t", lambda: write("t", gzip.compress(CSV.encode()))),
     "blanks": ("csv", "t.data", lambda: write("t.data", CSV.replace(",", "  "))),
     "a folder of CSVs": ("csv", "d", lambda: write("d/2024/t.tsv", CSV.replace(",", "\t"))),
+    "a folder of text": ("csv", "d", lambda: (write("d/train.txt", CSV), write("d/README", "x"))),
     "a glob": ("csv", "t*.csv", lambda: write("t1.csv", CSV)),
     "Parquet": ("parquet", "t.bin", lambda: FRAME.to_parquet("t.bin")),
     "a folder of Parquet": ("parquet", "d", described_parquet),
@@ -129,11 +130,16 @@ def test_a_sweep_recognises_its_paths(cli):
     assert "different formats" in cli(*sweep, "dataset.path=a.csv,c.parquet")[1]
 
 
-def test_where_two_formats_fit_both_are_named():
+def test_where_two_formats_fit_both_are_named(capsys):
     write("d/t.csv", CSV)
     records("d/r.tfrecord")
     refusal(["dataset.path=d"], "dataset=csv and dataset=tfrecord")
     assert feedline.load(["dataset.path=d", "dataset.header=true"]).classes == ["big", "small"]
+    write("e/t.csv", CSV)
+    FRAME.to_parquet("e/t.parquet")
+    refusal(["dataset.path=e"], "dataset=csv and dataset=parquet")
+    feedline.load(["dataset=csv", "dataset.path=e"])
+    assert "are both read" in capsys.readouterr().err
     write("m.csv", parcels(24, photo=images("i/{}.png")).to_csv(index=False))
     refusal(["dataset.path=m.csv"], "dataset=csv and dataset=mapfile")
 

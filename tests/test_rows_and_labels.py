@@ -92,7 +92,8 @@ SUMS, MEANS = (
         (f"Gesamt:,{SUMS}\nAverage,{MEANS}", 0),
         ("TOTAL,,12", 0),
         ("Average,0.5,0.25", 1),
-        (f"east,{SUMS}", 1),
+        (f"All shops,{SUMS}", 0),
+        (f"Total (60),{SUMS}", 0),
     ],
 )
 def test_totals_at_the_end_are_left_out(ending, kept, capsys):
@@ -281,3 +282,38 @@ def test_a_test_part_labelled_minus_one_is_not_scored(labels, scored):
     by_column = parcels(usage=["train"] * 50 + ["test"] * 10, kind=labels * 25 + [-1] * 10)
     data = feedline.load([], dataset=by_column)
     assert (data.samples["test"], "-1" in data.classes) == (scored // 6, scored > 0)
+
+
+def test_a_word_that_recurs_is_no_summary_and_every_row_is_predicted():
+    frame = parcels(year=[2019, 2020, 2021], kind=["poor", "good", "average"])
+    run = feedline.load_run(
+        feedline.train(["trainer.max_steps=1", "model=mlp"], dataset=frame).folder
+    )
+    assert run.evaluate(frame)["samples"] == 60
+    frame.loc[59, ["size", "weight"]] = frame[["size", "weight"]][:59].sum()
+    assert len(run.predict(frame[["size", "weight", "year"]].assign(year=0))) == 60
+
+
+@pytest.mark.parametrize(("first", "is_in_doubt"), [("0,0", True), ("1,5", False)])
+def test_a_curve_keeps_its_first_point(first, is_in_doubt, capsys):
+    text = first + "".join(f"\n{at}.5,{at * at}.25" for at in range(30))
+    assert load_plain(text_table(text)).samples["train"] == 31
+    assert ("dataset.header" in capsys.readouterr().err) == is_in_doubt
+
+
+@pytest.mark.parametrize(
+    ("values", "overrides", "sizes"),
+    [
+        (["Training"] * 4 + ["PublicTest", "PrivateTest"], ["split.val=0"], [40, 0, 20]),
+        (["train"] * 4 + ["val", "holdout"], [], [40, 10, 10]),
+        (["N"] * 5 + ["Y"], ["split.column=usage"], [50, 10, 0]),
+    ],
+)
+def test_other_words_for_the_parts(values, overrides, sizes):
+    data = feedline.load(overrides, dataset=parcels().assign(usage=values * 10))
+    assert (split_sizes(data), data.classes) == (sizes, ["big", "small"])
+
+
+def test_parts_among_other_words_get_a_warning(capsys):
+    feedline.load([], dataset=parcels(usage=["train", "val", "extra"]))
+    assert "usage names parts such as train" in capsys.readouterr().err

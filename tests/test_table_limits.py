@@ -59,7 +59,7 @@ def test_a_huge_json_record_is_refused(text):
 
 
 def test_a_class_with_thousands_of_digits_sorts_last():
-    names = ["c2", "c010", "c" + "9" * 5000]
+    names = ["2", "010", "9" * 5000, "c"]
     assert load_plain([], dataset=parcels(kind=names[::-1])).classes == names
 
 

@@ -60,7 +60,29 @@ def test_windows_follow_a_column_of_times(name, times, order, cache, capsys):
         expected(range(20)),
         expected([24, 25]),
     )
-    assert not capsys.readouterr().err
+    is_newest_first = isinstance(order, slice)
+    assert ("are sorted by it" in capsys.readouterr().err) != is_newest_first
+
+
+def test_days_from_new_to_old_with_their_hours_from_early_to_late():
+    frame = sales(times=DAYS[:5].repeat(6)).assign(hour=np.arange(30) % 6)
+    frame = frame.sort_values(["day", "hour"], ascending=[False, True])
+    data = load_plain([*WINDOW, "dataset.target=sales"], dataset=frame)
+    assert windows(data.train, data) == expected(range(26))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"T": 90 - np.arange(30) * 0.7},
+        {"remaining_time": np.arange(30)[::-1]},
+        {"time": np.arange(30) % 24},
+        {"step": np.arange(30), "born": np.random.default_rng(0).permutation(DAYS)},
+    ],
+)
+def test_a_column_that_is_not_the_time_leaves_the_order_alone(columns, capsys):
+    data = load_plain(WINDOW, dataset=pd.DataFrame(columns | {"sales": np.arange(30) + 0.5}))
+    assert (windows(data.train, data), capsys.readouterr().err) == (expected(range(26)), "")
 
 
 def test_windows_follow_an_index():
@@ -69,13 +91,16 @@ def test_windows_follow_an_index():
     for data in (
         load_plain(WINDOW, dataset=series),
         load_plain(WINDOW, dataset=series.to_period("D")),
+        load_plain(WINDOW, dataset=series.set_axis(series.index.astype(str))),
+        load_plain(WINDOW, dataset=series.set_axis(series.index - DAYS[0])),
+        load_plain(text_table(series.to_csv(), *WINDOW, "dataset.target=sales")),
         load_plain([*WINDOW, "dataset=parquet", "dataset.path=t.parquet"]),
     ):
         assert windows(data.train, data) == expected(range(26))
 
 
 def test_the_time_can_be_named_or_turned_off(capsys):
-    frame = sales(times=np.arange(30.0) ** 2, name="time").sample(frac=1, random_state=0)
+    frame = sales(times=np.arange(30) * 5, name="time").sample(frac=1, random_state=0)
     assert ids(load_plain(WINDOW, dataset=frame).train) == list(range(26))
     assert "split.time=time" in capsys.readouterr().err
     data = load_plain([*WINDOW, "split.time=time"], dataset=frame)
@@ -91,7 +116,10 @@ def test_series_that_are_not_named(capsys):
     assert "read as 2 series" in capsys.readouterr().err
     load_plain(WINDOW, dataset=frame.sort_values("day"))
     assert "dataset.series" in capsys.readouterr().err
-    refusal(WINDOW, "dataset.series", dataset=frame.sample(frac=1, random_state=0))
+    shuffled = frame.sample(frac=1, random_state=0)
+    load_plain(WINDOW, dataset=shuffled)
+    assert "cannot be sorted" in capsys.readouterr().err
+    refusal([*WINDOW, "split.time=day"], "dataset.series", dataset=shuffled)
 
 
 def test_hours_within_a_date_are_one_series(capsys):

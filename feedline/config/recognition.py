@@ -105,6 +105,7 @@ def _recognised(config: DatasetConfig, default: str, objections: list[str]) -> I
             if name != default:
                 objections.append(str(error))
             continue
-        if answer:
-            # One file may serve several choices, as csv.py does, and then names the one.
-            yield answer if isinstance(answer, str) else name
+        if isinstance(answer, list):
+            yield from answer  # One file may serve several choices, as csv.py does.
+        elif answer:
+            yield name

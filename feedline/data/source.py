@@ -43,8 +43,10 @@ class TimeColumn:
     name: str
     #: False for numbers that may as well be durations.
     is_moment: bool
-    #: Whether another column, such as an hour, tells apart the rows that have the same time.
-    is_coarse: bool = False
+    #: Whether even small numbers in it may count the steps of time.
+    may_count: bool = False
+    #: The columns, such as an hour, that tell apart the rows that have the same time.
+    finer: tuple[str, ...] = ()
 
 
 class Source:

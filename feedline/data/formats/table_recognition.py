@@ -14,6 +14,8 @@ from feedline.files.local import is_folder
 from feedline.files.survey import survey
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".pq")
+#: These count only in a folder that holds nothing else.
+_TEXT_SUFFIXES = (".txt", ".data", ".dat")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _SAMPLE_SUFFIXES = (*EXTENSIONS, ".npy", ".pt", ".pth")
 _DEPTH = 6
@@ -43,6 +45,11 @@ def _kinds_by_content(config: DatasetConfig) -> set[TableKind]:
     if samples > _SAMPLES_FOR_EACH_TABLE * (len(tables) + len(json_files)):
         return set()
     kinds = {table_kind(file, config) for file in tables[:_FILES_OPENED]}
+    texts = [file for file in files if _is_named(file, _TEXT_SUFFIXES)]
+    if texts == files and any(
+        _has_columns(file, config, fewest_rows=2) for file in texts[:_FILES_OPENED]
+    ):
+        return {"text"}
     # Beside other data, a JSON file is mostly its description, which is no list of records.
     is_alone = 2 * len(json_files) > len(files)
     for file in json_files[:_FILES_OPENED]:
@@ -53,7 +60,11 @@ def _kinds_by_content(config: DatasetConfig) -> set[TableKind]:
 
 def _files_below(folder: Path) -> Iterator[Path]:
     for names, files in survey(folder, _DEPTH):
-        yield from (folder.joinpath(*names, name) for name in files if not name.startswith("_"))
+        yield from (folder.joinpath(*names, name) for name in files if not _is_remark(name))
+
+
+def _is_remark(name: str) -> bool:
+    return name.startswith("_") or name.casefold().startswith(("readme", "licen"))
 
 
 def _is_named(file: Path, suffixes: tuple[str, ...]) -> bool:
@@ -69,7 +80,8 @@ def _has_columns(file: Path, config: DatasetConfig, *, fewest_rows: int) -> bool
     except StopIteration:
         return False
     except FeedlineError:
-        # A file that is text, and named as JSON, is better refused by that format.
-        return fewest_rows == 1 and _is_named(file, _JSON_SUFFIXES)
+        if fewest_rows == 1:
+            raise  # For a lone file, the reason is what the user needs, such as its encoding.
+        return False
     is_regular = len(table.names) > 1 or config.window is not None or not config.has_target
     return is_regular and cells.count >= max(fewest_rows, 4 * len(cells.broken))

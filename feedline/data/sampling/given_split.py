@@ -9,6 +9,7 @@ from feedline.config.schema import Config, SplitConfig
 from feedline.data.columns.categories import spelling_key
 from feedline.data.columns.positions import present, where
 from feedline.data.formats.tables.cells import MISSING
+from feedline.data.formats.tables.columns.roles import parts_of
 from feedline.data.sampling.index import SampleIndex
 from feedline.data.sampling.split_keys import column_chunks, distinct_names
 from feedline.data.source import Field, Source
@@ -18,7 +19,9 @@ from feedline.files.listing import natural_key
 from feedline.files.part_names import PARTS, part_in
 
 _TRAIN, _VAL, _TEST = range(len(PARTS))
-_FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
+    ["false", "f", "no", "n", "0"], False
+)
 #: What stands in the place of labels that a benchmark keeps to itself.
 _WITHHELD = MISSING | {"-1", "-1.0", "unknown", "unlabeled", "unlabelled"}
 
@@ -122,9 +125,11 @@ def _by_column(name: str, source: Source, index: SampleIndex, asked: SplitConfig
 def _parts_named(name: str, values: list[str]) -> list[int] | None:
     """The part that each value stands for. None if they are folds."""
     filled = [value for value in values if value not in MISSING]
-    part_of = {value: part_in(value) for value in filled}
-    flagged = None if "fold" in name.casefold() else part_in(name)
-    if flagged and all(value.casefold() in _FLAGS for value in filled):
+    part_of = parts_of(filled)
+    flagged = None if "fold" in name.casefold() else parts_of([name])[name] or part_in(name)
+    if not flagged and not all(map(str.isdecimal, filled)):
+        flagged = "val"  # Yes and no are never the names of folds.
+    if flagged and filled and all(value.casefold() in _FLAGS for value in filled):
         # The column is like is_valid or is_train.
         meaning = {True: flagged, False: "val" if flagged == "train" else "train"}
         part_of = {value: meaning[_FLAGS[value.casefold()]] for value in filled}

@@ -11,7 +11,7 @@ import numpy as np
 from feedline.config.schema import Config
 from feedline.data.sampling.index import SampleIndex
 from feedline.data.sampling.split_keys import column_chunks, distinct_names, times_in
-from feedline.data.source import Source, TimeColumn
+from feedline.data.source import Source
 from feedline.errors import FeedlineError
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,8 @@ _LONG_STRETCH = 5
 _MOST_OVERLAP = 0.1
 #: Unix times and dates such as 20240131 are above this. A smaller number may be a duration.
 _SMALLEST_MOMENT = 1e7
+#: Numbers up to this that start again and again are hours, days or minutes, and no series.
+_LONGEST_CYCLE = 60
 _NAME_THE_SERIES = "Name the column that tells them apart with dataset.series."
 
 
@@ -78,62 +80,94 @@ def _series_of_part(source: Source, is_intact: np.ndarray, config: Config) -> Se
     clocks = _clocks(source, count, config)
     if not clocks:
         return series
-    # Of several columns of dates, the one that the rows follow already is the time.
-    time = next((time for time in clocks if _rises(series, clocks[time])), next(iter(clocks)))
-    return _in_time(series, time, clocks[time], config)
+    clock = min(clocks, key=lambda clock: _unlikeliness(series, clock))
+    if clock.is_moment:
+        return _in_time(series, clock, config)
+    _warn_if_out_of_order(series, clock)
+    return replace(series, times=clock.times) if _rises(series, clock.times) else series
 
 
-def _clocks(source: Source, count: int, config: Config) -> dict[TimeColumn, np.ndarray]:
-    """The values of `split.time`, or else of each column that may be the time."""
+@dataclass(frozen=True)
+class _Clock:
+    name: str
+    is_moment: bool
+    times: np.ndarray
+    #: The times with columns such as an hour taken in. None if one of those cannot be read.
+    exact_times: np.ndarray | None
+
+
+def _clocks(source: Source, count: int, config: Config) -> list[_Clock]:
+    """That of `split.time`, or else one for each column that may be the time."""
 
     def read(name: str) -> np.ndarray:
-        return times_in(column_chunks(source, name, count, "split.time"), name, config)
+        times = times_in(column_chunks(source, name, count, "split.time"), name, config)
+        # A row without a time stays behind the row above it.
+        return _carried_forward(times, ~np.isnan(times))
 
-    clocks: dict[TimeColumn, np.ndarray] = {}
-    name = config.split.time
-    if name == "none":
-        return {}
-    if name:
-        clocks[TimeColumn(name, is_moment=True)] = read(name)
-    else:
-        for column in source.time_columns():
-            with suppress(FeedlineError):
-                clocks[column] = read(column.name)
-    # A row without a time stays behind the row above it.
-    return {
-        column: _carried_forward(times, ~np.isnan(times))
-        for column, times in clocks.items()
-        if np.fmin.reduce(times) < np.fmax.reduce(times)
-    }
+    asked = config.split.time
+    if asked == "none":
+        return []
+    if asked:
+        times = read(asked)
+        return [_Clock(asked, True, times, times)] if times.min() < times.max() else []
+    clocks = []
+    for column in source.time_columns():
+        times, exact_times = np.zeros(1), None
+        with suppress(FeedlineError):
+            times = read(column.name)
+            exact_times = _ranked([times, *map(read, column.finer)]) if column.finer else times
+        is_moment = column.is_moment or bool(times.min() > _SMALLEST_MOMENT)
+        if times.min() < times.max() and (is_moment or column.may_count):
+            clocks.append(_Clock(column.name, is_moment, times, exact_times))
+    return clocks
 
 
-def _in_time(series: Series, column: TimeColumn, times: np.ndarray, config: Config) -> Series:
-    time = column.name
-    steps = _steps(series, times)
-    sorted_note = [f"The windows follow {time}, and not the order of the rows (split.time)."]
-    if (steps < 0).sum() > (steps > 0).sum():
-        backwards = np.lexsort((-np.arange(len(times)), series.series_of))
-        series = replace(series, order=backwards, notes=sorted_note)
-        steps = _steps(series, times)
-    if (steps >= 0).all():
-        if len(steps) and np.mean(steps == 0) > 1 / 3 and not column.is_coarse:
+def _unlikeliness(series: Series, clock: _Clock) -> int:
+    """The time is what the rows follow already, even backwards. A date may be a mere attribute."""
+    if _rises(series, clock.times):
+        return 0 if clock.is_moment else 2
+    if not clock.is_moment:
+        return 4
+    return 1 if _rises(series, -clock.times) else 3
+
+
+def _warn_if_out_of_order(series: Series, clock: _Clock) -> None:
+    """A small number may be a countdown or a duration, so the rows are not sorted by it."""
+    times = clock.times
+    if _rises(series, times):
+        return
+    gaps = np.diff(np.unique(times))
+    counts_steps = gaps.min() == gaps.max() and times.max() > _LONGEST_CYCLE
+    is_shuffled = gaps.min() == gaps.max() and len(gaps) + 1 == len(times)
+    if _rises(series, -times) or counts_steps or is_shuffled:
+        log.warning(
+            f"The rows are out of order by {clock.name}, and the windows take them as they come. "
+            f"If it is the time, split.time={clock.name} sorts by it, and dataset.series tells "
+            "series apart."
+        )
+
+
+def _in_time(series: Series, clock: _Clock, config: Config) -> Series:
+    time, in_file = clock.name, series
+    times = clock.times if clock.exact_times is None else clock.exact_times
+    if _rises(series, clock.times):
+        if clock.exact_times is not None and _share_repeated(series, times) > 1 / 3:
             log.warning(
                 f"Many rows have the same {time}. If they belong to several series, the windows "
                 f"mix them. {_NAME_THE_SERIES}"
             )
-        return replace(series, times=times)
+        return replace(series, times=clock.times)
 
+    notes = [f"The windows follow {time}, and not the order of the rows (split.time)."]
+    steps = _steps(series, times)
+    if (steps < 0).sum() > (steps > 0).sum():
+        backwards = np.lexsort((-np.arange(len(times)), series.series_of))
+        series = replace(series, order=backwards, notes=notes)
     places = np.lexsort((times[series.order], series.series_of[series.order]))
-    by_time = replace(series, order=series.order[places], times=times, notes=sorted_note)
-    sorted_steps = _steps(by_time, times)
-    is_moment = column.is_moment or times.min() > _SMALLEST_MOMENT
-    is_evenly_spaced = sorted_steps.min() == sorted_steps.max() > 0
-    if not (is_moment or is_evenly_spaced):
-        log.warning(
-            f"The rows are out of order by {time}, and the windows take them as they come. If it "
-            f"is the time, sort by it with split.time={time}; dataset.series tells series apart."
-        )
-        return replace(series, order=np.argsort(series.series_of, kind="stable"), notes=[])
+    by_time = replace(series, order=series.order[places], times=times, notes=notes)
+    has_repeats = _share_repeated(series, times) > _MOST_OVERLAP
+    if _rises(in_file, -clock.times) and not has_repeats:
+        return by_time
 
     stretch_at = np.cumsum(np.diff(times[series.order], prepend=-np.inf) < 0)
     stretches = int(stretch_at[-1]) + 1
@@ -145,12 +179,36 @@ def _in_time(series: Series, column: TimeColumn, times: np.ndarray, config: Conf
         )
         names = [f"series {number + 1}" for number in range(stretches)]
         return replace(series, series_of=stretch_at[series.place_of], names=names, times=times)
-    if np.mean(sorted_steps == 0) > _MOST_OVERLAP:
-        raise FeedlineError(
+    if has_repeats:
+        problem = (
             f"The rows are out of order, and many have the same {time}, so they cannot be sorted. "
-            f"Are there several series? {_NAME_THE_SERIES} split.time names another time."
+            f"Are there several series? {_NAME_THE_SERIES}"
+        )
+        if config.split.time or _rises(in_file, -clock.times):
+            raise FeedlineError(f"{problem} split.time=none takes the rows as they come.")
+        log.warning(f"{problem} The windows take the rows as they come.")
+        return in_file
+    if not config.split.time and not config.dataset.series:
+        log.warning(
+            f"The rows are out of order by {time}, and are sorted by it. If it is not the time, "
+            "name that with split.time, or keep the order with split.time=none."
         )
     return by_time
+
+
+def _share_repeated(series: Series, times: np.ndarray) -> float:
+    """Of the rows, whose time another row of their series has too."""
+    order = np.lexsort((times, series.series_of))
+    return np.count_nonzero(_steps(replace(series, order=order), times) == 0) / len(times)
+
+
+def _ranked(columns: list[np.ndarray]) -> np.ndarray:
+    """Each row's rank by the first column, then by the second, and so on."""
+    rows = np.nan_to_num(np.column_stack(columns))
+    order = np.lexsort(rows.T[::-1])
+    ranks = np.zeros(len(rows))
+    ranks[order[1:]] = np.cumsum(np.diff(rows[order], axis=0).any(axis=1))
+    return ranks
 
 
 def _steps(series: Series, times: np.ndarray) -> np.ndarray:

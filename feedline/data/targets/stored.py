@@ -99,7 +99,7 @@ class StoredTargets:
 
     def class_name(self, text: str) -> str:
         """A label that is an index stands for that one of the field's names."""
-        is_index = text.isdecimal() and int(text) < len(self.field.names)
+        is_index = text.isdecimal() and len(text) < 20 and int(text) < len(self.field.names)
         return self.field.names[int(text)] if is_index else text
 
 

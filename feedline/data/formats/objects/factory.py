@@ -209,7 +209,7 @@ def _is_columns(data: object) -> bool:
         return False
     # After an array, a pandas column or a tuple is the y of (X, y).
     is_y = len(data) == 2 and (
-        hasattr(data[1], "dtype") or _is_frame(data[1]) or isinstance(data[1], tuple | range)
+        hasattr(data[1], "__array__") or _is_frame(data[1]) or isinstance(data[1], tuple | range)
     )
     if is_y and is_array(data[0]) and not is_array(data[1]):
         return True

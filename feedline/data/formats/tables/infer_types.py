@@ -13,6 +13,7 @@ from feedline.config.validation import check_value
 from feedline.data.formats.tables.cells import DecimalMark
 from feedline.data.formats.tables.column_names import find_column
 from feedline.data.formats.tables.columns.cautions import cautions
+from feedline.data.formats.tables.columns.dates import MILLISECONDS
 from feedline.data.formats.tables.columns.evidence import (
     holds_numbers,
     likely_kind,
@@ -31,6 +32,7 @@ from feedline.data.formats.tables.columns.kinds import (
     NumberColumn,
 )
 from feedline.data.formats.tables.columns.profile import Profile
+from feedline.data.formats.tables.columns.roles import may_be_label
 from feedline.data.formats.tables.columns.spelling import (
     NeedsAllRows,
     date_form,
@@ -184,6 +186,14 @@ class ColumnInference:
     def _settle_left_out(self, decision: Decision, left_out: dict[Column, str]) -> None:
         """With no other input, images are used, or else numbers that look like a row id."""
         images = [column for column in left_out if column.holds_images]
+        if images and self._config.images == "auto":
+            # A second label, or the label's name, would give the target away.
+            inputs = [column for column in decision.columns if not column.is_target]
+            if all(
+                may_be_label(column.name) and column.name not in self._forced for column in inputs
+            ):
+                decision.columns = [column for column in decision.columns if column.is_target]
+                left_out |= dict.fromkeys(inputs, "another label")
         if all(column.is_target for column in decision.columns):
             if images and self._config.images == "auto":
                 decision.columns += images
@@ -233,6 +243,8 @@ def respell(
         another_fits_better = profile.date_counts.get(form, 0) < max(profile.date_counts.values())
         if another_fits_better or hints.day_first != "auto":
             form = date_form(column.name, profile, hints.day_first)
+    elif isinstance(column, DateColumn) and profile.any_example_matches(r"^-?\d{11,13}$"):
+        form = MILLISECONDS
     missing = tuple(dict.fromkeys([*column.missing, *hints.missing]))
     return replace(column, form=form, missing=missing)
 

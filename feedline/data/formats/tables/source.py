@@ -1,5 +1,6 @@
 """A table as a streamed source, whatever kind of file its cells come from."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from feedline.data.formats.tables.totals import WithoutTotals
 from feedline.data.source import Chunk, Field, StreamedSource, TimeColumn
 from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
 
+log = logging.getLogger(__name__)
 #: A table's index in its part, and one of that table's shards.
 _Shard = tuple[int, Any]
 #: A chunk that is being filled. A tuple of names is the key of the matrix of number inputs.
@@ -31,10 +33,11 @@ def table_sources(
     """A source for each part. All have the columns that the training files give."""
     parts = dict(files)
     if not config.reads_as_version_1:
-        parts = {
-            part: [WithoutTotals(table) for table in tables]
-            for part, tables in with_partition_columns(files, config).items()
-        }
+        parts |= with_partition_columns(files, config)
+        # To predict, every row gets an answer.
+        if config.inferred is None or config.has_target:
+            parts = {part: list(map(WithoutTotals, tables)) for part, tables in parts.items()}
+        _warn_of_copies(files["train"])
     test = parts["test"][0] if "test" in parts and config.test_path is None else None
     schema = table_schema(parts["train"], test, config, hints)
     file_notes = list(files["train"][0].notes)
@@ -48,6 +51,19 @@ def table_sources(
     return {
         part: TableSource(tables, schema, all_tables, file_notes) for part, tables in parts.items()
     }
+
+
+def _warn_of_copies(tables: Sequence[TableFile]) -> None:
+    path_of: dict[Path, Path] = {}
+    for table in tables:
+        stem = table.path.with_name(table.path.name.removesuffix(".gz")).with_suffix("")
+        # Shards may be numbered in their suffixes.
+        if table.path.suffix[1:].isalpha() and path_of.setdefault(stem, table.path) != table.path:
+            log.warning(
+                f"{path_of[stem]} and {table.path} are both read. If they hold the same rows, "
+                "name only one in dataset.path."
+            )
+            return
 
 
 class _Damage(NamedTuple):

@@ -8,8 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from feedline.data.formats.tables.cells import MISSING, are_matching, are_numbers, to_numbers
+from feedline.data.formats.tables.cells import (
+    MISSING,
+    are_matching,
+    are_numbers,
+    to_mask,
+    to_numbers,
+)
 from feedline.data.formats.tables.table_file import Cells, TableFile, WrappedTable, unparsed_cells
 
 log = logging.getLogger(__name__)
@@ -20,12 +27,14 @@ _TOTAL = (
 _STATISTIC = r"all|overall|average|avg\.?|mean|median|min|max|count|std"
 _SAYS_TOTAL = rf"(?i)^({_TOTAL}):?$"
 _SAYS_SUMMARY = rf"(?i)^({_TOTAL}|{_STATISTIC}):?$"
+#: As in `Total sales` or `All shops`.
+_OPENS_WITH_SUMMARY = rf"(?i)^({_TOTAL}|{_STATISTIC})([: ]|$)"
 _MOST_SUMMARY_ROWS = 6
 #: Columns are compared at both ends of a wide table, where the label and the target lie.
 _COLUMNS_AT_EACH_END = 16
 _FEWEST_ROWS = 3
-#: Among fewer rows, it says little that a word is there only once.
-_ROWS_TO_JUDGE_A_WORD = 10
+#: Among fewer rows, it says little that a word is there only once, or that sums fit.
+_ROWS_TO_JUDGE = 10
 
 
 class _Marked(NamedTuple):
@@ -61,7 +70,7 @@ class WithoutTotals(WrappedTable):
         last = self._table.cells(piece.inner, self._compared, [])
         if not last.count:
             return 0
-        is_named = _say(last.columns, _SAYS_SUMMARY, last.count, _MOST_SUMMARY_ROWS)
+        is_named = _say(last.columns, _OPENS_WITH_SUMMARY, last.count, _MOST_SUMMARY_ROWS)
         named_rows = int(np.cumprod(is_named[::-1]).sum())
         numbers = _as_numbers(last)
         # Only a row that stands out is worth a pass over a large table.
@@ -71,8 +80,8 @@ class WithoutTotals(WrappedTable):
             return 0
         count = named_rows or 1
         pieces = [last] if piece.is_first else unparsed_cells(self._table, self._compared)
-        body = _Body.of(pieces, numbers[-count:])
         ending = {name: cells[-count:] for name, cells in last.columns.items()}
+        body = _Body.of(pieces, ending, numbers[-count:])
         if not _are_summaries(ending, numbers[-count:], body, is_named=named_rows > 0):
             return 0
         rows = "last row is" if count == 1 else f"last {count} rows are"
@@ -88,36 +97,48 @@ class _Body:
     sums: np.ndarray
     counts: np.ndarray
     nonzero: np.ndarray
-    #: How many rows of the whole table have a word such as Total.
-    named_rows: int
+    #: Whether a word such as Average is here too, and so is an ordinary value.
+    has_same_words: bool
 
     @classmethod
-    def of(cls, pieces: Iterable[Cells], ending: np.ndarray) -> "_Body":
-        statistics, rows, named_rows = -_statistics(ending), -len(ending), 0
+    def of(
+        cls, pieces: Iterable[Cells], ending: dict[str, pa.Array], numbers: np.ndarray
+    ) -> "_Body":
+        words = {
+            name: cells.filter(are_matching(cells, _OPENS_WITH_SUMMARY))
+            for name, cells in ending.items()
+            if pa.types.is_string(cells.type)
+        }
+        statistics, rows = -_statistics(numbers), -len(numbers)
+        repeats = -sum(map(len, words.values()))
         for cells in pieces:
             statistics += _statistics(_as_numbers(cells))
             rows += cells.count
-            named_rows += int(_say(cells.columns, _SAYS_TOTAL, cells.count, cells.count).sum())
-        return cls(rows, statistics[0], statistics[1], statistics[2], named_rows)
+            repeats += sum(
+                int(to_mask(pc.is_in(cells.columns[name], words[name])).sum()) for name in words
+            )
+        return cls(rows, statistics[0], statistics[1], statistics[2], repeats > 0)
 
 
 def _are_summaries(
     ending: dict[str, pa.Array], numbers: np.ndarray, body: _Body, *, is_named: bool
 ) -> bool:
+    if body.has_same_words:
+        return False
     # A sum of one or two values proves nothing. Totals are rounded, and so are their terms.
-    varies = body.nonzero >= _FEWEST_ROWS
-    are_sums = varies & np.isclose(numbers, body.sums, rtol=1e-3, atol=0.006) & (numbers != 0)
+    is_filled = (body.nonzero >= _FEWEST_ROWS) & ~np.isnan(numbers)
+    are_sums = is_filled & np.isclose(numbers, body.sums, rtol=1e-3, atol=0.006) & (numbers != 0)
+    has_enough_rows = body.rows >= _ROWS_TO_JUDGE
     if not is_named:
-        filled = np.count_nonzero(varies & ~np.isnan(numbers))
-        return int(are_sums.sum()) >= max(2, filled * 2 / 3) and _are_blank(ending, numbers)
-    means = body.sums / np.maximum(body.counts, 1)
-    are_means = varies & np.isclose(numbers, means, rtol=1e-3, atol=0.006)
-    says_total = _say(ending, _SAYS_TOTAL, len(numbers), len(numbers))
-    if are_sums.any() or (are_means.any() and _are_blank(ending, numbers)):
+        return has_enough_rows and int(are_sums.sum()) >= max(2, is_filled.sum() * 2 / 3)
+    if are_sums.any():
         return True
+    means = body.sums / np.maximum(body.counts, 1)
+    is_mean = np.isclose(numbers, means, rtol=0, atol=0.006)
+    are_means = (is_filled.any(axis=1) & (is_mean | ~is_filled).all(axis=1)).any()
+    says_total = _say(ending, _SAYS_TOTAL, len(numbers), len(numbers)).any()
     # A company may be called Total, but its row has as many words as the others.
-    is_only_total = 0 < says_total.sum() == body.named_rows and body.rows >= _ROWS_TO_JUDGE_A_WORD
-    return bool(is_only_total and _are_blank(ending, numbers))
+    return bool(has_enough_rows and (are_means or says_total) and _are_blank(ending, numbers))
 
 
 def _are_blank(ending: dict[str, pa.Array], numbers: np.ndarray) -> bool:

@@ -6,6 +6,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.columns.evidence import loses_last_digits
 from feedline.data.formats.tables.columns.kinds import CategoryColumn, Column, NumberColumn
 from feedline.data.formats.tables.columns.profile import Profile
+from feedline.data.formats.tables.columns.roles import parts_of
 from feedline.data.targets.stored import MOST_NUMBERS_AS_CLASSES, parse_number
 from feedline.errors import listing
 
@@ -28,6 +29,12 @@ def cautions(
             f"Some rows say Total in {listing(totals)}, and are samples. If they are sums of other "
             "rows, remove them."
         )
+    for name in categories:
+        if _mentions_parts(profiles[name]) and config.finds_part_column:
+            warnings.append(
+                f"{name} names parts such as train, but other things too, and so gives no split. "
+                "dataset.drop leaves it out."
+            )
     for target in numbers:
         if target.is_target and config.task == "auto" and _has_equal_labels(profiles[target.name]):
             warnings.append(
@@ -35,6 +42,13 @@ def cautions(
                 "dataset.task=classification keeps them as they are written."
             )
     return warnings
+
+
+def _mentions_parts(profile: Profile) -> bool:
+    if not profile.any_example_matches(r"(?i)^train(ing)?$"):
+        return False
+    parts = set(parts_of(set(profile.examples)).values())
+    return None in parts and len(parts) > 2
 
 
 def _has_equal_labels(target: Profile) -> bool:

@@ -6,7 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline.data.formats.tables.cells import to_numbers
+
 ISO = "ISO8601"
+#: Since 1970, which is how pandas writes dates to JSON.
+MILLISECONDS = "milliseconds"
 SECONDS_IN_A_DAY = 86400.0
 _DAYS_IN_A_YEAR = 365.2425
 _NUMERIC_FORMS = [
@@ -70,6 +74,8 @@ def is_day_first(form: str) -> bool | None:
 
 def to_seconds(cells: pa.Array, form: str) -> np.ndarray:
     """Seconds since 1970; NaN for a cell that is not in this form."""
+    if form == MILLISECONDS:
+        return to_numbers(cells, "point") / 1000
     # Importing pandas takes half a second, which a table without dates need not wait for.
     import pandas as pd
 

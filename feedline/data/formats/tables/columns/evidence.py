@@ -65,7 +65,8 @@ def shared_unit(profile: Profile) -> str | None:
     if not profile.examples:
         return None
     match = _NUMBER_WITH_UNIT.fullmatch(profile.examples[0])
-    if not match or len(set(profile.examples)) <= FEWEST_TO_JUDGE:
+    is_file_name = re.search(r"\.[A-Za-z]\w*$", profile.examples[0])
+    if not match or is_file_name or len(set(profile.examples)) <= FEWEST_TO_JUDGE:
         return None
     unit = match[1]
     for cell in profile.examples:

@@ -72,6 +72,10 @@ class Profile:
     def holds_only_words(self) -> bool:
         return self.present > 0 and self.numbers == 0 and self.declared_kind is None
 
+    def first_examples(self, count: int) -> list[str]:
+        """Much quicker than a slice of `examples`."""
+        return self._example_pieces[0][:count].to_pylist() if self._example_pieces else []
+
     def any_example_matches(self, pattern: str) -> bool:
         return any(are_matching(cells, pattern).any() for cells in self._example_pieces)
 

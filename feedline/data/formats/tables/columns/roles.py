@@ -1,7 +1,7 @@
 """Which column gives the part, and which is the target where the user names none."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from feedline.data.formats.tables.column_names import is_named_like_label
 from feedline.data.formats.tables.columns.evidence import likely_kind, reason_to_leave_out
@@ -9,7 +9,7 @@ from feedline.data.formats.tables.columns.kinds import NumberColumn
 from feedline.data.formats.tables.columns.profile import Profile
 from feedline.data.formats.tables.table_file import TableFile
 from feedline.data.targets.stored import MOST_NUMBERS_AS_CLASSES
-from feedline.files.part_names import part_named
+from feedline.files.part_names import part_in
 
 _MAY_BE_LABEL = re.compile(
     r"(?i)(\w+[ _.-])?(labels?|targets?|outcome|diagnosis|ground.?truth)([ _.-]?(id|name))?"
@@ -23,9 +23,26 @@ _OTHER_ROLES = {
     r"comments?|notes?|remarks?": "remarks",
     r"sample.?weights?": "weights",
 }
+_HELD_OUT = re.compile(r"(?i)(hold|held).?out$")
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 #: So many columns that are alike are measurements, and one that differs from them stands out.
 _FEWEST_ALIKE = 4
+
+
+def parts_of(values: Collection[str]) -> dict[str, str | None]:
+    """The part that each of a column's values stands for, such as `PublicTest` for `test`."""
+    parts = {value: None if " " in value.strip() else part_in(value) for value in values}
+    held_out = "test" if "val" in parts.values() else "val"
+    return parts | {value: held_out for value in values if _HELD_OUT.search(value)}
+
+
+def says_parts(values: Collection[str]) -> bool:
+    filled = [value for value in values if value]
+    return bool(filled) and None not in parts_of(filled).values()
+
+
+def may_be_label(name: str) -> bool:
+    return _MAY_BE_LABEL.fullmatch(name) is not None or is_named_like_label(name)
 
 
 def default_targets(table: TableFile, names: Sequence[str]) -> list[str]:
@@ -43,7 +60,7 @@ def default_targets(table: TableFile, names: Sequence[str]) -> list[str]:
 
 def doubt_about(target: str, profiles: Mapping[str, Profile]) -> str | None:
     """A warning, if something suggests that the default target is not the label."""
-    if _MAY_BE_LABEL.fullmatch(target) or is_named_like_label(target):
+    if may_be_label(target):
         return None
     if rival := _named_rival(target, list(profiles)) or _column_that_stands_out(target, profiles):
         return (
@@ -59,7 +76,7 @@ def doubt_about(target: str, profiles: Mapping[str, Profile]) -> str | None:
 
 
 def _named_rival(target: str, names: list[str]) -> str | None:
-    rivals = [name for name in names if _MAY_BE_LABEL.fullmatch(name) or is_named_like_label(name)]
+    rivals = list(filter(may_be_label, names))
     if "x" in map(str.casefold, names):
         rivals = [name for name in rivals if name.casefold() != "y"]  # It is a coordinate.
     return min(rivals, key=lambda name: not is_named_like_label(name), default=None)
@@ -78,6 +95,8 @@ def _column_that_stands_out(target: str, profiles: Mapping[str, Profile]) -> str
         others = [name for name in used if name.rstrip("0123456789") != numbered[1]]
     elif _holds_classes(profiles[target]) or not _holds_classes(profiles[used[0]]):
         return None
+    elif not numbered and not profiles[used[0]].holds_only_words:
+        return None  # A count of rooms or of children is an ordinary input.
     else:
         others = [name for name in used if _holds_classes(profiles[name])]
         # In a table without names, counts may have few values too, but a label still comes first.
@@ -93,10 +112,6 @@ def _holds_classes(profile: Profile) -> bool:
 
 
 def _looks_like(target: str, profile: Profile) -> str | None:
-    distinct = set(profile.examples)
-    parts = {part_named(cell) for cell in distinct} if len(distinct) < 10 else set()
-    if len(parts - {None}) > 1:
-        return _A_PART
     for names, role in _OTHER_ROLES.items():
         if re.fullmatch(names, target, re.IGNORECASE):
             return role

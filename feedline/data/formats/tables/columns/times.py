@@ -9,15 +9,16 @@ from feedline.data.formats.tables.columns.profile import Profile
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
 from feedline.data.source import TimeColumn
 
-_TIME_NAME = re.compile(
-    r"(?i)(.*[\W_])?(time.?stamp|date.?time|time|date|unix|epoch|ts|ds|t|year)([\W_](s|ms|us|ns|utc))?"
-)
-_WITHIN_A_DAY = re.compile(r"(?i)(.*[\W_])?(time|hours?|hr|h|minutes?|min|period|slot|interval)")
-_WITHIN_A_YEAR = re.compile(r"(?i)(.*[\W_])?(quarter|month|mnth|week|day|period)")
+_COUNTS_TIME = re.compile(r"t|(?i:time.?(stamp|step)?|date.?time|date|ts|ds|step|day|week|period)")
+#: These are the time only if their values are as large as Unix times.
+_MENTIONS_TIME = re.compile(r"(?i).*(time|date|stamp|unix|epoch|[\W_]at$|[\W_]ts$).*")
+#: What tells apart the rows of one year, and of one day: from the largest unit to the smallest.
+_WITHIN_A_YEAR = ("quarter", "month|mnth", "week", "day")
+_WITHIN_A_DAY = ("hours?|hr|h", "time|period|slot|interval", "minutes?|min")
 
 
 def time_columns(table: TableFile, used: Mapping[str, Column]) -> list[TimeColumn]:
-    """Dates, with an index first, or else numbers that are named like a time.
+    """Dates, with an index first, and then numbers that are named like a time.
 
     `used` has the columns of the schema, by the table's names for them. A dropped one counts too.
     """
@@ -29,17 +30,22 @@ def time_columns(table: TableFile, used: Mapping[str, Column]) -> list[TimeColum
             profile.add(cells.columns[name])
             kinds[name] = likely_kind(profile, is_target=False)
     names = [name for name in (*table.declared.index, *table.names) if name in kinds]
-    if dates := [name for name in names if kinds[name].holds_dates]:
-        has_clock = any(
-            kinds[name] is ClockColumn or _WITHIN_A_DAY.fullmatch(name)
-            for name in names
-            if name not in dates
-        )
-        return [TimeColumn(name, is_moment=True, is_coarse=has_clock) for name in dates]
-    has_month = any(map(_WITHIN_A_YEAR.fullmatch, names))
-    columns = []
-    for name in names:
-        if kinds[name] is NumberColumn and _TIME_NAME.fullmatch(name):
-            is_year = name.casefold() == "year"
-            columns.append(TimeColumn(name, is_moment=is_year, is_coarse=is_year and has_month))
-    return columns
+    dates = [name for name in names if kinds[name].holds_dates]
+    clocks = [name for name in names if kinds[name] is ClockColumn]
+    numbers = [name for name in names if kinds[name] is NumberColumn]
+    others = [name for name in names if name not in dates]
+    within_a_day = _named(_WITHIN_A_DAY, others) or tuple(clocks[:1])
+    within_a_year = _named(_WITHIN_A_YEAR, others) + within_a_day
+    counters = [*clocks, *filter(_COUNTS_TIME.fullmatch, numbers)]
+    return [
+        *(TimeColumn(name, True, finer=within_a_day) for name in dates),
+        *(TimeColumn(name, True, finer=within_a_year) for name in _named(("year",), numbers)),
+        *(TimeColumn(name, name in table.declared.index, may_count=True) for name in counters),
+        *(TimeColumn(name, False) for name in numbers if _MENTIONS_TIME.fullmatch(name)),
+    ]
+
+
+def _named(patterns: tuple[str, ...], names: list[str]) -> tuple[str, ...]:
+    return tuple(
+        name for pattern in patterns for name in names if re.fullmatch(pattern, name, re.IGNORECASE)
+    )

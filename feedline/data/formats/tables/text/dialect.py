@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feedline.config.schema import Auto
+from feedline.data.formats.tables.cells import is_value
 from feedline.data.formats.tables.text.delimiter import (
     first_records,
     guess_delimiter,
@@ -71,7 +72,9 @@ def sniff(
     records = first_records(text, delimiter, skipped + 1)
     if not records:
         raise FeedlineError(f"{file.path} holds no rows.")
-    if skip_rows == "auto":
+    # pandas writes a Series with one name, above its values and not above its index.
+    is_series = len(records[0].cells) == usual_cell_count(records) == 2 and not records[0].cells[0]
+    if skip_rows == "auto" and (file.reads_as_version_1 or not is_series):
         records = without_preamble(records)
     first, *below = records
     if header == "auto":
@@ -90,14 +93,22 @@ def _is_header(
         return True
     # Positions say nothing, since a table without a header has them as its names too.
     are_known = len(first.cells) > 1 and set(first.cells) <= set(known_names)
-    if is_numbered_header(first, below) or (are_known and "0" not in known_names):
-        return True
-    if first.cells == list(map(str, range(len(first.cells)))) and are_positions(first):
-        log.warning(
-            f"{file.path}: the first row is read as a sample, but may be the header that pandas "
-            "writes. Say which: dataset.header=true or dataset.header=false"
+    is_header = is_numbered_header(first, below, are_known=are_known) or (
+        are_known and "0" not in known_names
+    )
+    # A curve may well begin at 0, 0 or at 0, 1.
+    is_short = len(first.cells) == 2 and bool(below) and all(map(is_value, below[0].cells))
+    if all(map(is_value, first.cells)) and are_positions(first) and (is_short or not is_header):
+        read_as = (
+            "the header that pandas writes, but may be a sample"
+            if is_header
+            else "a sample, but may be the header that pandas writes"
         )
-    return False
+        log.warning(
+            f"{file.path}: the first row is read as {read_as}. Say which: dataset.header=true or "
+            "dataset.header=false"
+        )
+    return is_header
 
 
 def _with_header(delimiter: str, header: Record, below: list[Record], file: TextFile) -> Dialect:

@@ -14,8 +14,8 @@ _MOST_ROWS_COMPARED = 50
 _ENOUGH = 5
 
 
-def is_numbered_header(first: Record, below: list[Record]) -> bool:
-    """Whether the row's values are names, since they are in order and unlike those below."""
+def is_numbered_header(first: Record, below: list[Record], *, are_known: bool = False) -> bool:
+    """Whether the row's values are names: in order or known to a run, and unlike those below."""
     below = [row for row in below if not is_heading(row, first.cells[: first.width])][
         :_MOST_ROWS_COMPARED
     ]
@@ -30,13 +30,19 @@ def is_numbered_header(first: Record, below: list[Record]) -> bool:
     unlike = [
         _is_unlike(cell, [row.cell(column) for row in below]) for column, cell in values.items()
     ]
-    if are_positions(first):
+    if are_known and all(unlike):
+        return True
+    if are_positions(first) and first.cells != ["0", "0"]:
         # A column of 0 and 1 may well lie under its number.
         return sum(unlike) >= (len(unlike) / 2 if len(below) >= _ENOUGH else len(unlike))
     are_dates = not any(
         is_number(cell, "point") or is_number(cell, "comma") for cell in values.values()
     )
-    is_in_order = are_dates or _rise_evenly(list(values.values()))
+    # Any two numbers rise evenly, so two must be years.
+    are_enough = len(values) > 2 or all(
+        len(cell) == 4 and cell.isdecimal() for cell in values.values()
+    )
+    is_in_order = are_dates or (are_enough and _rise_evenly(list(values.values())))
     return is_in_order and all(unlike) and len(below) >= _ENOUGH
 
 

@@ -1,5 +1,6 @@
 """A pandas DataFrame as a table, alone or with the `y` of `(X, y)`."""
 
+import io
 import logging
 from numbers import Integral
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from PIL import Image
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.column_names import made_distinct, tidy_name
@@ -56,7 +58,11 @@ class FrameTable(TypedTable):
             target_alias=tidy_name(str(y_name)) if y_name and len(targets) == 1 else None,
             is_numbered=all(isinstance(label, Integral) for label in frame.columns),
         )
-        index_leaves = [Leaf(name, at) for at, name in enumerate(index, len(names))]
+        index_leaves = [
+            Leaf(name, at)
+            for at, name in enumerate(index, len(names))
+            if isinstance(self._columns[at], pd.Series)
+        ]
         super().__init__(columns, index_leaves, declared, config)
 
     def shards(self) -> range:
@@ -124,11 +130,11 @@ def _warn_if_reordered(of_y: pd.Index, of_x: pd.Index) -> None:
 
 
 def _index_levels(index: pd.Index) -> dict[str, pd.Series]:
-    """Those that have a name, and one of dates, which is called `index` if it has none."""
+    """Those that have a name, and one that is no row numbers, which is called `index`."""
     levels = {}
     for level, name in enumerate(index.names):
         values = index.get_level_values(level)
-        if name is not None or values.inferred_type in ("datetime64", "datetime", "date", "period"):
+        if name is not None or values.dtype.kind not in "iu":
             levels["index" if name is None else tidy_name(str(name))] = pd.Series(values)
     return levels
 
@@ -138,6 +144,8 @@ def _prepared(column: pd.Series, config: DatasetConfig) -> pd.Series | pa.Array 
 
     None stands for those that have no common type. Other columns are converted as they are read.
     """
+    if isinstance(column.dtype, pd.PeriodDtype) and not config.reads_as_version_1:
+        return column.dt.to_timestamp()
     if column.dtype != object:
         is_compound = isinstance(column.dtype, pd.IntervalDtype | pd.ArrowDtype)
         return (
@@ -146,6 +154,8 @@ def _prepared(column: pd.Series, config: DatasetConfig) -> pd.Series | pa.Array 
     first = next(
         (value for value in column if isinstance(value, _COMPOUND_VALUES) or pd.notna(value)), None
     )
+    if isinstance(first, Image.Image) and not config.reads_as_version_1:
+        return pa.array(map(_encoded, column), pa.large_binary())
     if config.reads_as_version_1 or not isinstance(first, _COMPOUND_VALUES):
         return column
     try:
@@ -154,14 +164,23 @@ def _prepared(column: pd.Series, config: DatasetConfig) -> pd.Series | pa.Array 
         return None
 
 
+def _encoded(image: object) -> bytes | None:
+    """TIFF holds every mode of Pillow's, and takes no time to pack."""
+    if not isinstance(image, Image.Image):
+        return None
+    content = io.BytesIO()
+    image.save(content, "TIFF")
+    return content.getvalue()
+
+
 def _to_arrow(column: pd.Series) -> pa.Array:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
     values = column.cat.categories if column.dtype == "category" else column
     is_object = values.dtype == object or values.dtype.kind in "cS"
-    if is_object or isinstance(values.dtype, pd.IntervalDtype | pd.PeriodDtype):
+    if is_object or (
+        values is not column and isinstance(values.dtype, pd.IntervalDtype | pd.PeriodDtype)
+    ):
         column = column.astype(object).astype("string")
     elif isinstance(column.dtype, np.dtype) and not column.dtype.isnative:
         column = column.astype(column.dtype.newbyteorder("="))
