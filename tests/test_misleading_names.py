@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import refusal, write_file
-from layout_helpers import PETS, images, listing, read, recognised, samples
+from layout_helpers import PETS, images, listing, read, recognised, samples, write_json
 from PIL import Image
 
 from feedline import FeedlineError
@@ -78,3 +78,21 @@ def test_an_output_never_takes_the_place_of_a_pipe_or_a_device():
     with pytest.raises(FeedlineError, match="device or a pipe"):
         output_path("pipe")
     assert Path("pipe").is_fifo()
+
+
+def test_counting_labels_stay_labels_where_no_folders_could_be():
+    images("d/all/{}.png", count=12)
+    listing("d/map.txt", "{1} all/{0}.png", labels=range(12))
+    assert read("mapfile", "d/map.txt")["train"][-1] == ("d/all/11.png", "11")
+
+
+def test_an_image_s_own_name_is_not_its_label():
+    images("d/images/{}.png")
+    write_json("d/a.json", {"images": [{"id": n, "file_name": f"{n}.png"} for n in range(4)]})
+    with pytest.raises(FeedlineError, match="without labels"):
+        read("mapfile", "d/a.json")
+
+
+def test_unlabelled_images_beside_the_test_classes_are_not_scored():
+    images("d/train/cat/{}.png", "d/train/dog/{}.png", "d/test/cat/{}.png", "d/test/unknown/{}.png")
+    assert read("imagefolder", "d")["test"] == samples("d/test/cat/{}.png", ["cat"] * 4)

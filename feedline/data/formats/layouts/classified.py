@@ -10,7 +10,7 @@ from feedline.data.columns.categories import Vocabulary, one_spelling
 from feedline.data.formats.images.class_folders import LabelledImages, list_classes
 from feedline.data.formats.images.packed_paths import PackedPaths
 from feedline.data.formats.images.source import ImageFiles
-from feedline.data.formats.layouts.folders import has_class_folders, inside_wrapper
+from feedline.data.formats.layouts.folders import FOR_PREDICTING, has_class_folders, inside_wrapper
 from feedline.data.formats.layouts.list_files import FoundList, FoundLists, ListedParts, find_lists
 from feedline.data.formats.layouts.listed import lists_for, not_scored
 from feedline.data.formats.layouts.pairing import masks_among
@@ -131,7 +131,8 @@ def _held_out(
     known = Vocabulary(list(map(one_spelling, classes)))
     names = list_folder(folder).folders
     if any(known.find(one_spelling(name)) is not None for name in names):
-        return _without_masks(list_classes(folder))
+        in_folders = _without_masks(list_classes(folder))
+        return _without_unlabelled(in_folders, known) if part == "test" else in_folders
     lists: list[FoundList] = lists_for(path, config, ListOptions()).lists
     for found in lists:
         if images := _from_list(found.images, part, classes, config):
@@ -141,6 +142,17 @@ def _held_out(
     if has_class_folders(folder) or any(found.has_labels for found in lists):
         log.warning(f"Nothing in {path} names one of the training classes, {listing(classes, 5)}.")
     return None
+
+
+def _without_unlabelled(images: LabelledImages, known: Vocabulary) -> LabelledImages:
+    """Beside the test classes, a folder such as unknown/ is there to be predicted."""
+    names = filter(FOR_PREDICTING.match, set(images.labels))
+    unlabelled = sorted(name for name in names if known.find(one_spelling(name)) is None)
+    if not unlabelled:
+        return images
+    kept = _where(images, [label not in unlabelled for label in images.labels])
+    note = f"Not scored: the test images in {listing(unlabelled)}, which is no training class."
+    return replace(kept, notes=[*images.notes, note])
 
 
 def _from_list(

@@ -10,7 +10,7 @@ from feedline.files.listing import data_path, list_folder, named_parts
 from feedline.files.part_names import PARTS, part_in, part_named
 from feedline.files.survey import has_file_below, subfolders
 
-_FOR_PREDICTING = re.compile(r"(?i)unlabell?ed|pred|unknown|infer|submi")
+FOR_PREDICTING = re.compile(r"(?i)unlabell?ed|pred|unknown|infer|submi")
 _ARCHIVE = re.compile(r"(?i)(.*[\W_])?(part|images?|batch|chunk|shard)[\W_]*\d+")
 
 
@@ -40,7 +40,7 @@ def part_folders_in(root: Path) -> tuple[dict[str, Path], list[Path]]:
         part = _stock_part(name) or part_in(name)
         if part and part not in folders:
             folders[part] = root / name
-        elif part or _FOR_PREDICTING.search(name):
+        elif part or FOR_PREDICTING.search(name):
             others.append(root / name)
         else:
             return {}, []

@@ -184,8 +184,8 @@ def _with_labels(
     if columns.part is not None:
         not_labels.add(names[columns.part])
     candidates = [column_of[name] for name in names if name not in not_labels]
-    if config.target is None and _numbers_its_lines(head) and not config.reads_as_version_1:
-        candidates = [column for column in candidates if column != 0]
+    if config.target is None and not config.reads_as_version_1:
+        candidates = [at for at in candidates if at == columns.mask or not _names_rows(head, at)]
     if config.target is not None:
         labels = [column_of[name] for name in find_targets(config.target, names, default="")]
     else:
@@ -211,13 +211,19 @@ def _with_labels(
     return replace(columns, choice=f"{choice} (dataset.target).", is_guess=is_guess)
 
 
-def _numbers_its_lines(head: ListHead) -> bool:
-    """Whether a list without a header starts each line with its number, which is no label."""
-    cells = head.cells(0)
-    if head.has_names or len(cells) < _FEWEST_LINE_NUMBERS or cells[0] not in ("0", "1"):
+def _names_rows(head: ListHead, column: int) -> bool:
+    """Whether it has the images' names, or the lines' numbers where folders give the classes."""
+    cells = head.cells(column)
+    if cells and all(map(is_image_name, cells)):
+        return True
+    if column or head.has_names or len(cells) < _FEWEST_LINE_NUMBERS or cells[0] not in ("0", "1"):
         return False
-    rows = enumerate(head.all_rows(), int(cells[0]))
-    return all(row.cell(0) == str(number) for number, row in rows)
+    folders = set()
+    for number, row in enumerate(head.all_rows(), int(cells[0])):
+        if row.cell(0) != str(number):
+            return False
+        folders.add(row.cell(head.path_column).rpartition("/")[0])
+    return len(folders) > 1
 
 
 def _default_labels(
