@@ -11,6 +11,10 @@ def recognises(config: DatasetConfig) -> bool:
 
 
 def sources(
-    config: DatasetConfig, *, masks: str | None = None, classes: list[str] | None = None
+    config: DatasetConfig,
+    *,
+    masks: str | None = None,
+    classes: list[str] | None = None,
+    root: str | None = None,
 ) -> dict[str, ImageFiles]:
-    return mask_sources(config, masks=masks, classes=classes)
+    return mask_sources(config, masks=masks, classes=classes, root=root)

@@ -143,3 +143,12 @@ def test_real_scans_have_masks_and_a_table_with_further_columns(public):
     assert recognised(folder) == ["mapfile", "segmentation"]
     assert len(read("segmentation", folder)["train"]) == 256
     assert not is_map_file(config_for(folder / "cases.csv"))
+
+
+def test_the_images_of_a_list_of_pairs_may_lie_under_a_root():
+    images("far/away/a/{}.png", "far/away/annot/{}.png")
+    listing("lists/of/mine/pairs.txt", "/Net/a/{0}.png /Net/annot/{0}.png")
+    data = feedline.load(
+        ["dataset.path=lists/of/mine/pairs.txt", "dataset.root=far/away", "split.val=0"]
+    )
+    assert (data.spec.task, data.samples["train"]) == ("segmentation", 4)

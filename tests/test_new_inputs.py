@@ -148,3 +148,12 @@ def test_a_run_on_a_list_is_scored_on_its_own_folder_by_its_own_column():
     write_file("set/labels.csv", "\n".join(["image,side,source", *lines]))
     run = trained("dataset=mapfile", "dataset.path=set", "dataset.target=side", "model=mlp")
     assert run.evaluate("set") == run.evaluate("set/labels.csv")
+
+
+def test_a_run_on_class_folders_takes_images_in_parquet(folder):
+    files = sorted(Path("photos").rglob("*.png"))
+    rows = [{"image": file.read_bytes(), "label": file.parent.name} for file in files]
+    pd.DataFrame(rows).to_parquet("photos.parquet")
+    run = trained(*folder, "model=mlp")
+    assert run.evaluate("photos.parquet") == run.evaluate("photos")
+    assert run.predict("photos.parquet").iloc[:, 1:].equals(run.predict("photos").iloc[:, 1:])

@@ -144,6 +144,8 @@ def _image_format(path: Path, trained_on: str, with_target: bool) -> str | None:
         return None
     if _holds_images(path):
         return "imagefolder"
+    if is_file(path) and suffix in (".parquet", ".pq"):
+        return "parquet"
     may_be_list = trained_on == "imagefolder" or suffix in (*_LIST_SUFFIXES, ".manifest")
     return "mapfile" if may_be_list and is_file(path) else None
 

@@ -58,26 +58,38 @@ class _Part:
 
 
 def mask_sources(
-    config: DatasetConfig, *, masks: str | None = None, classes: Sequence[str] | None = None
+    config: DatasetConfig,
+    *,
+    masks: str | None = None,
+    classes: Sequence[str] | None = None,
+    root: str | None = None,
 ) -> dict[str, ImageFiles]:
-    """`masks` names the folder of the training masks, and `classes` the values in them."""
+    """`masks` names the folder of the training masks, and `classes` the values in them.
+
+    `root` is where the images of a list of pairs lie.
+    """
+    options = ListOptions(root)
     if not config.has_target:
         return {
-            part: _images(inside_voc_kit(root), config) for part, root in config.paths().items()
+            part: _images(inside_voc_kit(path), config) for part, path in config.paths().items()
         }
     mask_folder = existing_path(masks, "dataset.masks") if masks else None
     parts: dict[str, _Part] = {}
     classes_of, notes = {}, []
-    for root_part, root in _roots(config, has_mask_folder=bool(masks)).items():
-        found, found_notes = _parts_at(root, mask_folder if root_part == "train" else None, config)
+    for given_part, path in _roots(config, has_mask_folder=bool(masks)).items():
+        found, found_notes = _parts_at(
+            path, mask_folder if given_part == "train" else None, options, config
+        )
         notes += found_notes
-        if not found and root_part == "train":
-            raise _no_masks(root)
+        if not found and given_part == "train":
+            raise _no_masks(path)
         if not found:
-            notes.append(not_scored(root, root_part, config, "masks"))
+            notes.append(not_scored(path, given_part, config, "masks"))
             continue
-        classes = classes or _class_names(root if is_folder(root) else root.parent, config)
-        for part, pairs in (found if root_part == "train" else {root_part: found["train"]}).items():
+        classes = classes or _class_names(path if is_folder(path) else path.parent, config)
+        for part, pairs in (
+            found if given_part == "train" else {given_part: found["train"]}
+        ).items():
             parts[part], classes_of[part] = pairs, classes
     if not config.reads_as_version_1:
         parts, unscored = _without_unlabelled(parts, config)
@@ -95,12 +107,12 @@ def mask_sources(
     }
 
 
-def pair_lists(path: Path, config: DatasetConfig) -> FoundLists:
+def pair_lists(path: Path, config: DatasetConfig, options: ListOptions) -> FoundLists:
     """The lists of images and masks that the path is, or that it holds."""
     if is_folder(path):
-        lists = find_lists(path, config, ListOptions()).lists
+        lists = find_lists(path, config, options).lists
     else:
-        lists = [open_found(path, None, config, ListOptions())]
+        lists = [open_found(path, None, config, options)]
     return FoundLists([found for found in lists if found.columns.mask is not None])
 
 
@@ -123,12 +135,12 @@ def _roots(config: DatasetConfig, *, has_mask_folder: bool) -> dict[str, Path]:
 
 
 def _parts_at(
-    root: Path, masks: Path | None, config: DatasetConfig
+    root: Path, masks: Path | None, options: ListOptions, config: DatasetConfig
 ) -> tuple[dict[str, _Part], list[str]]:
     """There are none without masks."""
     may_be_listed = not masks and not config.reads_as_version_1 and not is_image_name(root.name)
     if may_be_listed:
-        found = pair_lists(root, config)
+        found = pair_lists(root, config, options)
         if train := the_one(found.of("train") or found.of(None) or found.lists):
             held_out = {part: found.for_part(part) for part in PARTS[1:]}
             lists = {part: one for part, one in held_out.items() if one and one is not train}

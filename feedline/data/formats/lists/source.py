@@ -220,4 +220,7 @@ def _not_scored(image_list: ImageList, part: str) -> str:
 
 
 def _without_labels(image_list: ImageList) -> FeedlineError:
-    return FeedlineError(f"{image_list.file} lists paths without labels. Each line needs both.")
+    return FeedlineError(
+        f"{image_list.file} lists paths without labels. Each line needs both. A column of train "
+        "and test gives the parts, unless dataset.target names it."
+    )
