@@ -287,3 +287,12 @@ def test_any_list_gives_samples_or_a_message(text):
         assert read("mapfile", "map.txt")["train"]
     except FeedlineError as error:
         assert "map.txt" in str(error)
+
+
+def test_a_list_has_the_same_words_for_parts_as_a_table():
+    images("d/{}.png", count=6)
+    usage = ["Training"] * 4 + ["PublicTest"] * 2
+    lines = [f"{at}.png,{'ab'[at % 2]},{usage[at]}" for at in range(6)]
+    Path("d/m.csv").write_text("\n".join(["image,mood,group", *lines]))
+    data = feedline.load(["dataset.path=d/m.csv", "split.val=0"])
+    assert (data.classes, data.samples["test"]) == (["a", "b"], 2)

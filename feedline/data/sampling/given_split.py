@@ -9,14 +9,13 @@ from feedline.config.schema import Config, SplitConfig
 from feedline.data.columns.categories import spelling_key
 from feedline.data.columns.positions import present, where
 from feedline.data.formats.tables.cells import MISSING
-from feedline.data.formats.tables.columns.roles import parts_of
 from feedline.data.sampling.index import SampleIndex
 from feedline.data.sampling.split_keys import column_chunks, distinct_names
 from feedline.data.source import Field, Source
 from feedline.data.targets.stored import holds_numbers
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.listing import natural_key
-from feedline.files.part_names import PARTS, part_in
+from feedline.files.part_names import PARTS, part_in, parts_of
 
 _TRAIN, _VAL, _TEST = range(len(PARTS))
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
@@ -126,7 +125,7 @@ def _parts_named(name: str, values: list[str]) -> list[int] | None:
     """The part that each value stands for. None if they are folds."""
     filled = [value for value in values if value not in MISSING]
     part_of = parts_of(filled)
-    flagged = None if "fold" in name.casefold() else parts_of([name])[name] or part_in(name)
+    flagged = None if "fold" in name.casefold() else parts_of([name]).get(name) or part_in(name)
     if not flagged and not all(map(str.isdecimal, filled)):
         flagged = "val"  # Yes and no are never the names of folds.
     if flagged and filled and all(value.casefold() in _FLAGS for value in filled):

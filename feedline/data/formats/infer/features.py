@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.data.formats.infer.digits import lost_digits_warning
 from feedline.data.formats.infer.targets import Preview, holds_classes, says_parts, target_field
+from feedline.data.formats.tables.cells import IMAGE_MAGIC
 from feedline.data.formats.tables.columns.evidence import FEWEST_TO_JUDGE
 from feedline.data.source import Field
 from feedline.errors import DamagedSample, FeedlineError
@@ -17,9 +18,6 @@ from feedline.errors import DamagedSample, FeedlineError
 #: For each feature that has values: their type, which is `bytes`, `float` or `int`, and the values.
 Example = dict[str, tuple[str, Any]]
 _ABSENT = ("", ())
-_IMAGE_MAGIC = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
-)
 _ID_NAME = re.compile(r"(?i)(.*[\W_])?(id|index|key|filename)")
 _MOST_EXAMPLES = 256
 # Of an encoded image, only the start is kept as an example.
@@ -44,7 +42,7 @@ class FeatureProfile:
             self.only_parts = value_type == "bytes" and _names_a_part(values[0])
         if len(self.examples) < _MOST_EXAMPLES:
             first = values[0]
-            is_image = value_type == "bytes" and _IMAGE_MAGIC.match(first)
+            is_image = value_type == "bytes" and IMAGE_MAGIC.match(first)
             self.examples.append(first[:_IMAGE_START_BYTES] if is_image else first)
 
     def preview(self) -> Preview:
@@ -97,7 +95,7 @@ class _ImageReader(FeatureReader):
         if not values:
             raise DamagedSample(f"{place} has no {self.field.name}.")
         content = values[0]
-        return content if _IMAGE_MAGIC.match(content) else _raw_pixels(content, example, place)
+        return content if IMAGE_MAGIC.match(content) else _raw_pixels(content, example, place)
 
 
 @dataclass(frozen=True)
@@ -205,7 +203,7 @@ def _infer_bytes_input(
 ) -> FeatureReader | None:
     if not profile.is_scalar:
         return None
-    if any(map(_IMAGE_MAGIC.match, profile.examples)):
+    if any(map(IMAGE_MAGIC.match, profile.examples)):
         return _ImageReader(Field(name, "image"))
     if all(map(_is_printable, profile.examples)):
         is_id = profile.never_repeats and len(profile.examples) >= FEWEST_TO_JUDGE

@@ -17,16 +17,12 @@ from feedline.data.formats.tables.column_names import (
 from feedline.data.formats.tables.columns import saved
 from feedline.data.formats.tables.columns.kinds import Column
 from feedline.data.formats.tables.columns.profile import Profile
-from feedline.data.formats.tables.columns.roles import (
-    default_targets,
-    doubt_about,
-    parts_of,
-    says_parts,
-)
+from feedline.data.formats.tables.columns.roles import default_targets, doubt_about
 from feedline.data.formats.tables.columns.spelling import NeedsAllRows
 from feedline.data.formats.tables.infer_types import ColumnInference, TableHints, respell
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
 from feedline.errors import FeedlineError, listing
+from feedline.files.part_names import are_part_names, parts_of
 
 log = logging.getLogger(__name__)
 
@@ -207,7 +203,7 @@ class _InferredSchema(Schema):
             for name, profile in profiles.items()
             if name not in spoken_for
             and profile.holds_only_words
-            and says_parts(profile.first_examples(100))
+            and None not in parts_of(profile.first_examples(100)).values()
             and self._says_parts(tables, name)
         ]
         if found and config.finds_part_column:
@@ -224,9 +220,9 @@ class _InferredSchema(Schema):
             for cells in unparsed_cells(table, [name_in_table]):
                 distinct = pc.unique(cells.columns[name_in_table]).drop_null()
                 values.update(map(str, distinct.to_pylist()))
-                if not says_parts(values):
+                if None in parts_of(values).values():
                     return False
-        return "train" in parts_of(values).values()
+        return are_part_names(values) and "train" in parts_of(values).values()
 
     def _default_targets(
         self, table: TableFile, test: TableFile | None, profiles: dict[str, Profile]

@@ -6,9 +6,9 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.columns.evidence import loses_last_digits
 from feedline.data.formats.tables.columns.kinds import CategoryColumn, Column, NumberColumn
 from feedline.data.formats.tables.columns.profile import Profile
-from feedline.data.formats.tables.columns.roles import parts_of
 from feedline.data.targets.stored import MOST_NUMBERS_AS_CLASSES, parse_number
 from feedline.errors import listing
+from feedline.files.part_names import parts_of
 
 _SAYS_TOTAL = r"(?i)^(sub-? ?)?totals?:?$|. total:?$|^(sub-?total|total for) "
 

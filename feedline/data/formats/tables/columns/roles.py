@@ -1,7 +1,7 @@
 """Which column gives the part, and which is the target where the user names none."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from feedline.data.formats.tables.column_names import is_named_like_label
 from feedline.data.formats.tables.columns.evidence import likely_kind, reason_to_leave_out
@@ -9,7 +9,6 @@ from feedline.data.formats.tables.columns.kinds import NumberColumn
 from feedline.data.formats.tables.columns.profile import Profile
 from feedline.data.formats.tables.table_file import TableFile
 from feedline.data.targets.stored import MOST_NUMBERS_AS_CLASSES
-from feedline.files.part_names import part_in
 
 _MAY_BE_LABEL = re.compile(
     r"(?i)(\w+[ _.-])?(labels?|targets?|outcome|diagnosis|ground.?truth)([ _.-]?(id|name))?"
@@ -23,22 +22,9 @@ _OTHER_ROLES = {
     r"comments?|notes?|remarks?": "remarks",
     r"sample.?weights?": "weights",
 }
-_HELD_OUT = re.compile(r"(?i)(hold|held).?out$")
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 #: So many columns that are alike are measurements, and one that differs from them stands out.
 _FEWEST_ALIKE = 4
-
-
-def parts_of(values: Collection[str]) -> dict[str, str | None]:
-    """The part that each of a column's values stands for, such as `PublicTest` for `test`."""
-    parts = {value: None if " " in value.strip() else part_in(value) for value in values}
-    held_out = "test" if "val" in parts.values() else "val"
-    return parts | {value: held_out for value in values if _HELD_OUT.search(value)}
-
-
-def says_parts(values: Collection[str]) -> bool:
-    filled = [value for value in values if value]
-    return bool(filled) and None not in parts_of(filled).values()
 
 
 def may_be_label(name: str) -> bool:
