@@ -49,6 +49,7 @@ _MOST_VALUES_TRIED = 20
 
 def compose(overrides: list[str]) -> Job:
     """The job's overrides name the format that its path was recognised as, so that it stays."""
+    # Recognising composes too, and for class folders that job is the final one.
     composed: dict[tuple[str, ...], Job] = {}
 
     def compose_once(given: list[str]) -> Job:

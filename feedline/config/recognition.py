@@ -36,10 +36,8 @@ def format_override(overrides: list[str], compose: Compose) -> list[str]:
 
 def _leaves_the_format_open(job: Job, default: str) -> bool:
     """The user's own files may choose one, or take the place of the default."""
-    is_chosen = {
-        "dataset",
-        "dataset.format",
-    } & job.yaml_keys or job.config.dataset.format != default
+    is_chosen_in_yaml = bool(job.yaml_keys & {"dataset", "dataset.format"})
+    is_chosen = is_chosen_in_yaml or job.config.dataset.format != default
     files = (groups.choices("dataset")[default], plugin_files("datasets")[default])
     return not is_chosen and all(map(is_bundled, files))
 
@@ -94,7 +92,11 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
 
 
 def _recognised(config: DatasetConfig, default: str, objections: list[str]) -> Iterator[str]:
-    """The default is asked first. A user's file is never imported for this."""
+    """The choices that fit. Why others refuse the path is added to `objections`.
+
+    The default is asked first. csv comes next, since its objection names a foreign format best.
+    A user's file is never imported for this.
+    """
     files = plugin_files("datasets")
     for name in sorted(files, key=lambda name: (name != default, name != "csv", name)):
         if not is_bundled(files[name]) or b"\ndef recognises(" not in files[name].read_bytes():

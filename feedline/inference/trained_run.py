@@ -86,6 +86,7 @@ class TrainedRun:
 
     def predict(self, inputs: Any, overrides: Sequence[str] = ()) -> "pd.DataFrame":
         """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame."""
+        # The guard checks imports too, and the working directory may hold a run's own pandas.py.
         with self.guarded(overrides):
             import pandas as pd
 

@@ -9,7 +9,7 @@ from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.layouts.recognition import is_map_file
 from feedline.data.formats.tables.opening import TableKind, open_table, table_kind
 from feedline.errors import FeedlineError
-from feedline.files.listing import existing_path, list_files
+from feedline.files.listing import data_path, list_files
 from feedline.files.local import is_folder
 from feedline.files.survey import survey
 
@@ -27,18 +27,22 @@ _SAMPLES_FOR_EACH_TABLE = 3
 
 def table_kinds_at(config: DatasetConfig) -> set[TableKind]:
     """Of the file, glob or folder at `config.path`. A mere list of images is no table."""
-    kinds = _kinds_by_content(config)
-    return set() if kinds - {"parquet"} and is_map_file(config) else kinds
+    path = data_path(config.path)
+    kinds = _kinds_in_folder(path, config) if is_folder(path) else _kinds_of_file(path, config)
+    may_list_images = bool(kinds - {"parquet"})
+    return set() if may_list_images and is_map_file(config) else kinds
 
 
-def _kinds_by_content(config: DatasetConfig) -> set[TableKind]:
-    path = existing_path(str(config.path), "dataset.path")
-    if not is_folder(path):
-        first = list_files(path)[0]
-        kind = table_kind(first, config)
-        is_plain = kind in ("parquet", "arff") or _is_named(first, _TABLE_SUFFIXES)
-        return {kind} if is_plain or _has_columns(first, config, fewest_rows=1) else set()
-    files = list(islice(_files_below(path), _FILES_LOOKED_AT))
+def _kinds_of_file(file_or_glob: Path, config: DatasetConfig) -> set[TableKind]:
+    """An error is passed on, since it gives the reason, such as the file's encoding."""
+    file = list_files(file_or_glob)[0]
+    kind = table_kind(file, config)
+    is_plainly_a_table = kind in ("parquet", "arff") or _is_named(file, _TABLE_SUFFIXES)
+    return {kind} if is_plainly_a_table or _has_columns(file, config, fewest_rows=1) else set()
+
+
+def _kinds_in_folder(folder: Path, config: DatasetConfig) -> set[TableKind]:
+    files = list(islice(_files_below(folder), _FILES_LOOKED_AT))
     tables = [file for file in files if _is_named(file, _TABLE_SUFFIXES)]
     json_files = [file for file in files if _is_named(file, _JSON_SUFFIXES)]
     samples = sum(file.name.lower().endswith(_SAMPLE_SUFFIXES) for file in files)
@@ -46,14 +50,12 @@ def _kinds_by_content(config: DatasetConfig) -> set[TableKind]:
         return set()
     kinds = {table_kind(file, config) for file in tables[:_FILES_OPENED]}
     texts = [file for file in files if _is_named(file, _TEXT_SUFFIXES)]
-    if texts == files and any(
-        _has_columns(file, config, fewest_rows=2) for file in texts[:_FILES_OPENED]
-    ):
+    if texts == files and any(_holds_records(file, config) for file in texts[:_FILES_OPENED]):
         return {"text"}
     # Beside other data, a JSON file is mostly its description, which is no list of records.
     is_alone = 2 * len(json_files) > len(files)
     for file in json_files[:_FILES_OPENED]:
-        if (is_alone or file.suffix != ".json") and _has_columns(file, config, fewest_rows=2):
+        if (is_alone or file.suffix != ".json") and _holds_records(file, config):
             return kinds | {"json"}
     return kinds
 
@@ -71,6 +73,14 @@ def _is_named(file: Path, suffixes: tuple[str, ...]) -> bool:
     return file.name.lower().removesuffix(".gz").endswith(suffixes)
 
 
+def _holds_records(file: Path, config: DatasetConfig) -> bool:
+    """For a file in a folder, which may be anything that lies beside the data."""
+    try:
+        return _has_columns(file, config, fewest_rows=2)
+    except FeedlineError:
+        return False
+
+
 def _has_columns(file: Path, config: DatasetConfig, *, fewest_rows: int) -> bool:
     """Whether its first rows make a regular table. Prose has blanks, but no columns."""
     try:
@@ -78,10 +88,6 @@ def _has_columns(file: Path, config: DatasetConfig, *, fewest_rows: int) -> bool
         piece = next(iter(table.pieces(next(iter(table.shards())))))
         cells = table.cells(piece, table.names[:1], None)
     except StopIteration:
-        return False
-    except FeedlineError:
-        if fewest_rows == 1:
-            raise  # For a lone file, the reason is what the user needs, such as its encoding.
         return False
     is_regular = len(table.names) > 1 or config.window is not None or not config.has_target
     return is_regular and cells.count >= max(fewest_rows, 4 * len(cells.broken))

@@ -18,9 +18,8 @@ from feedline.files.listing import natural_key
 from feedline.files.part_names import PARTS, part_in, parts_of
 
 _TRAIN, _VAL, _TEST = range(len(PARTS))
-_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
-    ["false", "f", "no", "n", "0"], False
-)
+_YES = {"true", "t", "yes", "y", "1"}
+_NO = {"false", "f", "no", "n", "0"}
 #: What stands in the place of labels that a benchmark keeps to itself.
 _WITHHELD = MISSING | {"-1", "-1.0", "unknown", "unlabeled", "unlabelled"}
 
@@ -124,14 +123,7 @@ def _by_column(name: str, source: Source, index: SampleIndex, asked: SplitConfig
 def _parts_named(name: str, values: list[str]) -> list[int] | None:
     """The part that each value stands for. None if they are folds."""
     filled = [value for value in values if value not in MISSING]
-    part_of = parts_of(filled)
-    flagged = None if "fold" in name.casefold() else parts_of([name]).get(name) or part_in(name)
-    if not flagged and not all(map(str.isdecimal, filled)):
-        flagged = "val"  # Yes and no are never the names of folds.
-    if flagged and filled and all(value.casefold() in _FLAGS for value in filled):
-        # The column is like is_valid or is_train.
-        meaning = {True: flagged, False: "val" if flagged == "train" else "train"}
-        part_of = {value: meaning[_FLAGS[value.casefold()]] for value in filled}
+    part_of = _parts_of_flags(name, filled) or parts_of(filled)
     unknown = [value for value in filled if part_of[value] is None]
     if len(unknown) == len(filled):
         return None
@@ -141,6 +133,22 @@ def _parts_named(name: str, values: list[str]) -> list[int] | None:
             "sample needs train, val or test; split.column=none leaves the column alone."
         )
     return [PARTS.index(part_of.get(value) or "train") for value in values]
+
+
+def _parts_of_flags(name: str, values: list[str]) -> dict[str, str | None]:
+    """For a column such as is_valid or is_train. Empty for any other."""
+    if not all(value.casefold() in _YES | _NO for value in values):
+        return {}
+    part_if_yes = None
+    if "fold" not in name.casefold():
+        part_if_yes = parts_of([name]).get(name) or part_in(name)
+    if part_if_yes is None:
+        # 0 and 1 may be the numbers of folds, but yes and no may not.
+        if all(map(str.isdecimal, values)):
+            return {}
+        part_if_yes = "val"
+    part_if_no = "val" if part_if_yes == "train" else "train"
+    return {value: part_if_yes if value.casefold() in _YES else part_if_no for value in values}
 
 
 def _chosen_fold(

@@ -54,9 +54,9 @@ def find_series(sources: Mapping[str, Source], index: SampleIndex, config: Confi
     orders, series_of, times = [], [], []
     names: list[str] = []
     notes: list[str] = []
+    is_intact = index.is_intact()
     for part, span in index.parts.items():
-        is_intact = index.is_intact()[span.start : span.stop]
-        series = _series_of_part(sources[part], is_intact, config)
+        series = _series_of_part(sources[part], is_intact[span.start : span.stop], config)
         orders.append(series.order + span.start)
         series_of.append(series.series_of + len(names))
         times.append(np.full(len(span), np.nan) if series.times is None else series.times)
@@ -137,8 +137,9 @@ def _warn_if_out_of_order(series: Series, clock: _Clock) -> None:
     if _rises(series, times):
         return
     gaps = np.diff(np.unique(times))
-    counts_steps = gaps.min() == gaps.max() and times.max() > _LONGEST_CYCLE
-    is_shuffled = gaps.min() == gaps.max() and len(gaps) + 1 == len(times)
+    is_evenly_spaced = gaps.min() == gaps.max()
+    counts_steps = is_evenly_spaced and times.max() > _LONGEST_CYCLE
+    is_shuffled = is_evenly_spaced and len(gaps) + 1 == len(times)
     if _rises(series, -times) or counts_steps or is_shuffled:
         log.warning(
             f"The rows are out of order by {clock.name}, and the windows take them as they come. "
@@ -166,9 +167,11 @@ def _in_time(series: Series, clock: _Clock, config: Config) -> Series:
     places = np.lexsort((times[series.order], series.series_of[series.order]))
     by_time = replace(series, order=series.order[places], times=times, notes=notes)
     has_repeats = _share_repeated(series, times) > _MOST_OVERLAP
-    if _rises(in_file, -clock.times) and not has_repeats:
+    is_newest_first = _rises(in_file, -clock.times)
+    if is_newest_first and not has_repeats:
         return by_time
 
+    # Stretches that rise over the same span of time are series, one below the other.
     stretch_at = np.cumsum(np.diff(times[series.order], prepend=-np.inf) < 0)
     stretches = int(stretch_at[-1]) + 1
     interleave = np.mean(np.diff(stretch_at[places]) != 0) > _MOST_OVERLAP
@@ -184,7 +187,7 @@ def _in_time(series: Series, clock: _Clock, config: Config) -> Series:
             f"The rows are out of order, and many have the same {time}, so they cannot be sorted. "
             f"Are there several series? {_NAME_THE_SERIES}"
         )
-        if config.split.time or _rises(in_file, -clock.times):
+        if config.split.time or is_newest_first:
             raise FeedlineError(f"{problem} split.time=none takes the rows as they come.")
         log.warning(f"{problem} The windows take the rows as they come.")
         return in_file

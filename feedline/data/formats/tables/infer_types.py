@@ -121,13 +121,12 @@ class ColumnInference:
 
     def _kind(self, name: str, profile: Profile, has_all_rows: bool) -> type[Column]:
         declared, is_target = self._table.declared, name in self._targets
-        if is_target and (
-            profile.declared_kind is ImageColumn or self._forced.get(name) is ImageColumn
-        ):
+        holds_image_bytes = profile.declared_kind is ImageColumn
+        if is_target and (holds_image_bytes or self._forced.get(name) is ImageColumn):
             raise FeedlineError(
                 f"{name} holds images, and cannot be the target. See dataset.target."
             )
-        if name in self._forced and profile.declared_kind is not ImageColumn:
+        if name in self._forced and not holds_image_bytes:
             return self._forced[name]
         if name in declared.label_lists:
             return LabelListColumn
@@ -155,7 +154,7 @@ class ColumnInference:
 
     def _reason_to_leave_out(self, column: Column, profile: Profile, position: int) -> str | None:
         name, kind = column.name, type(column)
-        if name in self._forced and self._forced[name] is kind:
+        if self._forced.get(name) is kind:
             return None
         if kind is CategoryColumn and name not in self._table.declared.categorical:
             _refuse_units(name, profile)

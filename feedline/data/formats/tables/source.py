@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.columns.images import image_path
-from feedline.data.formats.tables.columns.kinds import Column
+from feedline.data.formats.tables.columns.kinds import Column, DateColumn
 from feedline.data.formats.tables.columns.times import time_columns
 from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.formats.tables.partitions import with_partition_columns
@@ -120,10 +120,13 @@ class TableSource(StreamedSource):
         self._schema.revise(self._all_tables)
 
     def time_columns(self) -> list[TimeColumn]:
-        table = self._tables[0]
-        in_table = self._schema.names_in(table)
-        used = {in_table[column.name]: column for column in self._schema.columns}
-        return time_columns(table, used)
+        first = self._tables[0]
+        return time_columns(first, self._columns_in(first))
+
+    def _columns_in(self, table: TableFile) -> dict[str, Column]:
+        """The columns that are used, by this table's names for them."""
+        name_in_table = self._schema.names_in(table)
+        return {name_in_table[column.name]: column for column in self._schema.columns}
 
     def shards(self) -> Iterator[_Shard]:
         for index, table in enumerate(self._tables):
@@ -149,15 +152,11 @@ class TableSource(StreamedSource):
                 f"{table.path} has no column {wanted}. It has {listing(table.names)}."
             )
         # The schema knows how dates are spelled, which a few new rows may leave in doubt.
-        in_table = self._schema.names_in(table)
-        dates = [column for column in self._schema.columns if column.holds_dates]
-        date = next((column for column in dates if in_table[column.name] == name), None)
+        column = self._columns_in(table).get(name)
         for cells in unparsed_cells(table, [name]):
             values: pa.Array = cells.columns[name]
-            if date and pa.types.is_string(values.type):
-                days = next(iter(date.read(values).values.values()))
-                microseconds = pa.array(np.rint(days * 86_400e6), from_pandas=True)
-                values = microseconds.cast(pa.int64(), safe=False).cast(pa.timestamp("us"))
+            if isinstance(column, DateColumn) and pa.types.is_string(values.type):
+                values = column.timestamps(values)
             elif pa.types.is_large_binary(values.type):
                 raise FeedlineError(f"{name} holds images, by which no split can go.")
             # A broken row has a position too, so it gets a null.

@@ -200,6 +200,12 @@ class DateColumn(_FloatColumn):
         seconds, unfit = self._read_floats(cells)
         return ColumnValues(dates.features(self.name, seconds, self.has_time), unfit)
 
+    def timestamps(self, cells: pa.Array) -> pa.Array:
+        """Null where a cell is missing or does not fit."""
+        seconds, _ = self._read_floats(cells)
+        microseconds = pa.array(np.rint(seconds * 1e6), from_pandas=True)
+        return microseconds.cast(pa.int64(), safe=False).cast(pa.timestamp("us"))
+
     def _parse_text(self, cells: pa.Array) -> np.ndarray:
         return dates.to_seconds(cells, self.form)
 

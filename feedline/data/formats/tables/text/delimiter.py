@@ -27,7 +27,7 @@ def guess_delimiter(text: str, file: TextFile) -> str:
     long_lines = _long_lines(text, file)
     candidates = [character for character in _CHARACTERS if character in text]
     too_wide = [candidate for candidate in candidates if _is_too_wide(long_lines, candidate, file)]
-    if too_wide == candidates != []:
+    if candidates and too_wide == candidates:
         raise _too_many_cells(file)
     candidates.append(BLANKS)
     if _is_too_wide(long_lines, BLANKS, file):

@@ -1,5 +1,6 @@
 """Works out how a table was saved: its delimiter, the lines above it, and its header."""
 
+import io
 import logging
 import re
 from collections.abc import Sequence
@@ -28,7 +29,6 @@ from feedline.errors import FeedlineError
 log = logging.getLogger(__name__)
 # Excel takes the delimiter from a first line such as sep=;
 _EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(\r|\n|$)', re.IGNORECASE)
-_LINE = r"(?:[^\r\n]*+(?:\r\n|\r|\n|$))"
 #: A row of fewer whole numbers may equal the header by chance.
 _FEWEST_TO_BE_NO_CHANCE = 5
 
@@ -66,7 +66,8 @@ def sniff(
         skipped = max(skipped, 1)
         if delimiter == "auto":
             delimiter = excel_hint[1]
-    text = re.sub(rf"\A{_LINE}{{{min(skipped, len(text))}}}+", "", text)
+    if skipped:
+        text = "".join(io.StringIO(text, newline="").readlines()[skipped:])
     delimiter = guess_delimiter(text, file) if delimiter == "auto" else named_delimiter(delimiter)
     refuse_too_many_cells(text, delimiter, file)
     records = first_records(text, delimiter, skipped + 1)
@@ -91,24 +92,32 @@ def _is_header(
         return is_table_header(first, below, known_names)
     if is_table_header(first, without_repeats(first, below), known_names):
         return True
-    # Positions say nothing, since a table without a header has them as its names too.
     are_known = len(first.cells) > 1 and set(first.cells) <= set(known_names)
-    is_header = is_numbered_header(first, below, are_known=are_known) or (
-        are_known and "0" not in known_names
-    )
-    # A curve may well begin at 0, 0 or at 0, 1.
-    is_short = len(first.cells) == 2 and bool(below) and all(map(is_value, below[0].cells))
-    if all(map(is_value, first.cells)) and are_positions(first) and (is_short or not is_header):
-        read_as = (
-            "the header that pandas writes, but may be a sample"
-            if is_header
-            else "a sample, but may be the header that pandas writes"
-        )
-        log.warning(
-            f"{file.path}: the first row is read as {read_as}. Say which: dataset.header=true or "
-            "dataset.header=false"
-        )
+    # Positions alone say nothing, since a table without a header has them as its names too.
+    are_known_names = are_known and "0" not in known_names
+    is_header = is_numbered_header(first, below, are_known=are_known) or are_known_names
+    _warn_if_in_doubt(first, below, file, is_header=is_header)
     return is_header
+
+
+def _warn_if_in_doubt(
+    first: Record, below: list[Record], file: TextFile, *, is_header: bool
+) -> None:
+    """Whether a first row of 0, 1, 2 is a header cannot always be told."""
+    if not (all(map(is_value, first.cells)) and are_positions(first)):
+        return
+    # A curve may well begin at 0, 0 or at 0, 1.
+    may_be_a_curve = len(first.cells) == 2 and bool(below) and all(map(is_value, below[0].cells))
+    if not is_header:
+        read_as = "a sample, but may be the header that pandas writes"
+    elif may_be_a_curve:
+        read_as = "the header that pandas writes, but may be a sample"
+    else:
+        return
+    log.warning(
+        f"{file.path}: the first row is read as {read_as}. Say which: dataset.header=true or "
+        "dataset.header=false"
+    )
 
 
 def _with_header(delimiter: str, header: Record, below: list[Record], file: TextFile) -> Dialect:

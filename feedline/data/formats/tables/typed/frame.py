@@ -85,11 +85,9 @@ class FrameTable(TypedTable):
         column, whole = self._columns[position], Leaf(name, position)
         if column is None:
             return [Leaf(name, position, holds=Holds.NOTHING_USABLE)]
-        return (
-            [whole]
-            if isinstance(column, pd.Series)
-            else list(leaves(whole, column[:_ROWS_IN_A_SHARD]))
-        )
+        if isinstance(column, pd.Series):
+            return [whole]
+        return list(leaves(whole, column[:_ROWS_IN_A_SHARD]))
 
 
 def _as_frame(data: Any) -> pd.DataFrame:
@@ -112,9 +110,8 @@ def _target_columns(y: Any, frame: pd.DataFrame) -> dict[str, pd.Series]:
         values = np.asarray(y)
         if values.size == len(frame):
             values = values.reshape(-1)
-        y = pd.DataFrame(values.reshape(len(values), -1) if values.ndim else []).add_prefix(
-            "target."
-        )
+        rows = values.reshape(len(values), -1) if values.ndim else np.empty((0, 0))
+        y = pd.DataFrame(rows).add_prefix("target.")
     if len(y) != len(frame):
         raise FeedlineError(f"In (X, y), X has {len(frame):,} rows, but y has {len(y):,}.")
     columns = {tidy_name(str(name)): column for name, column in pd.DataFrame(y).items()}
@@ -147,16 +144,18 @@ def _prepared(column: pd.Series, config: DatasetConfig) -> pd.Series | pa.Array 
     if isinstance(column.dtype, pd.PeriodDtype) and not config.reads_as_version_1:
         return column.dt.to_timestamp()
     if column.dtype != object:
-        is_compound = isinstance(column.dtype, pd.IntervalDtype | pd.ArrowDtype)
-        return (
-            pa.array(column) if is_compound and needs_sample(pa.array(column[:0]).type) else column
-        )
+        may_be_compound = isinstance(column.dtype, pd.IntervalDtype | pd.ArrowDtype)
+        if may_be_compound and needs_sample(pa.array(column[:0]).type):
+            return pa.array(column)
+        return column
+    if config.reads_as_version_1:
+        return column
     first = next(
         (value for value in column if isinstance(value, _COMPOUND_VALUES) or pd.notna(value)), None
     )
-    if isinstance(first, Image.Image) and not config.reads_as_version_1:
+    if isinstance(first, Image.Image):
         return pa.array(map(_encoded, column), pa.large_binary())
-    if config.reads_as_version_1 or not isinstance(first, _COMPOUND_VALUES):
+    if not isinstance(first, _COMPOUND_VALUES):
         return column
     try:
         return pa.array(column, from_pandas=True)
@@ -176,11 +175,11 @@ def _encoded(image: object) -> bytes | None:
 def _to_arrow(column: pd.Series) -> pa.Array:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
-    values = column.cat.categories if column.dtype == "category" else column
-    is_object = values.dtype == object or values.dtype.kind in "cS"
-    if is_object or (
-        values is not column and isinstance(values.dtype, pd.IntervalDtype | pd.PeriodDtype)
-    ):
+    is_category = column.dtype == "category"
+    values = column.cat.categories if is_category else column
+    holds_objects = values.dtype == object or values.dtype.kind in "cS"
+    holds_ranges = is_category and isinstance(values.dtype, pd.IntervalDtype | pd.PeriodDtype)
+    if holds_objects or holds_ranges:
         column = column.astype(object).astype("string")
     elif isinstance(column.dtype, np.dtype) and not column.dtype.isnative:
         column = column.astype(column.dtype.newbyteorder("="))
