@@ -1,7 +1,9 @@
 import os
+import random
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -21,6 +23,14 @@ settings.load_profile("quick")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 COMPOSED = {}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """What a test draws, such as a model's first weights, must not depend on the test before."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)

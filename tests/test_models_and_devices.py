@@ -40,8 +40,9 @@ def test_an_unchanged_module_loss_and_optimiser_by_name(table):
 
 def test_objects_from_python(table):
     model = nn.Linear(3, 1)
+    # L-BFGS needs all samples in each step. On smaller batches it now and then diverges.
     result = feedline.train(
-        [*table, "trainer.max_epochs=2"],
+        [*table, "trainer.max_epochs=2", "loader.batch_size=84"],
         model=model,
         loss=nn.BCEWithLogitsLoss(),
         optimizer=torch.optim.LBFGS(model.parameters(), 0.1),
