@@ -8,7 +8,9 @@ BIN := .venv/bin
 run: .venv/installed
 	$(BIN)/python train.py
 
+# Many tests start Python, and each would compile the source where PYTHONDONTWRITEBYTECODE is set.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q feedline
 	$(BIN)/python -m pytest
 
 lint: .venv/installed-dev

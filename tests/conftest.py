@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import sys
@@ -25,6 +26,13 @@ torch.set_num_threads(1)
 COMPOSED = {}
 
 
+@pytest.fixture(autouse=True, scope="module")
+def libraries_frozen():
+    """The libraries hold millions of objects, which each full collection would walk again."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     """What a test draws, such as a model's first weights, must not depend on the test before."""
@@ -39,9 +47,10 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(sys, "path", list(sys.path))
+    imported_before = set(sys.modules)
     yield
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
+    for name in sys.modules.keys() - imported_before:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.startswith(str(tmp_path)):
             del sys.modules[name]
 
