@@ -1,9 +1,11 @@
 """Windows follow time, and stay inside one series."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import epoch, ids, load_plain, refusal, text_table
+from helpers import epoch, ids, load_plain, parcels, refusal, text_table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -96,6 +98,68 @@ def test_windows_follow_an_index():
         load_plain(text_table(series.to_csv(), *WINDOW, "dataset.target=sales")),
         load_plain([*WINDOW, "dataset=parquet", "dataset.path=t.parquet"]),
     ):
+        assert windows(data.train, data) == expected(range(26))
+
+
+@pytest.mark.parametrize(
+    ("frequency", "spelling"),
+    [
+        ("Q", None),
+        ("Q", "%Y-Q%q"),
+        ("Q", "Q%q %Y"),
+        ("M", "%YM%m"),
+        ("W", None),
+        ("W", "%G-W%V"),
+    ],
+)
+def test_quarters_and_weeks_are_dates(frequency, spelling):
+    periods = pd.period_range("2020-10-01", periods=30, freq=frequency)
+    texts = periods.astype(str)
+    if spelling:
+        texts = (periods.to_timestamp() if frequency == "W" else periods).strftime(spelling)
+    overrides = text_table(sales(times=texts)[::-1].to_csv(index=False))
+    data = load_plain([*overrides, *WINDOW])
+    assert windows(data.train, data) == expected(range(26))
+    typed = load_plain([], dataset=sales(times=periods)[::-1])
+    assert epoch(load_plain(overrides).train)[1].equal(epoch(typed.train)[1])
+
+
+@pytest.mark.parametrize(
+    ("codes", "settings"),
+    [
+        (["2020Q1", "2020Q2"], ["dataset.reading_version=1"]),
+        (["2020Q5", "2020Q7"], []),
+        (["1042M1", "1077M2"], []),
+    ],
+)
+def test_codes_stay_categories_and_so_do_a_stored_runs_quarters(codes, settings):
+    data = load_plain(settings, dataset=parcels(code=codes))
+    assert list(dict(data.spec.inputs[0].categories)) == ["code"]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [DAYS, pd.date_range("1949", periods=30, freq="YS"), np.arange(1990, 2020)],
+    ids=["days", "before 1970", "years"],
+)
+def test_an_index_without_a_name_is_the_time_in_any_container(index):
+    frame = pd.DataFrame({"price": np.arange(30) % 7, "sales": np.arange(30) + 0.5}, index)[::-1]
+    frame.to_csv("t.csv")
+    frame.to_parquet("t.parquet")
+    for orient in ("columns", "index", "split"):
+        frame.to_json(f"{orient}.json", orient=orient, date_format="iso")
+    milliseconds = frame.index.as_unit("ms").asi8 if frame.index.dtype.kind == "M" else frame.index
+    frame.set_axis(milliseconds).to_json("numbers.json")
+    loaded = [load_plain([*WINDOW, f"dataset.path={file}"]) for file in Path().glob("*.*")]
+    assert len(loaded) == 6
+    for data in [*loaded, load_plain(WINDOW, dataset=frame)]:
+        assert windows(data.train, data) == expected(range(26))
+
+
+def test_row_numbers_in_an_index_are_no_time():
+    frame = sales()[["shop", "sales"]].set_axis(np.arange(500, 530)[::-1])
+    frame.to_json("t.json")
+    for data in (load_plain(WINDOW, dataset=frame), load_plain([*WINDOW, "dataset.path=t.json"])):
         assert windows(data.train, data) == expected(range(26))
 
 

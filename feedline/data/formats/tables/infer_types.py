@@ -13,7 +13,7 @@ from feedline.config.validation import check_value
 from feedline.data.formats.tables.cells import DecimalMark
 from feedline.data.formats.tables.column_names import find_column
 from feedline.data.formats.tables.columns.cautions import cautions
-from feedline.data.formats.tables.columns.dates import MILLISECONDS
+from feedline.data.formats.tables.columns.dates import MILLISECONDS, PERIOD
 from feedline.data.formats.tables.columns.evidence import (
     holds_numbers,
     likely_kind,
@@ -136,7 +136,8 @@ class ColumnInference:
         if self._config.reads_as_version_1:
             if kind is ClockColumn:
                 return NumberColumn if profile.declared_kind else CategoryColumn
-            return kind
+            holds_periods = kind is DateColumn and profile.date_counts.get(PERIOD)
+            return CategoryColumn if holds_periods else kind
         if is_target:
             return CategoryColumn if self._are_labels_as_written(profile, has_all_rows) else kind
         is_image = self._config.images == "auto" and holds_images(profile, self._table.path)

@@ -1,6 +1,7 @@
 """Dates in their usual spellings, and the features that they become."""
 
-from datetime import datetime
+import re
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,8 @@ from feedline.data.formats.tables.cells import to_numbers
 ISO = "ISO8601"
 #: Since 1970, which is how pandas writes dates to JSON.
 MILLISECONDS = "milliseconds"
+#: A half-year, a quarter, a month or a week, as in 2020Q1. It stands for its first day.
+PERIOD = "period"
 SECONDS_IN_A_DAY = 86400.0
 _DAYS_IN_A_YEAR = 365.2425
 _NUMERIC_FORMS = [
@@ -44,6 +47,15 @@ _OTHER_FORMS = (
 _FORMS = (*_NUMERIC_FORMS, *_FORMS_WITH_MONTH_NAMES, *_OTHER_FORMS)
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%H:%M:%S%z")
 _TIME_ENDINGS = ("", *(f"{gap}{clock}" for gap in (" ", ", ") for clock in _CLOCKS))
+_YEAR = r"(?P<year>(1[6-9]|2[01])\d\d)"
+_PART_OF_A_YEAR = r"(?P<unit>[HSQMW])(?P<number>\d\d?)"
+_PERIODS = (
+    re.compile(rf"{_YEAR}[-_/: ]?{_PART_OF_A_YEAR}", re.IGNORECASE | re.ASCII),
+    re.compile(rf"{_PART_OF_A_YEAR}[-_/ ]{_YEAR}", re.IGNORECASE | re.ASCII),
+)
+_MONTHS_IN = {"H": 6, "S": 6, "Q": 3, "M": 1}
+#: pandas writes a week as its first and last day.
+_SPAN_OF_DAYS = re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")
 
 
 def possible_forms(cell: str) -> list[str]:
@@ -55,6 +67,8 @@ def possible_forms(cell: str) -> list[str]:
     if not 6 <= len(cell) <= 40 or sum(map(str.isdigit, cell)) < 2:
         return []
     cell = cell.removesuffix(" UTC")
+    if not np.isnan(_start_of_period(cell)):
+        return [PERIOD]
     if _is_iso(cell):
         return [ISO]
     forms = []
@@ -76,10 +90,13 @@ def to_seconds(cells: pa.Array, form: str) -> np.ndarray:
     """Seconds since 1970; NaN for a cell that is not in this form."""
     if form == MILLISECONDS:
         return to_numbers(cells, "point") / 1000
+    encoded = cells.fill_null("").dictionary_encode()
+    if form == PERIOD:
+        starts = [_start_of_period(text) for text in encoded.dictionary.to_pylist()]
+        return np.array(starts, float)[encoded.indices.to_numpy()]
     # Importing pandas takes half a second, which a table without dates need not wait for.
     import pandas as pd
 
-    encoded = cells.fill_null("").dictionary_encode()
     texts = pc.replace_substring(encoded.dictionary, " UTC", "").to_numpy(zero_copy_only=False)
     seconds = np.full(len(texts), np.nan)
     for pattern in _patterns_of(form):
@@ -94,6 +111,15 @@ def to_seconds(cells: pa.Array, form: str) -> np.ndarray:
 
 def timestamps_to_seconds(microseconds: pa.Array) -> np.ndarray:
     return microseconds.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6
+
+
+def are_years_or_unix_times(numbers: np.ndarray) -> bool:
+    """Whether the whole numbers in an index without a name are times, and not row numbers."""
+    if not len(numbers):
+        return False
+    are_years = numbers.min() >= 1800 and numbers.max() <= 2100
+    # A Unix time before 1970 is negative.
+    return bool(are_years or np.abs(numbers).max() > 1e8)
 
 
 def features(name: str, seconds: np.ndarray, with_time: bool) -> dict[str, np.ndarray]:
@@ -127,6 +153,25 @@ def _patterns_of(form: str) -> list[str]:
 
 def _with_times(form: str) -> list[str]:
     return [form] if "%H" in form else [form + ending for ending in _TIME_ENDINGS]
+
+
+def _start_of_period(cell: str) -> float:
+    """In seconds since 1970; NaN for a cell that is no period."""
+    if span := _SPAN_OF_DAYS.fullmatch(cell):
+        if not _is_iso(span[1]):
+            return np.nan
+        return datetime.fromisoformat(span[1]).replace(tzinfo=UTC).timestamp()
+    match = _PERIODS[0].fullmatch(cell) or _PERIODS[1].fullmatch(cell)
+    if not match:
+        return np.nan
+    year, unit, number = int(match["year"]), match["unit"].upper(), int(match["number"])
+    if unit == "W":
+        # Weeks that are not ISO's may be numbered from 0 to 53 in any year.
+        first_monday = datetime.fromisocalendar(year, 1, 1).replace(tzinfo=UTC)
+        start = first_monday.timestamp() + (number - 1) * 7 * SECONDS_IN_A_DAY
+        return start if number <= 53 else np.nan
+    month = (number - 1) * _MONTHS_IN[unit] + 1
+    return datetime(year, month, 1, tzinfo=UTC).timestamp() if 1 <= month <= 12 else np.nan
 
 
 def _is_iso(cell: str) -> bool:

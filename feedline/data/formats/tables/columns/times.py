@@ -3,6 +3,10 @@
 import re
 from collections.abc import Mapping
 
+import pyarrow as pa
+
+from feedline.data.formats.tables.cells import to_numbers
+from feedline.data.formats.tables.columns.dates import are_years_or_unix_times
 from feedline.data.formats.tables.columns.evidence import likely_kind
 from feedline.data.formats.tables.columns.kinds import ClockColumn, Column, NumberColumn
 from feedline.data.formats.tables.columns.profile import Profile
@@ -12,6 +16,8 @@ from feedline.data.source import TimeColumn
 _COUNTS_TIME = re.compile(r"t|(?i:time.?(stamp|step)?|date.?time|date|ts|ds|step|day|week|period)")
 #: These are the time only if their values are as large as Unix times.
 _MENTIONS_TIME = re.compile(r"(?i).*(time|date|stamp|unix|epoch|[\W_]at$|[\W_]ts$).*")
+#: What a DataFrame, Parquet and a CSV file call an index that had no name.
+_UNNAMED_INDEX = re.compile(r"index|__index_level_0__|Unnamed: 0")
 #: What tells apart the rows of one year, and of one day: from the largest unit to the smallest.
 _WITHIN_A_YEAR = ("quarter", "month|mnth", "week", "day")
 _WITHIN_A_DAY = ("hours?|hr|h", "time|period|slot|interval", "minutes?|min")
@@ -24,11 +30,9 @@ def time_columns(table: TableFile, used: Mapping[str, Column]) -> list[TimeColum
     """
     kinds = {name: type(column) for name, column in used.items() if not column.is_target}
     unused = [name for name in table.readable_names if name not in used]
-    if unused and (cells := next(unparsed_cells(table, unused), None)):
-        for name in unused:
-            profile = Profile(())
-            profile.add(cells.columns[name])
-            kinds[name] = likely_kind(profile, is_target=False)
+    unnamed = list(filter(_UNNAMED_INDEX.fullmatch, table.readable_names))
+    profiles = _first_profiles(table, list(dict.fromkeys([*unused, *unnamed])))
+    kinds |= {name: likely_kind(profiles[name], is_target=False) for name in unused}
     names = [name for name in (*table.declared.index, *table.names) if name in kinds]
     dates = [name for name in names if kinds[name].holds_dates]
     clocks = [name for name in names if kinds[name] is ClockColumn]
@@ -36,13 +40,29 @@ def time_columns(table: TableFile, used: Mapping[str, Column]) -> list[TimeColum
     others = [name for name in names if name not in dates]
     within_a_day = _named(_WITHIN_A_DAY, others) or tuple(clocks[:1])
     within_a_year = _named(_WITHIN_A_YEAR, others) + within_a_day
+    moments = [
+        *_named(("year",), numbers),
+        *(name for name in unnamed if name in numbers and _holds_times(profiles[name])),
+    ]
     counters = [*clocks, *filter(_COUNTS_TIME.fullmatch, numbers)]
     return [
         *(TimeColumn(name, True, finer=within_a_day) for name in dates),
-        *(TimeColumn(name, True, finer=within_a_year) for name in _named(("year",), numbers)),
+        *(TimeColumn(name, True, finer=within_a_year) for name in moments),
         *(TimeColumn(name, name in table.declared.index, may_count=True) for name in counters),
         *(TimeColumn(name, False) for name in numbers if _MENTIONS_TIME.fullmatch(name)),
     ]
+
+
+def _first_profiles(table: TableFile, names: list[str]) -> dict[str, Profile]:
+    profiles = {name: Profile(()) for name in names}
+    if names and (cells := next(unparsed_cells(table, names), None)):
+        for name, profile in profiles.items():
+            profile.add(cells.columns[name])
+    return profiles
+
+
+def _holds_times(index: Profile) -> bool:
+    return are_years_or_unix_times(to_numbers(pa.array(index.examples, pa.string()), "point"))
 
 
 def _named(patterns: tuple[str, ...], names: list[str]) -> tuple[str, ...]:

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from feedline.data.formats.tables.columns.dates import are_years_or_unix_times
 from feedline.data.formats.tables.text.pieces import PIECE_BYTES, TextFile
 from feedline.errors import FeedlineError
 from feedline.files.json_text import MOST_NESTING, parse_json
@@ -16,6 +19,8 @@ _COMMAS_FOR_EACH_COLUMN = 10
 _COMMENT_MARKS = ("#", "//")
 _LEADING_COMMENTS = re.compile(r"(?:\s*+(?:#|//)[^\r\n]*+)*+\s*+")
 _LINES_SUFFIXES = {".jsonl", ".ndjson"}
+#: The key under which a record gets its label in the index. Parquet has the same name for it.
+INDEX_KEY = "__index_level_0__"
 
 
 class Number(str):
@@ -134,12 +139,13 @@ def _rows_in(document: dict[str, Any]) -> list[Any]:
     values = list(document.values())
     names, data = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(data, list):
-        return [
+        rows = [
             dict(zip(map(str, names), row, strict=True))
             if isinstance(row, list) and len(row) == len(names)
             else None
             for row in data
         ]
+        return _with_index(rows, document.get("index"))
     wrapped = [
         value
         for value in values
@@ -155,8 +161,20 @@ def _rows_in(document: dict[str, Any]) -> list[Any]:
     outer_counts, inner_counts = (all(map(str.isdecimal, keys)) for keys in (document, inner))
     has_columns = inner_counts if inner_counts != outer_counts else len(inner) > len(values)
     if not has_columns:
-        return values
-    return [{name: column.get(key) for name, column in document.items()} for key in inner]
+        return _with_index(values, list(document))
+    rows = [{name: column.get(key) for name, column in document.items()} for key in inner]
+    return _with_index(rows, inner)
+
+
+def _with_index(rows: list[Any], labels: Any) -> list[Any]:
+    """As in a DataFrame, an index counts unless it only numbers the rows."""
+    is_index = isinstance(labels, list) and len(labels) == len(rows)
+    if not is_index or not all(isinstance(label, str) for label in labels):
+        return rows
+    are_whole = all(re.fullmatch(r"-?\d{1,20}", label) for label in labels)
+    if are_whole and not are_years_or_unix_times(np.array(labels, float)):
+        return rows
+    return [row and {INDEX_KEY: label, **row} for label, row in zip(labels, rows, strict=True)]
 
 
 def too_deep(place: object) -> FeedlineError:

@@ -13,7 +13,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.column_names import is_named_like_label, tidy_name
 from feedline.data.formats.tables.table_file import Cells, Declared, TableFile
 from feedline.data.formats.tables.text import json_records
-from feedline.data.formats.tables.text.json_records import Batch, Broken, Number
+from feedline.data.formats.tables.text.json_records import INDEX_KEY, Batch, Broken, Number
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.errors import FeedlineError, listing
 from feedline.files.json_text import MOST_NESTING
@@ -100,6 +100,7 @@ class JsonTable(TableFile):
             for key, value in row.items():
                 lists_of.setdefault(key, []).extend([value] if isinstance(value, list) else [])
         self._known_keys = set(lists_of)
+        has_index = lists_of.pop(INDEX_KEY, None) is not None
         #: Each column's key and, in a list of numbers, its place and the list's length.
         self._sources: dict[str, tuple[str, tuple[int, int] | None]] = {}
         label_lists, unusable = set(), []
@@ -125,9 +126,11 @@ class JsonTable(TableFile):
         if not self._sources:
             raise FeedlineError(f"{self.path} has no key with numbers, text or dates.")
         self.names = list(self._sources)
+        index = ["index"] if has_index and "index" not in self.names else []
+        self._sources |= dict.fromkeys(index, (INDEX_KEY, None))
         self.notes = [f"Left out: {listing(unusable)} (nested lists)."] if unusable else []
         self.declared = Declared(
-            passed_over=frozenset(passed_over), label_lists=frozenset(label_lists)
+            index=index, passed_over=frozenset(passed_over), label_lists=frozenset(label_lists)
         )
 
     def _texts(self, piece: _Piece, name: str) -> list[str]:

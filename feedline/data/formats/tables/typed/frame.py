@@ -13,6 +13,7 @@ from PIL import Image
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.column_names import made_distinct, tidy_name
+from feedline.data.formats.tables.columns.dates import are_years_or_unix_times
 from feedline.data.formats.tables.table_file import Declared
 from feedline.data.formats.tables.typed.arrow_types import Holds, Leaf, leaves, needs_sample
 from feedline.data.formats.tables.typed.table import TypedTable
@@ -131,7 +132,8 @@ def _index_levels(index: pd.Index) -> dict[str, pd.Series]:
     levels = {}
     for level, name in enumerate(index.names):
         values = index.get_level_values(level)
-        if name is not None or values.dtype.kind not in "iu":
+        is_whole = values.dtype.kind in "iu"
+        if name is not None or not is_whole or are_years_or_unix_times(values.dropna().to_numpy()):
             levels["index" if name is None else tidy_name(str(name))] = pd.Series(values)
     return levels
 
