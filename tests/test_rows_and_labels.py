@@ -113,6 +113,26 @@ def test_totals_below_many_pieces_and_below_words(small_shards):
     assert load_plain(text_table(WORDS.to_csv(index=False) + "Total,30")).classes == ["a", "b"]
 
 
+@pytest.mark.parametrize("label", ["Total", "World", ""])
+@pytest.mark.parametrize("has_many_pieces", [False, True])
+def test_totals_at_the_top_are_left_out(label, has_many_pieces, request, capsys):
+    if has_many_pieces:
+        request.getfixturevalue("small_shards")
+    frame = SHOPS.assign(size=SHOPS["size"].abs(), weight=SHOPS["weight"].abs())
+    header, rows = frame.to_csv(index=False).split("\n", 1)
+    totals = "{},{:.3f},{:.3f}".format(label, *frame[["size", "weight"]].sum())
+    overrides = text_table(f"{header}\n{totals}\n{rows}")
+    for data in (load_plain(overrides), load_plain([], dataset=pd.read_csv("t.csv"))):
+        assert epoch(data.train)[2].tolist() == pytest.approx(frame["weight"].tolist())
+    assert capsys.readouterr().err.count("first row is left out, as totals") == 2
+    assert load_plain([*overrides, VERSION_1]).samples["train"] == 61
+
+
+def test_a_bad_row_below_totals_keeps_its_line():
+    header, rows = SHOPS.to_csv(index=False).split("\n", 1)
+    refusal(text_table(f"{header}\nTotal,{SUMS}\neast,1,2,3\n{rows}"), "line 3")
+
+
 def test_subtotals_among_the_rows_get_a_warning(capsys):
     frame = parcels(shop=["east"] * 29 + ["East Total"] + ["west"] * 30)
     assert load_plain(as_csv(frame)).samples["train"] == 60

@@ -24,14 +24,16 @@ class Cells:
     #: The columns that were parsed as numbers, side by side in the order asked for.
     matrix: np.ndarray | None = None
 
-    def first(self, count: int) -> "Cells":
+    def between(self, start: int, stop: int) -> "Cells":
+        """These rows. Every broken one is kept, at the nearest place."""
+        count = stop - start
         return replace(
             self,
-            columns={name: cells[:count] for name, cells in self.columns.items()},
+            columns={name: cells[start:stop] for name, cells in self.columns.items()},
             count=count,
-            row_numbers=None if self.row_numbers is None else self.row_numbers[:count],
-            broken=[(min(row, count), message) for row, message in self.broken],
-            matrix=None if self.matrix is None else self.matrix[:count],
+            row_numbers=None if self.row_numbers is None else self.row_numbers[start:stop],
+            broken=[(min(max(row - start, 0), count), message) for row, message in self.broken],
+            matrix=None if self.matrix is None else self.matrix[start:stop],
         )
 
 

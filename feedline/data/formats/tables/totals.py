@@ -1,10 +1,10 @@
-"""Leaves out the rows of totals and averages at the end of a table."""
+"""Leaves out the rows of totals and averages at the top and the end of a table."""
 
 import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,7 @@ _COLUMNS_AT_EACH_END = 16
 _FEWEST_ROWS = 3
 #: Among fewer rows, it says little that a word is there only once, or that sums fit.
 _ROWS_TO_JUDGE = 10
+_End = Literal["first", "last"]
 
 
 class _Marked(NamedTuple):
@@ -50,7 +51,7 @@ class WithoutTotals(WrappedTable):
         super().__init__(table)
         ends = [*table.names[:_COLUMNS_AT_EACH_END], *table.names[-_COLUMNS_AT_EACH_END:]]
         self._compared = list(dict.fromkeys([*ends, *table.declared.index]))
-        self._summary_rows: int | None = None
+        self._summary_rows: dict[_End, int] = {}
 
     def shards(self) -> Iterator[_Marked]:
         return _marked(self._table.shards(), _Marked(None, is_first=True, is_last=True))
@@ -60,38 +61,46 @@ class WithoutTotals(WrappedTable):
 
     def cells(self, piece: _Marked, names: list[str], numbers: list[str] | None) -> Cells:
         cells = self._table.cells(piece.inner, names, numbers)
-        if not piece.is_last:
-            return cells
-        if self._summary_rows is None:
-            self._summary_rows = self._count_summary_rows(piece)
-        return cells.first(cells.count - self._summary_rows) if self._summary_rows else cells
+        above = self._summary_rows_at("first", piece) if piece.is_first else 0
+        below = self._summary_rows_at("last", piece) if piece.is_last else 0
+        return cells.between(above, cells.count - below) if above or below else cells
 
-    def _count_summary_rows(self, piece: _Marked) -> int:
-        last = self._table.cells(piece.inner, self._compared, [])
-        if not last.count:
+    def _summary_rows_at(self, end: _End, piece: _Marked) -> int:
+        if end not in self._summary_rows:
+            self._summary_rows[end] = self._count_summary_rows(end, piece)
+        return self._summary_rows[end]
+
+    def _count_summary_rows(self, end: _End, piece: _Marked) -> int:
+        cells = self._table.cells(piece.inner, self._compared, [])
+        if not cells.count:
             return 0
-        is_named = _say(last.columns, _OPENS_WITH_SUMMARY, last.count, _MOST_SUMMARY_ROWS)
-        named_rows = int(np.cumprod(is_named[::-1]).sum())
-        numbers = _as_numbers(last)
+        # Turned so, the rows in doubt come first at either end.
+        step = 1 if end == "first" else -1
+        numbers = _as_numbers(cells)[::step]
+        outer = {
+            name: column[::step][:_MOST_SUMMARY_ROWS] for name, column in cells.columns.items()
+        }
+        named_rows = int(np.cumprod(_say(outer, _OPENS_WITH_SUMMARY)).sum())
         # Only a row that stands out is worth a pass over a large table.
-        largest_above = np.fmax.reduce(np.abs(numbers[:-1]), axis=0, initial=0)
-        stands_out = np.count_nonzero(np.abs(numbers[-1]) > 3 * largest_above) > 1
-        if not (named_rows or piece.is_first or stands_out):
+        largest_other = np.fmax.reduce(np.abs(numbers[1:]), axis=0, initial=0)
+        stands_out = np.count_nonzero(np.abs(numbers[0]) > 3 * largest_other) > 1
+        is_whole_table = piece.is_first and piece.is_last
+        if not (named_rows or is_whole_table or stands_out):
             return 0
         count = named_rows or 1
-        pieces = [last] if piece.is_first else unparsed_cells(self._table, self._compared)
-        ending = {name: cells[-count:] for name, cells in last.columns.items()}
-        body = _Body.of(pieces, ending, numbers[-count:])
-        if not _are_summaries(ending, numbers[-count:], body, is_named=named_rows > 0):
+        pieces = [cells] if is_whole_table else unparsed_cells(self._table, self._compared)
+        in_doubt = {name: column[:count] for name, column in outer.items()}
+        body = _Body.of(pieces, in_doubt, numbers[:count])
+        if not _are_summaries(in_doubt, numbers[:count], body, is_named=named_rows > 0):
             return 0
-        rows = "last row is" if count == 1 else f"last {count} rows are"
+        rows = f"{end} row is" if count == 1 else f"{end} {count} rows are"
         log.warning(f"{self.path}: the {rows} left out, as totals or averages of the others.")
         return count
 
 
 @dataclass(frozen=True)
 class _Body:
-    """The rows above those in doubt. The arrays have an entry for each compared column."""
+    """The rows other than those in doubt. The arrays have an entry for each compared column."""
 
     rows: int
     sums: np.ndarray
@@ -102,11 +111,11 @@ class _Body:
 
     @classmethod
     def of(
-        cls, pieces: Iterable[Cells], ending: dict[str, pa.Array], numbers: np.ndarray
+        cls, pieces: Iterable[Cells], in_doubt: dict[str, pa.Array], numbers: np.ndarray
     ) -> "_Body":
         words = {
             name: cells.filter(are_matching(cells, _OPENS_WITH_SUMMARY))
-            for name, cells in ending.items()
+            for name, cells in in_doubt.items()
             if pa.types.is_string(cells.type)
         }
         statistics, rows = -_statistics(numbers), -len(numbers)
@@ -121,7 +130,7 @@ class _Body:
 
 
 def _are_summaries(
-    ending: dict[str, pa.Array], numbers: np.ndarray, body: _Body, *, is_named: bool
+    in_doubt: dict[str, pa.Array], numbers: np.ndarray, body: _Body, *, is_named: bool
 ) -> bool:
     if body.has_same_words:
         return False
@@ -136,14 +145,14 @@ def _are_summaries(
     means = body.sums / np.maximum(body.counts, 1)
     is_mean = np.isclose(numbers, means, rtol=0, atol=0.006)
     are_means = (is_filled.any(axis=1) & (is_mean | ~is_filled).all(axis=1)).any()
-    says_total = _say(ending, _SAYS_TOTAL, len(numbers), len(numbers)).any()
+    says_total = _say(in_doubt, _SAYS_TOTAL).any()
     # A company may be called Total, but its row has as many words as the others.
-    return bool(has_enough_rows and (are_means or says_total) and _are_blank(ending, numbers))
+    return bool(has_enough_rows and (are_means or says_total) and _are_blank(in_doubt, numbers))
 
 
-def _are_blank(ending: dict[str, pa.Array], numbers: np.ndarray) -> bool:
+def _are_blank(in_doubt: dict[str, pa.Array], numbers: np.ndarray) -> bool:
     """Whether the rows hold nothing but numbers and a word such as Total."""
-    for column, cells in enumerate(ending.values()):
+    for column, cells in enumerate(in_doubt.values()):
         for row, cell in enumerate(cells.to_pylist()):
             is_filled = cell is not None and cell not in MISSING and np.isnan(numbers[row, column])
             if is_filled and not re.match(rf"{_SAYS_SUMMARY}|\d+ \w+$|nan$", str(cell)):
@@ -151,13 +160,12 @@ def _are_blank(ending: dict[str, pa.Array], numbers: np.ndarray) -> bool:
     return True
 
 
-def _say(columns: dict[str, pa.Array], pattern: str, count: int, last: int) -> np.ndarray:
-    """Which of the `last` of these `count` rows have a cell that matches."""
-    start = max(count - last, 0)
-    matches = np.zeros(count - start, bool)
+def _say(columns: dict[str, pa.Array], pattern: str) -> np.ndarray:
+    """Which rows have a cell that matches."""
+    matches = np.zeros(len(next(iter(columns.values()))), bool)
     for cells in columns.values():
         if pa.types.is_string(cells.type):
-            matches |= are_matching(cells[start:], pattern)
+            matches |= are_matching(cells, pattern)
     return matches
 
 
