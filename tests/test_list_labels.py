@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import epoch, ids, load_plain, write_file
 from hypothesis import given
@@ -296,3 +297,30 @@ def test_a_list_has_the_same_words_for_parts_as_a_table():
     Path("d/m.csv").write_text("\n".join(["image,mood,group", *lines]))
     data = feedline.load(["dataset.path=d/m.csv", "split.val=0"])
     assert (data.classes, data.samples["test"]) == (["a", "b"], 2)
+
+
+@pytest.mark.parametrize(
+    "label",
+    [PETS, [1, 0, 0, 1], [True, False, False, True], [["cat"], ["cat", "dog"], ["cat"], ["dog"]]],
+)
+def test_a_list_in_parquet_is_the_same_as_in_json_lines(label):
+    frame = pd.DataFrame({"file_name": [f"{index}.png" for index in range(4)], "label": label})
+    found = []
+    for root, name in (("a", "metadata.jsonl"), ("b", "metadata.parquet")):
+        images(f"{root}/train/{{}}.png")
+        if root == "a":
+            frame.to_json(f"a/train/{name}", orient="records", lines=True)
+        else:
+            frame.set_axis([7, 3, 9, 1]).to_parquet(f"b/train/{name}")
+        for path in (root, f"{root}/train/{name}"):
+            data = load_plain([f"dataset.path={path}"])
+            found.append((data.classes, epoch(data.train)[2].tolist()))
+    assert len(found[0][1]) == 4
+    assert found == [found[0]] * 4
+
+
+def test_parquet_with_the_images_inside_is_no_list():
+    names = [f"{index}.png" for index in range(4)]
+    cells = [{"bytes": Path(name).read_bytes(), "path": name} for name in names]
+    pd.DataFrame({"image": cells, "file_name": names, "label": PETS}).to_parquet("t.parquet")
+    assert recognised("t.parquet") == []

@@ -29,8 +29,7 @@ def table_kinds_at(config: DatasetConfig) -> set[TableKind]:
     """Of the file, glob or folder at `config.path`. A mere list of images is no table."""
     path = data_path(config.path)
     kinds = _kinds_in_folder(path, config) if is_folder(path) else _kinds_of_file(path, config)
-    may_list_images = bool(kinds - {"parquet"})
-    return set() if may_list_images and is_map_file(config) else kinds
+    return set() if kinds and is_map_file(config) else kinds
 
 
 def _kinds_of_file(file_or_glob: Path, config: DatasetConfig) -> set[TableKind]:

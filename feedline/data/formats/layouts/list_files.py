@@ -19,7 +19,7 @@ from feedline.files.part_names import PARTS, part_named
 from feedline.files.survey import survey
 
 log = logging.getLogger(__name__)
-_LIST_NAME = re.compile(r"(?i).*\.(txt|csv|tsv|lst|json|jsonl|ndjson|manifest)(\.gz)?")
+_LIST_NAME = re.compile(r"(?i).*\.(txt|csv|tsv|lst|json|jsonl|ndjson|manifest|parquet)(\.gz)?")
 # A sample submission has the shape of a list, and labels that mean nothing.
 _NO_LIST = re.compile(r"(?i)submi|readme|licen[sc]e|prediction")
 _JOINED_PARTS = re.compile(r"(?i)train[\W_]?val")

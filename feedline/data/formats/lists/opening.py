@@ -1,17 +1,19 @@
 """Opens a list of images with the reader for its kind, which its first characters tell."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.images.names import is_list_folder, part_of_list
 from feedline.data.formats.lists.image_list import ImageList
-from feedline.data.formats.lists.json.json_list import open_json
+from feedline.data.formats.lists.json.json_list import open_entries, open_json
 from feedline.data.formats.lists.list_text import ListText
 from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions, ways_to_images
 from feedline.data.formats.lists.text.map_file import MapFile
 from feedline.data.formats.lists.text.map_layout import infer_layout
+from feedline.data.formats.tables.opening import is_parquet
 from feedline.files.local import real_path
 
 # JSON allows no comment or code fence above it, but it must not be cut at its commas either.
@@ -29,9 +31,14 @@ def open_list(
     part: str | None = None,
 ) -> ImageList:
     """`nearby` has the images to search for names that are no paths. `part` is where they are."""
-    text = ListText.of(path, config)
     nearby = nearby or images_near(path)
     ways = ways_to_images(path, part or part_of_list(path.name), nearby, options, config)
+    if is_parquet(path):
+        # Other lists need not wait for the Parquet library to load.
+        from feedline.data.formats.lists.json.parquet_entries import parquet_entries
+
+        return open_entries(path, [partial(parquet_entries, path, config)], ways, config)
+    text = ListText.of(path, config)
     if _JSON_START.match(text.start(_START_CHARACTERS)):
         return open_json(text, ways, config)
     return MapFile(text, infer_layout(text, ways, config, options.header))
@@ -39,6 +46,8 @@ def open_list(
 
 def may_list_images(path: Path, config: DatasetConfig, nearby: ImageIndex) -> bool:
     """A quick test that spares most tables from being read as lists."""
+    if is_parquet(path):
+        return bool(nearby.paths)
     start = ListText.of(path, config).start(_CHARACTERS_SEARCHED).lower()
     return any(extension in start for extension in EXTENSIONS) or bool(nearby.paths)
 

@@ -69,7 +69,7 @@ def open_table(
 
 def table_kind(path: Path, config: DatasetConfig) -> TableKind:
     """By the file's first bytes. One that is plainly no table is refused, with its format."""
-    if read_file(path, 0, 4) == b"PAR1":
+    if is_parquet(path):
         return "parquet"
     with open_file(path) as file:
         start = file.read(_START_BYTES)
@@ -91,6 +91,10 @@ def table_kind(path: Path, config: DatasetConfig) -> TableKind:
             "and give the (X, y) to dataset=python."
         )
     return "text"
+
+
+def is_parquet(path: Path) -> bool:
+    return read_file(path, 0, 4) == b"PAR1"
 
 
 def _is_libsvm(start: str) -> bool:

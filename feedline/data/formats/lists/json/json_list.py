@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline.config.schema import DatasetConfig
@@ -51,15 +52,22 @@ def open_json(text: ListText, ways: Sequence[ListedPaths], config: DatasetConfig
         choices = list(islice(readings(document), _MOST_READINGS))
     if any(map(is_manifest_entry, first_entries)):
         return Manifest(text, ways)
+    return open_entries(text.path, choices, ways, config)
+
+
+def open_entries(
+    file: Path, choices: Sequence[Entries], ways: Sequence[ListedPaths], config: DatasetConfig
+) -> ImageList:
+    """Of these readings of the file, the first with a field that leads to images."""
     for paths in ways:
         fitting = [
             (entries, field) for entries in choices if (field := _path_field(entries, paths))
         ]
         if fitting:
             entries, field = max(fitting, key=lambda choice: choice[1].leads_mostly_to_files)
-            return JsonList(text, entries, field.name, paths, config)
+            return JsonList(file, entries, field.name, paths, config)
     raise NoImagesListed(
-        f"No field of the first entries in {text.path} leads to an image that exists. Relative "
+        f"No field of the first entries in {file} leads to an image that exists. Relative "
         "paths start from the file's folder, or from dataset.root."
     )
 
@@ -69,7 +77,7 @@ class JsonList(ImageList):
 
     def __init__(
         self,
-        text: ListText,
+        file: Path,
         entries: Entries,
         path_name: str,
         paths: ListedPaths,
@@ -83,7 +91,7 @@ class JsonList(ImageList):
                 values_of.setdefault(name, []).append(value)
         if len(values_of) > config.max_columns:
             raise FeedlineError(
-                f"{text.path} has more fields than dataset.max_columns={config.max_columns}."
+                f"{file} has more fields than dataset.max_columns={config.max_columns}."
             )
         asked_for = {path_name, *config.drop, *config.split_columns}
         self._names = [
@@ -106,7 +114,7 @@ class JsonList(ImageList):
             all_rows=self._rows,
             likeliest_label=_likeliest_label(self._names, path_column),
         )
-        super().__init__(text.path, head)
+        super().__init__(file, head)
 
     def lines(self, columns: Columns) -> Iterator[Line]:
         paths = self.head.paths.for_all_lines()
