@@ -4,7 +4,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-from helpers import epoch, write_file
+from helpers import epoch, refusal, write_file
 from layout_helpers import (
     PETS,
     config_for,
@@ -301,5 +301,6 @@ def test_the_keys_that_were_given_tell_the_format():
     listing("lists/own/map.txt", "cat/{}.png {}")
     assert recognised("lists/own/map.txt") == []
     assert recognised("lists/own/map.txt", {"root": "d"}) == ["mapfile"]
-    assert recognised("lists/own/map.txt", {"root": 3, "header": "x"}) == []
+    assert recognised("lists/own/map.txt", {"header": "x"}) == []
+    refusal(["dataset.path=lists/own/map.txt", "dataset.root=d", "dataset.header=x"], "header")
     assert recognised("d/cat", {"masks": "elsewhere/m"}) == ["segmentation"]

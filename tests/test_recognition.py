@@ -162,3 +162,24 @@ def test_a_users_files_are_not_imported_and_a_preset_keeps_its_choice():
         "# @package _global_\ndefaults:\n  - override /dataset: mapfile\n",
     )
     refusal(["dataset.path=t.csv", "experiment=maps"], "None of the first files")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("m.csv", "image,label\nj/8.png,a\nj/9.png,b\n", "None of the first files"),
+        ("m.csv", "image,label\n0.png,a\0\n1.png,b\n", "NUL byte"),
+        ("m.json", '[{"image": "0.png", "label": "a"},]', "not valid JSON"),
+    ],
+)
+def test_a_lists_own_fault_is_named_where_its_key_was_given(name, content, cause):
+    write("pictures/0.png", Path(images("i/{}.png")[0]).read_bytes())
+    write(f"lists/deep/{name}", content)
+    refusal([f"dataset.path=lists/deep/{name}", "dataset.root=pictures"], cause)
+
+
+@pytest.mark.parametrize("content", [LINES, FRAME.to_json(orient="records", indent=1)])
+def test_json_in_a_code_fence_is_not_cut_at_its_commas(content):
+    write("t.json", f"```json\n{content}\n```\n")
+    for chosen in ([], ["dataset=json"], ["dataset=csv"]):
+        refusal([*chosen, "dataset.path=t.json"], "code fence")

@@ -34,7 +34,8 @@ from feedline.files.listing import data_path
 from feedline.files.local import is_file, is_folder
 from feedline.files.survey import subfolders
 
-_LIST_KEYS = {"root", "extension", "header"}
+_KEYS_TO_IMAGES = {"root", "extension"}
+_LIST_KEYS = {*_KEYS_TO_IMAGES, "header"}
 _MASK_KEYS = {"masks", "classes"}
 # Even a mask that was saved as JPEG has most of its pixels in areas of one value.
 _FLAT_SHARE_OF_A_MASK = 0.25
@@ -76,8 +77,10 @@ def holds_image_list(config: DatasetConfig) -> bool:
     found = _lists(config)
     if any(one.columns.mask is not None and not one.has_labels for one in found.lists):
         return False
-    # For a lone list without labels, this format's message is the one that helps.
-    return bool(found.for_training() if is_folder(data_path(config.path)) else found.lists)
+    if is_folder(data_path(config.path)):
+        return bool(found.for_training())
+    # For a lone list that lacks labels, or is broken, this format's message is the one that helps.
+    return bool(found.lists or config.options.keys() & _KEYS_TO_IMAGES)
 
 
 def is_map_file(config: DatasetConfig) -> bool:

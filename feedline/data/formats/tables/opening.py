@@ -32,6 +32,7 @@ _OTHER_FORMATS = {
     rb"%PDF-": f"a PDF. {_AS_CSV}",
     rb"\xff\xd8\xff|\x89PNG": "an image. Name the folder that holds its class's folder.",
     rb"(?i:(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table))": f"XML or HTML. {_AS_CSV}",
+    rb"(\xef\xbb\xbf)?\s*```\w*\s*[\[{]": "JSON in a code fence. Remove the lines with ```.",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch its content: git lfs pull",
 }
 _JSON = re.compile(
