@@ -452,3 +452,42 @@ def test_a_stored_run_keeps_periods_as_numbers():
 )
 def test_an_index_of_any_type_changes_nothing(index):
     assert content([], dataset=parcels().set_axis(index)) == content([], dataset=parcels())
+
+
+def test_a_numpy_array_with_words_or_names_is_a_table():
+    frame = parcels(shop=["east", "west", "north"])
+    x, y = frame.drop(columns="kind"), frame["kind"]
+    expected = content([], dataset=frame)
+    assert content([], dataset=frame.to_records(index=False)) == expected
+    for same in (
+        frame.to_numpy(),
+        (x.to_numpy(), y.to_numpy()),
+        (x.to_numpy().astype(str), y.tolist()),
+        (x.to_records(index=False), y),
+    ):
+        assert content([], dataset=same)[1:] == expected[1:]
+
+    of_frame, of_array = trained([], dataset=frame), trained([], dataset=(x.to_numpy(), y))
+    for answers in (of_frame.predict(x.to_records(index=False)), of_array.predict(x.to_numpy())):
+        pd.testing.assert_frame_equal(answers, of_frame.predict(x))
+
+
+@pytest.mark.parametrize("row_type", [list, tuple, set])
+@pytest.mark.parametrize("labels", [["sea", "sky"], [3, 7]])
+def test_lists_of_labels_beside_a_numpy_x(row_type, labels):
+    x = parcels()[["size", "weight"]]
+    y = [row_type(labels[:1]), row_type(labels)] * 30
+    expected = content([], dataset=(x, y))[1:]
+    assert (expected[0], expected[2][:2]) == (list(map(str, labels)), [[1, 0], [1, 1]])
+    for same in (y, pd.Series(y), pd.Series(y).to_numpy()):
+        assert content([], dataset=(x.to_numpy(), same))[1:] == expected
+
+
+@pytest.mark.parametrize("type_in_training", [bool, "category"])
+def test_true_and_false_are_1_and_0_in_new_data(type_in_training, caplog):
+    frame = parcels(flag=[1, 0, 0])
+    run = trained([], dataset=frame.astype({"flag": type_in_training}))
+    expected = run.predict(frame.astype({"flag": bool}))
+    for number_type in (int, float):
+        pd.testing.assert_frame_equal(run.predict(frame.astype({"flag": number_type})), expected)
+    assert not caplog.messages

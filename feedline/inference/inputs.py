@@ -12,7 +12,8 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.source import Arrays
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.infer.values import NUMERIC_KINDS, as_array
-from feedline.data.formats.objects.factory import frame_sources, is_array, is_table
+from feedline.data.formats.objects.factory import is_array
+from feedline.data.formats.objects.frames import frame_sources, is_table
 from feedline.data.formats.objects.source import IndexedObjects
 from feedline.data.formats.tables.columns.saved import has_image_input, is_of_a_table
 from feedline.data.formats.tables.infer_types import TableHints
@@ -42,7 +43,7 @@ def _source(inputs: Any, config: DatasetConfig) -> Source:
     if hasattr(inputs, "iloc") and np.asarray(inputs).dtype.kind in NUMERIC_KINDS:
         return Arrays({"inputs": np.asarray(inputs)}, config)
     if has_named_columns:
-        raise FeedlineError("This run was not trained on a table, so it cannot take a DataFrame.")
+        raise FeedlineError("This run was not trained on a table, so it cannot take one.")
     if is_array(inputs):
         return Arrays({"inputs": inputs}, config)
     if _is_array_with_y(inputs, config):

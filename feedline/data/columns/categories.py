@@ -18,6 +18,7 @@ _NUMBER = re.compile(r"[-+]?(\d{1,25}(\.\d{0,25})?|\.\d{1,25})([eE][-+]?\d\d?)?"
 _MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?Z?$")
 #: pandas reads each of these as a missing value, even among words.
 _READ_AS_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "None", "null", "NULL", "#N/A", "<NA>"}
+_TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
 class CategoryCodes:
@@ -78,13 +79,13 @@ class Vocabulary:
 
 
 def spelling_key(text: str) -> str:
-    """The same for `2116`, `02116` and `2116.0`, for `TRUE` and `True`, and for `a` and `a.`."""
+    """The same for `2116`, `02116` and `2116.0`, for `TRUE` and `1`, and for `a` and `a.`."""
     if text in _READ_AS_MISSING:
         return ""
     if _NUMBER.fullmatch(text):
         return f"{Decimal(text).normalize():f}"
-    if text.lower() in ("true", "false"):
-        return text.lower()
+    if text.lower() in _TRUTH_VALUES:
+        return _TRUTH_VALUES[text.lower()]
     return _MIDNIGHT.sub("", text).removesuffix(".") or text
 
 

@@ -12,9 +12,15 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.source import Arrays
+from feedline.data.formats.objects.frames import (
+    are_frames_alike,
+    frame_sources,
+    is_frame,
+    is_frame_with_y,
+    is_table,
+)
 from feedline.data.formats.objects.source import IndexedObjects, IterableObjects
 from feedline.data.formats.tables.infer_types import TableHints
-from feedline.data.formats.tables.source import table_sources
 from feedline.data.source import IndexedSource, StreamedSource
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import existing_path
@@ -58,26 +64,6 @@ def object_sources(
     return sources
 
 
-def is_table(data: object) -> bool:
-    """Whether it is a DataFrame or the like, alone or as the `X` of `(X, y)`."""
-    return _is_frame(data) or _is_frame_with_y(data)
-
-
-def frame_sources(
-    parts: Mapping[str, Any], config: DatasetConfig, hints: TableHints
-) -> dict[str, StreamedSource]:
-    # This imports pandas, which other objects need not wait for.
-    from feedline.data.formats.tables.typed.frame import FrameTable
-
-    tables = {
-        part: [
-            FrameTable(data, config) if _is_frame(data) else FrameTable(data[0], config, data[1])
-        ]
-        for part, data in parts.items()
-    }
-    return table_sources(tables, config, hints)
-
-
 def _with_path(factory: Callable[..., Any], config: DatasetConfig) -> Callable[..., Any]:
     """The factory, with `dataset.path` bound if it has an argument for it."""
     if config.path and "path" in inspect.signature(factory).parameters:
@@ -95,7 +81,7 @@ def _part_keys(data: object) -> Mapping[str, Hashable] | None:
         return _keys_by_name(data)
     if not isinstance(data, tuple) or not 1 < len(data) <= len(PARTS):
         return None
-    if all(map(_is_dataset, data)) or _are_frames_alike(data):
+    if all(map(_is_dataset, data)) or are_frames_alike(data):
         return {PARTS[index]: index for index in range(len(data))}
     return None
 
@@ -181,24 +167,6 @@ def _is_factory(data: object) -> bool:
     return inspect.isclass(data) or (callable(data) and not isinstance(data, Sized | Iterable))
 
 
-def _is_frame(data: object) -> bool:
-    """Asking for the classes would import pandas. Arrow's and polars' tables count too."""
-    is_arrow = hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
-    return is_arrow or hasattr(data, "iloc")
-
-
-def _is_frame_with_y(data: object) -> bool:
-    return isinstance(data, tuple | list) and len(data) == 2 and _is_frame(data[0])
-
-
-def _are_frames_alike(items: tuple[Any, ...]) -> bool:
-    """Whether they are the parts of one table, and not its `X` and `y`."""
-    if not all(hasattr(item, "iloc") and item.ndim == 2 for item in items):
-        return False
-    first, *others = (list(item.columns) for item in items)
-    return len(first) > 1 and all(names == first for names in others)
-
-
 def is_array(data: object) -> bool:
     return isinstance(data, np.ndarray | torch.Tensor) or hasattr(data, "toarray")
 
@@ -209,7 +177,7 @@ def _is_columns(data: object) -> bool:
         return False
     # After an array, a pandas column or a tuple is the y of (X, y).
     is_y = len(data) == 2 and (
-        hasattr(data[1], "__array__") or _is_frame(data[1]) or isinstance(data[1], tuple | range)
+        hasattr(data[1], "__array__") or is_frame(data[1]) or isinstance(data[1], tuple | range)
     )
     if is_y and is_array(data[0]) and not is_array(data[1]):
         return True
@@ -224,7 +192,7 @@ def _is_columns(data: object) -> bool:
 def _is_dataset(data: object) -> bool:
     """Whether an item of a tuple is a part of its own, and not one column."""
     if isinstance(data, tuple):
-        return _is_frame_with_y(data) or (_is_columns(data) and len(data) > 1)
+        return is_frame_with_y(data) or (_is_columns(data) and len(data) > 1)
     if isinstance(data, list):
         return isinstance(next((item for item in data if item is not None), None), tuple | dict)
     return isinstance(data, Dataset | Iterator) or _is_factory(data)

@@ -30,7 +30,7 @@ class FrameTable(TypedTable):
     path = Path("the DataFrame")
 
     def __init__(self, data: Any, config: DatasetConfig, y: Any = None) -> None:
-        """`data` is a DataFrame, a Series, or another library's table that speaks Arrow."""
+        """`data` is a DataFrame, a Series, a NumPy array, or a table that speaks Arrow."""
         frame = _as_frame(data)
         self._count = len(frame)
         names = [tidy_name(str(label)) for label in frame.columns]
@@ -96,6 +96,8 @@ def _as_frame(data: Any) -> pd.DataFrame:
         return data.to_frame("value" if data.name is None else data.name)
     if isinstance(data, pd.DataFrame):
         return data
+    if isinstance(data, np.ndarray):
+        return pd.DataFrame(data).infer_objects()
     return pa.table(data).to_pandas(types_mapper=pd.ArrowDtype)
 
 
