@@ -491,3 +491,14 @@ def test_true_and_false_are_1_and_0_in_new_data(type_in_training, caplog):
     for number_type in (int, float):
         pd.testing.assert_frame_equal(run.predict(frame.astype({"flag": number_type})), expected)
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("name", ["shop", "labels"])
+@pytest.mark.parametrize("choice", [[], ["dataset=parquet"], ["dataset=mapfile"]])
+def test_text_in_parquet_that_is_not_utf_8_is_named(name, choice):
+    Image.new("L", (8, 8)).save("a.png")
+    frame = parcels(photo=["a.png"], shop=["east", "west"], labels=[["sea"], ["sea", "sky"]])
+    frame.to_parquet("t.parquet", compression=None, write_statistics=False)
+    word = {"shop": b"west", "labels": b"sky"}[name]
+    Path("t.parquet").write_bytes(Path("t.parquet").read_bytes().replace(word, word[:-1] + b"\xe9"))
+    refusal([*choice, "dataset.path=t.parquet"], f"t.parquet: {name} holds text that is not UTF-8")

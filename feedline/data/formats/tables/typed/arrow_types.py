@@ -51,10 +51,21 @@ class Leaf:
         if self.holds is Holds.IMAGES:
             return array.cast(pa.large_binary())
         if self.holds is Holds.LABEL_LISTS:
-            return pc.binary_join(array.cast(pa.list_(pa.string())), ",")
+            array = pc.binary_join(array.cast(pa.list_(pa.string())), ",")
+            return self._checked_text(array, source)
         if self.holds in (Holds.TEXT_BYTES, Holds.KEY_BYTES):
             array = pa.array(map(self._spelled, array.to_pylist()), pa.string())
+        elif array.type in (pa.string(), pa.large_string(), pa.string_view()):
+            array = self._checked_text(array, source)
         return _plain(array)
+
+    def _checked_text(self, texts: pa.Array, source: object) -> pa.Array:
+        """Arrow's Parquet reader takes a file's word that its text is UTF-8."""
+        try:
+            texts.validate(full=True)
+        except pa.ArrowInvalid:
+            raise FeedlineError(f"{source}: {self.name} holds text that is not UTF-8.") from None
+        return texts
 
     def _item(self, lists: pa.Array, source: object) -> pa.Array:
         assert self.place
