@@ -34,8 +34,8 @@ from feedline.files.listing import data_path
 from feedline.files.local import is_file, is_folder
 from feedline.files.survey import subfolders
 
-_KEYS_TO_IMAGES = {"root", "extension"}
-_LIST_KEYS = {*_KEYS_TO_IMAGES, "header"}
+_IMAGE_LOCATION_KEYS = {"root", "extension"}
+_LIST_KEYS = {*_IMAGE_LOCATION_KEYS, "header"}
 _MASK_KEYS = {"masks", "classes"}
 # Even a mask that was saved as JPEG has most of its pixels in areas of one value.
 _FLAT_SHARE_OF_A_MASK = 0.25
@@ -80,7 +80,7 @@ def holds_image_list(config: DatasetConfig) -> bool:
     if is_folder(data_path(config.path)):
         return bool(found.for_training())
     # For a lone list that lacks labels, or is broken, this format's message is the one that helps.
-    return bool(found.lists or config.options.keys() & _KEYS_TO_IMAGES)
+    return bool(found.lists or config.options.keys() & _IMAGE_LOCATION_KEYS)
 
 
 def is_map_file(config: DatasetConfig) -> bool:

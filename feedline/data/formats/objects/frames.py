@@ -30,9 +30,10 @@ def frame_sources(
 
 
 def is_frame(data: object) -> bool:
-    """Asking for the classes would import pandas. Arrow's and polars' tables count too."""
+    """A DataFrame or Series, a table of Arrow or polars, or a NumPy array with names or words."""
     if isinstance(data, np.ndarray):
         return _has_named_fields(data) or _has_words_in_rows(data)
+    # Asking for the classes would import their libraries.
     is_arrow = hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
     return is_arrow or hasattr(data, "iloc")
 
@@ -61,7 +62,7 @@ def _has_named_fields(array: np.ndarray) -> bool:
 def _has_words_in_rows(array: np.ndarray) -> bool:
     """As `to_numpy` gives them for a DataFrame with a column of text."""
     has_columns = array.ndim == 2 and array.shape[1] > 1
-    may_hold_text = array.dtype.kind in "OUT"
+    may_hold_text = array.dtype.kind in "OUT"  # Objects, or text of a fixed or of any length.
     return has_columns and may_hold_text and any(isinstance(cell, str) for cell in array.flat)
 
 
