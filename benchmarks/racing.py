@@ -68,7 +68,8 @@ class Contender:
     def run(self, work: Path, **changes: Any) -> Run:
         """Run once with an empty cache. `changes` replace entries of the task."""
         module, function = self.entry.split(":")
-        python = sys.executable if module == "ours" else peers_python()
+        needs_only_torch = module == "ours" or function == "tutorial"
+        python = sys.executable if needs_only_torch else peers_python()
         task = json.dumps(self.task | changes)
         _read_into_memory(self.task | changes)
         command = [python, "-m", f"benchmarks.contenders.{module}", function, task]

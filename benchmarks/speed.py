@@ -8,7 +8,8 @@ import torch
 
 from benchmarks import chart, workbench
 from benchmarks.contenders import BATCH, PHOTO_BATCH, PHOTO_SIDE, RATE, SMALLEST_CROP
-from benchmarks.racing import Contender, loading, race, training, watched
+from benchmarks.racing import Contender, loading, measured, race, training, watched
+from feedline.data.formats.sample_data import write_churn
 from feedline.runtime.machine import cores
 
 COUNTS = sorted({0, cores() // 2, cores(), cores() + 1})
@@ -17,9 +18,10 @@ THREADS = [count for count in COUNTS if count]
 RATES: dict[str, dict[str, float]] = {}
 
 
-def _loop(name: str, function: str, model: str, epochs: int) -> Contender:
-    task = {"path": str(workbench.fashion_pngs()), "model": model, "epochs": epochs}
-    trial = {"path": str(workbench.fashion_pngs(tenths=1)), "epochs": 3}
+def _loop(name: str, function: str, model: str, epochs: int, images: Path, few: Path) -> Contender:
+    """Its workers are chosen on the `few` images."""
+    task = {"path": str(images), "model": model, "epochs": epochs}
+    trial = {"path": str(few), "epochs": 3}
     return Contender(name, f"loops:{function}", task, COUNTS, trial)
 
 
@@ -50,9 +52,10 @@ def mlp_settings(path: Path, epochs: int) -> list[str]:
     return [f"dataset.path={path}", "split.val=0", *model, *steps, f"trainer.max_epochs={epochs}"]
 
 
-def photo_settings(*more: str) -> list[str]:
+def photo_settings(*more: str, photos: Path | None = None) -> list[str]:
     crop = [f"dataset.image_size={PHOTO_SIDE}", "augment=standard", f"augment.crop={SMALLEST_CROP}"]
-    return [f"dataset.path={workbench.photos()}", f"loader.batch_size={PHOTO_BATCH}", *crop, *more]
+    path = photos or workbench.photos()
+    return [f"dataset.path={path}", f"loader.batch_size={PHOTO_BATCH}", *crop, *more]
 
 
 def table_settings(form: str, path: Path) -> list[str]:
@@ -60,10 +63,11 @@ def table_settings(form: str, path: Path) -> list[str]:
 
 
 def mlp(work: Path) -> None:
-    ours = training("feedline", mlp_settings(workbench.fashion_pngs(), 5))
-    step = training("the step alone", mlp_settings(workbench.fashion_pngs(tenths=1), 4), replay=469)
-    tutorial = _loop("the tutorial loop", "tutorial", "mlp", 5)
-    lightning = _loop("Lightning", "lightning", "mlp", 2)
+    images, few = workbench.fashion_pngs(), workbench.fashion_pngs(tenths=1)
+    ours = training("feedline", mlp_settings(images, 5))
+    step = training("the step alone", mlp_settings(few, 4), replay=469)
+    tutorial = _loop("the tutorial loop", "tutorial", "mlp", 5, images, few)
+    lightning = _loop("Lightning", "lightning", "mlp", 2, images, few)
     race("MLP", [ours, step, tutorial, lightning], 60_000, work)
     for peer, goal in ((tutorial, 10), (lightning, 10), (step, 0.85)):
         _goal("An epoch from the store", ours, peer, goal)
@@ -73,10 +77,14 @@ def mlp(work: Path) -> None:
 
 
 def cnn(work: Path) -> None:
-    overrides = [f"dataset.path={workbench.fashion_pngs()}", "split.val=0", "trainer.max_epochs=2"]
+    race_cnn(workbench.fashion_pngs(), workbench.fashion_pngs(tenths=1), 60_000, work)
+
+
+def race_cnn(images: Path, few: Path, count: int, work: Path) -> None:
+    overrides = [f"dataset.path={images}", "split.val=0", "trainer.max_epochs=2"]
     ours = training("feedline", overrides)
-    tutorial = _loop("the tutorial loop", "tutorial", "cnn", 2)
-    race("CNN", [ours, tutorial], 60_000, work)
+    tutorial = _loop("the tutorial loop", "tutorial", "cnn", 2, images, few)
+    race("CNN", [ours, tutorial], count, work)
     _goal("The defaults", ours, tutorial, 20 if torch.cuda.is_available() else 2.5)
     _for_chart("Training a small CNN on PNG folders", ours, tutorial)
 
@@ -135,11 +143,39 @@ def resnet(work: Path) -> None:
     if not torch.cuda.is_available():
         print("\nResNet-50 is left out: there is no GPU.")
         return
-    model = ["model=torchvision", "model.name=resnet50", "split.val=0", "trainer.max_epochs=4"]
-    ours = training("feedline", photo_settings(*model))
-    step = training("the step alone", photo_settings(*model), replay=64)
-    race("ResNet-50", [ours, step], workbench.PHOTOS, work)
+    race_resnet(workbench.photos(), workbench.PHOTOS, 4, work)
+
+
+def race_resnet(photos: Path, count: int, epochs: int, work: Path) -> None:
+    model = ["model=torchvision", "model.name=resnet50", f"trainer.max_epochs={epochs}"]
+    settings = photo_settings(*model, "split.val=0", photos=photos)
+    ours = training("feedline", settings)
+    step = training("the step alone", settings, replay=count // PHOTO_BATCH)
+    race("ResNet-50", [ours, step], count, work)
     _goal("An epoch from the store", ours, step, 0.95)
+
+
+def table_step(work: Path) -> None:
+    """A step that is bound by kernel launches takes as long on two rows as on a whole batch."""
+    settings = ["dataset=csv", f"dataset.path={write_churn(work)}", "split.val=0"]
+    settings += ["trainer.max_epochs=8", "trainer.steps_per_epoch=15"]
+    print()
+    for compiles in ("false", "true"):
+        whole, two_rows = (
+            training(
+                f"{size} rows",
+                [*settings, f"loader.batch_size={size}", f"trainer.compile={compiles}"],
+            )
+            for size in (BATCH, 2)
+        )
+        measured([whole, two_rows], work)
+        what = f"The table model's step, with trainer.compile={compiles}"
+        if problem := whole.problem or two_rows.problem:
+            print(f"- {what}: not measured ({problem})")
+            continue
+        # Both have the same steps and the same data, so their rates compare the steps' times.
+        share = whole.typical("rate") / two_rows.typical("rate")
+        print(f"- {what}: two rows take {share:.2f} of the time of {BATCH}; goal under 0.5")
 
 
 def start(work: Path) -> None:
@@ -154,6 +190,6 @@ def start(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    workbench.run_parts(mlp, cnn, photos, table, records, resnet, start)
+    workbench.run_parts(mlp, cnn, photos, table, records, resnet, table_step, start)
     if not sys.argv[1:]:
         chart.draw(RATES, workbench.ROOT / "docs" / "speed.svg")

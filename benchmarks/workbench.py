@@ -82,6 +82,35 @@ def photos(count: int = PHOTOS) -> Path:
     return _written_once(WORK / f"photos-{count}", write)
 
 
+def noise_pngs(count: int) -> Path:
+    """Laid out and sized as `fashion_pngs` are, for a machine without that data."""
+
+    def write(folder: Path) -> None:
+        random = np.random.default_rng(0)
+        for split, samples in (("train", count), ("test", 100)):
+            for index in range(samples):
+                class_folder = folder / split / str(index % 10)
+                class_folder.mkdir(parents=True, exist_ok=True)
+                pixels = random.integers(0, 256, (28, 28), np.uint8)
+                Image.fromarray(pixels).save(class_folder / f"{index:06}.png")
+
+    return _written_once(WORK / f"noise-pngs-{count}", write)
+
+
+def noise_photos(count: int) -> Path:
+    """Laid out and sized as `photos` are. The noise is smooth, so that it compresses as they do."""
+
+    def write(folder: Path) -> None:
+        random = np.random.default_rng(0)
+        for index in range(count):
+            class_folder = folder / str(index % 5)
+            class_folder.mkdir(parents=True, exist_ok=True)
+            coarse = Image.fromarray(random.integers(0, 256, (45, 60, 3), np.uint8))
+            coarse.resize((500, 375)).save(class_folder / f"{index:05}.jpg", quality=90)
+
+    return _written_once(WORK / f"noise-photos-{count}", write)
+
+
 def _rows(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """99 columns of noise, and a label that is the sign of a weighted sum of them."""
     generator = np.random.default_rng(0)

@@ -48,6 +48,7 @@ def _replayed(model: Any, saved: dict[str, Any], steps: int, epochs: int) -> Fig
     # The learning rate is zero, so that the gradients do not fade into slow subnormal numbers.
     optimizer = torch.optim.AdamW(model.train().parameters(), 0, fused=True)
     uses_autocast = config["trainer"]["precision"] != "fp32"
+    torch.backends.cudnn.benchmark = True  # As it is during a run.
     seconds = []
     for _ in range(max(epochs, 3)):
         began = time.perf_counter()
