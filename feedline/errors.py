@@ -58,6 +58,11 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def first_line(error: BaseException) -> str:
+    """Of a library's error, whose further lines are mostly advice for its own developers."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
 def counted(count: int, noun: str) -> str:
     """The count with its noun, such as "1 line" or "2,000 lines"."""
     ending = "" if count == 1 else "s"

@@ -7,6 +7,7 @@ checkpoint_every: null # steps; each validation writes one too
 checkpoint_minutes: 5
 log_every: 50          # steps
 accumulate: 1          # batches for each optimiser step
+micro_batch_size: null # the most samples that pass through the model at once, to save memory
 clip_grad_norm: null
 early_stopping: null   # validations without a better score before the run ends
 loss: null             # module:callable; by default the task's

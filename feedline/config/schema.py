@@ -249,6 +249,7 @@ class TrainerConfig:
     checkpoint_minutes: Positive = key(SPEED_ONLY)
     log_every: Count = key(SPEED_ONLY)
     accumulate: Count
+    micro_batch_size: Count | None = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET, neutral=None)
     clip_grad_norm: Positive | None
     early_stopping: Count | None = key(MAY_CHANGE_ON_RESUME)
     loss: Reference

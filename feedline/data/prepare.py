@@ -1,5 +1,6 @@
 """From a config to loaders, for training, checking and predicting alike: open, scan, split, fit."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -36,6 +37,8 @@ from feedline.data.sampling.order import OrderPlan
 from feedline.data.sampling.views import view_for
 from feedline.data.source import OpenedFormat
 
+log = logging.getLogger(__name__)
+
 
 def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = None) -> Data:
     """`opened` takes the place of the config's format, for objects from Python."""
@@ -45,6 +48,8 @@ def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = N
         config = replace(config, split=replace(config.split, shuffle=False))
     with ExitStack() as cleanup:
         source = _open_source(config, context, opened)
+        if any(part.uses_device for part in source.parts.values()):
+            config = _without_workers(config)
         probed, scanned = _scan_source(source, config, context, cleanup)
         config = probed.context.config
 
@@ -116,6 +121,14 @@ def _open_source(
         return source
 
     return context.ranks.once_per_machine(open_and_stamp, lambda source: source.could_be_stored)
+
+
+def _without_workers(config: Config) -> Config:
+    log.info(
+        "The dataset gives tensors on a GPU, so it is read without workers. It is faster to give "
+        "them on the CPU, and to leave the moving to feedline."
+    )
+    return replace(config, loader=replace(config.loader, num_workers=0))
 
 
 def _scan_source(

@@ -61,6 +61,8 @@ class Source:
     worth_storing = True
     #: True where reading runs the user's code, which is seeded, never stored and never threaded.
     runs_user_code = False
+    #: True where samples come from a GPU, which only the main process may use.
+    uses_device = False
     #: True for a stream whose samples may never end.
     may_be_endless = False
     #: True where `locate` gives a file's path, which then names the sample in predictions.

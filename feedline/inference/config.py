@@ -220,15 +220,7 @@ def _lists_from_root(path: Path, dataset: DatasetConfig) -> bool:
 
 
 def _for_this_machine(trainer: TrainerConfig) -> TrainerConfig:
-    # What a GPU chose may not suit this machine. What was chosen for the CPU, or as fp32, does.
-    is_portable = trainer.precision == "fp32" or trainer.device == "cpu"
-    return replace(
-        trainer,
-        device="auto",
-        precision="fp32" if is_portable else "auto",
-        threads="auto",
-        steps_per_epoch=None,
-    )
+    return replace(trainer, device="auto", precision="auto", threads="auto", steps_per_epoch=None)
 
 
 def _check_keys(asked: dict[str, Any], config: Config) -> None:

@@ -14,7 +14,7 @@ from feedline.data.fields.extras import ExportedInput
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.tables.columns.saved import has_dates
 from feedline.data.targets.mask_values.colors import are_colors, rgb_of
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, first_line
 from feedline.inference.trained_run import CPU, TrainedRun
 from feedline.nn.forward import Forward
 
@@ -37,7 +37,7 @@ class Standalone(nn.Module):
     def __init__(self, run: TrainedRun) -> None:
         super().__init__()
         self.model = run.model.cpu().eval()
-        self._forward, self._task = Forward(self.model, run.spec, CPU, "fp32"), run.plain_task()
+        self._forward, self._task = Forward(self.model, run.spec, CPU), run.plain_task()
         self._inputs = exported_inputs(run)
 
     def forward(self, *values: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ def export(run: TrainedRun, *, as_onnx: bool) -> tuple[bytes, float]:
             content, run_export = _as_onnx(module) if as_onnx else _as_program(module)
             differences = [_difference(module, run_export, size) for size in _TESTED_BATCH_SIZES]
     except Exception as error:  # The exporters have no common error type.
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        cause = first_line(error.__cause__ or error)
         raise FeedlineError(f"This model cannot be exported: {cause}") from None
     difference = max(differences)
     if not difference < _LARGEST_DIFFERENCE:  # NaN fails too.

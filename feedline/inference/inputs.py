@@ -26,6 +26,8 @@ def open_objects(inputs: Any, config: DatasetConfig) -> OpenedFormat:
 
 
 def _source(inputs: Any, config: DatasetConfig) -> Source:
+    if isinstance(inputs, Source):
+        return inputs
     if isinstance(inputs, Image.Image):
         inputs = [inputs]
     elif isinstance(inputs, Iterator):

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from feedline.config.overrides import quote_overrides
 from feedline.config.schema import Config
 from feedline.data.loading.context import Purpose, RunContext
 from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
 from feedline.data.prepare import format_config, prepare
 from feedline.data.sampling.views import view_for
 from feedline.errors import FeedlineError, listing
@@ -24,6 +26,7 @@ from feedline.files.local import names_a_file
 from feedline.inference.config import inference_config, repeats_setting
 from feedline.inference.inputs import open_objects
 from feedline.nn.forward import Forward
+from feedline.nn.micro_batches import MicroBatches
 from feedline.nn.model_file import ModelFile, ModelLoss
 from feedline.nn.weights import load_weights
 from feedline.plugins.guard import UntrustedCode
@@ -39,10 +42,10 @@ from feedline.runtime import devices
 from feedline.runtime.activity import workers_reading
 from feedline.runtime.ranks import Ranks
 from feedline.runtime.terminal import Progress
+from feedline.runtime.transfer import module_on
 from feedline.tasks.base import Task
 from feedline.tasks.registry import make_task, target_codecs, task_class
 from feedline.training.evaluate import evaluate
-from feedline.training.precision import precision_for
 from feedline.training.trial import try_inputs
 
 if TYPE_CHECKING:
@@ -153,10 +156,15 @@ class TrainedRun:
 
     def _predicted_cells(self, data: Data, forward: Forward) -> Iterator[tuple[int, list[Any]]]:
         task = self.plain_task(forward.device)
+        micro_batches = MicroBatches(data.config.trainer.micro_batch_size)
+
+        @torch.no_grad()
+        def predict(part: Batch) -> list[list[Any]]:
+            return task.predictions(task.outputs_in(forward(part.inputs)), part.sizes)
+
         with Progress("Predicting", data.test.samples) as bar:
             for batch in data.test.batches():
-                with torch.no_grad():
-                    rows = task.predictions(task.outputs_in(forward(batch.inputs)), batch.sizes)
+                rows = chain.from_iterable(micro_batches.map(predict, batch))
                 yield from zip(batch.ids.tolist(), rows, strict=True)
                 bar.advance(batch.size)
 
@@ -189,11 +197,17 @@ class TrainedRun:
             devices.explained_torch_errors(),
             prepare(config, context, objects) as data,
         ):
-            precision = precision_for(trainer.precision, device)
-            forward = Forward(self.model.to(device), self.spec, device, precision)
+            is_fp32 = trainer.precision == "auto" or device.type == "cpu"
+            precision = "fp32" if is_fp32 else trainer.precision
+            model = module_on(device, self.model)
+            forward = Forward(model, self.spec, device, scoring_precision=precision)
             # Only images that keep their size can have one that the model has never been given.
             if self.config.dataset.image_size == "original" and len(data.test):
-                try_inputs(forward, next(data.test.batches()).inputs)
+                micro_batches, batch = (
+                    MicroBatches(trainer.micro_batch_size),
+                    next(data.test.batches()),
+                )
+                micro_batches.map(lambda part: try_inputs(forward, part.inputs), batch)
             yield data, forward
 
     @contextmanager

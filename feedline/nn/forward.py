@@ -1,7 +1,7 @@
 """Calling a model, whatever it takes and gives."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,9 +13,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from feedline.data.fields.registry import codec_for
 from feedline.data.spec import DataSpec
-from feedline.runtime.transfer import map_tensors
+from feedline.runtime.transfer import map_tensors, tensors_in
 
 _AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# Training and validation may each have a shape, and photos may be upright or not.
+_MOST_TUNED_SHAPES = 4
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,12 @@ class Forward:
     model: nn.Module
     spec: DataSpec
     device: torch.device
-    precision: str
+    #: For training.
+    precision: str = "fp32"
+    #: For scores and predictions, which in fp32 are the same whatever hardware computes them.
+    scoring_precision: str = "fp32"
+    #: The layers that compute in fp32 whatever the precision, since they give predicted values.
+    fp32_head: nn.Module | None = None
     #: What is called in the model's place, such as its frozen form.
     substitute: nn.Module | None = None
     #: What is called in training only: a wrapper for many ranks, or a compiled one.
@@ -34,13 +41,53 @@ class Forward:
         module = self.model if self.substitute is None else self.substitute
         if self.model.training and self.training_wrapper is not None:
             module = self.training_wrapper
+        if self.device.type == "cuda" and torch.backends.cudnn.benchmark:
+            self._stop_tuning_if_shapes_vary(inputs)
         arguments, keywords = self._arguments(map_tensors(self._cast, inputs))
-        # On the CPU, scores and predictions are the same whatever the hardware trained in.
-        scores_on_cpu = self.device.type == "cpu" and not self.model.training
-        if self.precision == "fp32" or scores_on_cpu:
+        precision = self.precision if self.model.training else self.scoring_precision
+        if precision == "fp32":
             return module(*arguments, **keywords)
-        with torch.autocast(self.device.type, _AUTOCAST_TYPES[self.precision]):
+        with torch.autocast(self.device.type, _AUTOCAST_TYPES[precision]), self._head_in_fp32():
             return module(*arguments, **keywords)
+
+    def _stop_tuning_if_shapes_vary(self, inputs: Any) -> None:
+        """cuDNN times its kernels anew for each shape, which pays only if shapes come again."""
+        self._sample_shapes.add(tuple(tensor.shape[1:] for tensor in tensors_in(inputs)))
+        if len(self._sample_shapes) > _MOST_TUNED_SHAPES:
+            torch.backends.cudnn.benchmark = False  # `torch_settings` restores it after the run.
+
+    @cached_property
+    def _sample_shapes(self) -> set[tuple[torch.Size, ...]]:
+        return set()
+
+    @contextmanager
+    def _head_in_fp32(self) -> Iterator[None]:
+        """The head is changed only for one call, so that the user's model stays as it was."""
+        if self.fp32_head is None:
+            yield
+            return
+        attributes = vars(self.fp32_head)
+        own_forward = attributes.get("forward")
+        attributes["forward"] = self._fp32_forward
+        try:
+            yield
+        finally:
+            del attributes["forward"]
+            if own_forward:
+                attributes["forward"] = own_forward
+
+    @cached_property
+    def _fp32_forward(self) -> Callable[..., Any]:
+        """It is made once, or `torch.compile` would take each call for new code."""
+        assert self.fp32_head is not None
+        head_forward, device_type = self.fp32_head.forward, self.device.type
+
+        def in_fp32(*features: Any, **named_features: Any) -> Any:
+            with torch.autocast(device_type, enabled=False):
+                features, named_features = map_tensors(_widened, (features, named_features))
+                return head_forward(*features, **named_features)
+
+        return in_fp32
 
     def _arguments(self, inputs: Any) -> tuple[tuple, dict[str, Any]]:
         if isinstance(inputs, Mapping):
@@ -78,6 +125,10 @@ class Forward:
         finally:
             for norm in norms:
                 norm.train()
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor
 
 
 def batch_norms(model: nn.Module) -> list[nn.Module]:

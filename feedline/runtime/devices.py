@@ -4,12 +4,13 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, first_line
 from feedline.runtime import machine
+from feedline.runtime.memory import is_out_of_memory, out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ def choose_device(
         return torch.device(asked)
     if not torch.cuda.is_available():
         raise FeedlineError(
-            f"trainer.device={asked}, but {_why_no_cuda()} Or use trainer.device=cpu."
+            f"trainer.device={asked}, but {why_no_cuda()} Or use trainer.device=cpu."
         )
     gpus = torch.cuda.device_count()
     first_index = slot * local_ranks % gpus if asked == "cuda" else torch.device(asked).index
@@ -38,8 +39,33 @@ def choose_device(
             f"cuda:{index} is needed, but this machine has {gpus} GPUs. "
             "Change trainer.device, or start fewer processes."
         )
-    torch.cuda.set_device(index)
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    _start_using(device)
+    return device
+
+
+def _start_using(gpu: torch.device) -> None:
+    """One sum shows what a list of architectures cannot: the driver may compile for a new GPU."""
+    try:
+        torch.cuda.set_device(gpu)
+        torch.ones(1, device=gpu).add(1).item()
+    except RuntimeError as error:
+        raise FeedlineError(f"{_why_unusable(gpu, error)} Or use trainer.device=cpu.") from None
+
+
+def _why_unusable(gpu: torch.device, error: RuntimeError) -> str:
+    if "no kernel image" not in str(error):
+        return (
+            f"{gpu} cannot be used: {first_line(error)}\nSee with nvidia-smi whether it is sound "
+            "and free, and choose another with trainer.device=cuda:N."
+        )
+    major, minor = torch.cuda.get_device_capability(gpu)
+    return (
+        f"torch {torch.__version__} has no kernels for {gpu}, the {torch.cuda.get_device_name(gpu)}"
+        f", which is sm_{major}{minor}. It has them for {', '.join(torch.cuda.get_arch_list())}.\n"
+        "Install a build for this GPU, as pytorch.org describes: one for an older CUDA if the GPU "
+        "is old, or else the newest."
+    )
 
 
 def _best_device_type(local_ranks: int) -> str:
@@ -48,14 +74,17 @@ def _best_device_type(local_ranks: int) -> str:
     if torch.backends.mps.is_available() and local_ranks == 1:
         return "mps"
     if shutil.which("nvidia-smi"):
-        log.warning(f"There seems to be an NVIDIA card, but {_why_no_cuda()}")
+        log.warning(f"There seems to be an NVIDIA card, but {why_no_cuda()}")
     return "cpu"
 
 
-def _why_no_cuda() -> str:
+def why_no_cuda() -> str:
     if torch.version.cuda is None:
         return "this torch is built without CUDA. Install a CUDA build, as pytorch.org describes."
-    return "torch finds no CUDA device. Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES."
+    return (
+        f"torch finds no CUDA device. It is built for CUDA {torch.version.cuda}: check that "
+        "nvidia-smi shows at least that major version, and check CUDA_VISIBLE_DEVICES."
+    )
 
 
 def choose_threads(asked: int | str, processes: int = 1) -> int:
@@ -77,7 +106,8 @@ def torch_settings(threads: int, deterministic: bool) -> Iterator[None]:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
     try:
-        yield
+        with _without_triton():
+            yield
     finally:
         torch.set_num_threads(threads_before)
         cudnn.benchmark = benchmark_before
@@ -85,21 +115,35 @@ def torch_settings(threads: int, deterministic: bool) -> Iterator[None]:
             torch.use_deterministic_algorithms(deterministic_before)
 
 
+def _without_triton() -> AbstractContextManager[object]:
+    """Recent torch sends some products to Triton, which needs gcc and Python.h at run time.
+
+    The backward pass of the table model has such a product. `torch.compile` is not affected.
+    """
+    native_operators = getattr(torch.backends, "python_native", None)
+    return native_operators.triton.disabled() if native_operators else nullcontext()
+
+
 @contextmanager
-def explained_torch_errors(*, compiles: bool = False) -> Iterator[None]:
+def explained_torch_errors(
+    *, compiles: bool = False, batch_size: int | None = None
+) -> Iterator[None]:
     """Turns the failures that a setting can mend into messages that name it."""
     try:
         yield
-    except torch.OutOfMemoryError:
-        raise FeedlineError(
-            "The device ran out of memory. Lower loader.batch_size (trainer.accumulate keeps the "
-            "samples per step) or dataset.image_size, or set trainer.precision=bf16."
-        ) from None
     except Exception as error:
+        if is_out_of_memory(error):
+            raise out_of_memory(error, batch_size) from None
+        if "does not have a deterministic implementation" in str(error):
+            operation = str(error).split()[0]
+            raise FeedlineError(
+                f"The model uses {operation}, which cannot be repeated exactly on this device. "
+                "Set trainer.deterministic=false."
+            ) from None
         # torch._dynamo takes seconds to import, so it is looked at only if it was used.
         if compiles and isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
-            cause = str(error).strip().splitlines()[0]
             raise FeedlineError(
-                f"trainer.compile failed: {cause}\nIt needs a C++ compiler and, on a GPU, Triton."
+                f"trainer.compile failed: {first_line(error)}\n"
+                "It needs a C++ compiler and, on a GPU, Triton."
             ) from None
         raise

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
+from torch import nn
 
 _SMALLEST_REUSED_BYTES = 2**20
 _MOST_IDLE_BUFFERS = 8
@@ -65,7 +66,7 @@ class Transfer:
             return map_arrays(lambda array: as_tensor(array).pin_memory(), values)
 
     def __call__(self, values: np.ndarray | torch.Tensor) -> torch.Tensor:
-        tensor = as_tensor(values)
+        tensor = as_tensor_for(self.device, values)
         if self.pins and tensor.is_cpu:
             tensor = tensor.pin_memory()
         if not (self.overlaps and tensor.is_cpu):
@@ -88,11 +89,28 @@ def as_tensor(values: np.ndarray | torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(np.require(values, requirements=["C", "W"]))
 
 
+def as_tensor_for(device: torch.device, values: np.ndarray | torch.Tensor) -> torch.Tensor:
+    """In a type that the device has. The values are not moved yet."""
+    tensor = as_tensor(values)
+    return tensor.float() if _lacks(device, tensor.dtype) else tensor
+
+
+def module_on(device: torch.device, module: nn.Module) -> nn.Module:
+    """Moves it in place, as `module.to` does, and in a type that the device has."""
+    if any(_lacks(device, tensor.dtype) for tensor in (*module.parameters(), *module.buffers())):
+        module.float()
+    return module.to(device)
+
+
+def _lacks(device: torch.device, dtype: torch.dtype) -> bool:
+    return dtype == torch.float64 and device.type == "mps"
+
+
 def sent(values: np.ndarray, device: torch.device) -> torch.Tensor:
     """A few numbers, on the device without a wait for it."""
     if device.type == "cuda":
         return as_tensor(values).pin_memory().to(device, non_blocking=True)
-    return as_tensor(values).to(device)
+    return as_tensor_for(device, values).to(device)
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:

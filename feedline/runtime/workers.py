@@ -5,6 +5,7 @@ or passes the task to a child process. Results travel through pipes, so a small 
 matter.
 """
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -29,6 +30,7 @@ import torch
 from feedline.errors import FeedlineError, FieldsInDoubt
 from feedline.runtime.activity import Activity, data_path
 from feedline.runtime.machine import STOP_SIGNALS
+from feedline.runtime.memory import is_out_of_memory, out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,8 @@ ResultT = TypeVar("ResultT")
 _TaskQueue = SimpleQueue[tuple[TaskT, Future[ResultT]] | None]
 
 _CLOSED = "The loader has been closed."
+# Torch says the first where it checks for a fork, and CUDA the second where it does not.
+_CUDA_AFTER_FORK = ("Cannot re-initialize CUDA in forked", "CUDA error: initialization error")
 _TASKS_AHEAD_PER_WORKER = 2
 _PROCESS_EXIT_SECONDS = 5
 _THREAD_EXIT_SECONDS = 3
@@ -315,6 +319,8 @@ def _child_main(work: Callable[[TaskT], ResultT], pipe: Connection, activity: Ac
     # gets the data that it needs to finish the current step.
     for signal_number in STOP_SIGNALS:
         signal.signal(signal_number, signal.SIG_IGN)
+    # The parent's garbage may hold CUDA tensors, and freeing one here would abort the process.
+    gc.freeze()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
@@ -326,15 +332,26 @@ def _child_main(work: Callable[[TaskT], ResultT], pipe: Connection, activity: Ac
             return
         try:
             reply = pickle.dumps((work(task), None))
-        except (FeedlineError, FieldsInDoubt) as error:
-            reply = pickle.dumps((None, error))
-        except Exception:
-            # Pickling drops a traceback, and some exceptions do not pickle, so text is sent.
-            reply = pickle.dumps((None, RuntimeError(f"In a worker:\n{traceback.format_exc()}")))
+        except Exception as error:
+            reply = pickle.dumps((None, _for_the_parent(error)))
         try:
             pipe.send_bytes(reply)
         except OSError:
             return
+
+
+def _for_the_parent(error: Exception) -> Exception:
+    if isinstance(error, FeedlineError | FieldsInDoubt):
+        return error
+    if any(words in str(error) for words in _CUDA_AFTER_FORK):
+        return FeedlineError(
+            "The dataset or a transform uses the GPU, which a worker cannot do. Keep it on the "
+            "CPU, or set loader.num_workers=0."
+        )
+    if is_out_of_memory(error):
+        return out_of_memory(error)
+    # Pickling drops a traceback, and some exceptions do not pickle, so text is sent.
+    return RuntimeError(f"In a worker:\n{traceback.format_exc()}")
 
 
 def _exit_with_parent() -> None:

@@ -20,7 +20,7 @@ from feedline.errors import FeedlineError, listing, suggestion
 from feedline.nn.forward import member_scores_in, scores_in
 from feedline.nn.model_file import ModelLoss
 from feedline.plugins.references import name_of, resolve_callable, resolve_reference
-from feedline.runtime.transfer import tensors_in
+from feedline.runtime.transfer import module_on, tensors_in
 from feedline.tasks import metrics, pictures
 from feedline.tasks.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
 from feedline.tasks.metrics import Metric
@@ -118,9 +118,8 @@ class Task(ABC):
 
     def on_each_device(self, values: Any) -> dict[str, Tensor]:
         """Constants for the loss, by the device's type, so that no step waits for a copy."""
-        return {
-            device.type: torch.tensor(values, device=device).float() for device in self._devices
-        }
+        constants = torch.tensor(values).float()
+        return {device.type: constants.to(device) for device in self._devices}
 
     # The metrics.
 
@@ -269,6 +268,6 @@ def _users_loss(reference: Any, device: torch.device) -> Callable[..., Tensor] |
     if isinstance(named, partial):
         # A config can only write class weights as a list.
         for name in named.keywords.keys() & {"weight", "pos_weight"}:
-            named.keywords[name] = torch.as_tensor(named.keywords[name], device=device).float()
+            named.keywords[name] = torch.as_tensor(named.keywords[name]).float().to(device)
     loss = resolve_callable(named, "trainer.loss")
-    return loss.to(device) if isinstance(loss, nn.Module) else loss
+    return module_on(device, loss) if isinstance(loss, nn.Module) else loss

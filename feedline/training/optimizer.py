@@ -40,6 +40,9 @@ def build_optimizer(config: OptimizerConfig, model: nn.Module, head: nn.Module |
     """
     if isinstance(config.name, Optimizer):
         optimizer = config.name
+        if optimizer.state:
+            # Loading moves the state, such as Adagrad's first sums, to where the model has gone.
+            optimizer.load_state_dict(optimizer.state_dict())
     else:
         optimizer = _new_optimizer(config, model, head)
     if not _optimizes(optimizer, model):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Literal, cast
+from typing import Literal
 
 import torch
 from torch import nn
@@ -11,24 +11,39 @@ from torch import nn
 Precision = Literal["fp32", "bf16", "fp16"]
 
 _Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
-# NVIDIA's GPUs compute in bf16 from Ampere on, which has this major compute capability.
-_FIRST_BF16_CAPABILITY = 8
+# These are the major compute capabilities of Volta and of Ampere, the first of NVIDIA's GPUs that
+# have tensor cores for fp16 and for bf16.
+_FIRST_FP16_CAPABILITY, _FIRST_BF16_CAPABILITY = 7, 8
+# A GPU multiplies smaller matrices faster than the host can ask for it, and casts only add calls.
+_LARGE_MODEL_WEIGHTS = 10_000_000
 _MAX_SAFE_PADDED_STRIDE = 4
 
 
-def precision_for(asked: str, device: torch.device, *, gains_on_cpu: bool = False) -> Precision:
-    """The precision that was asked for or, for "auto", the fastest one on this device.
-
-    `gains_on_cpu` says whether this model is of a kind that bf16 speeds up on a CPU.
-    """
-    if asked != "auto":
-        return cast(Precision, asked)
+def fastest_precision(model: nn.Module, device: torch.device, *, has_classes: bool) -> Precision:
+    """For `trainer.precision=auto`: 16 bits only where they save time, and lose little."""
+    if any(isinstance(layer, nn.RNNBase) for layer in model.modules()):
+        return "fp32"  # The rounding of a recurrent state adds up from step to step.
     if device.type == "cuda":
-        major_capability, _ = torch.cuda.get_device_capability(device)
-        return "bf16" if major_capability >= _FIRST_BF16_CAPABILITY else "fp16"
+        return _fastest_on_gpu(device) if convolves(model) or _is_large(model) else "fp32"
     # A CPU without bf16 instructions emulates them, which is many times slower than fp32.
     has_bf16 = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bf16" if has_bf16 and gains_on_cpu else "fp32"
+    return "bf16" if has_bf16 and convolves(model) and has_classes else "fp32"
+
+
+def convolves(model: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Conv2d) for layer in model.modules())
+
+
+def _is_large(model: nn.Module) -> bool:
+    layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
+    return sum(layer.weight.numel() for layer in layers) >= _LARGE_MODEL_WEIGHTS
+
+
+def _fastest_on_gpu(device: torch.device) -> Precision:
+    major_capability, _ = torch.cuda.get_device_capability(device)
+    if major_capability >= _FIRST_BF16_CAPABILITY:
+        return "bf16"
+    return "fp16" if major_capability >= _FIRST_FP16_CAPABILITY else "fp32"
 
 
 @contextmanager

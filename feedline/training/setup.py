@@ -21,11 +21,12 @@ from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runtime import machine
 from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.ranks import Ranks
+from feedline.runtime.transfer import module_on
 from feedline.tasks.base import Task
 from feedline.tasks.registry import check_learnable, make_task, task_class
 from feedline.training.freezing import Freezing, StagedModel, is_frozen_at_first
 from feedline.training.optimizer import build_optimizer
-from feedline.training.precision import layers_unfit_for_cpu_bf16, precision_for
+from feedline.training.precision import convolves, fastest_precision, layers_unfit_for_cpu_bf16
 from feedline.training.step import TrainingStep
 from feedline.training.trial import check_collated, check_settings, has_unused_parameters, try_batch
 from feedline.training.warm_start import start_from
@@ -45,7 +46,15 @@ class Setup:
     about_weights: list[str]
 
 
-def set_up(data: Data, device: torch.device, ranks: Ranks, saved: Checkpoint | None) -> Setup:
+def set_up(
+    data: Data,
+    device: torch.device,
+    ranks: Ranks,
+    saved: Checkpoint | None,
+    *,
+    may_split: bool = True,
+) -> Setup:
+    """With `may_split`, a batch that does not fit in memory is taken in parts."""
     check_learnable(data.spec)
     batch = _trial_batch(data)
     if data.config.loader.collate_fn:
@@ -56,10 +65,10 @@ def set_up(data: Data, device: torch.device, ranks: Ranks, saved: Checkpoint | N
     task = make_task(spec, data.target_scale, config.trainer, device, model_file.loss)
     check_settings(task, config, data)
     with PrivateRandom(key("weights", config.seed)):
-        model = model_file.build(spec).to(device)
+        model = module_on(device, model_file.build(spec))
         precision = _tried_precision(model, task, batch, config, device)
     config = replace(config, trainer=replace(config.trainer, precision=precision))
-    if device.type == "cpu" and _convolves(model):
+    if device.type == "cpu" and convolves(model):
         machine.keep_freed_memory()
 
     parts, about_weights = model_file.parts(model), []
@@ -69,7 +78,9 @@ def set_up(data: Data, device: torch.device, ranks: Ranks, saved: Checkpoint | N
         path = existing_path(config.model.weights, "model.weights")
         about_weights.append(start_from(path, parts, data))
 
-    forward, freezing = Forward(model, spec, device, precision), None
+    # bf16 has under three digits, which is enough for a class's score but not for a value.
+    fp32_head = None if spec.classes else parts.head
+    forward, freezing = Forward(model, spec, device, precision, fp32_head=fp32_head), None
     has_unused = ranks.count > 1 and has_unused_parameters(forward, task, batch)
     if is_frozen_at_first(config):
         staged = StagedModel(parts)
@@ -80,7 +91,7 @@ def set_up(data: Data, device: torch.device, ranks: Ranks, saved: Checkpoint | N
     forward = _wrapped(forward, data, config, ranks, has_unused=has_unused or bool(freezing))
 
     optimizer = build_optimizer(config.optimizer, model, parts.head if freezing else None)
-    step = TrainingStep(forward, task, optimizer, config, ranks)
+    step = TrainingStep(forward, task, optimizer, config, ranks, may_split=may_split)
     if saved:
         optimizer.load_state_dict(saved.optimizer)
         step.average.load_state_dict(saved.weights_before_averaging)
@@ -126,20 +137,17 @@ def _auto_epochs(config: TrainerConfig, data: Data) -> int:
     return 20 if spec.samples < 3000 else 10
 
 
-def _convolves(model: nn.Module) -> bool:
-    return any(isinstance(layer, nn.Conv2d) for layer in model.modules())
-
-
 def _tried_precision(
     model: nn.Module, task: Task, batch: Batch, config: Config, device: torch.device
 ) -> Any:
-    """The precision to train in. The trial batch runs in it, and shows whether it is safe."""
-    asked = config.trainer.precision
-    # bf16 has three digits, too few for a predicted value; and a user's layers may lack it.
-    gains = _convolves(model) and bool(task.spec.classes) and config.model.family != "python"
-    precision = precision_for(asked, device, gains_on_cpu=gains)
+    """The precision to train in. The trial batch shows whether it is safe."""
+    precision = asked = config.trainer.precision
+    if asked == "auto" and config.model.family == "python":
+        precision = "fp32"  # A user's layers may lack 16 bits, or need more digits.
+    elif asked == "auto":
+        precision = fastest_precision(model, device, has_classes=bool(task.spec.classes))
     with layers_unfit_for_cpu_bf16(model) as unfit_layers:
-        try_batch(Forward(model, task.spec, device, precision), task, batch)
+        try_batch(Forward(model, task.spec, device), task, batch)
     if not (unfit_layers and precision == "bf16" and device.type == "cpu"):
         return precision
     if asked == "bf16":
@@ -159,7 +167,8 @@ def _wrapped(
     if config.trainer.compile:
         has_one_shape = not config.loader.collate_fn and not data.varies_in_shape
         # A replayed CUDA graph writes over the gradients of the batch before it.
-        replays = forward.device.type == "cuda" and has_one_shape and config.trainer.accumulate == 1
+        accumulates = config.trainer.accumulate > 1 or config.trainer.micro_batch_size
+        replays = forward.device.type == "cuda" and has_one_shape and not accumulates
         wrapper = torch.compile(
             wrapper,
             mode="reduce-overhead" if replays else None,

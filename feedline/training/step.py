@@ -1,6 +1,9 @@
 """One optimiser step, over one batch or over several that accumulate."""
 
-from contextlib import ExitStack
+import logging
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,18 +11,31 @@ from torch.optim import LBFGS, Optimizer
 
 from feedline.config.schema import Config
 from feedline.data.loading.loader import Batch
+from feedline.errors import FeedlineError
 from feedline.nn.averaging import WeightAverage
-from feedline.nn.forward import Forward
+from feedline.nn.forward import Forward, batch_norms
+from feedline.nn.micro_batches import MicroBatches
 from feedline.runtime.randomness import key, seed_globals
 from feedline.runtime.ranks import Ranks
 from feedline.tasks.base import Task
 from feedline.training.mixing import mix_batch, neighbours
 from feedline.training.optimizer import rate_factor
 
+log = logging.getLogger(__name__)
+# Adam keeps two values for each weight.
+_OPTIMIZER_COPIES = 2
+
 
 class TrainingStep:
     def __init__(
-        self, forward: Forward, task: Task, optimizer: Optimizer, config: Config, ranks: Ranks
+        self,
+        forward: Forward,
+        task: Task,
+        optimizer: Optimizer,
+        config: Config,
+        ranks: Ranks,
+        *,
+        may_split: bool,
     ) -> None:
         self.forward, self.task, self.optimizer = forward, task, optimizer
         self._config, self._ranks = config, ranks
@@ -28,6 +44,14 @@ class TrainingStep:
         self.scaler = torch.amp.GradScaler(
             forward.device.type, enabled=config.trainer.precision == "fp16"
         )
+        self._has_batch_norm = bool(batch_norms(forward.model))
+        self._micro_batches = MicroBatches(
+            config.trainer.micro_batch_size,
+            # A compiled model may be replayed as a CUDA graph, which cannot accumulate.
+            may_shrink=may_split and not config.trainer.compile,
+            smallest=2 if self._has_batch_norm else 1,
+        )
+        self._reported_size = self._micro_batches.size
         #: Of the last step that was asked to measure it.
         self.gradient_norm: Tensor | None = None
 
@@ -35,6 +59,8 @@ class TrainingStep:
         self, batches: list[Batch], step: int, total_steps: int, *, measure: bool
     ) -> Tensor:
         """Gives the sum of this rank's losses, still on the device."""
+        if self._ranks.count > 1 and self._micro_batches.may_shrink:
+            self._rehearse(batches)
         self._seed(step)
         factor = rate_factor(self._config.scheduler, step, total_steps)
         for group in self.optimizer.param_groups:
@@ -59,35 +85,71 @@ class TrainingStep:
             torch.mps.manual_seed(seed)
 
     def _backward(self, batches: list[Batch], measure: bool) -> Tensor:
-        for parameter in self._parameters:
-            parameter.grad = None
         # Ranks average their gradients, and every sample of the step must weigh the same.
         sample_weight = self._ranks.count / sum(batch.size for batch in batches)
-        loss_sums = []
-        for batch in batches:
-            with ExitStack() as stack:
-                if batch.share <= 1:
-                    stack.enter_context(self.forward.on_one_sample())
-                if batch is not batches[-1] and self._ranks.count > 1:
-                    stack.enter_context(self.forward.training_wrapper.no_sync())
-                loss = self._loss(batch)
-                weight = batch.share * sample_weight
-                self.scaler.scale(loss if weight == 1 else loss * weight).backward()
-            loss_sums.append(loss.detach() * batch.share)
+        accumulate = partial(self._accumulate, self.forward, sample_weight)
+        loss_sum = self._micro_batches.fitted(accumulate, batches)
+        if self._micro_batches.size != self._reported_size:
+            self._report_smaller_parts()
         self._clip_and_measure(measure)
+        return loss_sum
+
+    def _accumulate(self, forward: Forward, sample_weight: float, parts: list[Batch]) -> Tensor:
+        """Leaves the gradients of all these parts, and gives the sum of their losses."""
+        for parameter in self._parameters:
+            parameter.grad = None
+        syncs_ranks = self._ranks.count > 1 and forward.training_wrapper is not None
+        loss_sums = []
+        for part in parts:
+            with ExitStack() as stack:
+                if part.share <= 1:
+                    stack.enter_context(forward.on_one_sample())
+                if syncs_ranks and part is not parts[-1]:
+                    stack.enter_context(forward.training_wrapper.no_sync())
+                loss = self._loss(forward, part)
+                weight = part.share * sample_weight
+                self.scaler.scale(loss if weight == 1 else loss * weight).backward()
+            loss_sums.append(loss.detach() * part.share)
         return loss_sums[0] if len(loss_sums) == 1 else torch.stack(loss_sums).sum()
 
-    def _loss(self, batch: Batch) -> Tensor:
+    def _loss(self, forward: Forward, batch: Batch) -> Tensor:
         inputs, augment = batch.inputs, self._config.augment
         neighbours_share = 0.0
         if augment.mixup or augment.cutmix:
             inputs, neighbours_share = mix_batch(inputs, augment)
-        outputs = self.task.for_loss(self.forward(inputs))
+        outputs = self.task.for_loss(forward(inputs))
         targets = self.task.targets_for_loss(batch)
         loss = self.task.loss(outputs, targets)
         if neighbours_share:
             loss = loss.lerp(self.task.loss(outputs, neighbours(targets)), neighbours_share)
         return loss
+
+    def _rehearse(self, batches: list[Batch]) -> None:
+        """Find the size of the parts alone. Once ranks exchange gradients, none can try again."""
+        alone = replace(self.forward, training_wrapper=None)
+        buffers = {buffer: buffer.clone() for buffer in alone.model.buffers()}
+        copies = 0 if self.optimizer.state else _OPTIMIZER_COPIES
+
+        def beside_optimizer_state(parts: list[Batch]) -> None:
+            reserved = [torch.empty_like(parameter) for parameter in self._parameters * copies]
+            self._accumulate(alone, 1, parts)
+            del reserved
+
+        # The real step may need less than is reserved here, so it has the last word.
+        with suppress(FeedlineError):
+            self._micro_batches.fitted(beside_optimizer_state, batches)
+        self._micro_batches.may_shrink = False
+        for buffer, before in buffers.items():
+            buffer.copy_(before)
+
+    def _report_smaller_parts(self) -> None:
+        self._reported_size = size = self._micro_batches.size
+        exception = " Only BatchNorm sees each part by itself." if self._has_batch_norm else ""
+        log.warning(
+            f"A batch does not fit in memory, so it is taken in parts of {size:,}, whose gradients "
+            f"add up. The batches and their order stay.{exception} To start that way: "
+            f"trainer.micro_batch_size={size}"
+        )
 
     def _clip_and_measure(self, measure: bool) -> None:
         if largest_norm := self._config.trainer.clip_grad_norm:

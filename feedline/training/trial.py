@@ -14,6 +14,8 @@ from feedline.data.loading.loader import Batch
 from feedline.data.targets.numbers import warn_if_float32_collapses
 from feedline.errors import FeedlineError
 from feedline.nn.forward import Forward, member_scores_in, scores_in
+from feedline.nn.micro_batches import MicroBatches
+from feedline.runtime.memory import is_out_of_memory
 from feedline.runtime.transfer import map_tensors
 from feedline.tasks.base import Task
 
@@ -61,9 +63,9 @@ def try_inputs(forward: Forward, inputs: Any) -> Any:
     forward.model.eval()
     try:
         return forward(inputs)
-    except torch.OutOfMemoryError:
-        raise
     except _MISMATCHES as error:
+        if is_out_of_memory(error):
+            raise
         shapes = map_tensors(lambda tensor: list(tensor.shape), inputs)
         raise FeedlineError(
             f"The model cannot take a batch of shape {shapes}: {type(error).__name__}: {error}\n"
@@ -72,16 +74,21 @@ def try_inputs(forward: Forward, inputs: Any) -> Any:
         ) from None
 
 
-@torch.no_grad()
 def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
+    micro_batches = MicroBatches(task.config.micro_batch_size)
+    micro_batches.fitted(lambda parts: _try_part(forward, task, parts[0]), [batch])
+
+
+@torch.no_grad()
+def _try_part(forward: Forward, task: Task, batch: Batch) -> None:
     outputs = try_inputs(forward, batch.inputs)
     if not task.takes_raw_outputs:
         _check_shape(_scores(outputs), task, batch)
     try:
         task.loss(task.for_loss(outputs), batch.targets)
-    except torch.OutOfMemoryError:
-        raise
     except _MISMATCHES as error:
+        if is_out_of_memory(error):
+            raise
         raise FeedlineError(f"{_name_of_loss(task)} fails on (outputs, targets): {error}") from None
     if task.takes_raw_outputs or task.model_loss or not task.spec.classes:
         return
@@ -134,12 +141,16 @@ def has_unused_parameters(forward: Forward, task: Task, batch: Batch) -> bool:
     """Ranks must know of parameters that get no gradient, or they wait for them."""
     model = forward.model.train()
     weights = copy.deepcopy(model.state_dict())
-    with forward.on_one_sample():
-        outputs = forward(batch.inputs)
+
+    def backward(part: Batch) -> None:
+        outputs = forward(part.inputs)
         if task.model_loss or task.takes_raw_outputs:
-            task.loss(outputs, batch.targets).backward()
+            task.loss(outputs, part.targets).backward()
         else:
             member_scores_in(outputs).sum().backward()
+
+    with forward.on_one_sample():
+        MicroBatches(task.config.micro_batch_size).map(backward, batch)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     has_unused = any(parameter.grad is None for parameter in trained)
     model.zero_grad()

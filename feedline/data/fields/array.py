@@ -15,6 +15,7 @@ from feedline.data.fields.base import (
     TrainingRows,
 )
 from feedline.data.fields.extras import Codebook
+from feedline.data.source import Field
 from feedline.data.spec import InputSpec
 from feedline.errors import FeedlineError, listing
 
@@ -33,6 +34,10 @@ class ArrayCodec(FieldCodec):
         self._is_uniform = isinstance(examples, np.ndarray)
         self._shape = np.shape(examples[0])
         self._dtype = _model_dtype(examples)
+
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        return {Field("signal", "array"): random.normal(size=(count, 12, 3))}
 
     def fit(self, training_rows: TrainingRows, codebook: Codebook | None) -> State:
         """The mean and deviation of each feature or, if the array has no feature axis, of all."""

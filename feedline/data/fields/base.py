@@ -25,6 +25,8 @@ State = dict[str, Any]
 TrainingRows = Callable[[int | None], Iterator[Rows]]
 #: One input of a batch: an array or, if the input is not uniform, a tuple or a dict of arrays.
 Arrays = Any
+#: The height and the width of an image that `example` makes up.
+EXAMPLE_SIDE = 32
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,11 @@ class FieldCodec(ABC):
     def for_groups(cls, groups: Sequence[FieldGroup], context: CodecContext) -> Sequence[Self]:
         """A codec for each input of this kind."""
         return [cls(group, context) for group in groups]
+
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        """Made-up fields of `count` raw values, on which `feedline doctor` tries a device."""
+        return {}
 
     @classmethod
     def pack(cls, group: FieldGroup, chunk: Chunk, rows: Rows, locate: Locate) -> None:

@@ -10,7 +10,7 @@ from feedline.data.fields.base import ModelInput
 from feedline.data.loading.batches import Assembled, Assembler, Request
 from feedline.data.sampling.order import in_groups
 from feedline.data.sampling.splits import Splits
-from feedline.runtime.transfer import as_tensor, sent
+from feedline.runtime.transfer import Transfer, sent
 from feedline.runtime.workers import LazyWorkers
 
 _SAMPLES_AT_ONCE = 4096
@@ -60,14 +60,15 @@ def fits(inputs: Sequence[ModelInput], splits: Splits, device: torch.device) -> 
 
 
 def move_to_device(assembler: Assembler, splits: Splits, device: torch.device) -> ResidentSamples:
+    to_device = Transfer(device, pins=False)
     ids, inputs, targets, exact_targets = [], [], [], []
     for positions in splits.positions.values():
         for group in in_groups([positions], _SAMPLES_AT_ONCE, len(positions)):
             assembled = assembler(Request(group, seed=None))
             ids.append(group)
-            inputs.append([as_tensor(array).to(device) for array in assembled.inputs])
+            inputs.append([to_device(array) for array in assembled.inputs])
             if assembled.targets is not None:
-                targets.append(as_tensor(assembled.targets).to(device))
+                targets.append(to_device(assembled.targets))
             if assembled.exact_targets is not None:
                 exact_targets.append(assembled.exact_targets)
     samples = Assembled(

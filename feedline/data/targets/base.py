@@ -104,6 +104,11 @@ class TargetCodec:
         """Whether inputs of one shape have targets of one shape."""
         return not cls.ragged_columns
 
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        """A made-up target with `count` raw values, on which `feedline doctor` tries a device."""
+        return {Field("value", "numbers", "target"): random.normal(size=count)}
+
     # Before the scan.
 
     @classmethod

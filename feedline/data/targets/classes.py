@@ -10,6 +10,8 @@ import numpy as np
 from feedline.config.schema import DatasetConfig
 from feedline.data.columns.categories import Vocabulary
 from feedline.data.columns.positions import pieces
+from feedline.data.columns.rows import Column
+from feedline.data.source import Field
 from feedline.data.spec import DataSpec
 from feedline.data.targets.base import (
     AS_ASKED,
@@ -34,6 +36,10 @@ class ClassTarget(TargetCodec):
     leak_threshold = 0.93
 
     is_one_hot: bool = False
+
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        return {Field("class", "categories", "target"): random.integers(0, 3, count)}
 
     @classmethod
     def recognises(cls, stored: StoredTargets) -> str | None:

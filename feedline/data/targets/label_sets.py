@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.columns.positions import pieces, values_at
+from feedline.data.columns.rows import Column
 from feedline.data.source import Field
 from feedline.data.spec import DataSpec
 from feedline.data.targets.base import AS_ASKED, WIDE_PIECE, SplitFacts, TargetCodec, ValueMap
@@ -29,6 +30,11 @@ class LabelSetTarget(TargetCodec):
 
     #: The list that each code stands for, as it was written.
     texts: list[str] = field(default_factory=list)
+
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        label_lists = random.choice(["a", "b", "a,b", "b,c"], count).tolist()
+        return {Field("labels", "labels", "target"): label_lists}
 
     @classmethod
     def is_declared_by(cls, target: Field, has_image: bool) -> bool:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import Column, Locate, Rows
-from feedline.data.fields.base import FieldCodec
+from feedline.data.fields.base import EXAMPLE_SIDE, FieldCodec
 from feedline.data.fields.image.codec import ImageCodec
 from feedline.data.fields.image.decoding import ORIGINALS, Decoder, ImageValue, is_path
 from feedline.data.fields.image.placement import Placement
@@ -55,6 +55,13 @@ class MaskTarget(TargetCodec):
     @classmethod
     def is_uniform(cls) -> bool:
         return True  # In a batch, a mask has the size of its image.
+
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        """Each mask has a class above a random row, and another below."""
+        is_below = np.arange(EXAMPLE_SIDE) > random.integers(0, EXAMPLE_SIDE, (count, 1))
+        masks = is_below[..., None].repeat(EXAMPLE_SIDE, axis=2).astype(np.uint8)
+        return {Field("mask", "mask", "target"): masks}
 
     @classmethod
     def is_declared_by(cls, target: Field, has_image: bool) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.config.schema import Config, DatasetConfig
-from feedline.data.columns.rows import Rows
+from feedline.data.columns.rows import Column, Rows
+from feedline.data.fields.base import EXAMPLE_SIDE
 from feedline.data.fields.image.placement import Placement
 from feedline.data.source import Field
 from feedline.data.targets.base import AS_ASKED, TargetCodec
@@ -32,6 +33,11 @@ class PointTarget(TargetCodec):
     flip_pairs: list[list[int]] = field(default_factory=list)
     #: Whether a point that is blank, or at -1, -1, becomes NaN.
     hides_points: bool = True
+
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        points = Field("points", "numbers", "target", ("x0", "y0", "x1", "y1"))
+        return {points: random.uniform(0, EXAMPLE_SIDE - 1, (count, 4))}
 
     @classmethod
     def is_declared_by(cls, target: Field, has_image: bool) -> bool:

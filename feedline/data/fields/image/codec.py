@@ -12,6 +12,7 @@ from feedline.data.columns.moments import Moments
 from feedline.data.columns.rows import Column, Locate, Rows
 from feedline.data.fields.array import stack
 from feedline.data.fields.base import (
+    EXAMPLE_SIDE,
     CodecContext,
     FieldCodec,
     FieldGroup,
@@ -37,6 +38,7 @@ from feedline.data.fields.image.settings import ImageSettings, PerChannel, choos
 from feedline.data.fields.image.values.format import WHITE
 from feedline.data.fields.image.values.transparency import BACKGROUNDS
 from feedline.data.fields.image.values.value_range import ValueRange
+from feedline.data.source import Field
 from feedline.data.spec import InputSpec
 from feedline.errors import DamagedSample, FeedlineError
 from feedline.runtime.randomness import PrivateRandom, key, seed_globals
@@ -77,6 +79,11 @@ class ImageCodec(FieldCodec):
             cls(group, context, settings, Decoder(cover, max_pixels, settings.conversion))
             for group, settings in zip(groups, all_settings, strict=True)
         ]
+
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        shape = (count, EXAMPLE_SIDE, EXAMPLE_SIDE, 3)
+        return {Field("image", "image"): random.integers(0, 256, shape, np.uint8)}
 
     def decode(self, rows: Rows, locate: Locate) -> Rows:
         """The rows with their pixels, and with each original's size and mode beside them."""

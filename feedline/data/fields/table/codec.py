@@ -23,7 +23,7 @@ from feedline.data.fields.table.audit import ColumnAudit
 from feedline.data.fields.table.codebook import CATEGORIES, NUMBERS, TableCodebook, text_column
 from feedline.data.fields.table.quantiles import Quantiles
 from feedline.data.fields.table.unseen import about_unseen_values
-from feedline.data.source import Chunk
+from feedline.data.source import Chunk, Field
 from feedline.data.spec import InputSpec
 from feedline.errors import listing
 from feedline.runtime.transfer import Buffers
@@ -46,6 +46,16 @@ class TableCodec(FieldCodec):
         self._numbers, self._categories = _names(group, "numbers"), _names(group, "categories")
         self._most_categories = context.config.dataset.max_categories
         self._window = context.window
+
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        """Models treat a column with few categories and one with many in different ways."""
+        return {
+            Field("size", "numbers"): random.normal(size=count),
+            Field("weight", "numbers"): random.normal(size=count),
+            Field("colour", "categories"): random.integers(0, 3, count),
+            Field("town", "categories"): random.integers(0, count, count),
+        }
 
     @classmethod
     def pack(cls, group: FieldGroup, chunk: Chunk, rows: Rows, locate: Locate) -> None:

@@ -109,6 +109,8 @@ def _source(
     if _is_factory(data):
         remake = data
         data = data()
+    if isinstance(data, _AnySource):
+        return data
     if is_table(data):
         return frame_sources({"train": data}, config, hints)["train"]
     if hints != _NO_HINTS:

@@ -50,6 +50,7 @@ class _Objects(InferredSource):
         )
         self.fields = self._structure.fields
         self.runs_user_code = runs_user_code
+        self.uses_device = any(map(self._structure.is_on_device, examples))
         self.part_column = self._structure.choice.part_column
         self.doubts = self._structure.choice.doubts
 

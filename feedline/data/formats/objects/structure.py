@@ -21,6 +21,7 @@ from feedline.data.formats.infer.values import (
     preview_of,
 )
 from feedline.errors import DamagedSample, FeedlineError, listing
+from feedline.runtime.transfer import tensors_in
 
 _BRANCH = object()
 
@@ -89,6 +90,13 @@ class SampleStructure:
                 f"{listing(self._paths)}."
             )
         return {name: leaves[path] for name, path in zip(self._names, self._paths, strict=True)}
+
+    def is_on_device(self, sample: Any) -> bool:
+        try:
+            tensors = tensors_in(self._leaves(sample, ""))
+        except DamagedSample:
+            return False
+        return not all(tensor.is_cpu for tensor in tensors)
 
     def _infer_converter(self, name: str, values: list[Any], classes: Sequence[str]) -> Converter:
         is_target = name == self.choice.target
