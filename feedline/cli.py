@@ -76,6 +76,18 @@ COMMANDS = {
         "input=FOLDER [output=map.txt]",
         (("input=FOLDER", "with a folder for each class"), ("output=map.txt", "the file to write")),
     ),
+    "doctor": CommandHelp(
+        "check that this machine is fit to train",
+        "[trainer.device=auto] [trainer.devices=N] [--json]",
+        (
+            ("trainer.device=auto", "the device to try"),
+            (
+                "trainer.devices=N",
+                "how many processes to try together; by default one for each GPU",
+            ),
+            ("--json", "print a report to paste into a bug"),
+        ),
+    ),
     "cache": CommandHelp(
         "list the stores of decoded data, or remove those not in use",
         "[clear]",

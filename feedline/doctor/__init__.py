@@ -1,0 +1,1 @@
+"""`feedline doctor`: whether this machine is fit to train."""
