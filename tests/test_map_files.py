@@ -68,6 +68,16 @@ def test_roots_extensions_and_labels_from_one():
     assert epoch(load_plain(MAP).train)[2].tolist() == [0.5, 1.5, 0.5, 1.5]
 
 
+@pytest.mark.parametrize("prefix", ["...\\", ".../"])
+def test_three_dots_stand_for_the_folder_of_the_map(prefix):
+    expected = ([0, 1, 2, 3], ["0", "1", "0", "1"])
+    Path("elsewhere").mkdir()
+    Image.new("L", (4, 4), 99).save("elsewhere/b.png")
+    assert read(lines(prefix + "{}.png\t{}\n"), "dataset.root=elsewhere") == expected
+    text = f"{prefix}../elsewhere/b.png\t0\nb.png\t1\n"
+    assert read(text) == ([99, 1], ["0", "1"])
+
+
 @given(
     st.lists(
         st.text("ab é,;#", max_size=5).map("x{}y".format), min_size=2, max_size=5, unique=True

@@ -21,6 +21,8 @@ _DEPTH_SURVEYED = 4
 # No system takes a longer path, so a longer cell is something else.
 _LONGEST_PATH = 4096
 _SHORT_ID = 7
+# In CNTK's map files, a path that starts like this starts from the file's own folder.
+_BESIDE_THE_LIST = ".../"
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,25 @@ class ListOptions:
 class ListedPaths:
     """Completes a path as it is written: with the folder that it starts from, and an extension."""
 
-    def __init__(self, root: Path, extension: str | None, *, in_either_form: bool = True) -> None:
+    def __init__(
+        self,
+        root: Path,
+        extension: str | None,
+        *,
+        list_folder: Path | None = None,
+        in_either_form: bool = True,
+    ) -> None:
         self.root = os.fspath(root)
+        self._list_folder = os.fspath(list_folder or root)
         self._suffix = "." + extension.lstrip(".") if extension else ""
         self._in_either_form = in_either_form
 
     def complete(self, written: str, part: str | None = None) -> str:
         """`part` is the one that the line itself names."""
-        path = os.path.join(self.root, self._spelled(written))  # noqa: PTH118 (faster)
+        start, rest = self.root, self._spelled(written)
+        if rest.startswith(_BESIDE_THE_LIST):
+            start, rest = self._list_folder, rest.removeprefix(_BESIDE_THE_LIST).lstrip("/")
+        path = os.path.join(start, rest)  # noqa: PTH118 (faster)
         return as_stored(path) if self._in_either_form else path
 
     def has_file(self, written: str) -> bool:
@@ -224,7 +237,10 @@ def ways_to_images(
 ) -> list[ListedPaths]:
     """In the order to try them. Paths that exist as they are written need no search."""
     root = existing_path(options.root, "dataset.root") if options.root else file.parent
-    direct = ListedPaths(root, options.extension, in_either_form=not config.reads_as_version_1)
+    in_either_form = not config.reads_as_version_1
+    direct = ListedPaths(
+        root, options.extension, list_folder=file.parent, in_either_form=in_either_form
+    )
     index = ImageIndex.of_some(root) if options.root else nearby
     return [direct, SearchedPaths(index, options.extension, part)]
 
