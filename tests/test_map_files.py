@@ -122,12 +122,35 @@ def test_a_manifest():
     assert (data.samples["train"], epoch(data.val)[2].tolist()) == (2, [1])
 
 
+def write_labels(kind, label_lists):
+    entries = [
+        {"source": f"{name}.png", "annotation": [{"name": label} for label in labels]}
+        if kind == "manifest"
+        else {"image": f"{name}.png", "labels": labels}
+        for name, labels in zip(NAMES, label_lists, strict=True)
+    ]
+    Path("data/map.txt").write_text("\n".join(map(json.dumps, entries)))
+
+
+@pytest.mark.parametrize("kind", ["manifest", "arrays"])
+@pytest.mark.parametrize("classes", [["crane", "crane, bird", "tench, Tinca"], ["a", "a b", "b"]])
+def test_labels_that_the_file_keeps_apart_are_not_cut(kind, classes):
+    write_labels(kind, [[classes[index]] for index in (2, 0, 1, 2)])
+    data = load_plain(MAP)
+    assert (data.classes, epoch(data.train)[2].tolist()) == (classes, [2, 0, 1, 2])
+
+
+def test_a_run_of_version_1_still_cuts_a_manifests_names_at_commas():
+    write_labels("manifest", [["a, b"], ["c"], ["a, b"], ["c"]])
+    assert load_plain([*MAP, "dataset.reading_version=1"]).classes == ["a", "b", "c"]
+
+
 def test_the_real_manifest_has_a_line_with_two_labels(public):
     path = public / "mindspore_manifest" / "test.manifest"
     config = compose(["dataset=mapfile", f"dataset.path={path}"]).config.dataset
     source = open_format(config, use_cache=False).parts["train"]
     assert source.fields[1].kind == "labels"
-    assert "cat,flower" in source.targets().to_pylist()
+    assert "cat, flower" in source.targets().to_pylist()
 
 
 @pytest.mark.parametrize("names", [["a", "b"], ["big cat", "dog"]])

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,9 +29,12 @@ log = logging.getLogger(__name__)
 Labels: TypeAlias = np.ndarray | pa.Array
 #: It joins the cells of several label columns into one text. No label has this character.
 CELL_SEPARATOR = "\x1f"
+#: It joins labels that the file itself keeps apart, as a JSON array does. They may hold any mark.
+LABEL_SEPARATOR = "\x1e"
 # What else may join labels, in the order in which the multilabel task looks for them.
 _JOINING_MARKS = (";", "|", " ")
 _DECIMALS_FOR_EACH_SLIP = 4
+_LABEL_LISTS = Field("label", "labels", "target")
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class LabelCells:
     #: A text for each sample.
     texts: pa.Array
     column_names: Sequence[str]
-    #: Whether a comma can only stand between two labels.
-    are_lists: bool
+    #: What can only stand between two labels: a comma or `LABEL_SEPARATOR`. None if nothing is sure.
+    separator: str | None
     #: Gives the file and line of a sample, for messages.
     locate: Callable[[int], str]
 
@@ -74,6 +77,9 @@ def infer_labels(parts: Mapping[str, Sequence[str] | pa.Array]) -> dict[str, Lab
 def infer_targets(parts: Mapping[str, LabelCells], config: DatasetConfig) -> dict[str, Target]:
     """Each part's labels and field, by what the task wants and what the cells hold."""
     form = label_form(config)
+    if _are_kept_apart(parts, form):
+        return _labels_kept_apart(parts, form)
+    parts = {part: _with_commas(cells) for part, cells in parts.items()}
     may_be_several = form is LabelForm.ANY and not config.reads_as_version_1
     if _are_number_rows(parts, form):
         rows = {part: _number_rows(cells) for part, cells in parts.items()}
@@ -82,8 +88,33 @@ def infer_targets(parts: Mapping[str, LabelCells], config: DatasetConfig) -> dic
     if not are_measurements and (
         _are_label_lists(parts, form) or (may_be_several and _are_joined(parts))
     ):
-        field = Field("label", "labels", "target")
-        return {part: Target(cells.texts, field) for part, cells in parts.items()}
+        return {part: Target(cells.texts, _LABEL_LISTS) for part, cells in parts.items()}
+    return _one_label_each(parts)
+
+
+def _are_kept_apart(parts: Mapping[str, LabelCells], form: LabelForm) -> bool:
+    """Whether the file says where each label ends, so that no mark in one needs judging."""
+    return form in (LabelForm.ANY, LabelForm.LABEL_LIST) and all(
+        cells.separator == LABEL_SEPARATOR and len(cells.column_names) <= 1
+        for cells in parts.values()
+    )
+
+
+def _labels_kept_apart(parts: Mapping[str, LabelCells], form: LabelForm) -> dict[str, Target]:
+    if form is LabelForm.ANY and not _any_label_matches(parts, LABEL_SEPARATOR):
+        return _one_label_each(parts)
+    return {part: Target(_with_commas(cells).texts, _LABEL_LISTS) for part, cells in parts.items()}
+
+
+def _with_commas(cells: LabelCells) -> LabelCells:
+    """As the same labels would be written in one cell of a table."""
+    if cells.separator != LABEL_SEPARATOR:
+        return cells
+    texts = pc.replace_substring(cells.texts, LABEL_SEPARATOR, ", ")
+    return replace(cells, texts=texts, separator=",")
+
+
+def _one_label_each(parts: Mapping[str, LabelCells]) -> dict[str, Target]:
     typed = infer_labels({part: cells.texts for part, cells in parts.items()})
     return {part: Target(labels, label_field(labels)) for part, labels in typed.items()}
 
@@ -106,7 +137,7 @@ def _are_label_lists(parts: Mapping[str, LabelCells], form: LabelForm) -> bool:
 
 def _are_measurements(parts: Mapping[str, LabelCells]) -> bool:
     """Whether all are numbers, and have decimal points, so that a comma can only mark thousands."""
-    if any(cells.are_lists for cells in parts.values()):
+    if any(cells.separator for cells in parts.values()):
         return False
     distinct = _all_texts(parts).unique()
     present = distinct.filter(~are_missing(distinct, MISSING))
@@ -164,7 +195,7 @@ def _refuse_doubtful_commas(cells: LabelCells, form: LabelForm) -> None:
     has_comma = are_matching(cells.texts, ",")
     if not has_comma.any():
         return
-    if form is LabelForm.ANY and (cells.are_lists or _commas_part_labels(cells.texts, has_comma)):
+    if form is LabelForm.ANY and (cells.separator or _commas_part_labels(cells.texts, has_comma)):
         return
     first = int(has_comma.argmax())
     raise FeedlineError(

@@ -23,7 +23,8 @@ class Origin:
     file: Path
     unit: str = "line"
     label_names: Sequence[str] = ()
-    has_label_lists: bool = False
+    #: See `LabelCells.separator`.
+    label_separator: str | None = None
     split_names: Sequence[str] = ()
     part_column: str | None = None
 
@@ -43,7 +44,7 @@ class ListedImages:
 
     def label_cells(self) -> LabelCells:
         origin = self.origin
-        return LabelCells(self.labels, origin.label_names, origin.has_label_lists, self.locate)
+        return LabelCells(self.labels, origin.label_names, origin.label_separator, self.locate)
 
     def take(self, positions: np.ndarray) -> "ListedImages":
         return replace(

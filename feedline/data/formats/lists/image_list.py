@@ -20,7 +20,7 @@ class NoImagesListed(FeedlineError):
 class Line(NamedTuple):
     number: int
     path: str
-    #: Its label cells with `CELL_SEPARATOR` between them, or its labels with commas.
+    #: Its label cells with `CELL_SEPARATOR` between them, or its labels with `label_separator`.
     label: str
     #: Its cell in each column that the split goes by.
     split_cells: Sequence[str] = ()
@@ -49,9 +49,9 @@ class ImageList(ABC):
         """A name for each cell in a line's label."""
         return columns.label_names
 
-    def has_label_lists(self, columns: Columns) -> bool:
-        """Whether a comma in a label can only stand between two."""
-        return columns.lists_labels
+    def label_separator(self, columns: Columns) -> str | None:
+        """What can only stand between two labels of a line, if anything."""
+        return "," if columns.lists_labels else None
 
 
 def line_from(number: int, cells: list[str], columns: Columns, paths: ListedPaths) -> Line:

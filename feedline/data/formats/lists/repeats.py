@@ -65,7 +65,7 @@ def warn_of_repeats(parts: dict[str, ListedImages], config: DatasetConfig) -> No
 def _has_a_line_for_each_label(images: ListedImages, image_count: int) -> bool:
     encoded = images.labels.dictionary_encode()
     # Lines that have several labels already, and measurements that were taken twice, are not that.
-    if are_matching(encoded.dictionary, r",|\d\.\d").any():
+    if are_matching(encoded.dictionary, rf"{_separator(images)}|\d\.\d").any():
         return False
     further_labels = _count_distinct(images.hashes + encoded.indices.to_numpy()) - image_count
     return further_labels >= _SHARE_THAT_IS_MEANT * image_count
@@ -81,9 +81,14 @@ def _merged(images: ListedImages) -> ListedImages:
     for key, label in zip(images.hashes.tolist(), images.labels.to_pylist(), strict=True):
         labels_of.setdefault(key, {})[label] = None
     _, firsts = np.unique(images.hashes, return_index=True)
-    texts = [",".join(filter(None, labels)) for labels in labels_of.values()]
+    separator = _separator(images)
+    texts = [separator.join(filter(None, labels)) for labels in labels_of.values()]
     return replace(
         images.take(np.sort(firsts)),
         labels=pa.array(texts, pa.string()),
-        origin=replace(images.origin, has_label_lists=True),
+        origin=replace(images.origin, label_separator=separator),
     )
+
+
+def _separator(images: ListedImages) -> str:
+    return images.origin.label_separator or ","

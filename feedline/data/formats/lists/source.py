@@ -179,7 +179,7 @@ def _origin(image_list: ImageList, columns: Columns) -> Origin:
         image_list.file,
         image_list.unit,
         image_list.label_names(columns),
-        image_list.has_label_lists(columns),
+        image_list.label_separator(columns),
         list(columns.for_split),
         part_name if part_name in columns.for_split else None,
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.infer.labels import CELL_SEPARATOR
+from feedline.data.formats.infer.labels import CELL_SEPARATOR, LABEL_SEPARATOR
 from feedline.data.formats.lists.columns import (
     COLUMNS_LOOKED_AT,
     LABEL_WORD,
@@ -51,7 +51,7 @@ def open_json(text: ListText, ways: Sequence[ListedPaths], config: DatasetConfig
         first_entries = [document]
         choices = list(islice(readings(document), _MOST_READINGS))
     if any(map(is_manifest_entry, first_entries)):
-        return Manifest(text, ways)
+        return Manifest(text, ways, config)
     return open_entries(text.path, choices, ways, config)
 
 
@@ -134,8 +134,8 @@ class JsonList(ImageList):
             names += [f"{prefix}{index}" for index in range(length)] or [name]
         return names
 
-    def has_label_lists(self, columns: Columns) -> bool:
-        return not self._arrays.isdisjoint(columns.label_names)
+    def label_separator(self, columns: Columns) -> str | None:
+        return None if self._arrays.isdisjoint(columns.label_names) else LABEL_SEPARATOR
 
     def _rows(self) -> Iterator[Record]:
         for number, entry in enumerate(self._entries(), 1):

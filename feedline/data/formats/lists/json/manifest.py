@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from feedline.config.schema import DatasetConfig
+from feedline.data.formats.infer.labels import LABEL_SEPARATOR
 from feedline.data.formats.lists.columns import ROWS_LOOKED_AT, Columns, ListHead, Training
 from feedline.data.formats.lists.image_list import ImageList, Line
 from feedline.data.formats.lists.json.records import as_cell
@@ -23,8 +24,9 @@ def is_manifest_entry(entry: Any) -> bool:
 
 
 class Manifest(ImageList):
-    def __init__(self, text: ListText, ways: Sequence[ListedPaths]) -> None:
+    def __init__(self, text: ListText, ways: Sequence[ListedPaths], config: DatasetConfig) -> None:
         self._text = text
+        self._separator = "," if config.reads_as_version_1 else LABEL_SEPARATOR
         rows = list(islice(self._rows(), ROWS_LOOKED_AT))
         with_files = (way for way in ways if any(way.has_file(row.cells[0]) for row in rows))
         paths = next(with_files, ways[0])
@@ -34,6 +36,9 @@ class Manifest(ImageList):
 
     def columns(self, config: DatasetConfig, training: Training) -> Columns:
         return Columns(self.head.names, has_names=False, path=0, lists_labels=True)
+
+    def label_separator(self, columns: Columns) -> str:
+        return self._separator
 
     def lines(self, columns: Columns) -> Iterator[Line]:
         paths = self.head.paths.for_all_lines()
@@ -56,4 +61,4 @@ class Manifest(ImageList):
                     f"{place} is no manifest entry with a source and annotation names: {error!r}"
                 ) from None
             if usage != "inference":
-                yield Record(number, number, [source, ",".join(labels), usage])
+                yield Record(number, number, [source, self._separator.join(labels), usage])

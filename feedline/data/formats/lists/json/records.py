@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from feedline.data.formats.infer.labels import LABEL_SEPARATOR
 from feedline.data.formats.lists.columns import LABEL_WORD
 from feedline.data.formats.lists.listed_paths import is_path_name
 from feedline.files.part_names import part_named
@@ -57,7 +58,7 @@ def as_cell(value: Any) -> str:
     if isinstance(value, list):
         # Several annotators may have chosen the same label.
         is_text = all(isinstance(item, str) for item in value)
-        return ", ".join(map(as_cell, dict.fromkeys(value) if is_text else value))
+        return LABEL_SEPARATOR.join(map(as_cell, dict.fromkeys(value) if is_text else value))
     text = "" if value is None else str(value)
     # JSON can write half of a character, which no text may hold.
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
