@@ -127,6 +127,72 @@ def test_a_photo_is_labelled_by_its_class_and_not_by_its_boxes(capsys):
     assert load_plain([*one_box_each, "dataset.reading_version=1"]).classes == ["7"]
 
 
+def input_fields(overrides):
+    return [spec.name for spec in load_plain(overrides).spec.inputs]
+
+
+def imagenet_record(at, image):
+    """As TensorFlow's script writes it. Most photos have no box, and a few have several."""
+    label, boxes = 1 + at % 2, [0, 0, 1, 3][at % 4]
+    corners = {f"image/object/bbox/{name}": [0.5] * boxes for name in ("xmin", "ymax")}
+    return corners | {
+        "image/encoded": [png(image)],
+        "image/height": [12],
+        "image/width": [12],
+        "image/channels": [3],
+        "image/colorspace": [b"RGB"],
+        "image/format": [b"JPEG"],
+        "image/filename": [b"%d.JPEG" % at],
+        "image/class/label": [label],
+        "image/class/synset": [b"n0%d" % label],
+        "image/class/text": [[b"tench, Tinca tinca", b"goldfish"][at % 2]],
+        "image/object/bbox/label": [label] * boxes,
+    }
+
+
+def imagenet(further=lambda at: {}):
+    images = labelled_images(12)[0]
+    return records(imagenet_record(at, image) | further(at) for at, image in enumerate(images))
+
+
+@pytest.mark.parametrize(
+    "further",
+    [
+        lambda at: {},
+        lambda at: {"image/filename": [b"caf\xe9%d.JPEG" % at], "caption": [b"two\nlines"]},
+        lambda at: {"image/source_id": [at if at % 2 else b"none"]},
+        lambda at: {"segmentation_mask": [png(np.full((12, 12), at % 2, np.uint8))]},
+        lambda at: {"image/segmentation/class/encoded": [png(np.eye(12, dtype=np.uint8))]},
+    ],
+)
+def test_of_imagenets_features_only_the_photo_is_an_input(further, capsys):
+    data = load_plain(imagenet(further))
+    assert [spec.name for spec in data.spec.inputs] == ["image/encoded"]
+    assert (data.classes, epoch(data.train)[2].tolist()) == (["1", "2"], [0, 1] * 6)
+    assert capsys.readouterr().err == ""
+
+
+def test_a_second_image_is_an_input_unless_it_is_a_mask_beside_a_target():
+    depth = imagenet(lambda at: {"depth": [bytes(144)]})
+    assert input_fields(depth) == ["depth", "image/encoded"]
+    masks = imagenet(lambda at: {"mask": [png(np.eye(12, dtype=np.uint8))]})
+    for override in ("dataset.target=none", "dataset.reading_version=1"):
+        assert "mask" in input_fields([*masks, override, "dataset.drop=image/object/bbox/label"])
+
+
+def test_without_a_photo_no_other_spelling_of_the_label_is_an_input():
+    names = ["image/class/label", "image/class/synset", "image/class/text"]
+    embeddings = records(
+        {name: [at % 2 if name == names[0] else b"n%d" % (at % 2)] for name in names}
+        | {"image/class/embedding": [0.5, at / 2], "image/object/bbox/label": [at % 2] * 2}
+        for at in range(COUNT)
+    )
+    assert input_fields(embeddings) == ["image/class/embedding"]
+    assert input_fields([*embeddings, f"dataset.target={names[2]}"]) == ["image/class/embedding"]
+    old = [*embeddings, f"dataset.target={names[0]}", "dataset.reading_version=1"]
+    assert len(input_fields(old)) == 3
+
+
 def test_a_column_of_the_split_has_one_value_for_each_sample():
     columns = {"x": SIZES, "y": KINDS, "site": np.ones((COUNT, 2))}
     refusal(["split.group=site"], "one value", dataset=columns)

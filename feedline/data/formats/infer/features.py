@@ -4,12 +4,21 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from feedline.config.schema import DatasetConfig
+from feedline.data.formats.images.names import mask_marks
 from feedline.data.formats.infer.digits import lost_digits_warning
-from feedline.data.formats.infer.targets import Preview, holds_classes, says_parts, target_field
+from feedline.data.formats.infer.targets import (
+    Preview,
+    holds_classes,
+    repeats_target,
+    says_parts,
+    target_field,
+)
 from feedline.data.formats.tables.cells import IMAGE_MAGIC
 from feedline.data.formats.tables.columns.evidence import FEWEST_TO_JUDGE
 from feedline.data.source import Field
@@ -131,12 +140,23 @@ class _RowReader(FeatureReader):
 
 
 def infer_features(
-    profiles: Mapping[str, FeatureProfile], names: Sequence[str], target: str | None, encoding: str
+    profiles: Mapping[str, FeatureProfile],
+    names: Sequence[str],
+    target: str | None,
+    config: DatasetConfig,
 ) -> list[FeatureReader]:
     """A reader for each of `names` that is of use."""
-    has_image_size = {"height", "width"} <= {_last_word(name) for name in profiles}
+    inputs = [name for name in names if name != target]
+    images = _images_among(inputs, profiles)
+    # Beside an image there is mostly its size, its file name or its label as text.
+    inputs = images or inputs
+    if target is not None and not config.reads_as_version_1:
+        inputs = _without_answers(inputs, target, are_images=bool(images))
+    used = {*inputs, target}
     readers = []
     for name in names:
+        if name not in used:
+            continue
         profile = profiles[name]
         if "bytes" in profile.types and len(profile.types) > 1:
             raise FeedlineError(
@@ -144,16 +164,15 @@ def infer_features(
             )
         reader: FeatureReader | None
         if name == target:
-            reader = _infer_target(name, profile, encoding)
+            reader = _infer_target(name, profile, config.encoding)
+        elif images:
+            reader = _ImageReader(Field(name, "image"))
         elif "bytes" in profile.types:
-            reader = _infer_bytes_input(name, profile, encoding, has_image_size)
+            reader = _infer_bytes_input(name, profile, config.encoding)
         else:
             reader = _infer_number_input(name, profile)
         if reader:
             readers.append(reader)
-    if any(reader.reads_images for reader in readers):
-        # Beside an image there is mostly its size, its file name or its label as text.
-        return [reader for reader in readers if reader.reads_images or reader.field.name == target]
     return readers
 
 
@@ -177,6 +196,43 @@ def first_value_as_text(example: Example, name: str, encoding: str) -> str | Non
     return str(values[0]) if values else None
 
 
+def _images_among(names: Sequence[str], profiles: Mapping[str, FeatureProfile]) -> list[str]:
+    """The features that hold an encoded image, or raw pixels."""
+    has_image_size = {"height", "width"} <= set(map(_last_word, profiles))
+    pixel_bytes = _lengths_of_raw_pixels(profiles)
+    images, other_bytes = [], []
+    for name in names:
+        profile = profiles[name]
+        if not (profile.is_scalar and profile.types == {"bytes"}):
+            continue
+        if any(map(IMAGE_MAGIC.match, profile.examples)):
+            images.append(name)
+        elif has_image_size and not all(map(_is_printable, profile.examples)):
+            is_image = not pixel_bytes.isdisjoint(map(len, profile.examples))
+            (images if is_image else other_bytes).append(name)
+    # Beside an image, bytes of another length are a hash, or a text in another encoding. Without
+    # one they are meant as pixels, and each record is reported as damaged.
+    return images or other_bytes
+
+
+def _lengths_of_raw_pixels(profiles: Mapping[str, FeatureProfile]) -> set[int]:
+    """The bytes that a grey or an RGB image would take, at the sizes that the records give."""
+    integers = {
+        _last_word(name): set(profile.examples)
+        for name, profile in profiles.items()
+        if profile.types == {"int"}
+    }
+    sizes = product(integers.get("height", ()), integers.get("width", ()))
+    return {height * width * channels for height, width in sizes for channels in (1, 3)}
+
+
+def _without_answers(inputs: list[str], target: str, *, are_images: bool) -> list[str]:
+    """Without the annotations, from which a model would read the target off."""
+    if are_images:
+        return [name for name in inputs if not mask_marks(name)] or inputs
+    return [name for name in inputs if not repeats_target(name, target)]
+
+
 def _infer_target(name: str, profile: FeatureProfile, encoding: str) -> FeatureReader:
     if len(profile.lengths) > 1 or ("bytes" in profile.types and not profile.is_scalar):
         raise FeedlineError(f"The target {name} has several labels in a record. Choose another.")
@@ -198,18 +254,12 @@ def _infer_number_input(name: str, profile: FeatureProfile) -> FeatureReader | N
     return _RowReader(Field(name, "array"), dtype, length_if_absent, 0)
 
 
-def _infer_bytes_input(
-    name: str, profile: FeatureProfile, encoding: str, has_image_size: bool
-) -> FeatureReader | None:
+def _infer_bytes_input(name: str, profile: FeatureProfile, encoding: str) -> FeatureReader | None:
     if not profile.is_scalar:
         return None
-    if any(map(IMAGE_MAGIC.match, profile.examples)):
-        return _ImageReader(Field(name, "image"))
     if all(map(_is_printable, profile.examples)):
         is_id = profile.never_repeats and len(profile.examples) >= FEWEST_TO_JUDGE
         return None if is_id else _TextReader(Field(name, "categories"), encoding)
-    if has_image_size:
-        return _ImageReader(Field(name, "image"))
     raise FeedlineError(
         f"The feature {name} holds raw bytes, and no height and width say what they are. "
         f"Leave it out with dataset.drop={name}, or decode it through dataset=python."

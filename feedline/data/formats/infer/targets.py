@@ -25,6 +25,8 @@ _HINT_AT_A_TARGET = re.compile(
     r"(?i)label|target|(^|[\W_])(class|category|outcome|answer|lbl|gt|y)(?![a-z])"
 )
 _BOOKKEEPING_NAME = re.compile(r"(?i)(.*[\W_])?(id|idx|index|key|filename|path|width|height|fold)")
+# Such as image/class/label beside image/class/text, or label beside label_name.
+_FORM_OF_A_LABEL = re.compile(r"(?i)(.*?(?:class|label))(?:[/_](?:label|text|synset|name|id))?")
 _OF_ONE_OBJECT = re.compile(r"(?i)(^|[\W_])(objects?|b?box(es)?)[/.]")
 
 
@@ -106,6 +108,14 @@ def check_field_count(count: int, config: DatasetConfig, place: object) -> None:
 def says_parts(values: Collection[object]) -> bool:
     texts = [value for value in values if isinstance(value, str)]
     return len(texts) == len(values) and are_part_names(texts)
+
+
+def repeats_target(name: str, target: str) -> bool:
+    """Whether it is named as the target in another form, or as the labels of a sample's boxes."""
+    form, target_form = _FORM_OF_A_LABEL.fullmatch(name), _FORM_OF_A_LABEL.fullmatch(target)
+    if not (form and target_form):
+        return False
+    return form[1] == target_form[1] or bool(_OF_ONE_OBJECT.search(name))
 
 
 def holds_classes(*, has_floats: bool, has_rows: bool) -> bool:

@@ -79,7 +79,7 @@ class _Schema:
         names, target = self.choice.names, self.choice.target
         self.profiles = profiles
         self._is_final = is_final
-        self._readers = infer_features(profiles, names, target, self._config.encoding)
+        self._readers = infer_features(profiles, names, target, self._config)
         self.fields = [reader.field for reader in self._readers]
         self.has_images = any(reader.reads_images for reader in self._readers)
         filled_values = max(sum(reader.filled_values for reader in self._readers), 1)
