@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.images.names import mask_marks
 from feedline.data.formats.infer.digits import lost_digits_warning
 from feedline.data.formats.infer.targets import (
     Preview,
@@ -28,6 +27,7 @@ from feedline.errors import DamagedSample, FeedlineError
 Example = dict[str, tuple[str, Any]]
 _ABSENT = ("", ())
 _ID_NAME = re.compile(r"(?i)(.*[\W_])?(id|index|key|filename)")
+_MASK_NAME = re.compile(r"(?i)(?<![a-z])(mask|segmentation|trimap|label)s?(?![a-z])")
 _MOST_EXAMPLES = 256
 # Of an encoded image, only the start is kept as an example.
 _IMAGE_START_BYTES = 4096
@@ -200,7 +200,8 @@ def _images_among(names: Sequence[str], profiles: Mapping[str, FeatureProfile]) 
     """The features that hold an encoded image, or raw pixels."""
     has_image_size = {"height", "width"} <= set(map(_last_word, profiles))
     pixel_bytes = _lengths_of_raw_pixels(profiles)
-    images, other_bytes = [], []
+    images: list[str] = []
+    other_bytes: list[str] = []
     for name in names:
         profile = profiles[name]
         if not (profile.is_scalar and profile.types == {"bytes"}):
@@ -229,7 +230,7 @@ def _lengths_of_raw_pixels(profiles: Mapping[str, FeatureProfile]) -> set[int]:
 def _without_answers(inputs: list[str], target: str, *, are_images: bool) -> list[str]:
     """Without the annotations, from which a model would read the target off."""
     if are_images:
-        return [name for name in inputs if not mask_marks(name)] or inputs
+        return [name for name in inputs if not _MASK_NAME.search(name)] or inputs
     return [name for name in inputs if not repeats_target(name, target)]
 
 

@@ -44,7 +44,7 @@ class LabelCells:
     #: A text for each sample.
     texts: pa.Array
     column_names: Sequence[str]
-    #: What can only stand between two labels: a comma or `LABEL_SEPARATOR`. None if nothing is sure.
+    #: What can only stand between two labels: a comma or `LABEL_SEPARATOR`. None if in doubt.
     separator: str | None
     #: Gives the file and line of a sample, for messages.
     locate: Callable[[int], str]
