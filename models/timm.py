@@ -1,6 +1,7 @@
 """Any of timm's models, with a head of the right size."""
 
 import re
+from typing import Any
 
 import torch
 from torch import nn
@@ -34,16 +35,25 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
         )
     if pretrained:
         # timm keeps the pretrained head if the number of classes happens to be the same.
-        for layer in model.get_classifier().modules():
-            if isinstance(layer, nn.Linear):
-                layer.reset_parameters()
+        for layer in model_head(model):
+            layer.reset_parameters()
     return model.to(memory_format=torch.channels_last)
 
 
-def model_head(model: nn.Module) -> nn.Module:
-    """timm's classifier need not be the last layer that the model defines."""
-    classifier = model.get_classifier()  # type: ignore[operator]
-    return last_layer(classifier if isinstance(classifier, nn.Module) else model)
+def model_head(model: Any) -> list[nn.Linear | nn.Conv2d]:
+    """The layers that have an output for each class. A distilled model has two."""
+    # timm names them in two places, and for some models each of those leaves one out.
+    names = _as_tuple(model.pretrained_cfg.get("classifier"))
+    classifiers = [
+        *_as_tuple(model.get_classifier()),
+        *(module for name, module in model.named_modules() if name in names),
+    ]
+    layers = dict.fromkeys(map(last_layer, classifiers))
+    return [layer for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)]
+
+
+def _as_tuple(value: object) -> tuple:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
 def _registry_name(name: str) -> str:

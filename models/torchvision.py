@@ -48,6 +48,11 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
     return model.to(memory_format=torch.channels_last)
 
 
+def model_head(model: nn.Module) -> nn.Module:
+    """Each of torchvision's classifiers defines its output layer last."""
+    return last_layer(model)
+
+
 def _load_pretrained(model: nn.Module, name: str) -> None:
     """Load every pretrained tensor that fits the model, whose head may have another size."""
     weights = _default_weights(name)
@@ -56,7 +61,7 @@ def _load_pretrained(model: nn.Module, name: str) -> None:
     # Keys are matched without their dots, since DenseNet's files have norm.1 for the model's norm1.
     by_dotless_key = {key.replace(".", ""): tensor for key, tensor in pretrained_state.items()}
     model_state = model.state_dict(keep_vars=True)
-    head_tensors = set(last_layer(model).parameters())
+    head_tensors = set(model_head(model).parameters())
     fitting_state = {}
     unfilled_keys = []
     for key, model_tensor in model_state.items():

@@ -66,6 +66,22 @@ def test_a_head_that_is_guessed_wrongly_is_refused(folder):
     refused([*folder, *with_hooks(), "model.freeze=true"], "model.freeze needs", "model_head")
 
 
+def test_layers_that_are_not_averaged_are_refused_by_name(folder):
+    summed = """
+class Net(Net):
+    def __init__(self, outputs):
+        super().__init__(outputs)
+        self.twin = nn.Linear(144, outputs)
+
+    def forward(self, images):
+        return super().forward(images) + self.twin(images.flatten(1))
+
+def model_head(model):
+    return [model.top[1], model.twin]
+"""
+    refused([*folder, *with_hooks(summed), "model.freeze=true"], "not just those of top.1, twin")
+
+
 def test_the_named_head_starts_anew_for_other_classes(folder):
     overrides = with_hooks(HEAD)
     first = feedline.train([*folder, *overrides]).folder

@@ -3,13 +3,16 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from helpers import checkpoint, epoch, refusal, refused
+from helpers import checkpoint, epoch, refusal, refused, write_folder
+from PIL import Image
 from torch import nn
 
 import feedline
 from feedline.config.compose import compose
+from feedline.inference.export import Standalone
 from feedline.training.mixing import mix_batch
 
 
@@ -127,6 +130,140 @@ def test_a_transformers_model_brings_its_weights_size_and_normalisation(folder):
     Path("tiny").rename("gone")
     assert len(feedline.load_run(result.folder).predict("photos")) == 30
     assert feedline.train([f"resume={result.folder}", "trainer.max_epochs=2"]).epochs == 2
+
+
+def write_colour_photos(side):
+    """Four photos in two classes."""
+    photos = np.random.default_rng(0).integers(0, 256, (4, side, side, 3), np.uint8)
+    for index, photo in enumerate(photos):
+        Path(f"colour/{index // 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo).save(f"colour/{index // 2}/{index}.png")
+    return list(map(Image.fromarray, photos))
+
+
+COLOUR = ["dataset.path=colour", "dataset.val_path=colour", "augment=none", "trainer.max_steps=1"]
+TINY = [*COLOUR, "model=transformers", "model.name=tiny"]
+SQUARE = {"height": 16, "width": 16}
+
+
+def save_tiny_deit(processor, **options):
+    """A distilled classifier of two classes, which is cheap behind any processor."""
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 16, "patch_size": 8}
+    config = transformers.DeiTConfig(num_hidden_layers=1, num_attention_heads=1, **sizes)
+    model = transformers.DeiTForImageClassificationWithTeacher(config)
+    model.save_pretrained("tiny")
+    processor = getattr(transformers, processor)(size=SQUARE, crop_size=SQUARE, **options)
+    processor.save_pretrained("tiny")
+    return model, processor
+
+
+def backbone_inputs(run, photos):
+    given = []
+    with run.model.deit.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])):
+        run.predict(photos)
+    return given[-1]
+
+
+UNEVEN = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]}
+
+
+@pytest.mark.parametrize(
+    ("processor", "options"),
+    [
+        ("EfficientNetImageProcessor", {"rescale_offset": True, "rescale_factor": 0.01, **UNEVEN}),
+        ("MobileViTImageProcessor", {}),
+    ],
+)
+def test_the_backbone_gets_what_the_models_processor_gives(processor, options):
+    photos = write_colour_photos(16)
+    _, processor = save_tiny_deit(processor, **options)
+    run = feedline.load_run(feedline.train(TINY).folder)
+    expected = processor(photos, return_tensors="pt")["pixel_values"]
+    torch.testing.assert_close(backbone_inputs(run, photos), expected, atol=1e-4, rtol=0)
+
+    # An export is given RGB from 0 to 1, whatever the backbone takes.
+    plain = torch.tensor(np.array(photos)).permute(0, 3, 1, 2) / 255
+    scores = run.model.cls_classifier, run.model.distillation_classifier
+    tokens = run.model.deit(expected).last_hidden_state
+    probabilities = ((scores[0](tokens[:, 0]) + scores[1](tokens[:, 1])) / 2).softmax(1)
+    torch.testing.assert_close(Standalone(run)(plain), probabilities)
+
+
+def test_a_run_from_before_the_channel_order_was_known_keeps_rgb():
+    photos = write_colour_photos(16)
+    save_tiny_deit("MobileViTImageProcessor")
+    folder = feedline.train([*TINY, "~model.channel_order"]).folder
+    feedline.train([f"resume={folder}", "trainer.max_steps=2"])
+    assert "channel_order" not in checkpoint(folder)["config"]["model"]
+    plain = torch.tensor(np.array(photos)).permute(0, 3, 1, 2) / 255
+    torch.testing.assert_close(backbone_inputs(feedline.load_run(folder), photos), plain)
+
+
+def test_a_distilled_transformers_model_trains_two_new_heads_and_no_hub_kernel(monkeypatch):
+    write_colour_photos(16)
+    pretrained, _ = save_tiny_deit("DeiTImageProcessor", image_mean=[0.3], image_std=[0.2])
+    config = json.loads(Path("tiny/config.json").read_text())
+    architecture = json.dumps(config | {"attn_implementation": "flash_attention_2"})
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    settings = [*TINY, f"model.architecture='{architecture}'", "model.freeze=true"]
+    model = feedline.train([*settings, "optimizer.lr=0"]).model
+    assert (model.use_kernels, model.config._attn_implementation) == (False, "sdpa")
+    assert differing_layers(pretrained.state_dict(), model.state_dict()) == {
+        "cls_classifier",
+        "distillation_classifier",
+    }
+    Path("tiny/config.json").write_text(json.dumps(config | {"quantization_config": {"bits": 4}}))
+    refused(TINY, "quantised")
+
+
+def differing_layers(first, second):
+    return {key.rpartition(".")[0] for key in first if not torch.equal(first[key], second[key])}
+
+
+@pytest.fixture
+def tiny_timm(monkeypatch):
+    """Gives the settings for a small form of an architecture, and its weights from the "hub"."""
+    timm = pytest.importorskip("timm")
+    create = timm.create_model
+
+    def settings_and_weights(name, **sizes):
+        weights = create(name, num_classes=3, **sizes).state_dict()
+
+        def create_small(name, *, pretrained, **options):
+            model = create(name, **options, **sizes)
+            if pretrained:
+                model.load_state_dict(weights)
+            return model
+
+        monkeypatch.setattr(timm, "create_model", create_small)
+        settings = ["model=timm", f"model.name={name}", "dataset.image_size=16", "augment=none"]
+        return [*settings, "trainer.max_steps=1", "scheduler=constant"], weights
+
+    return settings_and_weights
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "head"),
+    [
+        (
+            "deit_tiny_distilled_patch16_224",
+            {"img_size": 16, "embed_dim": 6, "depth": 1},
+            {"head", "head_dist"},
+        ),
+        ("resnetv2_18", {"layers": [1], "channels": [8]}, {"head.fc"}),
+    ],
+)
+def test_timms_head_may_be_two_layers_or_a_convolution(folder, tiny_timm, name, sizes, head):
+    settings, pretrained = tiny_timm(name, **sizes)
+    settings.append("model.freeze=true")
+    fresh = feedline.train([*folder, *settings, "optimizer.lr=0"]).model.state_dict()
+    assert differing_layers(pretrained, fresh) == head
+    trained = feedline.train([*folder, *settings])
+    assert differing_layers(fresh, trained.model.state_dict()) == head
+    other = [*write_folder(Path("other"), "wxyz", 12), f"model.weights={trained.folder}"]
+    weights = feedline.train([*other, *settings]).model.state_dict()
+    assert differing_layers(pretrained, weights) == head
 
 
 def test_a_timm_model_and_a_failed_download(folder, monkeypatch):

@@ -1,16 +1,37 @@
 """A model as an encoder and a head. Freezing, cached features and new classes all go by this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+
+from feedline.errors import FeedlineError, listing
+
+
+class AveragedLayers(nn.Module):
+    """Linear layers or 1 x 1 convolutions whose scores are averaged, as in a distilled model.
+
+    It takes their inputs side by side in one tensor, so that those can be kept like any features.
+    """
+
+    def __init__(self, layers: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self._widths = [layer.get_parameter("weight").shape[1] for layer in layers]
+
+    def forward(self, features: Tensor) -> Tensor:
+        pairs = zip(self.layers, features.split(self._widths, dim=1), strict=True)
+        scores = [layer(share.contiguous()).flatten(1) for layer, share in pairs]
+        return torch.stack(scores).mean(dim=0)
 
 
 @dataclass(frozen=True)
 class ModelParts:
     model: nn.Module
-    #: The layer, or the layers, that make outputs of features.
+    #: It makes outputs of features: one of the model's modules, or several as `AveragedLayers`.
     head: nn.Module
     #: The model file's `model_features(model, *inputs)`, if it has one.
     own_encode: Callable[..., Tensor] | None = None
@@ -19,15 +40,47 @@ class ModelParts:
         """What the head takes: a vector for each sample, or feature maps."""
         if self.own_encode:
             return self.own_encode(self.model, *inputs, **named_inputs)
-        features: list[Tensor] = []
-        with self.head.register_forward_pre_hook(lambda _, given: features.append(given[0])):
+        input_of: dict[nn.Module, Tensor] = {}
+
+        def keep_input(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+            input_of[module] = arguments[0]
+
+        modules = self._head_modules()
+        with ExitStack() as hooks:
+            for module in modules:
+                hooks.enter_context(module.register_forward_pre_hook(keep_input))
             self.model(*inputs, **named_inputs)
-        return features[-1]
+        if len(input_of) < len(modules):
+            raise self.cannot_freeze()
+        features = [input_of[module] for module in modules]
+        if not isinstance(self.head, AveragedLayers):
+            return features[0]
+        # A layer that scores each token or each pixel has more to follow it than an average.
+        if any(tensor.shape[2:].numel() > 1 for tensor in features):
+            raise self.cannot_freeze()
+        return torch.cat(features, dim=1)
 
     def head_keys(self) -> set[str]:
         """The entries of the model's state dict that are the head's."""
-        name = next(name for name, module in self.model.named_modules() if module is self.head)
-        return set(self.head.state_dict(prefix=f"{name}." if name else ""))
+        return {
+            key
+            for name in self._head_names()
+            for key in self.model.get_submodule(name).state_dict(prefix=f"{name}." if name else "")
+        }
+
+    def cannot_freeze(self) -> FeedlineError:
+        return FeedlineError(
+            "model.freeze needs a model that ends in a linear layer, or in the average of several, "
+            f"but this one's outputs are not just those of {listing(self._head_names(), 4)}. Train "
+            "all layers, or name those that it ends in with model_head, in a file in models/."
+        )
+
+    def _head_modules(self) -> list[nn.Module]:
+        return list(self.head.layers) if isinstance(self.head, AveragedLayers) else [self.head]
+
+    def _head_names(self) -> list[str]:
+        modules = self._head_modules()
+        return [name for name, module in self.model.named_modules() if module in modules]
 
 
 def last_layer(model: nn.Module) -> nn.Module:

@@ -10,7 +10,7 @@ from feedline.config import groups
 from feedline.config.schema import ModelConfig
 from feedline.config.validation import check_options
 from feedline.data.spec import DataSpec
-from feedline.nn.heads import ModelParts, last_layer
+from feedline.nn.heads import AveragedLayers, ModelParts, last_layer
 from feedline.plugins.search import import_plugin
 
 _USUAL_LEARNING_RATE = 3e-3
@@ -57,7 +57,10 @@ class ModelFile:
 
     def parts(self, model: nn.Module) -> ModelParts:
         find_head = self._hook("model_head") or last_layer
-        return ModelParts(model, find_head(model), self._hook("model_features"))
+        head = find_head(model)
+        if isinstance(head, list | tuple):
+            head = AveragedLayers(head)
+        return ModelParts(model, head, self._hook("model_features"))
 
     def _hook(self, name: str) -> Callable[..., Any] | None:
         # Hooks are named model_*, since a file may well have a `head` or a `loss` for its own use.

@@ -13,7 +13,6 @@ from feedline.config.schema import Config
 from feedline.data.loading.batches import Assembled
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch, Loader
-from feedline.errors import FeedlineError
 from feedline.nn.forward import Forward, batch_norms, scores_in
 from feedline.nn.heads import ModelParts
 from feedline.runtime.ranks import Ranks
@@ -38,7 +37,7 @@ class StagedModel(nn.Module):
 
     def __init__(self, parts: ModelParts) -> None:
         super().__init__()
-        self.model, self._parts = parts.model, parts
+        self.model, self.parts = parts.model, parts
         self._norms = batch_norms(parts.model)
         self.stage = Stage.UNFROZEN
 
@@ -49,15 +48,15 @@ class StagedModel(nn.Module):
                 norm.eval()
             return self.model(*inputs, **named_inputs)
         if self.stage is Stage.HEAD:
-            return self._parts.head(*inputs)
+            return self.parts.head(*inputs)
         features = self._features(inputs, named_inputs)
-        return features if self.stage is Stage.ENCODER else self._parts.head(features)
+        return features if self.stage is Stage.ENCODER else self.parts.head(features)
 
     @torch.no_grad()
     def _features(self, inputs: tuple, named_inputs: dict[str, Any]) -> Tensor:
         was_training = self.model.training
         self.model.eval()
-        features = self._parts.encode(*inputs, **named_inputs)
+        features = self.parts.encode(*inputs, **named_inputs)
         # Autocast may have kept a cast of the head's weights, which leads to no gradient.
         torch.clear_autocast_cache()
         self.model.train(was_training)
@@ -94,10 +93,7 @@ class Freezing:
         try:
             torch.testing.assert_close(whole, task.outputs_in(in_two_parts), atol=1e-3, rtol=1e-5)
         except (AssertionError, TypeError):
-            raise FeedlineError(
-                "model.freeze needs a model that ends in a linear layer, or a file in models/ "
-                "whose model_head names the layers that it ends in."
-            ) from None
+            raise self._staged.parts.cannot_freeze() from None
 
     def describe(self) -> str:
         until = (
