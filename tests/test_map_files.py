@@ -114,7 +114,7 @@ def test_a_manifest():
     entries = [
         {"source": f"{name}.png", "usage": usage, "annotation": [{"name": label}]}
         for name, usage, label in zip(
-            NAMES, ["TRAIN", "EVAL", "TRAIN", "inference"], "xyyx", strict=True
+            NAMES, ["TRAIN", " EVAL ", "TRAIN", "inference"], "xyyx", strict=True
         )
     ]
     Path("data/map.txt").write_text("\n".join(map(json.dumps, entries)))

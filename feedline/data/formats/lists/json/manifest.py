@@ -52,7 +52,7 @@ class Manifest(ImageList):
             entry = parse_json(text, place)
             try:
                 source = as_cell(entry["source"])
-                usage = entry.get("usage", "train").lower()
+                usage = entry.get("usage", "train").strip().lower()
                 labels = [
                     as_cell(annotation["name"]) for annotation in entry.get("annotation") or []
                 ]
