@@ -140,6 +140,16 @@ def test_labels_that_the_file_keeps_apart_are_not_cut(kind, classes):
     assert (data.classes, epoch(data.train)[2].tolist()) == (classes, [2, 0, 1, 2])
 
 
+@pytest.mark.parametrize("kind", ["manifest", "arrays"])
+def test_nor_are_they_where_an_image_has_several(kind):
+    write_labels(kind, [["a, b"], ["a, b", "c d"], ["c d"], ["c d"]])
+    data = load_plain(MAP)
+    assert data.classes == ["a, b", "c d"]
+    assert epoch(data.train)[2].tolist() == [[1, 0], [1, 1], [0, 1], [0, 1]]
+    write_labels(kind, [["c d"], ["e"], ["c d"], ["e"]])
+    assert load_plain([*MAP, "dataset.task=multilabel"]).classes == ["c d", "e"]
+
+
 def test_a_run_of_version_1_still_cuts_a_manifests_names_at_commas():
     write_labels("manifest", [["a, b"], ["c"], ["a, b"], ["c"]])
     assert load_plain([*MAP, "dataset.reading_version=1"]).classes == ["a", "b", "c"]
@@ -150,7 +160,7 @@ def test_the_real_manifest_has_a_line_with_two_labels(public):
     config = compose(["dataset=mapfile", f"dataset.path={path}"]).config.dataset
     source = open_format(config, use_cache=False).parts["train"]
     assert source.fields[1].kind == "labels"
-    assert "cat, flower" in source.targets().to_pylist()
+    assert "cat\x1eflower\x1e" in source.targets().to_pylist()
 
 
 @pytest.mark.parametrize("names", [["a", "b"], ["big cat", "dog"]])

@@ -4,6 +4,9 @@ from enum import StrEnum
 
 from feedline.config.schema import DatasetConfig
 
+#: It joins labels that the file itself keeps apart, as a JSON array does. They may hold any mark.
+LABEL_SEPARATOR = "\x1e"
+
 
 class LabelForm(StrEnum):
     #: No task is chosen, so the cells decide.

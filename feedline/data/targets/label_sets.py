@@ -12,10 +12,11 @@ from feedline.data.columns.rows import Column
 from feedline.data.source import Field
 from feedline.data.spec import DataSpec
 from feedline.data.targets.base import AS_ASKED, WIDE_PIECE, SplitFacts, TargetCodec, ValueMap
-from feedline.data.targets.label_forms import LabelForm
+from feedline.data.targets.label_forms import LABEL_SEPARATOR, LabelForm
 from feedline.data.targets.stored import StoredTargets, class_order
 from feedline.errors import FeedlineError, listing
 
+_MARKS = (LABEL_SEPARATOR, ",", ";", "|")
 _FLAGS = "each holds 0 or 1"
 #: What stands around a label when a Python list is written as text.
 _WRAPPING = re.compile(r"""^[\s\['"]+|[\s\]'"]+$""")
@@ -112,5 +113,5 @@ def _check_flags(stored: StoredTargets) -> None:
 
 def _label_sets(texts: list[str]) -> list[set[str]]:
     """Each text cut at the first of these marks that any text has, or else at blanks."""
-    separator = next((mark for mark in ",;|" if any(mark in text for text in texts)), None)
+    separator = next((mark for mark in _MARKS if any(mark in text for text in texts)), None)
     return [{_WRAPPING.sub("", label) for label in text.split(separator)} - {""} for text in texts]

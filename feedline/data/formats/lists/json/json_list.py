@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.infer.labels import CELL_SEPARATOR, LABEL_SEPARATOR
+from feedline.data.formats.infer.labels import CELL_SEPARATOR
 from feedline.data.formats.lists.columns import (
     COLUMNS_LOOKED_AT,
     LABEL_WORD,
@@ -21,6 +21,7 @@ from feedline.data.formats.lists.json.records import Entries, FlatRecord, as_cel
 from feedline.data.formats.lists.list_text import ListText
 from feedline.data.formats.lists.listed_paths import ListedPaths, score_as_paths
 from feedline.data.formats.tables.text.records import Record
+from feedline.data.targets.label_forms import LABEL_SEPARATOR
 from feedline.errors import FeedlineError
 from feedline.files.json_text import parse_json
 

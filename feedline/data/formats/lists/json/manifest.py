@@ -5,13 +5,13 @@ from itertools import islice
 from typing import Any
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.infer.labels import LABEL_SEPARATOR
 from feedline.data.formats.lists.columns import ROWS_LOOKED_AT, Columns, ListHead, Training
 from feedline.data.formats.lists.image_list import ImageList, Line
 from feedline.data.formats.lists.json.records import as_cell
 from feedline.data.formats.lists.list_text import ListText
 from feedline.data.formats.lists.listed_paths import ListedPaths
 from feedline.data.formats.tables.text.records import Record
+from feedline.data.targets.label_forms import LABEL_SEPARATOR
 from feedline.errors import FeedlineError
 from feedline.files.json_text import parse_json
 from feedline.files.part_names import part_named
