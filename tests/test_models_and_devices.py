@@ -62,13 +62,6 @@ def test_a_trial_batch_finds_the_wrong_model(table, capsys):
     assert "end in a softmax" in capsys.readouterr().err
 
 
-def test_running_out_of_device_memory_names_the_settings(table):
-    def too_large(*_):
-        raise torch.OutOfMemoryError
-
-    refused(table, "loader.batch_size", loss=too_large)
-
-
 def test_a_torchvision_model_is_sized_from_the_data(folder):
     result = feedline.train(
         [*folder, "model=torchvision", "model.name=mnasnet0_5", "trainer.max_steps=1"]

@@ -162,6 +162,13 @@ def test_a_model_that_does_not_fit_at_all(table, error, place):
     refused(table, f"The {place} ran out of memory. A smaller model", model=build)
 
 
+def test_a_loss_that_never_fits(table):
+    def too_large(*_):
+        raise torch.OutOfMemoryError
+
+    refused(table, "The device ran out of memory on a batch of 21", "bf16", loss=too_large)
+
+
 class Greedy:
     def __len__(self):
         return 300

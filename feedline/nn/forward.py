@@ -1,7 +1,7 @@
 """Calling a model, whatever it takes and gives."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from feedline.data.fields.registry import codec_for
 from feedline.data.spec import DataSpec
+from feedline.nn.fp32_layers import Fp32Layers
 from feedline.runtime.transfer import map_tensors, tensors_in
 
 _AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -30,7 +31,7 @@ class Forward:
     #: For scores and predictions, which in fp32 are the same whatever hardware computes them.
     scoring_precision: str = "fp32"
     #: The layers that compute in fp32 whatever the precision, since they give predicted values.
-    fp32_head: nn.Module | None = None
+    layers_in_fp32: Sequence[nn.Module] = ()
     #: What is called in the model's place, such as its frozen form.
     substitute: nn.Module | None = None
     #: What is called in training only: a wrapper for many ranks, or a compiled one.
@@ -47,7 +48,10 @@ class Forward:
         precision = self.precision if self.model.training else self.scoring_precision
         if precision == "fp32":
             return module(*arguments, **keywords)
-        with torch.autocast(self.device.type, _AUTOCAST_TYPES[precision]), self._head_in_fp32():
+        with (
+            torch.autocast(self.device.type, _AUTOCAST_TYPES[precision]),
+            self._fp32_layers.applied(),
+        ):
             return module(*arguments, **keywords)
 
     def _stop_tuning_if_shapes_vary(self, inputs: Any) -> None:
@@ -60,34 +64,9 @@ class Forward:
     def _sample_shapes(self) -> set[tuple[torch.Size, ...]]:
         return set()
 
-    @contextmanager
-    def _head_in_fp32(self) -> Iterator[None]:
-        """The head is changed only for one call, so that the user's model stays as it was."""
-        if self.fp32_head is None:
-            yield
-            return
-        attributes = vars(self.fp32_head)
-        own_forward = attributes.get("forward")
-        attributes["forward"] = self._fp32_forward
-        try:
-            yield
-        finally:
-            del attributes["forward"]
-            if own_forward:
-                attributes["forward"] = own_forward
-
     @cached_property
-    def _fp32_forward(self) -> Callable[..., Any]:
-        """It is made once, or `torch.compile` would take each call for new code."""
-        assert self.fp32_head is not None
-        head_forward, device_type = self.fp32_head.forward, self.device.type
-
-        def in_fp32(*features: Any, **named_features: Any) -> Any:
-            with torch.autocast(device_type, enabled=False):
-                features, named_features = map_tensors(_widened, (features, named_features))
-                return head_forward(*features, **named_features)
-
-        return in_fp32
+    def _fp32_layers(self) -> Fp32Layers:
+        return Fp32Layers(self.layers_in_fp32, self.device)
 
     def _arguments(self, inputs: Any) -> tuple[tuple, dict[str, Any]]:
         if isinstance(inputs, Mapping):
@@ -125,10 +104,6 @@ class Forward:
         finally:
             for norm in norms:
                 norm.train()
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor
 
 
 def batch_norms(model: nn.Module) -> list[nn.Module]:

@@ -45,7 +45,7 @@ class ModelParts:
         def keep_input(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
             input_of[module] = arguments[0]
 
-        modules = self._head_modules()
+        modules = self.head_modules()
         with ExitStack() as hooks:
             for module in modules:
                 hooks.enter_context(module.register_forward_pre_hook(keep_input))
@@ -75,11 +75,11 @@ class ModelParts:
             "all layers, or name those that it ends in with model_head, in a file in models/."
         )
 
-    def _head_modules(self) -> list[nn.Module]:
+    def head_modules(self) -> list[nn.Module]:
         return list(self.head.layers) if isinstance(self.head, AveragedLayers) else [self.head]
 
     def _head_names(self) -> list[str]:
-        modules = self._head_modules()
+        modules = self.head_modules()
         return [name for name, module in self.model.named_modules() if module in modules]
 
 

@@ -15,6 +15,7 @@ from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch, Loader
 from feedline.nn.forward import Forward, batch_norms, scores_in
 from feedline.nn.heads import ModelParts
+from feedline.nn.micro_batches import MicroBatches
 from feedline.runtime.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.runtime.transfer import map_tensors
@@ -120,11 +121,16 @@ class Freezing:
         self._staged.stage = Stage.ENCODER
         self._forward.model.eval()
         loaders = self._data.unaugmented("train"), self._data.val
+        micro_batches = MicroBatches(self._data.config.trainer.micro_batch_size)
+
+        def features_of(part: Batch) -> Tensor:
+            return scores_in(self._forward(part.inputs))
+
         share = []
         with Progress("Computing features", sum(loader.samples for loader in loaders)) as bar:
             for loader in loaders:
                 for batch in loader.batches():
-                    features = scores_in(self._forward(batch.inputs))
+                    features = torch.cat(micro_batches.map(features_of, batch))
                     if batch.share:
                         about_targets = batch.targets, batch.sizes, batch.exact_targets
                         tensors = batch.ids, features, *about_targets

@@ -79,8 +79,9 @@ def set_up(
         about_weights.append(start_from(path, parts, data))
 
     # bf16 has under three digits, which is enough for a class's score but not for a value.
-    fp32_head = None if spec.classes else parts.head
-    forward, freezing = Forward(model, spec, device, precision, fp32_head=fp32_head), None
+    layers_in_fp32 = [] if spec.classes else parts.head_modules()
+    forward = Forward(model, spec, device, precision, layers_in_fp32=layers_in_fp32)
+    freezing = None
     has_unused = ranks.count > 1 and has_unused_parameters(forward, task, batch)
     if is_frozen_at_first(config):
         staged = StagedModel(parts)
