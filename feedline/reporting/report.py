@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from torch import nn
@@ -13,7 +13,7 @@ from feedline.config.schema import Config
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.errors import FeedlineError, counted, listing
-from feedline.files.writing import write_text
+from feedline.files.writing import FileInUse, write_text
 from feedline.reporting.advice import about_waiting, is_few_photos_from_scratch
 from feedline.reporting.profiling import Profiler
 from feedline.reporting.summary import Lines, aligned, describe_data
@@ -100,6 +100,7 @@ class MainReport(Report):
 
     def __init__(self, run: RunState) -> None:
         self._run, self._path = run, run.folder.path
+        self._warnings_given: set[str] = set()
         self._board = Board(self._path, run.progress.step)
         self._profiler = Profiler(self._path / "trace.json") if run.config.trainer.profile else None
 
@@ -109,7 +110,8 @@ class MainReport(Report):
         log.info(summary)
         if skipped := run.data.skipped:
             path = self._path / "skipped.txt"
-            write_text(path, "".join(f"{why}\n" for _, why in sorted(skipped.items())))
+            with self._going_on_if_open():
+                write_text(path, "".join(f"{why}\n" for _, why in sorted(skipped.items())))
             log.warning(f"{counted(len(skipped), 'sample')} skipped; see {path}")
         if edited := code_record.edited(run.code):
             log.warning(
@@ -121,7 +123,8 @@ class MainReport(Report):
             log.info(f"Resuming after step {progress.step:,}, with {epochs} done.")
         self._write_metrics()
         # This is what a run that is killed outright leaves behind.
-        run.result("interrupted").write()
+        with self._going_on_if_open():
+            run.result("interrupted").write()
         if not progress.step:
             self._board.describe(run.config, summary)
 
@@ -155,7 +158,18 @@ class MainReport(Report):
         log.info(f"{title}  {scores}  {row['train_seconds']:.1f}s{mark}")
 
     def _write_metrics(self) -> None:
-        write_metrics(self._path, self._run.progress.history, list(self._run.task.metrics))
+        with self._going_on_if_open():
+            write_metrics(self._path, self._run.progress.history, list(self._run.task.metrics))
+
+    @contextmanager
+    def _going_on_if_open(self) -> Iterator[None]:
+        """A file that is open in a spreadsheet must not end the run. Each write has all of it."""
+        try:
+            yield
+        except FileInUse as error:
+            if str(error) not in self._warnings_given:
+                self._warnings_given.add(str(error))
+                log.warning(error)
 
     def flush(self) -> None:
         self._board.flush()
@@ -167,7 +181,10 @@ class MainReport(Report):
                 self._board.show(tag, exhibit, result.steps)
         self._board.hyperparameters(run.config, run.job, result)
         self._board.flush()
-        result.write()
+        if self._warnings_given:
+            self._write_metrics()  # The file may have been closed since the last row.
+        with self._going_on_if_open():
+            result.write()
         if result.ended_by != "trainer.max_epochs":
             log.info(f"Ended by {result.ended_by} after step {result.steps:,}.")
         if scores := _scores_text(result.metrics, ("val_",)):

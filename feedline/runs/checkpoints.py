@@ -2,18 +2,22 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from feedline.errors import FeedlineError
-from feedline.files.writing import replacing
+from feedline.files.writing import FileInUse, move, replacing
 from feedline.nn.weights import Weights
 from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runs.format.checkpoint_file import DamagedCheckpoint, file_content, load_checkpoint
 from feedline.runs.progress import MetricsRow
 
 log = logging.getLogger(__name__)
+# On Windows a checkpoint cannot be replaced while `predict` or a virus scanner reads it. Both let
+# go by themselves, and the best weights may never come again, so the run waits for them.
+_READER_WAIT_SECONDS = 300.0
 
 
 class Checkpoints:
@@ -26,15 +30,16 @@ class Checkpoints:
             path, previous = self._paths(name)
             try:
                 self.folder.mkdir(exist_ok=True)
-                with replacing(path, previous=previous) as file:
+                with replacing(path, previous=previous, wait_seconds=_READER_WAIT_SECONDS) as file:
                     torch.save(content, file)
             except (OSError, RuntimeError) as error:
                 # torch wraps the system's error in one of its own.
                 cause = error if isinstance(error, OSError) else error.__context__ or error
                 reason = getattr(cause, "strerror", None) or cause
+                remedy = "Close that program" if isinstance(error, FileInUse) else "Make room"
                 raise FeedlineError(
                     f"Cannot write {path}: {reason}. Earlier checkpoints are intact. "
-                    f"Make room, then go on with resume={self.folder.parent}"
+                    f"{remedy}, then go on with resume={self.folder.parent}"
                 ) from None
 
     def load(self, name: str, *, repair: bool = False) -> Checkpoint | None:
@@ -50,7 +55,7 @@ class Checkpoints:
                 step = checkpoint.progress.step
                 log.warning(f"{problem} The one before it is used, from step {step:,}.")
                 if repair:  # Otherwise the next save would push it over the intact one.
-                    damaged.replace(damaged.with_suffix(".damaged"))
+                    move(damaged, damaged.with_suffix(".damaged"), _READER_WAIT_SECONDS)
             return checkpoint
         if problems:
             raise FeedlineError(f"{next(iter(problems.values()))} No earlier one is intact.")
@@ -77,7 +82,8 @@ class Checkpoints:
 
     def remove_leftovers(self) -> None:
         for file in self.folder.glob(".*.partial"):
-            file.unlink()
+            with suppress(PermissionError):  # A virus scanner may have it open, and it can wait.
+                file.unlink()
 
     def _intact(self, *names: str) -> Iterator[tuple[Path, Checkpoint]]:
         paths = [path for name in names for path in self._paths(name)]

@@ -10,6 +10,7 @@ from feedline.config.job import Job
 from feedline.config.schema import Config, to_plain
 from feedline.config.traits import is_speed_only
 from feedline.errors import FeedlineError, listing
+from feedline.files.writing import FileInUse, move
 from feedline.runs import code_record
 from feedline.runs.folder import RunFolder, runs_in
 from feedline.runs.format.job import SavedJob, read_job
@@ -54,7 +55,15 @@ def _set_aside(folder: RunFolder) -> Path:
     with folder.held():
         pass  # This fails if the job is running elsewhere.
     names = (folder.path.with_name(f"{folder.path.name}.old{number}") for number in count(1))
-    return folder.path.rename(next(name for name in names if not name.exists()))
+    old_folder = next(name for name in names if not name.exists())
+    try:
+        move(folder.path, old_folder)
+    except FileInUse:
+        raise FeedlineError(
+            f"The job has changed, but its old folder {folder.path} cannot be renamed. Close what "
+            "has a file in it open, such as TensorBoard, and repeat the command."
+        ) from None
+    return old_folder
 
 
 def _siblings(folder: Path) -> dict[Path, SavedJob]:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from feedline.errors import FeedlineError
 from feedline.files.json_text import parse_json
 from feedline.files.spreadsheets import write_rows
-from feedline.files.writing import write_json
+from feedline.files.writing import newest_version, write_json
 from feedline.runs.format import FORMAT_VERSION
 from feedline.runs.format.limits import MOST_JSON_BYTES, read_limited
 from feedline.runs.format.migrations import RESULT_MIGRATIONS, migrated
@@ -67,7 +67,7 @@ class Result:
 
     @classmethod
     def read(cls, folder: Path) -> "Result | None":
-        file = folder / "result.json"
+        file = newest_version(folder / "result.json")
         try:
             content = parse_json(read_limited(file, MOST_JSON_BYTES).decode("utf-8-sig"), file)
             content = migrated({"format_version": 1} | content, RESULT_MIGRATIONS)
