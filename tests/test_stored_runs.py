@@ -65,9 +65,12 @@ def test_a_stored_run_resumes_to_the_same_weights(name, expected):
 @pytest.mark.parametrize("name", SWEEPS)
 def test_a_stored_sweep_goes_on_where_it_stopped(name, expected, cli):
     folder = Path("interrupted", name)
+    databases = {file: file.read_bytes() for file in folder.glob("study.db")}
     status, output = cli("train", *SWEEPS[name], f"hydra.sweep.dir={folder}")
     assert status == 0, output
     assert output.count("Finished already") == output.count("Resuming after step 5") == 1
+    assert (folder / "study.journal").exists() == bool(databases)
+    assert all(file.read_bytes() == content for file, content in databases.items())
     unbroken_jobs = sorted(Path("finished", name).glob("*/result.json"))
     assert len(unbroken_jobs) == len(list(folder.glob("*/result.json"))) == 3
     for result in unbroken_jobs:

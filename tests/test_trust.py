@@ -394,10 +394,10 @@ def test_a_search_draws_only_what_the_user_offers(tmp_path):
 
     from feedline.sweeps import search
 
-    study = search._open_study(tmp_path)
-    study.ask({"trainer.loss": CategoricalDistribution([MKDIR])})
+    stored = search.StoredStudy(tmp_path)
+    stored.study.ask({"trainer.loss": CategoricalDistribution([MKDIR])})
     with pytest.raises(feedline.FeedlineError, match="does not offer"):
-        search._draw(study, 0, {"trainer.loss": CategoricalDistribution(["a:b", "a:c"])}, 0)
+        search._draw(stored, 0, {"trainer.loss": CategoricalDistribution(["a:b", "a:c"])}, 0)
 
 
 def test_links_and_recorded_paths_do_not_lead_out_of_the_run(cli, run, tmp_path):

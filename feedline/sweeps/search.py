@@ -2,9 +2,13 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
+import optuna
 from hydra.core.override_parser.types import IntervalSweep, Override
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
 
 from feedline.config.job import Search
 from feedline.config.overrides import key_of, parse
@@ -12,38 +16,28 @@ from feedline.config.traits import is_speed_only
 from feedline.errors import FeedlineError
 from feedline.runs import code_record
 from feedline.runs.format.result import Result
-
-try:
-    import optuna
-    from optuna.distributions import (
-        BaseDistribution,
-        CategoricalDistribution,
-        FloatDistribution,
-        IntDistribution,
-    )
-    from optuna.trial import TrialState
-except ImportError:
-    raise FeedlineError("hydra/sweeper=optuna needs an extra: pip install -e '.[search]'") from None
+from feedline.sweeps.study import JOURNAL, StoredStudy
 
 #: Given each trial's overrides and the first one's number, it runs them.
 Launch = Callable[[list[list[str]], int], list[Result]]
+Distribution = CategoricalDistribution | FloatDistribution | IntDistribution
 #: The distribution of each searched key.
-Space = dict[str, BaseDistribution]
+Space = dict[str, Distribution]
 
 
 def search(
     arguments: list[str], folder: Path, trials: int, at_once: int, seed: int, launch: Launch
 ) -> list[Result]:
     fixed, space = _fixed_and_searched(arguments)
-    study = _open_study(folder)
-    _record_settings(study, arguments, folder)
+    stored = StoredStudy(folder)
+    _record_settings(stored.study, arguments, folder)
     results = []
     # Trials of an earlier start come by again: the finished are skipped, the others go on.
     for first in range(0, trials, at_once):
         numbers = range(first, min(first + at_once, trials))
-        batch = [fixed + _as_overrides(_draw(study, number, space, seed)) for number in numbers]
+        batch = [fixed + _as_overrides(_draw(stored, number, space, seed)) for number in numbers]
         for number, result in zip(numbers, launch(batch, first), strict=True):
-            _tell(study, number, result)
+            _tell(stored.study, number, result)
             results.append(result)
     return results
 
@@ -54,15 +48,20 @@ class Pruner:
     def __init__(self, settings: Search) -> None:
         self._settings = settings
 
-    def __call__(self, validation: int, score: float) -> bool:
-        study = _open_study(self._settings.folder)
-        study.pruner = optuna.pruners.PercentilePruner(
+    @cached_property
+    def _stored(self) -> StoredStudy:
+        """It is opened by the process that reports, which for `trainer.devices` is another one."""
+        stored = StoredStudy(self._settings.folder)
+        stored.study.pruner = optuna.pruners.PercentilePruner(
             self._settings.keep * 100, n_startup_trials=3
         )
-        stored_trial = study.trials[self._settings.trial]
-        if stored_trial.state.is_finished():
+        return stored
+
+    def __call__(self, validation: int, score: float) -> bool:
+        number = self._settings.trial
+        if self._stored.study.get_trials(deepcopy=False)[number].state.is_finished():
             return False
-        trial = optuna.Trial(study, stored_trial._trial_id)
+        trial = self._stored.running_trial(number)
         with warnings.catch_warnings(action="ignore"):  # A resumed trial may report twice.
             trial.report(score, validation)
         return self._settings.keep < 1 and bool(trial.should_prune())
@@ -84,7 +83,7 @@ def _fixed_and_searched(arguments: list[str]) -> tuple[list[str], Space]:
     return fixed, space
 
 
-def _distribution(override: Override) -> BaseDistribution:
+def _distribution(override: Override) -> Distribution:
     interval = override.value()
     if not isinstance(interval, IntervalSweep):
         return CategoricalDistribution(list(override.sweep_string_iterator()))
@@ -97,14 +96,6 @@ def _distribution(override: Override) -> BaseDistribution:
         return FloatDistribution(start, end, log=is_log)
     except ValueError as error:
         raise FeedlineError(f"{override.input_line}: {error}") from None
-
-
-def _open_study(folder: Path) -> optuna.Study:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = f"sqlite:///{(folder / 'study.db').absolute().as_posix()}"
-    return optuna.create_study(
-        study_name="feedline", storage=storage, direction="maximize", load_if_exists=True
-    )
 
 
 def _record_settings(study: optuna.Study, arguments: list[str], folder: Path) -> None:
@@ -124,30 +115,43 @@ def _record_settings(study: optuna.Study, arguments: list[str], folder: Path) ->
     study.set_user_attr("settings", settings)
 
 
-def _draw(study: optuna.Study, number: int, space: Space, seed: int) -> dict[str, object]:
+def _draw(stored: StoredStudy, number: int, space: Space, seed: int) -> dict[str, object]:
     """A trial's values: new ones, or those that an earlier start drew for it."""
+    study = stored.study
     # The seed follows the trial's number, so that a resumed search asks what an unbroken one would.
     study.sampler = optuna.samplers.TPESampler(
         seed=(seed * 100_003 + number) % 2**32, n_startup_trials=5
     )
     if number >= len(study.trials):
-        return study.ask(space).params
+        return _suggest_all(study.ask(), space)
     stored_trial = study.trials[number]
     # These values become overrides, which are the user's word, so they must be the user's choices.
     for key, value in stored_trial.params.items():
         if key in space and not _is_in(space[key], value):
             raise FeedlineError(
-                f"study.db has {key}={value!r} for trial {number}, which this search does not "
+                f"{JOURNAL} has {key}={value!r} for trial {number}, which this search does not "
                 "offer. Choose another hydra.sweep.dir."
             )
     if stored_trial.params.keys() == space.keys():
         return {key: stored_trial.params[key] for key in space}
     # The search was killed while it drew this trial, so some of its values are missing.
-    trial = optuna.Trial(study, stored_trial._trial_id)
-    return {key: trial._suggest(key, distribution) for key, distribution in space.items()}
+    return _suggest_all(stored.running_trial(number), space)
 
 
-def _is_in(distribution: BaseDistribution, value: object) -> bool:
+def _suggest_all(trial: optuna.Trial, space: Space) -> dict[str, object]:
+    """A value that the trial has already stays."""
+    values: dict[str, object] = {}
+    for key, choice in space.items():
+        if isinstance(choice, CategoricalDistribution):
+            values[key] = trial.suggest_categorical(key, choice.choices)
+        elif isinstance(choice, IntDistribution):
+            values[key] = trial.suggest_int(key, choice.low, choice.high, log=choice.log)
+        else:
+            values[key] = trial.suggest_float(key, choice.low, choice.high, log=choice.log)
+    return values
+
+
+def _is_in(distribution: Distribution, value: object) -> bool:
     if isinstance(distribution, CategoricalDistribution):
         return value in distribution.choices
     return isinstance(value, int | float)
@@ -164,6 +168,8 @@ def _as_overrides(values: dict[str, object]) -> list[str]:
 
 
 def _tell(study: optuna.Study, number: int, result: Result) -> None:
+    if result.status == "interrupted":
+        return  # It ran out of time, and goes on when the search is repeated.
     if result.status == "finished" and not result.samples["val"]:
         raise FeedlineError("A search needs validation scores. Set split.val above 0.")
     if result.status != "finished" or result.score is None:

@@ -28,7 +28,14 @@ class OptunaSweeper(Sweeper):
         )
 
     def sweep(self, arguments: list[str]) -> list[Sequence[JobReturn]]:
-        from feedline.sweeps.search import search
+        from feedline.errors import FeedlineError
+
+        try:
+            from feedline.sweeps.search import search
+        except ImportError as error:
+            raise FeedlineError(
+                f"hydra/sweeper=optuna needs an extra: pip install -e '.[search]' ({error})"
+            ) from None
 
         assert self.config
         folder = Path(self.config.hydra.sweep.dir)
