@@ -187,9 +187,6 @@ def test_resume_auto_needs_a_folder(table, monkeypatch):
         == feedline.train(overrides).folder
         == Path("outputs/slurm-77")
     )
-    monkeypatch.setenv("SLURM_NTASKS", "2")
-    monkeypatch.setenv("SLURM_PROCID", "1")
-    refused(overrides, "each would train alone")
 
 
 def test_a_run_of_format_version_1_resumes_and_predicts(small_shards):

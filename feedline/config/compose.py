@@ -45,6 +45,9 @@ _SWEEP_KEYS = [
 ]
 # Each value that is tried before a sweep starts costs one composition.
 _MOST_VALUES_TRIED = 20
+_REQUEUES_KEY = "hydra.launcher.max_num_timeout"
+# Hydra's default is 0, since most jobs cannot resume. This is submitit's own for those that can.
+_DEFAULT_REQUEUES = 3
 
 
 def compose(overrides: list[str]) -> Job:
@@ -89,8 +92,20 @@ def sweep(
             "feedline_job_name", lambda _root_: _job_name(_root_, varied), replace=True
         )
         arguments = [*overrides, *quote_overrides([f"hydra.sweep.dir={folder.as_posix()}"])]
+        arguments += _default_requeues(hydra_settings, overrides, loader)
         batches = hydra.multirun(PRIMARY, run_job, arguments, with_log_configuration=False)
         return folder, [job.return_value for batch in batches for job in batch]
+
+
+def _default_requeues(hydra: DictConfig, overrides: list[str], loader: ConfigLoader) -> list[str]:
+    """An override that has Slurm requeue a job that runs out of time, unless the user has a say."""
+    if hydra.launcher.get("max_num_timeout") != 0:
+        return []
+    first_job = [_variants(override)[0] for override in overrides]
+    users_keys = {key for file in loader.users_yaml(first_job) for key in file.keys}
+    if _REQUEUES_KEY in users_keys | set(map(key_of, overrides)):
+        return []
+    return [f"{_REQUEUES_KEY}={_DEFAULT_REQUEUES}"]
 
 
 @contextmanager

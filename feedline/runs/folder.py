@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -111,7 +111,8 @@ class RunFolder:
         return read_job(self.path)
 
     def quoted(self) -> str:
-        return shlex.quote(str(self.path))
+        # A backslash would need quotes, which Windows' cmd.exe takes as part of the name.
+        return shlex.quote(self.path.as_posix())
 
     @contextmanager
     def held(self) -> Iterator[Self]:
@@ -160,6 +161,12 @@ class RunFolder:
             (self.path / _LOG).unlink()  # In someone else's run it may lead to any file.
         # The log starts only now, so that a start which is refused leaves the folder as it was.
         log.addHandler(self._log_file)
+
+    def log_error(self, message: str) -> None:
+        """Add to `train.log` alone, since the terminal gets an error from whoever catches it."""
+        # Another machine may not have the folder, and a full disk must not hide the error.
+        with suppress(OSError), closing(_LogFile(self.path / _LOG)) as log_file:
+            log_file.emit(logging.makeLogRecord({"levelname": "ERROR", "msg": message}))
 
     def discard(self) -> None:
         """Remove what this run has written, once the folder is no longer held."""

@@ -1,6 +1,5 @@
 """Where a run starts: in a new folder, or in an old one from its last checkpoint."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from feedline.runs.format.result import Result
 from feedline.runs.progress import MetricsRow
 from feedline.runs.resume_config import resumed_config, with_absolute_paths
 from feedline.runs.stored_defaults import with_stored_defaults
+from feedline.runtime.cluster import slurm_job_id
 from feedline.runtime.ranks import Ranks
 
 
@@ -83,7 +83,7 @@ def _choose_folder(job: Job) -> tuple[RunFolder, bool]:
 
 
 def _slurm_folder() -> Path:
-    slurm_job = os.environ.get("SLURM_JOB_ID")
+    slurm_job = slurm_job_id()
     if not slurm_job:
         raise FeedlineError(
             "resume=auto needs a folder that is the same each time. "

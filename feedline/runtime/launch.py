@@ -8,8 +8,8 @@ import os
 import pickle
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 import torch.multiprocessing
 
 from feedline.errors import FeedlineError
-from feedline.runtime.ranks import INIT_FILE
-from feedline.runtime.signals import Stop, on_stop_signals
+from feedline.runtime.ranks import INIT_FILE, PeerEnded
+from feedline.runtime.signals import Stop, ask_to_stop, on_stop_signals
 from feedline.runtime.terminal import terminal_output
 
 JobT = TypeVar("JobT")
@@ -42,17 +42,22 @@ def launch(
         assert processes is not None
         exit_error = _wait_for_ranks(processes)
         outcomes = _read_outcomes(Path(folder))
+    has_result = not isinstance(outcomes.get("outcome-0", exit_error), BaseException)
+    if has_result and isinstance(exit_error, Stop):
+        exit_error = None  # The signal came too late to stop the run.
     _raise_root_cause(outcomes.values(), exit_error)
     return outcomes["outcome-0"]
 
 
-def _wait_for_ranks(processes: torch.multiprocessing.ProcessContext) -> FeedlineError | None:
-    """Wait, and pass stop signals on. Returns an error if a rank exits with a nonzero code."""
+def _wait_for_ranks(processes: torch.multiprocessing.ProcessContext) -> BaseException | None:
+    """Wait, and pass stop signals on. Returns why the ranks may have ended without an outcome."""
+    stop: Stop | None = None
 
     def forward_signal(number: int, frame: FrameType | None) -> None:
-        for pid in processes.pids():
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
+        nonlocal stop
+        # A rank that is still importing torch has no handler yet, and dies of the signal.
+        stop = stop or Stop(number)
+        ask_to_stop(processes.pids(), number)
 
     # Torch would warn of each rank that it terminates, which buries the error that matters.
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
@@ -61,8 +66,8 @@ def _wait_for_ranks(processes: torch.multiprocessing.ProcessContext) -> Feedline
             while not processes.join(grace_period=_GRACE_SECONDS):
                 pass
     except torch.multiprocessing.ProcessExitedException as error:
-        return FeedlineError(f"Rank {error.error_index} ended with code {error.exit_code}.")
-    return None
+        return stop or FeedlineError(f"Rank {error.error_index} ended with code {error.exit_code}.")
+    return stop
 
 
 def _read_outcomes(folder: Path) -> dict[str, Any]:
@@ -71,12 +76,11 @@ def _read_outcomes(folder: Path) -> dict[str, Any]:
     return {file.name: pickle.loads(file.read_bytes()) for file in files}
 
 
-def _raise_root_cause(outcomes: Iterable[object], exit_error: FeedlineError | None) -> None:
+def _raise_root_cause(outcomes: Iterable[object], exit_error: BaseException | None) -> None:
     """If the run failed, raise the error that says the most about why."""
     errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
     for error in errors:
-        is_consequence = "another rank has ended" in str(error)
-        if not is_consequence:
+        if not isinstance(error, PeerEnded):
             raise error
     if exit_error is not None:
         raise exit_error
@@ -110,5 +114,9 @@ def _rank_main(
             outcome = function(job)
         except (FeedlineError, Stop) as error:
             outcome = error
+        except Exception:
+            # torch reports only the first rank to exit, which may be one that merely lost this one.
+            trace = f"Rank {rank} failed:\n{traceback.format_exc()}"
+            outcome = torch.multiprocessing.ProcessRaisedException(trace, rank, os.getpid())
     Path(folder, f"outcome-{rank}").write_bytes(pickle.dumps(outcome))
-    sys.exit(1 if isinstance(outcome, FeedlineError) else 0)
+    sys.exit(1 if isinstance(outcome, Exception) else 0)

@@ -2,10 +2,12 @@
 
 import os
 import pickle
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -13,14 +15,28 @@ import torch.distributed as dist
 from torch import nn
 
 from feedline.errors import FeedlineError
+from feedline.runtime.cluster import has_other_ranks
 
 T = TypeVar("T")
 #: The environment variable that names the file through which locally launched ranks meet.
 INIT_FILE = "FEEDLINE_INIT_FILE"
-# A rank may wait for hours while another builds the store. A long timeout hides no failure,
-# because a rank that dies closes its connections, which the others notice at once.
-_COLLECTIVE_TIMEOUT = timedelta(days=7)
+# Every wait that has no bound goes through gloo, such as the hours while another rank builds the
+# store. A long timeout hides no failure there, because gloo notices at once that a rank has died.
+_GLOO_TIMEOUT = timedelta(days=7)
+# NCCL may not notice that, and then only its timeout frees the GPUs of the other machines. It
+# carries nothing but the training steps, so an hour leaves room to compile or to save the model.
+_NCCL_TIMEOUT = timedelta(hours=1)
 _RENDEZVOUS_TIMEOUT = timedelta(minutes=30)
+#: Where NCCL keeps the buffers that the ranks of one machine share.
+SHARED_MEMORY = Path("/dev/shm")
+
+
+class ConnectionFailure(FeedlineError):
+    """The ranks cannot reach each other."""
+
+
+class PeerEnded(ConnectionFailure):
+    """Another rank has gone. This is a consequence, and that rank's error is the cause."""
 
 
 @dataclass
@@ -33,6 +49,9 @@ class Ranks:
     local_rank: int = 0
     #: How many ranks run on this machine.
     local_count: int = 1
+    #: The gloo group, which carries everything but the gradients on GPUs.
+    _group: "dist.ProcessGroup | None" = field(default=None, repr=False)
+    _nccl_groups: "list[dist.ProcessGroup]" = field(default_factory=list, repr=False)
 
     @property
     def is_main(self) -> bool:
@@ -43,7 +62,7 @@ class Ranks:
         if self.count == 1:
             return [value]
         values: list[Any] = [None] * self.count
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, self._group)
         return values
 
     def sum_over_ranks(self, values: list[float]) -> list[float]:
@@ -51,18 +70,24 @@ class Ranks:
         if self.count == 1:
             return values
         totals = torch.tensor(values, dtype=torch.float64)
-        dist.all_reduce(totals)
+        dist.all_reduce(totals, group=self._group)
         return totals.tolist()
 
     def from_main(self, make: Callable[[], T]) -> T:
         """Call `make` on rank 0, and return its result or raise its error on every rank."""
-        outcome: T | FeedlineError | None = None
+        if self.count == 1:
+            return make()
+        message: list[Any] = [None]
         if self.is_main:
             try:
-                outcome = make()
+                message = [make()]
             except FeedlineError as error:
-                outcome = error
-        return self._gather_or_raise(outcome)[0]
+                message = [error]
+        dist.broadcast_object_list(message, src=0, group=self._group)
+        (outcome,) = message
+        if isinstance(outcome, FeedlineError):
+            raise outcome
+        return outcome
 
     def once_per_machine(self, make: Callable[[], T], can_share: Callable[[T], bool]) -> T:
         """Call `make` on each machine's first rank, and give the other ranks a copy of the result.
@@ -71,17 +96,25 @@ class Ranks:
         """
         if self.count == 1:
             return make()
+        first_rank = self.rank - self.local_rank
+        first_ranks = self.gather(first_rank)
         if self.local_rank != 0:
-            first_rank_of_machine = self.rank - self.local_rank
-            pickled = self._gather_or_raise(None)[first_rank_of_machine]
-            return make() if pickled is None else pickle.loads(pickled)
-        outcome: bytes | FeedlineError | None
+            has_copy = self._gather_or_raise(False)[first_rank]
+            if not has_copy:
+                return make()
+            message = [b""]
+            dist.recv_object_list(message, src=first_rank, group=self._group)
+            return pickle.loads(message[0])
         try:
             value = make()
-            outcome = _pickle_if_shareable(value, can_share)
         except FeedlineError as error:
-            outcome = error
-        self._gather_or_raise(outcome)
+            self._gather_or_raise(error)
+            raise
+        pickled = _pickle_if_shareable(value, can_share)
+        self._gather_or_raise(pickled is not None)
+        for rank in range(self.rank + 1, self.count):
+            if pickled is not None and first_ranks[rank] == self.rank:
+                dist.send_object_list([pickled], dst=rank, group=self._group)
         return value
 
     def _gather_or_raise(self, outcome: object) -> list[Any]:
@@ -96,17 +129,21 @@ class Ranks:
         """The model in DistributedDataParallel. `has_unused`: some parameters get no gradient."""
         if self.count == 1:
             return model
-        device_ids, process_group = None, None
-        if device.type == "cuda":
-            # The default group uses gloo, but NCCL is much faster for gradients on GPUs.
-            device_ids = [device]
-            process_group = dist.new_group(backend="nccl")
         return nn.parallel.DistributedDataParallel(
             model,
-            device_ids=device_ids,
-            process_group=process_group,
+            device_ids=[device] if device.type == "cuda" else None,
+            process_group=self._group_for_gradients(device),
             find_unused_parameters=has_unused,
         )
+
+    def _group_for_gradients(self, device: torch.device) -> "dist.ProcessGroup | None":
+        """NCCL is much faster than gloo on GPUs, but torch for Windows is built without it."""
+        if device.type != "cuda" or not dist.is_nccl_available():
+            return self._group
+        # A rank may still be fetching pretrained weights, which must not count against the timeout.
+        dist.barrier(self._group)
+        self._nccl_groups.append(_new_group("nccl", _NCCL_TIMEOUT))
+        return self._nccl_groups[-1]
 
     def broadcast_buffers(self, model: nn.Module) -> None:
         """Copy rank 0's buffers, such as BatchNorm's statistics, since those are the ones saved."""
@@ -119,6 +156,18 @@ class Ranks:
         for buffer, main_buffer in zip(buffers, main_buffers, strict=True):
             buffer.copy_(main_buffer)
 
+    def leave(self, *, is_orderly: bool) -> None:
+        """End the groups. That frees NCCL's memory, and tells a rank that still waits to stop."""
+        while self._nccl_groups:
+            group = self._nccl_groups.pop()
+            if not is_orderly:
+                # Destroying a group waits for its operations, which the others may never join.
+                group.abort()
+            dist.destroy_process_group(group)
+        if self._group is not None:
+            dist.destroy_process_group(self._group)
+            self._group = None
+
 
 def _pickle_if_shareable(value: T, can_share: Callable[[T], bool]) -> bytes | None:
     try:
@@ -127,39 +176,42 @@ def _pickle_if_shareable(value: T, can_share: Callable[[T], bool]) -> bytes | No
         return None
 
 
-def is_launched() -> bool:
-    """Whether torchrun, or `trainer.devices`, started this process as a rank."""
-    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
-
-
 @contextmanager
 def process_group() -> Iterator[Ranks]:
-    """Join the processes that torchrun, or `trainer.devices`, started."""
-    if not is_launched() or os.environ["WORLD_SIZE"] == "1":
-        _refuse_unconnected_slurm_tasks()
+    """Join the processes that torchrun, or `trainer.devices`, started.
+
+    Each block has groups of its own, so a job of a sweep cannot meet the messages of a failed one.
+    """
+    if not has_other_ranks():
         yield Ranks()
         return
-    ranks = Ranks(
-        rank=int(os.environ["RANK"]),
-        count=int(os.environ["WORLD_SIZE"]),
-        local_rank=int(os.environ.get("LOCAL_RANK", 0)),
-        local_count=int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
-    )
-    if not dist.is_initialized():
-        dist.init_process_group(
-            "gloo",
-            store=_rendezvous_store(ranks.count),
-            rank=ranks.rank,
-            world_size=ranks.count,
-            timeout=_COLLECTIVE_TIMEOUT,
+    rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    with explained_connection_errors():
+        # The default group lasts as long as the process, and may be the calling program's.
+        if not dist.is_initialized():
+            store = _rendezvous_store(count)
+            dist.init_process_group(
+                "gloo", store=store, rank=rank, world_size=count, timeout=_GLOO_TIMEOUT
+            )
+        ranks = Ranks(
+            rank,
+            count,
+            local_rank=int(os.environ.get("LOCAL_RANK", 0)),
+            local_count=int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
+            _group=_new_group("gloo", _GLOO_TIMEOUT),
         )
-    try:
-        yield ranks
-    except RuntimeError as error:
-        is_lost_connection = "gloo" in str(error) or isinstance(error, dist.DistError)
-        if not is_lost_connection:
+        try:
+            yield ranks
+        except BaseException:
+            ranks.leave(is_orderly=False)
             raise
-        raise FeedlineError(f"Rank {ranks.rank} stops, because another rank has ended.") from None
+        ranks.leave(is_orderly=True)
+
+
+def _new_group(backend: str, timeout: timedelta) -> "dist.ProcessGroup":
+    group = dist.new_group(backend=backend, timeout=timeout)
+    assert isinstance(group, dist.ProcessGroup)  # Every rank is a member.
+    return group
 
 
 def _rendezvous_store(world_size: int) -> "dist.Store":
@@ -176,10 +228,68 @@ def _rendezvous_store(world_size: int) -> "dist.Store":
     return dist.PrefixStore(run_id + restart_count, store)
 
 
-def _refuse_unconnected_slurm_tasks() -> None:
-    task_count = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", "1")
-    if int(task_count) > 1 and "SLURM_PROCID" in os.environ and not is_launched():
-        raise FeedlineError(
-            f"Slurm runs {task_count} tasks, and each would train alone. Start one task on each "
-            "node, and torchrun in it; or, for a single process, use `srun --ntasks=1`."
-        )
+@contextmanager
+def explained_connection_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        failure = explain_connection_error(error) if has_other_ranks() else None
+        if failure is None:
+            raise
+        raise failure from None
+
+
+def explain_connection_error(error: RuntimeError) -> ConnectionFailure | None:
+    """The cause and the remedy of an error from torch.distributed. None for any other error."""
+    # torch may append a C++ stack trace.
+    cause = str(error).partition("Exception raised from")[0].strip()
+    words = cause.casefold()
+    # gloo's errors are plain RuntimeErrors, so only their text tells them from others.
+    if not isinstance(error, dist.DistError) and "gloo" not in words:
+        return None
+    signs_of_a_lost_peer = ("by peer", "by remote peer", "broken pipe", "remote process exit")
+    if any(sign in words for sign in signs_of_a_lost_peer):
+        return PeerEnded(f"Another rank has ended, or the network has failed: {cause}")
+    if "nccl" in words:
+        remedies = "".join(f"\n- {remedy}" for remedy in _nccl_remedies(words))
+        return ConnectionFailure(f"NCCL cannot connect the GPUs: {cause}\nWhat to try:{remedies}")
+    return ConnectionFailure(
+        f"The ranks cannot reach each other: {cause}\nCheck that every machine has started, and "
+        "can reach the address and the port that torchrun was given. On a machine with several "
+        "networks, name the interface, as in GLOO_SOCKET_IFNAME=eth0."
+    )
+
+
+def _nccl_remedies(words: str) -> list[str]:
+    """Those that NCCL's own words point to or, since it often names no cause, the usual ones."""
+    shared_memory = (
+        f"Give NCCL more shared memory{_shared_memory_text()}. Start a container with "
+        "--shm-size=8g or --ipc=host; or do without, more slowly, by NCCL_SHM_DISABLE=1."
+    )
+    interface = "Name the network interface that joins the machines, as in NCCL_SOCKET_IFNAME=eth0."
+    peer_to_peer = "Set NCCL_P2P_DISABLE=1, in case the GPUs cannot reach each other directly."
+    one_gpu_each = "Give each rank a GPU of its own: check CUDA_VISIBLE_DEVICES, or start fewer."
+    gpu_memory = "Leave NCCL some of the GPU's memory: lower loader.batch_size."
+    remedies_by_sign = {
+        "shared memory": shared_memory,
+        "socket interface": interface,
+        "connect to": interface,
+        "peer access": peer_to_peer,
+        "duplicate gpu": one_gpu_each,
+        "same gpu": one_gpu_each,
+        "out of memory": gpu_memory,
+    }
+    remedies = [remedy for sign, remedy in remedies_by_sign.items() if sign in words]
+    if not remedies:
+        remedies = [shared_memory, interface, peer_to_peer]
+    return [*remedies, "Set NCCL_DEBUG=INFO, which makes NCCL say more."]
+
+
+def _shared_memory_text() -> str:
+    try:
+        usage = shutil.disk_usage(SHARED_MEMORY)
+    except OSError:
+        return ""
+    return (
+        f": {SHARED_MEMORY} has {usage.total >> 20:,} MiB, of which {usage.free >> 20:,} are free"
+    )

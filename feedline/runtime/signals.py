@@ -1,12 +1,15 @@
 """Ctrl-C, SIGTERM and SIGUSR2: in training they wait for the step; elsewhere they act at once."""
 
+import os
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 
+from feedline.runtime import cluster
 from feedline.runtime.machine import STOP_SIGNALS
 
 SignalHandler = Callable[[int, FrameType | None], None]
@@ -58,14 +61,36 @@ class StopRequests:
 
 @contextmanager
 def on_stop_signals(handler: SignalHandler) -> Iterator[None]:
-    """Send the stop signals to `handler` within this block."""
-    previous_handlers = {}
+    """Send the stop signals to `handler` within this block.
+
+    In a job of submitit, its own handlers get them when the block ends, and so after the save.
+    """
+    previous_handlers: dict[int, SignalHandler | int | None] = {}
+    owed_handlers: dict[int, SignalHandler] = {}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        previous_handler = previous_handlers.get(number)
+        if cluster.is_submitit_job() and number != signal.SIGINT and callable(previous_handler):
+            owed_handlers[number] = previous_handler
+        handler(number, frame)
+
     # Python lets only the main thread set signal handlers.
     if threading.current_thread() is threading.main_thread():
         for number in STOP_SIGNALS:
-            previous_handlers[number] = signal.signal(number, handler)
+            previous_handlers[number] = signal.signal(number, handle)
     try:
         yield
     finally:
         for number, previous_handler in previous_handlers.items():
             signal.signal(number, previous_handler)
+        cluster.let_submitit_requeue(owed_handlers)
+
+
+def ask_to_stop(pids: Iterable[int], number: int) -> None:
+    """Send a stop signal to these processes, so that they save and end."""
+    if sys.platform == "win32":
+        # There `os.kill` ends a process outright, and Ctrl-C has reached the whole console anyway.
+        return
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)

@@ -2,9 +2,10 @@
 
 import gc
 import shlex
+import signal
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -18,14 +19,17 @@ from feedline.config.job import Job
 from feedline.config.overrides import key_of
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.spreadsheets import write_rows
+from feedline.files.writing import FileInUse
 from feedline.plugins.guard import Consent
 from feedline.runs.folder import RunFolder, new_folder
 from feedline.runs.format.result import Result
 from feedline.runs.trust import consent_of
-from feedline.runtime.signals import Stop, on_stop_signals
+from feedline.runtime import cluster
+from feedline.runtime.signals import Stop, ask_to_stop, on_stop_signals
 from feedline.runtime.terminal import log, program, terminal_output
 from feedline.sweeps.ranking import Ranking
 from feedline.sweeps.stored_jobs import continue_job
+from feedline.sweeps.torchrun import Train, sweep_on_ranks
 
 
 def run_sweep(overrides: list[str], *, trusts_all: bool) -> int:
@@ -35,21 +39,36 @@ def run_sweep(overrides: list[str], *, trusts_all: bool) -> int:
             raise FeedlineError(
                 "To resume a sweep, repeat its command with hydra.sweep.dir=ITS_FOLDER."
             )
+    drive = partial(_sweep_and_rank, overrides, trusts_all=trusts_all)
+    if cluster.has_other_ranks():
+        return sweep_on_ranks(overrides, drive, _train)
+    return drive(_train)
+
+
+def _sweep_and_rank(overrides: list[str], train: Train, *, trusts_all: bool) -> int:
     with on_stop_signals(_stop_jobs):
-        run_one = partial(run_job, trusts_all=trusts_all)
+        run_one = partial(run_job, train=train, trusts_all=trusts_all)
         folder, results = sweep(overrides, lambda: new_folder("sweep"), run_one)
     ranking = Ranking([result.folder for result in results], folder)
-    write_rows(folder / "summary.csv", ranking.rows())
+    try:
+        write_rows(folder / "summary.csv", ranking.rows())
+    except FileInUse as error:
+        log.warning(error)
     log.info(f"\n{ranking.text()}\n")
     _log_best_command(ranking)
-    log.info(
-        f"The sweep is in {folder}\nTo review it: tensorboard --logdir {shlex.quote(str(folder))}"
-    )
-    failed = [result.folder.name for result in results if result.status != "finished"]
-    if not failed:
-        return 0
-    log.error(f"{counted(len(failed), 'job')} of {len(results)} failed: {listing(failed)}")
-    return 1
+    command = f"tensorboard --logdir {shlex.quote(folder.as_posix())}"
+    log.info(f"The sweep is in {folder}\nTo review it: {command}")
+    out_of_time = [result.folder.name for result in results if result.status == "interrupted"]
+    if out_of_time:
+        log.error(
+            f"{counted(len(out_of_time), 'job')} ran out of time more often than "
+            f"hydra.launcher.max_num_timeout allows: {listing(out_of_time)}. "
+            f"To go on, repeat the command with hydra.sweep.dir={folder}"
+        )
+    failed = [result.folder.name for result in results if result.status == "failed"]
+    if failed:
+        log.error(f"{counted(len(failed), 'job')} of {len(results)} failed: {listing(failed)}")
+    return 1 if failed or out_of_time else 0
 
 
 def _log_best_command(ranking: Ranking) -> None:
@@ -64,7 +83,7 @@ def _log_best_command(ranking: Ranking) -> None:
         log.info(f"To repeat the best run: {program()} {shlex.join(best.overrides)}")
 
 
-def run_job(job: Job, *, trusts_all: bool) -> Result:
+def run_job(job: Job, train: Train, *, trusts_all: bool) -> Result:
     """A job that fails gives a result too, so that the others still run."""
     folder = job.folder
     assert folder
@@ -77,8 +96,10 @@ def run_job(job: Job, *, trusts_all: bool) -> Result:
             if finished is not None:
                 log.info("Finished already.")
                 return finished
-            return _train(replace(job, slot=slot), consent)
+            return train(replace(job, slot=slot), consent)
         except Exception as error:
+            if cluster.is_refusal_to_requeue(error):
+                return Result.read_if_intact(folder) or Result(folder, "interrupted")
             log.error(error if isinstance(error, FeedlineError) else traceback.format_exc())
             result = Result.read_if_intact(folder) or Result(folder, "failed")
             return replace(result, status="failed", error=str(error))
@@ -107,13 +128,12 @@ def _train(job: Job, consent: Consent) -> Result:
 
 def _stop_jobs(number: int, frame: object) -> None:
     """Jobs in other processes get a moment to save, before their launcher ends them."""
-    jobs = [
-        child
-        for child in psutil.Process().children()
-        if "resource_tracker" not in str(child.cmdline())
-    ]
-    for job in jobs:
-        job.terminate()
+    jobs = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):  # The child has ended meanwhile.
+            if "resource_tracker" not in str(child.cmdline()):
+                jobs.append(child)
+    ask_to_stop([job.pid for job in jobs], signal.SIGTERM)
     psutil.wait_procs(jobs, timeout=5)
     log.info("To go on with the sweep, repeat its command with hydra.sweep.dir=ITS_FOLDER")
     raise Stop(number)

@@ -28,9 +28,15 @@ from feedline.runs.start import Start, begin
 from feedline.runs.trust import guarded
 from feedline.runtime import devices
 from feedline.runtime.activity import workers_reading
+from feedline.runtime.cluster import check_slurm_tasks, is_launched
 from feedline.runtime.launch import launch
 from feedline.runtime.randomness import PrivateRandom, key
-from feedline.runtime.ranks import Ranks, is_launched, process_group
+from feedline.runtime.ranks import (
+    ConnectionFailure,
+    Ranks,
+    explained_connection_errors,
+    process_group,
+)
 from feedline.runtime.signals import Stop, StopRequests, on_stop_signals
 from feedline.runtime.terminal import program, terminal_output
 from feedline.tasks.registry import target_codecs
@@ -43,8 +49,9 @@ log = logging.getLogger(__name__)
 
 
 def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -> Result:
+    check_slurm_tasks()
     if job.config.trainer.devices > 1 and not is_launched():
-        run_rank = partial(run, consent=consent)
+        run_rank = partial(run, consent=consent, on_validation=on_validation)
         has_objects = bool(job.objects) or job.sampler is not None
         return launch(run_rank, job, job.config.trainer.devices, has_users_objects=has_objects)
     stop_requests = StopRequests()
@@ -56,8 +63,11 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
         stack.enter_context(PrivateRandom(key("weights", job.config.seed)))
         start = stack.enter_context(begin(job, ranks))
         stack.enter_context(_saying_how_to_resume(start))
+        stack.enter_context(_logging_the_error(start, ranks))
+        if on_validation:
+            on_validation = partial(_decided_by_main, on_validation, ranks)
 
-        with _recording_a_failed_start(start, job, ranks), devices.explained_torch_errors():
+        with _recording_a_failed_start(start, job, ranks), _explained_errors():
             config = start.config
             # A new job of a sweep takes defaults from the runs beside it.
             if job.in_sweep or not start.is_new:
@@ -74,7 +84,7 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
             state = _state_at_start(start, job, data, setup, ranks)
             report = MainReport(state) if ranks.is_main else Report()
 
-        with _reporting(report), devices.explained_torch_errors(compiles=trainer_config.compile):
+        with _reporting(report), _explained_errors(compiles=trainer_config.compile):
             about_training = describe_training(
                 setup.config,
                 state.model,
@@ -167,6 +177,32 @@ def _finish(
     return replace(result, model=None if ranks.count > 1 else state.model)
 
 
+def _decided_by_main(on_validation: OnValidation, ranks: Ranks, number: int, score: float) -> bool:
+    """Only rank 0 asks, so that all ranks end at the same step."""
+    return ranks.from_main(partial(on_validation, number, score))
+
+
+@contextmanager
+def _explained_errors(*, compiles: bool = False) -> Iterator[None]:
+    with devices.explained_torch_errors(compiles=compiles), explained_connection_errors():
+        yield
+
+
+@contextmanager
+def _logging_the_error(start: Start, ranks: Ranks) -> Iterator[None]:
+    try:
+        yield
+    except ConnectionFailure as error:
+        # Every rank writes, because rank 0 may never learn why another could not connect.
+        start.folder.log_error(f"Rank {ranks.rank}: {error}")
+        log.info(f"The log is in {start.folder.path}")
+        raise
+    except Exception as error:
+        if ranks.is_main:
+            start.folder.log_error(str(error))
+        raise
+
+
 @contextmanager
 def _saying_how_to_resume(start: Start) -> Iterator[None]:
     try:
@@ -194,7 +230,7 @@ def _recording_a_failed_start(start: Start, job: Job, ranks: Ranks) -> Iterator[
         record("interrupted")
         raise
     except Exception as error:
-        if job.in_sweep or not start.is_new:
+        if job.in_sweep or not start.is_new or isinstance(error, ConnectionFailure):
             record("failed", str(error))
         elif ranks.is_main:
             start.folder.discard()  # Nothing was trained, so there is nothing to keep.
