@@ -260,5 +260,6 @@ def test_a_search_under_torchrun_outlives_a_failure_on_one_rank(table):
     output = finish(start(*overrides, launcher=launcher), 1)
     assert statuses() == ["failed", "finished", "finished"], output
     assert ("rank 1 alone" in output, output.count("The sweep is in")) == (True, 1)
+    assert "Rank 1: rank 1 alone" in next(Path("s").glob("0_*/train.log")).read_text()
     trials = StoredStudy(Path("s")).study.trials
     assert [list(trial.intermediate_values) for trial in trials] == [[], [1, 2, 3], [1, 2, 3]]

@@ -164,7 +164,9 @@ class RunFolder:
 
     def log_error(self, message: str) -> None:
         """Add to `train.log` alone, since the terminal gets an error from whoever catches it."""
-        # Another machine may not have the folder, and a full disk must not hide the error.
+        if not self.holds_run():
+            return  # Rank 0 has discarded the folder, or this machine does not share its disk.
+        # A full disk must not hide the error.
         with suppress(OSError), closing(_LogFile(self.path / _LOG)) as log_file:
             log_file.emit(logging.makeLogRecord({"levelname": "ERROR", "msg": message}))
 

@@ -190,16 +190,13 @@ def _explained_errors(*, compiles: bool = False) -> Iterator[None]:
 
 @contextmanager
 def _logging_the_error(start: Start, ranks: Ranks) -> Iterator[None]:
+    """Every rank writes, because rank 0 may learn only that another rank has ended."""
     try:
         yield
-    except ConnectionFailure as error:
-        # Every rank writes, because rank 0 may never learn why another could not connect.
-        start.folder.log_error(f"Rank {ranks.rank}: {error}")
-        log.info(f"The log is in {start.folder.path}")
-        raise
     except Exception as error:
-        if ranks.is_main:
-            start.folder.log_error(str(error))
+        start.folder.log_error(f"Rank {ranks.rank}: {error}" if ranks.count > 1 else str(error))
+        if isinstance(error, ConnectionFailure):
+            log.info(f"The log is in {start.folder.path}")
         raise
 
 
