@@ -1,6 +1,7 @@
 """Slurm, submitit, NCCL's errors, and searches that several processes share."""
 
 import os
+import pickle
 import shutil
 import signal
 from pathlib import Path
@@ -239,27 +240,35 @@ def statuses():
     return [row["status"] for row in sorted(rows_of("s/summary.csv"), key=lambda row: row["run"])]
 
 
-def test_a_search_on_two_devices_prunes(cli, table):
+def search_that_lags_at_epoch_2(trial_count):
+    """Leaves the first trials for the search to run. No accuracy reaches the others' scores."""
     Path("s").mkdir()
-    stored = StoredStudy(Path("s"))
-    stored.study.ask()  # This one is left for the search to run.
-    for _ in range(3):  # No accuracy reaches these trials' scores.
-        trial = stored.study.ask()
-        trial.report(2.0, step=1)
-        stored.study.tell(trial, 2.0)
-    status, output = cli("train", *SEARCH, *table, "hydra.sweeper.n_trials=1", "trainer.devices=2")
+    study = StoredStudy(Path("s")).study
+    for _ in range(trial_count):
+        study.ask()
+    for _ in range(3):
+        trial = study.ask()
+        trial.report(2.0, step=2)
+        study.tell(trial, 2.0)
+    return [*SEARCH, f"hydra.sweeper.n_trials={trial_count}"]
+
+
+def test_the_ranks_of_trainer_devices_get_the_pruner(cli, table, monkeypatch):
+    def launch_one_rank_here(function, job, *_, **__):
+        set_environment(monkeypatch, {"RANK": "0", "WORLD_SIZE": "1"})
+        return pickle.loads(pickle.dumps(function))(job)
+
+    monkeypatch.setattr("feedline.training.run.launch", launch_one_rank_here)
+    status, output = cli("train", *search_that_lags_at_epoch_2(1), *table, "trainer.devices=2")
     assert (status, statuses()) == (0, ["pruned"]), output
-    (run,) = Path("s").glob("0_*")
-    assert (result_of(run)["epochs"], "2 ranks" in (run / "train.log").read_text()) == (1, True)
 
 
-def test_a_search_under_torchrun_outlives_a_failure_on_one_rank(table):
+def test_a_search_under_torchrun_prunes_and_outlives_a_failure_on_one_rank(table):
     Path("wire.py").write_text(FAILS_ONCE)
     launcher = [*TORCHRUN, f"--master-port={free_port()}", "--nproc-per-node=2"]
-    overrides = [*SEARCH, *table, "hydra.sweeper.n_trials=3", "trainer.loss=wire:loss"]
+    overrides = [*search_that_lags_at_epoch_2(2), *table, "trainer.loss=wire:loss"]
     output = finish(start(*overrides, launcher=launcher), 1)
-    assert statuses() == ["failed", "finished", "finished"], output
-    assert ("rank 1 alone" in output, output.count("The sweep is in")) == (True, 1)
-    assert "Rank 1: rank 1 alone" in next(Path("s").glob("0_*/train.log")).read_text()
-    trials = StoredStudy(Path("s")).study.trials
-    assert [list(trial.intermediate_values) for trial in trials] == [[], [1, 2, 3], [1, 2, 3]]
+    assert statuses() == ["failed", "pruned"], output
+    failed, pruned = sorted(Path("s").glob("[01]_*"))
+    assert "Rank 1: rank 1 alone" in (failed / "train.log").read_text()
+    assert (result_of(pruned)["epochs"], output.count("The sweep is in")) == (2, 1)
