@@ -78,7 +78,8 @@ COMMANDS = {
     "resume=auto": RESUME_AUTO,
     "resume=auto again": RESUME_AUTO,
     "asked change": [*RESUME_AUTO, "scheduler=cosine"],
-    "no result.json": ["train", f"resume={BY_HISTORY}"],
+    # Its checkpoint holds the path where the archive was written.
+    "no result.json": ["train", f"resume={BY_HISTORY}", "dataset.path=data/arrays.npz"],
     "new run": ["train", "dataset=csv", *TABLE, "dataset.text=a b,c", "hydra.run.dir=new"],
     "new run resumed": ["train", "resume=new"],
     "not taken": ["train", "--cfg", "dataset=plain", "dataset.text=[a,b]"],
