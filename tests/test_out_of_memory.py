@@ -169,6 +169,13 @@ def test_a_loss_that_never_fits(table):
     refused(table, "The device ran out of memory on a batch of 21", "bf16", loss=too_large)
 
 
+def test_a_checkpoint_that_does_not_fit_is_not_taken_for_damaged(settings, monkeypatch):
+    folder = feedline.train(settings).folder
+    monkeypatch.setattr(torch, "load", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
+    refused([f"resume={folder}"], "last.pt does not fit")
+    assert (folder / "checkpoints" / "last.pt").exists()
+
+
 class Greedy:
     def __len__(self):
         return 300

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from feedline.data.spec import DataSpec
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, first_line
+from feedline.runtime.memory import is_out_of_memory
 
 
 def import_extra(name: str) -> ModuleType:
@@ -34,9 +35,9 @@ def fetching(name: str, remedy: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each library, and each HTTP client, raises different types.
-        message = str(error).strip() or type(error).__name__
-        first_line = message.splitlines()[0]
+        if is_out_of_memory(error):
+            raise
         raise FeedlineError(
-            f"The pretrained model {name} cannot be fetched: {first_line}\n"
+            f"The pretrained model {name} cannot be fetched: {first_line(error)}\n"
             f"Check model.name and the network{remedy}. Code from a hub is never run."
         ) from None

@@ -66,8 +66,18 @@ def _wait_for_ranks(processes: torch.multiprocessing.ProcessContext) -> BaseExce
             while not processes.join(grace_period=_GRACE_SECONDS):
                 pass
     except torch.multiprocessing.ProcessExitedException as error:
-        return stop or FeedlineError(f"Rank {error.error_index} ended with code {error.exit_code}.")
+        return stop or _why_it_exited(error)
     return stop
+
+
+def _why_it_exited(error: torch.multiprocessing.ProcessExitedException) -> FeedlineError:
+    message = f"Rank {error.error_index} ended with code {error.exit_code}."
+    if error.signal_name == "SIGKILL":
+        message += (
+            " That is how the system ends a process when memory runs out: lower trainer.devices, "
+            "loader.num_workers or trainer.micro_batch_size."
+        )
+    return FeedlineError(message)
 
 
 def _read_outcomes(folder: Path) -> dict[str, Any]:

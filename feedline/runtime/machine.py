@@ -16,6 +16,7 @@ STOP_SIGNALS = [
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 #: The file that lists the control groups of this process.
 PROCESS_CGROUPS = Path("/proc/self/cgroup")
+#: Where NCCL keeps the buffers that the ranks of one machine share.
 SHARED_MEMORY = Path("/dev/shm")
 # Version 1 of cgroups has a folder for each controller. Version 2 has one tree without a name.
 _CGROUP_V2 = ""

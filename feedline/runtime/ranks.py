@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +15,7 @@ from torch import nn
 
 from feedline.errors import FeedlineError
 from feedline.runtime.cluster import has_other_ranks
+from feedline.runtime.machine import SHARED_MEMORY
 
 T = TypeVar("T")
 #: The environment variable that names the file through which locally launched ranks meet.
@@ -27,8 +27,6 @@ _GLOO_TIMEOUT = timedelta(days=7)
 # carries nothing but the training steps, so an hour leaves room to compile or to save the model.
 _NCCL_TIMEOUT = timedelta(hours=1)
 _RENDEZVOUS_TIMEOUT = timedelta(minutes=30)
-#: Where NCCL keeps the buffers that the ranks of one machine share.
-SHARED_MEMORY = Path("/dev/shm")
 
 
 class ConnectionFailure(FeedlineError):

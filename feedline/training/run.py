@@ -80,11 +80,13 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
                 devices.torch_settings(int(trainer_config.threads), trainer_config.deterministic)
             )
             data = stack.enter_context(_load_training_data(config, device, start, job, ranks))
-            setup = set_up(data, device, ranks, start.checkpoint)
+            # The job has the config of the first start, where `auto` is not settled yet.
+            may_split = job.config.loader.batch_size == "auto"
+            setup = set_up(data, device, ranks, start.checkpoint, may_split=may_split)
             state = _state_at_start(start, job, data, setup, ranks)
             report = MainReport(state) if ranks.is_main else Report()
 
-        with _reporting(report), _explained_errors(compiles=trainer_config.compile):
+        with _reporting(report), _explained_errors(setup.config):
             about_training = describe_training(
                 setup.config,
                 state.model,
@@ -114,6 +116,7 @@ def load_data(config: Config, **context: Any) -> Data:
 def load_without_training(job: Job, consent: Consent, **context: Any) -> Data:
     """The data that the job would train on."""
     with ExitStack() as stack:
+        stack.enter_context(devices.explained_torch_errors())
         config = job.config
         if config.resume not in (None, "auto"):
             stack.enter_context(guarded(config, job.folder, consent))
@@ -183,8 +186,12 @@ def _decided_by_main(on_validation: OnValidation, ranks: Ranks, number: int, sco
 
 
 @contextmanager
-def _explained_errors(*, compiles: bool = False) -> Iterator[None]:
-    with devices.explained_torch_errors(compiles=compiles), explained_connection_errors():
+def _explained_errors(settled: Config | None = None) -> Iterator[None]:
+    torch_errors = devices.explained_torch_errors(
+        compiles=settled is not None and settled.trainer.compile,
+        batch_size=int(settled.loader.batch_size) if settled else None,
+    )
+    with torch_errors, explained_connection_errors():
         yield
 
 

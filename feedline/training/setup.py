@@ -52,7 +52,7 @@ def set_up(
     ranks: Ranks,
     saved: Checkpoint | None,
     *,
-    may_split: bool = True,
+    may_split: bool,
 ) -> Setup:
     """With `may_split`, a batch that does not fit in memory is taken in parts."""
     check_learnable(data.spec)

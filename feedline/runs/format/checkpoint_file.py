@@ -14,6 +14,7 @@ from feedline.runs.format import FORMAT_VERSION
 from feedline.runs.format.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from feedline.runs.format.limits import check_structure
 from feedline.runs.format.migrations import Content
+from feedline.runtime.memory import is_out_of_memory
 
 _PLAIN_TYPES = (str, bytes, int, float, bool, type(None), torch.dtype)
 
@@ -48,7 +49,10 @@ def _load(path: Path) -> object:
         raise DamagedCheckpoint(f"{path} is no ordinary file.")
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception:  # A damaged pickle or zip fails in any number of ways.
+    except Exception as error:  # A damaged pickle or zip fails in any number of ways.
+        # A sound file must not be set aside as damaged, only because this machine is too small.
+        if is_out_of_memory(error):
+            raise FeedlineError(f"{path} does not fit in this machine's free memory.") from None
         raise DamagedCheckpoint(f"{path} is cut or damaged.") from None
 
 
