@@ -1,7 +1,7 @@
 """A GPU without the hardware: CPU tensors that say they are on `cuda:0` or `mps:0`.
 
-It raises what torch would raise for a tensor on the wrong device, and notes each time that the
-host would have to wait. It cannot see kernels, streams or NCCL.
+It raises what torch would raise for a tensor on the wrong device, and notes the usual ways in
+which the host comes to wait. It cannot see kernels, streams or NCCL.
 """
 
 import os
@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_leaves
 READS = {
     *("item", "tolist", "equal", "allclose", "__bool__", "__float__", "__int__", "__index__"),
     *("__format__", "__contains__", "nonzero", "argwhere", "unique", "masked_select", "bincount"),
+    *("unique_consecutive", "__repr__", "arange"),
 }
 #: These take their second tensor from any device.
 MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "expand_as", "view_as", "is_set_to"}
@@ -75,16 +76,13 @@ class PretendedDevice(TorchFunctionMode):
 
     def _moved(self, name, arguments, keywords):
         tensor, is_copy = arguments[0], keywords.pop("copy", False)
-        target, dtype, is_async, layout = (
-            torch.device(name) if name != "to" else None,
-            None,
-            False,
-            None,
-        )
+        dtype, is_async, layout = None, False, None
         if name == "to":
             target, dtype, is_async, layout = torch._C._nn._parse_to(*arguments[1:], **keywords)
             if len(arguments) > 1 and isinstance(arguments[1], torch.Tensor):
                 target = self.device if self.holds(arguments[1]) else target
+        else:
+            target = torch.device(name)
         was_on_device = self.holds(tensor)
         goes_to_device = was_on_device if target is None else self._is_own(target)
         if goes_to_device != was_on_device:
@@ -115,6 +113,8 @@ class PretendedDevice(TorchFunctionMode):
         result = function(*arguments, **keywords | {"device": "cpu"})
         if not self._is_own(torch.device(asked)):
             return result
+        if keywords.get("generator") is not None:
+            raise RuntimeError(f"Expected a '{self.device.type}' device type for generator.")
         if name in ("tensor", "as_tensor", "asarray"):
             self.wait()
             result = result.clone()
@@ -126,22 +126,35 @@ class PretendedDevice(TorchFunctionMode):
         if name in ("numpy", "__array__"):
             raise TypeError(f"can't convert {self.device} device type tensor to numpy.")
         # A single number may stay on the CPU, and so may the indices into a tensor on the device.
-        on_cpu = [tensor for tensor in tensors if tensor.ndim and not self.holds(tensor)]
+        is_in_place = name.endswith("_") and not name.endswith("__") and not self.holds(tensors[0])
+        takes_numbers = name not in ("stack", "cat") and not is_in_place
+        on_cpu = [tensor for tensor in tensors if not self.holds(tensor)]
+        on_cpu = [tensor for tensor in on_cpu if tensor.ndim or not takes_numbers]
         is_indexing = name in ("__getitem__", "__setitem__")
-        may_mix = name in MAY_MIX or (is_indexing and self.holds(arguments[0]))
+        indices = tree_leaves(arguments[1]) if is_indexing else []
+        # Assigning to a slice is a copy. Assigning by a tensor of indices is an operation.
+        puts_values = name == "__setitem__" and any(map(torch.is_tensor, indices))
+        may_mix = name in MAY_MIX or (is_indexing and self.holds(arguments[0]) and not puts_values)
         if on_cpu and not may_mix:
             raise RuntimeError(
                 f"Expected all tensors to be on the same device, but {name} found {self.device} "
                 "and cpu"
             )
-        indices = tree_leaves(arguments[1]) if is_indexing else []
         has_mask = any(getattr(index, "dtype", None) == torch.bool for index in indices)
         copies = on_cpu and (is_indexing or name == "copy_")
-        if name in READS or has_mask or copies or name == "new_tensor":
+        finds_indices = name == "where" and len(arguments) == 1
+        repeats_by_tensor = name == "repeat_interleave" and len(tensors) > 1
+        if (
+            name in (*READS, "new_tensor")
+            or has_mask
+            or copies
+            or finds_indices
+            or repeats_by_tensor
+        ):
             self.wait()
 
     def _is_own(self, device):
-        if device.type not in ("cpu", "meta", self.device.type):
+        if device.type not in ("cpu", "meta", self.device.type) or device.index:
             raise RuntimeError(f"There is no {device} here.")
         return device.type == self.device.type
 
@@ -185,13 +198,15 @@ def is_project_code(file):
 def pretending(kind, capability=(9, 0), free_bytes=10**10):
     """Within the block, this is the only accelerator, so `trainer.device=auto` takes it."""
     device = PretendedDevice(kind)
-    stream = Mock(**{"record_event.return_value.synchronize": device.wait})
+    stream = Mock(synchronize=device.wait)
+    stream.record_event.return_value = Mock(synchronize=device.wait)
     autocast = torch.autocast
     stand_ins = {
         "torch.cuda.is_available": lambda: kind == "cuda",
         "torch.cuda.device_count": lambda: int(kind == "cuda"),
         "torch.backends.mps.is_available": lambda: kind == "mps",
         "torch.mps.manual_seed": Mock(),
+        "torch.cuda.synchronize": lambda _=None: device.wait(),
         "torch.cuda.set_device": Mock(),
         "torch.cuda.device": nullcontext,
         "torch.cuda.Stream": Mock,

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
+from helpers import checkpoint
 from pretended_device import pretending
 from torch import nn
 
@@ -157,6 +158,12 @@ def test_a_users_objects_go_to_the_device_too(device):
     train_and_resume(device, [], source, model=model, loss=loss, optimizer=optimizer)
 
 
+def test_an_older_gpu_trains_in_fp16():
+    with pretending("cuda", capability=(7, 5)) as device:
+        folder = train_and_resume(device, CNN, IMAGES.source(SAMPLES))
+    assert checkpoint(folder)["scaler"]["scale"] > 1
+
+
 class Faulty(nn.Linear):
     def __init__(self, fault):
         super().__init__(4, 1)
@@ -176,6 +183,8 @@ def train_with(fault):
     [
         ("cuda", lambda rows: rows + torch.ones(4), "on the same device"),
         ("cuda", lambda rows: rows * rows.numpy().max(), "to numpy"),
+        ("cuda", lambda rows: rows * torch.stack([rows.sum(), torch.tensor(1)]).sum(), "same dev"),
+        ("cuda", lambda rows: rows.to("cuda:1"), "no cuda:1"),
         ("mps", lambda rows: rows.double().float(), "float64"),
     ],
 )

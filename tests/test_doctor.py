@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from helpers import write_file
 from pretended_device import pretending
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -47,6 +48,7 @@ def test_a_fit_machine_trains_each_model_and_leaves_nothing(cli, few_samples):
 
 
 def test_a_sound_gpu_agrees_with_the_cpu(cli, one_model):
+    write_file("conf/model/table.yaml", "members: broken")
     with pretending("cuda", free_bytes=10**9):
         status, output = cli("doctor")
     assert status == 0
@@ -144,7 +146,7 @@ def test_the_driver(script, kind, status, expected, monkeypatch):
 
 
 def test_several_processes_are_tried(cli, no_models, monkeypatch):
-    monkeypatch.setattr(ranks, "_MOST_SECONDS", 240)
+    monkeypatch.setattr(ranks, "_SECONDS_TO_START", 240)
     status, output = cli("doctor", "trainer.device=cpu", "trainer.devices=2")
     assert status == 0 and "2 processes on cpu train together" in output
 
@@ -153,6 +155,7 @@ def test_processes_that_fail_or_hang(monkeypatch):
     failure = ranks.check_ranks(torch.device("meta"), 2)
     assert failure.status == "failed" and failure.remedy.startswith("trainer.device=meta is not")
     before = set(psutil.Process().children(recursive=True))
-    monkeypatch.setattr(ranks, "_MOST_SECONDS", 0.1)
+    monkeypatch.setattr(ranks, "_SECONDS_TO_START", 0.1)
+    monkeypatch.setattr(ranks, "_SECONDS_FOR_EACH_RANK", 0)
     assert "NCCL_P2P_DISABLE" in ranks.check_ranks(torch.device("cpu"), 2).remedy
     assert set(psutil.Process().children(recursive=True)) <= before

@@ -11,7 +11,7 @@ from torch import nn
 
 import feedline
 from feedline.doctor.examples import Example
-from feedline.runtime.devices import torch_settings
+from feedline.runtime.devices import explained_torch_errors, torch_settings
 from feedline.runtime.workers import forks
 from feedline.training.precision import fastest_precision
 
@@ -173,3 +173,19 @@ def test_an_operation_that_cannot_be_repeated_is_named(table):
 
     settings = [*table, "trainer.deterministic=true", "trainer.device=cpu"]
     refused(settings, "uses put_", "trainer.deterministic=false", loss=loss)
+
+
+def test_lbfgs_trains_in_fp16(table):
+    settings = ["model=mlp", "model.hidden=[]", "optimizer.name=lbfgs", "optimizer.lr=0.1"]
+    settings += ["trainer.precision=fp16", "loader.batch_size=84", "trainer.max_epochs=2"]
+    assert feedline.train([*table, *settings]).metrics["val_auc"] > 0.8
+
+
+def test_compiling_without_triton_is_a_message():
+    from torch._inductor.exc import TritonMissing
+
+    with (
+        pytest.raises(feedline.FeedlineError, match="on a GPU, Triton"),
+        explained_torch_errors(compiles=True),
+    ):
+        raise TritonMissing(None)

@@ -1,5 +1,6 @@
 """A batch that does not fit is taken in parts, or else the message says what to change."""
 
+import copy
 import errno
 from pathlib import Path
 
@@ -16,6 +17,9 @@ import feedline
 from feedline.data.loading.loader import Batch
 from feedline.nn.micro_batches import MicroBatches
 from feedline.runtime.memory import is_out_of_memory
+from feedline.runtime.ranks import Ranks
+from feedline.training.setup import set_up
+from feedline.training.trial import shrink_to_fit
 
 NET = '''
 import os
@@ -91,6 +95,26 @@ def test_parts_have_a_least_size(settings, room, norm, least):
     refused([*settings, f"+model.norm={norm}"], f"Not even {least} at a time will fit")
 
 
+def test_batch_norm_is_never_given_one_sample_at_a_time(settings):
+    refused([*settings, "+model.norm=true", "trainer.micro_batch_size=1"], "BatchNorm", "2 or more")
+
+
+@pytest.mark.parametrize(("state_fits", "size"), [(True, 4), (False, None)])
+def test_a_rehearsal_leaves_only_the_size(settings, state_fits, size, monkeypatch):
+    cpu = torch.device("cpu")
+    with feedline.load([*settings, "+model.norm=true"]) as data:
+        step = set_up(data, cpu, Ranks(), None, may_split=True).step
+        batch = next(data.train.batches())
+    before = copy.deepcopy(step.forward.model.state_dict())
+    leave_room_for(5)
+    if not state_fits:
+        monkeypatch.setattr(torch, "empty_like", lambda _: np.empty(2**60, np.uint8))
+    micro_batches = MicroBatches(None)
+    shrink_to_fit(micro_batches, step.forward, step.task, batch)
+    assert micro_batches.size == size
+    torch.testing.assert_close(step.forward.model.state_dict(), before, rtol=0, atol=0)
+
+
 def test_each_rank_finds_its_own_parts(settings):
     whole = feedline.train(settings).folder
     leave_room_for(3, rank=1)
@@ -151,6 +175,7 @@ def test_each_library_that_runs_out_of_memory_is_understood(allocate):
             RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`"),
             "device",
         ),
+        (RuntimeError("FIND was unable to find an engine to execute this computation"), "device"),
         (RuntimeError("MPS backend out of memory (MPS allocated: 8.9 GB)"), "device"),
         (OSError(errno.ENOMEM, "Cannot allocate memory"), "host"),
     ],

@@ -4,7 +4,7 @@ import csv
 import io
 import tempfile
 from collections.abc import Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,8 @@ _SAMPLES = 128
 _RECIPE = (
     *("split.val=0", "augment=none", "loader.batch_size=32"),
     *("optimizer.lr=1e-3", "scheduler=constant", "trainer.max_epochs=3"),
+    # In a checkout, the bundled defaults may have been edited.
+    *("trainer.max_steps=null", "trainer.steps_per_epoch=null", "trainer.devices=1"),
 )
 #: Training in bf16 differs from fp32 by up to about a fifth of this.
 _MOST_LOSS_DIFFERENCE = 0.1
@@ -59,6 +61,7 @@ def _check(example: Example | None, model: str, device: torch.device) -> Finding
     try:
         with (
             tempfile.TemporaryDirectory(prefix="feedline-doctor-") as folder,
+            chdir(folder),  # The user's own conf/ and models/ are to have no say.
             redirect_stdout(hidden_output),
             redirect_stderr(hidden_output),
         ):

@@ -11,7 +11,8 @@ import torch
 
 from feedline.doctor.finding import Finding
 
-_MOST_SECONDS = 40
+# All ranks import torch at once, and NCCL connects each pair of GPUs.
+_SECONDS_TO_START, _SECONDS_FOR_EACH_RANK = 30, 5
 _REPORTED_LINES = 20
 _REMEDY_FOR_A_HANG = (
     "GPUs that cannot reach each other directly hang like this: try NCCL_P2P_DISABLE=1. "
@@ -22,19 +23,19 @@ _REMEDY_FOR_A_HANG = (
 def check_ranks(device: torch.device, count: int) -> Finding:
     """It is a command of its own, since a collective that hangs can only be killed."""
     subject = f"{count} processes on {device.type}"
+    most_seconds = _SECONDS_TO_START + count * _SECONDS_FOR_EACH_RANK
     with tempfile.TemporaryDirectory(prefix="feedline-doctor-") as folder:
         settings = ["dataset=csv", "model=mlp", "trainer.max_steps=4", "loader.cache=off"]
         settings += [f"trainer.device={device.type}", f"trainer.devices={count}"]
-        settings.append(f"hydra.run.dir={Path(folder, 'run')}")
         log_path = Path(folder, "errors.txt")
         with log_path.open("wb") as log_file:
             command = [sys.executable, "-m", "feedline", "train", *settings]
-            process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=log_file)
-            status = _status_within_limit(process)
+            process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=log_file, cwd=folder)
+            status = _status_within(most_seconds, process)
         errors = log_path.read_text("utf-8", "replace").strip()
     details = {"ranks": count, "errors": errors.splitlines()[-_REPORTED_LINES:]}
     if status is None:
-        summary = f"{subject} do not end in {_MOST_SECONDS} seconds"
+        summary = f"{subject} do not end in {most_seconds} seconds"
         return Finding("Ranks", summary, "failed", _REMEDY_FOR_A_HANG, details)
     if status:
         # The command's last message has the cause and the remedy.
@@ -43,9 +44,9 @@ def check_ranks(device: torch.device, count: int) -> Finding:
     return Finding("Ranks", f"{subject} train together", details=details)
 
 
-def _status_within_limit(process: psutil.Popen) -> int | None:
+def _status_within(seconds: float, process: psutil.Popen) -> int | None:
     try:
-        return process.wait(_MOST_SECONDS)
+        return process.wait(seconds)
     except psutil.TimeoutExpired:
         return None
     finally:

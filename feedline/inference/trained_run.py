@@ -203,10 +203,8 @@ class TrainedRun:
             forward = Forward(model, self.spec, device, scoring_precision=precision)
             # Only images that keep their size can have one that the model has never been given.
             if self.config.dataset.image_size == "original" and len(data.test):
-                micro_batches, batch = (
-                    MicroBatches(trainer.micro_batch_size),
-                    next(data.test.batches()),
-                )
+                batch = next(data.test.batches())
+                micro_batches = MicroBatches(trainer.micro_batch_size)
                 micro_batches.map(lambda part: try_inputs(forward, part.inputs), batch)
             yield data, forward
 

@@ -94,7 +94,7 @@ class Forward:
         return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
 
     @contextmanager
-    def on_one_sample(self) -> Iterator[None]:
+    def with_running_statistics(self) -> Iterator[None]:
         """BatchNorm cannot take statistics of one sample, so it uses its running ones."""
         norms = [norm for norm in batch_norms(self.model) if norm.training]
         for norm in norms:

@@ -140,8 +140,9 @@ def explained_torch_errors(
                 f"The model uses {operation}, which cannot be repeated exactly on this device. "
                 "Set trainer.deterministic=false."
             ) from None
-        # torch._dynamo takes seconds to import, so it is looked at only if it was used.
-        if compiles and isinstance(error, torch._dynamo.exc.BackendCompilerFailed):
+        # torch._dynamo takes seconds to import, so it is looked at only if it was used. This
+        # class is the base of a backend's failures, such as a missing compiler or Triton.
+        if compiles and isinstance(error, torch._dynamo.exc.ShortenTraceback):
             raise FeedlineError(
                 f"trainer.compile failed: {first_line(error)}\n"
                 "It needs a C++ compiler and, on a GPU, Triton."

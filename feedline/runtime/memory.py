@@ -12,11 +12,13 @@ _ON_DEVICE = re.compile(
     r"(CUDA|HIP) (driver )?error: out of memory|MPS backend out of memory|Invalid buffer size"
     r"|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED"
 )
+# Torch passes over each of cuDNN's kernels whose workspace does not fit, and then has none left.
+_NO_KERNEL = re.compile("unable to find an engine to execute")
 # These are the words of torch's allocator, of C++ and of OpenCV.
 _ON_HOST = re.compile(r"DefaultCPUAllocator: |std::bad_alloc|\(-4:Insufficient memory\)")
 _OTHER_REMEDIES_ON_DEVICE = (
-    "A smaller model or dataset.image_size needs less, and so does trainer.precision=bf16. "
-    "Check too that no other program holds the device's memory."
+    "A smaller model or dataset.image_size needs less, as does trainer.precision=bf16 in place of "
+    "fp32. Check too that no other program holds the device's memory."
 )
 _OTHER_REMEDIES_ON_HOST = (
     "A smaller model, dataset.image_size or loader.num_workers needs less. "
@@ -35,6 +37,10 @@ def out_of_memory(
     place, other_remedies = "The device", _OTHER_REMEDIES_ON_DEVICE
     if _is_on_host(error):
         place, other_remedies = "The host", _OTHER_REMEDIES_ON_HOST
+    if _says(error, _NO_KERNEL):
+        other_remedies += (
+            " cuDNN found no kernel, which can have other causes: try feedline doctor."
+        )
     if batch_size is None:
         return FeedlineError(f"{place} ran out of memory. {other_remedies}")
     return FeedlineError(
@@ -44,7 +50,8 @@ def out_of_memory(
 
 
 def _is_on_device(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or _says(error, _ON_DEVICE)
+    is_in_words = _says(error, _ON_DEVICE) or _says(error, _NO_KERNEL)
+    return isinstance(error, torch.OutOfMemoryError) or is_in_words
 
 
 def _is_on_host(error: BaseException) -> bool:

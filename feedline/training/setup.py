@@ -14,7 +14,8 @@ from feedline.data.sampling.order import ceil_div
 from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path
-from feedline.nn.forward import Forward
+from feedline.nn.forward import Forward, batch_norms
+from feedline.nn.micro_batches import MicroBatches
 from feedline.nn.model_file import ModelFile
 from feedline.nn.weights import load_weights
 from feedline.runs.format.checkpoint import Checkpoint
@@ -24,11 +25,17 @@ from feedline.runtime.ranks import Ranks
 from feedline.runtime.transfer import module_on
 from feedline.tasks.base import Task
 from feedline.tasks.registry import check_learnable, make_task, task_class
-from feedline.training.freezing import Freezing, StagedModel, is_frozen_at_first
+from feedline.training.freezing import Freezing, Stage, StagedModel, is_frozen_at_first
 from feedline.training.optimizer import build_optimizer
 from feedline.training.precision import convolves, fastest_precision, layers_unfit_for_cpu_bf16
 from feedline.training.step import TrainingStep
-from feedline.training.trial import check_collated, check_settings, has_unused_parameters, try_batch
+from feedline.training.trial import (
+    check_collated,
+    check_settings,
+    has_unused_parameters,
+    shrink_to_fit,
+    try_batch,
+)
 from feedline.training.warm_start import start_from
 
 log = logging.getLogger(__name__)
@@ -89,10 +96,13 @@ def set_up(
         freezing = Freezing(staged, forward, data, config, ranks)
         freezing.check(batch, task)
         about_weights.append(freezing.describe())
+        # A rehearsal must meet the stage that needs the most memory.
+        staged.stage = Stage.UNFROZEN if config.model.unfreeze_after else Stage.FROZEN
+    micro_batches = _micro_batches(forward, task, data, ranks, may_split=may_split)
     forward = _wrapped(forward, data, config, ranks, has_unused=has_unused or bool(freezing))
 
     optimizer = build_optimizer(config.optimizer, model, parts.head if freezing else None)
-    step = TrainingStep(forward, task, optimizer, config, ranks, may_split=may_split)
+    step = TrainingStep(forward, task, optimizer, config, ranks, micro_batches)
     if saved:
         optimizer.load_state_dict(saved.optimizer)
         step.average.load_state_dict(saved.weights_before_averaging)
@@ -157,6 +167,30 @@ def _tried_precision(
             f"layer {unfit_layers[0]}."
         )
     return "fp32"
+
+
+def _micro_batches(
+    forward: Forward, task: Task, data: Data, ranks: Ranks, *, may_split: bool
+) -> MicroBatches:
+    trainer, norms = data.config.trainer, batch_norms(forward.model)
+    learns_statistics = bool(norms) and not is_frozen_at_first(data.config)
+    if learns_statistics and trainer.micro_batch_size == 1:
+        raise FeedlineError(
+            "The model has BatchNorm, which learns nothing from one sample. "
+            "Set trainer.micro_batch_size to 2 or more."
+        )
+    # A compiled model may be replayed as a CUDA graph, which cannot accumulate. SyncBatchNorm
+    # needs as many parts on every rank.
+    is_synced = any(isinstance(norm, nn.SyncBatchNorm) for norm in norms)
+    micro_batches = MicroBatches(
+        trainer.micro_batch_size,
+        may_shrink=may_split and not trainer.compile and not is_synced,
+        smallest=2 if learns_statistics else 1,
+    )
+    if ranks.count > 1 and micro_batches.may_shrink:
+        shrink_to_fit(micro_batches, forward, task, next(data.unaugmented("train").batches()))
+        micro_batches.may_shrink = False
+    return micro_batches
 
 
 def _wrapped(

@@ -1,8 +1,7 @@
 """One optimiser step, over one batch or over several that accumulate."""
 
 import logging
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import ExitStack
 from functools import partial
 
 import torch
@@ -11,9 +10,8 @@ from torch.optim import LBFGS, Optimizer
 
 from feedline.config.schema import Config
 from feedline.data.loading.loader import Batch
-from feedline.errors import FeedlineError
 from feedline.nn.averaging import WeightAverage
-from feedline.nn.forward import Forward, batch_norms
+from feedline.nn.forward import Forward
 from feedline.nn.micro_batches import MicroBatches
 from feedline.runtime.randomness import key, seed_globals
 from feedline.runtime.ranks import Ranks
@@ -22,8 +20,6 @@ from feedline.training.mixing import mix_batch, neighbours
 from feedline.training.optimizer import rate_factor
 
 log = logging.getLogger(__name__)
-# Adam keeps two values for each weight.
-_OPTIMIZER_COPIES = 2
 
 
 class TrainingStep:
@@ -34,24 +30,17 @@ class TrainingStep:
         optimizer: Optimizer,
         config: Config,
         ranks: Ranks,
-        *,
-        may_split: bool,
+        micro_batches: MicroBatches,
     ) -> None:
         self.forward, self.task, self.optimizer = forward, task, optimizer
         self._config, self._ranks = config, ranks
         self._parameters = list(forward.model.parameters())
         self.average = WeightAverage(forward.model, config.trainer.average_weights)
-        self.scaler = torch.amp.GradScaler(
-            forward.device.type, enabled=config.trainer.precision == "fp16"
-        )
-        self._has_batch_norm = bool(batch_norms(forward.model))
-        self._micro_batches = MicroBatches(
-            config.trainer.micro_batch_size,
-            # A compiled model may be replayed as a CUDA graph, which cannot accumulate.
-            may_shrink=may_split and not config.trainer.compile,
-            smallest=2 if self._has_batch_norm else 1,
-        )
-        self._reported_size = self._micro_batches.size
+        # L-BFGS compares gradients with losses inside its step, where none can be unscaled.
+        scales_loss = config.trainer.precision == "fp16" and not isinstance(optimizer, LBFGS)
+        self.scaler = torch.amp.GradScaler(forward.device.type, enabled=scales_loss)
+        self._micro_batches = micro_batches
+        self._reported_size = config.trainer.micro_batch_size
         #: Of the last step that was asked to measure it.
         self.gradient_norm: Tensor | None = None
 
@@ -59,8 +48,6 @@ class TrainingStep:
         self, batches: list[Batch], step: int, total_steps: int, *, measure: bool
     ) -> Tensor:
         """Gives the sum of this rank's losses, still on the device."""
-        if self._ranks.count > 1 and self._micro_batches.may_shrink:
-            self._rehearse(batches)
         self._seed(step)
         factor = rate_factor(self._config.scheduler, step, total_steps)
         for group in self.optimizer.param_groups:
@@ -87,68 +74,48 @@ class TrainingStep:
     def _backward(self, batches: list[Batch], measure: bool) -> Tensor:
         # Ranks average their gradients, and every sample of the step must weigh the same.
         sample_weight = self._ranks.count / sum(batch.size for batch in batches)
-        accumulate = partial(self._accumulate, self.forward, sample_weight)
+        accumulate = partial(self._accumulate, sample_weight)
         loss_sum = self._micro_batches.fitted(accumulate, batches)
         if self._micro_batches.size != self._reported_size:
             self._report_smaller_parts()
         self._clip_and_measure(measure)
         return loss_sum
 
-    def _accumulate(self, forward: Forward, sample_weight: float, parts: list[Batch]) -> Tensor:
+    def _accumulate(self, sample_weight: float, parts: list[Batch]) -> Tensor:
         """Leaves the gradients of all these parts, and gives the sum of their losses."""
         for parameter in self._parameters:
             parameter.grad = None
-        syncs_ranks = self._ranks.count > 1 and forward.training_wrapper is not None
         loss_sums = []
         for part in parts:
             with ExitStack() as stack:
                 if part.share <= 1:
-                    stack.enter_context(forward.on_one_sample())
-                if syncs_ranks and part is not parts[-1]:
-                    stack.enter_context(forward.training_wrapper.no_sync())
-                loss = self._loss(forward, part)
+                    stack.enter_context(self.forward.with_running_statistics())
+                if part is not parts[-1] and self._ranks.count > 1:
+                    stack.enter_context(self.forward.training_wrapper.no_sync())
+                loss = self._loss(part)
                 weight = part.share * sample_weight
                 self.scaler.scale(loss if weight == 1 else loss * weight).backward()
             loss_sums.append(loss.detach() * part.share)
         return loss_sums[0] if len(loss_sums) == 1 else torch.stack(loss_sums).sum()
 
-    def _loss(self, forward: Forward, batch: Batch) -> Tensor:
+    def _loss(self, batch: Batch) -> Tensor:
         inputs, augment = batch.inputs, self._config.augment
         neighbours_share = 0.0
         if augment.mixup or augment.cutmix:
             inputs, neighbours_share = mix_batch(inputs, augment)
-        outputs = self.task.for_loss(forward(inputs))
+        outputs = self.task.for_loss(self.forward(inputs))
         targets = self.task.targets_for_loss(batch)
         loss = self.task.loss(outputs, targets)
         if neighbours_share:
             loss = loss.lerp(self.task.loss(outputs, neighbours(targets)), neighbours_share)
         return loss
 
-    def _rehearse(self, batches: list[Batch]) -> None:
-        """Find the size of the parts alone. Once ranks exchange gradients, none can try again."""
-        alone = replace(self.forward, training_wrapper=None)
-        buffers = {buffer: buffer.clone() for buffer in alone.model.buffers()}
-        copies = 0 if self.optimizer.state else _OPTIMIZER_COPIES
-
-        def beside_optimizer_state(parts: list[Batch]) -> None:
-            reserved = [torch.empty_like(parameter) for parameter in self._parameters * copies]
-            self._accumulate(alone, 1, parts)
-            del reserved
-
-        # The real step may need less than is reserved here, so it has the last word.
-        with suppress(FeedlineError):
-            self._micro_batches.fitted(beside_optimizer_state, batches)
-        self._micro_batches.may_shrink = False
-        for buffer, before in buffers.items():
-            buffer.copy_(before)
-
     def _report_smaller_parts(self) -> None:
         self._reported_size = size = self._micro_batches.size
-        exception = " Only BatchNorm sees each part by itself." if self._has_batch_norm else ""
         log.warning(
             f"A batch does not fit in memory, so it is taken in parts of {size:,}, whose gradients "
-            f"add up. The batches and their order stay.{exception} To start that way: "
-            f"trainer.micro_batch_size={size}"
+            "add up. The batches and their order stay, but layers such as BatchNorm see each part "
+            f"by itself. To start that way: trainer.micro_batch_size={size}"
         )
 
     def _clip_and_measure(self, measure: bool) -> None:

@@ -2,6 +2,9 @@
 
 import copy
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +23,8 @@ from feedline.runtime.transfer import map_tensors
 from feedline.tasks.base import Task
 
 log = logging.getLogger(__name__)
+# Adam keeps two values for each weight.
+_OPTIMIZER_COPIES = 2
 _MISMATCHES = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)
 
 
@@ -139,20 +144,48 @@ def _are_softmax(scores: torch.Tensor) -> bool:
 
 def has_unused_parameters(forward: Forward, task: Task, batch: Batch) -> bool:
     """Ranks must know of parameters that get no gradient, or they wait for them."""
+    with _training_for_a_trial(forward):
+        MicroBatches(task.config.micro_batch_size).map(partial(_backward, forward, task), batch)
+        trained = [parameter for parameter in forward.model.parameters() if parameter.requires_grad]
+        return any(parameter.grad is None for parameter in trained)
+
+
+def shrink_to_fit(micro_batches: MicroBatches, forward: Forward, task: Task, batch: Batch) -> None:
+    """Rehearse a step. Once ranks exchange gradients, none can try its step again alone."""
+
+    def step_on(parts: list[Batch]) -> None:
+        forward.model.zero_grad()
+        _backward(forward, task, parts[-1])
+        trained = [weight for weight in forward.model.parameters() if weight.grad is not None]
+        optimizer_state = [torch.empty_like(weight) for weight in trained * _OPTIMIZER_COPIES]
+        _backward(forward, task, parts[-1])
+        del optimizer_state
+
+    size_before = micro_batches.size
+    try:
+        with _training_for_a_trial(forward):
+            micro_batches.fitted(step_on, [batch])
+    except FeedlineError:
+        # The real optimiser may need less than was set aside, so the real step has the last word.
+        micro_batches.size = size_before
+
+
+@contextmanager
+def _training_for_a_trial(forward: Forward) -> Iterator[None]:
+    """The model is left as it was. Its copy takes as much room as the ranks' buffers will."""
     model = forward.model.train()
     weights = copy.deepcopy(model.state_dict())
+    try:
+        yield
+    finally:
+        model.zero_grad()
+        model.load_state_dict(weights)  # A pass changes BatchNorm's statistics.
 
-    def backward(part: Batch) -> None:
-        outputs = forward(part.inputs)
+
+def _backward(forward: Forward, task: Task, batch: Batch) -> None:
+    with forward.with_running_statistics():
+        outputs = forward(batch.inputs)
         if task.model_loss or task.takes_raw_outputs:
-            task.loss(outputs, part.targets).backward()
+            task.loss(outputs, batch.targets).backward()
         else:
             member_scores_in(outputs).sum().backward()
-
-    with forward.on_one_sample():
-        MicroBatches(task.config.micro_batch_size).map(backward, batch)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    has_unused = any(parameter.grad is None for parameter in trained)
-    model.zero_grad()
-    model.load_state_dict(weights)  # The pass has changed BatchNorm's statistics.
-    return has_unused
