@@ -502,3 +502,24 @@ def test_text_in_parquet_that_is_not_utf_8_is_named(name, choice):
     word = {"shop": b"west", "labels": b"sky"}[name]
     Path("t.parquet").write_bytes(Path("t.parquet").read_bytes().replace(word, word[:-1] + b"\xe9"))
     refusal([*choice, "dataset.path=t.parquet"], f"t.parquet: {name} holds text that is not UTF-8")
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.jsonl"])
+@pytest.mark.parametrize(
+    ("lists", "task", "classes"),
+    [
+        ([["a, b"], ["a, b", "c d"], ["c d"]], "auto", ["a, b", "c d"]),
+        ([["a, b"], ["c d"]], "auto", ["a, b", "c d"]),
+        ([["a, b"], ["c d"]], "classification", ["a, b", "c d"]),
+    ],
+)
+def test_labels_in_a_list_are_not_cut(name, lists, task, classes):
+    frame = parcels(kind=lists)
+    if name == "t.parquet":
+        frame.to_parquet(name)
+    else:
+        frame.to_json(name, orient="records", lines=True)
+    settings = [f"dataset.path={name}", "dataset.target=kind", f"dataset.task={task}"]
+    result = feedline.train([*settings, "trainer.max_steps=1", "model=mlp"])
+    assert result.classes == classes
+    assert feedline.load_run(result.folder).evaluate(name)["samples"] == 60

@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from feedline.config.schema import DatasetConfig
 
 #: It joins labels that the file itself keeps apart, as a JSON array does. They may hold any mark.
@@ -30,3 +33,9 @@ class LabelForm(StrEnum):
 def label_form(config: DatasetConfig) -> LabelForm:
     """The engine takes it from the target codec of the task that was asked for."""
     return LabelForm(config.label_form)
+
+
+def ending_in_separator(lists: pa.Array) -> pa.Array:
+    """The separator also ends each list, so that a lone label is not cut at its blanks either."""
+    ended = pc.binary_join_element_wise(lists, "", LABEL_SEPARATOR)
+    return pc.if_else(pc.equal(lists, ""), lists, ended)

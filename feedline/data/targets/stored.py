@@ -12,6 +12,7 @@ from feedline.data.columns.numbers import as_floats
 from feedline.data.columns.positions import pieces, present
 from feedline.data.columns.rows import Column
 from feedline.data.source import Field
+from feedline.data.targets.label_forms import LABEL_SEPARATOR
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import natural_key
 
@@ -94,7 +95,8 @@ class StoredTargets:
     def text_of(self, value: float) -> str:
         """A stored value as the user wrote it."""
         if not self.are_numbers:
-            return self.labels[int(value)]
+            label = self.labels[int(value)].removesuffix(LABEL_SEPARATOR)
+            return label.replace(LABEL_SEPARATOR, ",")
         return str(int(value)) if value.is_integer() else repr(value)
 
     def class_name(self, text: str) -> str:

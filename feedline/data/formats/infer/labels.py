@@ -21,7 +21,12 @@ from feedline.data.formats.tables.cells import (
     to_numbers,
 )
 from feedline.data.source import Field
-from feedline.data.targets.label_forms import LABEL_SEPARATOR, LabelForm, label_form
+from feedline.data.targets.label_forms import (
+    LABEL_SEPARATOR,
+    LabelForm,
+    ending_in_separator,
+    label_form,
+)
 from feedline.errors import FeedlineError, listing
 
 log = logging.getLogger(__name__)
@@ -101,16 +106,10 @@ def _are_kept_apart(parts: Mapping[str, LabelCells], form: LabelForm) -> bool:
 def _labels_kept_apart(parts: Mapping[str, LabelCells], form: LabelForm) -> dict[str, Target]:
     if form is LabelForm.ANY and not _any_label_matches(parts, LABEL_SEPARATOR):
         return _one_label_each(parts)
-    # The separator also ends each list, so that a lone label is not cut at its blanks either.
     return {
-        part: Target(_ending_in_separator(cells.texts), _LABEL_LISTS)
+        part: Target(ending_in_separator(cells.texts), _LABEL_LISTS)
         for part, cells in parts.items()
     }
-
-
-def _ending_in_separator(texts: pa.Array) -> pa.Array:
-    ended = pc.binary_join_element_wise(texts, "", LABEL_SEPARATOR)
-    return pc.if_else(pc.equal(texts, ""), texts, ended)
 
 
 def _with_commas(cells: LabelCells) -> LabelCells:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.table_file import unparsed_cells
 from feedline.data.formats.tables.typed.parquet import ParquetTable
+from feedline.data.targets.label_forms import LABEL_SEPARATOR
 
 
 def parquet_entries(path: Path, config: DatasetConfig) -> Iterator[dict[str, Any]]:
@@ -21,5 +22,5 @@ def parquet_entries(path: Path, config: DatasetConfig) -> Iterator[dict[str, Any
         for batch in rows.to_batches(max_chunksize=1024):
             for entry in batch.to_pylist():
                 for name in table.declared.label_lists:
-                    entry[name] = entry[name].split(",") if entry[name] else []
+                    entry[name] = entry[name].split(LABEL_SEPARATOR) if entry[name] else []
                 yield entry

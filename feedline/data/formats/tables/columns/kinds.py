@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from feedline.data.formats.tables.cells import MISSING, are_missing, to_mask, to_numbers
 from feedline.data.formats.tables.columns import clocks, dates
 from feedline.data.source import Field, Role
+from feedline.data.targets.label_forms import ending_in_separator
 
 # A spelling of a missing value that a typed column can hold too, such as -999.
 _SENTINEL = re.compile(r"-?[\d.]*\d|-?inf")
@@ -90,6 +91,10 @@ class LabelListColumn(CategoryColumn):
 
     def fields(self) -> list[Field]:
         return [Field(self.name, "labels", self.role)]
+
+    def _read_arrow(self, cells: pa.Array) -> ColumnValues:
+        lists = super()._read_arrow(cells).values[self.name]
+        return ColumnValues({self.name: ending_in_separator(lists)}, None)
 
 
 class ImageColumn(Column):

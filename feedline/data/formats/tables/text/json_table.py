@@ -15,6 +15,7 @@ from feedline.data.formats.tables.table_file import Cells, Declared, TableFile
 from feedline.data.formats.tables.text import json_records
 from feedline.data.formats.tables.text.json_records import INDEX_KEY, Batch, Broken, Number
 from feedline.data.formats.tables.text.pieces import TextFile
+from feedline.data.targets.label_forms import LABEL_SEPARATOR
 from feedline.errors import FeedlineError, listing
 from feedline.files.json_text import MOST_NESTING
 
@@ -173,7 +174,8 @@ def _as_text(value: Any) -> str:
     if isinstance(value, str):
         return _clean(value).strip()
     if isinstance(value, list):
-        return ",".join(_as_text(item) for item in value if not isinstance(item, list | dict))
+        labels = [_as_text(item) for item in value if not isinstance(item, list | dict)]
+        return LABEL_SEPARATOR.join(labels)
     return "" if value is None else str(value)
 
 

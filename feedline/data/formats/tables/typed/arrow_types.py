@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.data.formats.tables.cells import are_image_bytes
+from feedline.data.targets.label_forms import LABEL_SEPARATOR
 from feedline.errors import FeedlineError
 from feedline.files.json_text import MOST_NESTING
 
@@ -51,7 +52,7 @@ class Leaf:
         if self.holds is Holds.IMAGES:
             return array.cast(pa.large_binary())
         if self.holds is Holds.LABEL_LISTS:
-            array = pc.binary_join(array.cast(pa.list_(pa.string())), ",")
+            array = pc.binary_join(array.cast(pa.list_(pa.string())), LABEL_SEPARATOR)
             return self._checked_text(array, source)
         if self.holds in (Holds.TEXT_BYTES, Holds.KEY_BYTES):
             array = pa.array(map(self._spelled, array.to_pylist()), pa.string())
