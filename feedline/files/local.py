@@ -11,10 +11,12 @@ from typing import BinaryIO, NamedTuple
 AnyPath = str | bytes | os.PathLike
 #: A file or folder in a listing. Other modules use only its `name` and its `path`.
 Entry = os.DirEntry[str]
+# Windows gives this error for a name that no file may have, such as any with a glob's * or ?.
+_WINDOWS_INVALID_NAME = 123
 
 
 class Stamp(NamedTuple):
-    """What any edit to a file changes."""
+    """What any edit to a file changes. On Windows, `changed` is only the time of its creation."""
 
     size: int = 0
     modified: int = 0
@@ -66,7 +68,8 @@ def obstacle(path: Path) -> str | None:
     except OSError as error:
         if error.errno == errno.ELOOP:
             return "it is a link that leads back to itself"
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+        is_invalid_name = getattr(error, "winerror", None) == _WINDOWS_INVALID_NAME
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR) and not is_invalid_name:
             return error.strerror
     except ValueError as error:
         return str(error)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,8 @@ _FILE_ERRORS = {
     errno.ELOOP,
     errno.ENAMETOOLONG,
 }
+if sys.platform == "win32":
+    _FILE_ERRORS.add(errno.EINVAL)  # The name has a character that Windows forbids.
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 #: Data packs to a tenth or so, and a run of zeros to a thousandth.
 _MOST_PACKING = 200

@@ -5,6 +5,7 @@ command, source code or a path. So only those that are known to need it may be g
 """
 
 import inspect
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -60,7 +61,8 @@ def loaded_paths(arguments: object) -> Iterator[Path]:
         path = re.sub(r"^local[-_]dir:", "", text)
         # A run's folder may be named like its model. Libraries take it only if it has a config.
         is_model_folder = names_a_file(f"{path}/config.json")
-        if path and (is_model_folder or names_a_file(path) or ("/" in path and exists(path))):
+        has_folders = "/" in path or os.sep in path
+        if path and (is_model_folder or names_a_file(path) or (has_folders and exists(path))):
             yield Path(path).expanduser()
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,7 +40,9 @@ class Activity:
         self._text.value = os.fsencode(place)[-len(self._text) + 1 :]  # type: ignore[attr-defined]
 
     def read(self) -> str:
-        return os.fsdecode(self._text.value)  # type: ignore[attr-defined]
+        # A long place may have been cut inside a character, which `os.fsdecode` refuses on Windows.
+        content = self._text.value  # type: ignore[attr-defined]
+        return content.decode(sys.getfilesystemencoding(), "backslashreplace")
 
 
 def announce(place: str) -> None:

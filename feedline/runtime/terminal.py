@@ -1,12 +1,13 @@
 """Lines and progress bars on the terminal."""
 
+import errno
 import logging
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 from tqdm import tqdm
 
@@ -14,23 +15,31 @@ log = logging.getLogger("feedline")
 _SECONDS_BETWEEN_LINES = 10
 
 
+def show(text: str, stream: TextIO | None = None) -> None:
+    """Print a line above any progress bar, by default on stdout."""
+    stream = stream or sys.stdout
+    # A file name may have characters that the terminal cannot encode, so they are escaped.
+    encoding = stream.encoding or "utf-8"
+    text = text.encode(encoding, "backslashreplace").decode(encoding)
+    try:
+        tqdm.write(text, file=stream)
+        stream.flush()
+    except BrokenPipeError:
+        pass  # The run should go on when the user closes a pager that shows its output.
+    except OSError as error:
+        is_closed_pipe = sys.platform == "win32" and error.errno == errno.EINVAL
+        if not is_closed_pipe:
+            raise
+
+
 class _TerminalHandler(logging.Handler):
     """Prints warnings and errors to stderr and the rest to stdout, above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = record.getMessage()
-        stream = sys.stdout
         if record.levelno >= logging.WARNING:
-            line = f"{record.levelname.capitalize()}: {line}"
-            stream = sys.stderr
-        # A file name may have characters that the terminal cannot encode, so they are escaped.
-        encoding = stream.encoding or "utf-8"
-        line = line.encode(encoding, "backslashreplace").decode(encoding)
-        try:
-            tqdm.write(line, file=stream)
-            stream.flush()
-        except BrokenPipeError:
-            pass  # The run should go on when the user closes a pager that shows its output.
+            show(f"{record.levelname.capitalize()}: {record.getMessage()}", sys.stderr)
+        else:
+            show(record.getMessage())
 
 
 @contextmanager

@@ -36,7 +36,7 @@ def write_masks(folder: Path) -> Path:
         # The background has the value 0, so the shapes count from 1.
         mask = np.asarray(stencil).astype(np.uint8) * (shape_index + 1)
         Image.fromarray(mask).save(root / "masks" / f"{number:03}.png")
-    (root / "classes.txt").write_text("\n".join(["background", *_SHAPES]))
+    (root / "classes.txt").write_text("\n".join(["background", *_SHAPES]), "utf-8")
     return root
 
 
@@ -44,7 +44,7 @@ def write_churn(folder: Path) -> Path:
     """Made-up subscribers: numbers with gaps, categories, an id, and whether they left."""
     random = np.random.default_rng(0)
     path = folder / "churn.csv"
-    with path.open("w", newline="") as file:
+    with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["customer_id", "months", "fee", "support_calls", "contract", "Churn"])
         writer.writerows(_subscriber(number, random) for number in range(2000))

@@ -47,7 +47,8 @@ class StoreOnDisk:
                     pass
             except Timeout:
                 return True
-            file.unlink(missing_ok=True)
+            with suppress(OSError):  # Windows refuses while another run is testing the same lock.
+                file.unlink()
         return False
 
     def remove(self) -> bool:
@@ -148,8 +149,8 @@ def sample_folder(name: str, write: Callable[[Path], Path], *, keep: bool) -> Pa
             with FileLock(_locks() / f"{name}.lock"):
                 marker = folder / ".written"
                 if not marker.exists() or not marker.stat().st_size:
-                    marker.write_text(write(folder).relative_to(folder).as_posix())
-                return folder / marker.read_text()
+                    marker.write_text(write(folder).relative_to(folder).as_posix(), "utf-8")
+                return folder / marker.read_text("utf-8")
     folder = Path(tempfile.mkdtemp(prefix="feedline-sample-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return write(folder)
