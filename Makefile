@@ -2,8 +2,11 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 	$$name -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null \
 	&& echo $$name && break; done)
 BIN := .venv/bin
+# The environments of `make test-all`. Each takes several gigabytes.
+ENVS ?= .venvs
+UV := $(ENVS)/uv/bin/uv
 
-.PHONY: run test lint bench quality
+.PHONY: run test lint bench quality test-all test-spawn test-lowest lint-systems
 
 run: .venv/installed
 	$(BIN)/python train.py
@@ -18,6 +21,30 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+# Each of these runs takes as long as `make test` or longer, so CI leaves them out.
+test-all: lint-systems test-spawn test-lowest test-python3.12 test-python3.13
+
+# Processes start as they do on macOS and Windows.
+test-spawn: .venv/installed-dev
+	PYTHONPATH="$(CURDIR)/tests/spawn" $(MAKE) test
+
+# uv does not compile what it installs, so in its environments Python must keep the bytecode.
+test-lowest: | $(UV)
+	test -d $(ENVS)/lowest || $(UV) venv --python 3.11 $(ENVS)/lowest
+	$(ENVS)/lowest/bin/python tests/floors.py > $(ENVS)/floors.txt
+	$(UV) pip install --python $(ENVS)/lowest -e '.[dev]' --constraints $(ENVS)/floors.txt
+	PYTHONDONTWRITEBYTECODE= $(ENVS)/lowest/bin/python -m pytest
+
+test-python%: | $(UV)
+	test -d $(ENVS)/$* || $(UV) venv --python $* $(ENVS)/$*
+	$(UV) pip install --python $(ENVS)/$* -e '.[dev]' --upgrade
+	PYTHONDONTWRITEBYTECODE= $(ENVS)/$*/bin/python -m pytest
+
+# It finds names that macOS or Windows lacks. The benchmarks are for Linux alone.
+lint-systems: .venv/installed-dev
+	$(BIN)/mypy --platform darwin --exclude '^benchmarks/' --cache-dir .mypy_cache/darwin
+	$(BIN)/mypy --platform win32 --exclude '^benchmarks/' --cache-dir .mypy_cache/win32
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed
@@ -36,3 +63,8 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -e '.[dev]'
 	touch $@ .venv/installed
+
+# uv finds or fetches each Python, and its environments share their files.
+$(UV):
+	$(PYTHON) -m venv $(ENVS)/uv
+	$(ENVS)/uv/bin/python -m pip install uv
