@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import signal
 import subprocess
@@ -20,6 +21,8 @@ from feedline.data.sampling.split import validation_mask
 from feedline.training.step import TrainingStep
 
 ROOT = Path(__file__).resolve().parent.parent
+#: For signals, pipes, links, limits, a file's time of change, and names that Windows forbids.
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
 
 
 def labelled_images(count=30, classes=3, side=12):
@@ -83,11 +86,16 @@ def pixels(overrides):
     return (inputs * 255).round().to(torch.uint8).permute(0, 2, 3, 1).numpy()
 
 
+def with_slashes(text):
+    """A path, or a message that names one, as it reads on every system but Windows."""
+    return text.replace(os.sep, "/")
+
+
 def refusal(overrides, *expected, call=feedline.load, **objects):
     with pytest.raises(feedline.FeedlineError) as caught:
         call(overrides, **objects)
     for text in expected:
-        assert text in str(caught.value), str(caught.value)
+        assert with_slashes(text) in with_slashes(str(caught.value)), str(caught.value)
     return str(caught.value)
 
 
@@ -113,7 +121,7 @@ def train_until(overrides, step, action=lambda: signal.raise_signal(signal.SIGTE
 
 def write_file(path, text):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text)
+    Path(path).write_bytes(text.encode())
 
 
 def write_examples(page):
@@ -133,16 +141,16 @@ def rows_of(path):
 
 
 def result_of(folder):
-    return json.loads(Path(folder, "result.json").read_text())
+    return json.loads(Path(folder, "result.json").read_bytes())
 
 
 def unpack_stored_runs(folder):
     """The runs of format version 1, as if they had been written in `folder`."""
     with tarfile.open(ROOT / "tests" / "fixtures" / "version1_runs.tar.xz") as archive:
         archive.extractall(folder, filter="data")
-    written_in = json.loads((folder / "expected.json").read_text())["written_in"]
+    written_in = json.loads((folder / "expected.json").read_bytes())["written_in"]
     for file in folder.glob("*/**/.hydra/config.yaml"):
-        file.write_text(file.read_text().replace(written_in, folder.as_posix()))
+        write_file(file, file.read_text("utf-8").replace(written_in, folder.as_posix()))
 
 
 def start(*arguments, launcher=(), **options):
@@ -150,6 +158,12 @@ def start(*arguments, launcher=(), **options):
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
     )
+
+
+def importing_from(folder):
+    """The environment for a process that looks in `folder` first. What is set already stays."""
+    folders = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
 
 
 def finish(process, status=0):

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from helpers import write_file
+from helpers import with_slashes, write_file
 from PIL import Image
 
 from feedline.config.compose import compose
@@ -57,13 +57,18 @@ def sources(name, path, options=None, **keys):
     return open_format(config_for(path, options, format=name, **keys), use_cache=False).parts
 
 
+def _portable(value):
+    return with_slashes(value) if isinstance(value, str) else value
+
+
 def read(name, path, options=None, **keys):
     """Each part's samples, as the image's path and its label or its mask's path."""
     samples = {}
     for part, source in sources(name, path, options, **keys).items():
         paths, targets = source.read(np.arange(len(source))).values()
         targets = targets.tolist() if hasattr(targets, "tolist") else targets
-        samples[part] = list(zip(paths, targets, strict=True))
+        pairs = zip(paths, targets, strict=True)
+        samples[part] = [(_portable(path), _portable(target)) for path, target in pairs]
     return samples
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import write_folder
+from helpers import needs_posix, write_folder
 from PIL import Image
 
 
@@ -12,7 +12,7 @@ from PIL import Image
 def check(cli):
     def run(*overrides):
         status, _ = cli("check", *overrides, "output=report")
-        return status, json.loads(Path("report/check.json").read_text())
+        return status, json.loads(Path("report/check.json").read_bytes())
 
     return run
 
@@ -44,11 +44,12 @@ def test_planted_duplicates_among_photos(check, public):
     assert sum(report["images"]["modes"].values()) == 252
 
 
+@needs_posix
 def test_unreadable_files_fail_the_check_and_names_stay_text(check):
     overrides = write_folder(Path("d"), ["<script>alert(1)", "b"])
     Path("d/b/<img src=x>.png").write_bytes(b"no image")
     status, report = check(*overrides)
-    page = Path("report/check.html").read_text()
+    page = Path("report/check.html").read_text("utf-8")
     assert (status, len(report["unreadable"]), report["images"]["sizes"]) == (1, 1, {"12 x 12": 30})
     assert "&lt;script&gt;alert(1)" in page
     assert "<script" not in page

@@ -70,7 +70,8 @@ def test_a_column_name_is_taken_as_the_shell_gives_it(name):
 
 
 def test_home_is_expanded(monkeypatch, tmp_path, folder):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("HOME", "USERPROFILE"):  # Windows reads the second.
+        monkeypatch.setenv(name, str(tmp_path))
     assert feedline.load(["dataset.path=~/photos"]).samples["train"] == 24
 
 

@@ -2,10 +2,10 @@
 
 import errno
 import gzip
+import io
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +13,16 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, refusal, result_of, text_table, write_file, write_folder
+from helpers import (
+    ROOT,
+    needs_posix,
+    refusal,
+    result_of,
+    text_table,
+    with_slashes,
+    write_file,
+    write_folder,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
@@ -24,6 +33,8 @@ from feedline.config.overrides import parse, quote_overrides, value_of
 from feedline.errors import suggestion
 from feedline.runs.format.checkpoint_file import _checksum
 from feedline.runs.format.job import read_job
+from feedline.runtime.activity import Activity
+from feedline.runtime.terminal import show
 
 STORED_RUN = ROOT / "tests/fixtures/version1/run"
 HOME = "${oc.env:HOME}"
@@ -68,6 +79,7 @@ def test_an_override_at_the_limit_composes():
     assert "x" in compose(quote_overrides([override])).config.model.options
 
 
+@needs_posix
 def test_damaged_runs_do_not_hide_the_others(cli):
     result = result_of(STORED_RUN)
     damage = [
@@ -111,6 +123,7 @@ def test_an_alias_that_a_user_wrote_is_read():
     assert read_job(Path("run")).overrides == ["seed=1", "seed=1"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs paths of 2,400 characters")
 def test_runs_are_listed_beside_deep_folders_and_loops_of_links(cli, tmp_path):
     shutil.copytree(STORED_RUN, "outputs/a/run")
     Path("outputs/a/up").symlink_to(tmp_path / "outputs")
@@ -139,7 +152,15 @@ def test_a_malformed_checkpoint_is_refused(kind):
     refusal("forged.pt", "is damaged", call=feedline.load_run)
 
 
-@pytest.mark.parametrize("name", ["${x}", HOME, "a ${seed}, b", "\\${x}"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "${x}",
+        pytest.param(HOME, marks=needs_posix),
+        "a ${seed}, b",
+        pytest.param("\\${x}", marks=needs_posix),
+    ],
+)
 def test_a_path_or_a_column_that_looks_like_an_interpolation_is_text(name):
     text = f'"{name}",x,other\nu,1.5,1\nv,2.5,2\nu,3.5,3\n'
     overrides = text_table(text, f"dataset.target={name}", name=f"{name}.csv")
@@ -168,6 +189,7 @@ def test_real_interpolations_still_work(monkeypatch):
     assert (config.dataset.path, config.split.seed) == ("kind.csv", 3)
 
 
+@needs_posix
 @given(st.lists(st.sampled_from(["${", "}", "x", "\\", "'", '"', ",", " ", "[", "$"]), max_size=6))
 def test_any_existing_path_comes_through_as_it_is(pieces):
     name = f"a${{{''.join(pieces)}b"
@@ -177,6 +199,7 @@ def test_any_existing_path_comes_through_as_it_is(pieces):
     assert OmegaConf.create({"path": parse(quoted).value()}).path == name
 
 
+@needs_posix
 def test_such_names_last_through_a_sweep_a_resume_and_a_prediction(cli):
     for name in ("${x}.csv", f"{HOME}.csv"):
         write_file(name, f"{HOME},x\n" + "u,1.5\nv,2.5\n" * 5)
@@ -197,10 +220,23 @@ def test_a_full_disk_is_reported_with_the_file(cli, monkeypatch, table):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", full)
-    assert "run/.hydra/overrides.yaml: No space" in cli("train", *table, "hydra.run.dir=run")[1]
+    _, output = cli("train", *table, "hydra.run.dir=run")
+    assert "run/.hydra/overrides.yaml: No space" in with_slashes(output)
     predict = ["predict", f"run={STORED_RUN}", f"input={STORED_RUN.parent}/table.csv"]
     assert "Error: predictions.csv: No space" in cli(*predict)[1]
     assert not list(Path().rglob("*.partial"))
+
+
+def test_a_terminal_that_is_not_utf8_gets_escapes():
+    terminal = io.TextIOWrapper(io.BytesIO(), "cp1252", newline="")
+    show("café 数", terminal)
+    assert terminal.buffer.getvalue() == b"caf\xe9 \\u6570\n"
+
+
+def test_a_long_place_may_be_cut_inside_a_character():
+    activity = Activity()
+    activity.write("数" * 400 + ".png")
+    assert activity.read().encode().endswith("数.png".encode())
 
 
 def test_a_worker_that_dies_between_files_names_the_data():
@@ -209,7 +245,7 @@ def test_a_worker_that_dies_between_files_names_the_data():
     with feedline.load([*overrides, "augment.transform=copy:copy"]) as data:
         list(data.train)
         for child in torch.multiprocessing.active_children():
-            os.kill(child.pid, signal.SIGKILL)
+            child.kill()
         with pytest.raises(feedline.FeedlineError, match=r"worker died .* reading \S*photos"):
             list(data.train)
 

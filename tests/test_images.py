@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from helpers import epoch, ids, load_plain, pixels, refusal, write_folder
+from helpers import epoch, ids, load_plain, needs_posix, pixels, refusal, write_folder
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -151,6 +151,7 @@ def test_training_inputs_are_normalised(folder):
     assert (float(inputs.mean()), float(inputs.std())) == pytest.approx((0, 1), abs=0.01)
 
 
+@needs_posix
 def test_clutter_links_and_nested_folders(folder):
     for name in (
         ".ipynb_checkpoints/x.png",
@@ -243,7 +244,7 @@ def test_a_failing_file_system_is_retried_and_never_skipped(folder, monkeypatch,
     assert feedline.load(overrides).samples["skipped"] == 0
 
 
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a named pipe")
+@needs_posix
 def test_a_read_that_hangs_is_named(folder):
     os.mkfifo("photos/b/stuck.png")
     refusal([*folder, "loader.timeout=1"], "stuck.png", "loader.timeout")

@@ -1,5 +1,6 @@
 """Folders and lists that are too deep, too long or endless are refused, and soon."""
 
+import errno
 import gzip
 import os
 import re
@@ -7,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import write_file
+from helpers import needs_posix, write_file
 from hypothesis import given
 from hypothesis import strategies as st
 from layout_helpers import images, recognised, sources
@@ -15,6 +16,7 @@ from layout_helpers import images, recognised, sources
 from feedline import FeedlineError, list_files
 from feedline.data.formats.lists.text.separators import split_lines
 from feedline.files import local
+from feedline.files.listing import existing_path
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,7 @@ def test_folders_are_nested_at_most_100_deep(name, path):
     assert len(str(caught.value)) < 100
 
 
+@needs_posix
 def test_a_path_that_cannot_be_followed_is_named():
     Path("knot").symlink_to("knot")
     with pytest.raises(FeedlineError, match=r"knot cannot be reached: .*leads back to itself"):
@@ -37,6 +40,22 @@ def test_a_path_that_cannot_be_followed_is_named():
         sources("imagefolder", "x" * 300)
 
 
+def test_a_glob_is_reached_where_the_system_refuses_its_name(monkeypatch):
+    write_file("d/t.csv", "")
+    real_stat = Path.stat
+
+    def stat_as_on_windows(path, **options):
+        if "*" not in path.name:
+            return real_stat(path, **options)
+        error = OSError(errno.EINVAL, "The filename syntax is incorrect")
+        error.winerror = 123
+        raise error
+
+    monkeypatch.setattr(Path, "stat", stat_as_on_windows)
+    assert list_files(existing_path("d/*.csv", "dataset.path")) == [Path("d/t.csv")]
+
+
+@needs_posix
 def test_a_glob_does_not_follow_links_in_circles():
     write_file("d/a/t.csv", "")
     write_file("d/t.csv", "")
@@ -45,6 +64,7 @@ def test_a_glob_does_not_follow_links_in_circles():
     assert list_files(Path("d/**/*.csv")) == [Path("d/a/t.csv"), Path("d/t.csv")]
 
 
+@needs_posix
 def test_links_that_multiply_the_ways_to_a_folder_are_refused(monkeypatch):
     monkeypatch.setattr("feedline.files.listing._MOST_WAYS_TO_A_FOLDER", 20)
     for level in range(30):

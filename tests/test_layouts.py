@@ -4,7 +4,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-from helpers import epoch, refusal, write_file
+from helpers import epoch, refusal, with_slashes, write_file
 from layout_helpers import (
     PETS,
     config_for,
@@ -103,7 +103,7 @@ def test_a_competition_s_table_of_bare_ids(name, table, folder, caplog):
     assert recognised("d") == recognised(f"d/{table}") == ["mapfile"]
     assert is_map_file(config_for("d"))
     unlabelled = sources("mapfile", "d/test.csv", target="none")["train"]
-    assert unlabelled.locate(0) == f"d/{test}/0.jpg"
+    assert with_slashes(unlabelled.locate(0)) == f"d/{test}/0.jpg"
 
 
 def test_a_test_table_that_lacks_only_the_labels_is_not_scored():
@@ -125,8 +125,9 @@ def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_part():
 def test_a_name_that_fits_two_images_is_refused():
     images("d/large/{}.jpg", "d/small/{}.jpg")
     listing("d/labels.csv", "{},{}", "id,label")
-    with pytest.raises(FeedlineError, match=r"d/large/0.jpg or d/small/0.jpg.*dataset\.root"):
+    with pytest.raises(FeedlineError, match=r"dataset\.root") as caught:
         sources("mapfile", "d")
+    assert "d/large/0.jpg or d/small/0.jpg" in with_slashes(str(caught.value))
     assert read("mapfile", "d", {"root": "d/small"})["train"] == samples("d/small/{}.jpg")
 
 
@@ -220,7 +221,7 @@ def test_a_validation_list_that_leads_nowhere_is_named(caplog):
     listing("d/train.txt", "{}.png {}")
     listing("d/val.txt", "gone{}.png {}")
     assert sizes("mapfile", "d") == {"train": 4}
-    assert "d/val.txt" in caplog.text
+    assert "d/val.txt" in with_slashes(caplog.text)
 
 
 def test_a_listed_training_part_beside_class_folders_for_validation():
@@ -260,7 +261,7 @@ def test_class_folders_stay_class_folders_whatever_lies_beside_them(classes, cap
     write_file("d/train.json", "{broken")
     assert read("imagefolder", "d") == {"train": [(path, path.split("/")[1]) for path in paths]}
     assert recognised("d")[0] == "imagefolder"
-    assert "dataset=mapfile reads d/labels.csv" in notes("imagefolder", "d")
+    assert "dataset=mapfile reads d/labels.csv" in with_slashes(notes("imagefolder", "d"))
     assert not caplog.text
 
 
@@ -271,7 +272,11 @@ def test_names_match_in_either_unicode_form(on_disk, listed, line):
     images(pattern)
     listing(unicodedata.normalize(on_disk, "données/map.txt"), unicodedata.normalize(listed, line))
     path = unicodedata.normalize(listed, "données/map.txt")
-    assert read("mapfile", path)["train"] == samples(pattern)
+    # macOS opens a file under either form, so there the paths may stay as they were listed.
+    pairs = zip(read("mapfile", path)["train"], samples(pattern), strict=True)
+    for (image, label), (expected_image, expected_label) in pairs:
+        assert Path(image).samefile(expected_image)
+        assert label == expected_label
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import refusal, write_file
+from helpers import needs_posix, refusal, write_file
 from layout_helpers import PETS, images, listing, read, recognised, samples, write_json
 from PIL import Image
 
@@ -73,6 +73,7 @@ def test_the_numbers_of_the_lines_are_no_labels_but_for_a_stored_run():
     assert read("mapfile", "d/all.txt", reading_version=1)["train"][-1] == (paths[-1], "12")
 
 
+@needs_posix
 def test_an_output_never_takes_the_place_of_a_pipe_or_a_device():
     os.mkfifo("pipe")
     with pytest.raises(FeedlineError, match="device or a pipe"):

@@ -1,4 +1,3 @@
-import os
 import re
 import subprocess
 import sys
@@ -6,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
-from helpers import ROOT
+from helpers import ROOT, importing_from
 
 import feedline
 from feedline import nn
@@ -23,7 +22,7 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     code += "feedline.cli.main(['train', 'dataset=csv', 'trainer.max_steps=1'])"
     done = subprocess.run(
         [sys.executable, "-c", code],
-        env=os.environ | {"PYTHONPATH": "site"},
+        env=importing_from("site"),
         capture_output=True,
         text=True,
     )
@@ -36,16 +35,12 @@ def test_another_package_named_datasets_wins_over_the_checkout(tmp_path):
     Path("datasets").mkdir()
     Path("datasets/__init__.py").write_text("theirs = True")
     command = [sys.executable, "-c", "import datasets; print(datasets.theirs)"]
-    assert (
-        subprocess.check_output(
-            command, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(tmp_path)}
-        ).strip()
-        == b"True"
-    )
+    output = subprocess.check_output(command, cwd=ROOT, env=importing_from(tmp_path))
+    assert output.strip() == b"True"
 
 
 def test_the_manual_lists_the_public_api():
-    page = (ROOT / "docs" / "python.md").read_text()
+    page = (ROOT / "docs" / "python.md").read_text("utf-8")
     listed = set(re.findall(r"^\| `feedline\.([\w.]+)", page, re.M))
     public = {name for name in feedline.__all__ if getattr(feedline, name)}
     assert listed == public | {f"nn.{name}" for name in nn.__all__}

@@ -199,15 +199,18 @@ def test_a_collate_fn_gets_the_samples_as_they_were_made(folder):
     assert all(map(torch.equal, collated, next(iter(feedline.load(folder).train))))
 
 
+class Dies(Items):
+    def __init__(self, samples):
+        super().__init__(samples)
+        self.main = os.getpid()
+
+    def __getitem__(self, index):
+        if os.getpid() != self.main:
+            os._exit(3)
+        return super().__getitem__(index)
+
+
 def test_a_worker_that_dies_is_reported():
-    main = os.getpid()
-
-    class Dies(Items):
-        def __getitem__(self, index):
-            if os.getpid() != main:
-                os._exit(3)
-            return super().__getitem__(index)
-
     refusal(
         ["loader.num_workers=1"],
         "worker died (exit code 3)",

@@ -7,7 +7,17 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import ROOT, epoch, finish, ids, result_of, start, text_table, write_folder
+from helpers import (
+    ROOT,
+    epoch,
+    finish,
+    ids,
+    needs_posix,
+    result_of,
+    start,
+    text_table,
+    write_folder,
+)
 from PIL import Image
 
 import feedline
@@ -61,6 +71,7 @@ def test_another_version_of_a_parser_rebuilds_the_store(folder, changed, monkeyp
     assert len(stores()) == 1
 
 
+@needs_posix
 def test_an_edit_that_keeps_size_and_time_rebuilds_the_store():
     overrides = text_table("x,y\n1.5,a\n2.5,b\n", "split.val=0")
     feedline.load(overrides).close()
@@ -123,7 +134,7 @@ def test_a_disk_that_fills_leaves_the_source(small_shards, monkeypatch):
     assert (data.access.plan.method, stores()[0].size) == ("streamed", 0)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs a limit on file size")
+@needs_posix
 def test_a_real_process_whose_store_cannot_grow_still_trains():
     import resource
 
@@ -161,7 +172,8 @@ def test_only_unused_stores_are_evicted_or_cleared(cli):
     assert "Removed 1 store" in cli("cache", "clear")[1]
     assert [entry.source()[-1] for entry in stores()] == ["x"]
     assert Path("cache/stores/mine").exists()
-    shutil.rmtree("cache")
+    if os.name == "posix":  # Windows does not remove a file that is mapped.
+        shutil.rmtree("cache")
     assert len(ids(held.train)) == 48
 
 
