@@ -1,5 +1,6 @@
 """From a source to its scan: the first look, the codecs, the store, and the pass over the data."""
 
+import gc
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -139,6 +140,8 @@ def _scan(
         log.info("The data changes further on, so all of it is read to settle the types.")
     probed = probed.with_source(probed.source.revised())
     if builder:
+        # The first scanner has the targets mapped, and Windows does not remove a mapped file.
+        gc.collect()
         builder.restart()
     return probed, Scanner(probed.reader, options, builder).run()
 
