@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 import unicodedata
 from dataclasses import replace
 from pathlib import Path
@@ -51,13 +52,24 @@ def test_the_first_bytes_decide_whatever_the_name():
     Path("plain").write_bytes(RECORDS)
     Path("packed.csv").write_bytes(gzip.compress(RECORDS))
     torch.save((X, Y), "torch.data")
-    torch.save((X, Y), "old.data", _use_new_zipfile_serialization=False)
     save_file({"x": X, "y": Y}, "safe.data")
     with Path("numpy.data").open("wb") as file:
         np.savez(file, x=X, y=Y)
     for path in ["plain", "packed.csv", *Path().glob("*.data")]:
         (name,) = recognised(path)
         assert epoch(load_plain([f"dataset={name}", f"dataset.path={path}"]).train)[2].equal(Y)
+
+
+def test_torchs_old_format_is_read_wherever_torch_reads_it_safely():
+    torch.save((X, Y), "old.data", _use_new_zipfile_serialization=False)
+    (name,) = recognised("old.data")
+    overrides = [f"dataset={name}", "dataset.path=old.data"]
+    try:
+        torch.load("old.data", weights_only=True)
+    except pickle.UnpicklingError:
+        refusal(overrides, "old.data has the format of PyTorch before 1.6", "save it again")
+    else:
+        assert epoch(load_plain(overrides).train)[2].equal(Y)
 
 
 def test_shards_without_an_extension_beside_their_descriptions():

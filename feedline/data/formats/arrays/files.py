@@ -35,6 +35,8 @@ _SIGNATURES = {
     ".safetensors": re.compile(rb'(?s).{4}\0{4}\{"'),
 }
 _SIGNATURE_BYTES = 512
+#: Torch 2.16 says this of a file that torch 2.14 still reads.
+_OLD_FORMAT_REFUSAL = "not in the zipfile format"
 _SAFETENSORS_LENGTH_BYTES = 8
 _MOST_SAFETENSORS_HEADER_BYTES = 2**22
 _SCIPY_MEMBERS = {"format", "shape", "data"}
@@ -65,7 +67,12 @@ def load_arrays(
         }
     except FeedlineError:
         raise
-    except pickle.UnpicklingError:
+    except pickle.UnpicklingError as error:
+        if _OLD_FORMAT_REFUSAL in str(error):
+            raise DamagedSample(
+                f"{path} has the format of PyTorch before 1.6, which this PyTorch cannot read "
+                "safely. If you trust the file, load it with weights_only=False and save it again."
+            ) from None
         raise DamagedSample(
             f"{path} is damaged, or holds objects other than tensors, which are never unpickled. "
             "Save tensors: alone, in a tuple or in a dict."
