@@ -131,7 +131,9 @@ def test_a_disk_that_fills_leaves_the_source(small_shards, monkeypatch):
     fail_on_write(monkeypatch, 20, OSError(errno.ENOSPC, "No space left on device"))
     data = feedline.load(text_table(LONG))
     assert sorted(ids(data.train) + ids(data.val)) == list(range(500))
-    assert (data.access.plan.method, stores()[0].size) == ("streamed", 0)
+    assert data.access.plan.method == "streamed"
+    if os.name == "posix":  # On Windows the targets stay, since the scan has them mapped.
+        assert stores()[0].size == 0
 
 
 @needs_posix
