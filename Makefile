@@ -5,6 +5,7 @@ BIN := .venv/bin
 # The environments of `make test-all`. Each takes several gigabytes.
 ENVS ?= .venvs
 UV := $(ENVS)/uv/bin/uv
+PRODUCT := train.py feedline datasets models hydra_plugins
 
 .PHONY: run test lint bench quality test-all test-spawn test-lowest lint-systems
 
@@ -43,8 +44,8 @@ test-python%: | $(UV)
 
 # It finds names that macOS or Windows lacks. The benchmarks are for Linux alone.
 lint-systems: .venv/installed-dev
-	$(BIN)/mypy --platform darwin --exclude '^benchmarks/' --cache-dir .mypy_cache/darwin
-	$(BIN)/mypy --platform win32 --exclude '^benchmarks/' --cache-dir .mypy_cache/win32
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin $(PRODUCT)
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 $(PRODUCT)
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed

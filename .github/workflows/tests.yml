@@ -39,8 +39,8 @@ jobs:
       - run: ruff format --check .
       - run: lint-imports --no-logo
       - run: mypy
-      - run: mypy --platform darwin --exclude '^benchmarks/'
-      - run: mypy --platform win32 --exclude '^benchmarks/'
+      - run: mypy --platform darwin train.py feedline datasets models hydra_plugins
+      - run: mypy --platform win32 train.py feedline datasets models hydra_plugins
 
   test:
     name: ${{ matrix.system }}, Python ${{ matrix.python }}, ${{ matrix.versions }} versions
