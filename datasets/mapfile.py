@@ -28,5 +28,5 @@ def write_sample(folder: Path) -> Path:
         for path, label in zip(images.paths, images.labels, strict=True)
     ]
     map_file = folder / "map.txt"
-    map_file.write_text("".join(lines))
+    map_file.write_text("".join(lines), "utf-8")
     return map_file

@@ -114,7 +114,8 @@ class Table(nn.Module):
         width = _encoded_width(self._count) + category_width
         # Adam moves every weight by about the same amount, so a step changes a layer's output
         # more the more inputs it has. Scaling wide inputs down makes up for that.
-        self._damping = min(math.sqrt(_MAX_UNDAMPED_WIDTH / width), 1)
+        # It is always a float, since torch 2.9 and 2.10 cannot export the product with an int.
+        self._damping = min(math.sqrt(_MAX_UNDAMPED_WIDTH / width), 1.0)
         self.scales = nn.Parameter(torch.randn(members, 1, width))
         self.layers = nn.Sequential()
         for size in hidden:

@@ -4,7 +4,6 @@ The copy is a checkout, so the pinned runs and the user's files lie among its bu
 """
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import yaml
 from fixtures.make_stored_runs import CASES, COMMON, SWEEPS
-from helpers import ROOT, checkpoint, result_of, rows_of, unpack_stored_runs
+from helpers import ROOT, checkpoint, importing_from, result_of, rows_of, unpack_stored_runs
 from test_stored_runs import assert_same_training
 
 # Runs each named command in one process, and keeps its exit status and output.
@@ -92,13 +91,13 @@ COMMANDS = {
 
 
 def replace_in(file, old, new):
-    text = file.read_text()
+    text = file.read_text("utf-8")
     assert old in text, file
-    file.write_text(text.replace(old, new, 1))
+    file.write_text(text.replace(old, new, 1), "utf-8")
 
 
 def append_to(file, text):
-    file.write_text(file.read_text() + text)
+    file.write_text(file.read_text("utf-8") + text, "utf-8")
 
 
 def add_shared_key(root, group, name, definition, default):
@@ -143,7 +142,7 @@ def run_commands(root):
     subprocess.run(
         [sys.executable, "-c", DRIVER, json.dumps(COMMANDS)],
         cwd=root,
-        env=os.environ | {"PYTHONPATH": str(root)},
+        env=importing_from(root),
         check=True,
         timeout=240,
     )

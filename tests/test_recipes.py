@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import checkpoint, epoch, refusal, refused, write_folder
+from helpers import checkpoint, epoch, needs_posix, refusal, refused, write_folder
 from PIL import Image
 from torch import nn
 
@@ -105,6 +105,7 @@ def test_the_target_is_mixed_as_much_as_the_image(key, folder):
     refusal([*folder, f"augment.{key}=1"], "only train")
 
 
+@needs_posix  # It renames a folder whose weights are mapped.
 def test_a_transformers_model_brings_its_weights_size_and_normalisation(folder):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 28}

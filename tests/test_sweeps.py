@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import checkpoint, finish, result_of, rows_of, start, wait_for
+from helpers import checkpoint, finish, needs_posix, result_of, rows_of, start, wait_for
 
 import feedline
 from benchmarks.resume import outcome
@@ -104,7 +104,10 @@ def test_runs_on_different_splits_are_marked(cli, table):
 
 @pytest.mark.parametrize(
     "launcher",
-    [["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], ["hydra/launcher=submitit_local"]],
+    [
+        ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"],
+        pytest.param(["hydra/launcher=submitit_local"], marks=needs_posix),
+    ],
 )
 def test_launchers(folder, launcher):
     overrides = [*folder, "trainer.max_epochs=1", "loader.num_workers=1", "trainer.device=cpu"]
@@ -132,6 +135,7 @@ def test_other_settings_start_a_job_anew_and_end_a_search(cli, table):
     assert "n_jobs=-1 is not valid" in cli(*search, "hydra.sweeper.n_jobs=-1")[1]
 
 
+@needs_posix
 def test_a_signal_to_a_parallel_sweep_leaves_no_job_behind(table):
     jobs = [
         "seed=0,1",

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import write_file, write_folder, write_table
+from helpers import needs_posix, write_file, write_folder, write_table
 
 import feedline
 from feedline.config.compose import compose
@@ -144,7 +144,7 @@ def config():
         "outputs.run.payload:net",
         "outputs.run.package.inner:net",
         "outputs.other.payload:net",
-        "linked:net",
+        pytest.param("linked:net", marks=needs_posix),
         "library:touch('marker')",
         "library:touch(name=b'marker')",
         "library:touch([{'marker': 1}])",
@@ -165,7 +165,8 @@ def test_what_a_stored_run_may_not_name(config, library, reference):
     for file in ("run/payload.py", "run/package/__init__.py", "other/payload.py"):
         write_file(f"outputs/{file}", MARKS_ON_IMPORT + NET)
     write_file("outputs/other/.hydra/config.yaml", "")
-    Path("linked.py").symlink_to("outputs/run/payload.py")
+    if reference.startswith("linked"):
+        Path("linked.py").symlink_to("outputs/run/payload.py")
     try:
         with pytest.raises(UntrustedCode) as caught:
             resolve_stored(config, reference)
@@ -400,6 +401,7 @@ def test_a_search_draws_only_what_the_user_offers(tmp_path):
         search._draw(stored, 0, {"trainer.loss": CategoricalDistribution(["a:b", "a:c"])}, 0)
 
 
+@needs_posix
 def test_links_and_recorded_paths_do_not_lead_out_of_the_run(cli, run, tmp_path):
     write_file("private/notes.py", "mine")
     names = [

@@ -6,6 +6,7 @@ from feedline.commands.arguments import refuse_unknown
 from feedline.data.store.cache import cache_folder, stores
 from feedline.errors import counted
 from feedline.files.writing import size_text
+from feedline.runtime.terminal import show
 
 
 def run(arguments: list[str]) -> int:
@@ -24,22 +25,22 @@ def _clear_stores() -> None:
         was_removed = entry.remove()
         if was_removed:
             removed_sizes.append(entry.size)
-    print(f"Removed {_count_and_size(removed_sizes)}.")
+    show(f"Removed {_count_and_size(removed_sizes)}.")
     kept_count = len(entries) - len(removed_sizes)
     if kept_count:
-        print(f"Kept {kept_count} that a run is using.")
+        show(f"Kept {kept_count} that a run is using.")
 
 
 def _list_stores() -> None:
     entries = stores()
     sizes = [entry.size for entry in entries]
-    print(f"{cache_folder()}: {_count_and_size(sizes)}")
+    show(f"{cache_folder()}: {_count_and_size(sizes)}")
     for entry in reversed(entries):
         if entry.in_use():
             last_use = "in use"
         else:
             last_use = f"{datetime.fromtimestamp(entry.last_used):%Y-%m-%d %H:%M}"
-        print(f"{size_text(entry.size):>9}  {last_use:<16}  {entry.source()}")
+        show(f"{size_text(entry.size):>9}  {last_use:<16}  {entry.source()}")
 
 
 def _count_and_size(store_sizes: list[int]) -> str:

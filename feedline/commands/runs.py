@@ -5,6 +5,7 @@ import json
 from feedline.commands.arguments import refuse_unknown
 from feedline.files.listing import existing_path
 from feedline.runs.folder import runs_below
+from feedline.runtime.terminal import show
 from feedline.sweeps.ranking import Ranking
 
 
@@ -18,9 +19,9 @@ def run(arguments: list[str]) -> int:
     if "--json" in arguments:
         print(_as_json(ranking))
     elif ranking.entries:
-        print(ranking.text())
+        show(ranking.text())
     else:
-        print(f"There are no runs in {root}.")
+        show(f"There are no runs in {root}.")
     return 0
 
 

@@ -5,6 +5,7 @@ which --help and a mistake in the settings should not have to wait for.
 """
 
 import logging
+import sys
 
 import yaml
 
@@ -14,7 +15,7 @@ from feedline.config.schema import to_plain
 from feedline.errors import FeedlineError
 from feedline.runs.jobs import single_job
 from feedline.runs.trust import consent_of, without_trust
-from feedline.runtime.terminal import terminal_output
+from feedline.runtime.terminal import show, terminal_output
 
 _HELP_FLAGS = {"-h", "--help"}
 _SWEEP_FLAGS = {"-m", "--multirun"}
@@ -27,7 +28,7 @@ def run(arguments: list[str]) -> int:
     flags = {argument for argument in arguments if argument.startswith("-")}
     overrides, trusts_all = without_trust([word for word in arguments if word not in flags])
     if flags & _HELP_FLAGS:
-        print(help_page(overrides))
+        show(help_page(overrides))
         return 0
     unknown_flags = flags - _KNOWN_FLAGS
     if unknown_flags:
@@ -53,4 +54,6 @@ def _print_config(arguments: list[str]) -> None:
     overrides = [argument for argument in arguments if argument != "job"]
     with terminal_output(logging.WARNING):  # The output is YAML alone.
         job = single_job(quote_overrides(overrides))
-    print(yaml.safe_dump(to_plain(job.config), sort_keys=False, allow_unicode=True), end="")
+    # YAML's own escapes read back as the same text, where the output cannot encode it.
+    is_utf8 = (sys.stdout.encoding or "utf-8").lower() == "utf-8"
+    print(yaml.safe_dump(to_plain(job.config), sort_keys=False, allow_unicode=is_utf8), end="")

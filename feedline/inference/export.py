@@ -54,6 +54,17 @@ class Standalone(nn.Module):
         return (tuple(dict.fromkeys(exported.free_axes, free) for exported in self._inputs),)
 
 
+class _TakesTuple(nn.Module):
+    """Torch 2.9 cannot export a `forward` with `*values` to ONNX. The graph's inputs stay flat."""
+
+    def __init__(self, module: Standalone) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, values: tuple[Tensor, ...]) -> Tensor:
+        return self.module(*values)
+
+
 def exported_inputs(run: TrainedRun) -> list[ExportedInput]:
     # What a collate_fn has made are plain arrays, which have no state.
     states = dict(enumerate(run.saved.input_states))
@@ -107,8 +118,8 @@ def _as_onnx(module: Standalone) -> Export:
     example = module.example(_TRACED_BATCH_SIZE)
     names = ["input"] if len(example) == 1 else [f"input{index}" for index in range(len(example))]
     program: Any = torch.onnx.export(
-        module,
-        example,
+        _TakesTuple(module).eval(),
+        (example,),
         dynamo=True,
         verbose=False,
         dynamic_shapes=module.dynamic_shapes(),
