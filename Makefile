@@ -4,10 +4,11 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 BIN := .venv/bin
 # The environments of `make test-all`. Each takes several gigabytes.
 ENVS ?= .venvs
+DEVICE_TESTS := $(patsubst %,tests/test_%.py,devices fast_paths models_and_devices out_of_memory)
 UV := $(ENVS)/uv/bin/uv
 PRODUCT := train.py feedline datasets models hydra_plugins
 
-.PHONY: run test lint bench quality test-all test-spawn test-lowest lint-systems
+.PHONY: run test lint bench quality test-gpu test-all test-spawn test-lowest lint-systems
 
 run: .venv/installed
 	$(BIN)/python train.py
@@ -22,6 +23,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+# What a GPU must show, in short form. Without one it runs on the CPU and a pretended device.
+test-gpu: .venv/installed-dev
+	$(BIN)/python -m pytest $(DEVICE_TESTS)
+	$(BIN)/feedline doctor
+	$(BIN)/python -m benchmarks.gpu
 
 # Each of these runs takes as long as `make test` or longer, so CI leaves them out.
 test-all: lint-systems test-spawn test-lowest test-python3.12 test-python3.13

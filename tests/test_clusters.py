@@ -19,7 +19,8 @@ import feedline
 from feedline.config import compose
 from feedline.runtime import launch
 from feedline.runtime.cluster import check_slurm_tasks
-from feedline.runtime.ranks import PeerEnded, Ranks, explain_connection_error
+from feedline.runtime.distributed.failures import PeerEnded, explain_connection_error
+from feedline.runtime.distributed.ranks import Ranks
 from feedline.sweeps.search import _draw, _fixed_and_searched
 from feedline.sweeps.study import StoredStudy
 from feedline.sweeps.sweep import _train, run_job
@@ -112,7 +113,7 @@ def test_a_run_that_cannot_connect_keeps_its_folder_and_the_error(table, monkeyp
         raise dist.DistBackendError("NCCL error: unhandled system error")
 
     monkeypatch.setattr(Ranks, "wrap", wrap)
-    monkeypatch.setattr("feedline.runtime.ranks.SHARED_MEMORY", Path.cwd())
+    monkeypatch.setattr("feedline.runtime.distributed.failures.SHARED_MEMORY", Path.cwd())
     size = f"has {shutil.disk_usage('.').total >> 20:,} MiB"
     message = refused([*table, "model=mlp", "hydra.run.dir=run"], "unhandled system error", size)
     assert (result_of("run")["status"], result_of("run")["error"]) == ("failed", message)

@@ -1,13 +1,12 @@
 """`feedline doctor`, on the CPU and on a pretended GPU with planted faults."""
 
 import json
-import os
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
-from helpers import write_file
+from helpers import needs_posix, write_file
 from pretended_device import pretending
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -126,7 +125,7 @@ def test_a_cache_that_cannot_be_written_and_a_small_shared_memory(monkeypatch):
     assert shared.status == "ok"
 
 
-@pytest.mark.skipif(os.name != "posix", reason="the stand-in is a shell script")
+@needs_posix
 @pytest.mark.parametrize(
     ("script", "kind", "status", "expected"),
     [

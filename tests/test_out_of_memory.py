@@ -16,8 +16,8 @@ from torch import nn
 import feedline
 from feedline.data.loading.loader import Batch
 from feedline.nn.micro_batches import MicroBatches
+from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.memory import is_out_of_memory
-from feedline.runtime.ranks import Ranks
 from feedline.training.setup import set_up
 from feedline.training.trial import shrink_to_fit
 

@@ -4,6 +4,7 @@ import signal
 import socket
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -12,6 +13,7 @@ from helpers import (
     checkpoint,
     finish,
     labelled_images,
+    needs_posix,
     refused,
     result_of,
     rows_of,
@@ -28,7 +30,6 @@ from benchmarks import formats
 from benchmarks.resume import outcome
 from feedline.runs.folder import RunFolder
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 RANDOM = [
     *(
         "model=mlp",
@@ -107,7 +108,7 @@ def test_a_signal_in_validation(folder, monkeypatch):
     whole = feedline.train([*folder, *RANDOM]).folder
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            "feedline.runtime.ranks.Ranks.broadcast_buffers",
+            "feedline.runtime.distributed.ranks.Ranks.broadcast_buffers",
             lambda *_: signal.raise_signal(signal.SIGINT),
         )
         feedline.train([*folder, *RANDOM, "hydra.run.dir=run"])
@@ -201,7 +202,7 @@ def test_a_run_of_format_version_1_resumes_and_predicts(small_shards):
     assert result.status == "finished"
 
 
-@posix
+@needs_posix
 @pytest.mark.parametrize(
     ("name", "moment"),
     [
@@ -239,7 +240,7 @@ def test_a_real_signal(name, moment):
     )
 
 
-@posix
+@needs_posix
 def test_a_full_disk_keeps_the_checkpoints(folder):
     import resource
 
@@ -255,7 +256,7 @@ def test_a_full_disk_keeps_the_checkpoints(folder):
     assert outcome(Path("run")) == outcome(whole)
 
 
-@posix
+@needs_posix
 def test_two_ranks_stop_together_and_one_goes_on(table):
     Path("wire.py").write_text(TRIPWIRE)
     # 84 and 21 samples: each side's last batch leaves a rank without any.
@@ -278,7 +279,7 @@ def test_two_ranks_stop_together_and_one_goes_on(table):
     assert_close("run", whole)
 
 
-@posix
+@needs_posix
 def test_torchrun_restarts_after_a_rank_dies(folder):
     Path("wire.py").write_text(TRIPWIRE)
     overrides = [
@@ -345,3 +346,14 @@ def test_scores_always_belong_to_the_weights_that_are_kept(table):
         result = feedline.train(["resume=run"])
         assert (result.best_epoch, result.metrics["test_loss"]) == (3, result.metrics["val_loss"])
         assert checkpoint("run", "best")["progress"]["epoch"] == 3
+
+
+def test_a_run_on_objects_that_began_before_pyarrow_21_resumes(monkeypatch):
+    samples = [(np.arange(3.0) + index, "ab"[index % 2]) for index in range(20)]
+    with monkeypatch.context() as patch:
+        # This is the digest that PyArrow 20 gives these samples.
+        patch.setattr("feedline.data.loading.fingerprint._examples_digest", lambda *_: "ac953c96")
+        feedline.train(["trainer.max_epochs=1", "hydra.run.dir=run"], dataset=samples)
+    again = ["resume=run", "trainer.max_epochs=2"]
+    assert feedline.train(again, dataset=samples).epochs == 2
+    refused(again, "data has changed", dataset=[(values + 1, label) for values, label in samples])

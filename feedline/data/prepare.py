@@ -189,9 +189,9 @@ def _checked_fingerprint(
     if context.purpose is not Purpose.TRAIN:
         return {}
     classes = samples.target.classes if samples.target else []
-    fingerprint = take_fingerprint(scanned, samples.splits, classes, examples)
-    if context.saved:
-        check_unchanged(context.saved.fingerprint, fingerprint)
+    saved = context.saved.fingerprint if context.saved else {}
+    fingerprint = take_fingerprint(scanned, samples.splits, classes, examples, saved)
+    check_unchanged(saved, fingerprint)
     return fingerprint
 
 

@@ -15,7 +15,7 @@ from feedline.data.source import Chunk, Field, IndexedSource
 from feedline.errors import FeedlineError
 from feedline.plugins.classes import FIELD_CODECS, TASKS
 from feedline.plugins.search import bundled_files
-from feedline.runtime.ranks import Ranks
+from feedline.runtime.distributed.ranks import Ranks
 from feedline.tasks.base import Task
 from feedline.training.setup import set_up
 

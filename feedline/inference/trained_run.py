@@ -40,7 +40,7 @@ from feedline.runs.resume_config import whole_settings
 from feedline.runs.trust import consent_in, folder_around, guarded, without_trust
 from feedline.runtime import devices
 from feedline.runtime.activity import workers_reading
-from feedline.runtime.ranks import Ranks
+from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.runtime.transfer import module_on
 from feedline.tasks.base import Task

@@ -17,7 +17,7 @@ from feedline.runs.progress import MetricsRow
 from feedline.runs.resume_config import resumed_config, with_absolute_paths
 from feedline.runs.stored_defaults import with_stored_defaults
 from feedline.runtime.cluster import slurm_job_id
-from feedline.runtime.ranks import Ranks
+from feedline.runtime.distributed.ranks import Ranks
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ Train = Callable[[Job, Consent], Result]
 def sweep_on_ranks(overrides: list[str], drive: Callable[[Train], int], train: Train) -> int:
     """`drive` runs the whole sweep with the given way to train a job, and gives the exit status."""
     # It imports torch, which a mistyped key in a plain sweep should not have to wait for.
-    from feedline.runtime.ranks import process_group
+    from feedline.runtime.distributed.ranks import process_group
 
     for override in overrides:
         if key_of(override) == "hydra/launcher" and value_of(override) != "basic":

@@ -10,7 +10,7 @@ from feedline.data.loading.loader import Batch, Loader
 from feedline.data.sampling.order import ceil_div
 from feedline.nn.forward import Forward
 from feedline.nn.micro_batches import MicroBatches
-from feedline.runtime.ranks import Ranks
+from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.tasks.base import Task
 from feedline.tasks.evaluator import Evaluation

@@ -16,7 +16,7 @@ from feedline.data.loading.loader import Batch, Loader
 from feedline.nn.forward import Forward, batch_norms, scores_in
 from feedline.nn.heads import ModelParts
 from feedline.nn.micro_batches import MicroBatches
-from feedline.runtime.ranks import Ranks
+from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.runtime.transfer import map_tensors
 from feedline.tasks.base import Task

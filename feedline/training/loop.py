@@ -11,7 +11,7 @@ from feedline.errors import FeedlineError
 from feedline.reporting.report import Report, RunState
 from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.format.checkpoint import Checkpoint
-from feedline.runtime.ranks import Ranks
+from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.signals import Stop, StopRequests
 from feedline.runtime.terminal import Progress
 from feedline.training.evaluate import evaluate

@@ -10,7 +10,7 @@ from torch import Tensor
 from feedline.errors import FeedlineError
 from feedline.reporting.report import Report
 from feedline.runs.progress import TrainingProgress
-from feedline.runtime.ranks import Ranks
+from feedline.runtime.distributed.ranks import Ranks
 
 
 class Readout:

@@ -29,14 +29,10 @@ from feedline.runs.trust import guarded
 from feedline.runtime import devices
 from feedline.runtime.activity import workers_reading
 from feedline.runtime.cluster import check_slurm_tasks, is_launched
-from feedline.runtime.launch import launch
+from feedline.runtime.distributed.failures import ConnectionFailure, explained_connection_errors
+from feedline.runtime.distributed.launch import launch
+from feedline.runtime.distributed.ranks import Ranks, process_group
 from feedline.runtime.randomness import PrivateRandom, key
-from feedline.runtime.ranks import (
-    ConnectionFailure,
-    Ranks,
-    explained_connection_errors,
-    process_group,
-)
 from feedline.runtime.signals import Stop, StopRequests, on_stop_signals
 from feedline.runtime.terminal import program, terminal_output
 from feedline.tasks.registry import target_codecs

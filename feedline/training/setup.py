@@ -20,8 +20,8 @@ from feedline.nn.model_file import ModelFile
 from feedline.nn.weights import load_weights
 from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runtime import machine
+from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.randomness import PrivateRandom, key
-from feedline.runtime.ranks import Ranks
 from feedline.runtime.transfer import module_on
 from feedline.tasks.base import Task
 from feedline.tasks.registry import check_learnable, make_task, task_class

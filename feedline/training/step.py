@@ -13,8 +13,8 @@ from feedline.data.loading.loader import Batch
 from feedline.nn.averaging import WeightAverage
 from feedline.nn.forward import Forward
 from feedline.nn.micro_batches import MicroBatches
+from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.randomness import key, seed_globals
-from feedline.runtime.ranks import Ranks
 from feedline.tasks.base import Task
 from feedline.training.mixing import mix_batch, neighbours
 from feedline.training.optimizer import rate_factor

@@ -12,7 +12,7 @@ from feedline.data.sampling.order import OrderPlan
 from feedline.data.source import Field
 from feedline.data.spec import DataSpec, TargetScale
 from feedline.data.targets.choice import Tasks
-from feedline.runtime.ranks import Ranks
+from feedline.runtime.distributed.ranks import Ranks
 
 
 class Purpose(Enum):

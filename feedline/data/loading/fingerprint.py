@@ -6,6 +6,7 @@ Checkpoints keep it, so its keys, their order, and the way in which they are com
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
 from feedline.data.columns.positions import pieces
@@ -20,8 +21,9 @@ _READABLE_ASPECTS = ("samples", "classes", "fields")
 
 
 def take_fingerprint(
-    scan: ScanResult, splits: Splits, classes: list[str], examples: Rows
+    scan: ScanResult, splits: Splits, classes: list[str], examples: Rows, saved: Fingerprint
 ) -> Fingerprint:
+    """`saved` is empty, unless the run is resumed."""
     source = scan.source
     if scan.parts_cut_short and source.may_be_endless:
         return {"classes": classes}  # Its samples may well be new each time.
@@ -32,8 +34,16 @@ def take_fingerprint(
         "fields": [field.name for field in source.layout.fields],
         "targets": _targets_digest(scan.index.targets),
         "values": scan.codebooks.checksum(),
-        "content": scan.content_digest if has_files else rows_digest(examples),
+        "content": scan.content_digest if has_files else _examples_digest(examples, saved),
     }
+
+
+def _examples_digest(examples: Rows, saved: Fingerprint) -> str:
+    """Before PyArrow 21, Arrow's text was no array to NumPy, and so was not in a run's digest."""
+    columns = examples.columns
+    others = {name: columns[name] for name in columns if not isinstance(columns[name], pa.Array)}
+    without_text = rows_digest(Rows(examples.ids, others))
+    return without_text if saved.get("content") == without_text else rows_digest(examples)
 
 
 def _targets_digest(targets: np.ndarray) -> str:

@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 import torch.multiprocessing
 
 from feedline.errors import FeedlineError
-from feedline.runtime.ranks import INIT_FILE, PeerEnded
+from feedline.runtime.distributed.failures import PeerEnded
+from feedline.runtime.distributed.ranks import INIT_FILE
 from feedline.runtime.signals import Stop, ask_to_stop, on_stop_signals
 from feedline.runtime.terminal import terminal_output
 
