@@ -10,15 +10,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.distributed as dist
-from helpers import checkpoint, finish, refused, result_of, rows_of, start, write_file
+from helpers import checkpoint, finish, needs_posix, refused, result_of, rows_of, start, write_file
 from submitit import JobEnvironment
 from submitit.core.utils import DelayedSubmission
-from test_resume import TORCHRUN, free_port, posix
+from test_resume import TORCHRUN, free_port
 
 import feedline
 from feedline.config import compose
-from feedline.runtime import launch
 from feedline.runtime.cluster import check_slurm_tasks
+from feedline.runtime.distributed import launch
 from feedline.runtime.distributed.failures import PeerEnded, explain_connection_error
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.sweeps.search import _draw, _fixed_and_searched
@@ -120,9 +120,11 @@ def test_a_run_that_cannot_connect_keeps_its_folder_and_the_error(table, monkeyp
     assert message in Path("run/train.log").read_text()
 
 
-def test_gpus_use_gloo_where_nccl_is_not_built(monkeypatch):
+@pytest.mark.parametrize("device", ["cpu", "cuda:0"])
+def test_without_nccl_gradients_get_a_gloo_group_of_their_own(device, monkeypatch):
     monkeypatch.setattr(dist, "is_nccl_available", lambda: False)
-    assert Ranks(count=2, _group="gloo")._group_for_gradients(torch.device("cuda", 0)) == "gloo"
+    monkeypatch.setattr("feedline.runtime.distributed.ranks._new_group", lambda name, _: [name])
+    assert Ranks(count=2, _group="shared")._new_gradient_group(torch.device(device)) == ["gloo"]
 
 
 class Resumable:
@@ -172,7 +174,7 @@ def run_job_as_submitit_does(table):
     return result
 
 
-@posix
+@needs_posix
 @pytest.mark.parametrize("signals", [["SIGUSR2"], ["SIGTERM", "SIGUSR2"], ["SIGTERM"]])
 def test_a_submitit_job_saves_is_requeued_and_resumes(
     table, slurm_job, monkeypatch, capsys, signals
@@ -188,7 +190,7 @@ def test_a_submitit_job_saves_is_requeued_and_resumes(
     assert "Resuming after step 1," in capsys.readouterr().out
 
 
-@posix
+@needs_posix
 def test_a_job_with_no_requeue_left_is_saved_and_does_not_fail(table, slurm_job):
     slurm_job(["SIGUSR2"], requeues=0)
     assert run_job_as_submitit_does(table).status == "interrupted"
@@ -224,7 +226,7 @@ def test_a_search_goes_on_after_a_kill_in_the_middle_of_a_write(monkeypatch):
     assert not Path("study.journal.lock").exists()
 
 
-@posix
+@needs_posix
 @pytest.mark.parametrize("name", ["study.journal", "study.db"])
 def test_a_study_that_is_damaged_or_a_link_is_refused(name):
     write_file("notes.txt", "one\ntwo\nthree")

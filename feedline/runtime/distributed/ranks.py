@@ -38,9 +38,9 @@ class Ranks:
     local_rank: int = 0
     #: How many ranks run on this machine.
     local_count: int = 1
-    #: The gloo group, which carries everything but the gradients on GPUs.
+    #: The gloo group, which carries everything but the gradients.
     _group: "dist.ProcessGroup | None" = field(default=None, repr=False)
-    _nccl_groups: "list[dist.ProcessGroup]" = field(default_factory=list, repr=False)
+    _gradient_groups: "list[dist.ProcessGroup]" = field(default_factory=list, repr=False)
 
     @property
     def is_main(self) -> bool:
@@ -121,18 +121,25 @@ class Ranks:
         return nn.parallel.DistributedDataParallel(
             model,
             device_ids=[device] if device.type == "cuda" else None,
-            process_group=self._group_for_gradients(device),
+            process_group=self._new_gradient_group(device),
             find_unused_parameters=has_unused,
         )
 
-    def _group_for_gradients(self, device: torch.device) -> "dist.ProcessGroup | None":
-        """NCCL is much faster than gloo on GPUs, but torch for Windows is built without it."""
-        if device.type != "cuda" or not dist.is_nccl_available():
-            return self._group
-        # A rank may still be fetching pretrained weights, which must not count against the timeout.
-        dist.barrier(self._group)
-        self._nccl_groups.append(_new_group("nccl", _NCCL_TIMEOUT))
-        return self._nccl_groups[-1]
+    def _new_gradient_group(self, device: torch.device) -> "dist.ProcessGroup":
+        """The model gets a group of its own, even on gloo.
+
+        It frees its group while it holds the GIL, which would deadlock with a thread that is still
+        ending the run's last collective.
+        """
+        # NCCL is much faster than gloo on GPUs, but torch for Windows is built without it.
+        if device.type == "cuda" and dist.is_nccl_available():
+            # A rank may still be fetching weights, which must not count against the timeout.
+            dist.barrier(self._group)
+            group = _new_group("nccl", _NCCL_TIMEOUT)
+        else:
+            group = _new_group("gloo", _GLOO_TIMEOUT)
+        self._gradient_groups.append(group)
+        return group
 
     def broadcast_buffers(self, model: nn.Module) -> None:
         """Copy rank 0's buffers, such as BatchNorm's statistics, since those are the ones saved."""
@@ -147,9 +154,9 @@ class Ranks:
 
     def leave(self, *, is_orderly: bool) -> None:
         """End the groups. That frees NCCL's memory, and tells a rank that still waits to stop."""
-        while self._nccl_groups:
-            group = self._nccl_groups.pop()
-            if not is_orderly:
+        while self._gradient_groups:
+            group = self._gradient_groups.pop()
+            if not is_orderly and dist.get_backend(group) == "nccl":
                 # Destroying a group waits for its operations, which the others may never join.
                 group.abort()
             dist.destroy_process_group(group)
