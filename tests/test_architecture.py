@@ -67,7 +67,7 @@ def test_only_its_own_file_compares_a_tasks_name_or_a_fields_kind():
 
 def test_no_folder_has_more_than_twelve_entries():
     for folder in PACKAGE.glob("*/**/"):
-        assert len(list(folder.glob("[!_]*"))) <= 12, folder
+        assert folder.name == "__pycache__" or len(list(folder.glob("[!_]*"))) <= 12, folder
 
 
 def test_the_page_follows_a_batch_through_the_files_that_it_enters(folder):

@@ -26,7 +26,7 @@ _RECIPE = (
     # In a checkout, the bundled defaults may have been edited.
     *("trainer.max_steps=null", "trainer.steps_per_epoch=null", "trainer.devices=1"),
 )
-#: Training in bf16 differs from fp32 by up to about a fifth of this.
+#: Other dropout masks, or bf16, each move a loss by up to about a third of this.
 _MOST_LOSS_DIFFERENCE = 0.1
 #: Predictions are in fp32 on every device, but cuDNN may round to TF32, which has three digits.
 _MOST_PREDICTION_DIFFERENCE = 0.01
