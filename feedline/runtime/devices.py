@@ -45,7 +45,10 @@ def choose_device(
 
 
 def _start_using(gpu: torch.device) -> None:
-    """One sum shows what a list of architectures cannot: the driver may compile for a new GPU."""
+    """Make it the current GPU, and run one kernel to see that it works.
+
+    Torch's list of architectures cannot tell, since the driver may compile kernels for a newer GPU.
+    """
     try:
         torch.cuda.set_device(gpu)
         torch.ones(1, device=gpu).add(1).item()

@@ -14,7 +14,7 @@ _Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 # These are the major compute capabilities of Volta and of Ampere, the first of NVIDIA's GPUs that
 # have tensor cores for fp16 and for bf16.
 _FIRST_FP16_CAPABILITY, _FIRST_BF16_CAPABILITY = 7, 8
-# A GPU multiplies smaller matrices faster than the host can ask for it, and casts only add calls.
+# A smaller model is bound by kernel launches, and the casts to 16 bits would only add more.
 _LARGE_MODEL_WEIGHTS = 10_000_000
 _MAX_SAFE_PADDED_STRIDE = 4
 

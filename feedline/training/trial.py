@@ -172,7 +172,10 @@ def shrink_to_fit(micro_batches: MicroBatches, forward: Forward, task: Task, bat
 
 @contextmanager
 def _training_for_a_trial(forward: Forward) -> Iterator[None]:
-    """The model is left as it was. Its copy takes as much room as the ranks' buffers will."""
+    """The model trains within this block, and then gets its weights and statistics back.
+
+    The copy of the weights also takes the memory that DDP's gradient buckets will take later.
+    """
     model = forward.model.train()
     weights = copy.deepcopy(model.state_dict())
     try:
