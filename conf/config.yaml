@@ -28,6 +28,10 @@ dataset:
   window: null            # rows of a table that make one sample
   horizon: 1              # how many rows after a window its target lies
   series: null            # with a window: the column that names each row's series
+  steps: null             # with a window: how many rows to forecast, from the horizon on
+  known: []               # with steps: columns whose future values are known
+  weight: null            # a column with each sample's weight
+  positive: null          # the positive one of two classes; by default the second
   image_size: auto        # auto, pixels, [height, width], original
   channels: auto          # auto, 1, 3, or how many bands to keep; 4 keeps alpha
   pixel_range: auto       # [black,white] in images of more than 8 bits; by default measured

@@ -13,7 +13,7 @@ import feedline
 from feedline.doctor.examples import Example
 from feedline.runtime.devices import explained_torch_errors, torch_settings
 from feedline.runtime.workers import forks
-from feedline.training.precision import fastest_precision
+from feedline.training.setup.precision import fastest_precision
 
 ONE_STEP = ["trainer.max_steps=1", "loader.batch_size=8"]
 CUDA = torch.device("cuda", 0)

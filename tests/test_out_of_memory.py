@@ -18,8 +18,8 @@ from feedline.data.loading.loader import Batch
 from feedline.nn.micro_batches import MicroBatches
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.memory import is_out_of_memory
-from feedline.training.setup import set_up
-from feedline.training.trial import shrink_to_fit
+from feedline.training.setup.build import set_up
+from feedline.training.setup.trial import shrink_to_fit
 
 NET = '''
 import os

@@ -12,7 +12,7 @@ from PIL import Image
 import feedline
 from benchmarks.resume import outcome
 from feedline.data.loading.loader import Batch
-from feedline.tasks.evaluator import DenseEvaluator, RaggedEvaluator
+from feedline.tasks.scoring.evaluator import DenseEvaluator, RaggedEvaluator
 
 FORMAT = """
 import json
@@ -134,20 +134,19 @@ def keep(outputs, targets, sizes):
 
 
 def test_ragged_scores_are_merged_across_ranks_in_source_order():
-    ranks = [
-        RaggedEvaluator(keep, lambda _, targets: {"items": sum(map(len, targets))}) for _ in "ab"
-    ]
+    ranks = [RaggedEvaluator(keep) for _ in "ab"]
     add(ranks[0], [0, 1], torch.ones(2, 3))
     add(ranks[1], [2], [torch.ones(0)])
     add(ranks[0], [6], torch.ones(1, 1))
     add(ranks[1], [6], torch.ones(1, 1), share=0)
     merged = ranks[0].merged([rank.state() for rank in ranks])
     assert merged.ids.tolist() == merged.outputs == [0, 1, 2, 6]
-    assert merged.scores == {"loss": 2, "items": 7}
+    assert merged.scores == {"loss": 2}
+    assert list(map(len, merged.targets)) == [3, 3, 0, 1]
 
 
 def test_dense_scores_are_never_broadcast():
-    evaluator = DenseEvaluator(keep, lambda *_: {}, capacity=4)
+    evaluator = DenseEvaluator(keep, capacity=4)
     add(evaluator, [0, 1], torch.ones(2, 3))
     with pytest.raises(feedline.FeedlineError, match="RaggedTarget"):
         add(evaluator, [2, 3], torch.ones(2, 1))

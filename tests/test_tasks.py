@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import feedline
 from feedline.config import groups
-from feedline.tasks import metrics
+from feedline.tasks.scoring import metrics
 
 QUICK = ["loader.batch_size=16", "optimizer.lr=0.01"]
 

@@ -9,13 +9,16 @@ log_every: 50          # steps
 accumulate: 1          # batches for each optimiser step
 micro_batch_size: null # the most samples that pass through the model at once, to save memory
 clip_grad_norm: null
-early_stopping: null   # validations without a better score before the run ends
+early_stopping: auto   # validations without a better score before the run ends; auto: for tables
+refit: false           # then trains again on all rows, for the length that validation chose
 loss: null             # module:callable; by default the task's
 label_smoothing: 0
 balance: none          # for rare classes: weights, sampling
-average_weights: 0     # the decay of a moving average of the weights, such as 0.99
+average_weights: auto  # the decay of a moving average of the weights, such as 0.99; 0 is none
+calibrate: auto        # fits the probabilities to the validation samples; auto: for tables
+threshold: null        # the probability from which a sample is positive, or a metric to choose it by
 metrics: []            # built-in names or module:callable, beside the task's own
-monitor: null          # chooses the best epoch; by default the task's first metric
+monitor: null          # chooses the best epoch; by default log_loss for tables, else the task's first metric
 monitor_mode: auto     # auto, min, max
 device: auto           # auto, cpu, mps, cuda, cuda:1, ...
 devices: 1             # local processes

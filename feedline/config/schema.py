@@ -24,6 +24,8 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False, description="a number
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, description="a number above 0")]
 Share = Annotated[float, Field(ge=0, lt=1, description="a share from 0 to below 1")]
 Fraction = Annotated[float, Field(ge=0, le=1, description="a number from 0 to 1")]
+Probability = Annotated[float, Field(gt=0, lt=1, description="a number between 0 and 1")]
+Name = Annotated[str, Field(pattern=r"^[^\W\d]", description="a metric such as f1")]
 Size = Annotated[list[Count], Field(min_length=2, max_length=2, description="[height,width]")]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Range = Annotated[list[Finite], Field(min_length=2, max_length=2, description="[black,white]")]
@@ -128,7 +130,11 @@ class DatasetConfig:
     max_columns: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
     max_categories: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
     series: str | None = key(TEXT, INFERENCE_MAY_SET, neutral=None)
+    steps: Count | None = key(neutral=None)
+    known: list[str] = key(NAMES, neutral=[])
     images: Auto | list[str] = key(NAMES, neutral=[])
+    weight: str | None = key(TEXT, INFERENCE_MAY_SET, neutral=None)
+    positive: str | None = key(TEXT, NOT_IN_STORE, neutral=None)
     #: Raised when a fix reads the same files differently. A stored run keeps its own.
     reading_version: Literal[1, 2] = key(neutral=1)
     #: The keys that the format's `sources` function gets.
@@ -160,9 +166,9 @@ class DatasetConfig:
 
     @property
     def split_columns(self) -> list[str]:
-        """What the split asks `Source.column` for, as the user wrote it."""
+        """What the split and the weights ask `Source.column` for, as the user wrote it."""
         part_column = None if self.split_column == "none" else self.split_column
-        return [name for name in (self.group, self.time, part_column) if name]
+        return [name for name in (self.group, self.time, part_column, self.weight) if name]
 
     def paths(self) -> dict[str, Path]:
         """Where `train` lies and, if the user has them, `val` and `test`."""
@@ -181,6 +187,8 @@ class SplitConfig:
     column: str | None = key(TEXT, neutral=None)
     folds: Annotated[int, Field(ge=2, description="a whole number of 2 or more")] | None
     fold: Whole
+    #: For `trainer.refit`: whether the validation rows train too.
+    trains_on_all: bool = filled_by_engine(False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -251,12 +259,15 @@ class TrainerConfig:
     accumulate: Count
     micro_batch_size: Count | None = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET, neutral=None)
     clip_grad_norm: Positive | None
-    early_stopping: Count | None = key(MAY_CHANGE_ON_RESUME)
+    early_stopping: Auto | Count | None = key(MAY_CHANGE_ON_RESUME)
     loss: Reference
     label_smoothing: Share
     balance: Literal["none", "weights", "sampling"]
-    average_weights: Share
-    metrics: list[Reference] = key(NAMES)
+    average_weights: Auto | Share
+    calibrate: Auto | bool = key(neutral=False)
+    threshold: Probability | Name | None = key(INFERENCE_MAY_SET, neutral=None)
+    refit: bool = key(MAY_CHANGE_ON_RESUME, neutral=False)
+    metrics: list[Reference] = key(NAMES, INFERENCE_MAY_SET)
     monitor: str | None
     monitor_mode: Literal["auto", "min", "max"]
     device: Literal["auto", "cpu", "mps", "cuda"] | Device = key(

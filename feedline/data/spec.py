@@ -58,8 +58,15 @@ class DataSpec:
     outputs_per: OutputsPer = "sample"
     #: The model family that the task, or else the only input, suggests for `model=auto`.
     default_model: str | None = None
+    #: The index of the positive one of two classes.
+    positive: int = 1
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The first input's."""
         return self.inputs[0].shape
+
+    @property
+    def is_table(self) -> bool:
+        """Whether a sample is one row of a table."""
+        return len(self.inputs) == 1 and self.inputs[0].has_columns and len(self.shape) == 1

@@ -17,7 +17,7 @@ from feedline.plugins.classes import FIELD_CODECS, TASKS
 from feedline.plugins.search import bundled_files
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.tasks.base import Task
-from feedline.training.setup import set_up
+from feedline.training.setup.build import set_up
 
 _SAMPLES_TO_TRY_A_MODEL = 32
 

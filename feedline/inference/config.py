@@ -66,9 +66,21 @@ def inference_config(
     if asked.get("loader.batch_size") == "auto":
         del asked["loader.batch_size"]
     _check_keys(asked, config)
-    config = with_settings(config, asked)
+    config = _with_scoring_of(trained.trainer, with_settings(config, asked))
     inferred = with_target_named(saved.inferred, asked.get("dataset.target"))
     return replace(config, dataset=replace(config.dataset, inferred=inferred))
+
+
+def _with_scoring_of(trained: TrainerConfig, config: Config) -> Config:
+    """Metrics that are asked for now come beside the run's own."""
+    trainer = config.trainer
+    if isinstance(trainer.threshold, str) and trainer.threshold != trained.threshold:
+        raise FeedlineError(
+            f"trainer.threshold={trainer.threshold} is chosen on validation samples, in training. "
+            "Here it takes a number."
+        )
+    further = [metric for metric in trainer.metrics if metric not in trained.metrics]
+    return replace(config, trainer=replace(trainer, metrics=[*trained.metrics, *further]))
 
 
 def repeats_setting(override: str, stored: Settings) -> bool:

@@ -138,11 +138,12 @@ def _as_onnx(module: Standalone) -> Export:
 
 def description(run: TrainedRun) -> dict[str, Any]:
     """What a caller needs beside the exported file."""
-    spec = run.spec
+    spec, task = run.spec, run.plain_task()
     about: dict[str, Any] = {
         "task": spec.task,
         "classes": run.classes,
-        "output": run.plain_task().about_export,
+        "output": task.about_export,
+        **task.export_details(),
     }
     if spec.columns:
         about["columns"] = spec.columns

@@ -46,7 +46,7 @@ from feedline.runtime.transfer import module_on
 from feedline.tasks.base import Task
 from feedline.tasks.registry import make_task, target_codecs, task_class
 from feedline.training.evaluate import evaluate
-from feedline.training.trial import try_inputs
+from feedline.training.setup.trial import try_inputs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,6 +69,7 @@ class TrainedRun:
         self._foreign_folder = folder_around(path) if path.is_file() else self.folder
         self._overrides = list(overrides)
         self.saved, self.config = checkpoint.data, checkpoint.config
+        self._calibration = checkpoint.calibration
         self.classes = list(self.saved.spec.classes)
         if edited := code_record.edited(checkpoint.code):
             log.warning(
@@ -109,13 +110,18 @@ class TrainedRun:
         with self._opened(inputs, overrides, Purpose.EVALUATE) as (data, forward):
             scale, trainer = self.saved.target_scale, data.config.trainer
             task = make_task(self.spec, scale, trainer, forward.device, self._model_loss)
+            task.use_calibration(self._calibration)
             evaluation = evaluate(forward, task, data.test, Ranks(), "Scoring")
         return {"samples": len(evaluation.ids), **evaluation.scores}
 
-    def plain_task(self, device: torch.device = CPU) -> Task:
+    def plain_task(self, device: torch.device = CPU, config: Config | None = None) -> Task:
         """Without the user's loss and metrics, whose code may not be at hand."""
-        trainer = replace(self.config.trainer, loss=None, metrics=[], monitor=None)
-        return make_task(self.spec, self.saved.target_scale, trainer, device)
+        trainer = replace((config or self.config).trainer, loss=None, metrics=[], monitor=None)
+        if isinstance(trainer.threshold, str):
+            trainer = replace(trainer, threshold=None)  # The calibration has what it chose.
+        task = make_task(self.spec, self.saved.target_scale, trainer, device)
+        task.use_calibration(self._calibration)
+        return task
 
     def guarded(
         self, overrides: Sequence[str] = (), config: Config | None = None
@@ -155,7 +161,7 @@ class TrainedRun:
             yield from skipped_before(math.inf)
 
     def _predicted_cells(self, data: Data, forward: Forward) -> Iterator[tuple[int, list[Any]]]:
-        task = self.plain_task(forward.device)
+        task = self.plain_task(forward.device, data.config)
         micro_batches = MicroBatches(data.config.trainer.micro_batch_size)
 
         @torch.no_grad()
@@ -228,7 +234,7 @@ def _find_checkpoint(path: Path) -> tuple[Path, Checkpoint]:
         return path.parent.parent, load_checkpoint(path)
     folder = RunFolder.existing(path, "run").path
     checkpoints = Checkpoints(folder)
-    checkpoint = checkpoints.load("best") or checkpoints.load("last")
+    checkpoint = checkpoints.final() or checkpoints.load("last")
     if checkpoint is None:
         raise FeedlineError(f"{path} has no checkpoint yet. To finish it: resume={path}")
     return folder, checkpoint

@@ -84,14 +84,9 @@ def _part(batch: Batch, start: int, stop: int) -> Batch:
     """These rows of this rank's share, as a batch of their own."""
 
     def rows_of(values: Any) -> Any:
-        return None if values is None else values[start:stop]
+        return values[start:stop] if isinstance(values, Tensor | list) else values
 
-    return Batch(
-        inputs=map_tensors(rows_of, batch.inputs),
-        targets=rows_of(batch.targets),
-        ids=rows_of(batch.ids),
-        size=stop - start,
-        share=stop - start,
-        sizes=rows_of(batch.sizes),
-        exact_targets=rows_of(batch.exact_targets),
-    )
+    fields = {name: rows_of(values) for name, values in vars(batch).items()}
+    fields.update(inputs=map_tensors(rows_of, batch.inputs), collated=None)
+    fields.update(size=stop - start, share=stop - start)
+    return Batch(**fields)

@@ -47,6 +47,11 @@ class ModelFile:
         """For `optimizer.lr=auto`."""
         return getattr(self._module, "LEARNING_RATE", _USUAL_LEARNING_RATE)
 
+    def recipe(self, spec: DataSpec) -> dict[str, Any]:
+        """Values for shared keys that are `auto`, such as `trainer.max_epochs`."""
+        hook = self._hook("model_recipe")
+        return hook(spec) if hook else {}
+
     @property
     def loss(self) -> ModelLoss | None:
         """It takes the place of the task's."""

@@ -25,8 +25,8 @@ from feedline.runs.progress import TrainingProgress
 from feedline.runtime.terminal import log
 from feedline.runtime.transfer import map_tensors
 from feedline.tasks.base import Task
-from feedline.tasks.evaluator import Evaluation
 from feedline.tasks.review import MOST_IMAGES
+from feedline.tasks.scoring.evaluator import Evaluation
 
 
 @dataclass(frozen=True)

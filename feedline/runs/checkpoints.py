@@ -9,7 +9,6 @@ import torch
 
 from feedline.errors import FeedlineError
 from feedline.files.writing import FileInUse, move, replacing
-from feedline.nn.weights import Weights
 from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runs.format.checkpoint_file import DamagedCheckpoint, file_content, load_checkpoint
 from feedline.runs.progress import MetricsRow
@@ -61,8 +60,17 @@ class Checkpoints:
             raise FeedlineError(f"{next(iter(problems.values()))} No earlier one is intact.")
         return None
 
-    def best(self, history: list[MetricsRow], row: int) -> tuple[Weights, int]:
-        """The weights of this row of the history, and the row. If they are lost, another's."""
+    def final(self) -> Checkpoint | None:
+        """The one to use the run with: that of a finished refit, or else the best."""
+        return self.load("refit") or self.load("best")
+
+    def remove(self, *names: str) -> None:
+        for name in names:
+            for path in self._paths(name):
+                path.unlink(missing_ok=True)
+
+    def best(self, history: list[MetricsRow], row: int) -> tuple[Checkpoint, int]:
+        """That of this row of the history, and the row. If it is lost, another's."""
         steps = [validated["step"] for validated in history]
         chosen = None
         for path, checkpoint in self._intact("best", "last"):
@@ -78,7 +86,7 @@ class Checkpoints:
         if path.name != "best.pt":
             log.warning(f"best.pt is written again from {path.name}, of step {step:,}.")
             self.save(["best"], checkpoint)
-        return checkpoint.weights, steps.index(step)
+        return checkpoint, steps.index(step)
 
     def remove_leftovers(self) -> None:
         for file in self.folder.glob(".*.partial"):

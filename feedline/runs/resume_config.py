@@ -98,6 +98,12 @@ def _to_settle_again(changes: Settings, at_first_start: Settings, current: Setti
     has_new_max_steps = changes.get("trainer.max_steps", max_steps) != max_steps
     if has_new_max_steps and at_first_start["trainer.max_epochs"] == "auto":
         reopened["trainer.max_epochs"] = "auto"
+    # A length that the user gives is trained in full, also where the run had stopped early.
+    has_new_length = has_new_max_steps or changes.get("trainer.max_epochs", "auto") != "auto"
+    if has_new_length and at_first_start["trainer.early_stopping"] == "auto":
+        reopened["trainer.early_stopping"] = "auto"
+    if has_new_length and at_first_start["trainer.max_steps"] is None:
+        reopened["trainer.max_steps"] = None
     return reopened
 
 

@@ -1,7 +1,9 @@
 """A task is a target codec, a loss, metrics, and the way from a model's outputs to predictions."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -21,15 +23,38 @@ from feedline.nn.forward import member_scores_in, scores_in
 from feedline.nn.model_file import ModelLoss
 from feedline.plugins.references import name_of, resolve_callable, resolve_reference
 from feedline.runtime.transfer import module_on, tensors_in
-from feedline.tasks import metrics, pictures
-from feedline.tasks.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
-from feedline.tasks.metrics import Metric
+from feedline.tasks import pictures
 from feedline.tasks.review import Exhibit
+from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
+from feedline.tasks.scoring.metrics import Weights
+from feedline.tasks.scoring.users_metrics import Metric, adapt_metric
+
+#: What a task fits on the validation samples and keeps with the weights, as plain values.
+Calibration = dict[str, Any]
 
 
 class TaskMetric(NamedTuple):
-    function: Metric
+    #: Given outputs and targets and, with `dataset.weight`, the samples' weights.
+    function: Callable[..., Any]
     more_is_better: bool
+    #: Whether it looks only at the predicted classes, and so depends on the threshold.
+    judges_decisions: bool = False
+
+
+class Baseline(NamedTuple):
+    """The trivial answer, which a model must beat to be of any use."""
+
+    name: str
+    #: What a model that gives this answer would return for a batch.
+    outputs: Callable[[Batch], Any]
+
+    @classmethod
+    def constant(cls, name: str, output: Tensor) -> "Baseline":
+        def outputs(batch: Batch) -> Tensor:
+            on_device = output.float().to(batch.targets.device)
+            return on_device.expand(len(batch.targets), *output.shape).contiguous()
+
+        return cls(name, outputs)
 
 
 class PredictionFiles:
@@ -52,7 +77,10 @@ class Task(ABC):
     built_in_metrics: ClassVar[dict[str, TaskMetric]]
     #: The model family that `model=auto` takes, whatever the inputs are.
     default_model: ClassVar[str | None] = None
-    #: Which of `label_smoothing`, `balance`, `mixup` and `cutmix` the task can honour.
+    #: The metric that is best where the predictions are honest. It chooses a table's best epoch.
+    proper_score: ClassVar[str | None] = None
+    #: Which of these it can honour: `label_smoothing`, `balance`, `mixup`, `cutmix`, `weight`,
+    #: `calibrate` and `threshold`.
     honours: ClassVar[tuple[str, ...]] = ()
     #: Whether its methods take whatever the model returns, and not one tensor of scores.
     takes_raw_outputs: ClassVar[bool] = False
@@ -73,6 +101,7 @@ class Task(ABC):
         self.model_loss = model_loss if self.users_loss is None else None
         self.metrics = self._chosen_metrics()
         self.monitor = self._chosen_monitor()
+        self.calibration: Calibration = {}
 
     def outputs_in(self, model_outputs: Any) -> Any:
         """What `decode` and `predictions` take, of whatever the model returned."""
@@ -84,6 +113,10 @@ class Task(ABC):
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean over these samples."""
 
+    def sample_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The default loss of each sample, along the first axis. `dataset.weight` needs it."""
+        raise NotImplementedError
+
     def targets_for_loss(self, batch: Batch) -> Any:
         return batch.targets
 
@@ -93,17 +126,31 @@ class Task(ABC):
             return model_outputs
         return member_scores_in(model_outputs)
 
-    def loss(self, outputs: Any, targets: Tensor) -> Tensor:
+    def loss(self, outputs: Any, targets: Tensor, weights: Weights = None) -> Tensor:
         """`trainer.loss`, or else the model's own, or else the task's."""
         if self.model_loss:
             return self.model_loss(outputs, targets)
         if not self.takes_raw_outputs:
             targets = _for_each_member(targets, outputs)
+        if weights is not None:
+            return self._weighted_loss(outputs, targets, _for_each_member(weights, outputs))
         if self.users_loss is None:
             return self.default_loss(outputs, targets)
         loss = self.users_loss(*self.for_users_loss(outputs, targets))
         settings = getattr(self.users_loss, "keywords", None) or vars(self.users_loss)
         return loss / len(targets) if settings.get("reduction") == "sum" else loss.mean()
+
+    def _weighted_loss(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        if self.users_loss is None:
+            losses = self.sample_losses(outputs, targets)
+        else:
+            losses = _unreduced(self.users_loss)(*self.for_users_loss(outputs, targets))
+            if losses.shape[:1] != weights.shape:
+                raise FeedlineError(
+                    "With dataset.weight, trainer.loss must give a loss for each sample, as "
+                    'reduction="none" does.'
+                )
+        return (losses.reshape(len(weights), -1).mean(1) * weights).mean()
 
     def for_users_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return outputs, targets
@@ -127,11 +174,16 @@ class Task(ABC):
         """The first chooses the best epoch."""
         return list(self.built_in_metrics)
 
+    @classmethod
+    def further_metrics(cls, spec: DataSpec, config: TrainerConfig) -> list[str]:
+        """Those that suit this data. A new run adds them to its `trainer.metrics`."""
+        return []
+
     def evaluator(self, capacity: int) -> Evaluator:
         """`capacity` is the most samples that this rank will score."""
         if self.target_codec.is_uniform():
-            return DenseEvaluator(self.for_metrics, self.score, capacity)
-        return RaggedEvaluator(self.for_metrics, self.score)
+            return DenseEvaluator(self.for_metrics, capacity)
+        return RaggedEvaluator(self.for_metrics)
 
     def targets_for_metrics(self, batch: Batch) -> Any:
         return batch.targets
@@ -146,6 +198,11 @@ class Task(ABC):
         """What is kept of a batch until the whole split is scored."""
         return self.decode(outputs), targets
 
+    def for_built_in(
+        self, decoded: Tensor, targets: Tensor, metric: TaskMetric
+    ) -> tuple[Tensor, Tensor]:
+        return decoded, targets
+
     def for_scikit_learn(
         self, decoded: Tensor, targets: Tensor, wants_probabilities: bool
     ) -> tuple[Tensor, Tensor]:
@@ -155,43 +212,52 @@ class Task(ABC):
         """Outputs that are all right and all wrong, to find the direction of a user's metric."""
         return None
 
-    def score(self, decoded: Tensor, targets: Tensor) -> dict[str, float]:
-        scores = {}
-        for name, metric in self.metrics.items():
-            value = metric(decoded, targets)
-            try:
-                scores[name] = float(value)
-            except (TypeError, ValueError, RuntimeError):
-                raise FeedlineError(f"trainer.metrics: {name} must give one number.") from None
-        return scores
+    def scored(self, evaluation: Evaluation) -> Evaluation:
+        """With its outputs calibrated, and with every metric."""
+        evaluation = replace(evaluation, outputs=self.calibrated(evaluation.outputs))
+        scores = {name: self.score(name, evaluation) for name in self.metrics}
+        return replace(evaluation, scores=evaluation.scores | scores)
 
-    def more_is_better(self, targets: Tensor) -> bool:
-        """Whether the monitored metric rises with quality."""
-        if self.monitor == "loss":
+    def score(self, name: str, evaluation: Evaluation) -> float:
+        """One of `metrics`."""
+        value = self.metrics[name](evaluation.outputs, evaluation.targets, evaluation.weights)
+        try:
+            return float(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise FeedlineError(f"trainer.metrics: {name} must give one number.") from None
+
+    def more_is_better(self, name: str, targets: Tensor) -> bool:
+        """Whether this metric rises with quality."""
+        if name == "loss":
             return False
-        metric = self.metrics[self.monitor]
-        for built_in in self.built_in_metrics.values():
-            if built_in.function is metric:
-                return built_in.more_is_better
+        if self.is_built_in(name):
+            return self.built_in_metrics[name].more_is_better
         if extremes := self.best_and_worst(targets):
-            best, worst = (float(metric(outputs, targets)) for outputs in extremes)
+            best, worst = (
+                self.score(name, Evaluation(torch.arange(len(targets)), outputs, targets, {}))
+                for outputs in extremes
+            )
             if best > worst or best < worst:  # Neither holds for NaN.
                 return best > worst
         raise FeedlineError(
-            f"It is not clear whether more {self.monitor} is better. "
+            f"It is not clear whether more {name} is better. "
             "Set trainer.monitor_mode=max or trainer.monitor_mode=min."
         )
 
+    def is_built_in(self, name: str) -> bool:
+        return isinstance(self.metrics.get(name), partial)
+
     def _chosen_metrics(self) -> dict[str, Metric]:
-        chosen = {name: self.built_in_metrics[name].function for name in self.default_metrics()}
+        chosen = {name: self._metric(name) for name in self.default_metrics()}
         for reference in self.config.metrics:
             name = name_of(reference)
             if name in chosen and reference != name:
                 name = f"{name}_{len(chosen)}"
             chosen[name] = self._metric(reference)
         monitor = (self.config.monitor or "").removeprefix("val_")
-        if monitor in self.built_in_metrics or ":" in monitor:
-            chosen.setdefault(name_of(monitor), self._metric(monitor))
+        for reference in (monitor, str(self.config.threshold)):
+            if reference in self.built_in_metrics or ":" in reference:
+                chosen.setdefault(name_of(reference), self._metric(reference))
         return chosen
 
     def _chosen_monitor(self) -> str:
@@ -210,14 +276,46 @@ class Task(ABC):
     def _metric(self, reference: Any) -> Metric:
         if not isinstance(reference, str) or ":" in reference or "." in reference:
             function = resolve_callable(reference, "trainer.metrics")
-            return metrics.adapt_metric(function, self.for_scikit_learn)
+            return adapt_metric(function, self.for_scikit_learn)
         names = list(self.built_in_metrics)
         if reference not in names:
             raise FeedlineError(
                 f"trainer.metrics: {self.spec.task} has no {reference}."
                 f"{suggestion(reference, names)} It has {listing(names)}, or takes module:callable."
             )
-        return self.built_in_metrics[reference].function
+        return partial(self._call_built_in, self.built_in_metrics[reference])
+
+    def _call_built_in(
+        self, metric: TaskMetric, decoded: Tensor, targets: Tensor, weights: Weights
+    ) -> Any:
+        arguments = self.for_built_in(decoded, targets, metric)
+        if weights is None:
+            return metric.function(*arguments)
+        return metric.function(*arguments, weights)
+
+    def baseline(self, data: Data) -> Baseline | None:
+        return None
+
+    def describe(self) -> list[tuple[str, str]]:
+        """Lines for the run's summary, each with its title."""
+        return []
+
+    # What is fitted on the validation samples.
+
+    def fit_calibration(self, evaluation: Evaluation) -> Calibration:
+        """The evaluation is not calibrated, and has no metrics yet."""
+        return {}
+
+    def use_calibration(self, calibration: Calibration) -> None:
+        """It is empty where nothing has been fitted."""
+        self.calibration = calibration
+
+    def calibrated(self, decoded: Any) -> Any:
+        return decoded
+
+    def about_decisions(self) -> dict[str, Any]:
+        """The `positive` class and the `threshold`, where there are such."""
+        return {}
 
     # Predictions.
 
@@ -236,6 +334,10 @@ class Task(ABC):
     def exported(self, outputs: Tensor) -> Tensor:
         """What an exported model gives."""
         return self.decode(outputs)
+
+    def export_details(self) -> dict[str, Any]:
+        """What else the user of an exported model must know."""
+        return {}
 
     # Pictures.
 
@@ -259,6 +361,15 @@ def _for_each_member(targets: Any, outputs: Tensor) -> Any:
     if members <= 1:
         return targets
     return targets * members if isinstance(targets, list) else torch.cat([targets] * members)
+
+
+def _unreduced(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """One of torch's loss modules is made to give each sample's loss."""
+    if not hasattr(loss, "reduction"):
+        return loss
+    unreduced: Any = copy.copy(loss)
+    unreduced.reduction = "none"
+    return unreduced
 
 
 def _users_loss(reference: Any, device: torch.device) -> Callable[..., Tensor] | None:

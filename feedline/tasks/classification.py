@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,34 +10,49 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from feedline.config.schema import TrainerConfig
 from feedline.data.loading.data import Data
+from feedline.data.spec import DataSpec
 from feedline.data.targets.classes import ClassTarget
-from feedline.tasks import metrics, pictures
-from feedline.tasks.base import Task, TaskMetric
-from feedline.tasks.evaluator import Evaluation
+from feedline.errors import FeedlineError, listing
+from feedline.tasks import pictures
+from feedline.tasks.base import Baseline, TaskMetric
+from feedline.tasks.decisions import DecidingTask
 from feedline.tasks.review import Curve, Exhibit, class_table, classes_to_show, worst_samples
+from feedline.tasks.scoring import metrics
+from feedline.tasks.scoring.evaluator import Evaluation
+
+#: A class is rare if it has less than this part of an even share: of two classes, 15%.
+_RARE = 0.3
 
 
-class ClassificationTask(Task):
+class ClassificationTask(DecidingTask):
     target_codec = ClassTarget
-    built_in_metrics: ClassVar = {
-        "accuracy": TaskMetric(metrics.accuracy, more_is_better=True),
-        "f1": TaskMetric(metrics.f1, more_is_better=True),
-        "auc": TaskMetric(metrics.auc, more_is_better=True),
-        "balanced_accuracy": TaskMetric(metrics.balanced_accuracy, more_is_better=True),
-    }
-    honours = ("label_smoothing", "balance", "mixup", "cutmix")
     about_export = "a probability for each class"
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.config.threshold is not None and self.spec.outputs != 2:
+            raise FeedlineError(
+                f"trainer.threshold decides between two classes, but there are "
+                f"{self.spec.outputs:,}. To favour rare ones, use trainer.balance=weights."
+            )
+
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.config.balance == "weights":
+            return self.sample_losses(outputs, targets).mean()
         scores, smoothing = self.decode(outputs), self.config.label_smoothing
-        if self.config.balance != "weights":
-            return functional.cross_entropy(scores, targets.long(), label_smoothing=smoothing)
-        # PyTorch's own `weight` divides by each batch's sum, which would depend on the ranks.
+        return functional.cross_entropy(scores, targets.long(), label_smoothing=smoothing)
+
+    def sample_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        scores, smoothing = self.decode(outputs), self.config.label_smoothing
         losses = functional.cross_entropy(
             scores, targets.long(), label_smoothing=smoothing, reduction="none"
         )
-        return (losses * self._class_weights[outputs.device.type][targets]).mean()
+        if self.config.balance != "weights":
+            return losses
+        # PyTorch's own `weight` divides by each batch's sum, which would depend on the ranks.
+        return losses * self._class_weights[outputs.device.type][targets]
 
     @cached_property
     def _class_weights(self) -> dict[str, Tensor]:
@@ -61,21 +76,88 @@ class ClassificationTask(Task):
             return ["balanced_accuracy", "accuracy", "f1", "auc"]
         return ["accuracy", "f1", "auc"] if self.spec.outputs == 2 else ["accuracy", "f1"]
 
+    @classmethod
+    def further_metrics(cls, spec: DataSpec, config: TrainerConfig) -> list[str]:
+        names = super().further_metrics(spec, config)
+        if not _rare_classes(spec):
+            return names
+        return [*names, "pr_auc", "precision", "recall", "balanced_accuracy"]
+
     def decode(self, outputs: Tensor) -> Tensor:
         if outputs.shape[1] > 1:
             return outputs
         # A single score is that of the second class, against zero for the first.
         return functional.pad(outputs, (1, 0))
 
+    def for_built_in(
+        self, decoded: Tensor, targets: Tensor, metric: TaskMetric
+    ) -> tuple[Tensor, Tensor]:
+        return self._positive_second(*super().for_built_in(decoded, targets, metric))
+
     def for_scikit_learn(
         self, decoded: Tensor, targets: Tensor, wants_probabilities: bool
     ) -> tuple[Tensor, Tensor]:
         if not wants_probabilities:
-            return decoded.argmax(1), targets
+            decided, targets = self._positive_second(self.decided(decoded), targets)
+            return decided.argmax(1), targets
+        decoded, targets = self._positive_second(decoded, targets)
         probabilities = decoded.double().softmax(1)
         if probabilities.shape[1] == 2:
             return probabilities[:, 1], targets
         return probabilities, targets
+
+    def _positive_second(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Metrics take class 1 for the positive one."""
+        return (scores, targets) if self.spec.positive else (scores.flip(1), 1 - targets)
+
+    def scores_of(self, probabilities: Tensor) -> Tensor:
+        return probabilities.log()
+
+    def thresholds_at(self, threshold: float) -> list[float]:
+        """The class is predicted whose probability is the most times its threshold."""
+        return [1 - threshold, threshold] if self.spec.positive else [threshold, 1 - threshold]
+
+    def positives(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        positive = self.spec.positive
+        return scores.double().softmax(1)[:, positive], targets == positive
+
+    def baseline(self, data: Data) -> Baseline:
+        assert data.target
+        totals = sum(
+            np.bincount(data.target.encode(stored), weights, self.spec.outputs)
+            for stored, weights in data.training_targets()
+        )
+        scores = torch.tensor(np.maximum(totals, 0.5) / self.spec.samples).log()
+        return Baseline.constant(f"always {self.spec.classes[scores.argmax()]}", scores)
+
+    def describe(self) -> list[tuple[str, str]]:
+        spec, lines = self.spec, []
+        if spec.outputs == 2:
+            lines.append(("Positive", f"{spec.classes[spec.positive]} (dataset.positive)"))
+        if rare := _rare_classes(spec):
+            lines.append(("Note", self._about_rare_classes(rare)))
+        return lines
+
+    def _about_rare_classes(self, rare: list[int]) -> str:
+        spec = self.spec
+        shares = [
+            f"{spec.classes[label]} ({spec.counts[label] / spec.samples:.1%})" for label in rare
+        ]
+        note = f"Rare: {listing(shares, 5)}, so pr_auc and recall say more than accuracy."
+        if spec.outputs == 2 and rare != [spec.positive]:
+            note += f" For those of the rare class: dataset.positive={spec.classes[rare[0]]}"
+        elif self.config.balance == "none" and self.config.threshold is None:
+            remedy = "trainer.threshold=f1" if spec.outputs == 2 else "trainer.balance=weights"
+            note += f" To predict more of them: {remedy}"
+        return note
+
+    def about_decisions(self) -> dict[str, Any]:
+        if self.spec.outputs != 2:
+            return {}
+        about: dict[str, Any] = {"positive": self.spec.classes[self.spec.positive]}
+        if thresholds := self.calibration.get("thresholds"):
+            about["threshold"] = thresholds[self.spec.positive]
+        return about
 
     def best_and_worst(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         right = 10 * functional.one_hot(targets.long(), self.spec.outputs).float()
@@ -85,12 +167,20 @@ class ClassificationTask(Task):
         return ["prediction", *(f"probability_{name}" for name in self.spec.classes)]
 
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
-        labels, probabilities = self.decode(outputs).argmax(1), self.exported(outputs)
+        scores = self.calibrated(self.decode(outputs))
+        labels, probabilities = self.decided(scores).argmax(1), scores.softmax(1)
         pairs = zip(labels.tolist(), probabilities.tolist(), strict=True)
         return [[self.spec.classes[label], *of_classes] for label, of_classes in pairs]
 
     def exported(self, outputs: Tensor) -> Tensor:
-        return self.decode(outputs).softmax(1)
+        return self.calibrated(self.decode(outputs)).softmax(1)
+
+    def export_details(self) -> dict[str, Any]:
+        details = self.about_decisions()
+        if thresholds := self.calibration.get("thresholds"):
+            rule = "the class whose probability, divided by its one of `thresholds`, is the largest"
+            details |= {"thresholds": thresholds, "prediction": rule}
+        return details
 
     def caption(self, target: Tensor) -> str:
         return self.spec.classes[int(target)]
@@ -98,8 +188,10 @@ class ClassificationTask(Task):
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
         names, targets = data.classes, evaluation.targets
         probabilities = evaluation.outputs.softmax(1)
-        confidence, predicted = probabilities.max(1)
-        scores = metrics.class_scores(evaluation.outputs, targets)
+        decided = self.decided(evaluation.outputs)
+        predicted = decided.argmax(1)
+        confidence = probabilities.gather(1, predicted[:, None])[:, 0]
+        scores = metrics.class_scores(decided, targets)
         shown = classes_to_show(scores["f1"])
         yield "val/classes", class_table(names, scores, "f1")
         yield "val/confusion_matrix", _confusion_matrix(targets, predicted, names, shown)
@@ -113,6 +205,11 @@ class ClassificationTask(Task):
             ]
             images = [sample.image for sample in worst]
             yield "val/most_confidently_wrong", pictures.labelled_grid(images, captions)
+
+
+def _rare_classes(spec: DataSpec) -> list[int]:
+    even_share = spec.samples / spec.outputs
+    return [label for label, count in enumerate(spec.counts) if 0 < count < _RARE * even_share]
 
 
 def _confusion_matrix(

@@ -1,9 +1,11 @@
 """Points in an image. The model gives each one's x and y, from -1 to 1 between the edges."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
@@ -11,10 +13,11 @@ from torch.nn import functional
 from feedline.data.loading.data import Data
 from feedline.data.targets.points import PointTarget
 from feedline.errors import FeedlineError
-from feedline.tasks import metrics, pictures
-from feedline.tasks.base import Task, TaskMetric
-from feedline.tasks.evaluator import Evaluation
+from feedline.tasks import pictures
+from feedline.tasks.base import Baseline, Task, TaskMetric
 from feedline.tasks.review import Exhibit, worst_samples
+from feedline.tasks.scoring import metrics
+from feedline.tasks.scoring.evaluator import Evaluation
 
 
 class KeypointsTask(Task):
@@ -64,11 +67,15 @@ class KeypointsTask(Task):
         of_originals = sizes.flip(1)[:, None].to(points.device, non_blocking=True)
         return (points + 0.5) * of_originals / self._width_and_height[points.device.type] - 0.5
 
-    def score(self, decoded: Tensor, targets: Tensor) -> dict[str, float]:
-        return super().score(_visible(decoded, targets), _visible(targets, targets))
+    def score(self, name: str, evaluation: Evaluation) -> float:
+        points, targets = evaluation.outputs, evaluation.targets
+        points, targets = _visible(points, targets), _visible(targets, targets)
+        return super().score(name, replace(evaluation, outputs=points, targets=targets))
 
-    def more_is_better(self, targets: Tensor) -> bool:
-        return super().more_is_better(_visible(targets, targets))
+    def baseline(self, data: Data) -> Baseline:
+        points = torch.cat([batch.targets.cpu() for batch in data.look_at_training()])
+        mean_shape = 2 * (points.nanmean(0) + 0.5) / self._width_and_height["cpu"] - 1
+        return Baseline.constant("the mean shape", mean_shape.nan_to_num().flatten())
 
     def for_scikit_learn(
         self, decoded: Tensor, targets: Tensor, wants_probabilities: bool

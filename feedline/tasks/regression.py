@@ -11,10 +11,11 @@ from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.data.targets.numbers import NumberTarget, needs_float64
 from feedline.runtime.transfer import sent
-from feedline.tasks import metrics, pictures
-from feedline.tasks.base import Task, TaskMetric
-from feedline.tasks.evaluator import Evaluation
+from feedline.tasks import pictures
+from feedline.tasks.base import Baseline, Task, TaskMetric
 from feedline.tasks.review import Exhibit
+from feedline.tasks.scoring import metrics
+from feedline.tasks.scoring.evaluator import Evaluation
 
 _MOST_PLOTS, _MOST_POINTS = 20, 2000
 
@@ -28,7 +29,8 @@ class RegressionTask(Task):
         "mae": TaskMetric(metrics.mae, more_is_better=False),
         "r2": TaskMetric(metrics.r2, more_is_better=True),
     }
-    honours = ("mixup",)
+    proper_score = "rmse"
+    honours = ("mixup", "weight")
     about_export = "values in the target's units"
 
     def __init__(self, *arguments: Any) -> None:
@@ -49,13 +51,18 @@ class RegressionTask(Task):
         return batch.targets
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.mse_loss(outputs.reshape(targets.shape), self._wanted(outputs, targets))
+
+    def sample_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs.reshape(targets.shape) - self._wanted(outputs, targets)).square()
+
+    def _wanted(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The standardised targets, on the device of the outputs."""
         if self._are_exact(targets):
             mean, std = self._exact_mean_and_std
-            wanted = sent(((targets.cpu() - mean) / std).float().numpy(), outputs.device)
-        else:
-            mean, std = self._mean_and_std[outputs.device.type]
-            wanted = (targets.float() - mean) / std
-        return functional.mse_loss(outputs.reshape(targets.shape), wanted)
+            return sent(((targets.cpu() - mean) / std).float().numpy(), outputs.device)
+        mean, std = self._mean_and_std[outputs.device.type]
+        return (targets.float() - mean) / std
 
     def for_users_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return self._in_units(outputs, is_exact=False).reshape(targets.shape), targets
@@ -85,6 +92,15 @@ class RegressionTask(Task):
         _, std = self._mean_and_std["cpu"]
         mirrored = targets.max() + targets.min() - targets
         return targets, mirrored + std
+
+    def baseline(self, data: Data) -> Baseline:
+        assert data.target
+        mean, std = self._exact_mean_and_std.numpy()
+        total = sum(
+            weights @ ((data.target.numbers(stored).reshape(len(stored), -1) - mean) / std)
+            for stored, weights in data.training_targets()
+        )
+        return Baseline.constant("the mean", torch.tensor(total / self.spec.samples))
 
     def prediction_columns(self) -> list[str]:
         names = self.spec.columns or range(self.spec.outputs)

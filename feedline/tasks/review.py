@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from feedline.data.loading.data import Data
-from feedline.tasks.evaluator import Evaluation
+from feedline.tasks.scoring.evaluator import Evaluation
 
 MOST_CLASSES = 20
 MOST_IMAGES = 32

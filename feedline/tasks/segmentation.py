@@ -13,14 +13,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
 from feedline.data.targets.mask_values.colors import are_colors, rgb_of
 from feedline.data.targets.masks import IGNORED, MaskTarget
 from feedline.errors import FeedlineError
 from feedline.files.writing import replacing
-from feedline.tasks import metrics, pictures
-from feedline.tasks.base import PredictionFiles, Task, TaskMetric
-from feedline.tasks.evaluator import Evaluation
+from feedline.tasks import pictures
+from feedline.tasks.base import Baseline, PredictionFiles, Task, TaskMetric
 from feedline.tasks.review import MOST_IMAGES, Exhibit, class_table, worst_samples
+from feedline.tasks.scoring import metrics
+from feedline.tasks.scoring.evaluator import Evaluation
 
 _MOST_NAME_BYTES = 255
 
@@ -63,6 +65,18 @@ class SegmentationTask(Task):
 
     def best_and_worst(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         return targets.clamp(min=0), (targets + 1) % self.spec.outputs
+
+    def baseline(self, data: Data) -> Baseline:
+        counts = torch.ones(self.spec.outputs)
+        for batch in data.look_at_training():
+            masks = batch.targets.cpu()
+            counts += torch.bincount(masks[masks != IGNORED], minlength=len(counts))
+
+        def outputs(batch: Batch) -> Tensor:
+            scores = counts.log().to(batch.targets.device)[:, None, None]
+            return scores.repeat(len(batch.targets), 1, *batch.targets.shape[1:])
+
+        return Baseline(f"always {self.spec.classes[counts.argmax()]}", outputs)
 
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         """The only cell holds a mask of the original's size, in the values or colours given."""

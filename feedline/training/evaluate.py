@@ -13,7 +13,7 @@ from feedline.nn.micro_batches import MicroBatches
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.tasks.base import Task
-from feedline.tasks.evaluator import Evaluation
+from feedline.tasks.scoring.evaluator import Evaluation
 
 
 @torch.no_grad()
@@ -24,19 +24,43 @@ def evaluate(
     ranks: Ranks,
     title: str,
     between_batches: Callable[[], object] = lambda: None,
+    *,
+    calibrates: bool = False,
 ) -> Evaluation:
+    """With `calibrates`, the task first fits its calibration on these samples."""
     ranks.broadcast_buffers(forward.model)
     forward.model.eval()
+
+    def outputs_and_loss(part: Batch) -> tuple[Any, torch.Tensor]:
+        model_outputs = forward(part.inputs)
+        # An ensemble is scored as a whole, though its members train apart.
+        outputs = task.outputs_in(model_outputs)
+        for_loss = model_outputs if task.model_loss else outputs
+        return outputs, task.loss(for_loss, task.targets_for_loss(part), part.weights)
+
+    evaluation = gather_outputs(outputs_and_loss, task, loader, ranks, title, between_batches)
+    if calibrates:
+        # Rank 0 fits it, so that all ranks decide alike.
+        task.use_calibration(ranks.from_main(lambda: task.fit_calibration(evaluation)))
+    return task.scored(evaluation)
+
+
+@torch.no_grad()
+def gather_outputs(
+    outputs_and_loss: Callable[[Batch], tuple[Any, torch.Tensor]],
+    task: Task,
+    loader: Loader,
+    ranks: Ranks,
+    title: str,
+    between_batches: Callable[[], object] = lambda: None,
+) -> Evaluation:
+    """Of all ranks. Its only score is the loss."""
     # Of each batch, a rank gets at most one sample more than an even share.
     evaluator = task.evaluator(ceil_div(loader.samples, ranks.count) + len(loader))
     micro_batches = MicroBatches(task.config.micro_batch_size)
 
     def score(part: Batch) -> tuple[Batch, Any, torch.Tensor]:
-        model_outputs = forward(part.inputs)
-        # An ensemble is scored as a whole, though its members train apart.
-        outputs = task.outputs_in(model_outputs)
-        loss = task.loss(model_outputs if task.model_loss else outputs, task.targets_for_loss(part))
-        return replace(part, targets=task.targets_for_metrics(part)), outputs, loss
+        return replace(part, targets=task.targets_for_metrics(part)), *outputs_and_loss(part)
 
     with Progress(title, loader.samples) as bar:
         for batch in loader.batches():

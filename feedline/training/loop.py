@@ -16,7 +16,7 @@ from feedline.runtime.signals import Stop, StopRequests
 from feedline.runtime.terminal import Progress
 from feedline.training.evaluate import evaluate
 from feedline.training.losses import LossLog, diverged
-from feedline.training.setup import Setup
+from feedline.training.setup.build import Setup
 
 #: Given the number of each validation and its score, of which more is better. True ends the run.
 OnValidation = Callable[[int, float], bool]
@@ -64,7 +64,7 @@ class Trainer:
         reasons = {
             "trainer.max_epochs": progress.epoch >= int(config.max_epochs),
             "trainer.max_steps": progress.step >= (config.max_steps or math.inf),
-            "trainer.early_stopping": stale_rows >= (config.early_stopping or math.inf),
+            "trainer.early_stopping": stale_rows >= float(config.early_stopping or math.inf),
             "trainer.max_time": self._is_out_of_time,
             "pruning": progress.is_pruned,
         }
@@ -192,13 +192,17 @@ class Trainer:
         _, loader = self._loaders()
         with step.average.swapped_in():
             evaluation = evaluate(
-                step.forward, step.task, loader, self._ranks, "Validating", self._stop_if_asked
+                *(step.forward, step.task, loader, self._ranks),
+                *("Validating", self._stop_if_asked),
+                calibrates=True,
             )
         loss = evaluation.scores["loss"]
         if not math.isfinite(loss):
             raise diverged(f"The validation loss is {loss} at step {progress.step:,}")
         if progress.more_is_better is None:
-            progress.more_is_better = step.task.more_is_better(evaluation.targets)
+            progress.more_is_better = step.task.more_is_better(
+                step.task.monitor, evaluation.targets
+            )
         return evaluation.scores
 
     def _save(self, names: list[str]) -> None:
@@ -221,6 +225,7 @@ class Trainer:
             scaler=self._step.scaler.state_dict(),
             progress=self._progress,
             code=self._run.code,
+            calibration=self._run.task.calibration,
         )
 
 

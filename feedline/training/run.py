@@ -38,8 +38,8 @@ from feedline.runtime.terminal import program, terminal_output
 from feedline.tasks.registry import target_codecs
 from feedline.training.evaluate import evaluate
 from feedline.training.loop import OnValidation, Trainer
-from feedline.training.setup import Setup, set_up
-from feedline.training.warm_start import model_of_weights
+from feedline.training.setup.build import Setup, set_up
+from feedline.training.setup.warm_start import model_of_weights
 
 log = logging.getLogger(__name__)
 
@@ -160,10 +160,11 @@ def _finish(
 ) -> Result:
     """Score the best weights on the validation and the test samples, and write the result."""
     progress, data, checkpoints = state.progress, state.data, Checkpoints(state.folder.path)
-    best_weights, progress.best_row = ranks.from_main(
+    best, progress.best_row = ranks.from_main(
         lambda: checkpoints.best(progress.history, progress.best_row or 0)
     )
-    load_weights(state.model, best_weights)
+    load_weights(state.model, best.weights)
+    state.task.use_calibration(best.calibration)
     forward = replace(setup.step.forward, substitute=None)
     validation = test = None
     if len(data.val):

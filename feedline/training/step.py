@@ -35,7 +35,7 @@ class TrainingStep:
         self.forward, self.task, self.optimizer = forward, task, optimizer
         self._config, self._ranks = config, ranks
         self._parameters = list(forward.model.parameters())
-        self.average = WeightAverage(forward.model, config.trainer.average_weights)
+        self.average = WeightAverage(forward.model, float(config.trainer.average_weights))
         # L-BFGS compares gradients with losses inside its step, where none can be unscaled.
         scales_loss = config.trainer.precision == "fp16" and not isinstance(optimizer, LBFGS)
         self.scaler = torch.amp.GradScaler(forward.device.type, enabled=scales_loss)
@@ -105,9 +105,12 @@ class TrainingStep:
             inputs, neighbours_share = mix_batch(inputs, augment)
         outputs = self.task.for_loss(self.forward(inputs))
         targets = self.task.targets_for_loss(batch)
-        loss = self.task.loss(outputs, targets)
+        loss = self.task.loss(outputs, targets, batch.weights)
         if neighbours_share:
-            loss = loss.lerp(self.task.loss(outputs, neighbours(targets)), neighbours_share)
+            weights = None if batch.weights is None else neighbours(batch.weights)
+            loss = loss.lerp(
+                self.task.loss(outputs, neighbours(targets), weights), neighbours_share
+            )
         return loss
 
     def _report_smaller_parts(self) -> None:

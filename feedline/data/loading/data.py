@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from feedline.config.schema import Config
+from feedline.data.columns.positions import pieces
 from feedline.data.fields.array import ArrayInput
 from feedline.data.fields.base import ModelInput
 from feedline.data.loading.batches import Assembled
@@ -20,6 +21,8 @@ from feedline.data.reading.combined import CombinedSource
 from feedline.data.sampling.splits import Splits
 from feedline.data.spec import DataSpec, InputSpec, TargetScale
 from feedline.data.targets.base import TargetCodec
+
+_SAMPLES_TO_LOOK_AT = 512
 
 
 @dataclass(eq=False)
@@ -88,6 +91,13 @@ class Data:
     def class_counts(self, split: str) -> list[int]:
         return self.target.class_counts(self.splits.stored_targets(split)) if self.target else []
 
+    def training_targets(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Those of the training samples in pieces, as they are stored, and their weights."""
+        positions, weights = self.splits.positions["train"], self.splits.weights
+        stored = self.splits.stored_targets("train")
+        for piece, targets in zip(pieces(len(positions)), stored, strict=True):
+            yield targets, np.ones(len(targets)) if weights is None else weights[positions[piece]]
+
     @property
     def can_draw(self) -> bool:
         return bool(self.inputs) and type(self.inputs[0]).draw is not ModelInput.draw
@@ -103,6 +113,11 @@ class Data:
         """Some samples, in source order, as validation sees them. No other rank takes part."""
         pipeline = replace(self.val.pipeline, rank=0, ranks=1)
         return Loader(self.access.sampler(positions), pipeline).batches()
+
+    def look_at_training(self) -> Iterator[Batch]:
+        """A few hundred of the training samples, spread evenly over them."""
+        positions = self.splits.positions["train"]
+        return self.look_at(np.sort(positions[:: len(positions) // _SAMPLES_TO_LOOK_AT + 1]))
 
     def unaugmented(self, split: str) -> Loader:
         """Each of a split's samples once, as validation would see it."""

@@ -28,14 +28,17 @@ def take_fingerprint(
     if scan.parts_cut_short and source.may_be_endless:
         return {"classes": classes}  # Its samples may well be new each time.
     has_files = next(source.files(), None) is not None
-    return {
+    fingerprint = {
         "samples": {split: len(positions) for split, positions in splits.positions.items()},
         "classes": classes,
         "fields": [field.name for field in source.layout.fields],
-        "targets": _targets_digest(scan.index.targets),
+        "targets": _numbers_digest(scan.index.targets),
         "values": scan.codebooks.checksum(),
         "content": scan.content_digest if has_files else _examples_digest(examples, saved),
     }
+    if splits.weights is not None:
+        fingerprint["weights"] = _numbers_digest(splits.weights)
+    return fingerprint
 
 
 def _examples_digest(examples: Rows, saved: Fingerprint) -> str:
@@ -46,10 +49,10 @@ def _examples_digest(examples: Rows, saved: Fingerprint) -> str:
     return without_text if saved.get("content") == without_text else rows_digest(examples)
 
 
-def _targets_digest(targets: np.ndarray) -> str:
+def _numbers_digest(numbers: np.ndarray) -> str:
     crc = 0
-    for piece in pieces(len(targets)):
-        crc = crc32(np.nan_to_num(targets[piece], nan=-np.inf).tobytes(), crc)
+    for piece in pieces(len(numbers)):
+        crc = crc32(np.nan_to_num(numbers[piece], nan=-np.inf).tobytes(), crc)
     return f"{crc:08x}"
 
 

@@ -38,6 +38,8 @@ class Batch:
     collated: Any = None
     #: The targets as float64, on the CPU, if they are too large or too close for float32.
     exact_targets: torch.Tensor | None = None
+    #: With `dataset.weight`, each sample's. Their mean over the split is 1.
+    weights: torch.Tensor | None = None
 
 
 class _BatchSize(NamedTuple):
@@ -57,6 +59,8 @@ class Pipeline:
     collate_fn: CollateFn | None
     rank: int = 0
     ranks: int = 1
+    #: With `dataset.weight`, each position's.
+    weights: np.ndarray | None = None
 
 
 class Loader:
@@ -155,11 +159,14 @@ class Loader:
         finisher, collate_fn = self.pipeline.finisher, self.pipeline.collate_fn
         ids = torch.from_numpy(assembled.ids.astype(np.int64))
         exact = None if assembled.exact_targets is None else torch.tensor(assembled.exact_targets)
+        weights = None
+        if self.pipeline.weights is not None:
+            weights = finisher.transfer(self.pipeline.weights[assembled.ids])
         if collate_fn:
             collated, inputs, targets = finisher.collated(assembled, seed, collate_fn)
             # Any other function may have changed the targets, or their order.
             exact = exact if collate_fn is pad_collate else None
-            return [Batch(inputs, targets, ids, *sizes[0], collated=collated, exact_targets=exact)]
+            return [Batch(inputs, targets, ids, *sizes[0], None, collated, exact, weights)]
         inputs, targets = finisher.tensors(assembled, seed)
         image_sizes = None if assembled.sizes is None else torch.tensor(assembled.sizes)
         lengths = [max(size.share, 1) for size in sizes]
@@ -177,6 +184,7 @@ class Loader:
                 _cut(image_sizes, lengths),
                 repeat(None),
                 _cut(exact, lengths),
+                _cut(weights, lengths),
             )
         )
 

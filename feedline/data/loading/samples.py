@@ -8,6 +8,7 @@ import numpy as np
 from feedline.config.schema import Config
 from feedline.data.columns.positions import present
 from feedline.data.loading.context import Purpose, RunContext
+from feedline.data.loading.sample_weights import read_weights
 from feedline.data.reading.scan_result import ScanResult
 from feedline.data.sampling.class_checks import with_checked_classes
 from feedline.data.sampling.given_split import given_split, held_out_part
@@ -39,12 +40,19 @@ def choose_samples(
     if context.purpose.is_inference and not scan.index.count:
         raise FeedlineError("The input has no samples.")
     view = view.over(scan.source.parts, scan.index, config)
-    if not context.purpose.is_inference:
-        return _for_training(scan, view, config)
     if context.purpose is Purpose.PREDICT:
         return _for_predicting(scan, view)
-    assert context.saved
-    return _for_evaluating(scan, view, config, context.saved.spec)
+    if context.purpose is Purpose.EVALUATE:
+        assert context.saved
+        samples = _for_evaluating(scan, view, config, context.saved.spec)
+        name = config.dataset.weight
+        if name and scan.source.train.column(name) is None:
+            log.warning(f"The input has no column {name}, so all samples weigh the same.")
+            return samples
+    else:
+        samples = _for_training(scan, view, config)
+    weights = read_weights(scan.source.parts, samples.splits, config)
+    return replace(samples, splits=replace(samples.splits, weights=weights))
 
 
 def _for_training(scan: ScanResult, view: SampleView, config: Config) -> ChosenSamples:

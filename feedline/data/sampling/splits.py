@@ -35,6 +35,8 @@ class Splits:
     notes: list[str] = field(default_factory=list)
     #: How a column gave the validation samples, if one did.
     by_column: str | None = None
+    #: With `dataset.weight`, the weight of the sample at each position.
+    weights: np.ndarray | None = None
 
     def readable_rows(self) -> np.ndarray:
         """Every row that a sample may need."""
@@ -73,6 +75,8 @@ def split_for_training(
     rows = {name: given.rows(name, takes_part) for name in SPLIT_TITLES}
     rows, notes = _with_validation(rows, sources, given, view, target, config)
     notes = [*given.notes, *view.notes, *notes]
+    if config.split.trains_on_all:
+        rows |= {"train": np.union1d(rows["train"], rows["val"]), "val": rows["val"][:0]}
 
     everything = range(index.count)
     unlabelled = _count_intact(is_chosen, index, everything)

@@ -36,6 +36,8 @@ class ClassTarget(TargetCodec):
     leak_threshold = 0.93
 
     is_one_hot: bool = False
+    #: `dataset.positive`, as the user wrote it.
+    positive: str | None = None
 
     @classmethod
     def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
@@ -65,6 +67,7 @@ class ClassTarget(TargetCodec):
                 classes=stored.column_names,
                 value_map=ValueMap(indices, indices),
                 is_one_hot=True,
+                positive=config.positive,
             )
         distinct = stored.distinct()
         texts = [stored.text_of(value) for value in distinct.tolist()]
@@ -77,6 +80,7 @@ class ClassTarget(TargetCodec):
             reason=reason or AS_ASKED,
             classes=[stored.class_name(texts[index]) for index in order],
             value_map=value_map,
+            positive=config.positive,
         )
 
     def encode(self, stored: np.ndarray) -> np.ndarray:
@@ -94,6 +98,21 @@ class ClassTarget(TargetCodec):
         for piece in pieces(len(positions)):
             strata[piece] = self.encode(stored[positions[piece]])
         return strata
+
+    def complete_spec(self, spec: DataSpec) -> DataSpec:
+        if self.positive is None:
+            return spec
+        if len(self.classes) != 2:
+            raise FeedlineError(
+                f"dataset.positive names one of two classes, but {self.name} has "
+                f"{len(self.classes):,}. With more, each metric is the mean over the classes."
+            )
+        index = Vocabulary(self.classes).find(self.positive)
+        if index is None:
+            raise FeedlineError(
+                f"dataset.positive={self.positive} is no class. There are {listing(self.classes)}."
+            )
+        return replace(spec, positive=index)
 
     def label(self, encoded: np.ndarray) -> str:
         return self.classes[int(encoded)]

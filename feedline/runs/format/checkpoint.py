@@ -31,6 +31,8 @@ class Checkpoint:
     progress: TrainingProgress
     #: The hash of each of the user's source files.
     code: dict[str, str]
+    #: What the task has fitted on the validation samples for these weights, as plain values.
+    calibration: dict[str, Any]
 
 
 def write_checkpoint(checkpoint: Checkpoint) -> Content:
@@ -47,6 +49,7 @@ def write_checkpoint(checkpoint: Checkpoint) -> Content:
         "random": {"seed": checkpoint.config.seed, "step": checkpoint.progress.step},
         "progress": _write_progress(checkpoint.progress),
         "code": checkpoint.code,
+        "calibration": checkpoint.calibration,
     }
 
 
@@ -61,6 +64,7 @@ def read_checkpoint(content: Content) -> Checkpoint:
         scaler=content["scaler"],
         progress=_read_progress(content["progress"]),
         code={str(name): digest for name, digest in content["code"].items()},
+        calibration=dict(content.get("calibration", {})),
     )
 
 
@@ -104,6 +108,7 @@ def _write_spec(spec: DataSpec) -> Content:
         "columns": spec.columns,
         "counts": spec.counts,
         "mask_values": spec.mask_values,
+        "positive": spec.positive,
     }
 
 
@@ -117,6 +122,7 @@ def _read_spec(content: Content) -> DataSpec:
         columns=content.get("columns", ()),
         counts=content.get("counts", ()),
         mask_values=content.get("mask_values", ()),
+        positive=content.get("positive", 1),
     )
 
 

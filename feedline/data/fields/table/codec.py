@@ -78,17 +78,17 @@ class TableCodec(FieldCodec):
     def fit(self, training_rows: TrainingRows, codebook: Codebook | None) -> State:
         assert isinstance(codebook, TableCodebook)
         moments, quantiles = Moments(), Quantiles()
-        seen_codes = [np.zeros(len(codes), bool) for codes in codebook.categories]
+        code_counts = [np.zeros(len(codes), np.int64) for codes in codebook.categories]
         for rows in training_rows(None):
             if self._numbers:
                 moments.add(rows.columns[NUMBERS])
                 quantiles.add(rows.columns[NUMBERS], rows.ids)
-            for index, is_seen in enumerate(seen_codes):
+            for index, counts in enumerate(code_counts):
                 codes = rows.columns[CATEGORIES][:, index]
-                is_seen[codes[codes >= 0]] = True
-        vocabularies = [
-            sorted(value for code, value in enumerate(codes.values) if is_seen[code])
-            for codes, is_seen in zip(codebook.categories, seen_codes, strict=True)
+                np.add.at(counts, codes[codes >= 0], 1)
+        value_counts = [
+            _seen_values(codes.values, counts)
+            for codes, counts in zip(codebook.categories, code_counts, strict=True)
         ]
         return {
             "numbers": list(self._numbers),
@@ -96,7 +96,8 @@ class TableCodec(FieldCodec):
             "std": moments.std.tolist()[: len(self._numbers)],
             "quantiles": quantiles.scaled(moments.mean, moments.std),
             "categories": list(self._categories),
-            "vocabularies": vocabularies,
+            "vocabularies": [list(count_of) for count_of in value_counts],
+            "counts": [list(count_of.values()) for count_of in value_counts],
         }
 
     def model_input(self, state: State, codebook: Codebook | None) -> "TableInput":
@@ -111,12 +112,19 @@ class TableCodec(FieldCodec):
             numbers=self._numbers,
             categories=tuple(zip(self._categories, sizes, strict=True)),
             quantiles=tuple(map(tuple, state.get("quantiles", ()))),
+            details={"counts": state["counts"]} if "counts" in state else {},
         )
         return TableInput(self.column, spec, state, codebook)
 
     @classmethod
     def exported(cls, spec: InputSpec, state: State) -> ExportedInput:
         return ExportedTable(spec, state)
+
+
+def _seen_values(values: list[str], counts: np.ndarray) -> dict[str, int]:
+    """How often each value occurs, in the order of the alphabet."""
+    pairs = zip(values, counts.tolist(), strict=True)
+    return {value: count for value, count in sorted(pairs) if count}
 
 
 def _names(group: FieldGroup, kind: str) -> tuple[str, ...]:

@@ -249,7 +249,9 @@ def respell(
     return replace(column, form=form, missing=missing)
 
 
-def sortable_values(name: str, chunks: Sequence[pa.Array], hints: TableHints) -> np.ndarray:
+def sortable_values(
+    name: str, chunks: Sequence[pa.Array], hints: TableHints, key: str = "split.time"
+) -> np.ndarray:
     """A column of dates or numbers as values to sort by; NaN where one is missing."""
     profile = Profile(hints.missing)
     for chunk in chunks:
@@ -257,7 +259,7 @@ def sortable_values(name: str, chunks: Sequence[pa.Array], hints: TableHints) ->
     kind = likely_kind(profile, is_target=False)
     if kind in (CategoryColumn, ImageColumn):
         if not holds_numbers(profile):
-            raise FeedlineError(f"split.time: {name} holds neither dates nor numbers.")
+            raise FeedlineError(f"{key}: {name} holds neither dates nor numbers.")
         kind = NumberColumn  # Codes such as 0042 have an order too.
     column = respell(kind(name), {name: profile}, hints, ",")
     pieces = []
@@ -265,7 +267,7 @@ def sortable_values(name: str, chunks: Sequence[pa.Array], hints: TableHints) ->
         values, unfit = column.read(chunk)
         if unfit is not None and unfit.any():
             raise FeedlineError(
-                f"split.time: {chunk[int(unfit.argmax())]} in {name} is not a {column.kind} like "
+                f"{key}: {chunk[int(unfit.argmax())]} in {name} is not a {column.kind} like "
                 "the rest. dataset.missing can name it."
             )
         # The first field of a date is the days since 1970.

@@ -36,7 +36,12 @@ def check_settings(task: Task, config: Config, data: Data) -> None:
         "trainer.balance": trainer.balance == "weights",
     }
     mixing_settings = {"augment.mixup": augment.mixup, "augment.cutmix": augment.cutmix}
-    for key, is_set in (loss_settings | mixing_settings).items():
+    other_settings = {
+        "dataset.weight": config.dataset.weight,
+        "trainer.calibrate": trainer.calibrate,
+        "trainer.threshold": trainer.threshold,
+    }
+    for key, is_set in (loss_settings | mixing_settings | other_settings).items():
         if not is_set:
             continue
         if key.partition(".")[2] not in task.honours:
@@ -44,12 +49,34 @@ def check_settings(task: Task, config: Config, data: Data) -> None:
         if key in loss_settings and (task.users_loss or task.model_loss):
             replacement = "trainer.loss" if task.users_loss else "the model's own loss"
             raise FeedlineError(f"{key} changes the built-in loss, which {replacement} replaces.")
+    if config.dataset.weight and task.model_loss:
+        raise FeedlineError("dataset.weight cannot weigh the model's own loss. Set trainer.loss.")
+    if config.dataset.weight and data.train.pipeline.collate_fn not in (None, pad_collate):
+        raise FeedlineError("dataset.weight cannot follow samples through a loader.collate_fn.")
+    if config.dataset.positive and not (data.target and data.target.has_one_class):
+        raise FeedlineError(f"dataset.positive does not apply to {task.spec.task}. Leave it out.")
+    _check_validation(config, data)
     if any(mixing_settings.values()) and not data.is_one_image:
         raise FeedlineError("augment.mixup and augment.cutmix need one image in each sample.")
     if task.users_loss or task.model_loss:
         warn_if_float32_collapses(task.scale, "your own loss")
     elif data.train.pipeline.collate_fn not in (None, pad_collate):
         warn_if_float32_collapses(task.scale, "loader.collate_fn")
+
+
+def _check_validation(config: Config, data: Data) -> None:
+    if len(data.val) or config.split.trains_on_all:
+        return
+    if isinstance(config.trainer.threshold, str):
+        raise FeedlineError(
+            f"trainer.threshold={config.trainer.threshold} is chosen on validation samples, and "
+            "there are none. Give a number, or raise split.val and set trainer.refit=true."
+        )
+    if config.trainer.refit:
+        raise FeedlineError(
+            "trainer.refit takes its length from validation samples, and there are none. "
+            "Raise split.val: the refit trains on those samples too."
+        )
 
 
 def check_collated(batch: Batch, task: Task) -> None:
@@ -90,7 +117,7 @@ def _try_part(forward: Forward, task: Task, batch: Batch) -> None:
     if not task.takes_raw_outputs:
         _check_shape(_scores(outputs), task, batch)
     try:
-        task.loss(task.for_loss(outputs), batch.targets)
+        task.loss(task.for_loss(outputs), task.targets_for_loss(batch), batch.weights)
     except _MISMATCHES as error:
         if is_out_of_memory(error):
             raise
@@ -189,6 +216,6 @@ def _backward(forward: Forward, task: Task, batch: Batch) -> None:
     with forward.with_running_statistics():
         outputs = forward(batch.inputs)
         if task.model_loss or task.takes_raw_outputs:
-            task.loss(outputs, batch.targets).backward()
+            task.loss(outputs, task.targets_for_loss(batch)).backward()
         else:
             member_scores_in(outputs).sum().backward()

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from feedline.config.schema import Config, TrainerConfig
+from feedline.config.schema import Config
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
-from feedline.data.sampling.order import ceil_div
 from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path
@@ -27,20 +26,23 @@ from feedline.tasks.base import Task
 from feedline.tasks.registry import check_learnable, make_task, task_class
 from feedline.training.freezing import Freezing, Stage, StagedModel, is_frozen_at_first
 from feedline.training.optimizer import build_optimizer
-from feedline.training.precision import convolves, fastest_precision, layers_unfit_for_cpu_bf16
-from feedline.training.step import TrainingStep
-from feedline.training.trial import (
+from feedline.training.setup.precision import (
+    convolves,
+    fastest_precision,
+    layers_unfit_for_cpu_bf16,
+)
+from feedline.training.setup.recipe import settled_config
+from feedline.training.setup.trial import (
     check_collated,
     check_settings,
     has_unused_parameters,
     shrink_to_fit,
     try_batch,
 )
-from feedline.training.warm_start import start_from
+from feedline.training.setup.warm_start import start_from
+from feedline.training.step import TrainingStep
 
 log = logging.getLogger(__name__)
-# About this many rows pass through a model on a table.
-_TABLE_ROWS = 400_000
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def set_up(
         check_collated(batch, make_task(data.spec, data.target_scale, data.config.trainer, device))
     spec = _spec_for_model(data, needs_weights=not (saved or data.config.model.weights))
     model_file = ModelFile(data.config.model).settled(spec)
-    config = _settled(data, model_file)
+    config = settled_config(data, spec, model_file, is_new=saved is None)
     task = make_task(spec, data.target_scale, config.trainer, device, model_file.loss)
     check_settings(task, config, data)
     with PrivateRandom(key("weights", config.seed)):
@@ -81,6 +83,7 @@ def set_up(
     parts, about_weights = model_file.parts(model), []
     if saved:
         load_weights(model, saved.weights)
+        task.use_calibration(saved.calibration)
     elif config.model.weights:
         path = existing_path(config.model.weights, "model.weights")
         about_weights.append(start_from(path, parts, data))
@@ -125,27 +128,6 @@ def _spec_for_model(data: Data, *, needs_weights: bool) -> DataSpec:
     if default_model is None and data.only_input:
         default_model = data.only_input.default_model
     return replace(data.spec, needs_weights=needs_weights, default_model=default_model)
-
-
-def _settled(data: Data, model_file: ModelFile) -> Config:
-    trainer, optimizer = data.config.trainer, data.config.optimizer
-    if trainer.max_epochs == "auto":
-        trainer = replace(trainer, max_epochs=_auto_epochs(trainer, data))
-    if optimizer.lr == "auto":
-        optimizer = replace(optimizer, lr=model_file.learning_rate)
-    return replace(data.config, trainer=trainer, model=model_file.config, optimizer=optimizer)
-
-
-def _auto_epochs(config: TrainerConfig, data: Data) -> int:
-    spec = data.spec
-    if config.max_steps:
-        return ceil_div(config.max_steps, ceil_div(len(data.train), config.accumulate))
-    is_one_row = len(spec.inputs) == 1 and spec.inputs[0].has_columns and len(spec.shape) == 1
-    if is_one_row:
-        return min(max(round(_TABLE_ROWS / spec.samples), 4), 40)
-    if spec.samples < 500:
-        return 30
-    return 20 if spec.samples < 3000 else 10
 
 
 def _tried_precision(

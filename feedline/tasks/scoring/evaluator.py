@@ -16,7 +16,6 @@ from feedline.runtime.transfer import map_tensors
 PerSample = Any
 #: From a batch's outputs, targets and image sizes to the outputs and targets that metrics take.
 Keep = Callable[[Any, PerSample, Tensor | None], tuple[PerSample, PerSample]]
-Score = Callable[[PerSample, PerSample], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -25,15 +24,22 @@ class Evaluation:
     #: These two are as metrics take them.
     outputs: PerSample
     targets: PerSample
-    #: `loss`, and each metric.
+    #: `loss` and, once the task has scored it, each metric.
     scores: dict[str, float]
+    #: With `dataset.weight`, each sample's.
+    weights: Tensor | None = None
+
+    def take(self, rows: Tensor) -> "Evaluation":
+        """These samples, without scores. Outputs and targets must be tensors."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Evaluation(self.ids[rows], self.outputs[rows], self.targets[rows], {}, weights)
 
 
 class Evaluator(ABC):
     """Keeps something of each sample, so that every metric sees the whole split at once."""
 
-    def __init__(self, keep: Keep, score: Score) -> None:
-        self._keep, self._score = keep, score
+    def __init__(self, keep: Keep) -> None:
+        self._keep = keep
 
     @abstractmethod
     def add(self, batch: Batch, outputs: Any, mean_loss: Tensor) -> None: ...
@@ -47,18 +53,22 @@ class Evaluator(ABC):
         """From every rank's state. The result does not depend on the number of ranks."""
 
     def _evaluation(
-        self, ids: Tensor, losses: Tensor, outputs: PerSample, targets: PerSample
+        self,
+        ids: Tensor,
+        losses: Tensor,
+        outputs: PerSample,
+        targets: PerSample,
+        weights: Tensor | None = None,
     ) -> Evaluation:
-        scores = {"loss": float(losses.double().mean()), **self._score(outputs, targets)}
-        return Evaluation(ids, outputs, targets, scores)
+        return Evaluation(ids, outputs, targets, {"loss": float(losses.double().mean())}, weights)
 
 
 class DenseEvaluator(Evaluator):
     """For samples of one shape. Metrics get tensors."""
 
-    def __init__(self, keep: Keep, score: Score, capacity: int) -> None:
+    def __init__(self, keep: Keep, capacity: int) -> None:
         """`capacity` is the most samples that this rank will add."""
-        super().__init__(keep, score)
+        super().__init__(keep)
         self._capacity = capacity
         self._columns: list[Tensor] = []
         self._count = 0
@@ -67,6 +77,8 @@ class DenseEvaluator(Evaluator):
         size = len(batch.targets)
         kept = self._keep(outputs, batch.targets, batch.sizes)
         values = [batch.ids[:size], mean_loss.expand(size), *kept]
+        if batch.weights is not None:
+            values.append(batch.weights)
         if not self._columns:
             # The columns are filled in place, since many small tensors would fragment the heap.
             self._columns = [
@@ -99,8 +111,8 @@ class DenseEvaluator(Evaluator):
 class RaggedEvaluator(Evaluator):
     """For samples that differ in size. Metrics get lists, with an item for each sample."""
 
-    def __init__(self, keep: Keep, score: Score) -> None:
-        super().__init__(keep, score)
+    def __init__(self, keep: Keep) -> None:
+        super().__init__(keep)
         #: Each sample's position, loss, outputs and targets.
         self._samples: list[tuple[int, Tensor, Any, Any]] = []
 

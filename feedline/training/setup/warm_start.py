@@ -55,7 +55,7 @@ def _with_model_of(old: Config, config: Config) -> Config:
 
 
 def _load(path: Path) -> Checkpoint | Weights | None:
-    return Checkpoints(path).load("best") if path.is_dir() else load_checkpoint_or_weights(path)
+    return Checkpoints(path).final() if path.is_dir() else load_checkpoint_or_weights(path)
 
 
 def start_from(path: Path, parts: ModelParts, data: Data) -> str:

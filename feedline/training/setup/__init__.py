@@ -1,0 +1,1 @@
+"""What happens between the prepared data and the first step."""

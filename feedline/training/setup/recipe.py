@@ -1,0 +1,93 @@
+"""Settles each `auto` about the training: by the model's own recipe, or else by the data."""
+
+from dataclasses import replace
+from typing import Any
+
+from feedline.config.schema import Config, TrainerConfig
+from feedline.data.loading.data import Data
+from feedline.data.sampling.order import ceil_div
+from feedline.data.spec import DataSpec
+from feedline.nn.model_file import ModelFile
+from feedline.runs.resume_config import Settings, whole_settings, with_settings
+from feedline.tasks.base import Task
+from feedline.tasks.registry import task_class
+
+# At most about this many rows pass through a model on a table.
+_TABLE_ROWS = 400_000
+_TABLE_PATIENCE = 8
+
+
+def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new: bool) -> Config:
+    """A run that is not new keeps the metrics that it began with."""
+    config = replace(data.config, model=model_file.config)
+    task = task_class(str(spec.task))
+    if is_new:
+        config = replace(config, trainer=_with_proper_score(config.trainer, spec, task))
+    recipe = _usual_recipe(spec, task, model_file) | model_file.recipe(spec)
+    recipe |= _required_by(config.trainer, data, task)
+    open_keys = _open_keys(config)
+    settings = {key: value for key, value in recipe.items() if key in open_keys}
+    config = with_settings(config, settings, check=False)
+    if is_new:
+        config = replace(config, trainer=_with_further_metrics(config.trainer, spec, task))
+    return config
+
+
+def _open_keys(config: Config) -> set[str]:
+    keys = {key for key, value in whole_settings(config).items() if value == "auto"}
+    if not _has_given_length(config.trainer):
+        keys.add("trainer.max_steps")
+        if config.trainer.val_every is None:
+            keys.add("trainer.val_every")
+    return keys
+
+
+def _has_given_length(config: TrainerConfig) -> bool:
+    return config.max_steps is not None or config.max_epochs != "auto"
+
+
+def _with_proper_score(config: TrainerConfig, spec: DataSpec, task: type[Task]) -> TrainerConfig:
+    """Accuracy stays flat while a model overfits. Balancing brings a metric of its own."""
+    # A direction without a metric is meant for the task's first.
+    is_open = config.monitor is None and config.monitor_mode == "auto"
+    if is_open and spec.is_table and config.balance == "none":
+        return replace(config, monitor=task.proper_score)
+    return config
+
+
+def _usual_recipe(spec: DataSpec, task: type[Task], model_file: ModelFile) -> Settings:
+    return {
+        "optimizer.lr": model_file.learning_rate,
+        "trainer.max_epochs": _usual_epochs(spec),
+        "trainer.early_stopping": _TABLE_PATIENCE if spec.is_table else None,
+        "trainer.average_weights": 0.0,
+        "trainer.calibrate": spec.is_table and "calibrate" in task.honours,
+    }
+
+
+def _usual_epochs(spec: DataSpec) -> int:
+    if spec.is_table:
+        return min(max(round(_TABLE_ROWS / spec.samples), 4), 40)
+    if spec.samples < 500:
+        return 30
+    return 20 if spec.samples < 3000 else 10
+
+
+def _required_by(config: TrainerConfig, data: Data, task: type[Task]) -> Settings:
+    """What the user's own settings leave no choice about."""
+    settings: dict[str, Any] = {}
+    if config.max_steps:
+        steps_per_epoch = ceil_div(len(data.train), config.accumulate)
+        settings["trainer.max_epochs"] = ceil_div(config.max_steps, steps_per_epoch)
+    # Another metric may stand still for long, and then improve again.
+    monitor = config.monitor and config.monitor.removeprefix("val_")
+    is_steady = monitor in (None, task.proper_score) and config.balance == "none"
+    if _has_given_length(config) or not is_steady or not len(data.val):
+        settings["trainer.early_stopping"] = None
+    return settings
+
+
+def _with_further_metrics(config: TrainerConfig, spec: DataSpec, task: type[Task]) -> TrainerConfig:
+    suited = dict.fromkeys(task.further_metrics(spec, config))
+    further = [name for name in suited if name not in config.metrics]
+    return replace(config, metrics=[*config.metrics, *further])
