@@ -15,6 +15,7 @@ loss: null             # module:callable; by default the task's
 label_smoothing: 0
 balance: none          # for rare classes: weights, sampling
 average_weights: auto  # the decay of a moving average of the weights, such as 0.99; 0 is none
+refresh_batch_norm: 500 # up to this step, each validation first measures BatchNorm's statistics anew
 calibrate: auto        # fits the probabilities to the validation samples; auto: for tables
 threshold: null        # the probability from which a sample is positive, or a metric to choose it by
 metrics: []            # built-in names or module:callable, beside the task's own

@@ -266,6 +266,7 @@ class TrainerConfig:
     average_weights: Auto | Share
     calibrate: Auto | bool = key(neutral=False)
     threshold: Probability | Name | None = key(INFERENCE_MAY_SET, neutral=None)
+    refresh_batch_norm: Whole = key(neutral=0)
     refit: bool = key(MAY_CHANGE_ON_RESUME, neutral=False)
     metrics: list[Reference] = key(NAMES, INFERENCE_MAY_SET)
     monitor: str | None

@@ -41,6 +41,15 @@ def _remedy(data: Data) -> str:
     return "Every core has a worker, so only more cores would help."
 
 
+def about_validation(data: Data) -> str | None:
+    if len(data.val) or not data.spec.is_table:
+        return None
+    return (
+        "No validation chose the length of this run, or calibrated it. trainer.refit=true with "
+        "the default split.val does, and then trains on all rows."
+    )
+
+
 def is_few_photos_from_scratch(data: Data, model: ModelConfig) -> bool:
     spec = data.spec
     are_photos = data.is_one_image and min(spec.shape[1:]) > THUMBNAIL_SIDE

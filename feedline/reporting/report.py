@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
@@ -14,9 +14,9 @@ from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.writing import FileInUse, write_text
-from feedline.reporting.advice import about_waiting, is_few_photos_from_scratch
+from feedline.reporting.advice import about_validation, about_waiting, is_few_photos_from_scratch
 from feedline.reporting.profiling import Profiler
-from feedline.reporting.summary import Lines, aligned, describe_data
+from feedline.reporting.summary import Lines, aligned, describe_data, describe_result, scores_text
 from feedline.reporting.tensorboard import Board
 from feedline.runs import code_record
 from feedline.runs.folder import RunFolder
@@ -63,12 +63,17 @@ class RunState:
             validation_set=hashlib.sha256(identity).hexdigest()[:12],
             notes=data.notes,
             code=self.code,
+            **self.task.about_decisions(),
         )
 
-    def final_result(self, test: Evaluation | None, ended_by: str | None) -> Result:
-        result = self.result("finished")
-        scores = {f"test_{name}": score for name, score in test.scores.items()} if test else {}
-        return replace(result, ended_by=ended_by, metrics=result.metrics | defined(scores))
+
+@dataclass(frozen=True)
+class Review:
+    """What the best weights make of the validation samples."""
+
+    evaluation: Evaluation
+    #: A warning, if they are not clearly better than the baseline.
+    doubt: str | None
 
 
 class Report:
@@ -88,7 +93,7 @@ class Report:
 
     def flush(self) -> None: ...
 
-    def finish(self, result: Result, validation: Evaluation | None) -> None: ...
+    def finish(self, result: Result, review: Review | None) -> None: ...
 
     def abort(self, status: Status, error: str | None = None) -> None: ...
 
@@ -106,7 +111,7 @@ class MainReport(Report):
 
     def begin(self, about_training: Lines, *, is_resumed: bool) -> None:
         run, progress = self._run, self._run.progress
-        summary = aligned([*describe_data(run.data), *about_training])
+        summary = aligned([*describe_data(run.data), *run.task.describe(), *about_training])
         log.info(summary)
         if skipped := run.data.skipped:
             path = self._path / "skipped.txt"
@@ -153,7 +158,11 @@ class MainReport(Report):
         title = f"Epoch {row['epoch']:>{len(epochs)}}/{epochs}"
         if run.progress.batch:
             title += f" step {row['step']}"
-        scores = _scores_text(row, ("train_loss", "val_"))
+        # The metrics that the run has added by itself would make every line too long.
+        asked = [*run.job.config.trainer.metrics, run.task.monitor]
+        hidden = {f"val_{name}" for name in run.config.trainer.metrics if name not in asked}
+        shown = {name: value for name, value in row.items() if name not in hidden}
+        scores = scores_text(shown, "train_loss", "val_")
         mark = "  *" if is_best and "val_loss" in row else ""
         log.info(f"{title}  {scores}  {row['train_seconds']:.1f}s{mark}")
 
@@ -174,10 +183,10 @@ class MainReport(Report):
     def flush(self) -> None:
         self._board.flush()
 
-    def finish(self, result: Result, validation: Evaluation | None) -> None:
+    def finish(self, result: Result, review: Review | None) -> None:
         run = self._run
-        if validation:
-            for tag, exhibit in run.task.review(validation, run.data):
+        if review:
+            for tag, exhibit in run.task.review(review.evaluation, run.data):
                 self._board.show(tag, exhibit, result.steps)
         self._board.hyperparameters(run.config, run.job, result)
         self._board.flush()
@@ -187,10 +196,12 @@ class MainReport(Report):
             result.write()
         if result.ended_by != "trainer.max_epochs":
             log.info(f"Ended by {result.ended_by} after step {result.steps:,}.")
-        if scores := _scores_text(result.metrics, ("val_",)):
-            log.info(f"Best: epoch {result.best_epoch}  {scores}")
-        if scores := _scores_text(result.metrics, ("test_",)):
-            log.info(f"Test, with the best weights  {scores}")
+        for line in describe_result(result):
+            log.info(line)
+        if review and review.doubt:
+            log.warning(review.doubt)
+        if advice := about_validation(run.data):
+            log.info(advice)
         log.info(about_waiting(run.progress.history, run.data))
         if is_few_photos_from_scratch(run.data, run.config.model):
             log.info(
@@ -210,9 +221,13 @@ class MainReport(Report):
         self._board.close()
 
 
-def _scores_text(values: Mapping[str, float | None], prefixes: tuple[str, ...]) -> str:
-    return "  ".join(
-        f"{name} undefined" if value is None else f"{name} {value:#.4g}"
-        for name, value in values.items()
-        if name.startswith(prefixes)
-    )
+class RefitReport(Report):
+    """A refit only prints its epochs. The files and the curves stay those of the validated run."""
+
+    def __init__(self, run: RunState, epochs: int) -> None:
+        self._run, self._epochs = run, str(epochs)
+
+    def row(self, is_best: bool) -> None:
+        row = self._run.progress.history[-1]
+        title = f"Refit {row['epoch']:>{len(self._epochs)}}/{self._epochs}"
+        log.info(f"{title}  {scores_text(row, 'train_loss')}  {row['train_seconds']:.1f}s")

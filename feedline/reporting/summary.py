@@ -1,5 +1,6 @@
-"""The lines that describe the data and the training before it begins."""
+"""The lines that describe the data and the training before it begins, and then its result."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from torch import nn
@@ -9,6 +10,7 @@ from feedline.config.schema import Config, ModelConfig
 from feedline.data.loading.data import Data
 from feedline.errors import counted, listing
 from feedline.plugins.references import name_of
+from feedline.runs.format.result import Result
 
 #: Each line has a title and a text.
 Lines = list[tuple[str, str]]
@@ -31,6 +33,8 @@ def describe_data(data: Data) -> Lines:
     ]
     if target:
         lines.append(("Task", f"{data.spec.task} of {target.name}: {target.reason} (dataset.task)"))
+    if data.splits.weights is not None:
+        lines.append(("Weighted", f"by {config.weight}, in the loss and in the scores"))
     if data.classes:
         class_counts = zip(data.classes, data.spec.counts, strict=True)
         classes = [f"{name} ({count:,})" for name, count in class_counts]
@@ -98,8 +102,9 @@ def _describe_model(config: ModelConfig, model: nn.Module) -> str:
 
 def _describe_recipe(config: Config, optimizer: Optimizer) -> str:
     trainer = config.trainer
+    epochs = counted(int(trainer.max_epochs), "epoch")
     facts = [
-        counted(int(trainer.max_epochs), "epoch"),
+        f"up to {epochs}" if trainer.early_stopping else epochs,
         f"batches of {config.loader.batch_size}",
         f"{type(optimizer).__name__} at {optimizer.param_groups[0]['initial_lr']:g}",
         config.scheduler.name,
@@ -113,4 +118,35 @@ def _describe_recipe(config: Config, optimizer: Optimizer) -> str:
     facts += [f"{title} {value}" for title, value in extras.items() if value]
     if trainer.balance != "none":
         facts.append(f"balanced by {trainer.balance}")
+    if trainer.calibrate:
+        facts.append("calibrated")
     return ", ".join(facts)
+
+
+def describe_result(result: Result) -> list[str]:
+    lines = []
+    baseline = f"Baseline ({result.baseline_answer})"
+    if scores := scores_text(result.metrics, "val_"):
+        lines.append(f"Best: epoch {result.best_epoch}  {scores}")
+    if scores := scores_text(result.baseline, "val_"):
+        lines.append(f"{baseline}  {scores}")
+    if scores := scores_text(result.metrics, "test_"):
+        lines.append(f"Test, with the {'refitted' if result.refit else 'best'} weights  {scores}")
+    if scores := scores_text(result.test_baseline, "test_"):
+        lines.append(f"{baseline}  {scores}")
+    above = ""
+    if result.threshold is not None:
+        above = f" predicted above a probability of {result.threshold:.4g}"
+    if result.positive is not None:
+        lines.append(f"The positive class is {result.positive}{above and ','}{above}.")
+    elif above:
+        lines.append(f"A label is{above}.")
+    return lines
+
+
+def scores_text(values: Mapping[str, float | None], *prefixes: str) -> str:
+    return "  ".join(
+        f"{name} undefined" if value is None else f"{name} {value:#.4g}"
+        for name, value in values.items()
+        if name.startswith(prefixes)
+    )

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 # On Windows a checkpoint cannot be replaced while `predict` or a virus scanner reads it. Both let
 # go by themselves, and the best weights may never come again, so the run waits for them.
 _READER_WAIT_SECONDS = 300.0
+_REFITTING, _REFIT = "refitting", "refit"
 
 
 class Checkpoints:
@@ -62,12 +63,7 @@ class Checkpoints:
 
     def final(self) -> Checkpoint | None:
         """The one to use the run with: that of a finished refit, or else the best."""
-        return self.load("refit") or self.load("best")
-
-    def remove(self, *names: str) -> None:
-        for name in names:
-            for path in self._paths(name):
-                path.unlink(missing_ok=True)
+        return self.load(_REFIT) or self.load("best")
 
     def best(self, history: list[MetricsRow], row: int) -> tuple[Checkpoint, int]:
         """That of this row of the history, and the row. If it is lost, another's."""
@@ -103,3 +99,31 @@ class Checkpoints:
 
     def _paths(self, name: str) -> tuple[Path, Path]:
         return self.folder / f"{name}.pt", self.folder / f"{name}.previous.pt"
+
+
+class RefitCheckpoints(Checkpoints):
+    """A refit saves to refitting.pt, which at its end becomes refit.pt."""
+
+    def save(self, names: list[str], checkpoint: Checkpoint) -> None:
+        super().save([_REFITTING], checkpoint)
+
+    def exist(self) -> bool:
+        return any(path.exists() for path in (*self._paths(_REFITTING), *self._paths(_REFIT)))
+
+    def latest(self) -> Checkpoint | None:
+        return self.load(_REFIT) or self.load(_REFITTING, repair=True)
+
+    def finish(self) -> Checkpoint:
+        checkpoint = self.latest()
+        assert checkpoint
+        super().save([_REFIT], checkpoint)
+        self._remove(_REFITTING)
+        return checkpoint
+
+    def discard(self) -> None:
+        self._remove(_REFIT)
+        self._remove(_REFITTING)
+
+    def _remove(self, name: str) -> None:
+        for path in self._paths(name):
+            path.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.signals import Stop, StopRequests
 from feedline.runtime.terminal import Progress
+from feedline.training.batch_norm import refresh_batch_norms
 from feedline.training.evaluate import evaluate
 from feedline.training.losses import LossLog, diverged
 from feedline.training.setup.build import Setup
@@ -31,20 +32,24 @@ class Trainer:
         ranks: Ranks,
         report: Report,
         stop_requests: StopRequests,
-        on_validation: OnValidation | None,
+        checkpoints: Checkpoints,
+        on_validation: OnValidation | None = None,
+        last_step: int | None = None,
     ) -> None:
+        """`last_step` ends the run part of the way through its schedule."""
         self._run, self._data, self._progress = run, run.data, run.progress
         self._config = run.config.trainer
         self._step, self._freezing = setup.step, setup.freezing
         self._ranks, self._report = ranks, report
         self._stop_requests, self._on_validation = stop_requests, on_validation
-        self._checkpoints = Checkpoints(run.folder.path)
+        self._checkpoints = checkpoints
         self._losses = LossLog(run.progress, ranks, report)
         self._batches_per_epoch = len(run.data.train)
         steps_per_epoch = ceil_div(self._batches_per_epoch, self._config.accumulate)
         self._total_steps = int(self._config.max_epochs) * steps_per_epoch
         if self._config.max_steps:
             self._total_steps = min(self._total_steps, self._config.max_steps)
+        self._last_step = last_step or self._config.max_steps or math.inf
         self._max_seconds = _seconds(self._config.max_time)
         self._is_out_of_time = run.progress.total_seconds >= self._max_seconds
         self._clock = self._saved_at = time.perf_counter()
@@ -63,7 +68,7 @@ class Trainer:
         stale_rows = progress.rows_since_improvement(self._run.task.monitor)
         reasons = {
             "trainer.max_epochs": progress.epoch >= int(config.max_epochs),
-            "trainer.max_steps": progress.step >= (config.max_steps or math.inf),
+            "trainer.max_steps": progress.step >= self._last_step,
             "trainer.early_stopping": stale_rows >= float(config.early_stopping or math.inf),
             "trainer.max_time": self._is_out_of_time,
             "pruning": progress.is_pruned,
@@ -89,7 +94,7 @@ class Trainer:
                     self._run.model.train()
                 bar.advance(self._train_step(step_batches))
                 self._after_step()
-                if self._is_out_of_time or progress.step == config.max_steps:
+                if self._is_out_of_time or progress.step == self._last_step:
                     return False
         return True
 
@@ -174,6 +179,11 @@ class Trainer:
         if not progress.samples:
             raise FeedlineError("An epoch had no samples. Check the sampler.")
         self._losses.catch_up()
+        if progress.step <= self._config.refresh_batch_norm and not self._freezing:
+            with self._step.average.swapped_in():
+                refresh_batch_norms(
+                    self._step.forward, self._data.train, self._config.micro_batch_size
+                )
         scores = self._validation_scores() if len(self._data.val) else {}
         is_best = progress.add_row(scores, monitor)
         if ends_epoch:

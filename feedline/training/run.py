@@ -1,4 +1,4 @@
-"""One run from its config to its result: folder, data, model, loop, test."""
+"""One run from its config to its result: folder, data, model, loop, refit, test."""
 
 import logging
 from collections.abc import Iterator
@@ -11,17 +11,16 @@ import torch
 
 from feedline.config.job import Job
 from feedline.config.schema import Config
-from feedline.data.loading.context import RunContext
+from feedline.data.loading.context import RunContext, SavedData
 from feedline.data.loading.data import Data
 from feedline.data.prepare import prepare
 from feedline.errors import FeedlineError
 from feedline.nn.model_file import ModelFile
-from feedline.nn.weights import load_weights
 from feedline.plugins.guard import Consent
 from feedline.reporting.report import MainReport, Report, RunState
 from feedline.reporting.summary import describe_training
 from feedline.runs import code_record
-from feedline.runs.checkpoints import Checkpoints
+from feedline.runs.checkpoints import Checkpoints, RefitCheckpoints
 from feedline.runs.format.result import Result, Status
 from feedline.runs.progress import TrainingProgress
 from feedline.runs.start import Start, begin
@@ -36,7 +35,8 @@ from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.signals import Stop, StopRequests, on_stop_signals
 from feedline.runtime.terminal import program, terminal_output
 from feedline.tasks.registry import target_codecs
-from feedline.training.evaluate import evaluate
+from feedline.training.ending.refit import refit
+from feedline.training.ending.scores import restore_best, with_test, with_validation
 from feedline.training.loop import OnValidation, Trainer
 from feedline.training.setup.build import Setup, set_up
 from feedline.training.setup.warm_start import model_of_weights
@@ -75,7 +75,9 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
             stack.enter_context(
                 devices.torch_settings(int(trainer_config.threads), trainer_config.deterministic)
             )
-            data = stack.enter_context(_load_training_data(config, device, start, job, ranks))
+            load = partial(_load_training_data, device, job, ranks)
+            saved_data = start.checkpoint.data if start.checkpoint else None
+            data = stack.enter_context(load(config, saved_data))
             # The job has the config of the first start, where `auto` is not settled yet.
             may_split = job.config.loader.batch_size == "auto"
             setup = set_up(data, device, ranks, start.checkpoint, may_split=may_split)
@@ -92,13 +94,24 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
                 start.folder.path,
             )
             report.begin(about_training, is_resumed=start.checkpoint is not None)
-            trainer = Trainer(state, setup, ranks, report, stop_requests, on_validation)
-            trainer.fit()
-            result = _finish(state, setup, ranks, report, trainer)
+            checkpoints = Checkpoints(start.folder.path)
+            trainer = Trainer(
+                state, setup, ranks, report, stop_requests, checkpoints, on_validation
+            )
+            _fit(trainer, state, ranks)
+            result = replace(state.result("finished"), ended_by=trainer.why_it_ended())
+            result, review = with_validation(result, state, setup, ranks)
+            if _needs_refit(state, ranks):
+                refitted = stack.enter_context(refit(state, setup, load, ranks, stop_requests))
+                state, setup = refitted.run, refitted.setup
+                result = replace(result, refit=refitted.facts())
+            result = with_test(result, state, setup, ranks)
+            report.finish(result, review)
+            ranks.gather(None)  # No rank leaves before the files are whole.
     if stop_requests.number and job.in_sweep:
         # The signal arrived after this job's last step, so pass it on to stop the sweep.
         raise Stop(stop_requests.number)
-    return result
+    return replace(result, model=None if ranks.count > 1 else state.model)
 
 
 def load_data(config: Config, **context: Any) -> Data:
@@ -130,14 +143,14 @@ def _on_device(config: Config, job: Job, ranks: Ranks) -> tuple[Config, torch.de
 
 
 def _load_training_data(
-    config: Config, device: torch.device, start: Start, job: Job, ranks: Ranks
+    device: torch.device, job: Job, ranks: Ranks, config: Config, saved: SavedData | None
 ) -> Data:
     return load_data(
         config,
         device=device,
         ranks=ranks,
         processes_on_machine=ranks.local_count * job.parallel,
-        saved=start.checkpoint.data if start.checkpoint else None,
+        saved=saved,
         sampler=job.sampler,
     )
 
@@ -155,26 +168,18 @@ def _state_at_start(start: Start, job: Job, data: Data, setup: Setup, ranks: Ran
     return RunState(job, start.folder, setup.config, data, task, model, progress, code)
 
 
-def _finish(
-    state: RunState, setup: Setup, ranks: Ranks, report: Report, trainer: Trainer
-) -> Result:
-    """Score the best weights on the validation and the test samples, and write the result."""
-    progress, data, checkpoints = state.progress, state.data, Checkpoints(state.folder.path)
-    best, progress.best_row = ranks.from_main(
-        lambda: checkpoints.best(progress.history, progress.best_row or 0)
-    )
-    load_weights(state.model, best.weights)
-    state.task.use_calibration(best.calibration)
-    forward = replace(setup.step.forward, substitute=None)
-    validation = test = None
-    if len(data.val):
-        validation = evaluate(forward, state.task, data.val, ranks, "Reviewing")
-    if len(data.test):
-        test = evaluate(forward, state.task, data.test, ranks, "Testing")
-    result = state.final_result(test, trainer.why_it_ended())
-    report.finish(result, validation)
-    ranks.gather(None)  # No rank leaves before the files are whole.
-    return replace(result, model=None if ranks.count > 1 else state.model)
+def _fit(trainer: Trainer, state: RunState, ranks: Ranks) -> None:
+    if ranks.is_main and not trainer.why_it_ended():
+        # The best epoch may change now, and a refit was made for the old one.
+        RefitCheckpoints(state.folder.path).discard()
+    trainer.fit()
+    restore_best(state, ranks)
+
+
+def _needs_refit(state: RunState, ranks: Ranks) -> bool:
+    """A resume may have asked for it, which the run's own settings do not show."""
+    has_begun = ranks.from_main(RefitCheckpoints(state.folder.path).exist)
+    return has_begun or (state.config.trainer.refit and not state.progress.is_pruned)
 
 
 def _decided_by_main(on_validation: OnValidation, ranks: Ranks, number: int, score: float) -> bool:

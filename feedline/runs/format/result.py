@@ -21,7 +21,8 @@ Status = Literal["finished", "interrupted", "failed"]
 _KEYS = (
     *("status", "task", "classes", "samples", "metrics", "monitor", "more_is_better"),
     *("best_epoch", "epochs", "steps", "seconds", "ended_by", "validation_set", "notes"),
-    *("code", "error"),
+    *("code", "error", "baseline", "test_baseline", "baseline_answer"),
+    *("positive", "threshold", "refit"),
 )
 
 
@@ -51,6 +52,16 @@ class Result:
     error: str | None = None
     #: With the best weights. Only from `feedline.train` in a single process.
     model: Any = field(default=None, repr=False)
+    #: The `val_*` and the `test_*` scores of the trivial answer, and that answer in words.
+    baseline: dict[str, float | None] = field(default_factory=dict)
+    test_baseline: dict[str, float | None] = field(default_factory=dict)
+    baseline_answer: str | None = None
+    #: The positive one of two classes.
+    positive: str | None = None
+    #: The probability above which it is predicted. None is the likeliest class.
+    threshold: float | None = None
+    #: With `trainer.refit`: its `samples`, `epochs` and `steps`.
+    refit: dict[str, int] | None = None
 
     def __getitem__(self, key: str) -> Any:
         return self.as_json()[key]

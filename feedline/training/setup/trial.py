@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 
 from feedline.config.schema import Config
 from feedline.data.loading.collate import pad_collate
@@ -56,6 +57,12 @@ def check_settings(task: Task, config: Config, data: Data) -> None:
     if config.dataset.positive and not (data.target and data.target.has_one_class):
         raise FeedlineError(f"dataset.positive does not apply to {task.spec.task}. Leave it out.")
     _check_validation(config, data)
+    objects = config.model.options.get("factory"), config.optimizer.name
+    if trainer.refit and any(isinstance(given, nn.Module | Optimizer) for given in objects):
+        raise FeedlineError(
+            "trainer.refit builds the model and the optimiser again, so hand over a class or a "
+            "function that makes each, and no instance."
+        )
     if any(mixing_settings.values()) and not data.is_one_image:
         raise FeedlineError("augment.mixup and augment.cutmix need one image in each sample.")
     if task.users_loss or task.model_loss:
