@@ -1,23 +1,27 @@
 """For tables: MLPs that share their layers and differ in their input scales and heads.
 
-The ensemble follows TabM (Gorishniy et al., 2025); the smooth clipping, the periodic embedding
-and the high learning rate follow RealMLP (Holzmueller et al., 2024); the ramps are the
+The ensemble follows TabM (Gorishniy et al., 2025); the smooth clipping, the periodic embedding,
+the gates and the high learning rate follow RealMLP (Holzmueller et al., 2024); the ramps are the
 piecewise-linear encoding of Gorishniy et al. (2022).
+
+The model starts out smooth, with noisy ranks and faint detail, and grows sharper as it trains. So
+early stopping gives a noisy table a simple model, and an exact table a detailed one.
 """
 
 import math
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from torch import nn
 
 from feedline import Auto, Count, DataSpec, Features, FeedlineError, Share
-
-LEARNING_RATE = 3e-2
+from feedline.nn import RowNoise
 
 # Each number's rank becomes this many waves, which are mixed down to an embedding of this width.
 _FREQUENCIES = 8
 _EMBEDDING_WIDTH = 4
-_RAMPS = 16
 # Beyond this many number columns, embeddings cost much and add little.
 _MAX_EMBEDDED_NUMBERS = 64
 # Numbers are clipped smoothly to this many standard deviations.
@@ -29,16 +33,38 @@ _UNIFORM_TO_UNIT_VARIANCE = 12**0.5
 # The inputs of a table with more features than this are scaled down.
 _MAX_UNDAMPED_WIDTH = 128
 _HEAD_INIT_SCALE = 0.3
+# Adam moves each parameter at about the same pace. These two get factors, to move faster.
+_GATE_PACE = 5
+_NOISE_PACE = 3
+_ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 
 # With members=auto, an epoch of the whole ensemble processes about this many values. A narrow
 # row counts as a wider one, because the hidden layers then dominate the cost.
-_VALUES_PER_EPOCH = 2**25
+_VALUES_PER_EPOCH = 2**26
 _MIN_VALUES_PER_ROW = 128
-_MAX_MEMBERS = 32
+_VALUES_PER_NUMBER = 14
+_FEW_ROWS, _MANY_ROWS = 500, 5000
+# At most about this many rows pass through the model.
+_ROWS_TO_TRAIN_ON = 600_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keys of conf/model/table.yaml."""
+
+    members: int
+    hidden: list[int]
+    dropout: float
+    activation: str
+    ramps: int
+    detail: float
+    noise: float
+    gates: bool
+    average: str
 
 
 class Numbers(nn.Module):
-    """Encodes a table's number columns. `width` is the number of features that it returns.
+    """Encodes a table's number columns. `columns` says which one each feature comes from.
 
     Each number gives its clipped value, its rank among the training values, a flag that it is
     missing, a periodic embedding of the rank, and ramps over the rank. In a table with very many
@@ -49,27 +75,38 @@ class Numbers(nn.Module):
     edges: torch.Tensor
     steepness: torch.Tensor
 
-    def __init__(self, quantiles: torch.Tensor) -> None:
+    def __init__(self, quantiles: torch.Tensor, settings: Settings) -> None:
         super().__init__()
         column_count = len(quantiles)
         self.is_embedded = column_count <= _MAX_EMBEDDED_NUMBERS
-        self.width = _encoded_width(column_count)
+        self._settings = settings
+        self.columns = list(range(column_count))
         if self.is_embedded:
+            widths = (1, 1, 1, _EMBEDDING_WIDTH, settings.ramps)  # As `forward` joins them.
+            self.columns = [
+                column for width in widths for column in range(column_count) for _ in range(width)
+            ]
             self.register_buffer("edges", (quantiles[:, 1:] + quantiles[:, :-1]) / 2)
             self.register_buffer("steepness", 1 / quantiles.diff().clamp(min=_MIN_QUANTILE_GAP))
             self.frequencies = nn.Parameter(torch.randn(column_count, _FREQUENCIES))
             self.phases = nn.Parameter(torch.rand(column_count, _FREQUENCIES))
             mix = torch.randn(column_count, _FREQUENCIES, _EMBEDDING_WIDTH)
             self.mix = nn.Parameter(mix / _FREQUENCIES**0.5)
+        if self.is_embedded and settings.noise:
+            self.noise = RowNoise(column_count)
+            self.log_noise_scales = nn.Parameter(torch.zeros(column_count))
 
-    def forward(self, values: torch.Tensor) -> torch.Tensor:
+    def forward(self, values: torch.Tensor, whole_rows: torch.Tensor) -> torch.Tensor:
         clipped = values * (1 + values.square() / _CLIP_LIMIT**2).rsqrt()
         if not self.is_embedded:
             return clipped
         levels = self._quantile_levels(values)
+        if self.training and self._settings.noise:
+            scales = self._settings.noise * (_NOISE_PACE * self.log_noise_scales).exp()
+            levels = levels + scales * self.noise(whole_rows)
         ranks = (levels - 0.5) * _UNIFORM_TO_UNIT_VARIANCE
-        ramps = _ramps(levels)
-        embedded = self._periodic_embedding(ranks)
+        ramps = self._settings.detail * self._ramps(levels)
+        embedded = self._settings.detail * self._periodic_embedding(ranks)
         # The loader fills a missing value with the mean, which is exactly 0 after scaling. A real
         # value almost never is.
         is_missing = (values == 0).to(values.dtype)
@@ -86,55 +123,64 @@ class Numbers(nn.Module):
         # The axes are batch, number column, frequency and embedding.
         return torch.einsum("bnf,nfe->bne", waves, self.mix).flatten(1)
 
-
-def _ramps(levels: torch.Tensor) -> torch.Tensor:
-    """Cut 0..1 into equal parts. Each gives a feature that rises from -1 to 1 across that part."""
-    ramp_starts = torch.arange(_RAMPS, device=levels.device)
-    progress = (levels[..., None] * _RAMPS - ramp_starts).clamp(0, 1)
-    return 2 * progress.flatten(1) - 1
-
-
-def _encoded_width(column_count: int) -> int:
-    """How many features `Numbers` makes of this many columns."""
-    if column_count > _MAX_EMBEDDED_NUMBERS:
-        return column_count
-    single_features = 3  # These are the clipped value, the rank and the missing flag.
-    return column_count * (single_features + _EMBEDDING_WIDTH + _RAMPS)
+    def _ramps(self, levels: torch.Tensor) -> torch.Tensor:
+        """Cut 0..1 into equal parts. Each gives a feature that rises from -1 to 1 across it."""
+        ramp_starts = torch.arange(self._settings.ramps, device=levels.device)
+        progress = (levels[..., None] * self._settings.ramps - ramp_starts).clamp(0, 1)
+        return 2 * progress.flatten(1) - 1
 
 
 class Table(nn.Module):
-    def __init__(self, spec: DataSpec, members: int, hidden: list[int], dropout: float) -> None:
+    #: For each feature, the column that it comes from.
+    feature_columns: torch.Tensor
+
+    def __init__(self, spec: DataSpec, settings: Settings) -> None:
         super().__init__()
         (table,) = spec.inputs
         self.features = Features(table)
         # How many number columns there are. They come before the categories' features.
         self._count = len(table.numbers)
-        self.numbers = Numbers(torch.tensor(table.quantiles)) if self._count else nn.Identity()
-        category_width = self.features.width - self._count
-        width = _encoded_width(self._count) + category_width
+        self.numbers = Numbers(torch.tensor(table.quantiles), settings) if self._count else None
+        columns = self.numbers.columns if self.numbers else []
+        columns = [*columns, *self.features.columns[self._count :]]
+        self.register_buffer("feature_columns", torch.tensor(columns), persistent=False)
+        self.gates = nn.Parameter(torch.zeros(spec.shape[0])) if settings.gates else None
+        width = len(columns)
         # Adam moves every weight by about the same amount, so a step changes a layer's output
         # more the more inputs it has. Scaling wide inputs down makes up for that.
         # It is always a float, since torch 2.9 and 2.10 cannot export the product with an int.
         self._damping = min(math.sqrt(_MAX_UNDAMPED_WIDTH / width), 1.0)
-        self.scales = nn.Parameter(torch.randn(members, 1, width))
+        self.scales = nn.Parameter(torch.randn(settings.members, 1, width))
         self.layers = nn.Sequential()
-        for size in hidden:
-            self.layers.extend([nn.Linear(width, size), nn.ReLU(), nn.Dropout(dropout)])
+        for size in settings.hidden:
+            activation = _ACTIVATIONS[settings.activation]()
+            self.layers.extend([nn.Linear(width, size), activation, nn.Dropout(settings.dropout)])
             width = size
-        self.head = Heads(members, width, spec.outputs)
+        self.head = Heads(settings.members, width, spec.outputs)
+        self._averages_probabilities = settings.average == "probabilities"
+        # A chance far below one sample in all of training cannot have been learnt.
+        self._least_probability = 0.1 / spec.samples
+        if self._averages_probabilities:
+            log_counts = torch.tensor(spec.counts).clamp(min=0.5).log()
+            self.head.bias.data += log_counts - log_counts.mean()  # It starts at the base rate.
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor | dict[str, torch.Tensor]:
         """In training, the outputs of all members, since each has a loss. Else, their mean."""
         features = self.features(rows)
-        numbers = self.numbers(features[:, : self._count])
-        categories = features[:, self._count :]
-        features = torch.cat([numbers, categories], dim=1)
+        if self.numbers:
+            numbers = self.numbers(features[:, : self._count], rows)
+            features = torch.cat([numbers, features[:, self._count :]], dim=1)
+        scales = self._damping * self.scales
+        if self.gates is not None:
+            scales = scales * (1 + _GATE_PACE * self.gates).index_select(0, self.feature_columns)
         # The scales broadcast the batch to members x batch x width.
-        member_inputs = features * (self._damping * self.scales)
-        member_outputs = self.head(self.layers(member_inputs))
+        member_outputs = self.head(self.layers(features * scales))
         if self.training:
             return {"members": member_outputs}
-        return member_outputs.mean(0)
+        if not self._averages_probabilities:
+            return member_outputs.mean(0)
+        # One member that is sure and wrong would carry a mean of scores with it.
+        return (member_outputs.softmax(2).mean(0) + self._least_probability).log()
 
 
 class Heads(nn.Module):
@@ -150,20 +196,57 @@ class Heads(nn.Module):
         return features @ self.weight + self.bias
 
 
-def settle(spec: DataSpec, *, members: Auto | Count, **_: object) -> dict[str, int]:
-    """Work out members=auto. An ensemble helps most with few rows, and costs most with many."""
-    if members != "auto":
-        return {}
-    values_per_row = math.prod(spec.shape) + _encoded_width(len(spec.inputs[0].numbers))
-    values_per_member = spec.samples * max(values_per_row, _MIN_VALUES_PER_ROW)
-    affordable_members = max(_VALUES_PER_EPOCH // values_per_member, 1)
-    return {"members": min(affordable_members, _MAX_MEMBERS)}
+def settle(
+    spec: DataSpec, *, members: Auto | Count, average: str = "scores", **_: object
+) -> dict[str, Any]:
+    settled: dict[str, Any] = {}
+    if members == "auto":
+        settled["members"] = _affordable_members(spec)
+    if average == "auto":
+        settled["average"] = "probabilities" if spec.has_one_class else "scores"
+    elif average == "probabilities" and not spec.has_one_class:
+        raise FeedlineError("model.average=probabilities needs one class for each sample.")
+    return settled
+
+
+def _affordable_members(spec: DataSpec) -> int:
+    """An ensemble helps most with few rows, and costs most with many."""
+    numbers = len(spec.inputs[0].numbers)
+    embedded_values = numbers * _VALUES_PER_NUMBER if numbers <= _MAX_EMBEDDED_NUMBERS else 0
+    values_per_row = max(math.prod(spec.shape) + embedded_values, _MIN_VALUES_PER_ROW)
+    values_per_member = spec.samples * values_per_row
+    useful_members = 16 if spec.samples < _FEW_ROWS else 8
+    return min(max(_VALUES_PER_EPOCH // values_per_member, 1), useful_members)
+
+
+def model_recipe(spec: DataSpec) -> dict[str, Any]:
+    """The rate is high from the start, and averaged weights make any epoch fit to stop at."""
+    return {
+        "optimizer.lr": 0.01 if spec.samples < _FEW_ROWS else 0.02,
+        "scheduler.warmup": 0.03,
+        "trainer.average_weights": 0.99,
+        "trainer.max_epochs": min(max(round(_ROWS_TO_TRAIN_ON / spec.samples), 4), 50),
+        "trainer.early_stopping": 8 if spec.samples < _MANY_ROWS else 5,
+    }
 
 
 def build(
-    spec: DataSpec, *, members: Auto | Count, hidden: list[Count], dropout: Share
+    spec: DataSpec,
+    *,
+    members: Auto | Count,
+    hidden: list[Count],
+    dropout: Share,
+    # Runs of format version 1 lack the keys below, and were built as these defaults say.
+    activation: Literal["relu", "silu"] = "relu",
+    ramps: Count = 16,
+    detail: Annotated[float, Field(ge=0, le=1, description="a number from 0 to 1")] = 1.0,
+    noise: Share = 0.0,
+    gates: bool = False,
+    average: Literal["auto", "probabilities", "scores"] = "scores",
 ) -> nn.Module:
-    is_one_table = len(spec.inputs) == 1 and spec.inputs[0].has_columns
-    if not is_one_table or len(spec.shape) > 1:
+    if not spec.is_table:
         raise FeedlineError("model=table takes the rows of a table. Try model=auto.")
-    return Table(spec, int(members), hidden, dropout)
+    settings = Settings(
+        int(members), hidden, dropout, activation, ramps, detail, noise, gates, average
+    )
+    return Table(spec, settings)

@@ -17,7 +17,7 @@ from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.calibration import choose_threshold, fit_scaling
 from feedline.tasks.scoring.evaluator import Evaluation
 
-QUICK = ["model=mlp", "model.hidden=[8]", "optimizer.lr=0.03", "trainer.max_epochs=2"]
+QUICK = ["model=mlp", "model.hidden=[8]", "optimizer.lr=0.1", "trainer.max_epochs=3"]
 
 
 def patients(rows=1500, seed=0):
@@ -156,6 +156,7 @@ def test_the_threshold_is_saved_and_used(asked):
     result, run, held_out = trained("dataset.positive=cancer", f"trainer.threshold={asked}")
     predicted = run.predict(held_out)
     said = predicted.prediction == "cancer"
+    assert said.any()
     assert 0.05 < result.threshold < 0.5
     assert said.equals(predicted.probability_cancer > result.threshold)
     precision = reference.precision_score(held_out.state == "cancer", said)
@@ -179,8 +180,9 @@ def test_an_export_is_calibrated_and_has_the_threshold(cli):
 
 
 def test_several_labels_share_a_threshold():
-    frame = patients().assign(is_ill=lambda rows: (rows.pop("state") == "cancer").astype(int))
-    frame = frame.drop(columns="state", errors="ignore").assign(is_high=(frame.marker > 1) * 1)
+    frame = patients()
+    frame["is_ill"] = (frame.pop("state") == "cancer").astype(int)
+    frame["is_high"] = (frame.marker > 1).astype(int)
     result, run, held_out = trained("dataset.target=is_*", "trainer.threshold=f1", frame=frame)
     predicted = run.predict(held_out)
     said = predicted.prediction.str.contains("is_ill")
@@ -221,7 +223,7 @@ def test_rows_without_weight_teach_nothing(loss):
     x = np.random.default_rng(0).normal(size=1500).round(3)
     is_trusted = np.arange(1500) % 3 == 0
     frame = pd.DataFrame({"x": x, "trust": 1000 * is_trusted, "y": np.where(is_trusted, x, 5 - x)})
-    overrides = "dataset.weight=trust", f"trainer.loss={loss}", "trainer.max_epochs=5"
+    overrides = "dataset.weight=trust", f"trainer.loss={loss}", "optimizer.lr=0.3"
     result, run, held_out = trained(*overrides, "model.hidden=[]", frame=frame)
     assert np.corrcoef(run.predict(held_out).prediction, held_out.x)[0, 1] > 0.99
     assert result.metrics["val_rmse"] < 0.5 * result.baseline["val_rmse"]

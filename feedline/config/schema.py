@@ -243,7 +243,7 @@ class OptimizerConfig:
 @dataclass(frozen=True, kw_only=True)
 class SchedulerConfig:
     name: Literal["constant", "cosine", "onecycle"]
-    warmup: Share
+    warmup: Auto | Share
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -58,6 +58,8 @@ class DataSpec:
     outputs_per: OutputsPer = "sample"
     #: The model family that the task, or else the only input, suggests for `model=auto`.
     default_model: str | None = None
+    #: Whether each sample has exactly one of the classes. It is set when a model is chosen.
+    has_one_class: bool = False
     #: The index of the positive one of two classes.
     positive: int = 1
 

@@ -2,5 +2,6 @@
 
 from feedline.nn.heads import last_layer
 from feedline.nn.pretrained import check_images, fetching, import_extra
+from feedline.nn.row_noise import RowNoise
 
-__all__ = ["check_images", "fetching", "import_extra", "last_layer"]
+__all__ = ["RowNoise", "check_images", "fetching", "import_extra", "last_layer"]

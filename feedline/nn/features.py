@@ -11,13 +11,16 @@ _EMBEDDING_WIDTH = 16
 _EMBEDDING_INIT_SCALE = 0.1
 # A value that did not occur in training has this index.
 _UNSEEN_INDEX = 0
+# The embedding of a value with fewer training samples would only memorise their targets.
+_MIN_SAMPLES_TO_EMBED = 5
 
 
 class Features(nn.Module):
     """Turns one input into scaled floats. `width` is the size of their last axis.
 
     An array is standardised. A table's numbers are scaled already, and pass through. Its
-    categories become one-hot, or embeddings where they are many; an unseen value becomes zeros.
+    categories become one-hot, or embeddings where they are many; an unseen value becomes zeros,
+    and so does a rare one among many. `columns` says which column each float comes from.
     """
 
     mean: torch.Tensor | None
@@ -34,10 +37,11 @@ class Features(nn.Module):
         self.register_buffer("std", torch.tensor(spec.std) if spec.std else None)
 
         hot_columns, hot_indices = [], []
+        counts = spec.details.get("counts")  # Runs of format version 1 have none.
         self.embeddings = nn.ModuleDict()
         for column, (_, size) in enumerate(spec.categories):
             if size > _MAX_ONE_HOT_SIZE:
-                self.embeddings[str(column)] = _embedding(size)
+                self.embeddings[str(column)] = _Embedding(size, counts[column] if counts else None)
                 continue
             for index in range(_UNSEEN_INDEX + 1, size):
                 hot_columns.append(column)
@@ -46,10 +50,12 @@ class Features(nn.Module):
         self.register_buffer("hot_indices", torch.tensor(hot_indices).float(), persistent=False)
 
         if spec.has_columns:
-            embedded_width = _EMBEDDING_WIDTH * len(self.embeddings)
-            self.width = len(spec.numbers) + len(hot_columns) + embedded_width
+            embedded = [int(column) for column in self.embeddings for _ in range(_EMBEDDING_WIDTH)]
+            categories = [len(spec.numbers) + column for column in (*hot_columns, *embedded)]
+            self.columns = [*range(len(spec.numbers)), *categories]
         else:
-            self.width = spec.shape[-1] if spec.shape else 1
+            self.columns = list(range(spec.shape[-1] if spec.shape else 1))
+        self.width = len(self.columns)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if self._numbers is None:
@@ -75,7 +81,18 @@ class Features(nn.Module):
         return (inputs - self.mean) / self.std
 
 
-def _embedding(size: int) -> nn.Embedding:
-    embedding = nn.Embedding(size, _EMBEDDING_WIDTH, padding_idx=_UNSEEN_INDEX)
-    embedding.weight.data *= _EMBEDDING_INIT_SCALE
-    return embedding
+class _Embedding(nn.Embedding):
+    """Pools the rare values with the unseen ones, from which the model learns what those mean."""
+
+    pooled_indices: torch.Tensor
+
+    def __init__(self, size: int, counts: list[int] | None) -> None:
+        super().__init__(size, _EMBEDDING_WIDTH, padding_idx=_UNSEEN_INDEX)
+        self.weight.data *= _EMBEDDING_INIT_SCALE
+        indices = torch.arange(size)
+        if counts:
+            indices[torch.tensor([0, *counts]) < _MIN_SAMPLES_TO_EMBED] = _UNSEEN_INDEX
+        self.register_buffer("pooled_indices", indices, persistent=False)
+
+    def forward(self, indices: torch.Tensor) -> torch.Tensor:
+        return super().forward(self.pooled_indices[indices])

@@ -53,6 +53,8 @@ def _describe_split(data: Data) -> str:
         return "as the data comes"
     if not data.samples["val"]:
         return "none, so the last epoch counts as the best"
+    if data.splits.view.is_ordered and split.folds:
+        return f"fold {split.fold} of {split.folds} of a backtest: the rows before it train"
     if data.splits.view.is_ordered:
         return "the latest rows validate"
     if not split.shuffle:

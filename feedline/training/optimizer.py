@@ -21,7 +21,7 @@ _ONECYCLE_RISE = 24 / 25
 
 def rate_factor(config: SchedulerConfig, step: int, total: int) -> float:
     """The share of the full learning rate for this step of `total`, counted from 0."""
-    warmup_steps = int(config.warmup * total)
+    warmup_steps = int(float(config.warmup) * total)
     if step < warmup_steps:
         if config.name == "onecycle":
             cosine = math.cos(math.pi * step / warmup_steps)

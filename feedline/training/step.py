@@ -13,6 +13,7 @@ from feedline.data.loading.loader import Batch
 from feedline.nn.averaging import WeightAverage
 from feedline.nn.forward import Forward
 from feedline.nn.micro_batches import MicroBatches
+from feedline.nn.row_noise import RowNoise
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.randomness import key, seed_globals
 from feedline.tasks.base import Task
@@ -40,6 +41,9 @@ class TrainingStep:
         scales_loss = config.trainer.precision == "fp16" and not isinstance(optimizer, LBFGS)
         self.scaler = torch.amp.GradScaler(forward.device.type, enabled=scales_loss)
         self._micro_batches = micro_batches
+        self._row_noises = [
+            layer for layer in forward.model.modules() if isinstance(layer, RowNoise)
+        ]
         self._reported_size = config.trainer.micro_batch_size
         #: Of the last step that was asked to measure it.
         self.gradient_norm: Tensor | None = None
@@ -65,6 +69,8 @@ class TrainingStep:
         """Dropout as a function of the step needs no saved state, and suits any number of ranks."""
         seed = key("step", self._config.seed, step, self._ranks.rank)
         seed_globals(seed)
+        for index, noise in enumerate(self._row_noises):
+            noise.reseed(key("row noise", self._config.seed, step, index))
         device = self.forward.device
         if device.type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed)

@@ -10,7 +10,7 @@ from feedline.tasks.scoring.evaluator import Evaluation
 
 # A few samples must not move the fit far, so these are added to the sum of their log losses.
 _SCALE_PENALTY = 4.0
-_OFFSET_PENALTY = 20.0
+_OFFSET_PENALTY = 5.0
 #: Above zero, the order of the samples is kept.
 _SMALLEST_SCALE = 0.01
 _MOST_ITERATIONS = 30

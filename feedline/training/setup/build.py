@@ -127,7 +127,9 @@ def _spec_for_model(data: Data, *, needs_weights: bool) -> DataSpec:
     default_model = task_class(str(data.spec.task)).default_model
     if default_model is None and data.only_input:
         default_model = data.only_input.default_model
-    return replace(data.spec, needs_weights=needs_weights, default_model=default_model)
+    has_one_class = data.target is not None and data.target.has_one_class
+    spec = replace(data.spec, has_one_class=has_one_class)
+    return replace(spec, needs_weights=needs_weights, default_model=default_model)
 
 
 def _tried_precision(

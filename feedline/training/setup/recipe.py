@@ -15,6 +15,9 @@ from feedline.tasks.registry import task_class
 # At most about this many rows pass through a model on a table.
 _TABLE_ROWS = 400_000
 _TABLE_PATIENCE = 8
+# With nothing to stop it in time, a table's model must not train long enough to memorise.
+_UNVALIDATED_TABLE_EPOCHS = 8
+_WARMUP = 0.25
 
 
 def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new: bool) -> Config:
@@ -25,6 +28,8 @@ def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new:
         config = replace(config, trainer=_with_proper_score(config.trainer, spec, task))
     recipe = _usual_recipe(spec, task, model_file) | model_file.recipe(spec)
     recipe |= _required_by(config.trainer, data, task)
+    if spec.is_table and not len(data.val) and not config.trainer.max_steps:
+        recipe["trainer.max_epochs"] = min(recipe["trainer.max_epochs"], _UNVALIDATED_TABLE_EPOCHS)
     open_keys = _open_keys(config)
     settings = {key: value for key, value in recipe.items() if key in open_keys}
     config = with_settings(config, settings, check=False)
@@ -58,6 +63,7 @@ def _with_proper_score(config: TrainerConfig, spec: DataSpec, task: type[Task]) 
 def _usual_recipe(spec: DataSpec, task: type[Task], model_file: ModelFile) -> Settings:
     return {
         "optimizer.lr": model_file.learning_rate,
+        "scheduler.warmup": _WARMUP,
         "trainer.max_epochs": _usual_epochs(spec),
         "trainer.early_stopping": _TABLE_PATIENCE if spec.is_table else None,
         "trainer.average_weights": 0.0,
@@ -79,6 +85,8 @@ def _required_by(config: TrainerConfig, data: Data, task: type[Task]) -> Setting
     if config.max_steps:
         steps_per_epoch = ceil_div(len(data.train), config.accumulate)
         settings["trainer.max_epochs"] = ceil_div(config.max_steps, steps_per_epoch)
+    if _has_given_length(config) or not len(data.val):
+        settings["scheduler.warmup"] = _WARMUP
     # Another metric may stand still for long, and then improve again.
     monitor = config.monitor and config.monitor.removeprefix("val_")
     is_steady = monitor in (None, task.proper_score) and config.balance == "none"

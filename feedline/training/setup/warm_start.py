@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from feedline.config.schema import Config
+from feedline.config import groups
+from feedline.config.schema import Config, ModelConfig
 from feedline.data.loading.context import SavedData
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError, listing
@@ -29,14 +30,28 @@ def model_of_weights(config: Config, consent: Consent) -> Iterator[Config]:
     That model is a stored setting, so it is to be built inside this block.
     """
     path = Path(config.model.weights or "").expanduser()
-    is_open = config.model.weights and config.model.family == "auto" and path.exists()
-    loaded = _load(path) if is_open else None
+    loaded = _load(path) if config.model.weights and path.exists() else None
     if not isinstance(loaded, Checkpoint):
         yield config
+        return
+    if config.model.family != "auto":
+        yield replace(config, model=_as_first_built(loaded.config.model, config.model))
         return
     config = _with_model_of(loaded.config, config)
     with guarded(config, path if path.is_dir() else folder_around(path), consent):
         yield config
+
+
+def _as_first_built(old: ModelConfig, model: ModelConfig) -> ModelConfig:
+    """Weights from before a family gained keys fit only the defaults of that time."""
+    if old.family != model.family or model.options.keys() <= old.options.keys():
+        return model
+    defaults = groups.keys_of("model", model.family)
+    asked = {name: value for name, value in model.options.items() if value != defaults.get(name)}
+    # Only numbers are taken over, since text in a stored run may name code.
+    stored = {name: value for name, value in old.options.items() if not isinstance(value, str)}
+    kept = {name: value for name, value in model.options.items() if name in old.options}
+    return replace(model, options=kept | stored | asked)
 
 
 def _with_model_of(old: Config, config: Config) -> Config:
