@@ -47,6 +47,7 @@ class TimeColumn:
     may_count: bool = False
     #: The columns, such as an hour, that tell apart the rows that have the same time.
     finer: tuple[str, ...] = ()
+    holds_dates: bool = False
 
 
 class Source:

@@ -37,6 +37,46 @@ class InputSpec:
 
 
 @dataclass(frozen=True)
+class ForecastSpec:
+    """Windows whose target is their own future. Columns are places on the input's last axis."""
+
+    #: The input's first rows, which are the past. Any further rows have the known columns.
+    window: int
+    #: How many rows after the window's last the first target lies.
+    horizon: int
+    #: `dataset.steps`. None where the target is a single row, without an axis for the steps.
+    steps: int | None
+    #: After how many rows the pattern repeats; 1 without a season.
+    season: int
+    #: The past of each target, in the units that the model must give.
+    target_columns: tuple[int, ...]
+    known_columns: tuple[int, ...] = ()
+    #: Those that tell only which series or which date it is, and so invite learning by heart.
+    identifying_columns: tuple[int, ...] = ()
+    #: False where the series differ so much in size that an amount means nothing across them.
+    shares_scale: bool = True
+    #: The unit and the count of the time from one row to the next, if that is regular.
+    spacing: tuple[str, float] | None = None
+    #: For each target, whether its least value in training is 0, as with counts.
+    stops_at_zero: tuple[bool, ...] = ()
+
+    @property
+    def future_rows(self) -> int:
+        """How many rows the input has after the window."""
+        return self.rows_ahead[-1] if self.known_columns else 0
+
+    @property
+    def rows_ahead(self) -> range:
+        """How many rows after the window's last each target lies."""
+        return range(self.horizon, self.horizon + (self.steps or 1))
+
+    @property
+    def naive_rows(self) -> list[int]:
+        """For each step, the window's last row at the same point of the season."""
+        return [self.window - 1 - -ahead % self.season for ahead in self.rows_ahead]
+
+
+@dataclass(frozen=True)
 class DataSpec:
     inputs: tuple[InputSpec, ...]
     #: As `dataset.task` names it; None without a target.
@@ -60,6 +100,8 @@ class DataSpec:
     default_model: str | None = None
     #: The index of the positive one of two classes.
     positive: int = 1
+    #: For a forecast, whose `outputs` are each step's targets, one step after the other.
+    forecast: ForecastSpec | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

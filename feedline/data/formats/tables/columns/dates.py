@@ -15,7 +15,7 @@ MILLISECONDS = "milliseconds"
 #: A half-year, a quarter, a month or a week, as in 2020Q1. It stands for its first day.
 PERIOD = "period"
 SECONDS_IN_A_DAY = 86400.0
-_DAYS_IN_A_YEAR = 365.2425
+DAYS_IN_A_YEAR = 365.2425
 _NUMERIC_FORMS = [
     form.replace("/", separator)
     for separator in "/.-"
@@ -128,7 +128,7 @@ def features(name: str, seconds: np.ndarray, with_time: bool) -> dict[str, np.nd
     # Monday is 0, and the first day of 1970 was a Thursday.
     weekday = (np.floor(days) + 3) % 7
     values = {f"{name} (days)": days, f"{name} (weekday)": weekday}
-    cycles = {"year": _DAYS_IN_A_YEAR}
+    cycles = {"year": DAYS_IN_A_YEAR}
     if with_time:
         cycles["day"] = 1
     for cycle, length in cycles.items():

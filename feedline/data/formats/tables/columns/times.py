@@ -46,7 +46,7 @@ def time_columns(table: TableFile, used: Mapping[str, Column]) -> list[TimeColum
     ]
     counters = [*clocks, *filter(_COUNTS_TIME.fullmatch, numbers)]
     return [
-        *(TimeColumn(name, True, finer=within_a_day) for name in dates),
+        *(TimeColumn(name, True, finer=within_a_day, holds_dates=True) for name in dates),
         *(TimeColumn(name, True, finer=within_a_year) for name in moments),
         *(TimeColumn(name, name in table.declared.index, may_count=True) for name in counters),
         *(TimeColumn(name, False) for name in numbers if _MENTIONS_TIME.fullmatch(name)),

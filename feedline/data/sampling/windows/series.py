@@ -9,9 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from feedline.config.schema import Config
+from feedline.data.formats.tables.column_names import find_optional_column
 from feedline.data.sampling.index import SampleIndex
 from feedline.data.sampling.split_keys import column_chunks, distinct_names, times_in
-from feedline.data.source import Source
+from feedline.data.sampling.windows.clock import Clock, joined_clock
+from feedline.data.source import Source, TimeColumn
 from feedline.errors import FeedlineError
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,8 @@ class Series:
     #: For each position, its time, if the table has one.
     times: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
+    #: The same times as the calendar has them. Those above need only be in the right order.
+    clock: Clock | None = None
 
     @cached_property
     def place_of(self) -> np.ndarray:
@@ -51,7 +55,7 @@ class Series:
 
 
 def find_series(sources: Mapping[str, Source], index: SampleIndex, config: Config) -> Series:
-    orders, series_of, times = [], [], []
+    orders, series_of, times, clocks = [], [], [], []
     names: list[str] = []
     notes: list[str] = []
     is_intact = index.is_intact()
@@ -60,11 +64,17 @@ def find_series(sources: Mapping[str, Source], index: SampleIndex, config: Confi
         orders.append(series.order + span.start)
         series_of.append(series.series_of + len(names))
         times.append(np.full(len(span), np.nan) if series.times is None else series.times)
+        clocks += [series.clock] if len(span) else []
         names += series.names
         notes += [note for note in series.notes if note not in notes]
     all_times = np.concatenate(times)
     known_times = None if np.isnan(all_times).all() else all_times
-    return Series(np.concatenate(orders), np.concatenate(series_of), names, known_times, notes)
+    clock = None
+    if timed := [clock for clock in clocks if clock and all(clocks)]:
+        clock = replace(timed[0], times=np.concatenate([clock.times for clock in timed]))
+    return Series(
+        np.concatenate(orders), np.concatenate(series_of), names, known_times, notes, clock
+    )
 
 
 def _series_of_part(source: Source, is_intact: np.ndarray, config: Config) -> Series:
@@ -77,26 +87,40 @@ def _series_of_part(source: Source, is_intact: np.ndarray, config: Config) -> Se
         # A damaged row may have lost its series, but must still part the rows around it.
         codes = _carried_forward(codes, is_intact)
         series = Series(np.argsort(codes, kind="stable"), codes, names)
-    clocks = _clocks(source, count, config)
+    clocks = _candidates(source, count, config)
     if not clocks:
         return series
     clock = min(clocks, key=lambda clock: _unlikeliness(series, clock))
     if clock.is_moment:
-        return _in_time(series, clock, config)
-    _warn_if_out_of_order(series, clock)
-    return replace(series, times=clock.times) if _rises(series, clock.times) else series
+        series = _in_time(series, clock, config)
+    elif _rises(series, clock.times):
+        series = replace(series, times=clock.times)
+    else:
+        _warn_of_disorder(series, clock)
+    return series if series.times is None else replace(series, clock=clock.on_calendar(series))
 
 
 @dataclass(frozen=True)
-class _Clock:
+class _Candidate:
+    """A column that may be the time."""
+
     name: str
     is_moment: bool
     times: np.ndarray
     #: The times with columns such as an hour taken in. None if one of those cannot be read.
     exact_times: np.ndarray | None
+    are_dates: bool
+    #: Those columns, by name.
+    finer: dict[str, np.ndarray]
+
+    def on_calendar(self, series: Series) -> Clock:
+        plain = Clock(self.name, self.times, self.are_dates)
+        has_repeats = _share_repeated(series, self.times) > _MOST_OVERLAP
+        joined = joined_clock(plain, self.finer if has_repeats else {})
+        return joined if _rises(series, joined.times) else plain
 
 
-def _clocks(source: Source, count: int, config: Config) -> list[_Clock]:
+def _candidates(source: Source, count: int, config: Config) -> list[_Candidate]:
     """That of `split.time`, or else one for each column that may be the time."""
 
     def read(name: str) -> np.ndarray:
@@ -104,25 +128,39 @@ def _clocks(source: Source, count: int, config: Config) -> list[_Clock]:
         # A row without a time stays behind the row above it.
         return _carried_forward(times, ~np.isnan(times))
 
+    def read_finer(column: TimeColumn) -> dict[str, np.ndarray]:
+        with suppress(FeedlineError):
+            return {name: read(name) for name in column.finer}
+        return {}
+
     asked = config.split.time
     if asked == "none":
         return []
     if asked:
         times = read(asked)
-        return [_Clock(asked, True, times, times)] if times.min() < times.max() else []
+        columns = {column.name: column for column in reversed(source.time_columns())}
+        name = find_optional_column(asked, list(columns))
+        column = columns[name] if name else TimeColumn(asked, is_moment=True)
+        clock = _Candidate(asked, True, times, times, column.holds_dates, read_finer(column))
+        return [clock] if times.min() < times.max() else []
     clocks = []
     for column in source.time_columns():
-        times, exact_times = np.zeros(1), None
-        with suppress(FeedlineError):
+        try:
             times = read(column.name)
-            exact_times = _ranked([times, *map(read, column.finer)]) if column.finer else times
+        except FeedlineError:
+            continue
         is_moment = column.is_moment or bool(times.min() > _SMALLEST_MOMENT)
         if times.min() < times.max() and (is_moment or column.may_count):
-            clocks.append(_Clock(column.name, is_moment, times, exact_times))
+            finer = read_finer(column)
+            exact_times = _ranked([times, *finer.values()]) if finer else None
+            exact_times = exact_times if column.finer else times
+            clocks.append(
+                _Candidate(column.name, is_moment, times, exact_times, column.holds_dates, finer)
+            )
     return clocks
 
 
-def _unlikeliness(series: Series, clock: _Clock) -> int:
+def _unlikeliness(series: Series, clock: _Candidate) -> int:
     """The time is what the rows follow already, even backwards. A date may be a mere attribute."""
     if _rises(series, clock.times):
         return 0 if clock.is_moment else 2
@@ -131,11 +169,9 @@ def _unlikeliness(series: Series, clock: _Clock) -> int:
     return 1 if _rises(series, -clock.times) else 3
 
 
-def _warn_if_out_of_order(series: Series, clock: _Clock) -> None:
+def _warn_of_disorder(series: Series, clock: _Candidate) -> None:
     """A small number may be a countdown or a duration, so the rows are not sorted by it."""
     times = clock.times
-    if _rises(series, times):
-        return
     gaps = np.diff(np.unique(times))
     is_evenly_spaced = gaps.min() == gaps.max()
     counts_steps = is_evenly_spaced and times.max() > _LONGEST_CYCLE
@@ -148,7 +184,7 @@ def _warn_if_out_of_order(series: Series, clock: _Clock) -> None:
         )
 
 
-def _in_time(series: Series, clock: _Clock, config: Config) -> Series:
+def _in_time(series: Series, clock: _Candidate, config: Config) -> Series:
     time, in_file = clock.name, series
     times = clock.times if clock.exact_times is None else clock.exact_times
     if _rises(series, clock.times):

@@ -1,0 +1,144 @@
+"""What a forecast learns from the training rows before training: season, scales and columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from feedline.config.schema import Config
+from feedline.data.formats.tables.column_names import find_columns, find_optional_column
+from feedline.data.formats.tables.columns.dates import DAYS_IN_A_YEAR
+from feedline.data.sampling.splits import Splits
+from feedline.data.sampling.windows.seasons import find_season, mean_by_series, naive_errors
+from feedline.data.sampling.windows.sliding import WindowView
+from feedline.data.sampling.windows.timeline import Timeline
+from feedline.data.spec import ForecastSpec, InputSpec, TargetScale
+from feedline.errors import FeedlineError
+
+#: Series share a scale while the spread of all is at most this many times that of a small one.
+_MOST_SPREAD_RATIO = 10
+_SMALL_SERIES_QUANTILE = 0.1
+#: In a shorter time, the time of year cannot be told from the date.
+_FEWEST_YEARS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSeries:
+    """The targets of all series, and which of them statistics may come from."""
+
+    timeline: Timeline
+    #: Slots x targets.
+    values: np.ndarray
+    is_training: np.ndarray
+
+    @property
+    def trained(self) -> np.ndarray:
+        return np.where(self.is_training[:, None], self.values, np.nan)
+
+    def scales(self, season: int) -> np.ndarray:
+        """Positions x targets: the error of the naive forecast in each row's series."""
+        timeline = self.timeline
+        errors = naive_errors(timeline, self.values, self.is_training, season)
+        return errors.astype(np.float32)[timeline.series_of[timeline.slot_of]]
+
+
+def training_series(splits: Splits) -> TrainingSeries:
+    view = splits.view
+    assert isinstance(view, WindowView)
+    timeline = view.timeline
+    values = timeline.values(splits.index.targets)
+    return TrainingSeries(timeline, values, timeline.holds(splits.training_rows))
+
+
+def fit_forecast(
+    series: TrainingSeries, table: InputSpec, scale: TargetScale, config: Config
+) -> ForecastSpec:
+    """The targets' past is the last of the table's numbers."""
+    dataset, trained = config.dataset, series.trained
+    assert dataset.window
+    target_columns = range(len(table.numbers) - trained.shape[1], len(table.numbers))
+    names = [*table.numbers, *(name for name, _ in table.categories)]
+    forecast = ForecastSpec(
+        window=dataset.window,
+        horizon=dataset.horizon,
+        steps=dataset.steps,
+        season=_season(series, config),
+        target_columns=tuple(target_columns),
+        identifying_columns=_identifying_columns(names, series, dataset.series),
+        shares_scale=_shares_scale(series, scale),
+        spacing=series.timeline.spacing,
+        stops_at_zero=tuple((np.fmin.reduce(trained) == 0).tolist()),
+    )
+    known = _known_columns(dataset.known, names, forecast, series.timeline)
+    return replace(forecast, known_columns=known)
+
+
+def forecast_scale(forecast: ForecastSpec, scale: TargetScale) -> TargetScale:
+    """Less the mean of large series, a small one would lose its digits in float32."""
+    mean, std = scale
+    if forecast.steps is None or forecast.shares_scale:
+        return scale
+    is_far_from_zero = np.abs(mean) > _MOST_SPREAD_RATIO * np.array(std)
+    return np.where(is_far_from_zero, mean, 0.0).tolist(), std
+
+
+def _season(series: TrainingSeries, config: Config) -> int:
+    dataset, spacing = config.dataset, series.timeline.spacing
+    assert dataset.window
+    if dataset.season != "auto":
+        return dataset.season
+    if dataset.steps is None:
+        return 1
+    if spacing and spacing.season:
+        return spacing.season if spacing.season <= dataset.window else 1
+    return find_season(series.timeline, series.trained, dataset.window)
+
+
+def _shares_scale(series: TrainingSeries, scale: TargetScale) -> bool:
+    timeline, trained = series.timeline, series.trained
+    means = mean_by_series(timeline, trained)
+    spreads = mean_by_series(timeline, np.abs(trained - means[timeline.series_of]))
+    ratios = (spreads / np.array(scale[1]))[spreads > 0]
+    if not len(ratios):
+        return True
+    return bool(np.quantile(ratios, _SMALL_SERIES_QUANTILE) * _MOST_SPREAD_RATIO > 1)
+
+
+def _columns_of(name: str, names: Sequence[str]) -> list[int]:
+    """A date or a time of day has become several numbers, such as `day (weekday)`."""
+    return [at for at, column in enumerate(names) if name in (column, _source_column(column))]
+
+
+def _source_column(name: str) -> str:
+    return name.rpartition(" (")[0] if name.endswith(")") else name
+
+
+def _identifying_columns(
+    names: Sequence[str], series: TrainingSeries, series_column: str | None
+) -> tuple[int, ...]:
+    identifying = {find_optional_column(series_column, names)}
+    if clock := series.timeline.clock:
+        identifying |= {find_optional_column(clock.name, names), f"{clock.name} (days)"}
+        times = clock.times[series.timeline.rows[series.is_training]]
+        if np.ptp(times) < _FEWEST_YEARS * DAYS_IN_A_YEAR:
+            identifying |= {f"{clock.name} (year sin)", f"{clock.name} (year cos)"}
+    return tuple(at for at, name in enumerate(names) if name in identifying)
+
+
+def _known_columns(
+    asked: Sequence[str], names: Sequence[str], forecast: ForecastSpec, timeline: Timeline
+) -> tuple[int, ...]:
+    time = [timeline.clock.name] if timeline.clock else []
+    choices = list(dict.fromkeys([*map(_source_column, names), *names, *time]))
+    known: set[int] = set()
+    for wanted in asked:
+        for name in find_columns(wanted, choices, "dataset.known"):
+            # The window's own times say what the calendar will be, so no future rows are needed.
+            if name not in time:
+                known.update(_columns_of(name, names))
+    if targets := known.intersection(forecast.target_columns):
+        raise FeedlineError(
+            f"dataset.known names the target {names[min(targets)]}, whose future is what is "
+            "forecast. Leave it out."
+        )
+    return tuple(sorted(known))
