@@ -30,6 +30,7 @@ dataset:
   series: null            # with a window: the column that names each row's series
   steps: null             # with a window: how many rows to forecast, from the horizon on
   known: []               # with steps: columns whose future values are known
+  season: auto            # with a window: the rows in a season; auto goes by the dates or the values
   weight: null            # a column with each sample's weight
   positive: null          # the positive one of two classes; by default the second
   image_size: auto        # auto, pixels, [height, width], original

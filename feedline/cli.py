@@ -52,11 +52,16 @@ COMMANDS = {
     ),
     "predict": CommandHelp(
         "label new data with a run",
-        "run=FOLDER input=PATH [output=predictions.csv] [dataset=FORMAT] [dataset.key=value ...]",
+        "run=FOLDER input=PATH [output=predictions.csv] [interval=0.9] [dataset=FORMAT] "
+        "[dataset.key=value ...]",
         (
             _RUN,
             ("input=PATH", "an image, a folder, a map file or a table"),
             ("output=predictions.csv", "the table to write"),
+            (
+                "interval=0.9",
+                "for numbers: adds lower and upper, with this chance to hold the truth",
+            ),
             _INPUT_FORMAT,
             _TRUST,
         ),

@@ -9,6 +9,8 @@ _MIN_IMAGE_SIZE = 16
 def choose(spec: DataSpec) -> str:
     if spec.default_model:
         return spec.default_model
+    if spec.forecast:
+        return "forecaster"
     if len(spec.inputs) > 1:
         return "sequence" if _is_padded_sequence(spec) else "mlp"
     has_columns = spec.inputs[0].has_columns

@@ -34,6 +34,7 @@ def check_config(
     the value that the engine sees in its place.
     """
     config: Config = _check_group(Config, settings, "", engine_values or {})
+    _check_windows(config.dataset)
     _check_split(config)
     return config
 
@@ -127,19 +128,41 @@ def check_task(task: object) -> None:
         )
 
 
+def _check_windows(dataset: DatasetConfig) -> None:
+    if dataset.series and not dataset.window:
+        raise FeedlineError("dataset.series needs dataset.window. For a split, see split.group.")
+    has_season = dataset.season != "auto"
+    if (dataset.steps or has_season) and not dataset.window:
+        raise FeedlineError(
+            f"dataset.{'steps' if dataset.steps else 'season'} needs dataset.window, the number "
+            "of rows to forecast from. Two seasons are a good start."
+        )
+    if dataset.known and not dataset.steps:
+        raise FeedlineError("dataset.known needs dataset.steps. For a single row: dataset.steps=1")
+    if dataset.steps and not (dataset.horizon and dataset.has_target):
+        raise FeedlineError(
+            "dataset.steps forecasts the target's future, so it needs a dataset.target, and a "
+            "dataset.horizon of 1 or more."
+        )
+    if has_season and int(dataset.season) > (dataset.window or 0):
+        raise FeedlineError(
+            f"dataset.season={dataset.season} does not fit into dataset.window={dataset.window}. "
+            "Raise the window to a season or more."
+        )
+
+
 def _check_split(config: Config) -> None:
     split = config.split
     window = config.dataset.window
     has_column = split.column not in (None, "none")
-    if config.dataset.series and not window:
-        raise FeedlineError("dataset.series needs dataset.window. For a split, see split.group.")
     # With windows, split.time names the time that they follow.
     ordered_splits = {
         "split.time": split.time and not window,
         "split.shuffle=false": not split.shuffle and not window,
         "dataset.window": window,
     }
-    random_splits = {"split.group": split.group, "split.folds": split.folds}
+    # With windows, split.folds is a backtest.
+    random_splits = {"split.group": split.group, "split.folds": split.folds and not window}
     in_order = [key for key, value in ordered_splits.items() if value]
     at_random = [key for key, value in random_splits.items() if value]
     # Groups and folds go together, but a split in order goes with nothing else.

@@ -21,8 +21,7 @@ from feedline.data.loading.fingerprint import (
 from feedline.data.loading.fitting import (
     check_new_inputs,
     describe_for_model,
-    fit_inputs,
-    fit_target_scale,
+    fit_statistics,
 )
 from feedline.data.loading.samples import ChosenSamples, choose_samples
 from feedline.data.loading.setup import make_loaders
@@ -33,8 +32,8 @@ from feedline.data.reading.probe import warn_if_random
 from feedline.data.reading.scan import ProbedSource, choose_workers, open_cache_entry, probe, scan
 from feedline.data.reading.scan_result import ScanResult
 from feedline.data.reading.scanner import ScanOptions, check_damage
+from feedline.data.sampling.choice import view_for
 from feedline.data.sampling.order import OrderPlan
-from feedline.data.sampling.views import view_for
 from feedline.data.source import OpenedFormat
 
 log = logging.getLogger(__name__)
@@ -54,13 +53,12 @@ def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = N
         config = probed.context.config
 
         samples = choose_samples(scanned, view, config, context)
-        splits, target = samples.splits, samples.target
         fingerprint = _checked_fingerprint(scanned, samples, probed.context.examples, context)
         plan = _agreed_plan(choose_plan(scanned, view), fingerprint, context)
-        access = open_access(scanned, plan, splits.readable_rows)
+        access = open_access(scanned, plan, samples.splits.readable_rows)
 
-        inputs = fit_inputs(access, splits, saved)
-        target_scale = fit_target_scale(samples, saved)
+        samples, inputs, target_scale = fit_statistics(access, samples, config, saved)
+        splits, target = samples.splits, samples.target
         if not is_inference:
             config = with_fitted_settings(config, inputs, samples.task, target)
         training_samples = len(splits.positions["train"])

@@ -238,6 +238,11 @@ def _for_this_machine(trainer: TrainerConfig) -> TrainerConfig:
 def _check_keys(asked: dict[str, Any], config: Config) -> None:
     allowed = [key for key in flat_settings(config) if may_be_set_for_inference(key, config)]
     for key in asked:
+        if key == "interval":
+            raise FeedlineError("interval= is for predict.")
         if key not in allowed:
-            hint = suggestion(key, [*allowed, "output", "trust"]) or " --help lists the keys."
+            hint = (
+                suggestion(key, [*allowed, "output", "interval", "trust"])
+                or " --help lists the keys."
+            )
             raise FeedlineError(f"{key} cannot be set here.{hint}")

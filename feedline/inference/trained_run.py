@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -20,11 +21,13 @@ from feedline.data.loading.context import Purpose, RunContext
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.data.prepare import format_config, prepare
-from feedline.data.sampling.views import view_for
+from feedline.data.sampling.choice import view_for
 from feedline.errors import FeedlineError, listing
 from feedline.files.local import names_a_file
 from feedline.inference.config import inference_config, repeats_setting
+from feedline.inference.frames import as_frame
 from feedline.inference.inputs import open_objects
+from feedline.inference.intervals import with_intervals, without_interval
 from feedline.nn.forward import Forward
 from feedline.nn.micro_batches import MicroBatches
 from feedline.nn.model_file import ModelFile, ModelLoss
@@ -53,8 +56,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 CPU = torch.device("cpu")
-#: A sample's path or position, and its cells. They are None if the sample cannot be read.
-Prediction = tuple[str | int, list[Any] | None]
+#: What a row is about, such as a sample's path, and its cells: None if the sample cannot be read.
+Prediction = tuple[list[Any], list[Any] | None]
 
 
 class TrainedRun:
@@ -88,22 +91,31 @@ class TrainedRun:
         self.model = model.eval()
         load_weights(self.model, checkpoint.weights)
 
-    def predict(self, inputs: Any, overrides: Sequence[str] = ()) -> "pd.DataFrame":
-        """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame."""
+    def predict(
+        self, inputs: Any, overrides: Sequence[str] = (), *, interval: float | None = None
+    ) -> "pd.DataFrame":
+        """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame.
+
+        With `dataset.steps`, it has a row for each step after each series' end.
+        """
+        if interval is not None:
+            overrides = [*overrides, f"interval={interval}"]
         # The guard checks imports too, and the working directory may hold a run's own pandas.py.
         with self.guarded(overrides):
-            import pandas as pd
+            import pandas  # noqa: F401
 
-        columns = self.plain_task().prediction_columns()
+        key_columns, columns = self.prediction_columns(overrides)
         blank = [None] * len(columns)
-        rows = [[name, *(cells or blank)] for name, cells in self.predictions(inputs, overrides)]
-        frame = pd.DataFrame(rows, columns=["id", *columns])
-        # A window's forecast may be for a row that is yet to come, and so has no label.
-        dataset = self.config.dataset
-        if isinstance(inputs, pd.DataFrame) and not (dataset.window and dataset.horizon):
-            is_in_order = list(frame["id"]) == list(range(len(inputs)))
-            frame.index = inputs.index if is_in_order else inputs.index.take(frame["id"])
-        return frame
+        rows = [[*keys, *(cells or blank)] for keys, cells in self.predictions(inputs, overrides)]
+        return as_frame(rows, [*key_columns, *columns], inputs, self.config.dataset)
+
+    def prediction_columns(self, overrides: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+        """The names of both halves of what `predictions` gives."""
+        task, (_, level) = self.plain_task(), without_interval(overrides)
+        columns = task.prediction_columns()
+        if level is not None:
+            columns += with_intervals(task).interval_columns(level)
+        return view_for(self.config.dataset).key_columns, columns
 
     def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
         """The loss and the metrics on labelled data, and `samples`."""
@@ -138,40 +150,55 @@ class TrainedRun:
         return [override for override in quoted if not repeats_setting(override, stored)]
 
     def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[Prediction]:
-        """One for each input, in their order."""
+        """One for each input, in their order, or for each step of each forecast."""
+        overrides, level = without_interval(overrides)
         with self._opened(inputs, overrides, Purpose.PREDICT) as (data, forward):
             source, view = data.source, data.splits.view
             # A damaged row is a sample of its own only where samples are single rows.
             skipped = deque([] if view.spans_rows else sorted(data.skipped.items()))
 
-            def name_of(position: int) -> str | int:
+            def keys_of(positions: np.ndarray) -> list[list[Any]]:
                 if source.train.has_file_names:
-                    return source.locate(position)
-                return view.name_of(position)
+                    return [[source.locate(position)] for position in positions.tolist()]
+                return view.keys(positions)
 
             def skipped_before(position: float) -> Iterator[Prediction]:
                 while skipped and skipped[0][0] < position:
                     damaged, why = skipped.popleft()
                     log.warning(f"No prediction for {why}")
-                    yield name_of(damaged), None
+                    yield keys_of(np.array([damaged]))[0], None
 
-            for position, cells in self._predicted_cells(data, forward):
-                yield from skipped_before(position)
-                yield name_of(position), cells
+            for positions, rows in self._predicted_cells(data, forward, level):
+                position_of_row = positions.repeat(len(rows) // len(positions)).tolist()
+                for position, keys, cells in zip(
+                    position_of_row, keys_of(positions), rows, strict=True
+                ):
+                    yield from skipped_before(position)
+                    yield keys, cells
             yield from skipped_before(math.inf)
 
-    def _predicted_cells(self, data: Data, forward: Forward) -> Iterator[tuple[int, list[Any]]]:
+    def _predicted_cells(
+        self, data: Data, forward: Forward, level: float | None
+    ) -> Iterator[tuple[np.ndarray, list[list[Any]]]]:
+        """For each batch, its positions and its rows."""
         task = self.plain_task(forward.device, data.config)
         micro_batches = MicroBatches(data.config.trainer.micro_batch_size)
 
         @torch.no_grad()
         def predict(part: Batch) -> list[list[Any]]:
-            return task.predictions(task.outputs_in(forward(part.inputs)), part.sizes)
+            outputs = task.outputs_in(forward(part.inputs))
+            rows = task.predictions(outputs, part.sizes)
+            if level is None:
+                return rows
+            bounds = with_intervals(task).intervals(outputs, part, level)
+            return [[*cells, *more] for cells, more in zip(rows, bounds, strict=True)]
 
         with Progress("Predicting", data.test.samples) as bar:
             for batch in data.test.batches():
-                rows = chain.from_iterable(micro_batches.map(predict, batch))
-                yield from zip(batch.ids.tolist(), rows, strict=True)
+                yield (
+                    batch.ids.numpy(),
+                    list(chain.from_iterable(micro_batches.map(predict, batch))),
+                )
                 bar.advance(batch.size)
 
     @contextmanager

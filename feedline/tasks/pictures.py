@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -40,6 +41,21 @@ _PLOT_TOP_MARGIN = 20
 _PLOT_BOTTOM_MARGIN = 50
 _PLOT_DOT_RADIUS = 1.5
 _PLOT_TICKS = (0, 0.25, 0.5, 0.75, 1)
+
+_FORECAST_WIDTH, _FORECAST_HEIGHT = 440, 170
+_FORECAST_COLUMNS = 2
+_FORECAST_TOP_MARGIN, _FORECAST_BOTTOM_MARGIN = 24, 16
+_FORECAST_TITLE_CHARACTERS = 50
+_ORANGE = (230, 110, 20)
+_FUTURE_SHADE = (243, 243, 243)
+
+
+class ForecastPlot(NamedTuple):
+    title: str
+    #: NaN where a value is missing.
+    true: np.ndarray
+    #: For the last of the true values.
+    predicted: np.ndarray
 
 
 def _class_palette() -> np.ndarray:
@@ -149,6 +165,49 @@ def scatter(true: np.ndarray, predicted: np.ndarray) -> Image.Image:
     draw.text(x_title_position, "true", _INK, anchor="mt")
     draw.text(y_title_position, "predicted", _INK)
     return canvas
+
+
+def forecast_grid(plots: Sequence[ForecastPlot]) -> Image.Image:
+    """Each forecast as a line over the true values, with the rows that it forecasts shaded."""
+    cell_width = _PLOT_LEFT_MARGIN + _FORECAST_WIDTH + _PLOT_RIGHT_MARGIN
+    cell_height = _FORECAST_TOP_MARGIN + _FORECAST_HEIGHT + _FORECAST_BOTTOM_MARGIN
+    column_count = min(len(plots), _FORECAST_COLUMNS)
+    row_count = math.ceil(len(plots) / column_count)
+    canvas, draw = _blank_canvas(column_count * cell_width, row_count * cell_height)
+    for index, plot in enumerate(plots):
+        row, column = divmod(index, column_count)
+        left, top = (
+            column * cell_width + _PLOT_LEFT_MARGIN,
+            row * cell_height + _FORECAST_TOP_MARGIN,
+        )
+        _draw_forecast(draw, plot, left, top)
+    return canvas
+
+
+def _draw_forecast(draw: ImageDraw.ImageDraw, plot: ForecastPlot, left: int, top: int) -> None:
+    right, bottom = left + _FORECAST_WIDTH, top + _FORECAST_HEIGHT
+    x = np.linspace(left, right, len(plot.true) + 2)[1:-1]
+    future_x = x[-len(plot.predicted) :]
+    all_values = np.concatenate([plot.true, plot.predicted])
+    lowest, highest = np.nanmin(all_values), np.nanmax(all_values)
+    draw.rectangle((future_x[0], top, right, bottom), _FUTURE_SHADE)
+    draw.rectangle((left, top, right, bottom), outline=_GREY)
+    for xs, values, color in ((x, plot.true, tuple(_BLUE)), (future_x, plot.predicted, _ORANGE)):
+        ys = bottom - (values - lowest) / ((highest - lowest) or 1) * _FORECAST_HEIGHT
+        # A missing value breaks the line, and a value between two such is a dot.
+        for stretch in np.ma.clump_unmasked(np.ma.masked_invalid(ys)):
+            points = np.column_stack([xs[stretch], ys[stretch]])
+            draw.line(points.reshape(-1).tolist(), color, width=2)
+            if len(points) == 1:
+                draw.ellipse(_box_around(*points[0], _KEYPOINT_RADIUS), color)
+    for value, y in ((lowest, bottom), (highest, top)):
+        draw.text((left - _TEXT_GAP, y), f"{value:.4g}", _INK, anchor="rm")
+    baseline = top - _TEXT_GAP
+    draw.text(
+        (left, baseline), _shortened(plot.title, _FORECAST_TITLE_CHARACTERS), _INK, anchor="ls"
+    )
+    draw.text((right, baseline), "forecast", _ORANGE, anchor="rs")
+    draw.text((right - draw.textlength("  forecast"), baseline), "true", tuple(_BLUE), anchor="rs")
 
 
 def _blank_canvas(width: int, height: int) -> tuple[Image.Image, ImageDraw.ImageDraw]:

@@ -9,6 +9,9 @@ from feedline.errors import FeedlineError
 from feedline.nn.model_file import ModelLoss
 from feedline.plugins.classes import TASKS
 from feedline.tasks.base import Task
+from feedline.tasks.regression.forecast import ForecastTask
+from feedline.tasks.regression.multi_step import MultiStepTask
+from feedline.tasks.regression.task import RegressionTask
 
 
 def task_class(name: str) -> type[Task]:
@@ -34,7 +37,10 @@ def make_task(
     model_loss: ModelLoss | None = None,
 ) -> Task:
     check_learnable(spec)
-    return task_class(str(spec.task))(spec, config, device, scale, model_loss)
+    task = task_class(str(spec.task))
+    if spec.forecast and task is RegressionTask:
+        task = MultiStepTask if spec.forecast.steps else ForecastTask
+    return task(spec, config, device, scale, model_loss)
 
 
 def check_learnable(spec: DataSpec) -> None:

@@ -1,22 +1,28 @@
 """What is learnt from the training samples before training: each input's state, and the spec."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
+from feedline.config.schema import Config
 from feedline.data.columns.positions import PIECE, values_at
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import ModelInput, TargetFacts
+from feedline.data.fields.table.forecast import ForecastInput
 from feedline.data.loading.context import SavedData
 from feedline.data.loading.loader import Loader
 from feedline.data.loading.samples import ChosenSamples
 from feedline.data.reading.access import SampleAccess
 from feedline.data.reading.scan_result import ScanResult
 from feedline.data.sampling.splits import Splits
+from feedline.data.sampling.windows.fitting import TrainingSeries, fit_forecast, forecast_scale
+from feedline.data.sampling.windows.sliding import WindowView
 from feedline.data.spec import DataSpec, InputSpec, TargetScale
-from feedline.data.targets.stored import StoredTargets
+from feedline.data.targets.stored import StoredTargets, holds_numbers
 from feedline.runtime.randomness import key, shuffled_order
 from feedline.runtime.transfer import tensors_in
 
@@ -24,8 +30,51 @@ _VALUES_AT_ONCE = 2**19
 _SAMPLED_ROWS_AT_ONCE = 32
 
 
-def fit_inputs(access: SampleAccess, splits: Splits, saved: SavedData | None) -> list[ModelInput]:
+class Fitted(NamedTuple):
+    samples: ChosenSamples
+    inputs: list[ModelInput]
+    target_scale: TargetScale
+
+
+def fit_statistics(
+    access: SampleAccess, samples: ChosenSamples, config: Config, saved: SavedData | None
+) -> Fitted:
     """A saved run keeps what it fitted at its start."""
+    inputs = _fit_inputs(access, samples.splits, saved)
+    fitted = Fitted(samples, inputs, _fit_target_scale(samples, saved))
+    is_forecast = saved.spec.forecast if saved else _is_forecast(access.scan, samples, config)
+    return _as_forecast(fitted, config, saved) if is_forecast else fitted
+
+
+def _is_forecast(scan: ScanResult, samples: ChosenSamples, config: Config) -> bool:
+    layout, target = scan.source.layout, samples.target
+    if not (target and target.can_be_forecast and samples.splits.view.uses_past_targets):
+        return False
+    are_number_columns = all(holds_numbers(field) and not field.names for field in layout.targets)
+    return are_number_columns and len(layout.groups) == 1 and config.loader.collate_fn is None
+
+
+def _as_forecast(fitted: Fitted, config: Config, saved: SavedData | None) -> Fitted:
+    samples, (table,), scale = fitted
+    view = samples.splits.view
+    assert isinstance(view, WindowView)
+    series = TrainingSeries.of(view.timeline, samples.splits)
+    if saved and saved.spec.forecast:
+        forecast = saved.spec.forecast
+    else:
+        forecast = fit_forecast(series, table.spec, scale, config.dataset)
+        scale = forecast_scale(forecast, scale)
+    splits = replace(
+        samples.splits,
+        view=view.with_forecast(forecast),
+        forecast=forecast,
+        scales=series.scales(forecast.season),
+    )
+    model_input = ForecastInput(table, forecast, scale) if forecast.steps else table
+    return Fitted(replace(samples, splits=splits), [model_input], scale)
+
+
+def _fit_inputs(access: SampleAccess, splits: Splits, saved: SavedData | None) -> list[ModelInput]:
     inputs = []
     for index, codec in enumerate(access.scan.reader.codecs):
         codebook = access.scan.codebooks.by_column.get(codec.column)
@@ -63,7 +112,7 @@ def _training_rows(access: SampleAccess, splits: Splits, most: int | None) -> It
     return access.rows(np.sort(drawn), _SAMPLED_ROWS_AT_ONCE)
 
 
-def fit_target_scale(samples: ChosenSamples, saved: SavedData | None) -> TargetScale:
+def _fit_target_scale(samples: ChosenSamples, saved: SavedData | None) -> TargetScale:
     if saved:
         return saved.target_scale
     if samples.target is None:
@@ -81,15 +130,17 @@ def describe_for_model(
     target, count = samples.target, len(samples.splits.positions["train"])
     if target is None:
         return DataSpec(specs, task=None, classes=(), outputs=0, samples=count)
+    forecast = samples.splits.forecast
     spec = DataSpec(
         specs,
         task=samples.task,
         classes=tuple(target.classes),
-        outputs=target.outputs,
+        outputs=target.outputs * (len(forecast.rows_ahead) if forecast else 1),
         samples=count,
         columns=tuple(target.columns),
         counts=tuple(target.class_counts(samples.splits.stored_targets("train"))),
         outputs_per=target.outputs_per,
+        forecast=forecast,
     )
     return target.complete_spec(spec)
 

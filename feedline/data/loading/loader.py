@@ -40,6 +40,8 @@ class Batch:
     exact_targets: torch.Tensor | None = None
     #: With `dataset.weight`, each sample's. Their mean over the split is 1.
     weights: torch.Tensor | None = None
+    #: For a forecast, samples x targets: the naive forecast's error in each sample's series.
+    scales: torch.Tensor | None = None
 
 
 class _BatchSize(NamedTuple):
@@ -59,8 +61,9 @@ class Pipeline:
     collate_fn: CollateFn | None
     rank: int = 0
     ranks: int = 1
-    #: With `dataset.weight`, each position's.
+    #: What a batch has under these names, for each position.
     weights: np.ndarray | None = None
+    scales: np.ndarray | None = None
 
 
 class Loader:
@@ -159,9 +162,10 @@ class Loader:
         finisher, collate_fn = self.pipeline.finisher, self.pipeline.collate_fn
         ids = torch.from_numpy(assembled.ids.astype(np.int64))
         exact = None if assembled.exact_targets is None else torch.tensor(assembled.exact_targets)
-        weights = None
-        if self.pipeline.weights is not None:
-            weights = finisher.transfer(self.pipeline.weights[assembled.ids])
+        weights, scales = (
+            None if by_position is None else finisher.transfer(by_position[assembled.ids])
+            for by_position in (self.pipeline.weights, self.pipeline.scales)
+        )
         if collate_fn:
             collated, inputs, targets = finisher.collated(assembled, seed, collate_fn)
             # Any other function may have changed the targets, or their order.
@@ -185,6 +189,7 @@ class Loader:
                 repeat(None),
                 _cut(exact, lengths),
                 _cut(weights, lengths),
+                _cut(scales, lengths),
             )
         )
 

@@ -39,7 +39,8 @@ def choose_samples(
 ) -> ChosenSamples:
     if context.purpose.is_inference and not scan.index.count:
         raise FeedlineError("The input has no samples.")
-    view = view.over(scan.source.parts, scan.index, config)
+    trained = context.saved.spec.forecast if context.saved else None
+    view = view.over(scan.source.parts, scan.index, config, trained)
     if context.purpose is Purpose.PREDICT:
         return _for_predicting(scan, view)
     if context.purpose is Purpose.EVALUATE:
@@ -76,8 +77,8 @@ def _for_predicting(scan: ScanResult, view: SampleView) -> ChosenSamples:
     """Every sample that can be read."""
     index = scan.index
     everywhere = np.broadcast_to(True, index.count)
-    splits = split_for_inference(index, view.for_prediction(), np.arange(index.count), everywhere)
-    return ChosenSamples(splits)
+    rows = np.arange(index.count)
+    return ChosenSamples(split_for_inference(index, view.for_prediction(), rows, everywhere, rows))
 
 
 def _for_evaluating(
@@ -91,7 +92,7 @@ def _for_evaluating(
             "The input has no labels to score against. To label it: feedline predict"
         )
     field = layout.target
-    part, rows = held_out_part(scan.source.parts, index, field, config)
+    part, rows, training_rows = held_out_part(scan.source.parts, index, field, config)
     values = index.targets[rows[has_target[rows]]]
     # A run that knows its classes by number has no use for this format's names.
     if layout.task.codec.has_one_class and not set(field.names) & set(trained.classes):
@@ -99,5 +100,5 @@ def _for_evaluating(
     task, target = layout.task.fit(StoredTargets(field, values, index.labels), config.dataset)
     if part != "train":
         log.info(f"Scoring the {part} part of the input.")
-    splits = split_for_inference(index, view, rows, has_target)
+    splits = split_for_inference(index, view, rows, has_target, training_rows)
     return ChosenSamples(splits, task, target.for_trained_run(trained))

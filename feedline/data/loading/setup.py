@@ -95,7 +95,15 @@ def _make_pipeline(
     batch_size, ranks = int(loader.batch_size), context.ranks
     at_once = _batches_at_once(assembler, batch_size)
     return Pipeline(
-        workers, finisher, batch_size, at_once, collate_fn, ranks.rank, ranks.count, splits.weights
+        workers,
+        finisher,
+        batch_size,
+        at_once,
+        collate_fn,
+        ranks.rank,
+        ranks.count,
+        splits.weights,
+        splits.scales,
     )
 
 

@@ -12,7 +12,7 @@ from feedline.data.fields.registry import codec_for, find_codec
 from feedline.data.sampling.views import SampleView
 from feedline.data.source import Chunk, Field
 from feedline.data.targets.choice import Tasks, check_target_kinds, choose_task
-from feedline.data.targets.stored import as_numbers
+from feedline.data.targets.stored import as_numbers, holds_numbers
 from feedline.errors import FeedlineError, listing
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,13 @@ class Layout:
         #: Several target fields make one target, with a row of numbers for each sample.
         self.target = _joined(self.targets)
         images = sum(group.codec.has_pixels for group in self.groups)
-        self.task = choose_task(request.tasks, request.task, self.target, has_image=images > 0)
+        self.task = choose_task(
+            request.tasks,
+            request.task,
+            self.target,
+            has_image=images > 0,
+            is_forecast=request.view.needs_numbers,
+        )
         self._check(request, images)
 
     def _check(self, request: LayoutRequest, images: int) -> None:
@@ -72,7 +78,24 @@ class Layout:
             if codec.usual_format:
                 message += f" dataset={codec.usual_format} reads such data."
             raise FeedlineError(message)
+        if request.view.needs_numbers:
+            self._check_forecast(request)
         check_target_kinds(self.task, self.targets)
+
+    def _check_forecast(self, request: LayoutRequest) -> None:
+        if not self.task.codec.can_be_forecast:
+            raise FeedlineError(
+                f"dataset.steps forecasts numbers, so dataset.task={self.task.name} does not fit. "
+                "Leave one of them out."
+            )
+        unfit = [field.name for field in self.targets if field.names or not holds_numbers(field)]
+        if unfit or not self.targets:
+            raise FeedlineError(
+                f"dataset.steps forecasts columns of numbers, and {listing(unfit) or 'the target'} "
+                "holds something else. See dataset.target, dataset.numeric and dataset.missing."
+            )
+        if request.has_collate_fn:
+            raise FeedlineError("dataset.steps makes its own batches. Leave loader.collate_fn out.")
 
     @property
     def has_images(self) -> bool:

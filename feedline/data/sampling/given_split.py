@@ -70,8 +70,11 @@ def given_split(
 
 def held_out_part(
     sources: Mapping[str, Source], index: SampleIndex, target: Field, config: Config
-) -> tuple[str, np.ndarray]:
-    """The part to score a trained run on, and its rows: `test`, or else `val`, or else all."""
+) -> tuple[str, np.ndarray, np.ndarray]:
+    """The part to score a trained run on, its rows, and those of `train`.
+
+    It is `test`, or else `val`, or else all.
+    """
     given = GivenSplit(index)
     name = config.split.column or sources["train"].part_column
     if name and sources["train"].column(name) is not None:
@@ -80,11 +83,12 @@ def held_out_part(
             given = GivenSplit(index, _part_of(index, np.array(parts, np.int8)[codes]))
     given = _without_withheld_test(given, target)
     everywhere, has_target = np.broadcast_to(True, index.count), present(index.targets)
+    training_rows = given.rows("train", everywhere)
     for part in ("test", "val"):
         rows = given.rows(part, everywhere)
         if has_target[rows].any():
-            return part, rows
-    return "train", given.rows("train", everywhere)
+            return part, rows, training_rows
+    return "train", training_rows, training_rows
 
 
 def _read(name: str, source: Source, index: SampleIndex) -> tuple[np.ndarray, list[str]]:

@@ -15,6 +15,7 @@ from feedline.data.sampling.split import validation_mask
 from feedline.data.sampling.split_keys import split_keys
 from feedline.data.sampling.views import SampleView
 from feedline.data.source import Field, Source
+from feedline.data.spec import ForecastSpec
 from feedline.data.targets.base import TargetCodec
 from feedline.errors import FeedlineError, counted
 
@@ -37,6 +38,9 @@ class Splits:
     by_column: str | None = None
     #: With `dataset.weight`, the weight of the sample at each position.
     weights: np.ndarray | None = None
+    forecast: ForecastSpec | None = None
+    #: For a forecast, positions x targets: the naive forecast's error in that series.
+    scales: np.ndarray | None = None
 
     def readable_rows(self) -> np.ndarray:
         """Every row that a sample may need."""
@@ -77,6 +81,7 @@ def split_for_training(
     notes = [*given.notes, *view.notes, *notes]
     if config.split.trains_on_all:
         rows |= {"train": np.union1d(rows["train"], rows["val"]), "val": rows["val"][:0]}
+    rows["train"] = view.trainable(rows)
 
     everything = range(index.count)
     unlabelled = _count_intact(is_chosen, index, everything)
@@ -92,11 +97,15 @@ def split_for_training(
 
 
 def split_for_inference(
-    index: SampleIndex, view: SampleView, rows: np.ndarray, has_target: np.ndarray
+    index: SampleIndex,
+    view: SampleView,
+    rows: np.ndarray,
+    has_target: np.ndarray,
+    training_rows: np.ndarray,
 ) -> Splits:
-    """Every sample in these rows is a test sample."""
+    """Every sample in `rows` is a test sample. MASE takes its scale from `training_rows`."""
     samples, nothing = view.samples(rows, index.is_intact(), has_target, "input"), np.arange(0)
-    return Splits(index, view, {"train": nothing, "val": nothing, "test": samples}, nothing)
+    return Splits(index, view, {"train": nothing, "val": nothing, "test": samples}, training_rows)
 
 
 def _is_labelled(index: SampleIndex, has_target: bool) -> np.ndarray:
@@ -123,9 +132,8 @@ def _with_validation(
     """Take the validation rows out of the training part, unless the data has its own."""
     asked, index, has_own = config.split, given.index, given.has_validation
     if view.is_ordered:
-        validates = None if has_own else view.validation_mask(rows["train"], asked)
-        if validates is not None:
-            return rows | {"train": rows["train"][~validates], "val": rows["train"][validates]}, []
+        if divided := None if has_own else view.divided(rows["train"], asked):
+            return rows | divided, []
         asked = replace(asked, time=None)  # It has put the rows in order.
     if "val" in index.parts and (asked.folds or asked.time):
         raise FeedlineError(

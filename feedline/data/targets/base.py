@@ -85,6 +85,8 @@ class TargetCodec:
     is_stratified: ClassVar[bool] = False
     #: Whether `encode` gives one class index for each sample.
     has_one_class: ClassVar[bool] = False
+    #: Whether it is plain numbers, whose past can be an input in the same units.
+    can_be_forecast: ClassVar[bool] = False
     #: `feedline check` calls an input a leak if it explains more than this share of the target.
     leak_threshold: ClassVar[float | None] = None
 
@@ -189,8 +191,8 @@ class TargetCodec:
         """With all their digits, and in the order of `columns`."""
         values = self.mapped(stored)
         if self.column_places is not None:
-            placed = np.zeros((len(values), len(self.columns)))
-            placed[:, self.column_places] = values
+            placed = np.zeros((*values.shape[:-1], len(self.columns)))
+            placed[..., self.column_places] = values
             values = placed
         return values
 

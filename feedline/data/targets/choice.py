@@ -48,11 +48,14 @@ class TaskChoice:
         raise FeedlineError(f"No task fits {stored.field.name}. Name one with dataset.task.")
 
 
-def choose_task(tasks: Tasks, asked: str, target: Field | None, *, has_image: bool) -> TaskChoice:
+def choose_task(
+    tasks: Tasks, asked: str, target: Field | None, *, has_image: bool, is_forecast: bool
+) -> TaskChoice:
     if asked != "auto":
         return TaskChoice(tasks, asked, is_inferred=False)
     for name, codec in tasks.items():
-        if target and codec.is_declared_by(target, has_image):
+        is_declared = target is not None and codec.is_declared_by(target, has_image)
+        if codec.can_be_forecast if is_forecast else is_declared:
             return TaskChoice(tasks, name, is_inferred=True)
     return TaskChoice(tasks, None, is_inferred=True)
 

@@ -30,6 +30,7 @@ _DEVIATIONS_IN_A_RANGE = 10
 
 @dataclass(frozen=True, kw_only=True)
 class NumberTarget(TargetCodec):
+    can_be_forecast = True
     leak_threshold = 0.98
 
     #: Whether batches carry the targets as float64 too.

@@ -9,7 +9,7 @@ from feedline.config.schema import Config
 from feedline.data.loading.context import SavedData
 from feedline.data.sampling.order import OrderPlan
 from feedline.data.source import Field
-from feedline.data.spec import DataSpec, InputSpec
+from feedline.data.spec import DataSpec, ForecastSpec, InputSpec
 from feedline.nn.weights import Weights
 from feedline.runs.format import FORMAT_VERSION
 from feedline.runs.format.config import read_config, write_config
@@ -109,6 +109,7 @@ def _write_spec(spec: DataSpec) -> Content:
         "counts": spec.counts,
         "mask_values": spec.mask_values,
         "positive": spec.positive,
+        "forecast": _write_forecast(spec.forecast) if spec.forecast else None,
     }
 
 
@@ -123,6 +124,37 @@ def _read_spec(content: Content) -> DataSpec:
         counts=content.get("counts", ()),
         mask_values=content.get("mask_values", ()),
         positive=content.get("positive", 1),
+        forecast=_read_forecast(content["forecast"]) if content.get("forecast") else None,
+    )
+
+
+def _write_forecast(forecast: ForecastSpec) -> Content:
+    return {
+        "window": forecast.window,
+        "horizon": forecast.horizon,
+        "steps": forecast.steps,
+        "season": forecast.season,
+        "target_columns": forecast.target_columns,
+        "known_columns": forecast.known_columns,
+        "identifying_columns": forecast.identifying_columns,
+        "shares_scale": forecast.shares_scale,
+        "spacing": tuple(forecast.spacing) if forecast.spacing else None,
+        "stops_at_zero": forecast.stops_at_zero,
+    }
+
+
+def _read_forecast(content: Content) -> ForecastSpec:
+    return ForecastSpec(
+        window=content["window"],
+        horizon=content["horizon"],
+        steps=content["steps"],
+        season=content["season"],
+        target_columns=content["target_columns"],
+        known_columns=content["known_columns"],
+        identifying_columns=content["identifying_columns"],
+        shares_scale=content["shares_scale"],
+        spacing=content["spacing"],
+        stops_at_zero=content["stops_at_zero"],
     )
 
 

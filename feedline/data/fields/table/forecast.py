@@ -44,7 +44,9 @@ class ForecastInput(ModelInput):
 
     def describe(self) -> list[tuple[str, str]]:
         forecast = self._forecast
-        facts = [f"{counted(len(forecast.rows_ahead), 'step')} from {counted(forecast.window, 'row')}"]
+        facts = [
+            f"{counted(len(forecast.rows_ahead), 'step')} from {counted(forecast.window, 'row')}"
+        ]
         season = f"a season of {forecast.season}" if forecast.season > 1 else "no season"
         facts.append(f"{season} (dataset.season)")
         if forecast.known_columns:

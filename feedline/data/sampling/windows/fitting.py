@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from feedline.config.schema import Config
+from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.column_names import find_columns, find_optional_column
 from feedline.data.formats.tables.columns.dates import DAYS_IN_A_YEAR
 from feedline.data.sampling.splits import Splits
 from feedline.data.sampling.windows.seasons import find_season, mean_by_series, naive_errors
-from feedline.data.sampling.windows.sliding import WindowView
 from feedline.data.sampling.windows.timeline import Timeline
 from feedline.data.spec import ForecastSpec, InputSpec, TargetScale
 from feedline.errors import FeedlineError
@@ -31,7 +32,12 @@ class TrainingSeries:
     values: np.ndarray
     is_training: np.ndarray
 
-    @property
+    @classmethod
+    def of(cls, timeline: Timeline, splits: Splits) -> Self:
+        values = timeline.values(splits.index.targets)
+        return cls(timeline, values, timeline.holds(splits.training_rows))
+
+    @cached_property
     def trained(self) -> np.ndarray:
         return np.where(self.is_training[:, None], self.values, np.nan)
 
@@ -42,19 +48,11 @@ class TrainingSeries:
         return errors.astype(np.float32)[timeline.series_of[timeline.slot_of]]
 
 
-def training_series(splits: Splits) -> TrainingSeries:
-    view = splits.view
-    assert isinstance(view, WindowView)
-    timeline = view.timeline
-    values = timeline.values(splits.index.targets)
-    return TrainingSeries(timeline, values, timeline.holds(splits.training_rows))
-
-
 def fit_forecast(
-    series: TrainingSeries, table: InputSpec, scale: TargetScale, config: Config
+    series: TrainingSeries, table: InputSpec, scale: TargetScale, dataset: DatasetConfig
 ) -> ForecastSpec:
     """The targets' past is the last of the table's numbers."""
-    dataset, trained = config.dataset, series.trained
+    trained = series.trained
     assert dataset.window
     target_columns = range(len(table.numbers) - trained.shape[1], len(table.numbers))
     names = [*table.numbers, *(name for name, _ in table.categories)]
@@ -62,7 +60,7 @@ def fit_forecast(
         window=dataset.window,
         horizon=dataset.horizon,
         steps=dataset.steps,
-        season=_season(series, config),
+        season=_season(series, dataset),
         target_columns=tuple(target_columns),
         identifying_columns=_identifying_columns(names, series, dataset.series),
         shares_scale=_shares_scale(series, scale),
@@ -82,8 +80,8 @@ def forecast_scale(forecast: ForecastSpec, scale: TargetScale) -> TargetScale:
     return np.where(is_far_from_zero, mean, 0.0).tolist(), std
 
 
-def _season(series: TrainingSeries, config: Config) -> int:
-    dataset, spacing = config.dataset, series.timeline.spacing
+def _season(series: TrainingSeries, dataset: DatasetConfig) -> int:
+    spacing = series.timeline.spacing
     assert dataset.window
     if dataset.season != "auto":
         return dataset.season

@@ -32,6 +32,10 @@ class Spacing(NamedTuple):
         return f"{count:g} {name}{'' if count == 1 else 's'}"
 
     @property
+    def is_within_a_day(self) -> bool:
+        return self.unit == "second" and self.size < SECONDS_IN_A_DAY
+
+    @property
     def season(self) -> int | None:
         """The rows in the calendar's next larger cycle. None where only the values can tell."""
         if self.unit == "number":
@@ -43,7 +47,7 @@ class Spacing(NamedTuple):
         elif self.size == _SECONDS_IN["week"]:
             rows = 52
         else:
-            rows = _SECONDS_IN["day" if self.size < SECONDS_IN_A_DAY else "week"] / self.size
+            rows = _SECONDS_IN["day" if self.is_within_a_day else "week"] / self.size
         return int(rows) if rows % 1 == 0 else 1
 
     def steps(self, times: np.ndarray) -> np.ndarray:

@@ -17,6 +17,8 @@ from feedline.data.sampling.windows.spacing import Spacing, are_month_ends, find
 from feedline.errors import counted
 
 NO_ROW = -1
+#: Further decimals of a time are the rounding errors of adding steps such as 0.1.
+_DECIMALS = 9
 #: Up to this share of repeated times are slips, such as the hour in which summer time ends.
 _MOST_REPEATS = 0.1
 
@@ -69,7 +71,7 @@ class Timeline:
         )
 
     def times_after(self, slots: np.ndarray, steps: range) -> list[list[Any]]:
-        """For each slot, the times so many steps later: datetimes, or numbers."""
+        """For each slot, the times so many steps later: dates, datetimes or numbers."""
         clock, spacing = self.clock, self.spacing
         if clock is None or spacing is None:
             row_numbers = slots - self.starts[self.series_of[slots]]
@@ -80,7 +82,9 @@ class Timeline:
             [spacing.after(times, step, at_month_end=at_month_end) for step in steps]
         )
         if clock.are_dates:
-            return as_dates(later).tolist()
+            are_whole_days = not (later % 1).any() and not spacing.is_within_a_day
+            return as_dates(later).astype(f"datetime64[{'D' if are_whole_days else 'ms'}]").tolist()
+        later = later.round(_DECIMALS)
         return (later if (later % 1).any() else later.astype(np.int64)).tolist()
 
     @cached_property

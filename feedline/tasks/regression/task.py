@@ -12,7 +12,8 @@ from feedline.data.loading.loader import Batch
 from feedline.data.targets.numbers import NumberTarget, needs_float64
 from feedline.runtime.transfer import sent
 from feedline.tasks import pictures
-from feedline.tasks.base import Baseline, Task, TaskMetric
+from feedline.tasks.base import Baseline, Calibration, Task, TaskMetric
+from feedline.tasks.regression.intervals import half_widths, summarise_errors
 from feedline.tasks.review import Exhibit
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
@@ -40,6 +41,7 @@ class RegressionTask(Task):
         # Work in float64 is done on the CPU, since not every device has it.
         self._needs_float64 = needs_float64(*self.scale)
         self._exact_mean_and_std = torch.tensor(self.scale, dtype=torch.float64).squeeze(1)
+        self._target_count = len(self.scale[0])
 
     def targets_for_loss(self, batch: Batch) -> Tensor:
         is_built_in = self.users_loss is None and self.model_loss is None
@@ -51,17 +53,18 @@ class RegressionTask(Task):
         return batch.targets
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return functional.mse_loss(outputs.reshape(targets.shape), self._wanted(outputs, targets))
+        wanted = self._standardised(targets, outputs.device)
+        return functional.mse_loss(outputs.reshape(targets.shape), wanted)
 
     def sample_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (outputs.reshape(targets.shape) - self._wanted(outputs, targets)).square()
+        wanted = self._standardised(targets, outputs.device)
+        return (outputs.reshape(targets.shape) - wanted).square()
 
-    def _wanted(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The standardised targets, on the device of the outputs."""
+    def _standardised(self, targets: Tensor, device: torch.device) -> Tensor:
         if self._are_exact(targets):
             mean, std = self._exact_mean_and_std
-            return sent(((targets.cpu() - mean) / std).float().numpy(), outputs.device)
-        mean, std = self._mean_and_std[outputs.device.type]
+            return sent(((targets.cpu() - mean) / std).float().numpy(), device)
+        mean, std = self._mean_and_std[device.type]
         return (targets.float() - mean) / std
 
     def for_users_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +81,7 @@ class RegressionTask(Task):
         return self._in_units(outputs, is_exact=self._needs_float64)
 
     def _in_units(self, outputs: Tensor, *, is_exact: bool) -> Tensor:
-        if self.spec.outputs == 1:
+        if self._target_count == 1:
             outputs = outputs.reshape(-1)
         mean, std = self._mean_and_std[outputs.device.type]
         if is_exact:
@@ -102,12 +105,47 @@ class RegressionTask(Task):
         )
         return Baseline.constant("the mean", torch.tensor(total / self.spec.samples))
 
+    def fit_calibration(self, evaluation: Evaluation) -> Calibration:
+        return {"intervals": summarise_errors(self._interval_errors(evaluation).numpy())}
+
+    def _errors(self, evaluation: Evaluation) -> Tensor:
+        """Samples x steps x targets. Only a forecast has more than one step."""
+        errors = (evaluation.outputs - evaluation.targets).abs()
+        return errors.reshape(len(errors), -1, self._target_count)
+
+    def _interval_errors(self, evaluation: Evaluation) -> Tensor:
+        """The errors in `_interval_units`."""
+        return self._errors(evaluation)
+
+    def _interval_units(self, batch: Batch) -> Tensor | float:
+        return 1.0
+
+    def _within_range(self, values: Tensor) -> Tensor:
+        return values
+
     def prediction_columns(self) -> list[str]:
-        names = self.spec.columns or range(self.spec.outputs)
-        return [f"prediction_{name}" for name in names] if len(names) > 1 else ["prediction"]
+        return self._columns_for("prediction")
+
+    def _columns_for(self, title: str) -> list[str]:
+        names = self.spec.columns or range(self._target_count)
+        return [f"{title}_{name}" for name in names] if len(names) > 1 else [title]
 
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
-        return self.decode(outputs).reshape(len(outputs), -1).tolist()
+        return self.decode(outputs).reshape(-1, self._target_count).tolist()
+
+    def interval_columns(self, level: float) -> list[str]:
+        """It refuses a level that the run's validation samples cannot give."""
+        half_widths(self.calibration.get("intervals"), level)
+        pairs = zip(self._columns_for("lower"), self._columns_for("upper"), strict=True)
+        return [name for pair in pairs for name in pair]
+
+    def intervals(self, outputs: Tensor, batch: Batch, level: float) -> list[list[float]]:
+        """The cells in those columns, for each row that `predictions` gives."""
+        values = self.decode(outputs).cpu().double().reshape(len(outputs), -1, self._target_count)
+        widths = torch.from_numpy(half_widths(self.calibration["intervals"], level))
+        widths = widths.reshape(values.shape[1:]) * self._interval_units(batch)
+        bounds = torch.stack([self._within_range(values - widths), values + widths], dim=-1)
+        return bounds.reshape(-1, 2 * self._target_count).tolist()
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
         count = len(evaluation.ids)

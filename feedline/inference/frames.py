@@ -1,0 +1,47 @@
+"""Predictions as a DataFrame that can be joined to the one that they were made for."""
+
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+from feedline.config.schema import DatasetConfig
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def as_frame(
+    rows: list[list[Any]], columns: list[str], inputs: Any, dataset: DatasetConfig
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(rows, columns=columns)
+    if dataset.steps:
+        return _with_types_of(inputs, frame, dataset)
+    # A window's forecast may be for a row that is yet to come, and so has no label.
+    if isinstance(inputs, pd.DataFrame) and not (dataset.window and dataset.horizon):
+        is_in_order = list(frame["id"]) == list(range(len(inputs)))
+        frame.index = inputs.index if is_in_order else inputs.index.take(frame["id"])
+    return frame
+
+
+def _with_types_of(
+    inputs: Any, forecasts: "pd.DataFrame", dataset: DatasetConfig
+) -> "pd.DataFrame":
+    """Series that were numbers are numbers again, and times are timestamps in the inputs' zone."""
+    import pandas as pd
+
+    if isinstance(forecasts["time"].iloc[0], date):
+        forecasts["time"] = pd.to_datetime(forecasts["time"])
+    if not isinstance(inputs, pd.DataFrame | pd.Series):
+        return forecasts
+    given = inputs.to_frame() if isinstance(inputs, pd.Series) else inputs
+    columns = {**dict(given.index.to_frame().items()), **dict(given.items())}
+    if dataset.series in columns:
+        value_of = {
+            str(value).removesuffix(".0"): value for value in columns[dataset.series].unique()
+        }
+        forecasts["series"] = [value_of.get(name, name) for name in forecasts["series"]]
+    zones = [column.dt.tz for column in columns.values() if column.dtype.kind == "M"]
+    if zones and zones[0] and forecasts["time"].dtype.kind == "M":
+        forecasts["time"] = forecasts["time"].dt.tz_localize("UTC").dt.tz_convert(zones[0])
+    return forecasts

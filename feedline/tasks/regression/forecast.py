@@ -1,0 +1,142 @@
+"""Regression on windows whose target is their own future."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
+from feedline.data.spec import ForecastSpec
+from feedline.tasks import pictures
+from feedline.tasks.base import Baseline, TaskMetric
+from feedline.tasks.regression.task import RegressionTask
+from feedline.tasks.review import Exhibit
+from feedline.tasks.scoring import metrics
+from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator
+
+#: In an interval's width, the whole series counts for as much as this many rows of the window.
+_ROWS_FOR_THE_SERIES = 8
+_MOST_PLOTTED_ROWS, _MOST_PLOTTED_TARGETS = 300, 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForecastEvaluation(Evaluation):
+    #: Samples x targets: the naive forecast's error in the whole series, and in the window.
+    scales: Tensor
+    recent_scales: Tensor
+
+    def take(self, rows: Tensor) -> "ForecastEvaluation":
+        scales = {"scales": self.scales[rows], "recent_scales": self.recent_scales[rows]}
+        return ForecastEvaluation(**vars(super().take(rows)) | scales)
+
+
+class ForecastTask(RegressionTask):
+    """Its target is one row. The baseline is the naive forecast, and intervals suit each series."""
+
+    built_in_metrics: ClassVar = RegressionTask.built_in_metrics | {
+        "mase": TaskMetric(metrics.mae, more_is_better=False)
+    }
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        assert self.spec.forecast
+        self.forecast: ForecastSpec = self.spec.forecast
+        columns = self.forecast.target_columns
+        self._target_columns = slice(columns[0], columns[-1] + 1)
+
+    def default_metrics(self) -> list[str]:
+        return list(RegressionTask.built_in_metrics)
+
+    def past_targets(self, batch: Batch) -> Tensor:
+        """Samples x rows x targets, in the units of the model's outputs."""
+        return batch.inputs[:, : self.forecast.window, self._target_columns]
+
+    def baseline(self, data: Data) -> Baseline:
+        def outputs(batch: Batch) -> Tensor:
+            past = self.past_targets(batch)
+            return torch.cat([past[:, row] for row in self.forecast.naive_rows], dim=1)
+
+        return Baseline("seasonal naive" if self.forecast.season > 1 else "the last value", outputs)
+
+    def evaluator(self, capacity: int) -> Evaluator:
+        return _ForecastEvaluator(self, capacity)
+
+    def score(self, name: str, evaluation: Evaluation) -> float:
+        if name == "mase":
+            errors = self._scaled_errors(evaluation).reshape(evaluation.targets.shape)
+            evaluation = replace(evaluation, outputs=errors, targets=errors * 0)
+        return super().score(name, self._by_row(name, evaluation))
+
+    def _scaled_errors(self, evaluation: Evaluation) -> Tensor:
+        assert isinstance(evaluation, ForecastEvaluation)
+        return self._errors(evaluation) / evaluation.scales[:, None]
+
+    def _by_row(self, name: str, evaluation: Evaluation) -> Evaluation:
+        """As plain regression has it, for the metric of this name."""
+        return evaluation
+
+    def recent_scales(self, batch: Batch) -> Tensor:
+        """The naive forecast's error within each window. That of the series steadies it."""
+        assert batch.scales is not None
+        past, season = self.past_targets(batch), self.forecast.season
+        changes = (past[:, season:] - past[:, :-season]).abs()
+        _, std = self._mean_and_std[past.device.type]
+        total = changes.sum(1) * std + _ROWS_FOR_THE_SERIES * batch.scales
+        return total / (changes.shape[1] + _ROWS_FOR_THE_SERIES)
+
+    def _interval_errors(self, evaluation: Evaluation) -> Tensor:
+        assert isinstance(evaluation, ForecastEvaluation)
+        return self._errors(evaluation) / evaluation.recent_scales[:, None]
+
+    def _interval_units(self, batch: Batch) -> Tensor:
+        return self.recent_scales(batch).cpu()[:, None]
+
+    def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
+        yield from super().review(evaluation, data)
+        # Ranks sort their samples by position, and the split has them in the order of time.
+        in_time = data.splits.positions["val"][:_MOST_PLOTTED_ROWS]
+        rows = self.rows_of(in_time, evaluation)
+        true, predicted = (
+            values[rows].reshape(len(rows), -1).numpy()
+            for values in (evaluation.targets, evaluation.outputs)
+        )
+        names = self.spec.columns or [data.target.name if data.target else ""]
+        plots = [
+            pictures.ForecastPlot(name, true[:, column], predicted[:, column])
+            for column, name in enumerate(names[:_MOST_PLOTTED_TARGETS])
+        ]
+        yield "val/forecasts", pictures.forecast_grid(plots)
+
+    @staticmethod
+    def rows_of(positions: np.ndarray, evaluation: Evaluation) -> Tensor:
+        """Where the evaluation has these samples."""
+        ids, order = evaluation.ids.sort()
+        return order[torch.searchsorted(ids, torch.tensor(positions, dtype=ids.dtype))]
+
+
+class _ForecastEvaluator(DenseEvaluator):
+    """A second evaluator keeps each sample's two scales, in the place of outputs and targets."""
+
+    def __init__(self, task: ForecastTask, capacity: int) -> None:
+        super().__init__(task.for_metrics, capacity)
+        self._task = task
+        self._of_scales = DenseEvaluator(lambda recent, scales, _: (recent, scales), capacity)
+
+    def add(self, batch: Batch, outputs: Any, mean_loss: Tensor) -> None:
+        super().add(batch, outputs, mean_loss)
+        recent_scales = self._task.recent_scales(batch)
+        self._of_scales.add(replace(batch, targets=batch.scales), recent_scales, mean_loss)
+
+    def state(self) -> Any:
+        return super().state(), self._of_scales.state()
+
+    def merged(self, states: list[Any]) -> ForecastEvaluation:
+        own_states, scale_states = map(list, zip(*states, strict=True))
+        evaluation, of_scales = super().merged(own_states), self._of_scales.merged(scale_states)
+        return ForecastEvaluation(
+            **vars(evaluation), scales=of_scales.targets, recent_scales=of_scales.outputs
+        )

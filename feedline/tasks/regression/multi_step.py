@@ -1,0 +1,141 @@
+"""Forecasts of several rows at once: `dataset.steps`. Targets are samples x steps (x targets)."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
+from feedline.tasks import pictures
+from feedline.tasks.regression.forecast import ForecastTask
+from feedline.tasks.review import Exhibit
+from feedline.tasks.scoring.evaluator import Evaluation
+
+#: Below this many naive errors the loss is quadratic, so that its gradient fades near the truth.
+_SMOOTH_ERROR = 0.1
+#: These take all steps and targets together, so that the square of `rmse` is the papers' MSE.
+_POOLED_METRICS = ("mase", "rmse", "mae")
+_MOST_PLOTS = 6
+#: A plot shows the past for at most this many times the steps.
+_PAST_PER_STEP = 4
+
+
+class MultiStepTask(ForecastTask):
+    """The loss is about the MASE, so every series counts alike. A missing target is NaN."""
+
+    about_export = "for each step, values in the target's units"
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        forecast = self.forecast
+        steps, targets = len(forecast.rows_ahead), len(forecast.target_columns)
+        self._shape = (steps, targets) if targets > 1 else (steps,)
+        self._floors = self.on_each_device(
+            [0 if stops else -math.inf for stops in forecast.stops_at_zero]
+        )
+
+    def default_metrics(self) -> list[str]:
+        return ["mase", *super().default_metrics()]
+
+    def output_shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
+        return [(self.spec.outputs,), (len(self.forecast.rows_ahead), self._target_count)]
+
+    def targets_for_loss(self, batch: Batch) -> Tensor:
+        """For the built-in loss, the last axis has each standardised target and its scale."""
+        if self.users_loss or self.model_loss:
+            return batch.targets
+        assert batch.scales is not None
+        wanted = self._standardised(self.targets_for_metrics(batch), batch.scales.device)
+        _, std = self._mean_and_std[wanted.device.type]
+        wanted = wanted.reshape(len(wanted), -1, self._target_count)
+        return torch.stack([wanted, (batch.scales / std)[:, None].expand_as(wanted)], dim=-1)
+
+    def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.sample_losses(outputs, targets).mean()
+
+    def sample_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        wanted, scales = targets.unbind(-1)
+        errors = torch.where(wanted.isnan(), 0, outputs.reshape(wanted.shape) - wanted) / scales
+        zeros = torch.zeros_like(errors)
+        return functional.smooth_l1_loss(errors, zeros, reduction="none", beta=_SMOOTH_ERROR)
+
+    def for_users_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """A missing target is taken to be forecast exactly."""
+        outputs, targets = super().for_users_loss(outputs, targets)
+        return outputs, torch.where(targets.isnan(), outputs.detach(), targets)
+
+    def _in_units(self, outputs: Tensor, *, is_exact: bool) -> Tensor:
+        by_step = outputs.reshape(-1, self._target_count)
+        return super()._in_units(by_step, is_exact=is_exact).reshape(-1, *self._shape)
+
+    def decode(self, outputs: Tensor) -> Tensor:
+        return self._within_range(super().decode(outputs))
+
+    def _within_range(self, values: Tensor) -> Tensor:
+        return torch.maximum(values, self._floors[values.device.type])
+
+    def _by_row(self, name: str, evaluation: Evaluation) -> Evaluation:
+        """Each step of each sample is a row, unless its target is missing."""
+        is_pooled = name in _POOLED_METRICS or self._target_count == 1
+        row_shape = () if is_pooled else (self._target_count,)
+        outputs, targets = (
+            values.reshape(-1, *row_shape) for values in (evaluation.outputs, evaluation.targets)
+        )
+        weights = evaluation.weights
+        if weights is not None:
+            weights = weights.repeat_interleave(len(targets) // len(weights))
+        is_missing = targets.isnan() if is_pooled else targets.isnan().any(1)
+        if is_missing.any():
+            outputs, targets = outputs[~is_missing], targets[~is_missing]
+            weights = None if weights is None else weights[~is_missing]
+        return Evaluation(torch.arange(0), outputs, targets, {}, weights)
+
+    def best_and_worst(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return super().best_and_worst(targets.nan_to_num(float(targets.nanmean())))
+
+    def export_details(self) -> dict[str, Any]:
+        forecast, (table,) = self.forecast, self.spec.inputs
+        about_rows = f"the last {forecast.window} rows of a series, the oldest first, with no gaps"
+        if forecast.future_rows:
+            names = [*table.numbers, *(name for name, _ in table.categories)]
+            known = ", ".join(names[column] for column in forecast.known_columns)
+            about_rows += (
+                f"; then the next {forecast.future_rows}, with {known} filled in, NaN for other "
+                "numbers and 0 for other categories"
+            )
+        return {"about_rows": about_rows, "rows_ahead": list(forecast.rows_ahead)}
+
+    def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
+        """Forecasts from all over the validation rows, and those that went worst."""
+        positions = data.splits.positions["val"]
+        spread = positions[np.linspace(0, len(positions) - 1, _MOST_PLOTS).astype(int)]
+        rows = self.rows_of(spread, evaluation)
+        columns = torch.arange(_MOST_PLOTS) % self._target_count
+        yield "val/forecasts", self._plots(rows, columns, evaluation, data)
+        badness = self._scaled_errors(evaluation).nanmean(1).nan_to_num()
+        worst = badness.flatten().argsort(descending=True)[:_MOST_PLOTS]
+        rows, columns = worst // self._target_count, worst % self._target_count
+        yield "val/worst_forecasts", self._plots(rows, columns, evaluation, data)
+
+    def _plots(self, rows: Tensor, columns: Tensor, evaluation: Evaluation, data: Data) -> Exhibit:
+        forecast, plots = self.forecast, []
+        mean, std = self._exact_mean_and_std
+        shown_rows = max(_PAST_PER_STEP * len(forecast.rows_ahead), 2 * forecast.season, 24)
+        for row, column in dict.fromkeys(zip(rows.tolist(), columns.tolist(), strict=True)):
+            position = evaluation.ids[row : row + 1].numpy()
+            past = self.past_targets(next(data.look_at(position)))[0].cpu() * std + mean
+            true, predicted = (
+                values[row].reshape(-1, self._target_count)[:, column].numpy()
+                for values in (evaluation.targets, evaluation.outputs)
+            )
+            series, _, time = data.splits.view.keys(position)[0]
+            target = f" {self.spec.columns[column]}" if self.spec.columns else ""
+            before = np.append(past[-shown_rows:, column], [np.nan] * (forecast.horizon - 1))
+            title = f"{series}{target}, from {time}"
+            plots.append(pictures.ForecastPlot(title, np.append(before, true), predicted))
+        return pictures.forecast_grid(plots)
