@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.images.source import ImageFiles
     from feedline.data.loading.collate import pad_collate
     from feedline.data.source import Field, IndexedSource, StreamedSource
-    from feedline.data.spec import DataSpec, InputSpec
+    from feedline.data.spec import DataSpec, ForecastSpec, InputSpec
     from feedline.data.targets.base import TargetCodec
     from feedline.data.targets.classes import ClassTarget
     from feedline.data.targets.ragged import RaggedTarget
@@ -39,6 +39,7 @@ _HOMES = {
     "FeedlineError": "errors",
     "Field": "data.source",
     "FieldCodec": "data.fields.base",
+    "ForecastSpec": "data.spec",
     "ImageFiles": "data.formats.images.source",
     "IndexedSource": "data.source",
     "InputSpec": "data.spec",

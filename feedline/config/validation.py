@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from feedline.config.overrides import split_names
-from feedline.config.schema import Config, Trait, key_names
+from feedline.config.schema import Config, DatasetConfig, Trait, key_names
 from feedline.config.traits import GROUPS_WITH_OPTIONS, SHARED_KEYS
 from feedline.errors import FeedlineError, suggestion
 from feedline.plugins.classes import TASKS

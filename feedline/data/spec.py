@@ -59,6 +59,9 @@ class ForecastSpec:
     spacing: tuple[str, float] | None = None
     #: For each target, whether its least value in training is 0, as with counts.
     stops_at_zero: tuple[bool, ...] = ()
+    #: For each target, in the model's units: where 0 lies, and the naive forecast's usual error.
+    zeros: tuple[float, ...] = ()
+    naive_errors: tuple[float, ...] = ()
 
     @property
     def future_rows(self) -> int:

@@ -19,7 +19,7 @@ from feedline.data.loading.samples import ChosenSamples
 from feedline.data.reading.access import SampleAccess
 from feedline.data.reading.scan_result import ScanResult
 from feedline.data.sampling.splits import Splits
-from feedline.data.sampling.windows.fitting import TrainingSeries, fit_forecast, forecast_scale
+from feedline.data.sampling.windows.fitting import TrainingSeries, fit_forecast
 from feedline.data.sampling.windows.sliding import WindowView
 from feedline.data.spec import DataSpec, InputSpec, TargetScale
 from feedline.data.targets.stored import StoredTargets, holds_numbers
@@ -62,8 +62,7 @@ def _as_forecast(fitted: Fitted, config: Config, saved: SavedData | None) -> Fit
     if saved and saved.spec.forecast:
         forecast = saved.spec.forecast
     else:
-        forecast = fit_forecast(series, table.spec, scale, config.dataset)
-        scale = forecast_scale(forecast, scale)
+        forecast, scale = fit_forecast(series, table.spec, scale, config.dataset)
     splits = replace(
         samples.splits,
         view=view.with_forecast(forecast),

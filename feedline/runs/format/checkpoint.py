@@ -140,6 +140,8 @@ def _write_forecast(forecast: ForecastSpec) -> Content:
         "shares_scale": forecast.shares_scale,
         "spacing": tuple(forecast.spacing) if forecast.spacing else None,
         "stops_at_zero": forecast.stops_at_zero,
+        "zeros": forecast.zeros,
+        "naive_errors": forecast.naive_errors,
     }
 
 
@@ -155,6 +157,8 @@ def _read_forecast(content: Content) -> ForecastSpec:
         shares_scale=content["shares_scale"],
         spacing=content["spacing"],
         stops_at_zero=content["stops_at_zero"],
+        zeros=content["zeros"],
+        naive_errors=content["naive_errors"],
     )
 
 

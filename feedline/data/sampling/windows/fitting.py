@@ -50,34 +50,34 @@ class TrainingSeries:
 
 def fit_forecast(
     series: TrainingSeries, table: InputSpec, scale: TargetScale, dataset: DatasetConfig
-) -> ForecastSpec:
-    """The targets' past is the last of the table's numbers."""
-    trained = series.trained
+) -> tuple[ForecastSpec, TargetScale]:
+    """`scale` is that of all training rows. It comes back as the model's units."""
     assert dataset.window
-    target_columns = range(len(table.numbers) - trained.shape[1], len(table.numbers))
+    timeline, (mean, std) = series.timeline, np.array(scale)
+    season, shares_scale = _season(series, dataset), _shares_scale(series, std)
+    if dataset.steps and not shares_scale:
+        # Less the mean of the large series, a small one would lose its digits in float32.
+        mean = np.where(np.abs(mean) > _MOST_SPREAD_RATIO * std, mean, 0.0)
+    errors = naive_errors(timeline, series.values, series.is_training, season)
+    trained_series = np.unique(timeline.series_of[series.is_training])
     names = [*table.numbers, *(name for name, _ in table.categories)]
+    # The targets' past comes last among the numbers.
+    target_columns = tuple(range(len(table.numbers) - len(mean), len(table.numbers)))
     forecast = ForecastSpec(
         window=dataset.window,
         horizon=dataset.horizon,
         steps=dataset.steps,
-        season=_season(series, dataset),
-        target_columns=tuple(target_columns),
+        season=season,
+        target_columns=target_columns,
+        known_columns=_known_columns(dataset.known, names, target_columns, timeline),
         identifying_columns=_identifying_columns(names, series, dataset.series),
-        shares_scale=_shares_scale(series, scale),
-        spacing=series.timeline.spacing,
-        stops_at_zero=tuple((np.fmin.reduce(trained) == 0).tolist()),
+        shares_scale=shares_scale,
+        spacing=timeline.spacing,
+        stops_at_zero=tuple((np.fmin.reduce(series.trained) == 0).tolist()),
+        zeros=tuple((-mean / std).tolist()),
+        naive_errors=tuple((np.median(errors[trained_series], axis=0) / std).tolist()),
     )
-    known = _known_columns(dataset.known, names, forecast, series.timeline)
-    return replace(forecast, known_columns=known)
-
-
-def forecast_scale(forecast: ForecastSpec, scale: TargetScale) -> TargetScale:
-    """Less the mean of large series, a small one would lose its digits in float32."""
-    mean, std = scale
-    if forecast.steps is None or forecast.shares_scale:
-        return scale
-    is_far_from_zero = np.abs(mean) > _MOST_SPREAD_RATIO * np.array(std)
-    return np.where(is_far_from_zero, mean, 0.0).tolist(), std
+    return forecast, (mean.tolist(), std.tolist())
 
 
 def _season(series: TrainingSeries, dataset: DatasetConfig) -> int:
@@ -92,11 +92,11 @@ def _season(series: TrainingSeries, dataset: DatasetConfig) -> int:
     return find_season(series.timeline, series.trained, dataset.window)
 
 
-def _shares_scale(series: TrainingSeries, scale: TargetScale) -> bool:
+def _shares_scale(series: TrainingSeries, std: np.ndarray) -> bool:
     timeline, trained = series.timeline, series.trained
     means = mean_by_series(timeline, trained)
     spreads = mean_by_series(timeline, np.abs(trained - means[timeline.series_of]))
-    ratios = (spreads / np.array(scale[1]))[spreads > 0]
+    ratios = (spreads / std)[spreads > 0]
     if not len(ratios):
         return True
     return bool(np.quantile(ratios, _SMALL_SERIES_QUANTILE) * _MOST_SPREAD_RATIO > 1)
@@ -117,6 +117,8 @@ def _identifying_columns(
     identifying = {find_optional_column(series_column, names)}
     if clock := series.timeline.clock:
         identifying |= {find_optional_column(clock.name, names), f"{clock.name} (days)"}
+        if (spacing := series.timeline.spacing) and spacing.unit == "month":
+            identifying.add(f"{clock.name} (weekday)")
         times = clock.times[series.timeline.rows[series.is_training]]
         if np.ptp(times) < _FEWEST_YEARS * DAYS_IN_A_YEAR:
             identifying |= {f"{clock.name} (year sin)", f"{clock.name} (year cos)"}
@@ -124,7 +126,7 @@ def _identifying_columns(
 
 
 def _known_columns(
-    asked: Sequence[str], names: Sequence[str], forecast: ForecastSpec, timeline: Timeline
+    asked: Sequence[str], names: Sequence[str], target_columns: Sequence[int], timeline: Timeline
 ) -> tuple[int, ...]:
     time = [timeline.clock.name] if timeline.clock else []
     choices = list(dict.fromkeys([*map(_source_column, names), *names, *time]))
@@ -134,7 +136,7 @@ def _known_columns(
             # The window's own times say what the calendar will be, so no future rows are needed.
             if name not in time:
                 known.update(_columns_of(name, names))
-    if targets := known.intersection(forecast.target_columns):
+    if targets := known.intersection(target_columns):
         raise FeedlineError(
             f"dataset.known names the target {names[min(targets)]}, whose future is what is "
             "forecast. Leave it out."
