@@ -14,14 +14,14 @@ from torch import Tensor, nn
 
 from feedline import Count, DataSpec, Features, FeedlineError, ForecastSpec, InputSpec, Share
 import os
-O = dict(lr=1e-2, mix=1., gate=.3, lin=12., mlp=.3, direct=1., full=20000, ctx=1., ep=0, ema=0., fc=1_500_000) | eval(f"dict({os.environ.get('O','')})")
+O = dict(lr=1e-2, mix=1., gate=.3, lin=12., mlp=.3, direct=1., full=20000, ctx=.3, dp=.5, ep=0, ema=0., fc=500_000) | eval(f"dict({os.environ.get('O','')})")
 
 LEARNING_RATE = O["lr"]
 #: About this many forecasts of one target pass through the model in training.
 _FORECASTS_TO_TRAIN_ON = O["fc"]
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
-#: The other columns count by their mean over the window, and in this many of its last rows.
-_RECENT_ROWS = 4
+#: The other columns count in this many of the window's last rows.
+_RECENT_ROWS = 24
 #: The first so many of the simple forecasts are the blend that training starts from.
 _BLENDED = 4
 _SMOOTHING = 0.75
@@ -104,6 +104,20 @@ class Columns(nn.Module):
         return self.features(rows[..., self.places]).clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
 
 
+class Shift(nn.Module):
+    """A linear layer beside a small network. Both give zeros at first."""
+
+    def __init__(self, inputs: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.linear = _silent_layer(inputs, outputs)
+        self.network = nn.Sequential(
+            nn.Linear(inputs, width), nn.ReLU(), _silent_layer(width, outputs)
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.linear(inputs) + self.network(inputs)
+
+
 class Effects(NamedTuple):
     """What the known columns do to each row. Both are samples x targets x rows."""
 
@@ -119,14 +133,11 @@ class KnownEffects(nn.Module):
         self._window, self._season = forecast.window, forecast.season
         self.columns = Columns(table, forecast.known_columns)
         width, outputs = self.columns.width, 3 * len(forecast.target_columns)
-        self.linear = _silent_layer(width, outputs)
-        self.network = nn.Sequential(
-            nn.Linear(width, _EFFECT_WIDTH), nn.GELU(), _silent_layer(_EFFECT_WIDTH, outputs)
-        )
+        self.effects = Shift(width, _EFFECT_WIDTH, outputs)
 
     def forward(self, rows: Tensor, past: Tensor) -> Effects:
         known = self.columns(rows)
-        learnt = (self.linear(known) + self.network(known)).transpose(1, 2)
+        learnt = self.effects(known).transpose(1, 2)
         added, log_factor, signal = learnt.chunk(3, dim=1)
         # Each series answers in its own way, which a regression within its window measures.
         signal = signal + known.mean(-1)[:, None]
@@ -157,24 +168,24 @@ class Forecaster(nn.Module):
         others = [place for place in range(table.shape[-1]) if place not in unused]
         self.others = Columns(table, others) if others else None
         recent_rows = min(_RECENT_ROWS, window)
-        context_width = (recent_rows + 1) * self.others.width if self.others else 0
+        context_width = recent_rows * self.others.width if self.others else 0
         self.context = nn.Linear(context_width, width, bias=False) if self.others else None
 
         season = forecast.season
-        self._lags = [lag for lag in sorted({1, 2, season, 2 * season, 7 * season}) if lag < window]
+        self._lags = [lag for lag in sorted({1, season, 7 * season}) if lag < window]
         self.encoder = nn.Linear(window + len(self._lags), width)
         self.activation = nn.Sequential(nn.GELU(), nn.Dropout(dropout))
-        self.shares = nn.Parameter(torch.zeros(self.simple.count, 2))
+        self.shares = nn.Parameter(torch.zeros(2, self.simple.count))
         self.gate = _silent_layer(width, 2 * self.simple.count)
         self.linear = _silent_layer(window, steps)
         self.correction = _silent_layer(width, steps)
         self.amounts = None
         if forecast.shares_scale:
-            self.amounts = _silent_layer(context_width + 2 * targets, steps * targets)
+            self.amounts = Shift(context_width + 2 * targets, 64, steps * targets)
 
         self._linear_pace = O["lin"] / window * min(spec.samples * targets / (10 * window), 1)
         self._network_pace = math.sqrt(min(spec.samples * targets / O["full"], 1) / width)
-        self._amounts_pace = O["direct"] * min(spec.samples / (100 * steps), 1) / math.sqrt(steps)
+        self._amounts_pace = O["direct"] * min(spec.samples / (100 * steps), 1) / (steps * targets) ** O["dp"]
 
         near = torch.exp(-torch.arange(steps) / max(steps / 8, 1))
         constants = {
@@ -214,8 +225,7 @@ class Forecaster(nn.Module):
     def _context_of(self, rows: Tensor) -> Tensor | None:
         if self.others is None:
             return None
-        others = self.others(rows)
-        return torch.cat([others[:, -_RECENT_ROWS:].flatten(1), others.mean(1)], dim=1)
+        return self.others(rows[:, -_RECENT_ROWS:]).flatten(1)
 
     def _forecast_of(self, past: Tensor, context: Tensor | None) -> Tensor:
         roughness = [
@@ -229,8 +239,9 @@ class Forecaster(nn.Module):
 
         simple = self.simple(past)
         blend = simple[..., :_BLENDED, :].mean(-2)
-        shares = O["mix"] * self.shares + O["gate"] * self.gate(hidden).unflatten(-1, (-1, 2))
-        mixed = ((simple - blend[..., None, :]) * (shares @ self.nearness)).sum(-2)
+        shares = O["mix"] * self.shares + O["gate"] * self.gate(hidden).unflatten(-1, (2, -1))
+        mixed = shares @ simple - shares.sum(-1, keepdim=True) * blend[..., None, :]
+        mixed = (mixed * self.nearness).sum(-2)
         return blend + mixed + self._linear_pace * self.linear(past) + O["mlp"] * self.correction(hidden)
 
 
@@ -243,16 +254,19 @@ def _silent_layer(inputs: int, outputs: int) -> nn.Linear:
 
 
 def model_recipe(spec: DataSpec) -> dict[str, Any]:
-    assert spec.forecast
-    forecasts = spec.samples * len(spec.forecast.target_columns)
+    forecasts = spec.samples * len(_forecast_in(spec).target_columns)
     epochs = min(max(round(_FORECASTS_TO_TRAIN_ON / forecasts), _FEWEST_EPOCHS), _MOST_EPOCHS)
     return {"trainer.max_epochs": O["ep"] or epochs, "trainer.average_weights": O["ema"]}
 
 
 def build(spec: DataSpec, *, width: Count, dropout: Share) -> nn.Module:
+    return Forecaster(spec, _forecast_in(spec), width, dropout)
+
+
+def _forecast_in(spec: DataSpec) -> ForecastSpec:
     if spec.forecast is None:
         raise FeedlineError(
             "model=forecaster is for numbers that are forecast from their own past: it needs "
             "dataset.window, and a dataset.horizon of 1 or more. Try model=auto."
         )
-    return Forecaster(spec, spec.forecast, width, dropout)
+    return spec.forecast

@@ -10,6 +10,7 @@ from pretended_device import pretending
 from torch import nn
 
 import feedline
+from feedline.data.fields.table.codec import TableCodec
 from feedline.doctor.examples import Example, ExampleSource, bundled_models, example_for, examples
 from feedline.plugins.classes import FIELD_CODECS, TASKS
 
@@ -25,6 +26,7 @@ SMALL = {
     "unet": ["model.width=2"],
 }
 TABLE, IMAGES = Example("regression", "table"), Example("classification", "image")
+FORECAST = Example("regression", "table", is_forecast=True)
 
 
 def real_device():
@@ -65,7 +67,9 @@ def train_resume_and_predict(device, overrides, source):
     on_device, on_cpu = (run.evaluate(source, more) for more in ([], ["trainer.device=cpu"]))
     # A real GPU may round to TF32.
     assert on_device["loss"] == pytest.approx(on_cpu["loss"], rel=1e-6 if device else 1e-2)
-    assert len(run.predict(without_targets(source))) == SAMPLES
+    interval = 0.5 if run.spec.task == "regression" else None
+    predictions = run.predict(without_targets(source), interval=interval)
+    assert len(predictions) == (run.config.dataset.steps or SAMPLES)
 
 
 def without_targets(source):
@@ -80,9 +84,7 @@ def test_the_examples_cover_the_registries():
     assert set(SMALL) < set(bundled_models())
 
 
-@pytest.mark.parametrize(
-    "example", examples(), ids=lambda example: f"{example.task}-{example.kind}"
-)
+@pytest.mark.parametrize("example", examples(), ids=str)
 def test_each_task_and_kind_of_input(device, example):
     train_resume_and_predict(device, example.overrides, example.source(SAMPLES))
 
@@ -122,6 +124,17 @@ def deep_image_source(count):
     return ExampleSource(dict(zip(fields, (list(images), classes), strict=True)), count)
 
 
+def with_future(count, level=0.0):
+    """A series with a missing target, and with two rows after its last."""
+    random = np.random.default_rng(0)
+    values = level + random.normal(size=count + 2)
+    values[[5, -2, -1]] = np.nan
+    columns = TableCodec.example(count + 2, random)
+    return ExampleSource(
+        columns | {feedline.Field("value", "numbers", "target"): values}, count + 2
+    )
+
+
 PADDED = "loader.collate_fn=feedline:pad_collate"
 CNN = [*IMAGES.overrides, "model=cnn", "model.width=2"]
 RECIPES = {
@@ -139,6 +152,11 @@ RECIPES = {
     "frozen": ([*CNN, "model.unfreeze_after=1", "augment=none"], IMAGES.source),
     "deep images": (["model=mlp"], deep_image_source),
     "float64 targets": ([], far_from_zero),
+    "known future": (
+        [*FORECAST.overrides, "dataset.known=[size,colour]", "trainer.micro_batch_size=4"],
+        with_future,
+    ),
+    "float64 forecast": (FORECAST.overrides, lambda count: with_future(count, level=1e12)),
     "padded": ([PADDED], lambda count: sequences(count, target=lambda index: index / 3)),
 }
 

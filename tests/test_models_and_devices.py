@@ -13,7 +13,7 @@ import feedline
 def test_windows_train_a_forecast():
     text = "y\n" + "".join(f"{math.sin(at / 3):.3f}\n" for at in range(300))
     result = feedline.train(text_table(text, "dataset.window=6", "trainer.max_epochs=10"))
-    assert checkpoint(result.folder)["config"]["model"]["family"] == "sequence"
+    assert checkpoint(result.folder)["config"]["model"]["family"] == "forecaster"
     assert result.metrics["val_r2"] > 0.95
 
 

@@ -35,6 +35,10 @@ class InputSpec:
         """Whether the last axis is made of named columns, as a table's is."""
         return bool(self.numbers or self.categories)
 
+    @property
+    def column_names(self) -> list[str]:
+        return [*self.numbers, *(name for name, _ in self.categories)]
+
 
 @dataclass(frozen=True)
 class ForecastSpec:

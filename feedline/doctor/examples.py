@@ -20,6 +20,7 @@ from feedline.tasks.base import Task
 from feedline.training.setup.build import set_up
 
 _SAMPLES_TO_TRY_A_MODEL = 32
+_FORECAST = ("dataset.window=6", "dataset.steps=2", "dataset.season=2")
 
 
 class ExampleSource(IndexedSource):
@@ -44,10 +45,15 @@ def _at(column: Column, positions: np.ndarray) -> Column:
 class Example:
     task: str
     kind: str
+    #: Whether the rows are one series, whose next steps are forecast.
+    is_forecast: bool = False
+
+    def __str__(self) -> str:
+        return f"{'a forecast' if self.is_forecast else self.task} from {self.kind}"
 
     @property
     def overrides(self) -> list[str]:
-        return [f"dataset.task={self.task}"]
+        return [f"dataset.task={self.task}", *(_FORECAST if self.is_forecast else ())]
 
     def source(self, count: int) -> ExampleSource:
         random = np.random.default_rng(0)
@@ -57,13 +63,19 @@ class Example:
 
 
 def examples() -> list[Example]:
-    """Each task and each kind of input comes at least once."""
+    """Each task and each kind of input comes at least once, and so does a forecast."""
     codecs, tasks = FIELD_CODECS.bundled(FieldCodec), TASKS.bundled(Task)
     spatial = [name for name, task in tasks.items() if task.target_codec.is_spatial]
     others = [name for name in tasks if name not in spatial]
     pairs = islice(zip(cycle(others), cycle(codecs)), max(len(others), len(codecs)))
     image = next(kind for kind, codec in codecs.items() if codec.has_pixels)
-    return [*(Example(*pair) for pair in pairs), *(Example(task, image) for task in spatial)]
+    numeric = next(name for name, task in tasks.items() if task.target_codec.can_be_forecast)
+    table = next(kind for kind, codec in codecs.items() if codec.supports_windows)
+    return [
+        *(Example(*pair) for pair in pairs),
+        *(Example(task, image) for task in spatial),
+        Example(numeric, table, is_forecast=True),
+    ]
 
 
 def bundled_models() -> list[str]:

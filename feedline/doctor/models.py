@@ -68,7 +68,7 @@ def _check(example: Example | None, model: str, device: torch.device) -> Finding
             example = example or example_for([f"model={model}"])
             return _compare(example, model, device, Path(folder))
     except Exception as error:  # Whatever went wrong is the finding.
-        subject = f"{example.task} from {example.kind}" if example else model
+        subject = str(example) if example else model
         # feedline's own message has its remedy.
         remedy = str(error) if isinstance(error, FeedlineError) else _REPORT_IT
         cause = "" if isinstance(error, FeedlineError) else f": {first_line(error)}"
@@ -81,10 +81,7 @@ def _compare(example: Example, model: str, device: torch.device, folder: Path) -
     trained = _train(source, [*settings, f"trainer.device={device}"], folder / "device")
     config = trained.run.config
     family, precision = config.model.family, config.trainer.precision
-    summary = (
-        f"{family}, {example.task} from {example.kind}, {precision}: "
-        f"{trained.samples_per_second:,.0f} samples/s"
-    )
+    summary = f"{family}, {example}, {precision}: {trained.samples_per_second:,.0f} samples/s"
     details = {
         "model": family,
         "task": example.task,

@@ -36,6 +36,8 @@ class AuditContext:
     has_classes: bool
     #: An input that explains more than this share of the target is a leak. None looks for none.
     leak_threshold: float | None
+    #: The inputs that a model never sees for the row whose target it gives, so that none leaks.
+    past_only: frozenset[str] = frozenset()
 
 
 class FieldAudit(ABC):

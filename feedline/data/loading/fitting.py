@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.config.schema import Config
-from feedline.data.columns.positions import PIECE, values_at
+from feedline.data.columns.positions import PIECE, pieces, values_at
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import ModelInput, TargetFacts
 from feedline.data.fields.table.forecast import ForecastInput
@@ -43,7 +43,7 @@ def fit_statistics(
     inputs = _fit_inputs(access, samples.splits, saved)
     fitted = Fitted(samples, inputs, _fit_target_scale(samples, saved))
     is_forecast = saved.spec.forecast if saved else _is_forecast(access.scan, samples, config)
-    return _as_forecast(fitted, config, saved) if is_forecast else fitted
+    return _as_forecast(fitted, access, config, saved) if is_forecast else fitted
 
 
 def _is_forecast(scan: ScanResult, samples: ChosenSamples, config: Config) -> bool:
@@ -54,7 +54,9 @@ def _is_forecast(scan: ScanResult, samples: ChosenSamples, config: Config) -> bo
     return are_number_columns and len(layout.groups) == 1 and config.loader.collate_fn is None
 
 
-def _as_forecast(fitted: Fitted, config: Config, saved: SavedData | None) -> Fitted:
+def _as_forecast(
+    fitted: Fitted, access: SampleAccess, config: Config, saved: SavedData | None
+) -> Fitted:
     samples, (table,), scale = fitted
     view = samples.splits.view
     assert isinstance(view, WindowView)
@@ -69,7 +71,13 @@ def _as_forecast(fitted: Fitted, config: Config, saved: SavedData | None) -> Fit
         forecast=forecast,
         scales=series.scales(forecast.season),
     )
-    model_input = ForecastInput(table, forecast, scale) if forecast.steps else table
+    if forecast.steps is None:
+        return Fitted(replace(samples, splits=splits), [table], scale)
+    model_input = ForecastInput(table, forecast, scale)
+    if forecast.future_rows and not view.needs_targets:
+        reader, positions = splits.view.reader(access.reader), splits.positions["test"]
+        for piece in pieces(len(positions), _SAMPLED_ROWS_AT_ONCE):
+            model_input.check_future(reader.load(positions[piece]))
     return Fitted(replace(samples, splits=splits), [model_input], scale)
 
 

@@ -102,8 +102,7 @@ class MultiStepTask(ForecastTask):
         forecast, (table,) = self.forecast, self.spec.inputs
         about_rows = f"the last {forecast.window} rows of a series, the oldest first, with no gaps"
         if forecast.future_rows:
-            names = [*table.numbers, *(name for name, _ in table.categories)]
-            known = ", ".join(names[column] for column in forecast.known_columns)
+            known = ", ".join(table.column_names[column] for column in forecast.known_columns)
             about_rows += (
                 f"; then the next {forecast.future_rows}, with {known} filled in, NaN for other "
                 "numbers and 0 for other categories"

@@ -20,7 +20,7 @@ class ColumnAudit(FieldAudit):
 
     def __init__(self, spec: InputSpec, codebook: TableCodebook, context: AuditContext) -> None:
         self._context, self._number_count = context, len(spec.numbers)
-        self._names = [*spec.numbers, *(name for name, _ in spec.categories)]
+        self._names = spec.column_names
         self._missing_codes = np.array([codes.missing for codes in codebook.categories])
         self._rows = 0
         self._missing = np.zeros(len(self._names), np.int64)
@@ -59,7 +59,8 @@ class ColumnAudit(FieldAudit):
         explains, leaks = None, False
         can_judge = targets.ndim == 1 and len(targets) >= _FEWEST_ROWS
         # A window has the earlier targets among its inputs, and that is no leak.
-        if context.leak_threshold is not None and can_judge and name != context.target_name:
+        is_past = name == context.target_name or name in context.past_only
+        if context.leak_threshold is not None and can_judge and not is_past:
             explains = explained_share(values, targets, context.has_classes)
             leaks = explains > context.leak_threshold
         varies = self._lowest[index] < self._highest[index]

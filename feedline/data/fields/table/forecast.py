@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from feedline.data.columns.rows import Column, Locate, Rows
-from feedline.data.fields.base import ModelInput
+from feedline.data.fields.base import ModelInput, State
 from feedline.data.fields.extras import AuditContext, FieldAudit
+from feedline.data.fields.table.codebook import NUMBERS
 from feedline.data.spec import ForecastSpec, InputSpec, TargetScale
-from feedline.errors import counted, listing
+from feedline.errors import FeedlineError, counted, listing
 
 #: Where rows hold the targets of each window, as float64.
 PAST_TARGETS = "past targets"
@@ -32,6 +33,7 @@ class ForecastInput(ModelInput):
         self._table, self._forecast = table, forecast
         self._mean, self._std = np.array(scale)
         self._unknown = np.setdiff1d(np.arange(width), forecast.known_columns)
+        self._known_names = [spec.column_names[column] for column in forecast.known_columns]
 
     def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
         values, window = self._table.assemble(rows, seed, locate), self._forecast.window
@@ -50,9 +52,7 @@ class ForecastInput(ModelInput):
         season = f"a season of {forecast.season}" if forecast.season > 1 else "no season"
         facts.append(f"{season} (dataset.season)")
         if forecast.known_columns:
-            names = [*self.spec.numbers, *(name for name, _ in self.spec.categories)]
-            known = [names[column] for column in forecast.known_columns]
-            facts.append(f"known in advance: {listing(known, 8)}")
+            facts.append(f"known in advance: {listing(self._known_names, 8)}")
         about_columns = [line for line in self._table.describe() if line[0] != "Windows"]
         return [*about_columns, ("Forecast", ", ".join(facts))]
 
@@ -62,10 +62,21 @@ class ForecastInput(ModelInput):
         )
         return 1 << max(wanted, _SMALLEST_BATCH).bit_length() - 1
 
+    def check_future(self, rows: Rows) -> None:
+        """Refuse to forecast with a blank in a known number, unless its past has blanks too."""
+        is_blank, window = np.isnan(rows.columns[NUMBERS]), self._forecast.window
+        is_forgotten = (is_blank[:, window:].any(1) & ~is_blank[:, :window].any(1)).any(0)
+        names = np.array(self.spec.numbers)[is_forgotten]
+        if forgotten := [name for name in self._known_names if name in names]:
+            raise FeedlineError(
+                f"The run needs the future of {listing(forgotten)} (dataset.known), and there are "
+                "blanks in the rows after a series' last target. Fill them in."
+            )
+
     def check_new_data(self, trained: InputSpec | None) -> None:
         self._table.check_new_data(trained)
 
-    def differences_from(self, state: dict) -> list[str]:
+    def differences_from(self, state: State) -> list[str]:
         return self._table.differences_from(state)
 
     def content(self, rows: Rows) -> list[Column]:
@@ -73,4 +84,5 @@ class ForecastInput(ModelInput):
         return []
 
     def audit(self, context: AuditContext) -> FieldAudit | None:
-        return self._table.audit(context)
+        past_only = frozenset(self.spec.column_names) - set(self._known_names)
+        return self._table.audit(replace(context, past_only=past_only))

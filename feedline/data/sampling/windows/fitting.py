@@ -60,7 +60,7 @@ def fit_forecast(
         mean = np.where(np.abs(mean) > _MOST_SPREAD_RATIO * std, mean, 0.0)
     errors = naive_errors(timeline, series.values, series.is_training, season)
     trained_series = np.unique(timeline.series_of[series.is_training])
-    names = [*table.numbers, *(name for name, _ in table.categories)]
+    names = table.column_names
     # The targets' past comes last among the numbers.
     target_columns = tuple(range(len(table.numbers) - len(mean), len(table.numbers)))
     forecast = ForecastSpec(

@@ -18,8 +18,11 @@ from feedline.data.sampling.windows.timeline import NO_ROW, Timeline
 from feedline.data.source import Source
 from feedline.data.spec import ForecastSpec
 from feedline.errors import FeedlineError, counted, listing
+from feedline.runtime.randomness import key, shuffled_order
 
 log = logging.getLogger(__name__)
+#: Each validation keeps all its forecasts, and neighbouring windows say much the same.
+_MOST_VALIDATED_VALUES, _FEWEST_VALIDATED_WINDOWS = 5_000_000, 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +131,17 @@ class MultiStepView(WindowView):
                 f"Padded, since their {split} windows have a past of under {self.length} rows "
                 f"(dataset.window): {self._listed(np.unique(timeline.series_of[short]))}."
             )
-        return timeline.rows[origins]
+        positions = timeline.rows[origins]
+        return self._thinned(positions) if split == "val" else positions
+
+    def _thinned(self, positions: np.ndarray) -> np.ndarray:
+        """They are drawn at random, since every n-th might always begin at the same hour."""
+        values_each = self.steps * self._history.values.shape[1]
+        most = max(_MOST_VALIDATED_VALUES // values_each, _FEWEST_VALIDATED_WINDOWS)
+        if len(positions) <= most:
+            return positions
+        log.info(f"Of the {len(positions):,} validation windows, a fixed {most:,} are scored.")
+        return positions[np.sort(shuffled_order(key("windows"), positions)[:most])]
 
     def _origins_for(self, is_own: np.ndarray) -> np.ndarray:
         """Of the windows whose targets all lie in these slots, or in gaps between them."""
