@@ -51,7 +51,7 @@ def hourly_panel(count: int, hours: int = 1000, seed: int = 0) -> pd.DataFrame:
             random.uniform(0, 0.4 / wave) * np.sin(2 * np.pi * (wave * hour / 24 + random.random()))
             for wave in (1, 2, 3)
         )
-        weekend = random.uniform(-0.3, 0.3) * (times[hour].weekday > 4)
+        weekend = random.uniform(-0.3, 0.3) * (times[hour].day_of_week > 4)
         wander = random.normal(0, random.uniform(0, 0.006), len(hour)).cumsum()
         level = 1 + random.normal(0, 0.25) * hour / 1000 + wander
         noise = random.normal(0, random.uniform(0.02, 0.12), len(hour))

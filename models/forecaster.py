@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from feedline import Count, DataSpec, Features, FeedlineError, ForecastSpec, InputSpec, Share
 import os
-O = dict(lr=1e-2, mix=1., gate=.3, lin=12., mlp=.3, direct=1., full=20000, ctx=.3, dp=.5, ep=0, ema=0., fc=500_000) | eval(f"dict({os.environ.get('O','')})")
+O = dict(lr=3e-3, mix=1., gate=.3, lin=12., mlp=.3, direct=8., full=20000, ctx=.3, dp=1., ep=0, ema=0., fc=500_000) | eval(f"dict({os.environ.get('O','')})")
 
 LEARNING_RATE = O["lr"]
 #: About this many forecasts of one target pass through the model in training.

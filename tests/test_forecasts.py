@@ -76,16 +76,16 @@ def test_the_known_future_must_be_there(trained):
         trained.predict(past)
 
 
-def test_odd_rows_to_forecast_from(trained, capsys):
+def test_odd_rows_to_forecast_from(trained, caplog):
     past, _ = with_blank_end(shops())
     west = past[past["shop"] == "west"]
     usual = trained.predict(west)["prediction"]
     assert trained.predict(west[-21:][::-1])["prediction"].equals(usual)
-    assert capsys.readouterr().err == ""
+    assert caplog.text == ""
     assert trained.predict(west[-10:])["prediction"].between(30, 200).all()
-    assert "Padded" in capsys.readouterr().err
+    assert "Padded" in caplog.text
     assert trained.predict(west.drop(west.index[-10]))["time"].iloc[0] == west["day"].iloc[-7]
-    assert "1 gap" in capsys.readouterr().err
+    assert "1 gap" in caplog.text
     apart = west.assign(day=pd.date_range("2000-01-01", periods=len(west), freq="30D"))
     with pytest.raises(feedline.FeedlineError, match="1 day apart, but by day these are 30 days"):
         trained.predict(apart)
@@ -100,7 +100,7 @@ def test_the_export_equals_predict(trained):
     past, _ = with_blank_end(shops())
     rows = past[past["shop"] == "007"][-21:]
     days = (rows["day"] - pd.Timestamp(0)).dt.days
-    columns = {"day (weekday)": rows["day"].dt.weekday, "day (days)": days, "shop": 0} | dict(
+    columns = {"day (weekday)": rows["day"].dt.day_of_week, "day (days)": days, "shop": 0} | dict(
         rows[["promotion", "sales"]].items()
     )
     values = pd.DataFrame(columns).reindex(columns=[*table["numbers"], *table["categories"]])
@@ -171,7 +171,7 @@ def test_counts_are_never_forecast_below_zero():
     assert run.predict(falling[:30])["time"].tolist() == [30, 31, 32, 33]
 
 
-def test_one_row_ahead_beats_the_last_value_on_a_trend(capsys):
+def test_one_row_ahead_beats_the_last_value_on_a_trend(caplog):
     time, noise = np.arange(400), np.random.default_rng(0).normal(0, 5, 400)
     values = 3 * time + 40 * np.sin(time / 2) + noise
     frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=400), "value": values})
@@ -179,11 +179,11 @@ def test_one_row_ahead_beats_the_last_value_on_a_trend(capsys):
     assert result.metrics["val_rmse"] < 0.7 * np.sqrt(np.mean(np.diff(values[-65:]) ** 2))
     run = feedline.load_run(result.folder)
     assert run.plain_task().baseline(None).name == "the last value"
-    capsys.readouterr()
+    caplog.clear()
     run.predict(frame.assign(day=pd.date_range("1990-01-01", periods=400, freq="30D")))
-    assert "30 days apart" in capsys.readouterr().err
+    assert "30 days apart" in caplog.text
     run.predict(frame.assign(value=frame["value"].mask(time > 395)))
-    assert "blank in 4 rows" in capsys.readouterr().err
+    assert "blank in 4 rows" in caplog.text
 
 
 def test_tensorboard_shows_forecasts(trained):
