@@ -46,7 +46,7 @@ def hourly_panel(count: int, hours: int = 1000, seed: int = 0) -> pd.DataFrame:
     random, frames = np.random.default_rng(seed), []
     times = pd.date_range("2024-01-01", periods=hours, freq="h")
     for number in range(count):
-        hour = np.arange(random.integers(0.3 * hours), hours)
+        hour = np.arange(random.integers(hours * 3 // 10), hours)
         day = sum(
             random.uniform(0, 0.4 / wave) * np.sin(2 * np.pi * (wave * hour / 24 + random.random()))
             for wave in (1, 2, 3)
@@ -87,8 +87,9 @@ def _etth1(work: Path) -> None:
 
     past, future = windows(val_end - 336, len(frame))
     ridge = Ridge().fit(*windows(0, train_end)).predict(past)
+    ours = timed.result["metrics"]["test_rmse"] ** 2
     print(
-        f"ETTh1, test MSE: feedline {timed.result['metrics']['test_rmse'] ** 2:.4f} ({timed.times}), "
+        f"ETTh1, test MSE: feedline {ours:.4f} ({timed.times}), "
         f"ridge {np.mean((ridge - future) ** 2):.4f}, "
         f"seasonal naive {np.mean((np.tile(past[:, -24:], 4) - future) ** 2):.4f}"
     )

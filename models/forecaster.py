@@ -13,22 +13,49 @@ import torch
 from torch import Tensor, nn
 
 from feedline import Count, DataSpec, Features, FeedlineError, ForecastSpec, InputSpec, Share
-import os
-O = dict(lr=3e-3, mix=1., gate=.3, lin=12., mlp=.3, direct=8., full=20000, ctx=.3, dp=1., ep=0, ema=0., fc=500_000) | eval(f"dict({os.environ.get('O','')})")
 
-LEARNING_RATE = O["lr"]
-#: About this many forecasts of one target pass through the model in training.
-_FORECASTS_TO_TRAIN_ON = O["fc"]
+#: About this many forecasts of one target pass through the model, within the limits on epochs.
+_FORECASTS_TO_TRAIN_ON = 400_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
-#: The other columns count in this many of the window's last rows.
-_RECENT_ROWS = 24
+#: With more forecasts than this in an epoch, the steps limit the training.
+_LONG_EPOCH = 700_000
+_MOST_STEPS, _STEPS_BETWEEN_VALIDATIONS = 4000, 1000
+
 #: The first so many of the simple forecasts are the blend that training starts from.
 _BLENDED = 4
+#: In the recent level, each row counts for this share of the one after it.
 _SMOOTHING = 0.75
 _DAYS_IN_A_WEEK = 7
+#: The other columns count in this many of the window's last rows.
+_RECENT_ROWS = 24
 #: An input is cut off this many deviations from its mean, so that an outlier does little harm.
 _LARGEST_INPUT = 5.0
-_EFFECT_WIDTH = 16
+#: A factor acts on a value's distance from 0, or on this many spreads if that is less.
+_LARGEST_HEIGHT = 10.0
+_EFFECT_WIDTH, _AMOUNT_WIDTH = 16, 64
+
+
+class Paces(NamedTuple):
+    """Factors on the outputs of parts that start at zero, which set how fast each part learns.
+
+    Adam moves every weight about as far. So a part gets less the more inputs it sums, and the
+    fewer windows there are to learn from: a short series then stays close to the blend.
+    """
+
+    linear: float
+    network: float
+    context: float
+    amounts: float
+
+    @classmethod
+    def of(cls, spec: DataSpec, forecast: ForecastSpec, width: int) -> "Paces":
+        forecasts = spec.samples * len(forecast.target_columns)
+        return cls(
+            linear=40 / forecast.window * min(forecasts / (10 * forecast.window), 1),
+            network=0.3 / math.sqrt(width) * math.sqrt(min(forecasts / 20_000, 1)),
+            context=0.3,
+            amounts=8 / spec.outputs * min(spec.samples / (100 * len(forecast.rows_ahead)), 1),
+        )
 
 
 class SimpleForecasts(nn.Module):
@@ -61,14 +88,20 @@ class SimpleForecasts(nn.Module):
 
     def forward(self, window: Tensor) -> Tensor:
         season, rows = self._season, window[..., -self._whole_rows :]
-        changes = window[..., season:] - window[..., :-season]
+        changes = _changes(window, season)
         slope = changes.sum(-1, keepdim=True) / max(changes.shape[-1] * season, 1)
         trend = slope * self.ahead
         naive, profile, last, smoothed = self._by_season(rows)
         flat_naive, _, flat_last, flat_smoothed = self._by_season(rows - slope * self.times)
         forecasts = [
-            *(naive, flat_naive + trend, last, flat_last + trend),
-            *(profile, smoothed, flat_smoothed + trend, window[..., self.weekly_rows]),
+            naive,
+            flat_naive + trend,
+            last,
+            flat_last + trend,
+            profile,
+            smoothed,
+            flat_smoothed + trend,
+            window[..., self.weekly_rows],
             window[..., -1:],
             (rows * self.recency).sum(-1, keepdim=True),
             rows.mean(-1, keepdim=True),
@@ -101,7 +134,7 @@ class Columns(nn.Module):
         self.register_buffer("places", torch.tensor(places), persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return self.features(rows[..., self.places]).clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
+        return _limited(self.features(rows[..., self.places]))
 
 
 class Shift(nn.Module):
@@ -119,10 +152,21 @@ class Shift(nn.Module):
 
 
 class Effects(NamedTuple):
-    """What the known columns do to each row. Both are samples x targets x rows."""
+    """What the known columns do to some rows. Each is samples x targets x rows, or x 1."""
 
     added: Tensor
-    log_factor: Tensor
+    factor: Tensor
+    #: How far the window's level lies above zero, from which the factor acts.
+    height: Tensor
+
+    def of(self, rows: slice) -> "Effects":
+        return Effects(self.added[..., rows], self.factor[..., rows], self.height)
+
+    def taken_from(self, values: Tensor) -> Tensor:
+        return (values + self.height) / self.factor - self.height - self.added
+
+    def applied_to(self, values: Tensor) -> Tensor:
+        return (values + self.added + self.height) * self.factor - self.height
 
 
 class KnownEffects(nn.Module):
@@ -132,117 +176,125 @@ class KnownEffects(nn.Module):
         super().__init__()
         self._window, self._season = forecast.window, forecast.season
         self.columns = Columns(table, forecast.known_columns)
-        width, outputs = self.columns.width, 3 * len(forecast.target_columns)
-        self.effects = Shift(width, _EFFECT_WIDTH, outputs)
+        self.effects = Shift(self.columns.width, _EFFECT_WIDTH, 3 * len(forecast.target_columns))
 
-    def forward(self, rows: Tensor, past: Tensor) -> Effects:
-        known = self.columns(rows)
-        learnt = self.effects(known).transpose(1, 2)
-        added, log_factor, signal = learnt.chunk(3, dim=1)
-        # Each series answers in its own way, which a regression within its window measures.
+    def forward(self, rows: Tensor, past: Tensor, height: Tensor) -> Effects:
+        known, window = self.columns(rows), self._window
+        added, log_factor, signal = self.effects(known).transpose(1, 2).chunk(3, dim=1)
+        shared = Effects(added, log_factor.exp(), height)
+        # Each series answers in its own way too, which a regression within its window measures.
         signal = signal + known.mean(-1)[:, None]
-        season, window = self._season, self._window
-        residual = past - added[..., :window]
-        signal_changes = signal[..., season:window] - signal[..., : window - season]
-        changes = residual[..., season:] - residual[..., : window - season]
+        signal_changes = _changes(signal[..., :window], self._season)
+        changes = _changes(shared.of(slice(window)).taken_from(past), self._season)
         covariance = (signal_changes * changes).sum(-1, keepdim=True)
         slope = covariance / (signal_changes.square().sum(-1, keepdim=True) + 1)
-        return Effects(added + slope * signal, log_factor)
+        return shared._replace(added=added + slope * signal)
+
+
+class Extrapolator(nn.Module):
+    """From ... x rows of a centred and scaled window to ... x steps."""
+
+    nearness: Tensor
+
+    def __init__(
+        self, forecast: ForecastSpec, context_width: int, width: int, dropout: float, paces: Paces
+    ) -> None:
+        super().__init__()
+        window, season, steps = forecast.window, forecast.season, len(forecast.rows_ahead)
+        self._paces = paces
+        self._lags = [lag for lag in sorted({1, season, _DAYS_IN_A_WEEK * season}) if lag < window]
+        self.simple = SimpleForecasts(forecast)
+        self.encoder = nn.Linear(window + len(self._lags), width)
+        self.context = nn.Linear(context_width, width, bias=False) if context_width else None
+        self.activation = nn.Sequential(nn.GELU(), nn.Dropout(dropout))
+        # Each simple forecast has one share in all steps, and one more in the first few.
+        near = torch.exp(-torch.arange(steps) / max(steps / 8, 1))
+        self.register_buffer("nearness", torch.stack([torch.ones(steps), near]), persistent=False)
+        self.shares = nn.Parameter(torch.zeros(2, self.simple.count))
+        self.gate = _silent_layer(width, self.shares.numel())
+        self.linear = _silent_layer(window, steps)
+        self.correction = _silent_layer(width, steps)
+
+    def forward(self, past: Tensor, context: Tensor | None) -> Tensor:
+        # How well a window repeats itself says which of the simple forecasts to trust.
+        roughness = [_changes(past, lag).abs().mean(-1, keepdim=True) for lag in self._lags]
+        features = [_limited(past), *((value + 0.05).log() for value in roughness)]
+        hidden = self.encoder(torch.cat(features, dim=-1))
+        if self.context:
+            hidden = hidden + self._paces.context * self.context(context)[:, None]
+        hidden = self._paces.network * self.activation(hidden)
+
+        simple = self.simple(past)
+        blend = simple[..., :_BLENDED, :].mean(-2)
+        shares = self.shares + self.gate(hidden).unflatten(-1, (2, -1))
+        # Whatever share a simple forecast gains, the blend loses.
+        mixed = shares @ simple - shares.sum(-1, keepdim=True) * blend[..., None, :]
+        corrections = self._paces.linear * self.linear(past) + self.correction(hidden)
+        return blend + (mixed * self.nearness).sum(-2) + corrections
 
 
 class Forecaster(nn.Module):
-    nearness: Tensor
     zeros: Tensor
-    naive_errors: Tensor
+    amount_units: Tensor
 
     def __init__(self, spec: DataSpec, forecast: ForecastSpec, width: int, dropout: float) -> None:
         super().__init__()
         (table,) = spec.inputs
-        self._forecast = forecast
-        window, steps = forecast.window, len(forecast.rows_ahead)
-        targets = len(forecast.target_columns)
-        self.simple = SimpleForecasts(forecast)
-        self.known = KnownEffects(table, forecast) if forecast.known_columns else None
-
+        self._forecast, paces = forecast, Paces.of(spec, forecast, width)
         unused = {*forecast.target_columns, *forecast.identifying_columns}
         others = [place for place in range(table.shape[-1]) if place not in unused]
         self.others = Columns(table, others) if others else None
-        recent_rows = min(_RECENT_ROWS, window)
-        context_width = recent_rows * self.others.width if self.others else 0
-        self.context = nn.Linear(context_width, width, bias=False) if self.others else None
-
-        season = forecast.season
-        self._lags = [lag for lag in sorted({1, season, 7 * season}) if lag < window]
-        self.encoder = nn.Linear(window + len(self._lags), width)
-        self.activation = nn.Sequential(nn.GELU(), nn.Dropout(dropout))
-        self.shares = nn.Parameter(torch.zeros(2, self.simple.count))
-        self.gate = _silent_layer(width, 2 * self.simple.count)
-        self.linear = _silent_layer(window, steps)
-        self.correction = _silent_layer(width, steps)
+        context_width = min(_RECENT_ROWS, forecast.window) * self.others.width if self.others else 0
+        self.known = KnownEffects(table, forecast) if forecast.known_columns else None
+        # Scaling hides how high a window lies. Where that means the same in all series, this part
+        # lets a target return to its usual level, or follow another column by a fixed amount.
         self.amounts = None
         if forecast.shares_scale:
-            self.amounts = Shift(context_width + 2 * targets, 64, steps * targets)
-
-        self._linear_pace = O["lin"] / window * min(spec.samples * targets / (10 * window), 1)
-        self._network_pace = math.sqrt(min(spec.samples * targets / O["full"], 1) / width)
-        self._amounts_pace = O["direct"] * min(spec.samples / (100 * steps), 1) / (steps * targets) ** O["dp"]
-
-        near = torch.exp(-torch.arange(steps) / max(steps / 8, 1))
-        constants = {
-            "nearness": torch.stack([torch.ones(steps), near]),
-            "zeros": torch.tensor(forecast.zeros)[:, None],
-            "naive_errors": torch.tensor(forecast.naive_errors)[:, None],
-        }
-        for name, values in constants.items():
-            self.register_buffer(name, values, persistent=False)
+            inputs = 2 * len(forecast.target_columns) + context_width
+            self.amounts = Shift(inputs, _AMOUNT_WIDTH, spec.outputs)
+        self.extrapolator = Extrapolator(forecast, context_width, width, dropout, paces)
+        amount_units = paces.amounts * torch.tensor(forecast.naive_errors)
+        self.register_buffer("amount_units", amount_units[:, None], persistent=False)
+        self.register_buffer("zeros", torch.tensor(forecast.zeros)[:, None], persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        forecast = self._forecast
-        window, columns = forecast.window, forecast.target_columns
+        window, columns = self._forecast.window, self._forecast.target_columns
         values = rows[:, :window, columns[0] : columns[-1] + 1].transpose(1, 2).contiguous()
         level = values.mean(-1, keepdim=True)
+        # The floor is relative, since a small series is tiny in the units of a large one.
         spread = (values - level).abs().mean(-1, keepdim=True) + 1e-5 * level.abs() + 1e-20
+        context = None
+        if self.others:
+            context = self.others(rows[:, :window][:, -_RECENT_ROWS:]).flatten(1)
+
         past = (values - level) / spread
-        context = self._context_of(rows[:, :window])
         if self.known:
-            height = ((level - self.zeros) / spread).clamp(-10, 10)
-            added, log_factor = self.known(rows, past)
-            past = (past + height) * torch.exp(-log_factor[..., :window]) - height - added[..., :window]
-            offset = past.mean(-1, keepdim=True)
-            future = self._forecast_of(past - offset, context) + offset
-            first = window + forecast.horizon - 1
-            future = (future + added[..., first:] + height) * torch.exp(log_factor[..., first:]) - height
+            height = ((level - self.zeros) / spread).clamp(-_LARGEST_HEIGHT, _LARGEST_HEIGHT)
+            future = self._with_effects(self.known(rows, past, height), past, context)
         else:
-            future = self._forecast_of(past, context)
+            future = self.extrapolator(past, context)
         future = level + spread * future
+
         if self.amounts:
-            amounts = torch.cat([level[..., 0], values[..., -1]], dim=1).clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
-            amounts = amounts if context is None else torch.cat([amounts, context], dim=1)
-            shift = self.amounts(amounts).reshape(future.shape)
-            future = future + self._amounts_pace * self.naive_errors * shift
+            heights = _limited(torch.cat([level[..., 0], values[..., -1]], dim=1))
+            amounts = self.amounts(heights if context is None else torch.cat([heights, context], 1))
+            future = future + self.amount_units * amounts.reshape(future.shape)
         return future.transpose(1, 2).flatten(1)
 
-    def _context_of(self, rows: Tensor) -> Tensor | None:
-        if self.others is None:
-            return None
-        return self.others(rows[:, -_RECENT_ROWS:]).flatten(1)
+    def _with_effects(self, effects: Effects, past: Tensor, context: Tensor | None) -> Tensor:
+        forecast = self._forecast
+        usual = effects.of(slice(forecast.window)).taken_from(past)
+        level = usual.mean(-1, keepdim=True)
+        future = level + self.extrapolator(usual - level, context)
+        return effects.of(slice(-len(forecast.rows_ahead), None)).applied_to(future)
 
-    def _forecast_of(self, past: Tensor, context: Tensor | None) -> Tensor:
-        roughness = [
-            ((past[..., lag:] - past[..., :-lag]).abs().mean(-1, keepdim=True) + 0.05).log()
-            for lag in self._lags
-        ]
-        hidden = self.encoder(torch.cat([past.clamp(-_LARGEST_INPUT, _LARGEST_INPUT), *roughness], dim=-1))
-        if self.context:
-            hidden = hidden + O["ctx"] * self.context(context)[:, None]
-        hidden = self._network_pace * self.activation(hidden)
 
-        simple = self.simple(past)
-        blend = simple[..., :_BLENDED, :].mean(-2)
-        shares = O["mix"] * self.shares + O["gate"] * self.gate(hidden).unflatten(-1, (2, -1))
-        mixed = shares @ simple - shares.sum(-1, keepdim=True) * blend[..., None, :]
-        mixed = (mixed * self.nearness).sum(-2)
-        return blend + mixed + self._linear_pace * self.linear(past) + O["mlp"] * self.correction(hidden)
+def _changes(values: Tensor, lag: int) -> Tensor:
+    return values[..., lag:] - values[..., :-lag]
+
+
+def _limited(values: Tensor) -> Tensor:
+    return values.clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
 
 
 def _silent_layer(inputs: int, outputs: int) -> nn.Linear:
@@ -256,7 +308,11 @@ def _silent_layer(inputs: int, outputs: int) -> nn.Linear:
 def model_recipe(spec: DataSpec) -> dict[str, Any]:
     forecasts = spec.samples * len(_forecast_in(spec).target_columns)
     epochs = min(max(round(_FORECASTS_TO_TRAIN_ON / forecasts), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    return {"trainer.max_epochs": O["ep"] or epochs, "trainer.average_weights": O["ema"]}
+    recipe = {"trainer.max_epochs": epochs}
+    if forecasts > _LONG_EPOCH:
+        recipe["trainer.max_steps"] = _MOST_STEPS
+        recipe["trainer.val_every"] = _STEPS_BETWEEN_VALIDATIONS
+    return recipe
 
 
 def build(spec: DataSpec, *, width: Count, dropout: Share) -> nn.Module:

@@ -135,7 +135,9 @@ def test_a_damaged_row_is_a_gap():
 
 def test_a_short_series_is_padded_and_one_that_is_too_short_is_named(capsys):
     frame = sales(range(30), range(6), range(3))
-    past, _ = windows(feedline.load([*SHOPS, "dataset.season=2", "split.val=0"], dataset=frame), "train")
+    past, _ = windows(
+        feedline.load([*SHOPS, "dataset.season=2", "split.val=0"], dataset=frame), "train"
+    )
     assert (past[-2:] - 1000).tolist() == [[0, 1, 0, 1], [1, 0, 1, 2]]
     padded, left_out = sorted(capsys.readouterr().err.splitlines(), reverse=True)
     assert "Padded" in padded and "(s1)" in padded
@@ -187,7 +189,11 @@ HOURS = pd.date_range(end="2024-03-31 22:00", periods=60, freq="h")
         (dated("30D", "2024-01-01"), 1, ["2024-01-31", "2024-03-01"]),
         (dated("B", "2024-03-07", "%d.%m.%Y"), 5, ["2024-03-08", "2024-03-11"]),
         ({"when": HOURS}, 24, ["2024-03-31 23:00:00", "2024-04-01 00:00:00"]),
-        ({"when": HOURS.date, "hr": HOURS.hour}, 24, ["2024-03-31 23:00:00", "2024-04-01 00:00:00"]),
+        (
+            {"when": HOURS.date, "hr": HOURS.hour},
+            24,
+            ["2024-03-31 23:00:00", "2024-04-01 00:00:00"],
+        ),
         ({"year": MONTHS.year[:60], "month": MONTHS.month[:60]}, 12, ["2005-01-01", "2005-02-01"]),
         ({"date": dated("D", "2024-02-28", "%Y%m%d")["when"]}, 7, ["2024-02-29", "2024-03-01"]),
         ({"t": 100 + 5 * np.arange(60)}, 6, ["400", "405"]),
@@ -203,6 +209,12 @@ def test_the_calendar_goes_on_and_gives_the_season(columns, season, expected, ca
 def test_a_random_walk_and_a_line_have_no_season():
     for values in (np.random.default_rng(0).normal(size=300).cumsum(), np.arange(300) * 0.1):
         assert forecast_times(pd.DataFrame({"sales": values}))[0] == 1
+
+
+def test_a_counter_puts_shuffled_rows_in_order():
+    frame = sales(range(30), range(30), times=np.arange(30)).sample(frac=1, random_state=0)
+    past, _ = windows(feedline.load(SHOPS, dataset=frame), "train")
+    assert (np.diff(past) == 1).all()
 
 
 def test_irregular_times_are_reported(capsys):

@@ -72,7 +72,7 @@ def test_the_known_future_must_be_there(trained):
     with pytest.raises(feedline.FeedlineError, match=r"add 7 rows.*1 series \(west\)"):
         trained.predict(past[:-1])
     past.loc[past.index[-1], "promotion"] = np.nan
-    with pytest.raises(feedline.FeedlineError, match="future of promotion.*blanks"):
+    with pytest.raises(feedline.FeedlineError, match=r"future of promotion.*blanks"):
         trained.predict(past)
 
 
@@ -104,7 +104,9 @@ def test_the_export_equals_predict(trained):
         rows[["promotion", "sales"]].items()
     )
     values = pd.DataFrame(columns).reindex(columns=[*table["numbers"], *table["categories"]])
-    exported = torch.export.load("model.pt2").module()(torch.tensor(values.to_numpy())[None].float())
+    exported = torch.export.load("model.pt2").module()(
+        torch.tensor(values.to_numpy())[None].float()
+    )
     assert exported[0].tolist() == pytest.approx(trained.predict(rows)["prediction"], rel=1e-4)
     assert "then the next 7, with promotion filled in" in about["about_rows"]
 

@@ -64,7 +64,9 @@ def refusal_of(run, inputs, interval):
 def test_runs_that_cannot_give_one():
     frame = parcels()
     numbers = [*QUICK, "dataset.target=size"]
-    assert "of classification" in refusal_of(feedline.train(QUICK, dataset=frame).folder, frame, 0.9)
+    assert "of classification" in refusal_of(
+        feedline.train(QUICK, dataset=frame).folder, frame, 0.9
+    )
     unvalidated = feedline.train([*numbers, "split.val=0"], dataset=frame).folder
     assert "split.val above 0" in refusal_of(unvalidated, frame, 0.9)
     run = feedline.train([*numbers, "split.val=9"], dataset=frame).folder

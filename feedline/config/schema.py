@@ -131,7 +131,7 @@ class DatasetConfig:
     max_categories: Count = key(MAY_CHANGE_ON_RESUME, INFERENCE_MAY_SET)
     series: str | None = key(TEXT, INFERENCE_MAY_SET, neutral=None)
     steps: Count | None = key(NOT_IN_STORE, neutral=None)
-    known: list[str] = key(NAMES, NOT_IN_STORE, neutral=[])
+    known: list[str] = key(NAMES, neutral=[])
     season: Auto | Count = key(NOT_IN_STORE, neutral="auto")
     images: Auto | list[str] = key(NAMES, neutral=[])
     weight: str | None = key(TEXT, INFERENCE_MAY_SET, neutral=None)

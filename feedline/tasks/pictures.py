@@ -199,7 +199,7 @@ def _draw_forecast(draw: ImageDraw.ImageDraw, plot: ForecastPlot, left: int, top
             points = np.column_stack([xs[stretch], ys[stretch]])
             draw.line(points.reshape(-1).tolist(), color, width=2)
             if len(points) == 1:
-                draw.ellipse(_box_around(*points[0], _KEYPOINT_RADIUS), color)
+                draw.ellipse(_box_around(points[0, 0], points[0, 1], _KEYPOINT_RADIUS), color)
     for value, y in ((lowest, bottom), (highest, top)):
         draw.text((left - _TEXT_GAP, y), f"{value:.4g}", _INK, anchor="rm")
     baseline = top - _TEXT_GAP

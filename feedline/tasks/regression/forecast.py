@@ -30,8 +30,11 @@ class ForecastEvaluation(Evaluation):
     recent_scales: Tensor
 
     def take(self, rows: Tensor) -> "ForecastEvaluation":
-        scales = {"scales": self.scales[rows], "recent_scales": self.recent_scales[rows]}
-        return ForecastEvaluation(**vars(super().take(rows)) | scales)
+        return ForecastEvaluation(
+            **vars(super().take(rows)),
+            scales=self.scales[rows],
+            recent_scales=self.recent_scales[rows],
+        )
 
 
 class ForecastTask(RegressionTask):
@@ -68,7 +71,8 @@ class ForecastTask(RegressionTask):
     def score(self, name: str, evaluation: Evaluation) -> float:
         if name == "mase":
             errors = self._scaled_errors(evaluation).reshape(evaluation.targets.shape)
-            evaluation = replace(evaluation, outputs=errors, targets=errors * 0)
+            zeros = torch.where(errors.isnan(), errors, 0)  # A missing target stays missing.
+            evaluation = replace(evaluation, outputs=errors, targets=zeros)
         return super().score(name, self._by_row(name, evaluation))
 
     def _scaled_errors(self, evaluation: Evaluation) -> Tensor:

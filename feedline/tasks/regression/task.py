@@ -110,7 +110,7 @@ class RegressionTask(Task):
 
     def _errors(self, evaluation: Evaluation) -> Tensor:
         """Samples x steps x targets. Only a forecast has more than one step."""
-        errors = (evaluation.outputs - evaluation.targets).abs()
+        errors = (evaluation.outputs.reshape(evaluation.targets.shape) - evaluation.targets).abs()
         return errors.reshape(len(errors), -1, self._target_count)
 
     def _interval_errors(self, evaluation: Evaluation) -> Tensor:

@@ -230,8 +230,9 @@ class _InferredSchema(Schema):
         config, names = self._config, list(profiles)
         if config.reads_as_version_1:
             return default_targets(table, names)
-        ordering = {find_optional_column(name, names) for name in (config.series, config.time)}
-        targets = default_targets(table, [name for name in names if name not in ordering] or names)
+        spoken_for = (config.series, config.time, *config.known)
+        others = {find_optional_column(name, names) for name in spoken_for}
+        targets = default_targets(table, [name for name in names if name not in others] or names)
         if test and test.has_names and not table.declared.targets:
             in_test = _lookup_by_name(test)
             lacking = [name for name in names if _loosely(name) not in in_test]

@@ -1,7 +1,7 @@
 """What a forecast learns from the training rows before training: season, scales and columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 

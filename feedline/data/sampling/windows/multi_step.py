@@ -71,6 +71,11 @@ class MultiStepView(WindowView):
             if timeline.spacing:
                 raise FeedlineError(f"{difference} Resample them, or train a run on such rows.")
             log.warning(difference)
+        if expected and not timeline.clock:
+            log.warning(
+                "No time that rises was found in the input, so the rows are taken as they come, "
+                "and a forecast's time is a row number."
+            )
         if timeline.clock and not timeline.spacing:
             log.warning(
                 f"{timeline.clock.name} is irregular or repeats, so the rows are taken as if they "
@@ -78,7 +83,7 @@ class MultiStepView(WindowView):
                 "series, name their column with dataset.series."
             )
         for flaw in timeline.flaws:
-            log.warning(f"{flaw} Only the rows that are in step are used; earlier ones fill gaps.")
+            log.warning(f"{flaw} Such rows are not scored, and as inputs earlier ones stand in.")
 
     def divided(self, rows: np.ndarray, asked: SplitConfig) -> dict[str, np.ndarray]:
         """Rows after a series' last target are the future, and are in no split."""
@@ -103,7 +108,7 @@ class MultiStepView(WindowView):
                 "No training row comes before the held-out rows, and a forecast is never trained "
                 f"on their future. Hold out later rows, or lower dataset.steps={self.steps}."
             )
-        if count := np.count_nonzero(is_too_late):
+        if count := int(is_too_late.sum()):
             log.warning(f"Not trained on, as they follow held-out rows: {counted(count, 'row')}.")
         return training[~is_too_late]
 

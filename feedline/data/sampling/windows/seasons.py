@@ -11,8 +11,8 @@ _FEWEST_SEASONS = 3
 _LEAST_DEPTH = 0.25
 #: A multiple of the season does as well as the season, so the shortest of the good lags counts.
 _SHARE_OF_THE_DEEPEST = 0.7
-#: An error that is this small beside the values is float32's rounding.
-_ROUNDING = 1e-6
+#: A difference that is this small beside the values is a rounding error.
+_ROUNDING = 1e-12
 
 
 def find_season(timeline: Timeline, values: np.ndarray, longest: int) -> int:
@@ -47,7 +47,8 @@ def _differences_by_lag(column: np.ndarray, lags: np.ndarray) -> np.ndarray:
     differences = (column[lag:] - column[:-lag] for lag in lags)
     curve = np.array([np.abs(change - change.mean()).mean() for change in differences])
     # A straight line leaves only rounding, which must not pass for a pattern.
-    return curve / max(curve.max(), _ROUNDING * np.abs(column).max()) + _ROUNDING
+    is_line = curve.max() < _ROUNDING * np.abs(column).max()
+    return np.ones(len(lags)) if is_line else curve / curve.max()
 
 
 def naive_errors(
@@ -67,7 +68,7 @@ def naive_errors(
         in_one_series = timeline.series_of[lag:] == timeline.series_of[:-lag]
         changes[lag:][in_one_series] = np.abs(seen[lag:] - seen[:-lag])[in_one_series]
         mean_change = mean_by_series(timeline, changes)
-        is_taken = np.isnan(errors) & (mean_change > _ROUNDING**2 * size)
+        is_taken = np.isnan(errors) & (mean_change > _ROUNDING * size)
         errors[is_taken] = mean_change[is_taken]
     return np.where(np.isnan(errors), np.where(size > 0, size, 1), errors)
 

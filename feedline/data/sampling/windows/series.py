@@ -91,7 +91,8 @@ def _series_of_part(source: Source, is_intact: np.ndarray, config: Config) -> Se
     if not clocks:
         return series
     clock = min(clocks, key=lambda clock: _unlikeliness(series, clock))
-    if clock.is_moment:
+    # Runs without dataset.steps have always taken a counter's rows as they come.
+    if clock.is_moment or (config.dataset.steps and _counts_rows(series, clock.times)):
         series = _in_time(series, clock, config)
     elif _rises(series, clock.times):
         series = replace(series, times=clock.times)
@@ -167,6 +168,12 @@ def _unlikeliness(series: Series, clock: _Candidate) -> int:
     if not clock.is_moment:
         return 4
     return 1 if _rises(series, -clock.times) else 3
+
+
+def _counts_rows(series: Series, times: np.ndarray) -> bool:
+    """Whether they are mostly consecutive whole numbers, of which no series has one twice."""
+    is_consecutive = not (times % 1).any() and np.median(np.diff(np.unique(times))) == 1
+    return bool(is_consecutive) and _share_repeated(series, times) == 0
 
 
 def _warn_of_disorder(series: Series, clock: _Candidate) -> None:

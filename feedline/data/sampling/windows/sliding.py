@@ -144,7 +144,7 @@ class WindowView(SampleView):
         return firsts
 
     def _warn_of_blanks(self, rows: np.ndarray) -> None:
-        if blanks := np.count_nonzero(~present(self._scanned.targets)[rows]):
+        if blanks := len(rows) - int(present(self._scanned.targets)[rows].sum()):
             log.warning(
                 f"The target is blank in {counted(blanks, 'row')}. The forecasts after those "
                 "take it for the training mean, and may be far off."

@@ -61,7 +61,7 @@ class Spacing(NamedTuple):
         return np.diff(counts) / self.size
 
     def fits(self, clock: Clock, follows: np.ndarray) -> bool:
-        """`follows` says of each time but the first whether it is in the series of the one before."""
+        """`follows` says of each time but the first whether its series is that of the last."""
         if clock.are_dates == (self.unit == "number"):
             return False
         if self.unit == "business day" and not _are_business_days(clock.times):

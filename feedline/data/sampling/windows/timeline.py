@@ -104,7 +104,7 @@ def lay_out(
     if clock is not None and is_intact.any():
         distinct = _without_repeats(order[is_intact[order]], series_of, clock)
         timed, follows = replace(clock, times=clock.times[distinct]), _follows(series_of[distinct])
-        repeats = np.count_nonzero(is_intact[order]) - len(distinct)
+        repeats = int(is_intact[order].sum()) - len(distinct)
         if repeats <= _MOST_REPEATS * len(order):
             fits = expected is not None and expected.fits(timed, follows)
             spacing = expected if fits else find_spacing(timed, follows)
@@ -181,7 +181,7 @@ def _flaws(
     names: list[str],
     series_of: np.ndarray,
 ) -> Iterator[str]:
-    if gaps := np.count_nonzero(steps > 1):
+    if gaps := int((steps > 1).sum()):
         longest = int(steps.argmax())
         time = clock.times[longest]
         shown = np.datetime_as_string(as_dates(time), "auto") if clock.are_dates else f"{time:.12g}"
@@ -191,4 +191,4 @@ def _flaws(
             f"{counted(int((steps - 1).sum()), 'row')}. The longest follows {shown}{place}."
         )
     if repeats:
-        yield f"{clock.name} is blank, or repeats that of the row before, in {counted(repeats, 'row')}."
+        yield f"{clock.name} is blank or repeated in {counted(repeats, 'row')}."
