@@ -15,8 +15,10 @@ from torch import Tensor, nn
 from feedline import Count, DataSpec, Features, FeedlineError, ForecastSpec, InputSpec, Share
 
 #: About this many forecasts of one target pass through the model, within the limits on epochs.
-_FORECASTS_TO_TRAIN_ON = 400_000
+_FORECASTS_TO_TRAIN_ON = 250_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
+#: From so many on, the network learns at its full pace, and there are steps to average over.
+_MANY_FORECASTS = 20_000
 #: With more forecasts than this in an epoch, the steps limit the training.
 _LONG_EPOCH = 700_000
 _MOST_STEPS, _STEPS_BETWEEN_VALIDATIONS = 4000, 1000
@@ -52,7 +54,7 @@ class Paces(NamedTuple):
         forecasts = spec.samples * len(forecast.target_columns)
         return cls(
             linear=40 / forecast.window * min(forecasts / (10 * forecast.window), 1),
-            network=0.3 / math.sqrt(width) * math.sqrt(min(forecasts / 20_000, 1)),
+            network=0.3 / math.sqrt(width) * math.sqrt(min(forecasts / _MANY_FORECASTS, 1)),
             context=0.3,
             amounts=8 / spec.outputs * min(spec.samples / (100 * len(forecast.rows_ahead)), 1),
         )
@@ -308,7 +310,9 @@ def _silent_layer(inputs: int, outputs: int) -> nn.Linear:
 def model_recipe(spec: DataSpec) -> dict[str, Any]:
     forecasts = spec.samples * len(_forecast_in(spec).target_columns)
     epochs = min(max(round(_FORECASTS_TO_TRAIN_ON / forecasts), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    recipe = {"trainer.max_epochs": epochs}
+    recipe: dict[str, Any] = {"trainer.max_epochs": epochs}
+    if forecasts > _MANY_FORECASTS:
+        recipe["trainer.average_weights"] = 0.99
     if forecasts > _LONG_EPOCH:
         recipe["trainer.max_steps"] = _MOST_STEPS
         recipe["trainer.val_every"] = _STEPS_BETWEEN_VALIDATIONS
