@@ -53,7 +53,7 @@ class Paces(NamedTuple):
     def of(cls, spec: DataSpec, forecast: ForecastSpec, width: int) -> "Paces":
         forecasts = spec.samples * len(forecast.target_columns)
         return cls(
-            linear=40 / forecast.window * min(forecasts / (10 * forecast.window), 1),
+            linear=40 / forecast.window * min(forecasts / (30 * forecast.window), 1),
             network=0.3 / math.sqrt(width) * math.sqrt(min(forecasts / _MANY_FORECASTS, 1)),
             context=0.3,
             amounts=8 / spec.outputs * min(spec.samples / (100 * len(forecast.rows_ahead)), 1),
@@ -99,10 +99,10 @@ class SimpleForecasts(nn.Module):
             naive,
             flat_naive + trend,
             last,
+            flat_smoothed + trend,
             flat_last + trend,
             profile,
             smoothed,
-            flat_smoothed + trend,
             window[..., self.weekly_rows],
             window[..., -1:],
             (rows * self.recency).sum(-1, keepdim=True),
