@@ -102,10 +102,11 @@ def _small_series(work: Path) -> None:
         parts = {"path": frame[:-12], "test_path": frame[-12:]}
         timed = _train(parts, ["dataset.window=24", "dataset.steps=12"], work / file.stem)
         values = frame.iloc[:, 1].to_numpy()
+        ours, baseline = timed.result["metrics"], timed.result["baseline"]
         print(
-            f"{file.stem}, MAE of the last year: "
-            f"feedline {timed.result['metrics']['test_mae']:.1f} ({timed.times}), "
-            f"seasonal naive {np.abs(values[-12:] - values[-24:-12]).mean():.1f}"
+            f"{file.stem}, MAE of the last year: feedline {ours['test_mae']:.1f} ({timed.times}), "
+            f"seasonal naive {np.abs(values[-12:] - values[-24:-12]).mean():.1f}; "
+            f"of validation: {ours['val_mae']:.1f} and {baseline['val_mae']:.1f}"
         )
 
 

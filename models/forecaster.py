@@ -44,6 +44,7 @@ class Paces(NamedTuple):
     fewer windows there are to learn from: a short series then stays close to the blend.
     """
 
+    shares: float
     linear: float
     network: float
     context: float
@@ -53,6 +54,7 @@ class Paces(NamedTuple):
     def of(cls, spec: DataSpec, forecast: ForecastSpec, width: int) -> "Paces":
         forecasts = spec.samples * len(forecast.target_columns)
         return cls(
+            shares=min(forecasts / 500, 1),
             linear=40 / forecast.window * min(forecasts / (30 * forecast.window), 1),
             network=0.3 / math.sqrt(width) * math.sqrt(min(forecasts / _MANY_FORECASTS, 1)),
             context=0.3,
@@ -228,7 +230,7 @@ class Extrapolator(nn.Module):
 
         simple = self.simple(past)
         blend = simple[..., :_BLENDED, :].mean(-2)
-        shares = self.shares + self.gate(hidden).unflatten(-1, (2, -1))
+        shares = self._paces.shares * self.shares + self.gate(hidden).unflatten(-1, (2, -1))
         # Whatever share a simple forecast gains, the blend loses.
         mixed = shares @ simple - shares.sum(-1, keepdim=True) * blend[..., None, :]
         corrections = self._paces.linear * self.linear(past) + self.correction(hidden)
