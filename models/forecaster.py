@@ -23,8 +23,6 @@ _MANY_FORECASTS = 20_000
 _LONG_EPOCH = 700_000
 _MOST_STEPS, _STEPS_BETWEEN_VALIDATIONS = 4000, 1000
 
-#: The first so many of the simple forecasts are the blend that training starts from.
-_BLENDED = 4
 #: In the recent level, each row counts for this share of the one after it.
 _SMOOTHING = 0.75
 _DAYS_IN_A_WEEK = 7
@@ -44,6 +42,7 @@ class Paces(NamedTuple):
     fewer windows there are to learn from: a short series then stays close to the blend.
     """
 
+    drift: float
     shares: float
     linear: float
     network: float
@@ -54,11 +53,12 @@ class Paces(NamedTuple):
     def of(cls, spec: DataSpec, forecast: ForecastSpec, width: int) -> "Paces":
         forecasts = spec.samples * len(forecast.target_columns)
         return cls(
+            drift=3,
             shares=min(forecasts / 500, 1),
             linear=40 / forecast.window * min(forecasts / (30 * forecast.window), 1),
-            network=0.3 / math.sqrt(width) * math.sqrt(min(forecasts / _MANY_FORECASTS, 1)),
+            network=0.3 / math.sqrt(width) * min(forecasts / _MANY_FORECASTS, 1) ** 0.75,
             context=0.3,
-            amounts=8 / spec.outputs * min(spec.samples / (100 * len(forecast.rows_ahead)), 1),
+            amounts=8 / spec.outputs * min(spec.samples / (50 * len(forecast.rows_ahead)), 1),
         )
 
 
@@ -99,12 +99,12 @@ class SimpleForecasts(nn.Module):
         flat_naive, _, flat_last, flat_smoothed = self._by_season(rows - slope * self.times)
         forecasts = [
             naive,
-            flat_naive + trend,
             last,
-            flat_smoothed + trend,
-            flat_last + trend,
-            profile,
             smoothed,
+            profile,
+            flat_naive + trend,
+            flat_last + trend,
+            flat_smoothed + trend,
             window[..., self.weekly_rows],
             window[..., -1:],
             (rows * self.recency).sum(-1, keepdim=True),
@@ -215,6 +215,7 @@ class Extrapolator(nn.Module):
         near = torch.exp(-torch.arange(steps) / max(steps / 8, 1))
         self.register_buffer("nearness", torch.stack([torch.ones(steps), near]), persistent=False)
         self.shares = nn.Parameter(torch.zeros(2, self.simple.count))
+        self.drift = nn.Parameter(torch.zeros(1))
         self.gate = _silent_layer(width, self.shares.numel())
         self.linear = _silent_layer(window, steps)
         self.correction = _silent_layer(width, steps)
@@ -229,12 +230,15 @@ class Extrapolator(nn.Module):
         hidden = self._paces.network * self.activation(hidden)
 
         simple = self.simple(past)
-        blend = simple[..., :_BLENDED, :].mean(-2)
+        # The blend has no trend, since one window's slope is too unsure. Training finds the drift.
+        naive, at_last_level, at_recent_level = simple[..., :3, :].unbind(-2)
+        blend = naive / 2 + (at_last_level + at_recent_level) / 4
         shares = self._paces.shares * self.shares + self.gate(hidden).unflatten(-1, (2, -1))
         # Whatever share a simple forecast gains, the blend loses.
         mixed = shares @ simple - shares.sum(-1, keepdim=True) * blend[..., None, :]
         corrections = self._paces.linear * self.linear(past) + self.correction(hidden)
-        return blend + (mixed * self.nearness).sum(-2) + corrections
+        drift = self._paces.drift * self.drift * self.simple.ahead / self.simple.ahead[-1]
+        return blend + (mixed * self.nearness).sum(-2) + drift + corrections
 
 
 class Forecaster(nn.Module):
