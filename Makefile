@@ -58,6 +58,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed
 
 quality: .venv/installed-dev
+	$(BIN)/python -m pip install -e '.[quality]'
 	$(BIN)/python -m benchmarks.quality
 
 $(BIN)/python:

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.linear_model import Ridge
 
 import feedline
-from benchmarks.workbench import PUBLIC, run_parts, train
+from benchmarks.workbench import PUBLIC, train
 
 SMALL_SERIES = PUBLIC / "small_series"
 #: Where the papers' training, validation and test rows of ETTh1 end.
@@ -167,7 +167,3 @@ def _print_coverage(title: str, cases: list[tuple[Path, pd.DataFrame, Any]]) -> 
             is_covered += list((bounds["lower"] <= values) & (values <= bounds["upper"]))
         shares.append(f"{np.mean(is_covered):.3f} for {level}")
     print(f"{title}, coverage of {len(is_covered):,} values: {', '.join(shares)}")
-
-
-if __name__ == "__main__":
-    run_parts(forecasts, intervals)

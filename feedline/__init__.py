@@ -25,11 +25,12 @@ if TYPE_CHECKING:
     from feedline.files.reading import read_file
     from feedline.nn.features import Features
     from feedline.plugins.references import call_factory, resolve_reference
-    from feedline.tasks.base import Task, TaskMetric
+    from feedline.tasks.base import Baseline, Task, TaskMetric
 
 _HOMES = {
     "Arrays": "data.formats.arrays.source",
     "Auto": "config.schema",
+    "Baseline": "tasks.base",
     "ClassTarget": "data.targets.classes",
     "Count": "config.schema",
     "DamagedSample": "errors",

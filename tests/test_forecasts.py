@@ -167,7 +167,7 @@ def test_another_model_takes_the_same_windows_and_check_reads_them():
 
 def test_counts_are_never_forecast_below_zero():
     falling = pd.DataFrame({"sold": np.maximum(np.arange(60.0, -1, -1), 0)})
-    overrides = ["dataset.window=6", "dataset.steps=4", "split.val=0", "trainer.max_steps=1"]
+    overrides = ["dataset.window=6", "dataset.steps=4", "split.val=0"]
     run = feedline.load_run(feedline.train(overrides, dataset=falling).folder)
     assert run.predict(falling)["prediction"].tolist() == [0] * 4
     assert run.predict(falling[:30])["time"].tolist() == [30, 31, 32, 33]

@@ -33,6 +33,7 @@ from feedline.plugins.classes import TASKS as _TASKS
 from feedline.tasks.base import Task as _Task
 
 _TASKS.load("classification", _Task).default_metrics = lambda self: ["f1", "accuracy", "auc"]
+_TASKS.load("classification", _Task).proper_score = "f1"
 """
 # The user's format and model note what they are given, under the name of the running command.
 USERS_FILES = {

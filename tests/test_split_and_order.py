@@ -16,7 +16,7 @@ import feedline
 from feedline.config.schema import SplitConfig
 from feedline.data.columns import positions
 from feedline.data.columns.rows import Rows
-from feedline.data.sampling import views
+from feedline.data.sampling import choice, views
 from feedline.data.sampling.order import EpochSampler, OrderPlan, in_groups
 from feedline.data.sampling.split import stratified_sample
 from feedline.data.targets.stored import TARGET
@@ -250,7 +250,7 @@ def test_a_view_of_neighbours_keeps_a_shuffled_and_stratified_split(monkeypatch)
             return SimpleNamespace(load=load)
 
     plain = feedline.load(text_table(SORTED))
-    monkeypatch.setattr(views, "SampleView", WithPrevious)
+    monkeypatch.setattr(choice, "SampleView", WithPrevious)
     data = feedline.load(text_table(SORTED, "loader.cache=off"))
     assert ids(data.val) == ids(plain.val)
     shift = epoch(plain.val)[1] - epoch(data.val)[1]

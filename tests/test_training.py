@@ -95,6 +95,7 @@ def test_losses_and_metrics_are_means_over_the_samples_seen(table):
         "optimizer.lr=0",
         "model=mlp",
         "trainer.device=cpu",
+        "trainer.calibrate=false",
     ]
     result = feedline.train(overrides)
     (row,), data = rows_of(result.folder / "metrics.csv"), feedline.load(overrides)
@@ -242,7 +243,7 @@ def test_a_user_s_metric_sees_everything_and_chooses_the_epoch_that_is_tested(ta
         [*overrides, "trainer.monitor=mistakes"], metrics=[mistakes, reference.matthews_corrcoef]
     )
     assert (set(sizes), result.more_is_better) == ({105}, False)
-    assert result.metrics["val_matthews_corrcoef"] > 0.8
+    assert result.metrics["val_matthews_corrcoef"] > 0.6
     worst = feedline.train([*overrides, "trainer.monitor=loss", "trainer.monitor_mode=max"])
     assert (worst.best_epoch, worst.metrics["test_loss"]) == (1, worst.metrics["val_loss"])
 

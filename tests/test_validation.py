@@ -119,7 +119,8 @@ def test_a_sweep_over_folds_gives_mean_and_spread(cli, table):
     assert (status, len(scores)) == (0, 3)
     assert float(rows[0]["val_accuracy_mean"]) == pytest.approx(np.mean(scores))
     assert float(rows[0]["val_accuracy_std"]) == pytest.approx(np.std(scores, ddof=1))
-    assert f"Over 3 of 3 folds: val_accuracy {np.mean(scores):.4f}" in output
+    mean_loss = np.mean([float(row["val_log_loss"]) for row in rows])
+    assert f"Over 3 of 3 folds: val_log_loss {mean_loss:.4f}" in output
     assert "optimizer.lr=0.01" in output.partition("best settings")[2]
 
 

@@ -190,7 +190,9 @@ def test_hours_within_a_date_are_one_series(capsys):
     frame = sales(times=DAYS[:5].repeat(6))
     frame.insert(0, "hour", np.arange(30) % 6)
     data = load_plain(WINDOW, dataset=frame)
-    assert (windows(data.train, data), capsys.readouterr().err) == (expected(range(26)), "")
+    assert windows(data.train, data) == expected(range(26))
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "day has 4 gaps: at a spacing of 1 hour" in warning
 
 
 def test_without_a_time_the_end_of_each_series_validates():

@@ -55,6 +55,8 @@ class ClassRegistry:
         root = PACKAGE.joinpath(*self.package.split("."))
         modules = {}
         for file in filter(self._defines_class, sorted(root.rglob("*.py"))):
+            if b"@abstractmethod" in file.read_bytes():
+                continue  # It is only a base for others.
             parts = file.relative_to(root).with_suffix("").parts
             modules[parts[0]] = ".".join(["feedline", self.package, *parts])
         return modules

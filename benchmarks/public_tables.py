@@ -1,0 +1,59 @@
+"""The tables on which the defaults are measured, each as a DataFrame with its target."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+from sklearn import datasets
+
+from benchmarks.workbench import PUBLIC
+
+#: The file, its delimiter and its target. The files of `small_tables` have no header.
+_FILES = {
+    "penguins": ("penguins/penguins.csv", ",", "species"),
+    "penguins, raw": ("penguins/penguins_raw.csv", ",", "Species"),
+    "telco": ("telco_churn/Telco-Customer-Churn.csv", ",", "Churn"),
+    "bank": ("bank_marketing/bank.csv", ";", "y"),
+    "red wine": ("wine_quality/winequality-red.csv", ";", "quality"),
+    "white wine": ("wine_quality/winequality-white.csv", ";", "quality"),
+    "ultrasound": ("breast_ultrasound/cases.csv", ",", "Classification"),
+    "ultrasound, findings": ("breast_ultrasound/cases_with_findings.csv", ",", "Classification"),
+    "clothing": ("clothing/reviews.csv", ",", "Recommended IND"),
+}
+_MISSING = ["", " ", "?", "NA", "not available"]
+#: These give the target away, or are no table columns.
+_LEFT_OUT = ["Rating", "image", "Y2"]
+_REGRESSIONS = {"red wine", "white wine", "auto_imports", "energy", "diabetes", "linnerud"}
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    frame: pd.DataFrame
+    target: str
+
+    @property
+    def is_regression(self) -> bool:
+        return self.name in _REGRESSIONS
+
+
+def halves() -> dict[str, list[Table]]:
+    """In the order of their size, the tables go to each half in turn."""
+    tables = sorted(_tables(), key=lambda table: (-len(table.frame), table.name))
+    return {"held out": tables[::2], "tuned on": tables[1::2]}
+
+
+def _tables() -> Iterator[Table]:
+    for name, (file, delimiter, target) in _FILES.items():
+        frame = pd.read_csv(PUBLIC / file, sep=delimiter, na_values=_MISSING)
+        yield Table(name, frame.drop(columns=_LEFT_OUT, errors="ignore"), target)
+    for path in (PUBLIC / "small_tables").glob("*.csv"):
+        frame = pd.read_csv(path, header=None, na_values=_MISSING).add_prefix("column ")
+        yield Table(path.stem, frame, frame.columns[-1])
+    energy = pd.read_excel(PUBLIC / "xlsx_energy/ENB2012_data.xlsx", engine="calamine")
+    energy = energy.dropna(how="all").dropna(axis=1, how="all")
+    yield Table("energy", energy.drop(columns=_LEFT_OUT, errors="ignore"), "Y1")
+    for name in ("iris", "wine", "breast_cancer", "digits", "diabetes"):
+        yield Table(name, getattr(datasets, f"load_{name}")(as_frame=True).frame, "target")
+    linnerud = datasets.load_linnerud(as_frame=True).frame
+    yield Table("linnerud", linnerud.drop(columns=["Weight", "Pulse"]), "Waist")
