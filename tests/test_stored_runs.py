@@ -75,3 +75,13 @@ def test_a_stored_sweep_goes_on_where_it_stopped(name, expected, cli):
     assert len(unbroken_jobs) == len(list(folder.glob("*/result.json"))) == 3
     for result in unbroken_jobs:
         assert_same_training(folder / result.parent.name, result.parent)
+
+
+@pytest.mark.parametrize("model", [[], ["model=table"]])
+def test_stored_table_weights_start_a_new_run(model, expected):
+    """The table model has gained keys since, whose defaults these weights do not fit."""
+    stored = Path("finished/classes_from_a_table")
+    overrides = ["dataset=csv", "dataset.path=data/table.csv", "dataset.target=kind", *model]
+    overrides += [f"model.weights={stored}", "optimizer.lr=0", "trainer.max_steps=1"]
+    weights = checkpoint(feedline.train(overrides).folder)["model"]
+    torch.testing.assert_close(weights, checkpoint(stored, "best")["model"])

@@ -10,6 +10,7 @@ from helpers import checkpoint, finish, refused, result_of, rows_of, start, trai
 from torch import nn
 
 import feedline
+from feedline.nn import RowNoise
 
 
 def customers(rows=600, signal=2.5, seed=0):
@@ -76,6 +77,16 @@ def test_rare_categories_are_one_to_the_model(churn):
     tickets = [*counts.index[counts == 1][:5], "never seen"]
     rows = pd.DataFrame({"age": 1.0, "spend": 1.0, "ticket": tickets})
     assert np.ptp(run.predict(rows).probability_yes) < 1e-6
+
+
+def test_a_rows_noise_depends_on_the_seed_and_not_on_its_batch():
+    rows, noise = torch.arange(6000.0).reshape(-1, 2), RowNoise(3)
+    values = noise(rows)
+    assert torch.equal(noise(rows[5:9]), values[5:9])
+    noise.reseed(1)
+    both = torch.cat([values, noise(rows)], dim=1)
+    torch.testing.assert_close(both.T.cov(), torch.eye(6), atol=0.1, rtol=0)
+    assert both.mean(0).abs().max() < 0.07
 
 
 def test_the_baseline_of_a_regression_is_the_training_mean():

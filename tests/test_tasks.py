@@ -202,6 +202,13 @@ def test_keypoints_learn_and_are_predicted_in_the_original_pixels(cli):
     result = feedline.train([*overrides, "trainer.max_epochs=15", "loader.batch_size=8"])
     assert result.task == "keypoints"
     assert result.metrics["val_distance"] < 2.5
+    with feedline.load(overrides) as data:
+        validated = list(data.val.sampler)
+    sizes = np.array([[96, 48] * 2, [64, 80] * 2])[np.arange(64) % 2]
+    mean_shape = np.delete((points + 0.5) / sizes, validated, axis=0).mean(0)
+    misses = (mean_shape * sizes - 0.5 - points)[validated].reshape(-1, 2)
+    expected = np.linalg.norm(misses, axis=1).mean()
+    assert result.baseline["val_distance"] == pytest.approx(expected, rel=0.01)
     assert {"train/first_batch", "val/worst_points"} <= tags(result.folder)
     assert cli("predict", f"run={result.folder}", "input=dots")[0] == 0
     said = np.array([list(row.values())[1:] for row in rows_of("predictions.csv")], float)
@@ -246,6 +253,9 @@ def test_segmentation_learns_and_predicts_masks_at_their_size(cli):
     own = "trainer.metrics=[sklearn.metrics:accuracy_score]"
     result = feedline.train([*overrides, "trainer.max_epochs=8", "loader.batch_size=4", own])
     assert result.metrics["val_miou"] > 0.9
+    # The background's IoU is its share of the pixels, and that of the two boxes is 0.
+    assert result.baseline["val_miou"] == pytest.approx(result.baseline["val_accuracy"] / 3)
+    assert result.baseline["val_accuracy"] > 0.5
     assert result.metrics["val_accuracy"] == pytest.approx(result.metrics["val_accuracy_score"])
     assert {"train/first_batch", "val/overlays"} <= tags(result.folder)
     assert cli("predict", f"run={result.folder}", "input=seg/images")[0] == 0

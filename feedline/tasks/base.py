@@ -1,6 +1,5 @@
 """A task is a target codec, a loss, metrics, and the way from a model's outputs to predictions."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from feedline.config.schema import TrainerConfig
 from feedline.data.loading.data import Data
@@ -21,12 +20,13 @@ from feedline.data.targets.base import TargetCodec
 from feedline.errors import FeedlineError, listing, suggestion
 from feedline.nn.forward import member_scores_in, scores_in
 from feedline.nn.model_file import ModelLoss
-from feedline.plugins.references import name_of, resolve_callable, resolve_reference
-from feedline.runtime.transfer import module_on, tensors_in
+from feedline.plugins.references import name_of, resolve_callable
+from feedline.runtime.transfer import tensors_in
 from feedline.tasks import pictures
 from feedline.tasks.review import Exhibit
 from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
 from feedline.tasks.scoring.metrics import Weights
+from feedline.tasks.scoring.users_loss import loss_of_each_sample, mean_loss, resolve_loss
 from feedline.tasks.scoring.users_metrics import Metric, adapt_metric
 
 #: What a task fits on the validation samples and keeps with the weights, as plain values.
@@ -97,7 +97,7 @@ class Task(ABC):
     ) -> None:
         self.spec, self.config, self.scale = spec, config, scale
         self._devices = {device, torch.device("cpu")}
-        self.users_loss = _users_loss(config.loss, device)
+        self.users_loss = resolve_loss(config.loss, device)
         self.model_loss = model_loss if self.users_loss is None else None
         self.metrics = self._chosen_metrics()
         self.monitor = self._chosen_monitor()
@@ -136,20 +136,13 @@ class Task(ABC):
             return self._weighted_loss(outputs, targets, _for_each_member(weights, outputs))
         if self.users_loss is None:
             return self.default_loss(outputs, targets)
-        loss = self.users_loss(*self.for_users_loss(outputs, targets))
-        settings = getattr(self.users_loss, "keywords", None) or vars(self.users_loss)
-        return loss / len(targets) if settings.get("reduction") == "sum" else loss.mean()
+        return mean_loss(self.users_loss, *self.for_users_loss(outputs, targets))
 
     def _weighted_loss(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         if self.users_loss is None:
             losses = self.sample_losses(outputs, targets)
         else:
-            losses = _unreduced(self.users_loss)(*self.for_users_loss(outputs, targets))
-            if losses.shape[:1] != weights.shape:
-                raise FeedlineError(
-                    "With dataset.weight, trainer.loss must give a loss for each sample, as "
-                    'reduction="none" does.'
-                )
+            losses = loss_of_each_sample(self.users_loss, *self.for_users_loss(outputs, targets))
         return (losses.reshape(len(weights), -1).mean(1) * weights).mean()
 
     def for_users_loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -361,24 +354,3 @@ def _for_each_member(targets: Any, outputs: Tensor) -> Any:
     if members <= 1:
         return targets
     return targets * members if isinstance(targets, list) else torch.cat([targets] * members)
-
-
-def _unreduced(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """One of torch's loss modules is made to give each sample's loss."""
-    if not hasattr(loss, "reduction"):
-        return loss
-    unreduced: Any = copy.copy(loss)
-    unreduced.reduction = "none"
-    return unreduced
-
-
-def _users_loss(reference: Any, device: torch.device) -> Callable[..., Tensor] | None:
-    if reference is None:
-        return None
-    named = resolve_reference(reference, "trainer.loss")
-    if isinstance(named, partial):
-        # A config can only write class weights as a list.
-        for name in named.keywords.keys() & {"weight", "pos_weight"}:
-            named.keywords[name] = torch.as_tensor(named.keywords[name]).float().to(device)
-    loss = resolve_callable(named, "trainer.loss")
-    return module_on(device, loss) if isinstance(loss, nn.Module) else loss
