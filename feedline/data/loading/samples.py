@@ -37,7 +37,9 @@ class ChosenSamples:
 def choose_samples(
     scan: ScanResult, view: SampleView, config: Config, context: RunContext
 ) -> ChosenSamples:
-    if context.purpose.is_inference and not scan.index.count:
+    if not context.purpose.is_inference:
+        check_training_samples(scan.index, scan.source.layout.target)
+    elif not scan.index.count:
         raise FeedlineError("The input has no samples.")
     trained = context.saved.spec.forecast if context.saved else None
     view = view.over(scan.source.parts, scan.index, config, trained)
@@ -58,7 +60,6 @@ def choose_samples(
 
 def _for_training(scan: ScanResult, view: SampleView, config: Config) -> ChosenSamples:
     source, index, field = scan.source, scan.index, scan.source.layout.target
-    check_training_samples(index, field)
     given = given_split(source.parts, index, field, config)
     if field is None:
         return ChosenSamples(split_for_training(source.parts, given, view, None, config))
