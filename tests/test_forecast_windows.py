@@ -144,6 +144,18 @@ def test_a_short_series_is_padded_and_one_that_is_too_short_is_named(capsys):
     assert "Left out" in left_out and "(s2)" in left_out
 
 
+def test_a_target_that_begins_late_is_padded_and_not_scored_before():
+    frame = sales(range(20))
+    frame["visits"] = frame["sales"].where(frame["sales"] >= 10) + 500
+    overrides = [*STEPS, "dataset.target=[sales,visits]", "dataset.season=2", "split.val=0"]
+    data = feedline.load(overrides, dataset=frame)
+    _, inputs, targets = epoch(data.train)
+    visits = in_units(inputs, data, "visits").round(2) - 500
+    # The first window ends at the time 3.
+    assert visits[7:10].tolist() == [[10, 10, 10, 10], [10, 11, 10, 11], [11, 10, 11, 12]]
+    assert targets[:7, :, 1].isnan().all() and targets[7, :, 1].tolist() == [511, 512, 513]
+
+
 def test_only_the_known_columns_have_a_future():
     frame = sales(range(30)).assign(price=np.arange(30) + 0.5, rain=np.arange(30) + 0.25)
     data = feedline.load([*STEPS, "dataset.known=[price,day]", "dataset.horizon=2"], dataset=frame)

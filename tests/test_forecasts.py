@@ -130,7 +130,7 @@ def test_mase_and_the_baseline_are_those_of_the_textbook():
     assert naive.numpy() == pytest.approx(values[:, 46:53], rel=1e-5)
 
 
-def test_several_targets_with_blanks_weights_and_a_loss_of_the_users():
+def test_several_targets_with_blanks_weights_and_a_loss_of_the_users(caplog):
     frame = shops(60).assign(visits=lambda frame: 3 * frame["sales"], weight=np.arange(180) % 2)
     frame.loc[::9, "visits"] = np.nan
     overrides = [*SHOPS, "dataset.target=[sales,visits]", "dataset.weight=weight"]
@@ -138,7 +138,10 @@ def test_several_targets_with_blanks_weights_and_a_loss_of_the_users():
     result = feedline.train([*overrides, "trainer.max_steps=2"], dataset=frame)
     assert np.isfinite(list(result.metrics.values())).all()
     assert result.metrics["val_r2_score"] == pytest.approx(result.metrics["val_r2"], abs=1e-4)
-    forecasts = feedline.load_run(result.folder).predict(frame, interval=0.5)
+    run = feedline.load_run(result.folder)
+    run.predict(frame.assign(visits=frame["visits"].mask(frame.index >= 166)))
+    assert "visits, which is blank in the last 14 rows of 1 series (west)" in caplog.text
+    forecasts = run.predict(frame, interval=0.5)
     assert list(forecasts.columns[3:]) == [
         *("prediction_sales", "prediction_visits"),
         *("lower_sales", "upper_sales", "lower_visits", "upper_visits"),

@@ -4,6 +4,7 @@ Whatever stands in for a missing value comes from an earlier slot, so nothing le
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -42,6 +43,19 @@ class History:
         np.maximum.at(last_observed, series_of, slots)
         return cls(timeline, values, is_observed, lengths, last_observed)
 
+    @cached_property
+    def first_values(self) -> np.ndarray:
+        """Series x targets: the slot of the first value, or one after all slots."""
+        slots = np.arange(len(self.values))[:, None]
+        present_slots = np.where(np.isnan(self.values), len(slots), slots)
+        return np.minimum.reduceat(present_slots, self.timeline.starts)
+
+    def lacks_values(self, origins: np.ndarray, window: int) -> np.ndarray:
+        """Origins x targets: whether that target is blank in the whole window."""
+        timeline = self.timeline
+        firsts = np.maximum(origins + 1 - window, timeline.starts[timeline.series_of[origins]])
+        return _last_true(~np.isnan(self.values))[origins] < firsts[:, None]
+
     def filled(self, season: int) -> np.ndarray:
         """A missing value becomes that of a season before, or else the last one."""
         values, timeline = self.values, self.timeline
@@ -68,6 +82,7 @@ class HistoryReader:
         self._needs_targets = needs_targets
         timeline = history.timeline
         self._filled = history.filled(forecast.season)
+        self._has_late_targets = bool(np.isnan(self._filled[history.is_observed]).any())
         #: For each slot, the row that gives its other columns: its own, or the last before it.
         self._nearest_rows = timeline.rows[_last_true(timeline.has_row)]
 
@@ -84,21 +99,39 @@ class HistoryReader:
             for name, values in flat.columns.items()
             if name != TARGET
         }
-        columns[PAST_TARGETS] = self._filled.take(past, axis=0)
+        columns[PAST_TARGETS] = past_targets = self._past_targets(origins, past)
         if self._needs_targets:
             targets = self._history.values.take(origins + np.array(forecast.rows_ahead), axis=0)
+            # A target that has no past yet cannot be forecast, so it is not scored.
+            np.copyto(targets, np.nan, where=np.isnan(past_targets[:, -1:]))
             columns[TARGET] = targets if len(forecast.target_columns) > 1 else targets[..., 0]
         return Rows(group, columns)
 
     def _past_slots(self, origins: np.ndarray) -> np.ndarray:
-        """A short past is padded with its first season or, if it has none, with its first row."""
-        window, season = self._forecast.window, self._forecast.season
+        window = self._forecast.window
         slots = origins + np.arange(1 - window, 1)
         lengths = self._history.lengths[origins]
         if lengths.min() >= window:
             return slots
-        firsts = origins + 1 - lengths
-        periods = np.where(lengths >= season, season, 1)
+        return self._padded(slots, origins + 1 - lengths, origins)
+
+    def _past_targets(self, origins: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        """One of several targets may begin later than its series, and is then padded by itself."""
+        values, history = self._filled.take(slots, axis=0), self._history
+        if not self._has_late_targets:
+            return values
+        is_late = np.isnan(values).any(axis=1) & ~np.isnan(values[:, -1])
+        windows, targets = np.nonzero(is_late)
+        series = history.timeline.series_of[origins[windows, 0]]
+        firsts = history.first_values[series, targets][:, None]
+        padded = self._padded(slots[windows], firsts, origins[windows])
+        values[windows, :, targets] = self._filled[padded, targets[:, None]]
+        return values
+
+    def _padded(self, slots: np.ndarray, firsts: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        """A short past is padded with its first season or, if it has none, with its first row."""
+        season = self._forecast.season
+        periods = np.where(origins + 1 - firsts >= season, season, 1)
         return np.where(slots < firsts, firsts + (slots - firsts) % periods, slots)
 
 

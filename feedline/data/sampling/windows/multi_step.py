@@ -32,6 +32,7 @@ class MultiStepView(WindowView):
     steps: int
     history: History | None = None
     forecast: ForecastSpec | None = None
+    target_names: list[str] = field(default_factory=list)
     #: `dataset.known`, and what a forecast calls a series that has no name.
     known: list[str] = field(default_factory=list)
     default_name: str = ""
@@ -62,6 +63,7 @@ class MultiStepView(WindowView):
             view,
             history=History.of(view.timeline, index.targets, self.length),
             forecast=trained,
+            target_names=targets,
             known=config.dataset.known,
             default_name=targets[0] if len(targets) == 1 else "all",
         )
@@ -136,8 +138,20 @@ class MultiStepView(WindowView):
                 f"Padded, since their {split} windows have a past of under {self.length} rows "
                 f"(dataset.window): {self._listed(np.unique(timeline.series_of[short]))}."
             )
+        if not self.needs_targets:
+            self._warn_of_blank_targets(origins)
         positions = timeline.rows[origins]
         return self._thinned(positions) if split == "val" else positions
+
+    def _warn_of_blank_targets(self, origins: np.ndarray) -> None:
+        is_blank = self._history.lacks_values(origins, self.length)
+        for name, of_target in zip(self.target_names, is_blank.T, strict=False):
+            if of_target.any():
+                log.warning(
+                    f"Do not rely on the forecasts of {name}, which is blank in the last "
+                    f"{counted(self.length, 'row')} of "
+                    f"{self._listed(self.timeline.series_of[origins[of_target]])}."
+                )
 
     def _thinned(self, positions: np.ndarray) -> np.ndarray:
         """They are drawn at random, since every n-th might always begin at the same hour."""
