@@ -101,11 +101,20 @@ def test_files_that_go_on_from_the_training_file(overlap):
     assert windows(data, "test")[0].tolist() == [[*range(20, 24)], [*range(1020, 1024)]]
 
 
-def test_a_file_with_other_values_at_the_same_times_is_another_series():
+def test_a_file_with_other_values_at_the_same_times_is_another_series(capsys):
     sales(range(20)).to_csv("a.csv", index=False)
     sales(range(8)).assign(sales=np.arange(500, 508)).to_csv("b.csv", index=False)
     data = feedline.load([*STEPS, "dataset.path=a.csv", "dataset.val_path=b.csv"])
     assert windows(data, "val")[0].tolist() == [[*range(500, 504)], [*range(501, 505)]]
+    assert "arning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("span", [range(10), range(20, 30)])
+def test_a_file_that_does_not_follow_the_training_file_is_reported(span, capsys):
+    sales(range(10, 30)).to_csv("a.csv", index=False)
+    sales(span).to_csv("b.csv", index=False)
+    feedline.load([*SHOPS, "dataset.path=a.csv", "dataset.val_path=b.csv"])
+    assert "1 series (s0), the validation or test rows repeat or" in capsys.readouterr().err
 
 
 def test_a_column_of_parts_never_trains_on_the_future(capsys):

@@ -59,7 +59,7 @@ class MultiStepView(WindowView):
     ) -> Self:
         view = super().over(sources, index, config, trained)
         targets = [field.name for field in sources["train"].fields if field.role == "target"]
-        return replace(
+        view = replace(
             view,
             history=History.of(view.timeline, index.targets, self.length),
             forecast=trained,
@@ -67,6 +67,13 @@ class MultiStepView(WindowView):
             known=config.dataset.known,
             default_name=targets[0] if len(targets) == 1 else "all",
         )
+        if seen_before := view.timeline.seen_before:
+            log.warning(
+                f"In {view._listed(np.array(seen_before))}, the validation or test rows repeat or "
+                "precede those of an earlier file. A model that has seen them or their future "
+                "scores too well. Let each file go on where the one before it ends."
+            )
+        return view
 
     def _check_times(self, timeline: Timeline, expected: Spacing | None) -> None:
         if difference := timeline.difference_from(expected):

@@ -37,6 +37,8 @@ class Timeline:
     spacing: Spacing | None
     #: What is amiss with the times, for warnings.
     flaws: list[str]
+    #: The series of a later part whose rows repeat or precede those of an earlier part.
+    seen_before: list[int]
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -98,7 +100,7 @@ def lay_out(
 ) -> Timeline:
     """A gap gets at most `longest_gap` slots. `expected` is the spacing of a trained run."""
     clock, is_intact = series.clock, index.is_intact()
-    order, series_of, names = _joined(series, index, is_intact)
+    order, series_of, names, seen_before = _joined(series, index, is_intact)
     spacing, flaws = None, []
     steps = np.ones(max(len(order) - 1, 0), np.int64)
     if clock is not None and is_intact.any():
@@ -122,14 +124,15 @@ def lay_out(
     rows[slots[order_is_intact]] = order[order_is_intact]
     slot_of[order[order_is_intact]] = slots[order_is_intact]
     series_of_slots = np.repeat(series_of[order], slots_taken)
-    return Timeline(rows, series_of_slots, names, slot_of, clock, spacing, flaws)
+    return Timeline(rows, series_of_slots, names, slot_of, clock, spacing, flaws, seen_before)
 
 
 def _joined(
     series: Series, index: SampleIndex, is_intact: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The order of the rows, each position's series, and their names, across the parts."""
+) -> tuple[np.ndarray, np.ndarray, list[str], list[int]]:
+    """The order of the rows, each position's series, their names, and `seen_before`."""
     names: list[str] = []
+    seen_before: list[int] = []
     pieces: list[list[np.ndarray]] = []
     latest_with_name: dict[str, int] = {}
     series_of = np.zeros(index.count, np.int32)
@@ -139,6 +142,8 @@ def _joined(
         number = latest_with_name.get(name)
         new_rows = None if number is None else _continuation(pieces[number], rows, series, index)
         if number is None or new_rows is None:
+            if number is not None and _agrees(pieces[number], rows, series, index):
+                seen_before.append(len(names))
             number = latest_with_name[name] = len(names)
             names.append(name)
             pieces.append([rows])
@@ -146,7 +151,7 @@ def _joined(
             pieces[number].append(new_rows)
         series_of[rows] = number
     order = np.concatenate([rows for of_series in pieces for rows in of_series] or [np.arange(0)])
-    return order, series_of, names
+    return order, series_of, names, seen_before
 
 
 def _continuation(
@@ -162,6 +167,15 @@ def _continuation(
     originals = earlier[np.searchsorted(times[earlier], times[repeated])]
     are_equal = np.allclose(index.targets[repeated], index.targets[originals], equal_nan=True)
     return rows[is_new] if are_equal and is_new.any() else None
+
+
+def _agrees(pieces: list[np.ndarray], rows: np.ndarray, series: Series, index: SampleIndex) -> bool:
+    """Whether the rows have the earlier parts' targets at all times that they share."""
+    assert series.clock
+    times, earlier = series.clock.times, np.concatenate(pieces)
+    _, in_earlier, in_rows = np.intersect1d(times[earlier], times[rows], return_indices=True)
+    originals, repeated = index.targets[earlier[in_earlier]], index.targets[rows[in_rows]]
+    return np.allclose(repeated, originals, atol=0, equal_nan=True)
 
 
 def _follows(series_of: np.ndarray) -> np.ndarray:
