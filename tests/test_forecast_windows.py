@@ -153,6 +153,12 @@ def test_a_short_series_is_padded_and_one_that_is_too_short_is_named(capsys):
     assert "Left out" in left_out and "(s2)" in left_out
 
 
+def test_rows_without_a_series_are_not_named_after_the_target(capsys):
+    frame = sales(range(30), range(30))
+    feedline.load(SHOPS, dataset=frame.assign(shop=frame["shop"].mask(frame.index == 0)))
+    assert "1 series ((blank))" in capsys.readouterr().err
+
+
 def test_a_target_that_begins_late_is_padded_and_not_scored_before():
     frame = sales(range(20))
     frame["visits"] = frame["sales"].where(frame["sales"] >= 10) + 500

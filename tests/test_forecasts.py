@@ -91,6 +91,8 @@ def test_odd_rows_to_forecast_from(trained, caplog):
         trained.predict(apart)
     with pytest.raises(feedline.FeedlineError, match="no value of the target"):
         trained.predict(west.assign(sales=np.nan))
+    with pytest.raises(feedline.FeedlineError, match="Put the 14 rows before"):
+        trained.evaluate(west[:7])
 
 
 def test_the_export_equals_predict(trained):

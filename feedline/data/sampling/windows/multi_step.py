@@ -59,13 +59,14 @@ class MultiStepView(WindowView):
     ) -> Self:
         view = super().over(sources, index, config, trained)
         targets = [field.name for field in sources["train"].fields if field.role == "target"]
+        default_name = targets[0] if len(targets) == 1 else "all"
         view = replace(
             view,
             history=History.of(view.timeline, index.targets, self.length),
             forecast=trained,
             target_names=targets,
             known=config.dataset.known,
-            default_name=targets[0] if len(targets) == 1 else "all",
+            default_name="(blank)" if config.dataset.series else default_name,
         )
         if seen_before := view.timeline.seen_before:
             log.warning(
@@ -214,6 +215,11 @@ class MultiStepView(WindowView):
     def _no_window(self, row_count: int, split: str) -> FeedlineError:
         if not self.needs_targets:
             return FeedlineError("The input has no value of the target to forecast from.")
+        if split == "input":
+            return FeedlineError(
+                f"The {row_count:,} input rows hold no {self.steps} targets in a row with a past "
+                f"before them. Put the {self.length} rows before those to be scored into the input."
+            )
         return FeedlineError(
             f"The {row_count:,} {split} rows hold no {self.steps} targets in a row with a past "
             "before them. Give longer series, lower dataset.steps or dataset.horizon, or change "
