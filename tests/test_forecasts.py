@@ -95,6 +95,12 @@ def test_odd_rows_to_forecast_from(trained, caplog):
         trained.evaluate(west[:7])
 
 
+def test_days_stay_at_local_midnight_when_summer_time_ends(trained):
+    past, _ = with_blank_end(shops(30))
+    days = pd.date_range(end="2024-10-30", periods=30, tz="Europe/Berlin")
+    assert trained.predict(past[-30:].assign(day=days))["time"].tolist() == list(days[-7:])
+
+
 def test_the_export_equals_predict(trained):
     assert main(["export", f"run={trained.folder}", "output=model.pt2"]) == 0
     about = json.loads(Path("model.pt2.json").read_bytes())

@@ -41,7 +41,22 @@ def _with_types_of(
             str(value).removesuffix(".0"): value for value in columns[dataset.series].unique()
         }
         forecasts["series"] = [value_of.get(name, name) for name in forecasts["series"]]
-    zones = [column.dt.tz for column in columns.values() if column.dtype.kind == "M"]
-    if zones and zones[0] and forecasts["time"].dtype.kind == "M":
-        forecasts["time"] = forecasts["time"].dt.tz_localize("UTC").dt.tz_convert(zones[0])
+    dates = [column for column in columns.values() if column.dtype.kind == "M"]
+    if dates and dates[0].dt.tz and forecasts["time"].dtype.kind == "M":
+        forecasts["time"] = _in_zone_of(dates[0], forecasts["time"])
     return forecasts
+
+
+def _in_zone_of(given: "pd.Series", in_utc: "pd.Series") -> "pd.Series":
+    """Days and months keep their local time of day when summer time begins or ends."""
+    zone, on_the_wall = given.dt.tz, given.dropna().dt.tz_localize(None)
+    times = in_utc.dt.tz_localize("UTC").dt.tz_convert(zone)
+    times_of_day = (on_the_wall - on_the_wall.dt.normalize()).unique()
+    if len(times_of_day) != 1:
+        return times
+    days = (times.dt.tz_localize(None) - times_of_day[0]).dt.round("D")
+    # Of an hour that comes twice, the first is taken.
+    is_summer_time = [True] * len(days)
+    return (days + times_of_day[0]).dt.tz_localize(
+        zone, ambiguous=is_summer_time, nonexistent="shift_forward"
+    )
