@@ -12,6 +12,7 @@ from helpers import checkpoint, result_of, rows_of, train_until
 import feedline
 from benchmarks.forecasts import SMALL_SERIES
 from feedline.cli import main
+from feedline.tasks.regression.multi_step import worst_apart
 
 SHOPS = ["dataset.window=14", "dataset.steps=7", "dataset.series=shop", "dataset.target=sales"]
 SIZES = {"007": 0.1, "=big": 1e6, "west": 50.0}
@@ -205,6 +206,11 @@ def test_tensorboard_shows_forecasts(trained):
     (events,) = {file.parent for file in trained.folder.rglob("*tfevents*")}
     images = EventAccumulator(str(events)).Reload().Tags()["images"]
     assert {"val/forecasts", "val/worst_forecasts"} <= set(images)
+
+
+def test_the_worst_forecasts_are_of_different_times():
+    badness = torch.tensor([[1.0], [8], [9], [7], [2], [3]])
+    assert worst_apart(badness, distance=2, most=6)[0].tolist() == [2, 5, 0]
 
 
 @pytest.mark.skipif(not SMALL_SERIES.is_dir(), reason="the public series are absent")

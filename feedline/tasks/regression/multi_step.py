@@ -116,10 +116,10 @@ class MultiStepTask(ForecastTask):
         rows = self.rows_of(spread, evaluation)
         columns = torch.arange(_MOST_PLOTS) % self._target_count
         yield "val/forecasts", self._plots(rows, columns, evaluation, data)
-        badness = self._scaled_errors(evaluation).nanmean(1).nan_to_num()
-        worst = badness.flatten().argsort(descending=True)[:_MOST_PLOTS]
-        rows, columns = worst // self._target_count, worst % self._target_count
-        yield "val/worst_forecasts", self._plots(rows, columns, evaluation, data)
+        in_time = self.rows_of(positions, evaluation)
+        badness = self._scaled_errors(evaluation).nanmean(1).nan_to_num()[in_time]
+        places, columns = worst_apart(badness, len(self.forecast.rows_ahead), _MOST_PLOTS)
+        yield "val/worst_forecasts", self._plots(in_time[places], columns, evaluation, data)
 
     def _plots(self, rows: Tensor, columns: Tensor, evaluation: Evaluation, data: Data) -> Exhibit:
         forecast, plots = self.forecast, []
@@ -138,3 +138,18 @@ class MultiStepTask(ForecastTask):
             title = f"{series}{target}, from {time}"
             plots.append(pictures.ForecastPlot(title, np.append(before, true), predicted))
         return pictures.forecast_grid(plots)
+
+
+def worst_apart(badness: Tensor, distance: int, most: int) -> tuple[Tensor, Tensor]:
+    """The rows and columns of the largest values, at least `distance` rows apart in a column.
+
+    Neighbouring windows share their targets, so one surprise would otherwise fill all plots.
+    """
+    left = badness.clone()
+    cells: list[tuple[int, int]] = []
+    while len(cells) < most and left.max() > -math.inf:
+        row, column = divmod(int(left.argmax()), left.shape[1])
+        cells.append((row, column))
+        left[max(row + 1 - distance, 0) : row + distance, column] = -math.inf
+    rows, columns = torch.tensor(cells).T
+    return rows, columns
