@@ -156,7 +156,7 @@ def test_a_short_series_is_padded_and_one_that_is_too_short_is_named(capsys):
 def test_rows_without_a_series_are_not_named_after_the_target(capsys):
     frame = sales(range(30), range(30))
     feedline.load(SHOPS, dataset=frame.assign(shop=frame["shop"].mask(frame.index == 0)))
-    assert "1 series ((blank))" in capsys.readouterr().err
+    assert "1 series (<blank>)" in capsys.readouterr().err
 
 
 def test_a_target_that_begins_late_is_padded_and_not_scored_before():
@@ -242,6 +242,13 @@ def test_a_counter_puts_shuffled_rows_in_order():
     frame = sales(range(30), range(30), times=np.arange(30)).sample(frac=1, random_state=0)
     past, _ = windows(feedline.load(SHOPS, dataset=frame), "train")
     assert (np.diff(past) == 1).all()
+
+
+def test_it_is_noted_that_no_time_was_found():
+    frame = sales(range(30))
+    for columns, is_noted in ((["sales"], True), (["day", "sales"], False)):
+        notes = feedline.load(STEPS, dataset=frame[columns]).splits.notes
+        assert any("No column is the time" in note for note in notes) == is_noted
 
 
 def test_irregular_times_are_reported(capsys):

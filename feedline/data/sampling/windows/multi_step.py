@@ -46,6 +46,13 @@ class MultiStepView(WindowView):
         return self.horizon + self.steps - 1
 
     @property
+    def notes(self) -> list[str]:
+        if self.timeline.clock:
+            return super().notes
+        no_time = "No column is the time (split.time): the rows must be in order, and have no gaps."
+        return [*super().notes, no_time]
+
+    @property
     def _history(self) -> History:
         assert self.history is not None
         return self.history
@@ -66,7 +73,7 @@ class MultiStepView(WindowView):
             forecast=trained,
             target_names=targets,
             known=config.dataset.known,
-            default_name="(blank)" if config.dataset.series else default_name,
+            default_name="<blank>" if config.dataset.series else default_name,
         )
         if seen_before := view.timeline.seen_before:
             log.warning(
