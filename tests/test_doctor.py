@@ -41,14 +41,7 @@ def test_a_fit_machine_trains_each_model_and_leaves_nothing(cli, few_samples):
     assert by_check["Libraries"]["details"]["torch"].startswith(torch.__version__.split("+")[0])
     assert {"System", "Extras", "Host", "Cache", "Device"} < by_check.keys()
     trainings = [one["details"] for one in report["findings"] if one["check"] == "Training"]
-    assert {one["model"] for one in trainings} == {
-        "cnn",
-        "forecaster",
-        "mlp",
-        "sequence",
-        "table",
-        "unet",
-    }
+    assert {one["model"] for one in trainings} == {"cnn", "forecaster", "mlp", "sequence", "table", "unet"}
     assert all(one["samples_per_second"] > 0 for one in trainings)
     assert [path.name for path in Path().rglob("*")] == ["cache"]
 
