@@ -101,11 +101,20 @@ def test_files_that_go_on_from_the_training_file(overlap):
     assert windows(data, "test")[0].tolist() == [[*range(20, 24)], [*range(1020, 1024)]]
 
 
-def test_a_file_with_other_values_at_the_same_times_is_another_series():
+def test_a_file_with_other_values_at_the_same_times_is_another_series(capsys):
     sales(range(20)).to_csv("a.csv", index=False)
     sales(range(8)).assign(sales=np.arange(500, 508)).to_csv("b.csv", index=False)
     data = feedline.load([*STEPS, "dataset.path=a.csv", "dataset.val_path=b.csv"])
     assert windows(data, "val")[0].tolist() == [[*range(500, 504)], [*range(501, 505)]]
+    assert "arning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("span", [range(10), range(20, 30)])
+def test_a_file_that_does_not_follow_the_training_file_is_reported(span, capsys):
+    sales(range(10, 30)).to_csv("a.csv", index=False)
+    sales(span).to_csv("b.csv", index=False)
+    feedline.load([*SHOPS, "dataset.path=a.csv", "dataset.val_path=b.csv"])
+    assert "1 series (s0), the validation or test rows repeat or" in capsys.readouterr().err
 
 
 def test_a_column_of_parts_never_trains_on_the_future(capsys):
@@ -142,6 +151,24 @@ def test_a_short_series_is_padded_and_one_that_is_too_short_is_named(capsys):
     padded, left_out = sorted(capsys.readouterr().err.splitlines(), reverse=True)
     assert "Padded" in padded and "(s1)" in padded
     assert "Left out" in left_out and "(s2)" in left_out
+
+
+def test_rows_without_a_series_are_not_named_after_the_target(capsys):
+    frame = sales(range(30), range(30))
+    feedline.load(SHOPS, dataset=frame.assign(shop=frame["shop"].mask(frame.index == 0)))
+    assert "1 series (<blank>)" in capsys.readouterr().err
+
+
+def test_a_target_that_begins_late_is_padded_and_not_scored_before():
+    frame = sales(range(20))
+    frame["visits"] = frame["sales"].where(frame["sales"] >= 10) + 500
+    overrides = [*STEPS, "dataset.target=[sales,visits]", "dataset.season=2", "split.val=0"]
+    data = feedline.load(overrides, dataset=frame)
+    _, inputs, targets = epoch(data.train)
+    visits = in_units(inputs, data, "visits").round(2) - 500
+    # The first window ends at the time 3.
+    assert visits[7:10].tolist() == [[10, 10, 10, 10], [10, 11, 10, 11], [11, 10, 11, 12]]
+    assert targets[:7, :, 1].isnan().all() and targets[7, :, 1].tolist() == [511, 512, 513]
 
 
 def test_only_the_known_columns_have_a_future():
@@ -215,6 +242,13 @@ def test_a_counter_puts_shuffled_rows_in_order():
     frame = sales(range(30), range(30), times=np.arange(30)).sample(frac=1, random_state=0)
     past, _ = windows(feedline.load(SHOPS, dataset=frame), "train")
     assert (np.diff(past) == 1).all()
+
+
+def test_it_is_noted_that_no_time_was_found():
+    frame = sales(range(30))
+    for columns, is_noted in ((["sales"], True), (["day", "sales"], False)):
+        notes = feedline.load(STEPS, dataset=frame[columns]).splits.notes
+        assert any("No column is the time" in note for note in notes) == is_noted
 
 
 def test_irregular_times_are_reported(capsys):

@@ -12,6 +12,7 @@ from helpers import checkpoint, result_of, rows_of, train_until
 import feedline
 from benchmarks.forecasts import SMALL_SERIES
 from feedline.cli import main
+from feedline.tasks.regression.multi_step import worst_apart
 
 SHOPS = ["dataset.window=14", "dataset.steps=7", "dataset.series=shop", "dataset.target=sales"]
 SIZES = {"007": 0.1, "=big": 1e6, "west": 50.0}
@@ -91,6 +92,14 @@ def test_odd_rows_to_forecast_from(trained, caplog):
         trained.predict(apart)
     with pytest.raises(feedline.FeedlineError, match="no value of the target"):
         trained.predict(west.assign(sales=np.nan))
+    with pytest.raises(feedline.FeedlineError, match="Put the 14 rows before"):
+        trained.evaluate(west[:7])
+
+
+def test_days_stay_at_local_midnight_when_summer_time_ends(trained):
+    past, _ = with_blank_end(shops(30))
+    days = pd.date_range(end="2024-10-30", periods=30, tz="Europe/Berlin")
+    assert trained.predict(past[-30:].assign(day=days))["time"].tolist() == list(days[-7:])
 
 
 def test_the_export_equals_predict(trained):
@@ -130,7 +139,7 @@ def test_mase_and_the_baseline_are_those_of_the_textbook():
     assert naive.numpy() == pytest.approx(values[:, 46:53], rel=1e-5)
 
 
-def test_several_targets_with_blanks_weights_and_a_loss_of_the_users():
+def test_several_targets_with_blanks_weights_and_a_loss_of_the_users(caplog):
     frame = shops(60).assign(visits=lambda frame: 3 * frame["sales"], weight=np.arange(180) % 2)
     frame.loc[::9, "visits"] = np.nan
     overrides = [*SHOPS, "dataset.target=[sales,visits]", "dataset.weight=weight"]
@@ -138,7 +147,10 @@ def test_several_targets_with_blanks_weights_and_a_loss_of_the_users():
     result = feedline.train([*overrides, "trainer.max_steps=2"], dataset=frame)
     assert np.isfinite(list(result.metrics.values())).all()
     assert result.metrics["val_r2_score"] == pytest.approx(result.metrics["val_r2"], abs=1e-4)
-    forecasts = feedline.load_run(result.folder).predict(frame, interval=0.5)
+    run = feedline.load_run(result.folder)
+    run.predict(frame.assign(visits=frame["visits"].mask(frame.index >= 166)))
+    assert "visits, which is blank in the last 14 rows of 1 series (west)" in caplog.text
+    forecasts = run.predict(frame, interval=0.5)
     assert list(forecasts.columns[3:]) == [
         *("prediction_sales", "prediction_visits"),
         *("lower_sales", "upper_sales", "lower_visits", "upper_visits"),
@@ -194,6 +206,11 @@ def test_tensorboard_shows_forecasts(trained):
     (events,) = {file.parent for file in trained.folder.rglob("*tfevents*")}
     images = EventAccumulator(str(events)).Reload().Tags()["images"]
     assert {"val/forecasts", "val/worst_forecasts"} <= set(images)
+
+
+def test_the_worst_forecasts_are_of_different_times():
+    badness = torch.tensor([[1.0], [8], [9], [7], [2], [3]])
+    assert worst_apart(badness, distance=2, most=6)[0].tolist() == [2, 5, 0]
 
 
 @pytest.mark.skipif(not SMALL_SERIES.is_dir(), reason="the public series are absent")

@@ -32,6 +32,7 @@ class MultiStepView(WindowView):
     steps: int
     history: History | None = None
     forecast: ForecastSpec | None = None
+    target_names: list[str] = field(default_factory=list)
     #: `dataset.known`, and what a forecast calls a series that has no name.
     known: list[str] = field(default_factory=list)
     default_name: str = ""
@@ -43,6 +44,13 @@ class MultiStepView(WindowView):
     @property
     def reach(self) -> int:
         return self.horizon + self.steps - 1
+
+    @property
+    def notes(self) -> list[str]:
+        if self.timeline.clock:
+            return super().notes
+        no_time = "No column is the time (split.time): the rows must be in order, and have no gaps."
+        return [*super().notes, no_time]
 
     @property
     def _history(self) -> History:
@@ -58,13 +66,22 @@ class MultiStepView(WindowView):
     ) -> Self:
         view = super().over(sources, index, config, trained)
         targets = [field.name for field in sources["train"].fields if field.role == "target"]
-        return replace(
+        default_name = targets[0] if len(targets) == 1 else "all"
+        view = replace(
             view,
             history=History.of(view.timeline, index.targets, self.length),
             forecast=trained,
+            target_names=targets,
             known=config.dataset.known,
-            default_name=targets[0] if len(targets) == 1 else "all",
+            default_name="<blank>" if config.dataset.series else default_name,
         )
+        if seen_before := view.timeline.seen_before:
+            log.warning(
+                f"In {view._listed(np.array(seen_before))}, the validation or test rows repeat or "
+                "precede those of an earlier file. A model that has seen them or their future "
+                "scores too well. Let each file go on where the one before it ends."
+            )
+        return view
 
     def _check_times(self, timeline: Timeline, expected: Spacing | None) -> None:
         if difference := timeline.difference_from(expected):
@@ -136,8 +153,20 @@ class MultiStepView(WindowView):
                 f"Padded, since their {split} windows have a past of under {self.length} rows "
                 f"(dataset.window): {self._listed(np.unique(timeline.series_of[short]))}."
             )
+        if not self.needs_targets:
+            self._warn_of_blank_targets(origins)
         positions = timeline.rows[origins]
         return self._thinned(positions) if split == "val" else positions
+
+    def _warn_of_blank_targets(self, origins: np.ndarray) -> None:
+        is_blank = self._history.lacks_values(origins, self.length)
+        for name, of_target in zip(self.target_names, is_blank.T, strict=False):
+            if of_target.any():
+                log.warning(
+                    f"Do not rely on the forecasts of {name}, which is blank in the last "
+                    f"{counted(self.length, 'row')} of "
+                    f"{self._listed(self.timeline.series_of[origins[of_target]])}."
+                )
 
     def _thinned(self, positions: np.ndarray) -> np.ndarray:
         """They are drawn at random, since every n-th might always begin at the same hour."""
@@ -193,6 +222,11 @@ class MultiStepView(WindowView):
     def _no_window(self, row_count: int, split: str) -> FeedlineError:
         if not self.needs_targets:
             return FeedlineError("The input has no value of the target to forecast from.")
+        if split == "input":
+            return FeedlineError(
+                f"The {row_count:,} input rows hold no {self.steps} targets in a row with a past "
+                f"before them. Put the {self.length} rows before those to be scored into the input."
+            )
         return FeedlineError(
             f"The {row_count:,} {split} rows hold no {self.steps} targets in a row with a past "
             "before them. Give longer series, lower dataset.steps or dataset.horizon, or change "
