@@ -117,6 +117,7 @@ def test_no_threshold_is_better_than_the_chosen_one(seed):
 @pytest.mark.parametrize("way", ["weights", "sampling"])
 def test_probabilities_are_honest_after_balancing_and_decisions_stay_balanced(way):
     result, run, held_out = trained(f"trainer.balance={way}")
+    assert result.monitor == "log_loss"
     predicted, is_ill = run.predict(held_out), held_out.state == "cancer"
     assert predicted.probability_cancer.mean() == pytest.approx(is_ill.mean(), abs=0.025)
     assert result.metrics["val_log_loss"] < 0.9 * result.baseline["val_log_loss"]
@@ -158,6 +159,8 @@ def test_the_threshold_is_saved_and_used(asked):
     said = predicted.prediction == "cancer"
     assert said.any()
     assert 0.05 < result.threshold < 0.5
+    likeliest = run.predict(held_out, ["trainer.threshold=null"]).prediction == "cancer"
+    assert likeliest.equals(predicted.probability_cancer > 0.5)
     assert said.equals(predicted.probability_cancer > result.threshold)
     precision = reference.precision_score(held_out.state == "cancer", said)
     assert result.metrics["val_precision"] == pytest.approx(precision)
@@ -259,3 +262,21 @@ def test_images_in_a_list_take_weights(folder):
 )
 def test_mistakes_are_named(overrides, message):
     refused([*QUICK, *overrides], message, dataset=patients(200))
+
+
+@pytest.mark.parametrize("key", ["monitor=mine:recall", "metrics=[mine:recall]"])
+def test_a_users_metric_keeps_a_name_that_is_built_in(key):
+    Path("mine.py").write_text("def recall(outputs, targets):\n    return 123.0\n")
+    result, _, _ = trained(f"trainer.{key}", "trainer.monitor_mode=max")
+    assert result.metrics["val_recall"] == 123
+    assert "val_precision" in result.metrics
+
+
+def test_balanced_decisions_go_by_the_weighted_shares():
+    frame = patients().assign(cost=lambda rows: np.where(rows.state == "normal", 10, 1))
+    overrides = "dataset.weight=cost", "dataset.positive=cancer", "trainer.balance=weights"
+    result, _, held_out = trained(*overrides, frame=frame)
+    assert result.threshold == pytest.approx(
+        np.average(held_out.state == "cancer", weights=held_out.cost)
+    )
+    assert result.metrics["val_balanced_accuracy"] > 0.65

@@ -244,6 +244,20 @@ def test_a_counter_puts_shuffled_rows_in_order():
     assert (np.diff(past) == 1).all()
 
 
+@pytest.mark.parametrize("months", [np.arange(30), MONTHS.year * 100 + MONTHS.month])
+def test_numbered_months_put_reversed_rows_in_order(months):
+    frame = sales(range(30), times=months).rename(columns={"day": "month"})[::-1]
+    past, _ = windows(feedline.load(STEPS, dataset=frame.reset_index(drop=True)), "train")
+    assert (np.diff(past) == 1).all()
+
+
+def test_a_blank_row_does_not_displace_the_value_at_its_time():
+    frame = sales([0, *range(30)])
+    frame.loc[0, "sales"] = np.nan
+    past, _ = windows(feedline.load(STEPS, dataset=frame), "train")
+    assert past[0].tolist() == [0, 1, 2, 3]
+
+
 def test_it_is_noted_that_no_time_was_found():
     frame = sales(range(30))
     for columns, is_noted in ((["sales"], True), (["day", "sales"], False)):

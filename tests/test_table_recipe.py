@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import checkpoint, finish, refused, result_of, rows_of, start, train_until
+from sklearn.metrics import log_loss
 from torch import nn
 
 import feedline
@@ -71,6 +72,21 @@ def test_without_validation_the_run_is_short_and_points_to_the_refit(churn, caps
     assert result.metrics["test_log_loss"] < result.test_baseline["test_log_loss"]
 
 
+def test_without_validation_the_test_part_is_held_against_the_baseline(churn, capsys):
+    customers(signal=-2.5).to_csv("new.csv", index=False)
+    feedline.train([*churn, "split.val=0", "dataset.test_path=new.csv", "trainer.max_epochs=2"])
+    assert "has not beaten the baseline: test_log_loss" in "".join(capsys.readouterr())
+
+
+def test_a_flat_array_is_stopped_and_calibrated_as_a_table_is():
+    random = np.random.default_rng(0)
+    inputs, noise = random.normal(size=(700, 30)), random.integers(0, 2, 700)
+    result = feedline.train([], dataset=(inputs[:300], noise[:300]))
+    assert (result.monitor, result.ended_by) == ("log_loss", "trainer.early_stopping")
+    probabilities = feedline.load_run(result.folder).predict(inputs[300:]).probability_1
+    assert log_loss(noise[300:], probabilities) < 1.03 * np.log(2)
+
+
 def test_rare_categories_are_one_to_the_model(churn):
     run = feedline.load_run(feedline.train([*churn, "trainer.max_epochs=1"]).folder)
     counts = customers().ticket.value_counts()
@@ -132,6 +148,10 @@ def test_a_refit_learns_the_validation_rows_and_is_what_predicts():
     assert result.metrics["test_accuracy"] > 0.9
     assert feedline.load_run(result.folder).evaluate("new.csv")["accuracy"] > 0.9
     assert feedline.train([f"resume={plain.folder}"]).metrics == result.metrics
+
+    # A new run must not start from weights that know its validation rows.
+    started = feedline.train([*overrides, f"model.weights={plain.folder}", "optimizer.lr=0"])
+    assert started.metrics["val_accuracy"] == plain.metrics["val_accuracy"]
 
     # Further training outdates it.
     assert feedline.train([f"resume={plain.folder}", "trainer.max_epochs=3"]).refit is None

@@ -124,6 +124,12 @@ def test_a_sweep_over_folds_gives_mean_and_spread(cli, table):
     assert "optimizer.lr=0.01" in output.partition("best settings")[2]
 
 
+def test_folds_that_are_scored_by_different_metrics_are_not_compared(cli, table):
+    settings = ["split.folds=2", "split.fold=0,1", "trainer.monitor=rmse,r2", "trainer.max_steps=1"]
+    _, output = cli("train", "-m", *table, "dataset.target=size", "model=mlp", *settings)
+    assert "trainer.monitor=rmse" in output.partition("best settings")[2]
+
+
 @pytest.fixture
 def rare():
     random = np.random.default_rng(0)
@@ -142,6 +148,6 @@ def test_balancing_finds_the_rare_class(rare):
     plain = feedline.train([*rare, "trainer.metrics=[balanced_accuracy]"])
     assert plain.metrics["val_balanced_accuracy"] < 0.56
     for way in ("weights", "sampling"):
-        result = feedline.train([*rare, f"trainer.balance={way}"])
+        result = feedline.train([*rare, f"trainer.balance={way}", "trainer.calibrate=false"])
         assert result.monitor == "balanced_accuracy"
         assert result.metrics["val_balanced_accuracy"] > 0.63

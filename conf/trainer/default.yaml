@@ -17,7 +17,7 @@ balance: none          # for rare classes: weights, sampling
 average_weights: auto  # the decay of a moving average of the weights, such as 0.99; 0 is none
 refresh_batch_norm: 500 # up to this step, each validation first measures BatchNorm's statistics anew
 calibrate: auto        # fits the probabilities to the validation samples; auto: for tables
-threshold: null        # the probability from which a sample is positive, or a metric to choose it by
+threshold: null        # the probability from which a sample is positive, or in training a metric to choose it by
 metrics: []            # built-in names or module:callable, beside the task's own
 monitor: null          # chooses the best epoch; by default log_loss for tables, else the task's first metric
 monitor_mode: auto     # auto, min, max

@@ -15,5 +15,6 @@ def run(arguments: list[str]) -> int:
     if "--json" in arguments:
         print(json.dumps(defined(scores)))
     else:
-        print("\n".join(f"{name:<9} {value:.8g}" for name, value in scores.items()))
+        width = max(9, *map(len, scores))
+        print("\n".join(f"{name:<{width}} {value:.8g}" for name, value in scores.items()))
     return 0

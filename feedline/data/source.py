@@ -48,6 +48,8 @@ class TimeColumn:
     #: The columns, such as an hour, that tell apart the rows that have the same time.
     finer: tuple[str, ...] = ()
     holds_dates: bool = False
+    #: Whether it is the time only with `dataset.steps`, since stored runs took it for none.
+    needs_steps: bool = False
 
 
 class Source:

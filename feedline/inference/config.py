@@ -79,6 +79,8 @@ def _with_scoring_of(trained: TrainerConfig, config: Config) -> Config:
             f"trainer.threshold={trainer.threshold} is chosen on validation samples, in training. "
             "Here it takes a number."
         )
+    if trainer.threshold is None and trained.threshold is not None:
+        trainer = replace(trainer, threshold=0.5)  # That is the likeliest class.
     further = [metric for metric in trainer.metrics if metric not in trained.metrics]
     return replace(config, trainer=replace(trainer, metrics=[*trained.metrics, *further]))
 

@@ -195,7 +195,8 @@ class MainReport(Report):
         with self._going_on_if_open():
             result.write()
         if result.ended_by != "trainer.max_epochs":
-            log.info(f"Ended by {result.ended_by} after step {result.steps:,}.")
+            ended = "The validated run ended" if result.refit else "Ended"
+            log.info(f"{ended} by {result.ended_by} after step {result.steps:,}.")
         for line in describe_result(result):
             log.info(line)
         if review and review.doubt:

@@ -120,7 +120,7 @@ def _describe_recipe(config: Config, optimizer: Optimizer) -> str:
     facts += [f"{title} {value}" for title, value in extras.items() if value]
     if trainer.balance != "none":
         facts.append(f"balanced by {trainer.balance}")
-    if trainer.calibrate:
+    if trainer.calibrate and config.split.val:
         facts.append("calibrated")
     return ", ".join(facts)
 

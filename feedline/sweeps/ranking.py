@@ -94,7 +94,10 @@ class Ranking:
         assert result.score is not None
         score = -result.score if result.more_is_better else result.score
         loss = result.metrics.get("val_loss")
-        return self._monitors.index(result.monitor), score, math.inf if loss is None else loss
+        return self._monitor_of(entry), score, math.inf if loss is None else loss
+
+    def _monitor_of(self, entry: Entry) -> int:
+        return self._monitors.index(entry.result.monitor)
 
     def best(self) -> Entry | None:
         return next((entry for entry in self.entries if entry.is_ranked), None)
@@ -109,7 +112,8 @@ class Ranking:
                 shared = (entry.result.monitor, frozenset(settings.items()))
                 by_settings.setdefault(shared, []).append(entry)
         folds = [Folds(entries) for entries in by_settings.values() if len(entries) > 1]
-        return sorted(folds, key=Folds.sort_key)
+        # Scores of two metrics cannot be compared, so the first metric's runs come first.
+        return sorted(folds, key=lambda one: (self._monitor_of(one.entries[0]), one.sort_key()))
 
     def records(self) -> list[Record]:
         over_folds = {

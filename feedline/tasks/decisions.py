@@ -94,6 +94,8 @@ class DecidingTask(Task):
         calibration: Calibration = {}
         if self.config.calibrate:
             calibration["scale"], calibration["offsets"] = self._fitted_scaling(evaluation)
+            if self.config.balance != "none":
+                calibration["thresholds"] = self._weighted_shares(evaluation).tolist()
         if isinstance(self.config.threshold, str):
             threshold = self._best_threshold(
                 name_of(self.config.threshold), evaluation, calibration

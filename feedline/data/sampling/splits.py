@@ -86,7 +86,9 @@ def split_for_training(
     everything = range(index.count)
     unlabelled = _count_intact(is_chosen, index, everything)
     unlabelled -= _count_intact(is_labelled, index, everything)
-    if unlabelled:
+    if unlabelled and config.dataset.steps:
+        notes.append(f"{counted(unlabelled, 'row')} with a blank target, which is not scored.")
+    elif unlabelled:
         notes.append(f"{counted(unlabelled, 'sample')} without a target: left out.")
     positions = {name: _without_damaged(rows[name], index) for name in rows}
     training_rows = positions["train"]

@@ -52,19 +52,19 @@ def _score_if_defined(task: Task, name: str, evaluation: Evaluation) -> float:
 
 
 def doubt_about_lead(
-    task: Task, model: Evaluation, baseline: Evaluation, more_is_better: bool
+    task: Task, model: Evaluation, baseline: Evaluation, more_is_better: bool, split: str = "val"
 ) -> str | None:
     """A warning, unless the model is clearly ahead in the monitored score."""
     name = task.monitor
     ours, trivial = model.scores[name], baseline.scores[name]
     lead = ours - trivial if more_is_better else trivial - ours
-    scores = f"val_{name} is {ours:#.4g} against {trivial:#.4g}"
+    scores = f"{split}_{name} is {ours:#.4g} against {trivial:#.4g}"
     if lead <= 0:
         return f"The model has not beaten the baseline: {scores}. {_CAUSES}"
     if lead < _CLEAR_LEAD * _standard_error(task, model, baseline):
         return (
             f"The model has not clearly beaten the baseline: {scores}, which "
-            f"{len(model.ids):,} validation samples cannot tell from chance. {_CAUSES}"
+            f"{len(model.ids):,} samples cannot tell from chance. {_CAUSES}"
         )
     return None
 

@@ -70,9 +70,10 @@ def refit(
         run = replace(run, progress=progress)
 
         epochs = counted(first.progress.best["epoch"], "epoch")
-        log.info(f"Refitting on all {data.spec.samples:,} samples, for {epochs}.")
-        report = RefitReport(run, first.progress.best["epoch"]) if ranks.is_main else Report()
         last_step = on_all_rows(first.progress.best["step"])
+        if progress.step < last_step:
+            log.info(f"Refitting on all {data.spec.samples:,} samples, for {epochs}.")
+        report = RefitReport(run, first.progress.best["epoch"]) if ranks.is_main else Report()
         Trainer(run, setup, ranks, report, stop_requests, checkpoints, last_step=last_step).fit()
         load_weights(model, ranks.from_main(checkpoints.finish).weights)
         yield Refitted(run, setup)

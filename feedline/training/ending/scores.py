@@ -8,6 +8,7 @@ from feedline.reporting.report import Review, RunState
 from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.format.result import Result, defined
 from feedline.runtime.distributed.ranks import Ranks
+from feedline.runtime.terminal import log
 from feedline.tasks.scoring.evaluator import Evaluation
 from feedline.training.ending.baseline import doubt_about_lead, score_baseline
 from feedline.training.evaluate import evaluate
@@ -47,6 +48,11 @@ def with_test(result: Result, run: RunState, setup: Setup, ranks: Ranks) -> Resu
     if baseline is None:
         return result
     trivial = score_baseline(baseline, run.task, run.data.test, ranks)
+    task = run.task
+    if not len(run.data.val) and task.is_built_in(task.monitor):
+        more_is_better = task.built_in_metrics[task.monitor].more_is_better
+        if doubt := doubt_about_lead(task, test, trivial, more_is_better, "test"):
+            log.warning(doubt)
     return replace(result, test_baseline=_named("test", trivial), baseline_answer=baseline.name)
 
 

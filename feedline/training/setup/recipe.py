@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from feedline.config.schema import Config, TrainerConfig
+from feedline.config.schema import Config, ModelConfig, TrainerConfig
 from feedline.data.loading.data import Data
 from feedline.data.sampling.order import ceil_div
 from feedline.data.spec import DataSpec
 from feedline.nn.model_file import ModelFile
+from feedline.plugins.references import name_of
 from feedline.runs.resume_config import Settings, whole_settings, with_settings
 from feedline.tasks.base import Task
 from feedline.tasks.registry import task_class
@@ -24,11 +25,15 @@ def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new:
     """A run that is not new keeps the metrics that it began with."""
     config = replace(data.config, model=model_file.config)
     task = task_class(str(spec.task))
-    if is_new:
-        config = replace(config, trainer=_with_proper_score(config.trainer, spec, task))
-    recipe = _usual_recipe(spec, task, model_file) | model_file.recipe(spec)
-    recipe |= _required_by(config.trainer, data, task)
-    if spec.is_table and not len(data.val) and not config.trainer.max_steps:
+    recipe = _usual_recipe(spec, model_file)
+    is_tabular = _is_tabular(spec, data.config.model)
+    if is_tabular:
+        recipe["trainer.early_stopping"] = _TABLE_PATIENCE
+        recipe["trainer.calibrate"] = "calibrate" in task.honours
+        if is_new:
+            config = replace(config, trainer=_with_proper_score(config.trainer, task))
+    recipe |= model_file.recipe(spec) | _required_by(config.trainer, data, task)
+    if is_tabular and not len(data.val) and not config.trainer.max_steps:
         recipe["trainer.max_epochs"] = min(recipe["trainer.max_epochs"], _UNVALIDATED_TABLE_EPOCHS)
     open_keys = _open_keys(config)
     settings = {key: value for key, value in recipe.items() if key in open_keys}
@@ -36,6 +41,12 @@ def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new:
     if is_new:
         config = replace(config, trainer=_with_further_metrics(config.trainer, spec, task))
     return config
+
+
+def _is_tabular(spec: DataSpec, model: ModelConfig) -> bool:
+    """So is a flat array of numbers, unless the user has a model in mind for it."""
+    is_flat = len(spec.inputs) == 1 and len(spec.shape) == 1 and bool(spec.inputs[0].mean)
+    return spec.is_table or (is_flat and model.family == "auto")
 
 
 def _open_keys(config: Config) -> set[str]:
@@ -51,23 +62,24 @@ def _has_given_length(config: TrainerConfig) -> bool:
     return config.max_steps is not None or config.max_epochs != "auto"
 
 
-def _with_proper_score(config: TrainerConfig, spec: DataSpec, task: type[Task]) -> TrainerConfig:
-    """Accuracy stays flat while a model overfits. Balancing brings a metric of its own."""
+def _with_proper_score(config: TrainerConfig, task: type[Task]) -> TrainerConfig:
+    """Accuracy stays flat while a model overfits, and is noisy where a class is rare."""
     # A direction without a metric is meant for the task's first.
     is_open = config.monitor is None and config.monitor_mode == "auto"
-    if is_open and spec.is_table and config.balance == "none":
+    # Balancing spoils the probabilities, until calibration mends them.
+    if is_open and (config.balance == "none" or config.calibrate):
         return replace(config, monitor=task.proper_score)
     return config
 
 
-def _usual_recipe(spec: DataSpec, task: type[Task], model_file: ModelFile) -> Settings:
+def _usual_recipe(spec: DataSpec, model_file: ModelFile) -> Settings:
     return {
         "optimizer.lr": model_file.learning_rate,
         "scheduler.warmup": _WARMUP,
         "trainer.max_epochs": _usual_epochs(spec),
-        "trainer.early_stopping": _TABLE_PATIENCE if spec.is_table else None,
+        "trainer.early_stopping": None,
         "trainer.average_weights": 0.0,
-        "trainer.calibrate": spec.is_table and "calibrate" in task.honours,
+        "trainer.calibrate": False,
     }
 
 
@@ -89,13 +101,16 @@ def _required_by(config: TrainerConfig, data: Data, task: type[Task]) -> Setting
         settings["scheduler.warmup"] = _WARMUP
     # Another metric may stand still for long, and then improve again.
     monitor = config.monitor and config.monitor.removeprefix("val_")
-    is_steady = monitor in (None, task.proper_score) and config.balance == "none"
+    is_steady = monitor == task.proper_score if monitor else config.balance == "none"
     if _has_given_length(config) or not is_steady or not len(data.val):
         settings["trainer.early_stopping"] = None
     return settings
 
 
 def _with_further_metrics(config: TrainerConfig, spec: DataSpec, task: type[Task]) -> TrainerConfig:
+    """A metric of the user's keeps its name, even if a built-in one has the same."""
+    references = [text for text in (config.monitor, config.threshold) if ":" in str(text)]
+    taken = {name_of(reference) for reference in (*config.metrics, *references)}
     suited = dict.fromkeys(task.further_metrics(spec, config))
-    further = [name for name in suited if name not in config.metrics]
+    further = [name for name in suited if name not in taken]
     return replace(config, metrics=[*config.metrics, *further])

@@ -70,7 +70,8 @@ def _with_model_of(old: Config, config: Config) -> Config:
 
 
 def _load(path: Path) -> Checkpoint | Weights | None:
-    return Checkpoints(path).final() if path.is_dir() else load_checkpoint_or_weights(path)
+    """Not a run's refit, which has learnt the samples that the new run may validate on."""
+    return Checkpoints(path).load("best") if path.is_dir() else load_checkpoint_or_weights(path)
 
 
 def start_from(path: Path, parts: ModelParts, data: Data) -> str:

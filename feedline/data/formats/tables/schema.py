@@ -168,7 +168,8 @@ class _InferredSchema(Schema):
             targets = self._default_targets(first, test, profiles)
         if both := dropped.intersection(targets):
             raise FeedlineError(
-                f"{min(both)} is the target, and is in dataset.drop or split.group too."
+                f"{min(both)} is the target, and is in dataset.drop or split.group too, or is "
+                "dataset.weight."
             )
         self._targets, self._names = targets, list(profiles)
         self._inference = ColumnInference(first, targets, self._hints, config)

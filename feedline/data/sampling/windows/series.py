@@ -146,6 +146,8 @@ def _candidates(source: Source, count: int, config: Config) -> list[_Candidate]:
         return [clock] if times.min() < times.max() else []
     clocks = []
     for column in source.time_columns():
+        if column.needs_steps and not config.dataset.steps:
+            continue
         try:
             times = read(column.name)
         except FeedlineError:

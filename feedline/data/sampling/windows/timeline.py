@@ -104,7 +104,7 @@ def lay_out(
     spacing, flaws = None, []
     steps = np.ones(max(len(order) - 1, 0), np.int64)
     if clock is not None and is_intact.any():
-        distinct = _without_repeats(order[is_intact[order]], series_of, clock)
+        distinct = _without_repeats(order[is_intact[order]], series_of, clock, index.targets)
         timed, follows = replace(clock, times=clock.times[distinct]), _follows(series_of[distinct])
         repeats = int(is_intact[order].sum()) - len(distinct)
         if repeats <= _MOST_REPEATS * len(order):
@@ -182,9 +182,15 @@ def _follows(series_of: np.ndarray) -> np.ndarray:
     return np.diff(series_of) == 0
 
 
-def _without_repeats(order: np.ndarray, series_of: np.ndarray, clock: Clock) -> np.ndarray:
+def _without_repeats(
+    order: np.ndarray, series_of: np.ndarray, clock: Clock, targets: np.ndarray
+) -> np.ndarray:
+    """Of the rows that share a time, the first that has a target stays."""
     is_repeat = _follows(series_of[order]) & (np.diff(clock.times[order]) <= 0)
-    return order[~np.concatenate([[False], is_repeat])]
+    moments = np.cumsum(np.concatenate([[True], ~is_repeat]))
+    is_blank = np.isnan(targets[order].reshape(len(order), -1)).all(axis=1)
+    blank_last = np.lexsort((is_blank, moments))
+    return order[blank_last[np.concatenate([[True], ~is_repeat])]]
 
 
 def _flaws(

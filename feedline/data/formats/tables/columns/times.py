@@ -45,10 +45,12 @@ def time_columns(table: TableFile, used: Mapping[str, Column]) -> list[TimeColum
         *(name for name in unnamed if name in numbers and _holds_times(profiles[name])),
     ]
     counters = [*clocks, *filter(_COUNTS_TIME.fullmatch, numbers)]
+    units = _named(("quarter|month|mnth|hour|hr|minute",), numbers)
     return [
         *(TimeColumn(name, True, finer=within_a_day, holds_dates=True) for name in dates),
         *(TimeColumn(name, True, finer=within_a_year) for name in moments),
         *(TimeColumn(name, name in table.declared.index, may_count=True) for name in counters),
+        *(TimeColumn(name, False, may_count=True, needs_steps=True) for name in units),
         *(TimeColumn(name, False) for name in numbers if _MENTIONS_TIME.fullmatch(name)),
     ]
 
