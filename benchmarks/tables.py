@@ -86,8 +86,10 @@ def tables(work: Path) -> None:
     with tarfile.open(fileobj=BytesIO(archive)) as files:
         files.extractall(work / "code", filter="data")
     versions = {_OURS: Feedline(ROOT, work / "ours"), _OLD: Feedline(work / "code", work / "old")}
-    rows = []
-    for half, members in halves().items():
+    rows, by_half = [], halves()
+    for version in versions.values():  # A first run imports what the others need.
+        version.predict(by_half["tuned on"][-1], np.arange(150), np.arange(150))
+    for half, members in by_half.items():
         for table in members:
             rows += [{"half": half, "table": table.name, **row} for row in _race(table, versions)]
     for version in versions.values():

@@ -41,6 +41,7 @@ _ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 # With members=auto, an epoch of the whole ensemble processes about this many values. A narrow
 # row counts as a wider one, because the hidden layers then dominate the cost.
 _VALUES_PER_EPOCH = 2**26
+_MOST_MEMBERS = 16
 _MIN_VALUES_PER_ROW = 128
 _VALUES_PER_NUMBER = 14
 _FEW_ROWS, _MANY_ROWS = 500, 5000
@@ -215,8 +216,7 @@ def _affordable_members(spec: DataSpec) -> int:
     embedded_values = numbers * _VALUES_PER_NUMBER if numbers <= _MAX_EMBEDDED_NUMBERS else 0
     values_per_row = max(math.prod(spec.shape) + embedded_values, _MIN_VALUES_PER_ROW)
     values_per_member = spec.samples * values_per_row
-    useful_members = 16 if spec.samples < _FEW_ROWS else 8
-    return min(max(_VALUES_PER_EPOCH // values_per_member, 1), useful_members)
+    return min(max(_VALUES_PER_EPOCH // values_per_member, 1), _MOST_MEMBERS)
 
 
 def model_recipe(spec: DataSpec) -> dict[str, Any]:
