@@ -87,8 +87,9 @@ def tables(work: Path) -> None:
         files.extractall(work / "code", filter="data")
     versions = {_OURS: Feedline(ROOT, work / "ours"), _OLD: Feedline(work / "code", work / "old")}
     rows, by_half = [], halves()
+    small = by_half["tuned on"][-1]
     for version in versions.values():  # A first run imports what the others need.
-        version.predict(by_half["tuned on"][-1], np.arange(150), np.arange(150))
+        version.predict(small, small.frame.index.to_numpy(), np.arange(1))
     for half, members in by_half.items():
         for table in members:
             rows += [{"half": half, "table": table.name, **row} for row in _race(table, versions)]
