@@ -41,12 +41,13 @@ _ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 # With members=auto, an epoch of the whole ensemble processes about this many values. A narrow
 # row counts as a wider one, because the hidden layers then dominate the cost.
 _VALUES_PER_EPOCH = 2**26
-_MOST_MEMBERS = 16
 _MIN_VALUES_PER_ROW = 128
 _VALUES_PER_NUMBER = 14
 _FEW_ROWS, _MANY_ROWS = 500, 5000
 # At most about this many rows pass through the model.
 _ROWS_TO_TRAIN_ON = 600_000
+# The steps are so small that further threads mostly spin, and save only seconds on fewer rows.
+_ROWS_WORTH_THREADS = 50_000
 
 
 @dataclass(frozen=True)
@@ -216,18 +217,23 @@ def _affordable_members(spec: DataSpec) -> int:
     embedded_values = numbers * _VALUES_PER_NUMBER if numbers <= _MAX_EMBEDDED_NUMBERS else 0
     values_per_row = max(math.prod(spec.shape) + embedded_values, _MIN_VALUES_PER_ROW)
     values_per_member = spec.samples * values_per_row
-    return min(max(_VALUES_PER_EPOCH // values_per_member, 1), _MOST_MEMBERS)
+    useful_members = 16 if spec.samples < _MANY_ROWS else 8
+    return min(max(_VALUES_PER_EPOCH // values_per_member, 1), useful_members)
 
 
 def model_recipe(spec: DataSpec) -> dict[str, Any]:
     """The rate is high from the start, and averaged weights make any epoch fit to stop at."""
-    return {
-        "optimizer.lr": 0.01 if spec.samples < _FEW_ROWS else 0.02,
+    recipe = {
+        # The highest rate overshoots on a tiny table, and keeps a large one from its detail.
+        "optimizer.lr": 0.02 if _FEW_ROWS <= spec.samples < _MANY_ROWS else 0.01,
         "scheduler.warmup": 0.03,
         "trainer.average_weights": 0.99,
         "trainer.max_epochs": min(max(round(_ROWS_TO_TRAIN_ON / spec.samples), 4), 50),
         "trainer.early_stopping": 8 if spec.samples < _MANY_ROWS else 5,
     }
+    if spec.samples < _ROWS_WORTH_THREADS:
+        recipe["trainer.threads"] = 1
+    return recipe
 
 
 def build(

@@ -36,6 +36,7 @@ def test_a_table_stops_by_its_log_loss_and_beats_the_base_rate(churn, capsys):
     losses = [float(row["val_log_loss"]) for row in rows_of(result.folder / "metrics.csv")]
     assert (result.monitor, result.ended_by) == ("log_loss", "trainer.early_stopping")
     assert result.best_epoch == np.argmin(losses) + 1
+    assert checkpoint(result.folder)["config"]["trainer"]["threads"] == 1
     assert result.metrics["test_log_loss"] < 0.88 * result.test_baseline["test_log_loss"]
     share = (customers().leaves == "yes").mean()
     entropy = -share * np.log(share) - (1 - share) * np.log(1 - share)

@@ -1,5 +1,5 @@
 # For tables: an ensemble of small MLPs in one model, on embedded numbers.
-members: auto     # auto: 16, and fewer for a large table
+members: auto     # auto: 16, and 8 or fewer for a large table
 hidden: [64, 64, 64]
 dropout: 0
 activation: silu  # silu, relu

@@ -24,7 +24,7 @@ monitor_mode: auto     # auto, min, max
 device: auto           # auto, cpu, mps, cuda, cuda:1, ...
 devices: 1             # local processes
 precision: auto        # auto, fp32, bf16, fp16
-threads: auto
+threads: auto          # auto: this process's share of the cores, or 1 for a small table
 compile: false         # torch.compile; on a GPU, with CUDA graphs
 deterministic: false   # repeatable results on a GPU
 histograms: false      # of the weights, in TensorBoard

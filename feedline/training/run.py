@@ -71,16 +71,16 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
             if start.checkpoint is None:
                 config = stack.enter_context(model_of_weights(config, consent))
             config, device = _on_device(config, job, ranks)
-            trainer_config = config.trainer
-            stack.enter_context(
-                devices.torch_settings(int(trainer_config.threads), trainer_config.deterministic)
-            )
+            processes = ranks.local_count * job.parallel
+            threads = devices.choose_threads(config.trainer.threads, processes)
+            stack.enter_context(devices.torch_settings(threads, config.trainer.deterministic))
             load = partial(_load_training_data, device, job, ranks)
             saved_data = start.checkpoint.data if start.checkpoint else None
             data = stack.enter_context(load(config, saved_data))
             # The job has the config of the first start, where `auto` is not settled yet.
             may_split = job.config.loader.batch_size == "auto"
             setup = set_up(data, device, ranks, start.checkpoint, may_split=may_split)
+            torch.set_num_threads(int(setup.config.trainer.threads))  # The model may want fewer.
             state = _state_at_start(start, job, data, setup, ranks)
             report = MainReport(state) if ranks.is_main else Report()
 
@@ -136,10 +136,9 @@ def load_without_training(job: Job, consent: Consent, **context: Any) -> Data:
 def _on_device(config: Config, job: Job, ranks: Ranks) -> tuple[Config, torch.device]:
     trainer = config.trainer
     device = devices.choose_device(trainer.device, ranks.local_rank, ranks.local_count, job.slot)
-    threads = devices.choose_threads(trainer.threads, ranks.local_count * job.parallel)
     # All ranks share one config, so it cannot name the GPU of one of them.
     name: Any = device.type if ranks.count > 1 else str(device)
-    return replace(config, trainer=replace(trainer, device=name, threads=threads)), device
+    return replace(config, trainer=replace(trainer, device=name)), device
 
 
 def _load_training_data(

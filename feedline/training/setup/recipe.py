@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from feedline.config.schema import Config, ModelConfig, TrainerConfig
 from feedline.data.loading.data import Data
 from feedline.data.sampling.order import ceil_div
@@ -80,6 +82,7 @@ def _usual_recipe(spec: DataSpec, model_file: ModelFile) -> Settings:
         "trainer.early_stopping": None,
         "trainer.average_weights": 0.0,
         "trainer.calibrate": False,
+        "trainer.threads": torch.get_num_threads(),
     }
 
 

@@ -171,7 +171,9 @@ class TableInput(ModelInput):
             return 32
         if samples < 2000:
             return 64
-        return 128 if samples < 5000 else None
+        if samples < 5000:
+            return 128
+        return 256 if samples < 200_000 else None
 
     def check_new_data(self, trained: InputSpec | None) -> None:
         for column, (name, _) in enumerate(self.spec.categories):
