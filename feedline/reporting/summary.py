@@ -136,14 +136,18 @@ def describe_result(result: Result) -> list[str]:
         lines.append(f"Test, with the {'refitted' if result.refit else 'best'} weights  {scores}")
     if scores := scores_text(result.test_baseline, "test_"):
         lines.append(f"{baseline}  {scores}")
-    above = ""
-    if result.threshold is not None:
-        above = f" predicted above a probability of {result.threshold:.4g}"
-    if result.positive is not None:
-        lines.append(f"The positive class is {result.positive}{above and ','}{above}.")
-    elif above:
-        lines.append(f"A label is{above}.")
+    if decisions := _describe_decisions(result.positive, result.threshold):
+        lines.append(decisions)
     return lines
+
+
+def _describe_decisions(positive: str | None, threshold: float | None) -> str | None:
+    if threshold is None:
+        return None if positive is None else f"The positive class is {positive}."
+    rule = f"predicted above a probability of {threshold:.4g}"
+    if positive is None:
+        return f"A label is {rule}."
+    return f"The positive class is {positive}, {rule}."
 
 
 def scores_text(values: Mapping[str, float | None], *prefixes: str) -> str:

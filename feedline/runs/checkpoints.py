@@ -66,7 +66,7 @@ class Checkpoints:
         return self.load(_REFIT) or self.load("best")
 
     def best(self, history: list[MetricsRow], row: int) -> tuple[Checkpoint, int]:
-        """That of this row of the history, and the row. If it is lost, another's."""
+        """The checkpoint of this row of the history, and the row. If it is lost, another row's."""
         steps = [validated["step"] for validated in history]
         chosen = None
         for path, checkpoint in self._intact("best", "last"):

@@ -94,9 +94,9 @@ class Ranking:
         assert result.score is not None
         score = -result.score if result.more_is_better else result.score
         loss = result.metrics.get("val_loss")
-        return self._monitor_of(entry), score, math.inf if loss is None else loss
+        return self._monitor_index(entry), score, math.inf if loss is None else loss
 
-    def _monitor_of(self, entry: Entry) -> int:
+    def _monitor_index(self, entry: Entry) -> int:
         return self._monitors.index(entry.result.monitor)
 
     def best(self) -> Entry | None:
@@ -113,7 +113,9 @@ class Ranking:
                 by_settings.setdefault(shared, []).append(entry)
         folds = [Folds(entries) for entries in by_settings.values() if len(entries) > 1]
         # Scores of two metrics cannot be compared, so the first metric's runs come first.
-        return sorted(folds, key=lambda one: (self._monitor_of(one.entries[0]), one.sort_key()))
+        return sorted(
+            folds, key=lambda group: (self._monitor_index(group.entries[0]), group.sort_key())
+        )
 
     def records(self) -> list[Record]:
         over_folds = {

@@ -202,8 +202,12 @@ class Trainer:
         _, loader = self._loaders()
         with step.average.swapped_in():
             evaluation = evaluate(
-                *(step.forward, step.task, loader, self._ranks),
-                *("Validating", self._stop_if_asked),
+                step.forward,
+                step.task,
+                loader,
+                self._ranks,
+                "Validating",
+                self._stop_if_asked,
                 calibrates=True,
             )
         loss = evaluation.scores["loss"]

@@ -170,7 +170,16 @@ class Loader:
             collated, inputs, targets = finisher.collated(assembled, seed, collate_fn)
             # Any other function may have changed the targets, or their order.
             exact = exact if collate_fn is pad_collate else None
-            return [Batch(inputs, targets, ids, *sizes[0], None, collated, exact, weights)]
+            batch = Batch(
+                inputs,
+                targets,
+                ids,
+                *sizes[0],
+                collated=collated,
+                exact_targets=exact,
+                weights=weights,
+            )
+            return [batch]
         inputs, targets = finisher.tensors(assembled, seed)
         image_sizes = None if assembled.sizes is None else torch.tensor(assembled.sizes)
         lengths = [max(size.share, 1) for size in sizes]

@@ -46,7 +46,7 @@ def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new:
 
 
 def _is_tabular(spec: DataSpec, model: ModelConfig) -> bool:
-    """So is a flat array of numbers, unless the user has a model in mind for it."""
+    """A flat array of numbers trains as a table does, unless the user has chosen its model."""
     is_flat = len(spec.inputs) == 1 and len(spec.shape) == 1 and bool(spec.inputs[0].mean)
     return spec.is_table or (is_flat and model.family == "auto")
 
