@@ -71,6 +71,21 @@ COMMANDS = {
         "run=FOLDER input=PATH [dataset=FORMAT] [dataset.key=value ...] [--json]",
         (_RUN, ("input=PATH", "labelled data"), _INPUT_FORMAT, _TRUST, _JSON),
     ),
+    "explain": CommandHelp(
+        "show which inputs a run goes by, overall and for each sample",
+        "run=FOLDER [input=PATH] [output=FOLDER]",
+        (
+            _RUN,
+            ("input=PATH", "what to explain; by default the run's validation samples"),
+            ("output=FOLDER", "for explain.html and its tables"),
+            _TRUST,
+        ),
+    ),
+    "embed": CommandHelp(
+        "write a vector for each sample, from a run's model",
+        "run=FOLDER input=PATH [output=embeddings.parquet]",
+        (_RUN, ("input=PATH", "as for predict"), ("output=FILE", "the file to write"), _TRUST),
+    ),
     "export": CommandHelp(
         "write a run's model for use elsewhere",
         "run=FOLDER [output=model.onnx|model.pt2]",

@@ -234,7 +234,7 @@ class ModelConfig:
 @dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:
     name: Reference
-    lr: Auto | Amount
+    lr: Literal["auto", "find"] | Amount
     weight_decay: Amount
     backbone_factor: Amount
     #: Further arguments of the optimiser's class.

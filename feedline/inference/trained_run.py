@@ -119,7 +119,7 @@ class TrainedRun:
 
     def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
         """The loss and the metrics on labelled data, and `samples`."""
-        with self._opened(inputs, overrides, Purpose.EVALUATE) as (data, forward):
+        with self.opened(inputs, overrides, Purpose.EVALUATE) as (data, forward):
             scale, trainer = self.saved.target_scale, data.config.trainer
             task = make_task(self.spec, scale, trainer, forward.device, self._model_loss)
             task.use_calibration(self._calibration)
@@ -152,26 +152,21 @@ class TrainedRun:
     def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[Prediction]:
         """One for each input, in their order, or for each step of each forecast."""
         overrides, level = without_interval(overrides)
-        with self._opened(inputs, overrides, Purpose.PREDICT) as (data, forward):
-            source, view = data.source, data.splits.view
+        with self.opened(inputs, overrides, Purpose.PREDICT) as (data, forward):
+            view = data.splits.view
             # A damaged row is a sample of its own only where samples are single rows.
             skipped = deque([] if view.spans_rows else sorted(data.skipped.items()))
-
-            def keys_of(positions: np.ndarray) -> list[list[Any]]:
-                if source.train.has_file_names:
-                    return [[source.locate(position)] for position in positions.tolist()]
-                return view.keys(positions)
 
             def skipped_before(position: float) -> Iterator[Prediction]:
                 while skipped and skipped[0][0] < position:
                     damaged, why = skipped.popleft()
                     log.warning(f"No prediction for {why}")
-                    yield keys_of(np.array([damaged]))[0], None
+                    yield data.keys(np.array([damaged]))[0], None
 
             for positions, rows in self._predicted_cells(data, forward, level):
                 position_of_row = positions.repeat(len(rows) // len(positions)).tolist()
                 for position, keys, cells in zip(
-                    position_of_row, keys_of(positions), rows, strict=True
+                    position_of_row, data.keys(positions), rows, strict=True
                 ):
                     yield from skipped_before(position)
                     yield keys, cells
@@ -202,7 +197,7 @@ class TrainedRun:
                 bar.advance(batch.size)
 
     @contextmanager
-    def _opened(
+    def opened(
         self, inputs: Any, overrides: Sequence[str], purpose: Purpose
     ) -> Iterator[tuple[Data, Forward]]:
         """The inputs, prepared as the run's validation samples were, and the model to call."""

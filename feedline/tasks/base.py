@@ -23,6 +23,7 @@ from feedline.nn.model_file import ModelLoss
 from feedline.plugins.references import name_of, resolve_callable
 from feedline.runtime.transfer import tensors_in
 from feedline.tasks import pictures
+from feedline.tasks.predictions import Columns, Marks, PredictionFiles
 from feedline.tasks.review import Exhibit
 from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
 from feedline.tasks.scoring.metrics import Weights
@@ -57,20 +58,6 @@ class Baseline(NamedTuple):
         return cls(name, outputs)
 
 
-class PredictionFiles:
-    """Where `feedline predict` writes. By default, every cell goes into one table."""
-
-    def __init__(self, output: Path) -> None:
-        self.table = output
-
-    def write(self, sample: str | int, cells: list[Any]) -> list[Any]:
-        """Write whatever does not fit into a cell, and give the sample's cells for the table."""
-        return cells
-
-    def describe(self) -> str:
-        return str(self.table)
-
-
 class Task(ABC):
     target_codec: ClassVar[type[TargetCodec]] = TargetCodec
     #: The metrics that `trainer.metrics` knows by name.
@@ -86,6 +73,8 @@ class Task(ABC):
     takes_raw_outputs: ClassVar[bool] = False
     #: What an exported model gives, in words.
     about_export: ClassVar[str] = "the model's outputs"
+    #: The rule by which an export's script makes predictions of that. None writes it as it is.
+    export_rule: ClassVar[str | None] = None
 
     def __init__(
         self,
@@ -95,7 +84,7 @@ class Task(ABC):
         scale: TargetScale,
         model_loss: ModelLoss | None = None,
     ) -> None:
-        self.spec, self.config, self.scale = spec, config, scale
+        self.spec, self.config, self.device, self.scale = spec, config, device, scale
         self._devices = {device, torch.device("cpu")}
         self.users_loss = resolve_loss(config.loss, device)
         self.model_loss = model_loss if self.users_loss is None else None
@@ -289,6 +278,10 @@ class Task(ABC):
     def baseline(self, data: Data) -> Baseline | None:
         return None
 
+    def per_class(self, evaluation: Evaluation) -> dict[str, dict[str, float | None]]:
+        """Each class's scores, for result.json. The evaluation has been through `scored`."""
+        return {}
+
     def describe(self) -> list[tuple[str, str]]:
         """Lines for the run's summary, each with its title."""
         return []
@@ -320,6 +313,17 @@ class Task(ABC):
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         """Each sample's cells in those columns."""
 
+    def probability_columns(self) -> dict[str, str]:
+        """For each class, the one of those columns that has its probability."""
+        return {}
+
+    def scored_columns(self, evaluation: Evaluation) -> Columns:
+        """Of val_predictions.csv, after `id`. The evaluation has been through `scored`."""
+        return {
+            "target": list(map(self.caption, evaluation.targets)),
+            "prediction": list(map(_numbers_in, evaluation.outputs)),
+        }
+
     def prediction_files(self, output: Path, source: Path) -> PredictionFiles:
         """`output` and `source` are the paths that `feedline predict` was given."""
         return PredictionFiles(output)
@@ -332,12 +336,43 @@ class Task(ABC):
         """What else the user of an exported model must know."""
         return {}
 
+    # Answers: outputs in a form that means the same for every run, and so can be averaged.
+
+    def answers(self, outputs: Tensor) -> Tensor:
+        """Probabilities, or values in the user's units."""
+        return outputs
+
+    def outputs_for(self, answers: Tensor) -> Tensor:
+        """The inverse of `answers`."""
+        return answers
+
+    def mirrored(self, answers: Tensor, data: Data) -> Tensor:
+        """Given those for images that were flipped from left to right, those for the images."""
+        return answers
+
+    def pooled_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
+        """That of an ensemble, given its members'."""
+        return calibrations[0]
+
+    def answer_names(self) -> list[str]:
+        """Of each number in a sample's answers. Without them, the task cannot be explained."""
+        return [f"output {number}" for number in range(self.spec.outputs)]
+
+    def answers_to_explain(self, answers: Tensor) -> Tensor:
+        """For each sample, the places among `answer_names` that an explanation is about."""
+        return torch.arange(len(self.answer_names())).expand(len(answers), -1)
+
     # Pictures.
 
     def caption(self, target: Tensor) -> str:
         """One sample's target, to print under its image."""
-        values = [value for part in tensors_in(target) for value in part.reshape(-1).tolist()]
-        return " ".join(f"{value:.4g}" for value in values)
+        return _numbers_in(target)
+
+    def marks(self, cells: list[Any]) -> Marks:
+        """How to show one sample's cells of `predictions` on its image."""
+        names = (name.removeprefix("prediction_") for name in self.prediction_columns())
+        texts = (f"{cell:.4g}" if isinstance(cell, float) else cell for cell in cells)
+        return Marks([f"{name} {text}" for name, text in zip(names, texts, strict=True)])
 
     def draw_batch(self, images: Sequence[np.ndarray], targets: Tensor) -> Image.Image:
         """Each image is C x H x W, from 0 to 1."""
@@ -354,3 +389,8 @@ def _for_each_member(targets: Any, outputs: Tensor) -> Any:
     if members <= 1:
         return targets
     return targets * members if isinstance(targets, list) else torch.cat([targets] * members)
+
+
+def _numbers_in(sample: Any) -> str:
+    values = [value for part in tensors_in(sample) for value in part.reshape(-1).tolist()]
+    return " ".join(f"{value:.4g}" for value in values)

@@ -18,6 +18,7 @@ from feedline.errors import FeedlineError, listing
 from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, TaskMetric
 from feedline.tasks.decisions import DecidingTask
+from feedline.tasks.predictions import Columns
 from feedline.tasks.review import Curve, Exhibit, class_table, classes_to_show, worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
@@ -29,6 +30,7 @@ _RARE = 0.3
 class ClassificationTask(DecidingTask):
     target_codec = ClassTarget
     about_export = "a probability for each class"
+    export_rule = "class"
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -163,14 +165,28 @@ class ClassificationTask(DecidingTask):
         right = 10 * functional.one_hot(targets.long(), self.spec.outputs).float()
         return right, right.roll(1, dims=1)
 
-    def prediction_columns(self) -> list[str]:
-        return ["prediction", *(f"probability_{name}" for name in self.spec.classes)]
-
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         scores = self.calibrated(self.decode(outputs))
         labels, probabilities = self.decided(scores).argmax(1), scores.softmax(1)
         pairs = zip(labels.tolist(), probabilities.tolist(), strict=True)
         return [[self.spec.classes[label], *of_classes] for label, of_classes in pairs]
+
+    def scored_columns(self, evaluation: Evaluation) -> Columns:
+        scores, targets = evaluation.outputs, evaluation.targets.long()
+        names = np.array(self.spec.classes, dtype=object)
+        probabilities = scores.softmax(1).T.numpy()
+        return {
+            "target": names[targets.numpy()],
+            "prediction": names[self.decided(scores).argmax(1).numpy()],
+            **dict(zip(self.probability_columns().values(), probabilities, strict=True)),
+            "loss": functional.cross_entropy(scores, targets, reduction="none").numpy(),
+        }
+
+    def answers_to_explain(self, answers: Tensor) -> Tensor:
+        """Of two classes it is always the positive one, so that signs agree between samples."""
+        if self.spec.outputs == 2:
+            return torch.full((len(answers), 1), self.spec.positive)
+        return super().answers_to_explain(answers)
 
     def exported(self, outputs: Tensor) -> Tensor:
         return self.calibrated(self.decode(outputs)).softmax(1)

@@ -5,6 +5,7 @@ each class. Any of the three may be absent.
 """
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -17,9 +18,14 @@ from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError, listing
 from feedline.plugins.references import name_of
 from feedline.tasks.base import Calibration, Task, TaskMetric
+from feedline.tasks.predictions import Marks
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.calibration import choose_threshold, fit_scaling, thinned
 from feedline.tasks.scoring.evaluator import Evaluation
+
+#: A mean of probabilities is kept this far from 0 and 1, so that its scores are finite.
+_LEAST_PROBABILITY = 1e-12
+_MOST_MARKED_CLASSES = 3
 
 
 class DecidingTask(Task):
@@ -77,6 +83,42 @@ class DecidingTask(Task):
         self, decoded: Tensor, targets: Tensor, metric: TaskMetric
     ) -> tuple[Tensor, Tensor]:
         return self.decided(decoded) if metric.judges_decisions else decoded, targets
+
+    def prediction_columns(self) -> list[str]:
+        return ["prediction", *self.probability_columns().values()]
+
+    def probability_columns(self) -> dict[str, str]:
+        return {name: f"probability_{name}" for name in self.spec.classes}
+
+    def marks(self, cells: list[Any]) -> Marks:
+        prediction, *probabilities = cells
+        likeliest = np.argsort(probabilities)[::-1][:_MOST_MARKED_CLASSES]
+        lines = [f"{probabilities[label]:.0%} {self.spec.classes[label]}" for label in likeliest]
+        return Marks([prediction or "no label", *lines])
+
+    def answers(self, outputs: Tensor) -> Tensor:
+        return self.exported(outputs)
+
+    def outputs_for(self, answers: Tensor) -> Tensor:
+        probabilities = answers.cpu().double().clamp(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        scores = self.scores_of(probabilities).to(answers)
+        if "offsets" not in self.calibration:
+            return scores
+        return (scores - scores.new_tensor(self.calibration["offsets"])) / self.calibration["scale"]
+
+    def pooled_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
+        """The members' answers are calibrated already, so only the mean thresholds are left."""
+        pooled: Calibration = {"scale": 1.0, "offsets": [0.0] * self.spec.outputs}
+        thresholds = [member["thresholds"] for member in calibrations if "thresholds" in member]
+        if thresholds:
+            pooled["thresholds"] = np.mean(thresholds, axis=0).tolist()
+        return pooled
+
+    def answer_names(self) -> list[str]:
+        return list(self.spec.classes)
+
+    def answers_to_explain(self, answers: Tensor) -> Tensor:
+        return answers.argmax(1, keepdim=True)
 
     def use_calibration(self, calibration: Calibration) -> None:
         """Adds what the settings decide alone."""

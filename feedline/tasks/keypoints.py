@@ -1,5 +1,6 @@
 """Points in an image. The model gives each one's x and y, from -1 to 1 between the edges."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -15,6 +16,7 @@ from feedline.data.targets.points import PointTarget
 from feedline.errors import FeedlineError
 from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, Task, TaskMetric
+from feedline.tasks.predictions import Columns, Marks
 from feedline.tasks.review import Exhibit, worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
@@ -33,6 +35,7 @@ class KeypointsTask(Task):
     about_export = (
         "x and y of each point, in the pixels of the input, counted from the centre of the first"
     )
+    export_rule = "points"
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -86,10 +89,39 @@ class KeypointsTask(Task):
         return targets, targets + self._width_and_height["cpu"]
 
     def prediction_columns(self) -> list[str]:
+        return [f"prediction_{name}" for name in self.answer_names()]
+
+    def answer_names(self) -> list[str]:
         names = list(self.spec.columns)
         if names[0].isdecimal():
-            names = [f"{axis}{point}" for point in range(len(names) // 2) for axis in "xy"]
-        return [f"prediction_{name}" for name in names]
+            return [f"{axis}{point}" for point in range(len(names) // 2) for axis in "xy"]
+        return names
+
+    def scored_columns(self, evaluation: Evaluation) -> Columns:
+        """The loss is the mean distance of the visible points, in the original's pixels."""
+        points, targets = evaluation.outputs, evaluation.targets
+        names = [*(f"target_{name}" for name in self.answer_names()), *self.prediction_columns()]
+        values = torch.cat([targets.flatten(1), points.flatten(1)], dim=1).T.numpy()
+        distances = (points - targets).norm(dim=2).nanmean(1)
+        return {**dict(zip(names, values, strict=True)), "loss": distances.numpy()}
+
+    def answers(self, outputs: Tensor) -> Tensor:
+        """Between -1 and 1, since runs may differ in the size of their images."""
+        return outputs.reshape(len(outputs), -1)
+
+    def mirrored(self, answers: Tensor, data: Data) -> Tensor:
+        points = answers.reshape(len(answers), -1, 2) * answers.new_tensor([-1, 1])
+        pairs = data.config.dataset.flip_pairs
+        for left, right in [] if pairs == "auto" else pairs:
+            points[:, [left, right]] = points[:, [right, left]]
+        return points.flatten(1)
+
+    def marks(self, cells: list[Any]) -> Marks:
+        names = [
+            re.sub(r"(?i)^x[\W_]*|[\W_]*x$", "", name) or "point"
+            for name in self.answer_names()[::2]
+        ]
+        return Marks(points=list(zip(names, cells[::2], cells[1::2], strict=True)))
 
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         return self._in_original(self.decode(outputs), sizes).flatten(1).tolist()

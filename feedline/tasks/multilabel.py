@@ -17,6 +17,7 @@ from feedline.data.targets.label_sets import LabelSetTarget
 from feedline.tasks import pictures
 from feedline.tasks.base import Baseline
 from feedline.tasks.decisions import DecidingTask
+from feedline.tasks.predictions import Columns
 from feedline.tasks.review import Curve, Exhibit, class_table, classes_to_show, worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
@@ -25,6 +26,7 @@ from feedline.tasks.scoring.evaluator import Evaluation
 class MultilabelTask(DecidingTask):
     target_codec = LabelSetTarget
     about_export = "a probability for each label"
+    export_rule = "labels"
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.sample_losses(outputs, targets).mean()
@@ -81,13 +83,21 @@ class MultilabelTask(DecidingTask):
         right = 20 * targets - 10
         return right, -right
 
-    def prediction_columns(self) -> list[str]:
-        return ["prediction", *(f"probability_{name}" for name in self.spec.classes)]
-
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         scores = self.calibrated(outputs)
         pairs = zip((self.decided(scores) > 0).tolist(), scores.sigmoid().tolist(), strict=True)
         return [[self._labels(flags), *probabilities] for flags, probabilities in pairs]
+
+    def scored_columns(self, evaluation: Evaluation) -> Columns:
+        scores, targets = evaluation.outputs, evaluation.targets.float()
+        losses = functional.binary_cross_entropy_with_logits(scores, targets, reduction="none")
+        probabilities = scores.sigmoid().T.numpy()
+        return {
+            "target": list(map(self._labels, (targets > 0.5).tolist())),
+            "prediction": list(map(self._labels, (self.decided(scores) > 0).tolist())),
+            **dict(zip(self.probability_columns().values(), probabilities, strict=True)),
+            "loss": losses.mean(1).numpy(),
+        }
 
     def _labels(self, flags: Iterable[object]) -> str:
         return ",".join(compress(self.spec.classes, flags))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,7 +20,8 @@ from feedline.data.targets.masks import IGNORED, MaskTarget
 from feedline.errors import FeedlineError
 from feedline.files.writing import replacing
 from feedline.tasks import pictures
-from feedline.tasks.base import Baseline, PredictionFiles, Task, TaskMetric
+from feedline.tasks.base import Baseline, Task, TaskMetric
+from feedline.tasks.predictions import Columns, Marks, PredictionFiles
 from feedline.tasks.review import MOST_IMAGES, Exhibit, class_table, worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
@@ -38,6 +40,7 @@ class SegmentationTask(Task):
     about_export = (
         "a probability for each class at each pixel; `mask_values` has their values or RGB colours"
     )
+    export_rule = "mask"
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         # The mean is over ignored pixels too, so that a sample weighs the same in any batch, and
@@ -81,13 +84,51 @@ class SegmentationTask(Task):
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         """The only cell holds a mask of the original's size, in the values or colours given."""
         assert sizes is not None
-        mask_values = self.spec.mask_values
-        values = rgb_of(mask_values) if are_colors(mask_values) else np.array(mask_values)
-        values = values.astype(np.uint8 if values.max() < 256 else np.uint16)
         return [
-            [values[_best_classes(scores, size).cpu().numpy()]]
+            [self._mask_values[_best_classes(scores, size).cpu().numpy()]]
             for scores, size in zip(outputs, sizes.tolist(), strict=True)
         ]
+
+    @cached_property
+    def _mask_values(self) -> np.ndarray:
+        mask_values = self.spec.mask_values
+        values = rgb_of(mask_values) if are_colors(mask_values) else np.array(mask_values)
+        return values.astype(np.uint8 if values.max() < 256 else np.uint16)
+
+    def scored_columns(self, evaluation: Evaluation) -> Columns:
+        """The classes that each mask has. The loss is the share of its pixels that are wrong."""
+        predicted, true = evaluation.outputs, evaluation.targets
+        wrong_pixels = torch.stack(list(map(_wrong_pixels, predicted, true)))
+        scored_pixels = torch.stack([(mask != IGNORED).sum() for mask in true])
+        return {
+            "target": list(map(self._classes_in, true)),
+            "prediction": list(map(self._classes_in, predicted)),
+            "loss": (wrong_pixels / scored_pixels.clamp(min=1)).numpy(),
+        }
+
+    def _classes_in(self, mask: Tensor) -> str:
+        labels = torch.bincount(mask[mask != IGNORED]).nonzero()[:, 0].tolist()
+        return ",".join(self.spec.classes[label] for label in labels)
+
+    def answers(self, outputs: Tensor) -> Tensor:
+        return self.exported(outputs)
+
+    def outputs_for(self, answers: Tensor) -> Tensor:
+        return answers.clamp(min=torch.finfo(answers.dtype).tiny).log()
+
+    def mirrored(self, answers: Tensor, data: Data) -> Tensor:
+        return answers.flip(-1)
+
+    def answer_names(self) -> list[str]:
+        return []  # A mask shows by itself where the model has seen each class.
+
+    def marks(self, cells: list[Any]) -> Marks:
+        (mask,) = cells
+        pixels = mask.reshape(*mask.shape[:2], -1)
+        classes = np.zeros(mask.shape[:2], np.int32)
+        for label, value in enumerate(self._mask_values):
+            classes[(pixels == value).all(axis=-1)] = label
+        return Marks(mask=classes)
 
     def prediction_files(self, output: Path, source: Path) -> PredictionFiles:
         return MaskFiles(output, source, is_black_and_white=self.spec.mask_values == (0, 255))

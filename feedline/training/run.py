@@ -79,7 +79,9 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
             data = stack.enter_context(load(config, saved_data))
             # The job has the config of the first start, where `auto` is not settled yet.
             may_split = job.config.loader.batch_size == "auto"
-            setup = set_up(data, device, ranks, start.checkpoint, may_split=may_split)
+            setup = set_up(
+                data, device, ranks, start.checkpoint, may_split=may_split, folder=start.folder.path
+            )
             torch.set_num_threads(int(setup.config.trainer.threads))  # The model may want fewer.
             state = _state_at_start(start, job, data, setup, ranks)
             report = MainReport(state) if ranks.is_main else Report()

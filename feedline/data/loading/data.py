@@ -98,6 +98,12 @@ class Data:
         for piece, targets in zip(pieces(len(positions)), stored, strict=True):
             yield targets, np.ones(len(targets)) if weights is None else weights[positions[piece]]
 
+    def keys(self, positions: np.ndarray) -> list[list[Any]]:
+        """What each row of these samples' predictions is about: its file, or else its place."""
+        if self.source.train.has_file_names:
+            return [[self.source.locate(position)] for position in positions.tolist()]
+        return self.splits.view.keys(positions)
+
     @property
     def can_draw(self) -> bool:
         return bool(self.inputs) and type(self.inputs[0]).draw is not ModelInput.draw

@@ -22,7 +22,7 @@ _KEYS = (
     *("status", "task", "classes", "samples", "metrics", "monitor", "more_is_better"),
     *("best_epoch", "epochs", "steps", "seconds", "ended_by", "validation_set", "notes"),
     *("code", "error", "baseline", "test_baseline", "baseline_answer"),
-    *("positive", "threshold", "refit"),
+    *("positive", "threshold", "refit", "per_class", "folds"),
 )
 
 
@@ -62,13 +62,22 @@ class Result:
     threshold: float | None = None
     #: With `trainer.refit`: its `samples`, `epochs` and `steps`.
     refit: dict[str, int] | None = None
+    #: For each class, its scores and its count among the validation samples.
+    per_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    #: Of a cross-validation: the name of each fold's run, inside `folder`.
+    folds: list[str] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Any:
         return self.as_json()[key]
 
     @property
     def score(self) -> float | None:
-        return self.metrics.get(f"val_{self.monitor}")
+        return self.metrics.get(f"{self.scored_on}_{self.monitor}")
+
+    @property
+    def scored_on(self) -> str:
+        """The prefix of the metrics that judge it: a cross-validation's are out of fold."""
+        return "oof" if self.folds else "val"
 
     def as_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION} | {key: getattr(self, key) for key in _KEYS}

@@ -98,6 +98,14 @@ class MultiStepTask(ForecastTask):
     def best_and_worst(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         return super().best_and_worst(targets.nan_to_num(float(targets.nanmean())))
 
+    def answer_names(self) -> list[str]:
+        targets = super().answer_names()
+        return [f"{name}, step {step}" for step in self.forecast.rows_ahead for name in targets]
+
+    def answers_to_explain(self, answers: Tensor) -> Tensor:
+        """Each target's first step."""
+        return torch.arange(self._target_count).expand(len(answers), -1)
+
     def export_details(self) -> dict[str, Any]:
         forecast, (table,) = self.forecast, self.spec.inputs
         about_rows = f"the last {forecast.window} rows of a series, the oldest first, with no gaps"

@@ -13,6 +13,7 @@ from feedline.data.targets.numbers import NumberTarget, needs_float64
 from feedline.runtime.transfer import sent
 from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, Calibration, Task, TaskMetric
+from feedline.tasks.predictions import Columns
 from feedline.tasks.regression.intervals import half_widths, summarise_errors
 from feedline.tasks.review import Exhibit
 from feedline.tasks.scoring import metrics
@@ -33,6 +34,7 @@ class RegressionTask(Task):
     proper_score = "rmse"
     honours = ("mixup", "weight")
     about_export = "values in the target's units"
+    export_rule = "numbers"
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -132,6 +134,30 @@ class RegressionTask(Task):
 
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         return self.decode(outputs).reshape(-1, self._target_count).tolist()
+
+    def scored_columns(self, evaluation: Evaluation) -> Columns:
+        """The loss is the squared error in the target's units, or its mean over the targets."""
+        targets, values = (
+            tensor.reshape(-1, self._target_count)
+            for tensor in (evaluation.targets, evaluation.outputs)
+        )
+        return {
+            **dict(zip(self._columns_for("target"), targets.T.numpy(), strict=True)),
+            **dict(zip(self.prediction_columns(), values.T.numpy(), strict=True)),
+            "loss": (values - targets).square().nanmean(1).numpy(),
+        }
+
+    def answers(self, outputs: Tensor) -> Tensor:
+        """In float64, since a mean in float32 would lose the last digits of large values."""
+        return self._in_units(outputs, is_exact=True).reshape(len(outputs), -1)
+
+    def outputs_for(self, answers: Tensor) -> Tensor:
+        mean, std = self._exact_mean_and_std
+        by_target = answers.reshape(len(answers), -1, self._target_count)
+        return ((by_target - mean) / std).flatten(1).float().to(self.device)
+
+    def answer_names(self) -> list[str]:
+        return [name.removeprefix("prediction_") for name in self.prediction_columns()]
 
     def interval_columns(self, level: float) -> list[str]:
         """It refuses a level that the run's validation samples cannot give."""

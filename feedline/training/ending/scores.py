@@ -30,6 +30,7 @@ def with_validation(
     if not len(run.data.val):
         return result, None
     validation = _evaluate(setup, run.data.val, ranks, "Reviewing")
+    result = replace(result, per_class=run.task.per_class(validation))
     baseline = run.task.baseline(run.data)
     if baseline is None:
         return result, Review(validation, None)

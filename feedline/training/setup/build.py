@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -62,6 +63,7 @@ def set_up(
     saved: Checkpoint | None,
     *,
     may_split: bool,
+    folder: Path | None = None,
 ) -> Setup:
     """With `may_split`, a batch that does not fit in memory is taken in parts."""
     check_learnable(data.spec)

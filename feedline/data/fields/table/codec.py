@@ -1,10 +1,8 @@
 """Number and category columns as one input: scaled numbers, then an index for each category."""
 
 import logging
-from typing import Any
 
 import numpy as np
-import torch
 
 from feedline.data.columns.categories import Vocabulary, as_text
 from feedline.data.columns.moments import Moments
@@ -18,9 +16,10 @@ from feedline.data.fields.base import (
     State,
     TrainingRows,
 )
-from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput, standardised
+from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput
 from feedline.data.fields.table.audit import ColumnAudit
 from feedline.data.fields.table.codebook import CATEGORIES, NUMBERS, TableCodebook, text_column
+from feedline.data.fields.table.exported import MEANING, ExportedTable
 from feedline.data.fields.table.quantiles import Quantiles
 from feedline.data.fields.table.unseen import about_unseen_values
 from feedline.data.source import Chunk, Field
@@ -29,8 +28,6 @@ from feedline.errors import listing
 from feedline.runtime.transfer import Buffers
 
 log = logging.getLogger(__name__)
-#: The keys of the state that say what each value in a row means.
-_MEANING = ("numbers", "categories", "vocabularies")
 
 
 class TableCodec(FieldCodec):
@@ -185,7 +182,7 @@ class TableInput(ModelInput):
                 log.warning(about_unseen_values(name, values, counts, is_unseen, known))
 
     def differences_from(self, state: State) -> list[str]:
-        return [key for key in _MEANING if key in state and state[key] != self.state[key]]
+        return [key for key in MEANING if key in state and state[key] != self.state[key]]
 
     def content(self, rows: Rows) -> list[Column]:
         return [rows.columns[name] for name in (NUMBERS, CATEGORIES) if name in rows.columns]
@@ -210,29 +207,3 @@ def _index_table(
         places = map(Vocabulary(vocabulary).find, codes.values)
         indices += [0 if place is None else place + 1 for place in places]
     return np.array(indices, np.float32), np.array(starts, np.int64)
-
-
-class ExportedTable(ExportedInput):
-    def __init__(self, spec: InputSpec, state: State) -> None:
-        super().__init__(spec)
-        self._state = state
-        # Category indices pass through unchanged.
-        self._mean = torch.tensor([*state["mean"], *(0.0 for _ in spec.categories)])
-        self._std = torch.tensor([*state["std"], *(1.0 for _ in spec.categories)])
-
-    def preprocess(self, values: torch.Tensor) -> torch.Tensor:
-        return standardised(values, self._mean, self._std)
-
-    def example(self, count: int, generator: torch.Generator) -> torch.Tensor:
-        values = self._mean + self._std * super().example(count, generator)
-        values[..., len(self.spec.numbers) :].round_()
-        return values
-
-    def takes(self) -> str:
-        return (
-            "the `numbers` in their own units, NaN where missing; then for each of `categories` "
-            "its place in that vocabulary, counted from 1, or 0 for any other value"
-        )
-
-    def details(self) -> dict[str, Any]:
-        return {key: self._state[key] for key in _MEANING}

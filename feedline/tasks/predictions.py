@@ -1,0 +1,36 @@
+"""The forms in which a task hands its predictions over: files, columns, and marks on an image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+#: Columns of a table by their names, each with a value for every row.
+Columns = dict[str, Sequence[Any] | np.ndarray]
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What to paint on an image to show its prediction. Positions are in the original's pixels."""
+
+    lines: Sequence[str] = ()
+    #: Each one's name, x and y.
+    points: Sequence[tuple[str, float, float]] = ()
+    #: The index of each pixel's class.
+    mask: np.ndarray | None = None
+
+
+class PredictionFiles:
+    """Where `feedline predict` writes. By default, every cell goes into one table."""
+
+    def __init__(self, output: Path) -> None:
+        self.table = output
+
+    def write(self, sample: str | int, cells: list[Any]) -> list[Any]:
+        """Write whatever does not fit into a cell, and give the sample's cells for the table."""
+        return cells
+
+    def describe(self) -> str:
+        return str(self.table)
