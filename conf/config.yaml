@@ -57,8 +57,8 @@ split:
   group: null    # a column, or a pattern on the path: each group stays on one side
   time: null     # a column: the latest rows validate
   column: null   # a column with each row's part or fold; by default one that says train; none
-  folds: null    # for cross-validation, with -m split.fold=0,1,2,...
-  fold: 0
+  folds: null    # how many folds a cross-validation has
+  fold: 0        # the one that validates; all, or a list, trains each and gives one result
 
 model:
   family: null          # the file in models/; by default, named like the YAML file

@@ -1,10 +1,12 @@
 """`feedline runs`: ranks the runs below a folder."""
 
 import json
+from pathlib import Path
 
 from feedline.commands.arguments import refuse_unknown
 from feedline.files.listing import existing_path
 from feedline.runs.folder import runs_below
+from feedline.runs.format.result import Result
 from feedline.runtime.terminal import show
 from feedline.sweeps.ranking import Ranking
 
@@ -15,7 +17,7 @@ def run(arguments: list[str]) -> int:
     unknown_flags = [argument for argument in folders if argument.startswith("--")]
     refuse_unknown(extra_folders + unknown_flags)
     root = existing_path(folders[0] if folders else "outputs", "runs")
-    ranking = Ranking(runs_below(root), root)
+    ranking = Ranking(_without_folds(runs_below(root), root), root)
     if "--json" in arguments:
         print(_as_json(ranking))
     elif ranking.entries:
@@ -23,6 +25,15 @@ def run(arguments: list[str]) -> int:
     else:
         show(f"There are no runs in {root}.")
     return 0
+
+
+def _without_folds(runs: list[Path], root: Path) -> list[Path]:
+    """A cross-validation is one row, unless it is the folder that is asked for."""
+    results = filter(None, map(Result.read_if_intact, runs))
+    with_folds = {result.folder for result in results if result.folds}
+    if root in with_folds:
+        return [run for run in runs if run != root]
+    return [run for run in runs if run.parent not in with_folds]
 
 
 def _as_json(ranking: Ranking) -> str:

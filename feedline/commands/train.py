@@ -43,6 +43,11 @@ def run(arguments: list[str]) -> int:
 
         return run_sweep(quote_overrides(overrides, sweep=True), trusts_all=trusts_all)
     job = single_job(quote_overrides(overrides))
+    if job.config.split.cross_validates:
+        from feedline.sweeps.sweep import run_folds
+
+        run_folds(job, trusts_all=trusts_all)
+        return 0
     from feedline.training.run import run as train
 
     train(job, consent_of(job, trusts_all=trusts_all))

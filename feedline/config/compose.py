@@ -67,7 +67,10 @@ def compose_as_given(overrides: list[str]) -> Job:
     with _private_hydra(overrides) as (hydra, loader):
         composed = hydra.compose_config(PRIMARY, overrides, RunMode.RUN)
         HydraConfig.instance().set_config(composed)
-        return _make_job(composed, composed.hydra, composed.hydra.run.dir, loader)
+        job = _make_job(composed, composed.hydra, composed.hydra.run.dir, loader)
+        if job.config.split.cross_validates and not job.folder and composed.hydra.sweep.dir:
+            return replace(job, folder=Path(composed.hydra.sweep.dir).expanduser())
+        return job
 
 
 def sweep(
@@ -140,6 +143,8 @@ def _make_job(composed: DictConfig, hydra: HydraConf, folder: str, loader: Confi
         folder=Path(folder).expanduser() if folder else None,
         yaml_keys=frozenset(key for file in users_yaml for key in file.keys | file.chooses),
         yaml_bases=frozenset(base for file in users_yaml for base in file.bases),
+        launcher=hydra.runtime.choices.get("hydra/launcher") or "basic",
+        hydra_overrides=list(hydra.overrides.hydra),
     )
 
 
@@ -185,6 +190,8 @@ def _jobs_on_this_machine(hydra: HydraConf) -> int:
 def _job_name(root: DictConfig, varied: list[str]) -> str:
     """What sets a job apart, as a folder name that every system takes."""
     overrides = [override for override in root.hydra.overrides.task if key_of(override) in varied]
+    if not isinstance(root.split.fold, int):  # A search gives each trial all of its folds.
+        overrides = [override for override in overrides if key_of(override) != "split.fold"]
     name = ",".join(override.lstrip("+") for override in overrides).replace("'", "")
     name = re.sub(r"[^\w.,=-]+", "_", name)
     return name[:100].strip("._") or "run"

@@ -40,3 +40,7 @@ class Job:
     #: How many jobs share this machine, and which of them this is.
     parallel: int = 1
     slot: int = 0
+    #: Hydra's launcher. The folds of a cross-validation go through it even without `-m`.
+    launcher: str = "basic"
+    #: The overrides of Hydra's own keys, which `overrides` lacks.
+    hydra_overrides: list[str] = field(default_factory=list)

@@ -7,6 +7,7 @@ belongs to the chosen plug-in. What the engine must know about a key stands besi
 
 # ruff: noqa: RUF009 (`key` and `filled_by_engine` give dataclass fields, and no shared values)
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from enum import Enum, auto
@@ -42,6 +43,7 @@ Device = Annotated[str, Field(pattern=r"^cuda:\d+$", description="cuda:N")]
 # `module:callable` in a config; the object itself when it is handed over from Python.
 Reference = Annotated[Any, Field(description="module:callable")]
 Pair = Annotated[list[Whole], Field(min_length=2, max_length=2, description="two points' numbers")]
+Folds = Annotated[list[Whole], Field(min_length=2, description="a list of two folds or more")]
 
 
 class Trait(Enum):
@@ -187,9 +189,24 @@ class SplitConfig:
     time: str | None = key(TEXT)
     column: str | None = key(TEXT, neutral=None)
     folds: Annotated[int, Field(ge=2, description="a whole number of 2 or more")] | None
-    fold: Whole
+    fold: Whole | Literal["all"] | Folds
     #: For `trainer.refit`: whether the validation rows train too.
     trains_on_all: bool = filled_by_engine(False)
+
+    @property
+    def cross_validates(self) -> bool:
+        """Whether it asks for several folds, each of which is then a run of its own."""
+        return not isinstance(self.fold, int)
+
+    def chosen_folds(self, available: Sequence[int]) -> list[int]:
+        if isinstance(self.fold, int):
+            return [self.fold]
+        return list(available if self.fold == "all" else dict.fromkeys(self.fold))
+
+    @property
+    def first_fold(self) -> int:
+        """Of `split.folds`. What only looks at the data of a cross-validation sees this one."""
+        return self.chosen_folds(range(self.folds or 1))[0]
 
 
 @dataclass(frozen=True, kw_only=True)

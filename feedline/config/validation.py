@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from feedline.config.overrides import split_names
-from feedline.config.schema import Config, DatasetConfig, Trait, key_names
+from feedline.config.schema import Config, DatasetConfig, SplitConfig, Trait, key_names
 from feedline.config.traits import GROUPS_WITH_OPTIONS, SHARED_KEYS
 from feedline.errors import FeedlineError, suggestion
 from feedline.plugins.classes import TASKS
@@ -172,10 +172,20 @@ def _check_split(config: Config) -> None:
     if has_column and ordered_splits["split.time"]:
         raise FeedlineError("split.column and split.time ask for different splits. Keep one.")
     # A column has the user's own numbers for its folds.
-    if split.fold >= (split.folds or 1) and not has_column:
+    if not has_column:
+        _check_folds(split)
+
+
+def _check_folds(split: SplitConfig) -> None:
+    if split.fold == "all" and not split.folds:
         raise FeedlineError(
-            f"split.fold={split.fold} needs split.folds={split.fold + 1} or more: "
-            "folds count from 0."
+            "split.fold=all needs their number, as in split.folds=5, or a split.column that has "
+            "each row's fold."
+        )
+    highest = max(split.chosen_folds([0]))
+    if highest >= (split.folds or 1):
+        raise FeedlineError(
+            f"split.fold={highest} needs split.folds={highest + 1} or more: folds count from 0."
         )
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from feedline.config.job import Job
 from feedline.config.schema import Config
 from feedline.errors import FeedlineError, listing
 from feedline.files.local import names_a_file
+from feedline.files.writing import FileInUse, move
 from feedline.plugins.origins import RUN_MARKER
 from feedline.runs.format.job import (
     SavedJob,
@@ -50,6 +52,10 @@ def new_folder(label: str) -> Path:
 def runs_in(parent: Path) -> list[Path]:
     """The folders of the runs directly below `parent`, by name."""
     return sorted(marker.parent.parent for marker in parent.glob(f"*/{RUN_MARKER}"))
+
+
+def is_set_aside(folder: Path) -> bool:
+    return re.fullmatch(r"\.old\d+", folder.suffix) is not None
 
 
 def runs_below(root: Path) -> list[Path]:
@@ -149,7 +155,26 @@ class RunFolder:
                 f"{self.path} already holds a run. Go on with it (resume={self.quoted()}), "
                 "or choose another hydra.run.dir."
             )
+        self.record_anew(job)
+
+    def record_anew(self, job: Job) -> None:
+        """Record the job as the first start. A folder of folds has that of its latest command."""
         self._record_start(first_start_folder(self.path), job, with_absolute_paths(job.config))
+
+    def set_aside(self) -> Path:
+        """Rename the folder, and give its new path."""
+        with self.held():
+            pass  # This fails if the job is running elsewhere.
+        names = (self.path.with_name(f"{self.path.name}.old{number}") for number in count(1))
+        old_folder = next(name for name in names if not name.exists())
+        try:
+            move(self.path, old_folder)
+        except FileInUse:
+            raise FeedlineError(
+                f"The job has changed, but its old folder {self.path} cannot be renamed. Close "
+                "what has a file in it open, such as TensorBoard, and repeat the command."
+            ) from None
+        return old_folder
 
     def record_resume(self, job: Job, config: Config) -> None:
         self._record_start(next_resume_folder(self.path), job, config)

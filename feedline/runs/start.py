@@ -46,7 +46,7 @@ def begin(job: Job, ranks: Ranks) -> Iterator[Start]:
 
         def open_folder() -> tuple[Path, _StoredRun | None]:
             nonlocal held_folder
-            held_folder, is_new = _choose_folder(job)
+            held_folder, is_new = choose_folder(job)
             stack.enter_context(held_folder.held())
             if is_new:
                 held_folder.claim(job)
@@ -70,7 +70,7 @@ def begin(job: Job, ranks: Ranks) -> Iterator[Start]:
         yield Start(folder, config, stored.checkpoint, is_new=False)
 
 
-def _choose_folder(job: Job) -> tuple[RunFolder, bool]:
+def choose_folder(job: Job) -> tuple[RunFolder, bool]:
     """The run's folder, and whether the run is a new one."""
     resume = job.config.resume
     if resume not in (None, "auto"):

@@ -41,6 +41,11 @@ class Entry:
     def is_ranked(self) -> bool:
         return self.result.score is not None and self.result.status != "failed"
 
+    @property
+    def lacks_folds(self) -> bool:
+        """A cross-validation that was pruned has been scored on fewer samples than the others."""
+        return bool(self.result.folds) and self.result.ended_by == "pruning"
+
 
 @dataclass(frozen=True)
 class Folds:
@@ -81,23 +86,31 @@ class Ranking:
 
     def __init__(self, folders: Iterable[Path], root: Path) -> None:
         entries = [_read_entry(folder, root) for folder in sorted(folders)]
-        scored = [entry.result for entry in entries if entry.result.score is not None]
-        self._monitors = list(dict.fromkeys(result.monitor for result in scored))
-        self._validation_sets = list(dict.fromkeys(result.validation_set for result in scored))
-        self._varied = _varied_keys(entries)
+        scored = [entry for entry in entries if entry.result.score is not None]
+        #: The scores that the runs were judged by, such as `val_accuracy`.
+        self.score_names = list(dict.fromkeys(entry.result.score_name for entry in scored))
+        self._validation_sets = list(
+            dict.fromkeys(entry.result.validation_set for entry in scored if not entry.lacks_folds)
+        )
+        self.varied = _varied_keys(entries)
         ranked = sorted((entry for entry in entries if entry.is_ranked), key=self._sort_key)
         self.entries = ranked + [entry for entry in entries if not entry.is_ranked]
 
-    def _sort_key(self, entry: Entry) -> tuple[int, float, float]:
+    def _sort_key(self, entry: Entry) -> tuple[int, bool, float, float]:
         """By metric, then by score. The lower loss breaks a tie."""
         result = entry.result
         assert result.score is not None
         score = -result.score if result.more_is_better else result.score
-        loss = result.metrics.get("val_loss")
-        return self._monitor_index(entry), score, math.inf if loss is None else loss
+        loss = result.metrics.get(f"{result.scored_on}_loss")
+        return (
+            self._monitor_index(entry),
+            entry.lacks_folds,
+            score,
+            math.inf if loss is None else loss,
+        )
 
     def _monitor_index(self, entry: Entry) -> int:
-        return self._monitors.index(entry.result.monitor)
+        return self.score_names.index(entry.result.score_name)
 
     def best(self) -> Entry | None:
         return next((entry for entry in self.entries if entry.is_ranked), None)
@@ -107,7 +120,7 @@ class Ranking:
         by_settings: dict[tuple[str | None, frozenset[tuple[str, str]]], list[Entry]] = {}
         for entry in self.entries:
             settings = entry.settings
-            if entry.is_ranked and "split.folds" in settings:
+            if entry.is_ranked and "split.folds" in settings and not entry.result.folds:
                 settings.pop("split.fold", None)
                 shared = (entry.result.monitor, frozenset(settings.items()))
                 by_settings.setdefault(shared, []).append(entry)
@@ -126,7 +139,7 @@ class Ranking:
                 "rank": rank if entry.is_ranked else None,
                 "run": entry.name,
                 "status": entry.status,
-                **{key: entry.settings.get(key) for key in self._varied},
+                **{key: entry.settings.get(key) for key in self.varied},
                 **entry.result.metrics,
                 **over_folds.get(entry.name, {}),
                 "best_epoch": entry.result.best_epoch,
@@ -144,7 +157,7 @@ class Ranking:
     def text(self) -> str:
         lines = self._table_lines()
         all_folds = self.folds()
-        varied_beside_fold = [key for key in self._varied if key != "split.fold"]
+        varied_beside_fold = [key for key in self.varied if key != "split.fold"]
         lines += [folds.text(varied_beside_fold) for folds in all_folds]
         if len(self._validation_sets) > 1 and not all_folds:
             lines.append(
@@ -161,11 +174,14 @@ class Ranking:
             records = [
                 record | {"split": labels.get(record["validation_set"])} for record in records
             ]
-        for monitor in self._monitors:
-            for score in (f"val_{monitor}", f"test_{monitor}"):
-                if any(record.get(score) is not None for record in records):
+        for name in self.score_names:
+            _, _, monitor = name.partition("_")
+            spread = [f"{name}_std"] if name.startswith("oof_") else []
+            for score in (name, *spread, f"test_{monitor}"):
+                is_known = any(record.get(score) is not None for record in records)
+                if is_known and score not in columns:
                     columns.append(score)
-        columns += [*self._varied[:_MOST_KEYS_SHOWN], "status", "run"]
+        columns += [*self.varied[:_MOST_KEYS_SHOWN], "status", "run"]
         rows = [[_cell(record.get(column)) for column in columns] for record in records]
         return _aligned([columns, *rows])
 

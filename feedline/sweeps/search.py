@@ -16,6 +16,7 @@ from feedline.config.traits import is_speed_only
 from feedline.errors import FeedlineError
 from feedline.runs import code_record
 from feedline.runs.format.result import Result
+from feedline.runtime.terminal import log
 from feedline.sweeps.study import JOURNAL, StoredStudy
 
 #: Given each trial's overrides and the first one's number, it runs them.
@@ -28,18 +29,52 @@ Space = dict[str, Distribution]
 def search(
     arguments: list[str], folder: Path, trials: int, at_once: int, seed: int, launch: Launch
 ) -> list[Result]:
-    fixed, space = _fixed_and_searched(arguments)
     stored = StoredStudy(folder)
     _record_settings(stored.study, arguments, folder)
+    fixed, space = _fixed_and_searched(_with_folds_together(arguments, stored.study))
+    validation_sets = {
+        result.folder: result.validation_set
+        for result in _results_in(folder)
+        if result.status == "finished"
+    }
     results = []
     # Trials of an earlier start come by again: the finished are skipped, the others go on.
     for first in range(0, trials, at_once):
         numbers = range(first, min(first + at_once, trials))
         batch = [fixed + _as_overrides(_draw(stored, number, space, seed)) for number in numbers]
         for number, result in zip(numbers, launch(batch, first), strict=True):
+            earlier_set = validation_sets.get(result.folder, result.validation_set)
+            if result.status == "finished" and result.validation_set != earlier_set:
+                log.warning(
+                    "The data has changed, so the search forgets its scores and starts over."
+                )
+                stored.forget()
+                return search(arguments, folder, trials, at_once, seed, launch)
             _tell(stored.study, number, result)
             results.append(result)
     return results
+
+
+def _with_folds_together(arguments: list[str], study: optuna.Study) -> list[str]:
+    """`split.fold=0,1,2` is no choice to make: each trial trains all of those folds."""
+    if any("split.fold" in trial.params for trial in study.trials):
+        log.warning(
+            "This search began by drawing one fold for each trial, and goes on so. In a new "
+            "hydra.sweep.dir, each trial is scored on all folds."
+        )
+        return arguments
+    joined = []
+    for argument in arguments:
+        override = parse(argument)
+        if key_of(argument) == "split.fold" and override.is_discrete_sweep():
+            argument = f"split.fold=[{','.join(override.sweep_string_iterator())}]"
+        joined.append(argument)
+    return joined
+
+
+def _results_in(folder: Path) -> list[Result]:
+    results = (Result.read_if_intact(file.parent) for file in folder.glob("*/result.json"))
+    return [result for result in results if result]
 
 
 class Pruner:
@@ -105,8 +140,7 @@ def _record_settings(study: optuna.Study, arguments: list[str], folder: Path) ->
         for argument in arguments
         if not is_speed_only(key_of(argument)) and not argument.startswith("hydra")
     )
-    earlier_results = (Result.read_if_intact(file.parent) for file in folder.glob("*/result.json"))
-    is_edited = any(code_record.edited(result.code) for result in earlier_results if result)
+    is_edited = any(code_record.edited(result.code) for result in _results_in(folder))
     if is_edited or study.user_attrs.get("settings", settings) != settings:
         raise FeedlineError(
             f"{folder} holds a search with other settings or code, whose scores would mislead "

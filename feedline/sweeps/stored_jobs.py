@@ -1,76 +1,94 @@
 """What a job takes from the runs that earlier starts of its sweep have left."""
 
-import re
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from feedline.config.job import Job
 from feedline.config.schema import Config, to_plain
 from feedline.config.traits import is_speed_only
 from feedline.errors import FeedlineError, listing
-from feedline.files.writing import FileInUse, move
+from feedline.plugins.guard import Consent
 from feedline.runs import code_record
-from feedline.runs.folder import RunFolder, runs_in
+from feedline.runs.folder import RunFolder, is_set_aside, runs_in
 from feedline.runs.format.job import SavedJob, read_job
 from feedline.runs.format.result import Result
-from feedline.runs.resume_config import flat_settings, with_absolute_paths
+from feedline.runs.resume_config import flat_settings, resumed_config, with_absolute_paths
 from feedline.runs.stored_defaults import with_stored_defaults
-from feedline.runtime.terminal import log
+from feedline.runs.trust import guarded
+from feedline.runtime.terminal import log, terminal_output
 
-_SET_ASIDE = re.compile(r".*\.old\d+")
-
-
-def continue_job(job: Job, folder: RunFolder) -> tuple[Job, Result | None]:
-    """The job as it is to run, and its result if it has finished already."""
-    if not folder.holds_run():
-        siblings = _siblings(folder.path)
-        job = with_stored_defaults(job, _one_for_each_choice(siblings))
-        return _with_monitor_of(siblings, job), None
-
-    saved = folder.saved_job()
-    result = Result.read_if_intact(folder.path)
-    job = with_stored_defaults(job, [saved])
-    changed = _changed_keys(job.config, saved.config)
-    if result:
-        changed += code_record.edited(result.code)
-    if changed:
-        old_folder = _set_aside(folder)
-        log.warning(
-            f"Changed: {listing(changed)}. The job starts anew; its old run is in {old_folder}"
-        )
-    elif result and result.status == "finished":
-        return job, result
-    return _with_monitor_of(_siblings(folder.path), job), None
+#: Trains one job of a sweep.
+Train = Callable[[Job, Consent], Result]
 
 
-def _changed_keys(config: Config, stored: Config) -> list[str]:
+def finish_job(job: Job, consent: Consent, train: Train) -> Result:
+    """Skips a job that has finished, resumes one that has begun, and restarts a changed one."""
+    assert job.folder
+    folder = RunFolder(job.folder)
+    job = with_earlier_defaults(job, folder)
+    if folder.holds_run():
+        result = Result.read_if_intact(folder.path)
+        changed = changed_keys(job.config, folder.saved_job().config)
+        if result:
+            changed += code_record.edited(result.code)
+        if not changed and _has_other_data(job, folder, consent):
+            changed = ["the data"]
+        if changed:
+            old_folder = folder.set_aside()
+            log.warning(
+                f"Changed: {listing(changed)}. The job starts anew; its old run is in {old_folder}"
+            )
+        elif result and result.status == "finished":
+            log.info("Finished already.")
+            return result
+    return train(with_monitor_of_siblings(job, folder), consent)
+
+
+def with_earlier_defaults(job: Job, folder: RunFolder) -> Job:
+    """With those of its own first start or, if it is new, those of the jobs beside it."""
+    if folder.holds_run():
+        return with_stored_defaults(job, [folder.saved_job()])
+    return with_stored_defaults(job, _one_for_each_choice(_siblings(folder.path)))
+
+
+def changed_keys(config: Config, stored: Config) -> list[str]:
     now = flat_settings(with_absolute_paths(config))
     then = flat_settings(stored)
     return [key for key in now | then if now.get(key) != then.get(key) and not is_speed_only(key)]
 
 
-def _set_aside(folder: RunFolder) -> Path:
-    with folder.held():
-        pass  # This fails if the job is running elsewhere.
-    names = (folder.path.with_name(f"{folder.path.name}.old{number}") for number in count(1))
-    old_folder = next(name for name in names if not name.exists())
+def _has_other_data(job: Job, folder: RunFolder, consent: Consent) -> bool:
+    """It opens the data as a resume would. Data that cannot be opened has not been replaced."""
+    # These import torch, which a mistyped key should not have to wait for.
+    from feedline.runs.checkpoints import Checkpoints
+    from feedline.runtime.randomness import PrivateRandom, key
+    from feedline.training.run import load_data
+
     try:
-        move(folder.path, old_folder)
-    except FileInUse:
-        raise FeedlineError(
-            f"The job has changed, but its old folder {folder.path} cannot be renamed. Close what "
-            "has a file in it open, such as TensorBoard, and repeat the command."
-        ) from None
-    return old_folder
+        checkpoint = Checkpoints(folder.path).load("last")
+        if checkpoint is None:
+            return False
+        config = resumed_config(job, folder.saved_job(), checkpoint.config)
+        with (
+            guarded(config, folder.path, consent),
+            terminal_output(logging.ERROR),
+            PrivateRandom(key("weights", config.seed)),
+        ):
+            load_data(config, saved=checkpoint.data, sampler=job.sampler).close()
+    except FeedlineError as error:
+        if "The data has changed" in str(error):  # TEMP
+            return True
+        log.warning(f"Cannot tell whether the data has changed: {error}")
+    return False
 
 
 def _siblings(folder: Path) -> dict[Path, SavedJob]:
     """The sweep's other jobs that have begun, by their folders."""
     siblings = {}
     for other in runs_in(folder.parent):
-        if other == folder or _SET_ASIDE.fullmatch(other.name):
+        if other == folder or is_set_aside(other):
             continue
         try:
             siblings[other] = read_job(other)
@@ -88,12 +106,12 @@ def _one_for_each_choice(siblings: dict[Path, SavedJob]) -> Iterator[SavedJob]:
             yield saved
 
 
-def _with_monitor_of(siblings: dict[Path, SavedJob], job: Job) -> Job:
+def with_monitor_of_siblings(job: Job, own_folder: RunFolder) -> Job:
     """With the metric of a sibling that left the choice to the same task, on the same data."""
     if job.config.trainer.monitor is not None:
         return job
     wanted = _what_decides_the_monitor(with_absolute_paths(job.config))
-    for folder, saved in siblings.items():
+    for folder, saved in _siblings(own_folder.path).items():
         if not _is_readable(saved) or _what_decides_the_monitor(saved.config) != wanted:
             continue
         result = Result.read_if_intact(folder)

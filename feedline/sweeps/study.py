@@ -43,6 +43,10 @@ class StoredStudy:
                 f"{file} cannot be read: {printable(repr(error))}. Choose another hydra.sweep.dir."
             ) from None
 
+    def forget(self) -> None:
+        """The next `StoredStudy` of this folder has no trials."""
+        self._storage.delete_study(self._storage.get_study_id_from_name(_STUDY_NAME))
+
     def running_trial(self, number: int) -> optuna.Trial:
         """A trial that another process, or an earlier start, has asked for."""
         study_id = self._storage.get_study_id_from_name(_STUDY_NAME)

@@ -14,22 +14,25 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
-from feedline.config.compose import sweep
+from feedline.config.compose import compose, sweep
 from feedline.config.job import Job
-from feedline.config.overrides import key_of
+from feedline.config.overrides import key_of, parse, quote_overrides, value_of
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.spreadsheets import write_rows
 from feedline.files.writing import FileInUse
 from feedline.plugins.guard import Consent
-from feedline.runs.folder import RunFolder, new_folder
+from feedline.runs.folder import new_folder
+from feedline.runs.folds import fold_name
 from feedline.runs.format.result import Result
 from feedline.runs.trust import consent_of
 from feedline.runtime import cluster
 from feedline.runtime.signals import Stop, ask_to_stop, on_stop_signals
 from feedline.runtime.terminal import log, program, terminal_output
+from feedline.sweeps.folds.cross_validation import cross_validate
+from feedline.sweeps.folds.jobs import with_overrides
 from feedline.sweeps.ranking import Ranking
-from feedline.sweeps.stored_jobs import continue_job
-from feedline.sweeps.torchrun import Train, sweep_on_ranks
+from feedline.sweeps.stored_jobs import Train, finish_job
+from feedline.sweeps.torchrun import sweep_on_ranks
 
 
 def run_sweep(overrides: list[str], *, trusts_all: bool) -> int:
@@ -39,16 +42,30 @@ def run_sweep(overrides: list[str], *, trusts_all: bool) -> int:
             raise FeedlineError(
                 "To resume a sweep, repeat its command with hydra.sweep.dir=ITS_FOLDER."
             )
+    if _is_one_cross_validation(overrides):
+        run_folds(compose(overrides), trusts_all=trusts_all)
+        return 0
     drive = partial(_sweep_and_rank, overrides, trusts_all=trusts_all)
     if cluster.has_other_ranks():
         return sweep_on_ranks(overrides, drive, _train)
     return drive(_train)
 
 
+def _is_one_cross_validation(overrides: list[str]) -> bool:
+    """With nothing else to vary, `-m` changes nothing: the folds are the jobs."""
+    if any(parse(override).is_sweep_override() for override in overrides):
+        return False
+    folds = [value_of(override) for override in overrides if key_of(override) == "split.fold"]
+    is_search = "hydra/sweeper" in map(key_of, overrides)
+    return bool(folds) and not isinstance(folds[-1], int) and not is_search
+
+
 def _sweep_and_rank(overrides: list[str], train: Train, *, trusts_all: bool) -> int:
     with on_stop_signals(_stop_jobs):
         run_one = partial(run_job, train=train, trusts_all=trusts_all)
         folder, results = sweep(overrides, lambda: new_folder("sweep"), run_one)
+    # A search that has started over has come by some jobs twice.
+    results = list({result.folder: result for result in results}.values())
     ranking = Ranking([result.folder for result in results], folder)
     try:
         write_rows(folder / "summary.csv", ranking.rows())
@@ -72,15 +89,49 @@ def _sweep_and_rank(overrides: list[str], train: Train, *, trusts_all: bool) -> 
 
 
 def _log_best_command(ranking: Ranking) -> None:
-    if folds := ranking.folds():
+    folds = ranking.folds()
+    if len(folds) > 1:
         without_folds = [
             override
             for override in folds[0].entries[0].overrides
             if key_of(override) not in ("split.fold", "split.folds")
         ]
         log.info(f"To train with the best settings: {program()} {shlex.join(without_folds)}")
-    elif best := ranking.best():
+    elif not folds and (best := ranking.best()):
         log.info(f"To repeat the best run: {program()} {shlex.join(best.overrides)}")
+    if folds:
+        log.info(
+            "Each fold's epoch was chosen on that fold, which flatters these means. "
+            "split.fold=all gives an estimate that was not."
+        )
+
+
+def run_folds(job: Job, *, trusts_all: bool) -> Result:
+    """A cross-validation that is no job of a sweep."""
+    consent = consent_of(job, trusts_all=trusts_all)
+    if cluster.has_other_ranks():
+        return sweep_on_ranks(job.hydra_overrides, partial(cross_validate, job, consent), _train)
+    launch = (
+        None
+        if job.launcher == "basic"
+        else partial(_launch, job.hydra_overrides, trusts_all=trusts_all)
+    )
+    return cross_validate(job, consent, _train, launch)
+
+
+def _launch(hydra_overrides: list[str], jobs: list[Job], *, trusts_all: bool) -> list[Result]:
+    """Has Hydra's launcher run these folds, which are the same but for `split.fold`."""
+    first = jobs[0]
+    assert first.folder
+    folds = ",".join(str(job.config.split.fold) for job in jobs)
+    name = fold_name("${split.fold}") if len(jobs) > 1 else first.folder.name
+    parent = first.folder.parent
+    placing = [f"split.fold={folds}", f"hydra.sweep.subdir={name}"]
+    placing += quote_overrides([f"hydra.sweep.dir={parent.as_posix()}"])
+    overrides = with_overrides([*first.overrides, *hydra_overrides], placing)
+    with on_stop_signals(_stop_jobs):
+        run_one = partial(run_job, train=_train, trusts_all=trusts_all)
+        return sweep(overrides, lambda: parent, run_one)[1]
 
 
 def run_job(job: Job, train: Train, *, trusts_all: bool) -> Result:
@@ -91,12 +142,11 @@ def run_job(job: Job, train: Train, *, trusts_all: bool) -> Result:
         log.info(f"\nJob {folder.name}")
         # It is taken now, while the job holds nothing from stored runs.
         consent = consent_of(job, trusts_all=trusts_all)
+        job = replace(job, slot=slot)
         try:
-            job, finished = continue_job(job, RunFolder(folder))
-            if finished is not None:
-                log.info("Finished already.")
-                return finished
-            return train(replace(job, slot=slot), consent)
+            if job.config.split.cross_validates:
+                return cross_validate(job, consent, train)
+            return finish_job(job, consent, train)
         except Exception as error:
             if cluster.is_refusal_to_requeue(error):
                 return Result.read_if_intact(folder) or Result(folder, "interrupted")

@@ -3,6 +3,7 @@
 import gc
 import traceback
 from collections.abc import Callable
+from typing import TypeVar
 
 from feedline.config.job import Job
 from feedline.config.overrides import key_of, value_of
@@ -10,13 +11,15 @@ from feedline.errors import FeedlineError
 from feedline.plugins.guard import Consent
 from feedline.runs.format.result import Result
 from feedline.runtime.terminal import log
+from feedline.sweeps.stored_jobs import Train
 
-#: Trains one job of a sweep.
-Train = Callable[[Job, Consent], Result]
+Outcome = TypeVar("Outcome")
 
 
-def sweep_on_ranks(overrides: list[str], drive: Callable[[Train], int], train: Train) -> int:
-    """`drive` runs the whole sweep with the given way to train a job, and gives the exit status."""
+def sweep_on_ranks(
+    overrides: list[str], drive: Callable[[Train], Outcome], train: Train
+) -> Outcome:
+    """`drive` runs the whole sweep with the given way to train a job. All ranks get its outcome."""
     # It imports torch, which a mistyped key in a plain sweep should not have to wait for.
     from feedline.runtime.distributed.ranks import process_group
 
@@ -36,15 +39,20 @@ def sweep_on_ranks(overrides: list[str], drive: Callable[[Train], int], train: T
             share((job, consent))
             return train(job, consent)
 
-        if ranks.is_main:
-            status = drive(train_together)
+        def drive_to_end() -> Outcome:
+            try:
+                outcome = drive(train_together)
+            except FeedlineError:
+                share(None)
+                raise
             share(None)
-            return status
-        while order := share():
+            return outcome
+
+        while not ranks.is_main and (order := share()):
             try:
                 train(*order)
             except Exception as error:
                 log.error(error if isinstance(error, FeedlineError) else traceback.format_exc())
             # A failed job's connections close only when its model is freed. Rank 0 waits for that.
             gc.collect()
-        return 0
+        return ranks.from_main(drive_to_end)

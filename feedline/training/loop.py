@@ -14,6 +14,7 @@ from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.signals import Stop, StopRequests
 from feedline.runtime.terminal import Progress
+from feedline.tasks.scoring.evaluator import Evaluation
 from feedline.training.batch_norm import refresh_batch_norms
 from feedline.training.evaluate import evaluate
 from feedline.training.losses import LossLog, diverged
@@ -35,14 +36,18 @@ class Trainer:
         checkpoints: Checkpoints,
         on_validation: OnValidation | None = None,
         last_step: int | None = None,
+        keep_outputs: Callable[[Evaluation], None] | None = None,
     ) -> None:
-        """`last_step` ends the run part of the way through its schedule."""
+        """`last_step` ends the run part of the way through its schedule.
+
+        `keep_outputs` is given each validation's outputs.
+        """
         self._run, self._data, self._progress = run, run.data, run.progress
         self._config = run.config.trainer
         self._step, self._freezing = setup.step, setup.freezing
         self._ranks, self._report = ranks, report
         self._stop_requests, self._on_validation = stop_requests, on_validation
-        self._checkpoints = checkpoints
+        self._checkpoints, self._keep_outputs = checkpoints, keep_outputs
         self._losses = LossLog(run.progress, ranks, report)
         self._batches_per_epoch = len(run.data.train)
         steps_per_epoch = ceil_div(self._batches_per_epoch, self._config.accumulate)
@@ -217,6 +222,8 @@ class Trainer:
             progress.more_is_better = step.task.more_is_better(
                 step.task.monitor, evaluation.targets
             )
+        if self._keep_outputs:
+            self._keep_outputs(evaluation)
         return evaluation.scores
 
     def _save(self, names: list[str]) -> None:

@@ -35,6 +35,8 @@ from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.signals import Stop, StopRequests, on_stop_signals
 from feedline.runtime.terminal import program, terminal_output
 from feedline.tasks.registry import target_codecs
+from feedline.training.ending.out_of_fold import OutOfFold
+from feedline.training.ending.predictions import with_validation_table
 from feedline.training.ending.refit import refit
 from feedline.training.ending.scores import restore_best, with_test, with_validation
 from feedline.training.loop import OnValidation, Trainer
@@ -97,12 +99,18 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
             )
             report.begin(about_training, is_resumed=start.checkpoint is not None)
             checkpoints = Checkpoints(start.folder.path)
+            out_of_fold = OutOfFold(state) if data.splits.folds and ranks.is_main else None
             trainer = Trainer(
-                state, setup, ranks, report, stop_requests, checkpoints, on_validation
+                *(state, setup, ranks, report, stop_requests, checkpoints, on_validation),
+                keep_outputs=out_of_fold.keep if out_of_fold else None,
             )
             _fit(trainer, state, ranks)
+            if out_of_fold:
+                out_of_fold.write()
             result = replace(state.result("finished"), ended_by=trainer.why_it_ended())
             result, review = with_validation(result, state, setup, ranks)
+            if review and ranks.is_main:
+                result = with_validation_table(result, state, review.evaluation)
             if _needs_refit(state, ranks):
                 refitted = stack.enter_context(refit(state, setup, load, ranks, stop_requests))
                 state, setup = refitted.run, refitted.setup

@@ -31,8 +31,8 @@ class GivenSplit:
     part_of: np.ndarray | None = None
     #: How a column gave the validation samples, for the summary.
     description: str | None = None
-    #: Whether they are one of the user's folds, which other runs train on.
-    is_fold: bool = False
+    #: If they are one of the user's folds, which other runs train on: the numbers of all.
+    folds: list[int] = field(default_factory=list)
     scores_test: bool = True
     notes: list[str] = field(default_factory=list)
 
@@ -50,7 +50,7 @@ class GivenSplit:
 
     def targets(self, part: str) -> np.ndarray:
         """As stored. Every fold counts as `train`, so that all folds have the same classes."""
-        if self.part_of is None or self.is_fold:
+        if self.part_of is None or self.folds:
             span = self.index.parts.get(part, range(0))
             return self.index.targets[span.start : span.stop]
         return self.index.targets[self.part_of == PARTS.index(part)]
@@ -103,12 +103,16 @@ def _by_column(name: str, source: Source, index: SampleIndex, asked: SplitConfig
     if blank := int(np.array([value in MISSING for value in values])[codes].sum()):
         notes.append(f"{counted(blank, 'sample')} without {name}: trained on.")
     if parts is None:
-        fold, validates = _chosen_fold(name, values, index, asked)
+        fold_of = _fold_numbers(name, values, index)
+        folds = sorted({fold for fold in fold_of if fold >= 0})
+        fold = _chosen_fold(name, folds, asked)
+        validates = np.array(fold_of) == fold
         part_of = _part_of(index, np.where(validates, _VAL, _TRAIN)[codes])
-        description = f"the samples whose {name} is {fold} validate (split.fold)"
-        return GivenSplit(index, part_of, description, is_fold=True, notes=notes)
+        value = values[fold_of.index(fold)]
+        description = f"the samples whose {name} is {value} validate (split.fold)"
+        return GivenSplit(index, part_of, description, folds=folds, notes=notes)
 
-    if asked.fold >= (asked.folds or 1):
+    if max(asked.chosen_folds(range(asked.folds or 2))) >= (asked.folds or 1):
         raise FeedlineError(f"split.fold={asked.fold} needs folds, but {name} holds parts.")
     # A split that the user asks for comes before a column that was only found.
     divides_anew = asked.folds or (not asked.column and (asked.time or asked.group))
@@ -155,10 +159,11 @@ def _parts_of_flags(name: str, values: list[str]) -> dict[str, str | None]:
     return {value: part_if_yes if value.casefold() in _YES else part_if_no for value in values}
 
 
-def _chosen_fold(
-    name: str, values: list[str], index: SampleIndex, asked: SplitConfig
-) -> tuple[str, list[bool]]:
-    """Numbers are the user's own. Folds with other names count from 0, in their natural order."""
+def _fold_numbers(name: str, values: list[str], index: SampleIndex) -> list[int]:
+    """Numbers are the user's own. Folds with other names count from 0, in their natural order.
+
+    A negative number, which a blank gets too, is no fold: such samples always train.
+    """
     if "val" in index.parts:
         raise FeedlineError(
             f"split.column={name} divides the training data, but this data has a validation "
@@ -169,13 +174,19 @@ def _chosen_fold(
     if len(folds) < 2:
         raise FeedlineError(f"split.column: {name} needs parts, or at least two folds.")
     are_numbers = all(fold.removeprefix("-").isdecimal() for fold in folds)
-    numbers = folds if are_numbers else [str(number) for number in range(len(folds))]
-    if str(asked.fold) not in numbers:
+    number_of = {fold: int(fold) if are_numbers else place for place, fold in enumerate(folds)}
+    return [number_of.get(key, -1) for key in keys]
+
+
+def _chosen_fold(name: str, folds: list[int], asked: SplitConfig) -> int:
+    chosen = asked.chosen_folds(folds)
+    unknown = [fold for fold in chosen if fold not in folds]
+    if unknown or not chosen:
         raise FeedlineError(
-            f"split.fold={asked.fold} is no fold of {name}. Choose among {listing(numbers)}."
+            f"split.fold={unknown[0] if unknown else asked.fold} is no fold of {name}. "
+            f"Choose among {listing(list(map(str, folds)))}."
         )
-    fold = folds[numbers.index(str(asked.fold))]
-    return values[keys.index(fold)], [key == fold for key in keys]
+    return chosen[0]
 
 
 def _part_of(index: SampleIndex, in_training_part: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def validation_mask(
     if config.folds:
         groups = positions if keys is None else keys
         equal_weights = [1] * config.folds
-        return _assign_folds(groups, strata, equal_weights, config.seed) == config.fold
+        return _assign_folds(groups, strata, equal_weights, config.seed) == config.first_fold
     val_count = validation_count(len(positions), config)
     train_count = len(positions) - val_count
     if not config.shuffle or val_count == 0:

@@ -41,6 +41,10 @@ class Splits:
     forecast: ForecastSpec | None = None
     #: For a forecast, positions x targets: the naive forecast's error in that series.
     scales: np.ndarray | None = None
+    #: If the validation samples are one fold, the numbers of all folds.
+    folds: list[int] = field(default_factory=list)
+    #: With folds and `split.group`, the group at each position.
+    groups: np.ndarray | None = None
 
     def readable_rows(self) -> np.ndarray:
         """Every row that a sample may need."""
@@ -77,7 +81,7 @@ def split_for_training(
     # Damaged rows take part in the split, so that skipping one moves no other.
     takes_part = is_chosen if view.is_ordered else is_labelled
     rows = {name: given.rows(name, takes_part) for name in SPLIT_TITLES}
-    rows, notes = _with_validation(rows, sources, given, view, target, config)
+    rows, groups, notes = _with_validation(rows, sources, given, view, target, config)
     notes = [*given.notes, *view.notes, *notes]
     if config.split.trains_on_all:
         rows |= {"train": np.union1d(rows["train"], rows["val"]), "val": rows["val"][:0]}
@@ -95,7 +99,9 @@ def split_for_training(
     if view.spans_rows:
         is_intact = index.is_intact()
         positions = {name: view.samples(rows[name], is_intact, is_labelled, name) for name in rows}
-    return Splits(index, view, positions, training_rows, unlabelled, notes, given.description)
+    splits = Splits(index, view, positions, training_rows, unlabelled, notes, given.description)
+    folds = given.folds or list(range(config.split.folds or 0))
+    return replace(splits, folds=folds, groups=groups) if folds else splits
 
 
 def split_for_inference(
@@ -130,12 +136,15 @@ def _with_validation(
     view: SampleView,
     target: TargetCodec | None,
     config: Config,
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Take the validation rows out of the training part, unless the data has its own."""
+) -> tuple[dict[str, np.ndarray], np.ndarray | None, list[str]]:
+    """Take the validation rows out of the training part, unless the data has its own.
+
+    It also gives each position's group, with `split.group`, and notes.
+    """
     asked, index, has_own = config.split, given.index, given.has_validation
     if view.is_ordered:
         if divided := None if has_own else view.divided(rows["train"], asked):
-            return rows | divided, []
+            return rows | divided, None, []
         asked = replace(asked, time=None)  # It has put the rows in order.
     if "val" in index.parts and (asked.folds or asked.time):
         raise FeedlineError(
@@ -158,9 +167,10 @@ def _with_validation(
                 "The split is random, so training sees the future of some validation rows. "
                 f"{shlex.quote(f'split.time={dates[0]}')} validates on the latest."
             )
-    if asked.group and keys is not None:
-        _warn_of_shared_groups(rows, keys)
-    return rows, notes
+    groups = keys if asked.group else None
+    if groups is not None:
+        _warn_of_shared_groups(rows, groups)
+    return rows, groups, notes
 
 
 def _divided(

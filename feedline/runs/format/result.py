@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from feedline.errors import FeedlineError
 from feedline.files.json_text import parse_json
@@ -17,12 +17,14 @@ from feedline.runs.format.limits import MOST_JSON_BYTES, read_limited
 from feedline.runs.format.migrations import RESULT_MIGRATIONS, migrated
 
 Status = Literal["finished", "interrupted", "failed"]
+#: In someone else's run, any other name might lead out of the folder.
+FoldName = Annotated[str, Field(pattern=r"^fold_\d+$")]
 #: The keys of result.json after `format_version`. Users also read them as attributes of `Result`.
 _KEYS = (
     *("status", "task", "classes", "samples", "metrics", "monitor", "more_is_better"),
     *("best_epoch", "epochs", "steps", "seconds", "ended_by", "validation_set", "notes"),
     *("code", "error", "baseline", "test_baseline", "baseline_answer"),
-    *("positive", "threshold", "refit", "per_class", "folds"),
+    *("positive", "threshold", "refit", "per_class", "folds", "fold_metrics"),
 )
 
 
@@ -65,14 +67,20 @@ class Result:
     #: For each class, its scores and its count among the validation samples.
     per_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
     #: Of a cross-validation: the name of each fold's run, inside `folder`.
-    folds: list[str] = field(default_factory=list)
+    folds: list[FoldName] = field(default_factory=list)
+    #: Each fold's `oof_*` scores.
+    fold_metrics: list[dict[str, float | None]] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Any:
         return self.as_json()[key]
 
     @property
     def score(self) -> float | None:
-        return self.metrics.get(f"{self.scored_on}_{self.monitor}")
+        return self.metrics.get(self.score_name)
+
+    @property
+    def score_name(self) -> str:
+        return f"{self.scored_on}_{self.monitor}"
 
     @property
     def scored_on(self) -> str:

@@ -27,7 +27,7 @@ class RowsInTime:
             validates = self._latest(validation_count(len(self.rows), asked), shortest)
             return {"train": self.rows[~validates], "val": self.rows[validates]}
         fold_size = max(int(_BACKTESTED_SHARE * len(self.rows) / asked.folds), 1)
-        folds_left = asked.folds - asked.fold
+        folds_left = asked.folds - asked.first_fold
         is_held_out, is_later = (
             self._latest(count * fold_size, count * shortest)
             for count in (folds_left, folds_left - 1)

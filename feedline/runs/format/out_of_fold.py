@@ -1,0 +1,88 @@
+"""`out_of_fold/` in a fold's run: the outputs of some validations, and the estimate from them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from feedline.errors import FeedlineError
+from feedline.files.writing import replacing
+from feedline.runs.format import FORMAT_VERSION
+from feedline.tasks.base import Calibration
+from feedline.tasks.scoring.evaluator import Evaluation
+
+_FOLDER, _ESTIMATE = "out_of_fold", "estimate.pt"
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The outputs after one step, before any calibration."""
+
+    step: int
+    evaluation: Evaluation
+    #: For each part of the fold, how good they are on the other parts. More is better.
+    qualities: list[tuple[float, ...]]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A fold's samples, calibrated and scored."""
+
+    evaluation: Evaluation
+    #: It has a row for each sample, since the parts of a fold are decided apart.
+    calibration: Calibration
+
+
+def write_validation(run_folder: Path, validation: Validation) -> None:
+    content = {"step": validation.step, "qualities": validation.qualities}
+    _write(_validation_file(run_folder, validation.step), validation.evaluation, content)
+
+
+def read_validations(run_folder: Path, last_step: int) -> list[Validation]:
+    """A run that was killed may have written one after its last checkpoint, which is left out."""
+    stored = map(_read, (run_folder / _FOLDER).glob("step_*.pt"))
+    validations = [
+        Validation(content["step"], evaluation, content["qualities"])
+        for evaluation, content in stored
+        if content["step"] <= last_step
+    ]
+    return sorted(validations, key=lambda validation: validation.step)
+
+
+def remove_validation(run_folder: Path, step: int) -> None:
+    _validation_file(run_folder, step).unlink(missing_ok=True)
+
+
+def write_estimate(run_folder: Path, estimate: Estimate) -> None:
+    content = {"calibration": estimate.calibration}
+    _write(run_folder / _FOLDER / _ESTIMATE, estimate.evaluation, content)
+
+
+def read_estimate(run_folder: Path) -> Estimate:
+    evaluation, content = _read(run_folder / _FOLDER / _ESTIMATE)
+    return Estimate(evaluation, content["calibration"])
+
+
+def _validation_file(run_folder: Path, step: int) -> Path:
+    return run_folder / _FOLDER / f"step_{step}.pt"
+
+
+def _write(path: Path, evaluation: Evaluation, content: dict[str, Any]) -> None:
+    about = {"format_version": FORMAT_VERSION, "kind": type(evaluation).__name__}
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as file:
+        torch.save({**about, "evaluation": vars(evaluation), **content}, file)
+
+
+def _read(path: Path) -> tuple[Evaluation, dict[str, Any]]:
+    kinds = {kind.__name__: kind for kind in [Evaluation, *Evaluation.__subclasses__()]}
+    try:
+        if not path.is_file():  # Reading a pipe might never end.
+            raise FileNotFoundError
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        return kinds[content["kind"]](**content["evaluation"]), content
+    except Exception:  # A damaged file fails in any number of ways.
+        raise FeedlineError(
+            f"{path} is missing or damaged. Remove {path.parent.parent}, and that fold trains anew."
+        ) from None

@@ -1,0 +1,1 @@
+"""`split.fold=all`: a run for each fold, and one result for them all."""

@@ -1,0 +1,163 @@
+"""Predictions for a fold's samples, none of which was chosen with its own target in view.
+
+The best epoch, the calibration and the threshold are all chosen on the fold, and that flatters its
+score. So the fold is cut into parts, and each part is predicted by what is best on the others.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feedline.data.sampling.splits import Splits
+from feedline.reporting.report import RunState
+from feedline.runs.format.out_of_fold import (
+    Estimate,
+    Validation,
+    read_validations,
+    remove_validation,
+    write_estimate,
+    write_validation,
+)
+from feedline.tasks.base import Task
+from feedline.tasks.scoring.evaluator import Evaluation
+
+#: With more parts, each choice has more samples to go by, and takes longer.
+_PARTS = 5
+
+
+class OutOfFold:
+    def __init__(self, run: RunState) -> None:
+        self._run, self._task, self._folder = run, run.task, run.folder.path
+        self._kept = read_validations(self._folder, run.progress.validated_step)
+        fit = run.task.fit_calibration  # TEMP
+
+        def capturing(evaluation: Evaluation) -> dict:
+            self._raw = evaluation
+            return fit(evaluation)
+
+        run.task.fit_calibration = capturing  # type: ignore
+
+    def keep(self, scored: Evaluation) -> None:
+        """Store a validation's outputs, if they are the best so far for any part."""
+        outputs = self._raw
+        parts = self._parts_of(scored)
+        losses = sample_losses(self._task, scored)
+        qualities = [self._quality(scored, losses, _others(parts, part)) for part in parts.unique()]
+        # Those that the last validation has beaten go only now, when a checkpoint has followed it.
+        chosen_steps = {chosen.step for chosen in self._chosen()}
+        for beaten in (kept for kept in self._kept if kept.step not in chosen_steps):
+            remove_validation(self._folder, beaten.step)
+        self._kept = [kept for kept in self._kept if kept.step in chosen_steps]
+
+        validation = Validation(self._run.progress.step, outputs, qualities)
+        self._kept.append(validation)
+        if any(chosen is validation for chosen in self._chosen()):
+            write_validation(self._folder, validation)
+
+    def write(self) -> None:
+        """A run that had finished before such outputs were kept has no estimate."""
+        if not self._kept:
+            return
+        task, runs_calibration = self._task, self._task.calibration
+        parts = self._parts_of(self._kept[0].evaluation)
+        pieces = []
+        for part, chosen in zip(parts.unique(), self._chosen(), strict=True):
+            others = chosen.evaluation.take(_others(parts, part))
+            task.use_calibration(task.fit_calibration(others))
+            own = chosen.evaluation.take((parts == part).nonzero()[:, 0])
+            own = replace(
+                own, outputs=task.calibrated(own.outputs), scores=chosen.evaluation.scores
+            )
+            pieces.append(Estimate(own, task.calibration))
+        write_estimate(self._folder, pooled(pieces, task))
+        task.calibration = runs_calibration
+
+    def _chosen(self) -> list[Validation]:
+        """For each part, the validation that is best on the others. Of equals, the latest."""
+        latest_first = self._kept[::-1]
+        by_part = zip(*(kept.qualities for kept in latest_first), strict=True)
+        return [latest_first[qualities.index(max(qualities))] for qualities in by_part]
+
+    def _quality(
+        self, scored: Evaluation, losses: Tensor | None, rows: Tensor
+    ) -> tuple[float, ...]:
+        """As for the best epoch: the monitored score, and then the lower loss."""
+        qualities = [] if losses is None else [-float(losses[rows].nanmean())]
+        if self._task.monitor != "loss":
+            score = self._task.score(self._task.monitor, scored.take(rows))
+            qualities.insert(0, score if self._run.progress.more_is_better else -score)
+        return tuple(-math.inf if math.isnan(quality) else quality for quality in qualities)
+
+    def _parts_of(self, evaluation: Evaluation) -> Tensor:
+        splits, seed = self._run.data.splits, self._run.config.split.seed
+        return torch.from_numpy(_parts(evaluation, splits, np.random.default_rng(seed)))
+
+
+def _parts(evaluation: Evaluation, splits: Splits, random: np.random.Generator) -> np.ndarray:
+    """Each sample's part. Samples that are alike, in one group or close in time, stay together."""
+    ids = evaluation.ids.numpy()
+    if splits.view.is_ordered:
+        in_time = splits.positions["val"]
+        by_position = np.argsort(in_time)
+        places = by_position[np.searchsorted(in_time, ids, sorter=by_position)]
+        return places * _PARTS // len(in_time)
+    if splits.groups is not None:
+        groups, group_of = np.unique(splits.groups[ids], return_inverse=True)
+        if len(groups) > 1:
+            return random.permutation(len(groups))[group_of] % _PARTS
+    # A sample's draw goes by its position, since the evaluation's order depends on the ranks.
+    sort_keys = [random.permutation(len(ids))[ids.argsort().argsort()]]
+    if isinstance(evaluation.targets, Tensor) and evaluation.targets.ndim == 1:
+        sort_keys.append(evaluation.targets.numpy())  # Each part gets its share of each class.
+    return np.lexsort(sort_keys).argsort() % _PARTS
+
+
+def _others(parts: Tensor, part: Tensor) -> Tensor:
+    """The rows of the other parts. A fold of one sample has nothing else to go by."""
+    is_other = parts != part
+    return is_other.nonzero()[:, 0] if is_other.any() else torch.arange(len(parts))
+
+
+def sample_losses(task: Task, scored: Evaluation) -> Tensor | None:
+    """The `loss` column of oof.csv, if the task has one. A forecast's steps are averaged."""
+    losses = task.scored_columns(scored).get("loss")
+    if losses is None:
+        return None
+    return torch.as_tensor(np.asarray(losses)).double().reshape(len(scored.ids), -1).nanmean(1)
+
+
+def pooled(pieces: list[Estimate], task: Task) -> Estimate:
+    """As one, in the order of the source, and scored. The task is left with its calibration."""
+    evaluations = [piece.evaluation for piece in pieces]
+    sizes = [len(evaluation.ids) for evaluation in evaluations]
+    evaluation = _joined(evaluations)
+    order = evaluation.ids.argsort(stable=True)
+    evaluation = evaluation.take(order)
+    task.calibration = _by_sample(pieces, sizes, order)
+
+    losses = sample_losses(task, evaluation)
+    if losses is None:
+        loss = np.average([piece.scores["loss"] for piece in evaluations], weights=sizes)
+    else:
+        loss = np.average(losses.nan_to_num(), weights=evaluation.weights)
+    scores = {"loss": float(loss), **{name: task.score(name, evaluation) for name in task.metrics}}
+    return Estimate(replace(evaluation, scores=scores), task.calibration)
+
+
+def _by_sample(pieces: list[Estimate], sizes: list[int], order: Tensor) -> dict:  # TEMP
+    if "thresholds" not in pieces[0].calibration:
+        return {}
+    rows = [
+        torch.as_tensor(piece.calibration["thresholds"], dtype=torch.float64).expand(size, -1)
+        for piece, size in zip(pieces, sizes, strict=True)
+    ]
+    return {"thresholds": torch.cat(rows)[order].tolist()}
+
+
+def _joined(evaluations: list[Evaluation]) -> Evaluation:  # TEMP
+    first = evaluations[0]
+    names = [name for name, value in vars(first).items() if isinstance(value, Tensor)]
+    return replace(first, **{n: torch.cat([getattr(e, n) for e in evaluations]) for n in names})
