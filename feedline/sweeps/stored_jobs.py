@@ -64,13 +64,13 @@ def _has_other_data(job: Job, folder: RunFolder, consent: Consent) -> bool:
     # These import torch, which a mistyped key should not have to wait for.
     from feedline.runs.checkpoints import Checkpoints
     from feedline.runtime.randomness import PrivateRandom, key
-    from feedline.training.run import load_data
+    from feedline.training.run import load_data, with_task_as_asked
 
     try:
         checkpoint = Checkpoints(folder.path).load("last")
         if checkpoint is None:
             return False
-        config = resumed_config(job, folder.saved_job(), checkpoint.config)
+        config = with_task_as_asked(resumed_config(job, folder.saved_job(), checkpoint.config), job)
         with (
             guarded(config, folder.path, consent),
             terminal_output(logging.ERROR),
