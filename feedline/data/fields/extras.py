@@ -1,6 +1,7 @@
 """The optional parts of a field codec: a codebook, an audit, and its form in an export."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from feedline.data.columns.rows import Column, Rows
 from feedline.data.spec import InputSpec
+from feedline.errors import FeedlineError
 
 
 class Codebook(ABC):
@@ -60,9 +62,16 @@ class ExportedInput:
 
     #: The axes whose size the caller may choose.
     free_axes: tuple[int, ...] = (0,)
+    #: Whether the export's script makes it of an image file.
+    decodes_files = False
 
     def __init__(self, spec: InputSpec) -> None:
         self.spec = spec
+
+    @property
+    def given_dtype(self) -> str:
+        """Of what the caller gives."""
+        return self.spec.dtype
 
     def preprocess(self, values: torch.Tensor) -> torch.Tensor:
         """From the caller's units to those of a training batch. It becomes part of the export."""
@@ -82,6 +91,23 @@ class ExportedInput:
     def details(self) -> dict[str, Any]:
         """Values that the caller needs in order to give it."""
         return {}
+
+    def beyond_a_script(self) -> str | None:
+        """Why the export's script cannot make this input, if it cannot."""
+        return None
+
+    def shared_with(self, others: Sequence["ExportedInput"]) -> Sequence["ExportedInput"]:
+        """This input and those of an ensemble's other members, all taking the same values."""
+        for other in others:
+            if (other.spec.shape, other.details()) != (self.spec.shape, self.details()):
+                raise self._not_shared()
+        return [self, *others]
+
+    def _not_shared(self) -> FeedlineError:
+        return FeedlineError(
+            f"The runs prepare {self.spec.name} in different ways, so they cannot be one export. "
+            "Name one of them with run=."
+        )
 
 
 def standardised(values: torch.Tensor, mean: torch.Tensor, std: torch.Tensor) -> torch.Tensor:

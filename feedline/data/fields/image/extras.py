@@ -46,11 +46,14 @@ class ImageAudit(FieldAudit):
 
 
 class ExportedImage(ExportedInput):
+    decodes_files = True
+
     def __init__(self, spec: InputSpec, state: State) -> None:
         super().__init__(spec)
         self._state = state
         self._format = PixelFormat.from_state(state.get("format"))
         self._range = ValueRange.from_state(state.get("range"))
+        self._augment = Augment(**state["augment"])
         self._mean = torch.tensor(state["mean"])[:, None, None]
         self._std = torch.tensor(state["std"])[:, None, None]
 
@@ -58,7 +61,7 @@ class ExportedImage(ExportedInput):
         return standardised(values, self._mean, self._std)
 
     def takes(self) -> str:
-        augment, form = Augment(**self._state["augment"]), self._format
+        form = self._format
         steps = ["floats from 0 to 1, batch x channels x height x width, upright"]
         if value_range := self._range:
             outside = "clip the result to 0..1" if value_range.clips else "do not clip the result"
@@ -70,21 +73,50 @@ class ExportedImage(ExportedInput):
             steps.append("each page of a file is a channel")
         if not form.bands:
             steps.append(f"lay transparent pixels over {BACKGROUNDS[form.background]}")
-        if augment.shows_all:
-            return "; ".join([*steps, "the whole image, stretched to `size`"])
-        steps.append(
-            "shrink with area averaging until the image covers `cover`, then resize its largest "
-            "centred crop to `size`"
-        )
-        if augment.shows_long_images:
+        return "; ".join([*steps, *self._resizing_steps()])
+
+    def _resizing_steps(self) -> list[str]:
+        if self._state["size"] is None:
+            return ["no resizing: the image must have the size of `shape`"]
+        steps = []
+        if self._state["cover"]:
+            steps.append(
+                "with scale = max(cover height / height, cover width / width) below 1, resize to "
+                "the rounded height and width times scale, and from 0.5 down first let Pillow's "
+                "`draft` decode a JPEG at a size of at least that, rounded up"
+            )
+        steps.append("convert between grey and RGB as OpenCV does, if the channels differ")
+        if self._augment.shows_all:
+            steps.append("resize the whole image, stretched, to `size`")
+        else:
+            steps.append("resize the largest centred crop of the aspect ratio of `size` to `size`")
+        if self._augment.shows_long_images and not self._augment.shows_all:
             steps.append(
                 "stretch the whole image instead if its aspect ratio differs from that of `size` "
-                f"by a factor of more than {MOST_CROPPED_ASPECT}"
+                "by a factor of more than `stretch_beyond`"
             )
-        return "; ".join(steps)
+        method = (
+            "each resize is OpenCV's, on the values as they are stored: INTER_AREA if a side "
+            "shrinks to less than half and none grows, and else INTER_LINEAR"
+        )
+        return [*steps, method]
 
     def details(self) -> dict[str, Any]:
-        details = {"size": self._state["size"], "cover": self._state["cover"]}
+        stretch_beyond = MOST_CROPPED_ASPECT if self._augment.shows_long_images else None
+        details = {
+            "size": self._state["size"],
+            "cover": self._state["cover"],
+            "stretch_beyond": 0 if self._augment.shows_all else stretch_beyond,
+            "background": self._format.background,
+            "reading_version": 1 if self._format.is_version_1 else 2,
+        }
         if self._range:
             details["pixel_range"] = [self._range.black, self._range.white]
         return details
+
+    def beyond_a_script(self) -> str | None:
+        if self._format.is_deep:
+            return "the images have more than 8 bits"
+        if self._format.bands or self._format.stacks_pages:
+            return "the images have other bands than grey or RGB"
+        return None

@@ -1,27 +1,53 @@
 """A table in an exported model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from feedline.data.columns.categories import Vocabulary
 from feedline.data.fields.base import State
 from feedline.data.fields.extras import ExportedInput, standardised
 from feedline.data.spec import InputSpec
 
 #: The keys of the state that say what each value in a row means.
 MEANING = ("numbers", "categories", "vocabularies")
+#: With a mean this many times its spread, float32 keeps only four digits of what varies.
+_MEAN_PER_SPREAD_FOR_FLOAT64 = 1e3
 
 
 class ExportedTable(ExportedInput):
-    def __init__(self, spec: InputSpec, state: State) -> None:
+    def __init__(self, spec: InputSpec, state: State, members: Sequence[State] = ()) -> None:
+        """`members` are the states of a whole ensemble. The caller's indices are for them all."""
         super().__init__(spec)
-        self._state = state
+        self._state, members = state, members or [state]
+        self._is_exact = any(map(_needs_float64, members))
         # Category indices pass through unchanged.
-        self._mean = torch.tensor([*state["mean"], *(0.0 for _ in spec.categories)])
-        self._std = torch.tensor([*state["std"], *(1.0 for _ in spec.categories)])
+        dtype = torch.float64 if self._is_exact else torch.float32
+        self._mean = torch.tensor([*state["mean"], *(0.0 for _ in spec.categories)], dtype=dtype)
+        self._std = torch.tensor([*state["std"], *(1.0 for _ in spec.categories)], dtype=dtype)
+        by_column = zip(*(member["vocabularies"] for member in members), strict=True)
+        self._vocabularies = [
+            list(dict.fromkeys(value for vocabulary in of_members for value in vocabulary))
+            for of_members in by_column
+        ]
+        self._own_indices = None
+        if self._vocabularies != state["vocabularies"]:
+            self._own_indices = _index_table(self._vocabularies, state["vocabularies"])
+
+    @property
+    def given_dtype(self) -> str:
+        return "float64" if self._is_exact else self.spec.dtype
 
     def preprocess(self, values: torch.Tensor) -> torch.Tensor:
-        return standardised(values, self._mean, self._std)
+        values = standardised(values, self._mean, self._std)
+        if self._is_exact:
+            values = values.float()
+        if self._own_indices is None:
+            return values
+        (indices, starts), numbers = self._own_indices, len(self.spec.numbers)
+        categories = indices[values[..., numbers:].long() + starts]
+        return torch.cat([values[..., :numbers], categories], dim=-1)
 
     def example(self, count: int, generator: torch.Generator) -> torch.Tensor:
         values = self._mean + self._std * super().example(count, generator)
@@ -35,4 +61,34 @@ class ExportedTable(ExportedInput):
         )
 
     def details(self) -> dict[str, Any]:
-        return {key: self._state[key] for key in MEANING}
+        return {key: self._state[key] for key in MEANING} | {"vocabularies": self._vocabularies}
+
+    def shared_with(self, others: Sequence[ExportedInput]) -> Sequence[ExportedInput]:
+        """Each member has the vocabularies and the statistics of its own training rows."""
+        tables = [self]
+        for other in others:
+            is_alike = other.spec.column_names == self.spec.column_names
+            if not (isinstance(other, ExportedTable) and is_alike):
+                raise self._not_shared()
+            tables.append(other)
+        states = [table._state for table in tables]
+        return [ExportedTable(table.spec, table._state, states) for table in tables]
+
+
+def _needs_float64(state: State) -> bool:
+    """As for a Unix time, whose seconds float32 would lose."""
+    pairs = zip(state["mean"], state["std"], strict=True)
+    return any(abs(mean) > _MEAN_PER_SPREAD_FOR_FLOAT64 * std for mean, std in pairs)
+
+
+def _index_table(
+    shared: list[list[str]], own: list[list[str]]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A member's index for every shared one of every column, and where each column starts."""
+    indices: list[int] = []
+    starts: list[int] = []
+    for values, vocabulary in zip(shared, own, strict=True):
+        starts.append(len(indices))
+        places = map(Vocabulary(vocabulary).find, values)
+        indices += [0, *(0 if place is None else place + 1 for place in places)]
+    return torch.tensor(indices, dtype=torch.float32), torch.tensor(starts)

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from io import BytesIO
 from typing import Any
@@ -12,8 +12,6 @@ from torch import Tensor, nn
 
 from feedline.data.fields.extras import ExportedInput
 from feedline.data.fields.registry import codec_for
-from feedline.data.formats.tables.columns.saved import has_dates
-from feedline.data.targets.mask_values.colors import are_colors, rgb_of
 from feedline.errors import FeedlineError, first_line
 from feedline.inference.trained_run import CPU, TrainedRun
 from feedline.nn.forward import Forward
@@ -22,36 +20,64 @@ _LARGEST_DIFFERENCE = 1e-3
 _TRACED_BATCH_SIZE = 2
 #: Batch sizes other than the traced one show that it is free.
 _TESTED_BATCH_SIZES = (1, 5)
-_ABOUT_TRANSFORM = "apply it first, but without a Normalize, which the model has inside"
-_ABOUT_DATES = (
-    "days counts from 1970-01-01 UTC, with fractions; weekday is 0 for Monday; "
-    "year sin and cos are of 2 pi days / 365.2425; day sin and cos are of 2 pi days"
-)
+OUTPUT_NAME = "output"
 #: A file's content, and a function that runs that content.
 Export = tuple[bytes, Callable[..., Tensor]]
 
 
 class Standalone(nn.Module):
-    """From inputs in the user's units to probabilities, or to values in the user's units."""
+    """From inputs in the user's units to probabilities, or to values in the user's units.
 
-    def __init__(self, run: TrainedRun) -> None:
+    Several runs are an ensemble, which gives what the mean of their answers stands for.
+    """
+
+    def __init__(self, *runs: TrainedRun) -> None:
+        super().__init__()
+        _check_alike(runs)
+        by_input = zip(*map(exported_inputs, runs), strict=True)
+        shared = [of_runs[0].shared_with(of_runs[1:]) for of_runs in by_input]
+        inputs_of_runs = list(zip(*shared, strict=True))
+        self.members = nn.ModuleList(map(_Member, runs, inputs_of_runs))
+        self.inputs, self.task = inputs_of_runs[0], runs[0].plain_task()
+        self._tasks = [run.plain_task() for run in runs]
+        if len(runs) > 1:
+            calibrations = [task.calibration for task in self._tasks]
+            self.task.use_calibration(self.task.pooled_calibration(calibrations))
+
+    @property
+    def input_names(self) -> list[str]:
+        count = len(self.inputs)
+        return ["input"] if count == 1 else [f"input{index}" for index in range(count)]
+
+    def forward(self, *values: Tensor) -> Tensor:
+        outputs = [member(*values) for member in self.members]
+        if len(outputs) == 1:
+            return self.task.exported(outputs[0])
+        answers = [task.answers(own) for task, own in zip(self._tasks, outputs, strict=True)]
+        return self.task.exported(self.task.outputs_for(torch.stack(answers).mean(0)))
+
+    def example(self, batch_size: int) -> tuple[Tensor, ...]:
+        generator = torch.Generator().manual_seed(batch_size)
+        return tuple(exported.example(batch_size, generator) for exported in self.inputs)
+
+    def dynamic_shapes(self) -> Any:
+        free = torch.export.Dim.DYNAMIC
+        return (tuple(dict.fromkeys(exported.free_axes, free) for exported in self.inputs),)
+
+
+class _Member(nn.Module):
+    """From inputs in the user's units to one run's outputs."""
+
+    def __init__(self, run: TrainedRun, inputs: Sequence[ExportedInput]) -> None:
         super().__init__()
         self.model = run.model.cpu().eval()
         self._forward, self._task = Forward(self.model, run.spec, CPU), run.plain_task()
-        self._inputs = exported_inputs(run)
+        self._inputs = inputs
 
     def forward(self, *values: Tensor) -> Tensor:
         pairs = zip(self._inputs, values, strict=True)
         inputs = tuple(exported.preprocess(batch) for exported, batch in pairs)
-        return self._task.exported(self._task.outputs_in(self._forward(inputs)))
-
-    def example(self, batch_size: int) -> tuple[Tensor, ...]:
-        generator = torch.Generator().manual_seed(batch_size)
-        return tuple(exported.example(batch_size, generator) for exported in self._inputs)
-
-    def dynamic_shapes(self) -> Any:
-        free = torch.export.Dim.DYNAMIC
-        return (tuple(dict.fromkeys(exported.free_axes, free) for exported in self._inputs),)
+        return self._task.outputs_in(self._forward(inputs))
 
 
 class _TakesTuple(nn.Module):
@@ -74,13 +100,26 @@ def exported_inputs(run: TrainedRun) -> list[ExportedInput]:
     ]
 
 
-def export(run: TrainedRun, *, as_onnx: bool) -> tuple[bytes, float]:
+def _check_alike(runs: Sequence[TrainedRun]) -> None:
+    def meaning(run: TrainedRun) -> object:
+        spec, kinds = run.spec, [spec.kind for spec in run.spec.inputs]
+        return spec.task, spec.classes, spec.columns, spec.mask_values, kinds, run.saved.inferred
+
+    for run in runs[1:]:
+        if meaning(run) != meaning(runs[0]):
+            raise FeedlineError(
+                f"{runs[0].folder} and {run.folder} differ in their classes or their columns, so "
+                f"they cannot be one export. Name one: run={runs[0].folder}"
+            )
+
+
+def export(*runs: TrainedRun, as_onnx: bool) -> tuple[bytes, float]:
     """The file's content, and how far its outputs are from the model's."""
     if as_onnx and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise FeedlineError(
             "ONNX needs an extra: pip install -e '.[onnx]'. Or use output=model.pt2"
         )
-    module = Standalone(run).eval()
+    module = Standalone(*runs).eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -116,7 +155,7 @@ def _as_onnx(module: Standalone) -> Export:
     import onnxruntime
 
     example = module.example(_TRACED_BATCH_SIZE)
-    names = ["input"] if len(example) == 1 else [f"input{index}" for index in range(len(example))]
+    names = module.input_names
     program: Any = torch.onnx.export(
         _TakesTuple(module).eval(),
         (example,),
@@ -124,7 +163,7 @@ def _as_onnx(module: Standalone) -> Export:
         verbose=False,
         dynamic_shapes=module.dynamic_shapes(),
         input_names=names,
-        output_names=["output"],
+        output_names=[OUTPUT_NAME],
     )
     content = program.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
@@ -134,35 +173,3 @@ def _as_onnx(module: Standalone) -> Export:
         return torch.from_numpy(session.run(None, arrays)[0])
 
     return content, run_session
-
-
-def description(run: TrainedRun) -> dict[str, Any]:
-    """What a caller needs beside the exported file."""
-    spec, task = run.spec, run.plain_task()
-    about: dict[str, Any] = {
-        "task": spec.task,
-        "classes": run.classes,
-        "output": task.about_export,
-        **task.export_details(),
-    }
-    if spec.columns:
-        about["columns"] = spec.columns
-    if are_colors(spec.mask_values):
-        about["mask_values"] = rgb_of(spec.mask_values).tolist()
-    elif spec.mask_values:
-        about["mask_values"] = spec.mask_values
-    about["inputs"] = [
-        {
-            "name": exported.spec.name,
-            "takes": exported.takes(),
-            "shape": ["batch", *exported.spec.shape],
-            "dtype": exported.spec.dtype,
-            **exported.details(),
-        }
-        for exported in exported_inputs(run)
-    ]
-    if transform := run.config.dataset.transform:
-        about |= {"transform": transform, "about_transform": _ABOUT_TRANSFORM}
-    if has_dates(run.saved.inferred):
-        about["about_dates"] = _ABOUT_DATES
-    return about

@@ -1,0 +1,101 @@
+"""What the JSON file tells `model_predict.py`, or else why no script can equal `predict`."""
+
+import re
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.data.fields.registry import codec_for
+from feedline.data.sampling.choice import view_for
+from feedline.data.targets.numbers import needs_float64
+from feedline.inference.export.columns import NoScript, about_table, about_windows
+from feedline.inference.export.graph import Standalone
+from feedline.inference.export.script.rules import RULES
+from feedline.inference.trained_run import TrainedRun
+from feedline.tasks.base import Task
+from feedline.tasks.pictures import PALETTE
+
+_FLOAT32_DIGITS, _FLOAT64_DIGITS = 8, 17
+#: A task that overrides one of these no longer predicts by the `export_rule` that it inherits.
+_RULED_METHODS = ("predictions", "prediction_files", "exported", "decided")
+#: The rule for a task without one.
+_AS_IT_IS = "numbers"
+
+
+def instructions(*runs: TrainedRun) -> dict[str, Any]:
+    """The further keys of the JSON file. It raises `NoScript` where there can be none."""
+    module, run = Standalone(*runs).eval(), runs[0]
+    _check_no_code_is_needed(run, module)
+    reading = _reading(run, module)
+    is_exact = any(needs_float64(*member.saved.target_scale) for member in runs)
+    script = {
+        "reader": reading.pop("reader"),
+        "rule": _rule(module.task) or _plain_rule(run),
+        "writer": "png" if run.spec.mask_values else "csv",
+        "keys": view_for(run.config.dataset).key_columns,
+        "columns": module.task.prediction_columns(),
+        "digits": _FLOAT64_DIGITS if is_exact else _FLOAT32_DIGITS,
+    }
+    if mask_values := run.spec.mask_values:
+        script["palette"] = None if mask_values == (0, 255) else PALETTE.tobytes().hex()
+    return {"script": script, **reading}
+
+
+def _check_no_code_is_needed(run: TrainedRun, module: Standalone) -> None:
+    if run.config.dataset.transform is not None:
+        raise NoScript("dataset.transform is your own code")
+    if run.config.loader.collate_fn is not None:
+        raise NoScript("the batches are made by loader.collate_fn")
+    for exported in module.inputs:
+        kind = exported.spec.kind
+        if not re.match(r"feedline\.data\.fields\.", codec_for(kind).__module__):
+            raise NoScript(f"{exported.spec.name} is read by your own fields/{kind}.py")
+        if why := exported.beyond_a_script():
+            raise NoScript(why)
+
+
+def _reading(run: TrainedRun, module: Standalone) -> dict[str, Any]:
+    """The script's `reader`, and the keys that it needs."""
+    inputs, dataset = module.inputs, run.config.dataset
+    tables = [exported for exported in inputs if exported.spec.has_columns]
+    images = [exported for exported in inputs if exported.decodes_files]
+    if len(inputs) > max(len(tables) + len(images), 1):
+        raise NoScript("the model takes an array beside other inputs, and one file holds only one")
+    if not tables and not images:
+        return {"reader": "arrays"}
+    table = about_table(run)
+    if table is None and len(inputs) > 1:
+        raise NoScript("the model takes several inputs that no table has listed")
+    if table is None:
+        return {"reader": "pictures"}
+    if dataset.window:
+        table, windows = about_windows(run, table)
+        reader = "forecasts" if dataset.steps else "windows"
+        return {"reader": reader, "table": table, "windows": windows}
+    return {"reader": "rows with pictures" if images else "rows", "table": table}
+
+
+def _rule(task: Task) -> str | None:
+    for task_class in type(task).__mro__:
+        if "export_rule" in vars(task_class):
+            return task.export_rule if task.export_rule in RULES else None
+        if any(name in vars(task_class) for name in _RULED_METHODS):
+            break
+    return None
+
+
+@torch.no_grad()
+def _plain_rule(run: TrainedRun) -> str:
+    """For a task of the user's, whose predictions may be just what the export gives."""
+    module = Standalone(run).eval()
+    (member,), example, task = module.members, module.example(5), module.task
+    try:
+        predicted = np.array(task.predictions(member(*example), None), float)
+        exported = module(*example).reshape(predicted.shape).numpy()
+        are_equal = np.allclose(predicted, exported, atol=1e-6)
+    except Exception:  # The user's code may fail in any way without the images' sizes.
+        are_equal = False
+    if not are_equal or type(task).prediction_files is not Task.prediction_files:
+        raise NoScript(f"your own tasks/{run.spec.task}.py makes predictions of the outputs")
+    return _AS_IT_IS

@@ -1,0 +1,161 @@
+"""Rows, from a CSV file or from Python."""
+
+import csv
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from feedline.inference.export.script.batches import About, InputError
+
+NOT_A_VALUE = ("nan", "NaT", "<NA>")
+
+
+class Row(NamedTuple):
+    #: Where it stands, for messages.
+    place: str
+    #: One for each of the `columns` in the JSON file.
+    cells: list[str | float]
+    #: The file that it is from, and that file's delimiter.
+    file: Path = Path()
+    delimiter: str = ""
+
+
+def read_rows(source: Any, table: About) -> Iterator[Row]:
+    """`source` is the path of a CSV file, a dict, or several dicts."""
+    if not isinstance(source, str | os.PathLike):
+        yield from rows_of_dicts([source] if isinstance(source, Mapping) else source, table)
+        return
+    try:
+        yield from rows_of_csv(Path(source), table)
+    except UnicodeError:
+        raise InputError(f"{source} is not CSV text in {table['encoding']}.") from None
+    except csv.Error as error:
+        raise InputError(f"{source} is not a clean CSV file. Is a quote open? {error}.") from None
+
+
+def rows_of_dicts(records: Any, table: About) -> Iterator[Row]:
+    names, places = None, []
+    for number, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise InputError("Give a path, or rows as dicts, as from frame.to_dict('records').")
+        if list(record) != names:
+            names = list(record)
+            places = find_columns(list(map(str, names)), table, f"Row {number}")
+        yield Row(f"Row {number}", [as_text_or_float(record[names[place]]) for place in places])
+
+
+def as_text_or_float(value: Any) -> str | float:
+    """A whole number stays text, since a float would lose the last digits of a long code."""
+    if isinstance(value, Real) and not str(value).lstrip("-").isalnum():
+        return float(value)
+    is_missing = value is None or (not isinstance(value, str) and str(value) in NOT_A_VALUE)
+    return "" if is_missing else str(value).strip()
+
+
+def rows_of_csv(path: Path, table: About) -> Iterator[Row]:
+    csv.field_size_limit(2**31 - 1)
+    with path.open(newline="", encoding=table["encoding"]) as file:
+        lines = islice(file, table["skip_rows"], None)
+        top = []
+        for line in lines:
+            top.append(line.removeprefix("\ufeff"))
+            if line.strip():
+                break
+        delimiter = table["delimiter"] or guess_delimiter("".join(top), table)
+        records = split_lines(chain(top, lines), delimiter)
+        first_line, first = next(records, (0, []))
+        if not first:
+            return
+        names = names_by_position(first, table)
+        has_header = names is None
+        if names is None:
+            names = names_in_header(first)
+        else:
+            records = chain([(first_line, first)], records)
+        places = find_columns(names, table, str(path))
+        for line_number, cells in records:
+            place = f"{path}, line {table['skip_rows'] + line_number}"
+            if len(cells) < len(names) or any(cells[len(first) :]):
+                raise InputError(f"{place} has {len(cells)} cells, and the first has {len(first)}.")
+            if has_header and cells == first:
+                raise InputError(f"{place} repeats the header. Remove it.")
+            yield Row(place, [cells[at] for at in places], path, delimiter)
+
+
+def split_lines(lines: Iterator[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record that is not empty, after its line number."""
+    if delimiter == "blanks":
+        lines, delimiter = (line.replace("\t", " ").strip() for line in lines), " "
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    for record in reader:
+        if any(cells := [cell.strip() for cell in record]):
+            yield reader.line_num, cells
+
+
+def guess_delimiter(first_line: str, table: About) -> str:
+    """The one that gives most of the run's names, or else as many cells as the run's table had."""
+    known, widths = set(map(loosely, table["names"])), (len(table["names"]), len(inputs_of(table)))
+
+    def fit(delimiter: str) -> tuple[int, bool, bool]:
+        between = r"\s+" if delimiter == "blanks" else re.escape(delimiter)
+        cells = re.split(between, re.sub(r'"[^"]*"', unquoted, first_line).strip("\r\n"))
+        names = sum(loosely(cell) in known and not cell.isdecimal() for cell in cells)
+        return names, len(cells) in widths, len(cells) > 1
+
+    def unquoted(match: re.Match[str]) -> str:
+        return match[0][1:-1] if loosely(match[0][1:-1]) in known else "x"
+
+    return max(["\t", ";", "|", ",", "blanks"], key=fit)
+
+
+def inputs_of(table: About) -> list[str]:
+    return [name for name in table["names"] if name not in table["targets"]]
+
+
+def names_by_position(first: list[str], table: About) -> list[str] | None:
+    """The names of the columns if the first row is a sample, and None if it is a header."""
+    layouts = [names for names in (inputs_of(table), table["names"]) if len(names) == len(first)]
+    if table["header"] is True or not layouts:
+        return None
+    words = {loosely(name) for name in table["names"] if not name.isdecimal()}
+    has_names = first == layouts[0] or words & set(map(loosely, first))
+    # Where training had a header, a first row of words alone is more likely a wrong one.
+    may_be_sample = not words or any(re.fullmatch(r"[-+.,\d]+", cell) for cell in first)
+    is_sample = table["header"] is False or (may_be_sample and not has_names)
+    return layouts[0] if is_sample else None
+
+
+def names_in_header(cells: list[str]) -> list[str]:
+    """An empty or a repeated name becomes what pandas makes of it: `Unnamed: 0`, or `x.1`."""
+    names: dict[str, None] = {}
+    while not cells[-1]:
+        cells = cells[:-1]
+    for place, cell in enumerate([cells[0].removeprefix("# "), *cells[1:]]):
+        name = base = cell or f"Unnamed: {place}"
+        repeats = 0
+        while name in names:
+            repeats += 1
+            name = f"{base}.{repeats}"
+        names[name] = None
+    return list(names)
+
+
+def find_columns(names: list[str], table: About, source: str) -> list[int]:
+    """The place of each column that the model needs. An exact name wins over one alike."""
+    exact = {name: place for place, name in enumerate(names)}
+    loose = {loosely(name): place for place, name in enumerate(names)}
+    wanted = [column["name"] for column in table["columns"]]
+    if missing := [name for name in wanted if loosely(name) not in loose]:
+        raise InputError(
+            f"{source} has no column {', '.join(missing[:30])}. It has {', '.join(names[:30])}."
+        )
+    return [exact.get(name, loose[loosely(name)]) for name in wanted]
+
+
+def loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
