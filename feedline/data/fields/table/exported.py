@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from feedline.data.columns.categories import Vocabulary
@@ -12,8 +13,10 @@ from feedline.data.spec import InputSpec
 
 #: The keys of the state that say what each value in a row means.
 MEANING = ("numbers", "categories", "vocabularies")
-#: With a mean this many times its spread, float32 keeps only four digits of what varies.
-_MEAN_PER_SPREAD_FOR_FLOAT64 = 1e3
+#: A model may tell two quantiles apart that are this many standard deviations from each other.
+_LEAST_QUANTILE_GAP = 1e-3
+#: float32 may move a value by this share of the way from one quantile to the next.
+_MOST_ROUNDING = 1e-3
 
 
 class ExportedTable(ExportedInput):
@@ -24,7 +27,9 @@ class ExportedTable(ExportedInput):
         self._is_exact = any(map(_needs_float64, members))
         # Category indices pass through unchanged.
         dtype = torch.float64 if self._is_exact else torch.float32
-        self._mean = torch.tensor([*state["mean"], *(0.0 for _ in spec.categories)], dtype=dtype)
+        mean = torch.tensor([*state["mean"], *(0 for _ in spec.categories)], dtype=torch.float64)
+        # The mean is subtracted in two steps, since float32 would lose its last digits.
+        self._mean, self._rest_of_mean = mean.to(dtype), (mean - mean.to(dtype)).to(dtype)
         self._std = torch.tensor([*state["std"], *(1.0 for _ in spec.categories)], dtype=dtype)
         by_column = zip(*(member["vocabularies"] for member in members), strict=True)
         self._vocabularies = [
@@ -40,7 +45,7 @@ class ExportedTable(ExportedInput):
         return "float64" if self._is_exact else self.spec.dtype
 
     def preprocess(self, values: torch.Tensor) -> torch.Tensor:
-        values = standardised(values, self._mean, self._std)
+        values = standardised(values - self._mean, self._rest_of_mean, self._std)
         if self._is_exact:
             values = values.float()
         if self._own_indices is None:
@@ -76,9 +81,16 @@ class ExportedTable(ExportedInput):
 
 
 def _needs_float64(state: State) -> bool:
-    """As for a Unix time, whose seconds float32 would lose."""
-    pairs = zip(state["mean"], state["std"], strict=True)
-    return any(abs(mean) > _MEAN_PER_SPREAD_FOR_FLOAT64 * std for mean, std in pairs)
+    """Whether float32 would blur the training values, as it does the seconds of a Unix time."""
+    if not state["numbers"]:
+        return False
+    mean, std = np.array(state["mean"])[:, None], np.array(state["std"])[:, None]
+    # The first runs kept no quantiles.
+    quantiles = np.array(state.get("quantiles") or [[-1, 0, 1]])
+    values = mean + std * quantiles
+    rounding = np.abs(values - values.astype(np.float32)) / std
+    gaps = np.diff(quantiles).clip(min=_LEAST_QUANTILE_GAP)
+    return bool((np.maximum(rounding[:, :-1], rounding[:, 1:]) > _MOST_ROUNDING * gaps).any())
 
 
 def _index_table(
