@@ -47,6 +47,11 @@ def run(arguments: list[str]) -> int:
     if "script" in about:
         write_text(script, script_text(about))
         log.info(f"To predict without feedline: python {shlex.quote(str(script))} INPUT OUTPUT.csv")
+        if "windows" in about and not about["windows"]["times"]:
+            log.warning(
+                "The script knows of no column with the time, so it takes the rows as they come. "
+                "Sort them first, as predict may do by itself."
+            )
     elif as_onnx:
         script.unlink(missing_ok=True)  # It was written for the model that has been replaced.
         log.warning(

@@ -22,7 +22,7 @@ GROUPING = SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
 def number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     in_threes = rf"[1-9]\d{{0,2}}(?:[{thousands}{GROUPING}]\d{{3}})+"
     as_in_india = r"[1-9]\d?(?:,\d\d)+,\d{3}"
-    whole = rf"(?:{in_threes}|{as_in_india}|\d+)"
+    whole = rf"(?:{in_threes}|{as_in_india}|\d+)" if decimal == "." else rf"(?:{in_threes}|\d+)"
     digits = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
     gap, sign = f"[{SPACES}]*", f"[-+{MINUS}]"
     amount = rf"(?:{CURRENCY}{gap})?{digits}(?:{gap}(?:{CURRENCY}|%))?"

@@ -68,7 +68,7 @@ def load_images(images: Sequence[Any], wanted: About) -> tuple[np.ndarray, list[
         except Exception as error:  # The decoders have no common error type.
             name = "An image" if isinstance(image, bytes) else image
             is_unknown = isinstance(error, Image.UnidentifiedImageError)
-            why = f"it is none of {', '.join(FORMATS)}" if is_unknown else error
+            why = f"it is no ordinary {', '.join(FORMATS)}" if is_unknown else error
             raise InputError(f"{name} cannot be read as an image: {why}.") from None
     return np.stack(batch).transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255, sizes
 
