@@ -170,6 +170,8 @@ def test_several_targets_without_a_header(monkeypatch, targets, settings):
     script.assert_equals_predict("t.csv")
     frame.astype({"code": float}).to_csv("new.csv", header=False, index=False)
     script.assert_equals_predict("new.csv")
+    frame.set_axis(range(4), axis=1).iloc[:, ::-1].to_csv("numbered.csv", index=False)
+    assert script.predict("numbered.csv") == script.predict("t.csv")
 
 
 def test_a_decimal_point_is_not_taken_for_thousands(monkeypatch):

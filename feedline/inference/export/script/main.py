@@ -58,13 +58,13 @@ class Model:
 
 
 @cache
-def loaded(path: str | os.PathLike) -> Model:
+def loaded(path: Path) -> Model:
     return Model(path)
 
 
 def predict(source: Any, model: str | os.PathLike = MODEL) -> list[dict[str, Any]]:
     """A dict for each prediction. The model is loaded at the first call, and then kept."""
-    predictor = loaded(model)
+    predictor = loaded(Path(model))
     return [dict(zip(predictor.columns, row, strict=True)) for row in predictor.rows(source)]
 
 

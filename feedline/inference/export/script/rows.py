@@ -39,11 +39,11 @@ def read_rows(source: Any, table: About) -> Iterator[Row]:
 
 
 def rows_of_dicts(records: Any, table: About) -> Iterator[Row]:
-    names, places = None, []
+    names: list[Any] = []
     for number, record in enumerate(records):
         if not isinstance(record, Mapping):
             raise InputError("Give a path, or rows as dicts, as from frame.to_dict('records').")
-        if list(record) != names:
+        if number == 0 or list(record) != names:
             names = list(record)
             places = find_columns(list(map(str, names)), table, f"Row {number}")
         yield Row(f"Row {number}", [as_text_or_float(record[names[place]]) for place in places])
@@ -119,15 +119,20 @@ def inputs_of(table: About) -> list[str]:
 
 def names_by_position(first: list[str], table: About) -> list[str] | None:
     """The names of the columns if the first row is a sample, and None if it is a header."""
-    layouts = [names for names in (inputs_of(table), table["names"]) if len(names) == len(first)]
+    inputs = inputs_of(table)
+    layouts = [names for names in (inputs, table["names"]) if len(names) == len(first)]
     if table["header"] is True or not layouts:
         return None
-    words = {loosely(name) for name in table["names"] if not name.isdecimal()}
-    has_names = first == layouts[0] or words & set(map(loosely, first))
-    # Where training had a header, a first row of words alone is more likely a wrong one.
-    may_be_sample = not words or any(re.fullmatch(r"[-+.,\d]+", cell) for cell in first)
-    is_sample = table["header"] is False or (may_be_sample and not has_names)
-    return layouts[0] if is_sample else None
+    if table["names"][0] == "0":
+        # Training had no header. pandas writes the positions as one, perhaps beside its index.
+        has_all_names = len(inputs) > 3 and set(inputs) <= set(first)
+        is_header = has_all_names or first in (layouts[0], ["", *inputs])
+    else:
+        # A first row without any number is more likely a wrong header than a sample.
+        has_number = any(re.fullmatch(r"[-+.,\d]+", cell) for cell in first)
+        has_name = not set(map(loosely, first)).isdisjoint(map(loosely, table["names"]))
+        is_header = has_name or not has_number
+    return None if is_header and table["header"] is None else layouts[0]
 
 
 def names_in_header(cells: list[str]) -> list[str]:

@@ -156,5 +156,5 @@ def moved(start: datetime, unit: str, amount: float, at_month_end: bool) -> date
         year, month = divmod(start.year * 12 + start.month - 1 + int(amount), 12)
         last_day = calendar.monthrange(year, month + 1)[1]
         return start.replace(year, month + 1, min(31 if at_month_end else start.day, last_day))
-    day = np.busday_offset(start.date(), int(amount), roll="backward").item()
+    day: Any = np.busday_offset(start.date(), int(amount), roll="backward").item()
     return datetime.combine(day, start.time())
