@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 from helpers import ROOT
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -23,6 +24,7 @@ from feedline.data.fields.image.decoding import EXTENSIONS, Decoder, with_channe
 from feedline.data.fields.image.extras import ExportedImage
 from feedline.data.fields.image.values.conversion import Conversion
 from feedline.data.fields.image.values.format import PixelFormat
+from feedline.data.fields.table.exported import ExportedTable
 from feedline.data.formats.images.class_folders import list_images
 from feedline.data.formats.tables.cells import MISSING
 from feedline.data.formats.tables.columns import dates
@@ -140,6 +142,24 @@ def test_categories_as_another_program_spells_them(vocabulary, cells):
         place = Vocabulary(vocabulary).find(one_spelling(cell))
         (value,) = tables.read_category(cell, column)
         assert index_of(value) == (0 if place is None else place + 1)
+
+
+@pytest.mark.parametrize(
+    ("value", "mean", "std", "dtype"),
+    [
+        (0.0402, 0.0402 + 1e-11, 0.03, "float32"),
+        (2008, 2008.00005, 1, "float32"),
+        (1.7e9 + 1, 1.7e9 + 20.5, 10, "float64"),
+    ],
+)
+def test_a_number_is_scaled_without_loss_and_the_mean_becomes_zero(value, mean, std, dtype):
+    quantiles = [[(value - mean) / std, (value + 2 * std - mean) / std]]
+    state = {"numbers": ["x"], "mean": [mean], "std": [std], "vocabularies": []}
+    spec = InputSpec("features", "table", (1,), numbers=("x",))
+    exported = ExportedTable(spec, state | {"quantiles": quantiles})
+    assert exported.given_dtype == dtype
+    scaled = exported.preprocess(torch.from_numpy(np.array([[value]], dtype)))
+    assert scaled.item() == pytest.approx(round((value - mean) / std, 8), rel=1e-4, abs=0)
 
 
 def encoded(random, mode, format):

@@ -17,6 +17,8 @@ MEANING = ("numbers", "categories", "vocabularies")
 _LEAST_QUANTILE_GAP = 1e-3
 #: float32 may move a value by this share of the way from one quantile to the next.
 _MOST_ROUNDING = 1e-3
+#: In standard deviations. Means are taken of values in float32.
+_NOISE_OF_A_MEAN = 3e-8
 
 
 class ExportedTable(ExportedInput):
@@ -27,9 +29,10 @@ class ExportedTable(ExportedInput):
         self._is_exact = any(map(_needs_float64, members))
         # Category indices pass through unchanged.
         dtype = torch.float64 if self._is_exact else torch.float32
-        mean = torch.tensor([*state["mean"], *(0 for _ in spec.categories)], dtype=torch.float64)
-        # The mean is subtracted in two steps, since float32 would lose its last digits.
-        self._mean, self._rest_of_mean = mean.to(dtype), (mean - mean.to(dtype)).to(dtype)
+        means = [*map(_shortest, state["mean"], state["std"]), *(0.0 for _ in spec.categories)]
+        self._mean = torch.tensor(means, dtype=dtype)
+        rests = [0.0 if self._is_exact else _lost_in_float32(mean) for mean in means]
+        self._rest_of_mean = torch.tensor(rests, dtype=dtype)
         self._std = torch.tensor([*state["std"], *(1.0 for _ in spec.categories)], dtype=dtype)
         by_column = zip(*(member["vocabularies"] for member in members), strict=True)
         self._vocabularies = [
@@ -78,6 +81,21 @@ class ExportedTable(ExportedInput):
             tables.append(other)
         states = [table._state for table in tables]
         return [ExportedTable(table.spec, table._state, states) for table in tables]
+
+
+def _shortest(mean: float, std: float) -> float:
+    """The mean without the noise of its sum.
+
+    A value that equals it must become exactly 0, as in training, since a model may test for that.
+    """
+    decimals = (float(f"{mean:.{digits}g}") for digits in range(1, 17))
+    return next((short for short in decimals if abs(short - mean) < _NOISE_OF_A_MEAN * std), mean)
+
+
+def _lost_in_float32(mean: float) -> float:
+    """It is subtracted in a second step, unless a value that equals the mean loses as much."""
+    rounded = np.float32(mean)
+    return 0.0 if float(str(rounded)) == mean else mean - float(rounded)
 
 
 def _needs_float64(state: State) -> bool:
