@@ -55,6 +55,13 @@ def build_optimizer(config: OptimizerConfig, model: nn.Module, head: nn.Module |
     return optimizer
 
 
+def takes_rate(config: OptimizerConfig, model: nn.Module) -> bool:
+    """Whether `optimizer.lr` reaches the optimiser. One of the user's may have its own."""
+    if isinstance(config.name, Optimizer):
+        return False
+    return "lr" in _default_keywords(_find_factory(config.name), config, model)
+
+
 def _optimizes(optimizer: Optimizer, model: nn.Module) -> bool:
     """Whether the optimiser has at least one of the model's parameters."""
     model_parameters = set(model.parameters())

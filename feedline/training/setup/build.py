@@ -32,7 +32,8 @@ from feedline.training.setup.precision import (
     fastest_precision,
     layers_unfit_for_cpu_bf16,
 )
-from feedline.training.setup.recipe import settled_config
+from feedline.training.setup.range_test import find_rate, trial_step
+from feedline.training.setup.recipe import settled_config, usual_rate
 from feedline.training.setup.trial import (
     check_collated,
     check_settings,
@@ -48,7 +49,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Setup:
-    #: With every `auto` settled.
+    #: With every `auto` settled, and the rate that `find` has found.
     config: Config
     step: TrainingStep
     freezing: Freezing | None
@@ -65,7 +66,10 @@ def set_up(
     may_split: bool,
     folder: Path | None = None,
 ) -> Setup:
-    """With `may_split`, a batch that does not fit in memory is taken in parts."""
+    """With `may_split`, a batch that does not fit in memory is taken in parts.
+
+    `folder` gets the plot of a range test.
+    """
     check_learnable(data.spec)
     batch = _trial_batch(data)
     if data.config.loader.collate_fn:
@@ -106,7 +110,14 @@ def set_up(
     micro_batches = _micro_batches(forward, task, data, ranks, may_split=may_split)
     forward = _wrapped(forward, data, config, ranks, has_unused=has_unused or bool(freezing))
 
-    optimizer = build_optimizer(config.optimizer, model, parts.head if freezing else None)
+    head = parts.head if freezing else None
+    if config.optimizer.lr == "find":
+        loader = freezing.enter(0, lambda: None)[0] if freezing else data.train
+        usual = usual_rate(spec, model_file)
+        trial = trial_step(forward, task, head, config, ranks, micro_batches)
+        rate = find_rate(trial, loader, data, ranks, usual, folder)
+        config = replace(config, optimizer=replace(config.optimizer, lr=rate))
+    optimizer = build_optimizer(config.optimizer, model, head)
     step = TrainingStep(forward, task, optimizer, config, ranks, micro_batches)
     if saved:
         optimizer.load_state_dict(saved.optimizer)

@@ -45,6 +45,11 @@ def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new:
     return config
 
 
+def usual_rate(spec: DataSpec, model_file: ModelFile) -> float:
+    """What `optimizer.lr=auto` stands for."""
+    return model_file.recipe(spec).get("optimizer.lr", model_file.learning_rate)
+
+
 def _is_tabular(spec: DataSpec, model: ModelConfig) -> bool:
     """A flat array of numbers trains as a table does, unless the user has chosen its model."""
     is_flat = len(spec.inputs) == 1 and len(spec.shape) == 1 and bool(spec.inputs[0].mean)
