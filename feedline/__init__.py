@@ -1,7 +1,8 @@
 """Point it at your data and get a trained model.
 
-The names here, in `feedline.data.formats` and in `feedline.nn` are the whole public API. These are
-imported on first use, so that `--help` and a mistyped key never wait for torch.
+The names here, in `feedline.data.formats`, `feedline.nn` and `feedline.sklearn` are the whole
+public API. These are imported on first use, so that `--help` and a mistyped key never wait for
+torch.
 """
 
 from importlib import import_module
@@ -68,6 +69,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sklearn":
+        return import_module("feedline.sklearn")
     if name not in _HOMES:
         raise AttributeError(f"module 'feedline' has no attribute {name!r}")
     return getattr(import_module(f"feedline.{_HOMES[name]}"), name)

@@ -1,7 +1,7 @@
 """`feedline.load`, `feedline.train` and `feedline.load_run`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,8 @@ from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.files.part_names import PARTS
 from feedline.inference.trained_run import TrainedRun
+from feedline.live_result import LiveResult
 from feedline.plugins.guard import Consent
-from feedline.runs.format.result import Result
 from feedline.runs.jobs import single_job
 from feedline.runs.resume_config import with_settings
 from feedline.runs.trust import consent_of, without_trust
@@ -35,7 +35,7 @@ def load(
     """
     with terminal_output():
         objects = {"dataset.factory": dataset, "loader.collate_fn": collate_fn}
-        job, consent = _job(overrides, objects)
+        job, consent = job_of(overrides, objects)
     asked = job.config.trainer.device
     if job.config.augment.mixup or job.config.augment.cutmix:
         raise FeedlineError(
@@ -56,7 +56,7 @@ def train(
     optimizer: Any = None,
     collate_fn: Any = None,
     sampler: Any = None,
-) -> Result:
+) -> LiveResult:
     """One run, as the command line would make it. An object takes the place of its key."""
     if callable(metrics):
         metrics = [metrics]
@@ -69,8 +69,9 @@ def train(
         "loader.collate_fn": collate_fn,
     }
     with terminal_output():
-        job, consent = _job(overrides, objects)
-        return run(replace(job, sampler=sampler), consent)
+        job, consent = job_of(overrides, objects)
+        result = run(replace(job, sampler=sampler), consent)
+    return LiveResult.of(result, job, consent.trusts_all)
 
 
 def load_run(path: str | os.PathLike, *, model: Any = None, trust: bool = False) -> TrainedRun:
@@ -84,15 +85,29 @@ def load_run(path: str | os.PathLike, *, model: Any = None, trust: bool = False)
         return TrainedRun(path, model, ["trust=true"] if trust else [])
 
 
-def _job(overrides: Sequence[str], objects: dict[str, Any]) -> tuple[Job, Consent]:
+def as_overrides(overrides: Sequence[str] | Mapping[str, Any]) -> list[str]:
+    """A flat dict of keys and values becomes key=value."""
+
+    def text_of(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{','.join(map(text_of, value))}]"
+        return "null" if value is None else str(value)
+
+    if isinstance(overrides, Mapping):
+        return [f"{key}={text_of(value)}" for key, value in overrides.items()]
     if isinstance(overrides, str):
         raise FeedlineError(f"The overrides are a list of key=value, such as {overrides.split()}.")
     if not isinstance(overrides, Sequence) or not all(isinstance(item, str) for item in overrides):
         raise FeedlineError(
             "The first argument is a list of key=value. Data goes in as dataset=..."
         )
+    return list(overrides)
+
+
+def job_of(overrides: Sequence[str], objects: dict[str, Any]) -> tuple[Job, Consent]:
+    """`objects` take the place of their keys."""
     objects = {key: value for key, value in objects.items() if value is not None}
-    overrides, trusts_all = without_trust(overrides)
+    overrides, trusts_all = without_trust(as_overrides(overrides))
     quoted = quote_overrides(overrides, columns=_columns_of(objects.get("dataset.factory")))
     for group in ("dataset", "model"):
         if f"{group}.factory" in objects and group not in map(key_of, quoted):

@@ -43,4 +43,5 @@ def test_the_manual_lists_the_public_api():
     page = (ROOT / "docs" / "python.md").read_text("utf-8")
     listed = set(re.findall(r"^\| `feedline\.([\w.]+)", page, re.M))
     public = {name for name in feedline.__all__ if getattr(feedline, name)}
-    assert listed == public | {f"nn.{name}" for name in nn.__all__}
+    public |= {f"nn.{name}" for name in nn.__all__}
+    assert listed == public | {f"sklearn.{name}" for name in feedline.sklearn.__all__}

@@ -63,6 +63,24 @@ def terminal_output(level: int = logging.INFO) -> Iterator[None]:
         log.handlers = previous_handlers
 
 
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Show no line and no progress bar. The list gets the warnings, for the caller to pass on."""
+    collector = _Collector()
+    with terminal_output(logging.WARNING):
+        log.handlers = [collector]
+        yield collector.messages
+
+
 def program() -> str:
     """The training command, as the user would type it."""
     return "python train.py" if Path(sys.argv[0]).name == "train.py" else "feedline train"

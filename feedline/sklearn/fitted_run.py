@@ -1,0 +1,89 @@
+"""A run that lives in memory: it prints nothing, keeps no folder, and can be pickled."""
+
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import pandas as pd
+
+from feedline.config.job import Job
+from feedline.errors import FeedlineError
+from feedline.inference.trained_run import TrainedRun
+from feedline.plugins.guard import Consent
+from feedline.runs.format.result import Result
+from feedline.runtime.randomness import PrivateRandom
+from feedline.runtime.signals import Stop
+from feedline.runtime.terminal import collected_warnings
+from feedline.training.run import run
+
+# A run sets the random generators, torch's threads and the logger of the whole process while it
+# lasts, so those of several threads take turns.
+_ONE_AT_A_TIME = threading.RLock()
+# The settings are the estimator's own, and whoever unpickles it has already trusted it.
+_TRUSTED = ["trust=true"]
+# Above a warning lie `as_library_call`, contextlib, a private method, and `fit` or `predict`.
+_DEPTH_OF_CALLER = 5
+
+
+class InvalidInput(FeedlineError, ValueError):
+    """scikit-learn's tools expect a ValueError."""
+
+
+@contextmanager
+def as_library_call() -> Iterator[None]:
+    """Within this block nothing is printed. The warnings come after it, as Python's."""
+    try:
+        with _ONE_AT_A_TIME, PrivateRandom(), collected_warnings() as messages:
+            yield
+    except FeedlineError as error:
+        raise InvalidInput(str(error)) from None
+    except Stop as stop:
+        # The folder is gone by now, so the signal can have the effect that the program gave it.
+        signal.raise_signal(stop.number)
+        raise
+    for message in dict.fromkeys(messages):
+        warnings.warn(message, stacklevel=_DEPTH_OF_CALLER)
+
+
+class FittedRun:
+    """It is pickled as the bytes of its checkpoint, which later releases can read."""
+
+    def __init__(self, checkpoint: bytes) -> None:
+        self._checkpoint = checkpoint
+        self._loaded: TrainedRun | None = None
+
+    @classmethod
+    def train(cls, job: Job, consent: Consent) -> tuple[Self, Result]:
+        with TemporaryDirectory(prefix="feedline-") as folder:
+            result = run(replace(job, folder=Path(folder)), consent)
+            name = "refit.pt" if result.refit else "best.pt"
+            return cls(Path(folder, "checkpoints", name).read_bytes()), result
+
+    def predict(self, inputs: Any) -> pd.DataFrame:
+        """The columns of predictions.csv that follow `id`."""
+        return self._run().predict(inputs).iloc[:, 1:]
+
+    @property
+    def classes(self) -> list[str]:
+        return self._run().classes
+
+    def _run(self) -> TrainedRun:
+        if self._loaded is None:
+            # A warning of edited code would point to copies in a folder that is gone.
+            with TemporaryDirectory(prefix="feedline-") as folder, collected_warnings():
+                file = Path(folder, "model.pt")
+                file.write_bytes(self._checkpoint)
+                self._loaded = TrainedRun(file, None, _TRUSTED)
+            if self._loaded.config.model.family == "table":
+                # In float32, a row's last digits would depend on its place in the batch.
+                self._loaded.model.double()
+        return self._loaded
+
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
+        return type(self), (self._checkpoint,)
