@@ -82,7 +82,7 @@ def test_it_is_plotted_and_printed_and_a_resume_does_not_search_again(table, cli
     assert f"chose optimizer.lr={rate:g}" in output and f"AdamW at {rate:g}" in output
     curve = [row for row in rows_of("run/lr_find.csv") if row["smoothed_loss"]]
     lowest = min(curve, key=lambda row: float(row["smoothed_loss"]))
-    assert rate == pytest.approx(float(lowest["lr"]) / 3, rel=0.05)
+    assert 1.9 < float(lowest["lr"]) / rate < 10.5
     with Image.open("run/lr_find.png") as plot:
         red, _, blue = np.asarray(plot, int).transpose(2, 0, 1)
     marked_at = (red > blue + 100).sum(axis=0).argmax()
@@ -135,12 +135,19 @@ def until_blown_up(losses):
     return next((losses[:n] for n in range(1, len(losses)) if has_blown_up(losses[:n])), losses)
 
 
-@pytest.mark.parametrize("offset", [0, -5])
-def test_the_rate_is_a_third_of_that_at_the_lowest_loss(offset):
-    powers = np.log10(RATES)
-    valley = 1 - 0.6 * np.exp(-((powers + 2) ** 2)) + np.where(powers > -1, 1e4, 0) + offset
-    valley[-10:] = offset  # What comes after the blow-up does not count.
-    assert choose_rate(until_blown_up(valley.tolist()), 1.0) == (0.0033, True)
+@pytest.mark.parametrize(
+    ("corners", "expected"),
+    [
+        ({-4: 1, -2: 0.2, -1: 0.6}, 0.003),  # Three quarters of the fall.
+        ({-4: -4, -2: -4.8, -1: -4.4}, 0.003),
+        ({-4: 9, -3.5: 1, -2: 0.8, -1: 1}, 0.001),  # A tenth of the rate at the lowest loss.
+    ],
+)
+def test_the_rate_that_a_curve_shows(corners, expected):
+    losses = np.interp(np.log10(RATES), list(corners), list(corners.values()), right=1e4)
+    losses[-10:] = -9  # What comes after the blow-up does not count.
+    rate, is_found = choose_rate(until_blown_up(losses.tolist()), 1.0)
+    assert is_found and rate == pytest.approx(expected, rel=0.25)
 
 
 def test_noise_is_seldom_taken_for_a_fall_and_a_rise_lowers_the_usual_rate():

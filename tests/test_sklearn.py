@@ -20,6 +20,7 @@ import torch
 from helpers import ROOT, needs_posix, parcels
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -107,6 +108,8 @@ def test_several_labels_and_several_targets():
     predicted = classifier.predict(X)
     assert predicted.dtype == bool and (predicted == flags).mean(axis=0).min() > 0.75
     assert ((classifier.predict_proba(X) > 0.5) == predicted).all()
+    two_labels = FeedlineClassifier(**LEARNING).fit(X, flags[:, :2])
+    assert get_scorer("roc_auc")(two_labels, X, flags[:, :2]) > 0.8
     values = np.column_stack([1e9 + X[:, 0], -5 * X[:, 1]])
     assert FeedlineRegressor(**LEARNING).fit(X, values).score(X, values) > 0.6
 
@@ -140,11 +143,11 @@ def test_a_mistake_is_a_value_error(parameters, message):
         FeedlineClassifier(**parameters).fit(X, IS_HIGH)
 
 
-def test_a_column_that_is_left_out_is_a_warning():
+def test_a_column_that_is_left_out_is_a_warning_and_a_poor_score_is_none():
     frame = pd.DataFrame({"id": range(60), "size": X[:, 0]})
     with pytest.warns(UserWarning, match=r"Left out: id \(a row id\)") as caught:
-        FeedlineRegressor(**QUICK).fit(frame, X[:, 0])
-    assert caught[0].filename == __file__
+        FeedlineRegressor(**QUICK).fit(frame, X[:, 1])
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def global_state():

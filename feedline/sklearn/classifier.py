@@ -27,18 +27,22 @@ class FeedlineClassifier(ClassifierMixin, FeedlineEstimator):
         """For several labels, `y` has a column of 0 and 1 for each."""
         rows, y, weights = self._checked(X, y, sample_weight, None)
         if y.ndim == 2 and y.shape[1] > 1:
-            classes, flag_values = np.arange(y.shape[1]), _flag_values(y)
-            targets = pd.DataFrame((y == flag_values[1]).astype(np.int8)).add_prefix("target.")
+            # As in ClassifierChain. scikit-learn's scorers would take [0, 1] for two classes.
+            classes: Any = [_flag_values(y)] * y.shape[1]
+            targets = pd.DataFrame((y == classes[0][1]).astype(np.int8)).add_prefix("target.")
             settings = {"dataset.task": "multilabel"}
         else:
-            flag_values = None
             classes, targets = _classes_and_targets(column_or_1d(y, warn=True), weights)
             settings = {"dataset.task": "classification"}
             if (positive := self._positive_class(classes)) is not None:
                 settings["dataset.positive"] = targets.cat.categories[positive]
         self._train(rows, targets, weights, settings)
-        self.classes_, self._flag_values = classes, flag_values
+        self.classes_ = classes
         return self
+
+    @property
+    def _has_several_labels(self) -> bool:
+        return isinstance(self.classes_, list)
 
     def _positive_class(self, classes: np.ndarray) -> int | None:
         """The index of the one that `dataset.positive` names."""
@@ -55,16 +59,16 @@ class FeedlineClassifier(ClassifierMixin, FeedlineEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """In the type of `y`. It follows `trainer.threshold`, if that is set."""
         predicted = self._predictions(X).iloc[:, 0]
-        if self._flag_values is None:
+        if not self._has_several_labels:
             return self.classes_[predicted.map(_class_index).to_numpy(int)]
         flags = predicted.str.get_dummies(",").reindex(columns=self._run.classes, fill_value=0)
-        return self._flag_values[flags.to_numpy(int)]
+        return self.classes_[0][flags.to_numpy(int)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A column for each of `classes_`."""
         predictions, names = self._predictions(X), self._run.classes
         given = predictions.iloc[:, 1 : 1 + len(names)].to_numpy(np.float64, copy=True)
-        if self._flag_values is not None:
+        if self._has_several_labels:
             return given
         # The run does not know a class whose samples all had the weight 0.
         probabilities = np.zeros((len(given), len(self.classes_)))

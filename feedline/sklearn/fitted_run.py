@@ -29,6 +29,8 @@ _ONE_AT_A_TIME = threading.RLock()
 _TRUSTED = ["trust=true"]
 # Above a warning lie `as_library_call`, contextlib, a private method, and `fit` or `predict`.
 _DEPTH_OF_CALLER = 5
+# The caller scores an estimator itself, and on small folds this doubt would come with most fits.
+_ABOUT_THE_SCORE = "beaten the baseline"
 
 
 class InvalidInput(FeedlineError, ValueError):
@@ -48,7 +50,8 @@ def as_library_call() -> Iterator[None]:
         signal.raise_signal(stop.number)
         raise
     for message in dict.fromkeys(messages):
-        warnings.warn(message, stacklevel=_DEPTH_OF_CALLER)
+        if _ABOUT_THE_SCORE not in message:
+            warnings.warn(message, stacklevel=_DEPTH_OF_CALLER)
 
 
 class FittedRun:

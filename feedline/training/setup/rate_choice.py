@@ -9,12 +9,13 @@ import numpy as np
 RATES: list[float] = np.geomspace(1e-6, 10, 106).tolist()
 # The losses of this many steps are averaged, around each step so that the curve does not lag.
 _WINDOW = 9
-# At the lowest loss, training is about to break down. A long run needs room below that rate.
-_MARGIN = 3
-# Where nothing was gained, less is known, so the margin is wider.
-_MARGIN_WITHOUT_FALL = 10
+# The rate is the one at which the loss has made this share of its fall.
+_SHARE_OF_FALL = 0.75
+# At the lowest loss, training is about to break down, so the rate stays below that one by a
+# factor between these. The second matters where most of the fall only mends a poor start.
+_LEAST_MARGIN, _MOST_MARGIN = 2, 10
 # A change of the loss counts from this many standard errors on, and from this share of it.
-_CLEAR_ERRORS, _CLEAR_SHARE = 2.5, 0.02
+_CLEAR_ERRORS, _CLEAR_SHARE = 3, 0.02
 # The first steps change next to nothing, so they show the loss at the start, and its noise.
 _MOST_FIRST_STEPS = 25
 _FEWEST_STEPS, _LAST_STEPS = 40, 5
@@ -52,9 +53,12 @@ def choose_rate(losses: list[float], usual: float) -> Choice:
     clear_change = max(_CLEAR_ERRORS * noise / math.sqrt(_WINDOW), _CLEAR_SHARE * abs(start))
     lowest = int(curve.argmin())
     if start - curve[lowest] > clear_change:
-        return Choice(_rounded(RATES[lowest] / _MARGIN), is_found=True)
+        level = start - _SHARE_OF_FALL * (start - curve[lowest])
+        reached = max(np.flatnonzero(curve[:lowest] > level) + 1, default=0)
+        rate = np.clip(RATES[reached], RATES[lowest] / _MOST_MARGIN, RATES[lowest] / _LEAST_MARGIN)
+        return Choice(_rounded(rate), is_found=True)
     last_unharmed = max(np.flatnonzero(curve <= start + clear_change), default=0)
-    return Choice(min(usual, _rounded(RATES[last_unharmed] / _MARGIN_WITHOUT_FALL)), is_found=False)
+    return Choice(min(usual, _rounded(RATES[last_unharmed] / _MOST_MARGIN)), is_found=False)
 
 
 def _start_and_noise(losses: list[float]) -> tuple[float, float]:
