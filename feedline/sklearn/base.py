@@ -70,7 +70,8 @@ class FeedlineEstimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, y_dtype: type | None
     ) -> tuple[Rows, np.ndarray, np.ndarray | None]:
         """The arguments of `fit`. From here on, an earlier fit no longer counts."""
-        vars(self).pop("_run", None)
+        if self.__sklearn_is_fitted__():
+            delattr(self, "_run")
         rows = checked_rows(X, self)
         validate_data(self, X if hasattr(X, "columns") else rows, y, skip_check_array=True)
         y = y.toarray() if hasattr(y, "toarray") else y

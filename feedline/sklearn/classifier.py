@@ -51,10 +51,11 @@ class FeedlineClassifier(ClassifierMixin, FeedlineEstimator):
             wanted = value_of(given[-1]) if given else None
         if wanted is None:
             return None
-        for index, label in enumerate(classes.tolist()):
+        labels = classes.tolist()
+        for index, label in enumerate(labels):
             if label == wanted or str(label) == given[-1].partition("=")[2]:
                 return index
-        raise ValueError(f"dataset.positive={wanted} is no class. There are {listing(classes)}.")
+        raise ValueError(f"dataset.positive={wanted} is no class. There are {listing(labels)}.")
 
     def predict(self, X: Any) -> np.ndarray:
         """In the type of `y`. It follows `trainer.threshold`, if that is set."""

@@ -10,7 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
+import cv2
 import pandas as pd
+import torch
 
 from feedline.config.job import Job
 from feedline.errors import FeedlineError
@@ -41,7 +43,7 @@ class InvalidInput(FeedlineError, ValueError):
 def as_library_call() -> Iterator[None]:
     """Within this block nothing is printed. The warnings come after it, as Python's."""
     try:
-        with _ONE_AT_A_TIME, PrivateRandom(), collected_warnings() as messages:
+        with _ONE_AT_A_TIME, _keeping_global_state(), collected_warnings() as messages:
             yield
     except FeedlineError as error:
         raise InvalidInput(str(error)) from None
@@ -52,6 +54,19 @@ def as_library_call() -> Iterator[None]:
     for message in dict.fromkeys(messages):
         if _ABOUT_THE_SCORE not in message:
             warnings.warn(message, stacklevel=_DEPTH_OF_CALLER)
+
+
+@contextmanager
+def _keeping_global_state() -> Iterator[None]:
+    """Of what a run sets, these are the things that it may not put back itself."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    opencv_threads = cv2.getNumThreads()
+    try:
+        with PrivateRandom(), torch.random.fork_rng(gpus):
+            yield
+    finally:
+        if cv2.getNumThreads() != opencv_threads:
+            cv2.setNumThreads(opencv_threads)
 
 
 class FittedRun:
