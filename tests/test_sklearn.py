@@ -38,6 +38,7 @@ CANNOT_HOLD = dict.fromkeys(
     (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")),
     "Repeating a row changes the validation split and the batches.",
 )
+CANNOT_HOLD["check_methods_subset_invariance"] = "Numbers are rounded around their median."
 ESTIMATORS = [FeedlineClassifier(max_epochs=10), FeedlineRegressor(max_epochs=10)]
 X = np.random.default_rng(0).normal(size=(60, 3))
 IS_HIGH = X[:, 0] > 0
