@@ -29,6 +29,8 @@ from feedline.training.run import run
 _ONE_AT_A_TIME = threading.RLock()
 # The settings are the estimator's own, and whoever unpickles it has already trusted it.
 _TRUSTED = ["trust=true"]
+# Other families may cast their inputs to float32 themselves.
+_MODELS_THAT_TAKE_FLOAT64 = ("table",)
 # Above a warning lie `as_library_call`, contextlib, a private method, and `fit` or `predict`.
 _DEPTH_OF_CALLER = 5
 # The caller scores an estimator itself, and on small folds this doubt would come with most fits.
@@ -98,7 +100,7 @@ class FittedRun:
                 file = Path(folder, "model.pt")
                 file.write_bytes(self._checkpoint)
                 self._loaded = TrainedRun(file, None, _TRUSTED)
-            if self._loaded.config.model.family == "table":
+            if self._loaded.config.model.family in _MODELS_THAT_TAKE_FLOAT64:
                 # In float32, a row's last digits would depend on its place in the batch.
                 self._loaded.model.double()
         return self._loaded
