@@ -33,6 +33,8 @@ class CommandHelp(NamedTuple):
 
 
 _RUN = ("run=FOLDER", "a run's folder, or one checkpoint")
+_RUNS = ("run=FOLDER", "a run, one checkpoint, a folder of folds, or [a,b] for their mean")
+_TTA = ("tta=false", "true averages over views of each image, such as its mirror image")
 _TRUST = ("trust=false", "true runs any code that a stored run names")
 _INPUT_FORMAT = ("dataset=FORMAT", "where the input has another format than the run's")
 _JSON = ("--json", "print JSON, for scripts")
@@ -52,12 +54,18 @@ COMMANDS = {
     ),
     "predict": CommandHelp(
         "label new data with a run",
-        "run=FOLDER input=PATH [output=predictions.csv] [interval=0.9] [dataset=FORMAT] "
-        "[dataset.key=value ...]",
+        "run=FOLDER input=PATH [output=predictions.csv] [like=sample_submission.csv] "
+        "[key=value ...]",
         (
-            _RUN,
+            _RUNS,
             ("input=PATH", "an image, a folder, a map file or a table"),
-            ("output=predictions.csv", "the table to write"),
+            ("output=predictions.csv", "the table to write; with like=, submission.csv"),
+            ("like=FILE", "a sample submission, whose ids, columns and order the output gets"),
+            ("fill=class|probability", "what like= gets, if unclear; or [a,b], columns to take"),
+            ("keep=[NAME]", "columns of the input to copy"),
+            ("top=5", "only the likeliest classes, and their probabilities"),
+            ("draw=FOLDER", "paint each prediction on its image"),
+            _TTA,
             (
                 "interval=0.9",
                 "for numbers: adds lower and upper, with this chance to hold the truth",
@@ -68,8 +76,8 @@ COMMANDS = {
     ),
     "evaluate": CommandHelp(
         "score a run on labelled data",
-        "run=FOLDER input=PATH [dataset=FORMAT] [dataset.key=value ...] [--json]",
-        (_RUN, ("input=PATH", "labelled data"), _INPUT_FORMAT, _TRUST, _JSON),
+        "run=FOLDER input=PATH [tta=true] [dataset=FORMAT] [dataset.key=value ...] [--json]",
+        (_RUNS, ("input=PATH", "labelled data"), _TTA, _INPUT_FORMAT, _TRUST, _JSON),
     ),
     "explain": CommandHelp(
         "show which inputs a run goes by, overall and for each sample",

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from feedline.config.overrides import split_names
 from feedline.errors import FeedlineError, suggestion
+from feedline.files.mentions import exists
 
 
 def parse_options(
@@ -23,6 +25,23 @@ def parse_options(
             hint = _misspelling_hint(key, other_arguments)
             raise FeedlineError(f"{key}= is missing.{hint} --help shows what this command takes.")
     return values, other_arguments
+
+
+def run_paths(text: str) -> list[str]:
+    """The paths in `run=a` or `run=[a,b]`. A sweep's folders have commas in their own names."""
+    is_list = text.startswith("[") and text.endswith("]")
+    if exists(text) or not (is_list or "," in text):
+        return [text]
+    items = split_names(text)
+    paths = []
+    while items:
+        joined = (",".join(items[:count]) for count in range(len(items), 0, -1))
+        path = next(filter(exists, joined), None)
+        if path is None and not is_list:
+            return [text]
+        paths.append(path or items[0])
+        items = items[paths[-1].count(",") - items[0].count(",") + 1 :]
+    return paths
 
 
 def refuse_unknown(rest: list[str]) -> None:

@@ -2,8 +2,8 @@
 
 import json
 
-from feedline.commands.arguments import parse_options
-from feedline.inference.trained_run import TrainedRun
+from feedline.commands.arguments import parse_options, run_paths
+from feedline.inference.ensemble import open_runs
 from feedline.runs.format.result import defined
 
 
@@ -11,7 +11,8 @@ def run(arguments: list[str]) -> int:
     values, overrides = parse_options(
         [argument for argument in arguments if argument != "--json"], ["run", "input"]
     )
-    scores = TrainedRun(values["run"], overrides=overrides).evaluate(values["input"], overrides)
+    runs = open_runs(run_paths(values["run"]), overrides=overrides)
+    scores = runs.evaluate(values["input"], overrides)
     if "--json" in arguments:
         print(json.dumps(defined(scores)))
     else:

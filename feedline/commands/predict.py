@@ -2,15 +2,22 @@
 
 import csv
 import io
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from feedline.commands.arguments import output_path, parse_options
+from feedline.commands.arguments import output_path, parse_options, run_paths
 from feedline.data.targets.numbers import needs_float64
 from feedline.errors import FeedlineError, counted
 from feedline.files.spreadsheets import as_cell
 from feedline.files.writing import replacing
-from feedline.inference.trained_run import TrainedRun
+from feedline.inference.ensemble import open_runs
+from feedline.inference.predicting.options import split_options
+from feedline.inference.predicting.predictions import Predictions, PredictionTable
+from feedline.inference.predicting.submission.submission import Submission
 from feedline.runtime.terminal import log
+from feedline.tasks.predictions import PredictionFiles
 
 _HEADER_STARTS = (b"id,prediction", b"series,step,time,prediction")
 _FLOAT32_DIGITS, _FLOAT64_DIGITS = 8, 17
@@ -18,43 +25,85 @@ _FLOAT32_DIGITS, _FLOAT64_DIGITS = 8, 17
 
 def run(arguments: list[str]) -> int:
     values, overrides = parse_options(arguments, ["run", "input"], ["output"])
-    trained = TrainedRun(values["run"], overrides=overrides)
+    overrides, options = split_options(overrides)
+    runs = open_runs(run_paths(values["run"]), overrides=overrides)
     source = Path(values["input"]).expanduser()
-    task = trained.plain_task()
-    files = task.prediction_files(
-        Path(values.get("output", "predictions.csv")).expanduser(), source
-    )
-    key_columns, columns = trained.prediction_columns(overrides)
+    output = values.get("output", "submission.csv" if options.like else "predictions.csv")
+    first, *others = runs.weight_of
+    files = first.plain_task().prediction_files(Path(output).expanduser(), source)
     table = output_path(str(files.table))
-    _check_may_be_replaced(table, source)
-    digits = _FLOAT64_DIGITS if needs_float64(*trained.saved.target_scale) else _FLOAT32_DIGITS
-    count = 0
-    with replacing(table) as file:
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow([*key_columns, *columns])
-        for keys, cells in trained.predictions(values["input"], overrides):
-            written = [None] * len(columns) if cells is None else files.write(keys[0], cells)
-            # A time keeps all its digits.
-            writer.writerow([*map(as_cell, keys), *(_cell(value, digits) for value in written)])
-            count += 1
-        text.detach()
-    log.info(f"Wrote {counted(count, 'prediction')} to {files.describe()}")
+    for name, path in (("the input", source), ("the sample", options.like)):
+        if path and path.exists() and table.exists() and table.samefile(path):
+            raise FeedlineError(f"output={table} is {name}. Name another file.")
+    if not options.like:
+        _check_may_be_replaced(table, _holds_predictions)
+    with runs.predicting(values["input"], overrides, options) as predictions:
+        if options.like:
+            count = _write_submission(table, predictions)
+        else:
+            count = _write(table, _table_rows(predictions, files))
+    whose = f", the mean of {len(others) + 1} runs," if others else ""
+    log.info(f"Wrote {counted(count, 'prediction')}{whose} to {files.describe()}")
+    if painter := predictions.painter:
+        log.info(f"Painted {counted(painter.count, 'image')} in {painter.folder}")
     return 0
 
 
-def _check_may_be_replaced(table: Path, source: Path) -> None:
-    if not table.is_file():
-        return
-    if source.exists() and table.samefile(source):
-        raise FeedlineError(f"output={table} is the input. Name another file.")
-    with table.open("rb") as file:
-        start = file.read(max(map(len, _HEADER_STARTS)))
-    if start and not start.startswith(_HEADER_STARTS):
+def _table_rows(predictions: Predictions, files: PredictionFiles) -> Iterator[list[Any]]:
+    table, digits = PredictionTable(predictions, with_labels=True), _digits(predictions)
+    yield list(map(as_cell, table.header))
+    for keys, cells, copied in table:
+        written = [None] * len(table.columns) if cells is None else files.write(keys[0], cells)
+        # A time, and whatever is copied, keeps all its digits.
+        rounded = (_rounded(cell, digits) for cell in map(as_cell, written))
+        yield [*map(as_cell, keys), *rounded, *map(as_cell, copied)]
+
+
+def _write_submission(path: Path, predictions: Predictions) -> int:
+    """The ids and the header are written as the sample has them, whatever they begin with."""
+    submission, digits = Submission(predictions), _digits(predictions)
+    if path.is_file() and any(map(path.samefile, _tables_read(predictions))):
+        raise FeedlineError(f"output={path} is part of the input. Name another file.")
+    _check_may_be_replaced(path, submission.was_written_to)
+    rows = zip(*submission.columns().values(), strict=True)
+    rounded = ([_rounded(cell, digits) for cell in row] for row in rows)
+    return _write(path, chain([submission.sample.header], rounded), submission.sample.delimiter)
+
+
+def _tables_read(predictions: Predictions) -> Iterator[Path]:
+    """Images come as text, and are no table that could be taken for a submission."""
+    return (file for file in predictions.data.source.files() if isinstance(file, Path))
+
+
+def _write(path: Path, rows: Iterable[list[Any]], delimiter: str = ",") -> int:
+    """It gives the number of rows below the header."""
+    count = -1
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
+        writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+        for row in rows:
+            writer.writerow(row)
+            count += 1
+        text.detach()
+    return count
+
+
+def _check_may_be_replaced(table: Path, is_earlier_output: Callable[[Path], bool]) -> None:
+    if table.is_file() and table.stat().st_size and not is_earlier_output(table):
         raise FeedlineError(
-            f"{table} exists, and holds something other than predictions. Name another file."
+            f"{table} exists, and holds something other than predictions of this shape. "
+            "Name another file."
         )
 
 
-def _cell(value: object, digits: int) -> object:
-    return f"{value:.{digits}g}" if isinstance(value, float) else as_cell(value)
+def _holds_predictions(table: Path) -> bool:
+    with table.open("rb") as file:
+        return file.read(max(map(len, _HEADER_STARTS))).startswith(_HEADER_STARTS)
+
+
+def _digits(predictions: Predictions) -> int:
+    return _FLOAT64_DIGITS if needs_float64(*predictions.task.scale) else _FLOAT32_DIGITS
+
+
+def _rounded(value: object, digits: int) -> object:
+    return f"{value:.{digits}g}" if isinstance(value, float) else value

@@ -1,7 +1,8 @@
 """Takes values as the shell hands them over, and quotes those that Hydra would misread."""
 
+import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -18,6 +19,7 @@ _CALL = re.compile(r"[\w.]+:[\w.]+\(.*\)")
 # An item of a list: commas inside quotes or round brackets do not end it.
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|[^,])+""")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _COLUMN_KEYS = re.compile(
     r"dataset\.(target|drop|numeric|categorical|columns|series|images)|split\.(group|time|column)"
 )
@@ -36,6 +38,58 @@ def quote_overrides(
         check_limits(argument)
     escaped = [_escape_names(argument, arguments, sweep, columns) for argument in arguments]
     return [_quote(argument, sweep) for argument in escaped]
+
+
+def as_overrides(overrides: Sequence[str] | Mapping[str, Any]) -> list[str]:
+    """From a list of key=value, or from a dict with dotted or nested keys and plain values."""
+    if isinstance(overrides, Mapping):
+        return [f"{key}={_spelled_for(key, value)}" for key, value in _dotted(overrides, "")]
+    if isinstance(overrides, str):
+        raise FeedlineError(f"The overrides are a list of key=value, such as {overrides.split()}.")
+    if not isinstance(overrides, Sequence) or not all(isinstance(item, str) for item in overrides):
+        raise FeedlineError(
+            "The overrides are a list of key=value, or a dict. Data to train on goes in as "
+            "dataset=..."
+        )
+    return list(overrides)
+
+
+def _dotted(settings: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _spelled_for(key: str, value: Any) -> str:
+    # One name may have commas in it, so it must not be left to be cut at them.
+    is_one_name = isinstance(value, str) and value != "auto" and Trait.NAMES in traits_of(key)
+    return _spelled(key, [value] if is_one_name else value)
+
+
+def _spelled(key: str, value: Any) -> str:
+    """In Hydra's grammar. Text stays that text, even if it looks like a number or a list."""
+    if hasattr(value, "tolist") and getattr(value, "ndim", 0) <= 2:
+        value = value.tolist()  # It is NumPy's, or an index of pandas.
+    if value is None:
+        return "null"
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    if isinstance(value, str | os.PathLike):
+        text = os.fspath(value)
+        if _PLAIN_WORD.fullmatch(text) and parse(f"key={text}").value() == text:
+            return text
+        quote = Quote.double if "'" in text else Quote.single
+        return QuotedString(_escaped(text), quote).with_quotes()
+    if isinstance(value, list | tuple | range):
+        return f"[{','.join(_spelled(key, item) for item in value)}]"
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{name}:{_spelled(key, item)}" for name, item in value.items()) + "}"
+    raise FeedlineError(
+        f"{key} is a {type(value).__name__}, but a setting is text, a number, a path, a list or "
+        "None. Name code as module:callable, and hand objects over as keyword arguments."
+    )
 
 
 def parse(override: str) -> Override:

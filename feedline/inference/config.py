@@ -21,6 +21,7 @@ from feedline.files.listing import existing_path, list_folder, walk
 from feedline.files.local import is_file, is_folder, names_a_file, real_path
 from feedline.files.mentions import exists
 from feedline.files.reading import open_file
+from feedline.inference.predicting.options import OPTION_KEYS
 from feedline.plugins.guard import UntrustedCode, takes_path
 from feedline.plugins.references import is_placeholder, resolve_reference
 from feedline.runs.resume_config import Settings, flat_settings, whole_settings, with_settings
@@ -240,11 +241,11 @@ def _for_this_machine(trainer: TrainerConfig) -> TrainerConfig:
 def _check_keys(asked: dict[str, Any], config: Config) -> None:
     allowed = [key for key in flat_settings(config) if may_be_set_for_inference(key, config)]
     for key in asked:
-        if key == "interval":
-            raise FeedlineError("interval= is for predict.")
+        if key in OPTION_KEYS:
+            raise FeedlineError(f"{key}= is for predict{' and evaluate' if key == 'tta' else ''}.")
         if key not in allowed:
             hint = (
-                suggestion(key, [*allowed, "output", "interval", "trust"])
+                suggestion(key, [*allowed, "output", *OPTION_KEYS, "trust"])
                 or " --help lists the keys."
             )
             raise FeedlineError(f"{key} cannot be set here.{hint}")

@@ -1,7 +1,10 @@
 """Predictions as a DataFrame that can be joined to the one that they were made for."""
 
+from contextlib import suppress
 from datetime import date
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from feedline.config.schema import DatasetConfig
 
@@ -21,6 +24,39 @@ def as_frame(
     if isinstance(inputs, pd.DataFrame) and not (dataset.window and dataset.horizon):
         is_in_order = list(frame["id"]) == list(range(len(inputs)))
         frame.index = inputs.index if is_in_order else inputs.index.take(frame["id"])
+    return frame
+
+
+def with_copies_typed(
+    frame: "pd.DataFrame", kept: dict[str, str], number_columns: list[str], inputs: Any
+) -> "pd.DataFrame":
+    """Columns that are `kept` from a DataFrame get its types, and labels may be numbers."""
+    import pandas as pd
+
+    if isinstance(inputs, pd.DataFrame) and inputs.columns.is_unique:
+        for title, name in kept.items():
+            if name in inputs.columns:
+                frame[title] = inputs[name].array
+    for title in number_columns:
+        with suppress(ValueError, TypeError):
+            frame[title] = pd.to_numeric(frame[title])
+    return frame
+
+
+def submission_frame(
+    columns: dict[str, list[Any]], like: Any, inputs: Any, input_rows: np.ndarray | None
+) -> "pd.DataFrame":
+    """`input_rows` has the position in the input of each row, if each is for one."""
+    import pandas as pd
+
+    frame = pd.DataFrame(columns)
+    if isinstance(like, pd.DataFrame) and list(map(str, like.columns)) == list(columns):
+        frame.columns = like.columns
+        for label, cells in zip(like.columns, columns.values(), strict=True):
+            if list(map(str, like[label])) == cells:
+                frame[label] = like[label].array
+    if isinstance(inputs, pd.DataFrame) and input_rows is not None:
+        frame.index = inputs.index.take(input_rows)
     return frame
 
 

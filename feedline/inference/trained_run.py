@@ -1,33 +1,28 @@
 """A trained run, loaded from its folder alone."""
 
 import logging
-import math
 import os
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from feedline.config.overrides import quote_overrides
+from feedline.config.overrides import as_overrides, quote_overrides
 from feedline.config.schema import Config
 from feedline.data.loading.context import Purpose, RunContext
 from feedline.data.loading.data import Data
-from feedline.data.loading.loader import Batch
 from feedline.data.prepare import format_config, prepare
 from feedline.data.sampling.choice import view_for
 from feedline.errors import FeedlineError, listing
 from feedline.files.local import names_a_file
 from feedline.inference.config import inference_config, repeats_setting
-from feedline.inference.frames import as_frame
 from feedline.inference.inputs import open_objects
-from feedline.inference.intervals import with_intervals, without_interval
+from feedline.inference.predicting.member import Member
+from feedline.inference.predicting.predictor import Overrides, Predictor
 from feedline.nn.forward import Forward
 from feedline.nn.micro_batches import MicroBatches
 from feedline.nn.model_file import ModelFile, ModelLoss
@@ -37,39 +32,41 @@ from feedline.plugins.search import bundled_files
 from feedline.runs import code_record
 from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.folder import RunFolder
+from feedline.runs.folds import members_of
 from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runs.format.checkpoint_file import load_checkpoint
 from feedline.runs.resume_config import whole_settings
 from feedline.runs.trust import consent_in, folder_around, guarded, without_trust
 from feedline.runtime import devices
 from feedline.runtime.activity import workers_reading
-from feedline.runtime.distributed.ranks import Ranks
-from feedline.runtime.terminal import Progress
-from feedline.runtime.transfer import module_on
+from feedline.runtime.transfer import map_tensors, module_on, tensors_in
 from feedline.tasks.base import Task
 from feedline.tasks.registry import make_task, target_codecs, task_class
-from feedline.training.evaluate import evaluate
 from feedline.training.setup.trial import try_inputs
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 log = logging.getLogger(__name__)
 CPU = torch.device("cpu")
-#: What a row is about, such as a sample's path, and its cells: None if the sample cannot be read.
-Prediction = tuple[list[Any], list[Any] | None]
 
 
-class TrainedRun:
-    """What `feedline.load_run` gives."""
+class TrainedRun(Predictor):
+    """What `feedline.load_run` gives for one run."""
 
     def __init__(
-        self, path: str | os.PathLike, model: nn.Module | None = None, overrides: Sequence[str] = ()
+        self,
+        path: str | os.PathLike,
+        model: nn.Module | None = None,
+        overrides: Sequence[str] = (),
+        folds_folder: Path | None = None,
     ) -> None:
         """Of `overrides`, only the consent counts here: `trust=true`, and code that is named."""
         path = Path(path).expanduser()
+        if members := members_of(path):
+            path, folds_folder = _only_member(path, members), path
+        self.is_pooled = folds_folder is not None
         self.folder, checkpoint = _find_checkpoint(path)
-        self._foreign_folder = folder_around(path) if path.is_file() else self.folder
+        own_folder = folder_around(path) if path.is_file() else self.folder
+        # Whatever lies beside the folds came with them, and is no more the user's than they are.
+        self._foreign_folder = folds_folder or own_folder
         self._overrides = list(overrides)
         self.saved, self.config = checkpoint.data, checkpoint.config
         self._calibration = checkpoint.calibration
@@ -91,40 +88,39 @@ class TrainedRun:
         self.model = model.eval()
         load_weights(self.model, checkpoint.weights)
 
-    def predict(
-        self, inputs: Any, overrides: Sequence[str] = (), *, interval: float | None = None
-    ) -> "pd.DataFrame":
-        """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame.
+    @property
+    def weight_of(self) -> dict[Member, float]:
+        return {self: 1}
 
-        With `dataset.steps`, it has a row for each step after each series' end.
+    def preprocess(self, inputs: Any, overrides: Overrides = ()) -> Any:
+        """What `model` takes, for all inputs in their order and on its device.
+
+        It is a tensor or, where the model has several arguments, a tuple or a dict of them.
         """
-        if interval is not None:
-            overrides = [*overrides, f"interval={interval}"]
-        # The guard checks imports too, and the working directory may hold a run's own pandas.py.
-        with self.guarded(overrides):
-            import pandas  # noqa: F401
+        with self.opened(inputs, as_overrides(overrides), Purpose.PREDICT) as (data, forward):
+            if data.skipped and not data.splits.view.spans_rows:
+                raise FeedlineError(f"preprocess needs every input: {min(data.skipped.values())}")
+            arguments_for = replace(forward, substitute=_Arguments())
+            # The loader uses its buffers again, so each batch is copied.
+            batches = [
+                map_tensors(torch.clone, arguments_for(batch.inputs))
+                for batch in data.test.batches()
+            ]
+        columns = list(zip(*map(tensors_in, batches), strict=True))
+        if any(len({piece.shape[1:] for piece in pieces}) > 1 for pieces in columns):
+            raise FeedlineError(
+                "These inputs differ in shape from batch to batch, so they make no one tensor. "
+                "Give fewer at a time, or raise loader.batch_size."
+            )
+        joined = map(torch.cat, columns)
+        return map_tensors(lambda _: next(joined), batches[0])
 
-        key_columns, columns = self.prediction_columns(overrides)
-        blank = [None] * len(columns)
-        rows = [[*keys, *(cells or blank)] for keys, cells in self.predictions(inputs, overrides)]
-        return as_frame(rows, [*key_columns, *columns], inputs, self.config.dataset)
-
-    def prediction_columns(self, overrides: Sequence[str] = ()) -> tuple[list[str], list[str]]:
-        """The names of both halves of what `predictions` gives."""
-        task, (_, level) = self.plain_task(), without_interval(overrides)
-        columns = task.prediction_columns()
-        if level is not None:
-            columns += with_intervals(task).interval_columns(level)
-        return view_for(self.config.dataset).key_columns, columns
-
-    def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
-        """The loss and the metrics on labelled data, and `samples`."""
-        with self.opened(inputs, overrides, Purpose.EVALUATE) as (data, forward):
-            scale, trainer = self.saved.target_scale, data.config.trainer
-            task = make_task(self.spec, scale, trainer, forward.device, self._model_loss)
-            task.use_calibration(self._calibration)
-            evaluation = evaluate(forward, task, data.test, Ranks(), "Scoring")
-        return {"samples": len(evaluation.ids), **evaluation.scores}
+    def scoring_task(self, device: torch.device, config: Config) -> Task:
+        """With the loss and the metrics of this config."""
+        scale = self.saved.target_scale
+        task = make_task(self.spec, scale, config.trainer, device, self._model_loss)
+        task.use_calibration(self._calibration)
+        return task
 
     def plain_task(self, device: torch.device = CPU, config: Config | None = None) -> Task:
         """Without the user's loss and metrics, whose code may not be at hand."""
@@ -148,53 +144,6 @@ class TrainedRun:
         stored = whole_settings(self.config)
         quoted = quote_overrides(without_trust(overrides)[0])
         return [override for override in quoted if not repeats_setting(override, stored)]
-
-    def predictions(self, inputs: Any, overrides: Sequence[str] = ()) -> Iterator[Prediction]:
-        """One for each input, in their order, or for each step of each forecast."""
-        overrides, level = without_interval(overrides)
-        with self.opened(inputs, overrides, Purpose.PREDICT) as (data, forward):
-            view = data.splits.view
-            # A damaged row is a sample of its own only where samples are single rows.
-            skipped = deque([] if view.spans_rows else sorted(data.skipped.items()))
-
-            def skipped_before(position: float) -> Iterator[Prediction]:
-                while skipped and skipped[0][0] < position:
-                    damaged, why = skipped.popleft()
-                    log.warning(f"No prediction for {why}")
-                    yield data.keys(np.array([damaged]))[0], None
-
-            for positions, rows in self._predicted_cells(data, forward, level):
-                position_of_row = positions.repeat(len(rows) // len(positions)).tolist()
-                for position, keys, cells in zip(
-                    position_of_row, data.keys(positions), rows, strict=True
-                ):
-                    yield from skipped_before(position)
-                    yield keys, cells
-            yield from skipped_before(math.inf)
-
-    def _predicted_cells(
-        self, data: Data, forward: Forward, level: float | None
-    ) -> Iterator[tuple[np.ndarray, list[list[Any]]]]:
-        """For each batch, its positions and its rows."""
-        task = self.plain_task(forward.device, data.config)
-        micro_batches = MicroBatches(data.config.trainer.micro_batch_size)
-
-        @torch.no_grad()
-        def predict(part: Batch) -> list[list[Any]]:
-            outputs = task.outputs_in(forward(part.inputs))
-            rows = task.predictions(outputs, part.sizes)
-            if level is None:
-                return rows
-            bounds = with_intervals(task).intervals(outputs, part, level)
-            return [[*cells, *more] for cells, more in zip(rows, bounds, strict=True)]
-
-        with Progress("Predicting", data.test.samples) as bar:
-            for batch in data.test.batches():
-                yield (
-                    batch.ids.numpy(),
-                    list(chain.from_iterable(micro_batches.map(predict, batch))),
-                )
-                bar.advance(batch.size)
 
     @contextmanager
     def opened(
@@ -248,6 +197,23 @@ class TrainedRun:
                 f"{error} The run needs {listing(lacking)} in the working directory. "
                 f"It kept a copy in {self.folder / 'code'}"
             ) from None
+
+
+class _Arguments(nn.Module):
+    """Stands in for a model, and gives back what it is called with."""
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        return keywords or (arguments[0] if len(arguments) == 1 else arguments)
+
+
+def _only_member(folder: Path, members: list[Path]) -> Path:
+    if len(members) > 1:
+        raise FeedlineError(
+            f"{folder} holds {len(members)} folds, which only predict and evaluate take together. "
+            f"Name one, as in run={members[0]}, or train with trainer.refit=true for a model on "
+            "all rows."
+        )
+    return members[0]
 
 
 def _find_checkpoint(path: Path) -> tuple[Path, Checkpoint]:

@@ -26,11 +26,16 @@ class ImageFiles(IndexedSource):
         target: Field | None = None,
         columns: Mapping[str, pa.Array | Sequence[object]] | None = None,
         part_column: str | None = None,
+        lines: pa.ChunkedArray | None = None,
     ) -> None:
-        """`target` describes the labels further. The last two are for the split."""
+        """`target` describes the labels further. `columns` and `part_column` are for the split.
+
+        `lines` has each image's line in `listed_in`, by which predicting finds its other cells.
+        """
         self._paths = paths if isinstance(paths, PackedPaths) else PackedPaths(paths)
         self._labels = None if labels is None else _packed_labels(labels)
-        self._listed_in = listed_in
+        self.listed_in = listed_in
+        self.lines = lines
         self._columns = columns or {}
         self.part_column = part_column
         self.notes = notes
@@ -39,8 +44,8 @@ class ImageFiles(IndexedSource):
 
     @property
     def files(self) -> Iterator[str | os.PathLike]:  # type: ignore[override]
-        if self._listed_in:
-            yield self._listed_in
+        if self.listed_in:
+            yield self.listed_in
         yield from self._paths
 
     def __len__(self) -> int:

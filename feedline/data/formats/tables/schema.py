@@ -68,6 +68,13 @@ class Schema:
     def lacks_target(self, table: TableFile) -> bool:
         return bool(self._targets) and self._targets[0] not in table.readable_names
 
+    def targets_in(self, table: TableFile) -> list[str]:
+        """What this table calls the target's columns, used or not. None unless it has them all."""
+        try:
+            return list(self._match_names(table, self._targets).values())
+        except FeedlineError:
+            return []
+
     def names_in(self, table: TableFile) -> dict[str, str]:
         """What this table calls each column that is used. It must have them all."""
         return self._match_names(table, [column.name for column in self.columns])

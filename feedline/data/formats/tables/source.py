@@ -84,7 +84,7 @@ class TableSource(StreamedSource):
         all_tables: Sequence[TableFile],
         file_notes: Sequence[str],
     ) -> None:
-        self._tables = tables
+        self.tables = tables
         self._schema = schema
         self._all_tables = all_tables
         self._file_notes = file_notes
@@ -111,16 +111,20 @@ class TableSource(StreamedSource):
     @property
     def files(self) -> Iterator[Path | str]:  # type: ignore[override]
         images = [column.name for column in self._schema.columns if column.holds_images]
-        for table in self._tables:
+        for table in self.tables:
             yield table.path
             for name in images:
                 yield from _image_files(table, self._schema.names_in(table)[name])
+
+    def target_names(self) -> list[str]:
+        """The columns that hold the target, even where it is not read."""
+        return self._schema.targets_in(self.tables[0])
 
     def revise(self) -> None:
         self._schema.revise(self._all_tables)
 
     def time_columns(self) -> list[TimeColumn]:
-        first = self._tables[0]
+        first = self.tables[0]
         return time_columns(first, self._columns_in(first))
 
     def _columns_in(self, table: TableFile) -> dict[str, Column]:
@@ -129,21 +133,21 @@ class TableSource(StreamedSource):
         return {name_in_table[column.name]: column for column in self._schema.columns}
 
     def shards(self) -> Iterator[_Shard]:
-        for index, table in enumerate(self._tables):
+        for index, table in enumerate(self.tables):
             for shard in table.shards():
                 yield index, shard
 
     def read(self, shard: _Shard) -> Iterator[Chunk | DamagedSample]:
         index, table_shard = shard
-        table = self._tables[index]
+        table = self.tables[index]
         reader = _PieceReader(table, self._schema)
         for piece in table.pieces(table_shard):
             yield from reader.read(piece)
 
     def column(self, name: str) -> Iterator[pa.Array] | None:
-        if self._schema.name_in(self._tables[0], name) is None:
+        if self._schema.name_in(self.tables[0], name) is None:
             return None
-        return (cells for table in self._tables for cells in self._column_of(table, name))
+        return (cells for table in self.tables for cells in self._column_of(table, name))
 
     def _column_of(self, table: TableFile, wanted: str) -> Iterator[pa.Array]:
         name = self._schema.name_in(table, wanted)

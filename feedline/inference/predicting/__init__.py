@@ -1,0 +1,1 @@
+"""`predict` and `evaluate`, for one run or for several."""

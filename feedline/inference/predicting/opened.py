@@ -1,0 +1,109 @@
+"""One input, as each member of an ensemble has opened it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feedline.data.loading.context import Purpose
+from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
+from feedline.errors import FeedlineError
+from feedline.inference.predicting.member import Member
+from feedline.inference.predicting.once import SaidOnce
+from feedline.inference.predicting.views import View, safe_views, without_views
+from feedline.nn.forward import Forward
+from feedline.nn.micro_batches import MicroBatches
+
+
+class OpenedMember:
+    """A member, with the input as its own statistics and vocabularies make it."""
+
+    def __init__(self, run: Member, weight: float, data: Data, forward: Forward, tta: bool) -> None:
+        self.run, self.weight, self.data, self.forward = run, weight, data, forward
+        self.task = run.plain_task(forward.device, data.config)
+        self.views = safe_views(data, self.task) if tta else [View()]
+        self.micro_batches = MicroBatches(data.config.trainer.micro_batch_size)
+        self.answer_names = self.task.answer_names()
+
+    def sample_names(self) -> np.ndarray:
+        """For each sample, a row that stands for it whatever the length of its window."""
+        positions, view = self.data.splits.positions["test"], self.data.splits.view
+        return positions if self.data.config.dataset.steps else view.target_rows(positions)
+
+    def answers(self, batch: Batch) -> Tensor:
+        return torch.cat(self.micro_batches.map(self._answers_of_part, batch))
+
+    def _answers_of_part(self, part: Batch) -> Tensor:
+        def of_view(view: View) -> Tensor:
+            outputs = self.task.outputs_in(self.forward(view.of(part.inputs, self.data)))
+            answers = self.task.answers(outputs)
+            if not isinstance(answers, Tensor):
+                raise FeedlineError(
+                    f"The answers of the task {self.task.spec.task} are no tensor, so they cannot "
+                    "be averaged. Use one run without tta, or give the task `answers` and "
+                    "`outputs_for`."
+                )
+            return view.undone(answers, self.task, self.data)
+
+        return reduce(torch.add, map(of_view, self.views)) / len(self.views)
+
+
+@contextmanager
+def opened_members(
+    weight_of: dict[Member, float],
+    inputs: Any,
+    overrides: Sequence[str],
+    purpose: Purpose,
+    *,
+    tta: bool,
+) -> Iterator[list[OpenedMember]]:
+    if isinstance(inputs, Iterator):
+        inputs = list(inputs)  # Every member reads them.
+    with ExitStack() as stack:
+        members, said_once = [], SaidOnce()
+        for run, weight in weight_of.items():
+            with said_once.next_member():
+                data, forward = stack.enter_context(run.opened(inputs, overrides, purpose))
+                members.append(OpenedMember(run, weight, data, forward, tta))
+        if tta and all(len(member.views) == 1 for member in members):
+            raise without_views(members[0].data)
+        yield members
+
+
+def shared_positions(members: Sequence[OpenedMember]) -> list[np.ndarray]:
+    """Each member's positions of the samples that all have. A longer window has fewer."""
+    positions = [member.data.splits.positions["test"] for member in members]
+    if len(members) == 1:
+        return positions
+    first = members[0]
+    shared = first.sample_names()
+    for member in members[1:]:
+        if not np.array_equal(names := member.sample_names(), shared):
+            shared = shared[np.isin(shared, names)]
+    for number, member in enumerate(members):
+        if not np.array_equal(names := member.sample_names(), shared):
+            is_shared = np.isin(names, shared)
+            positions[number], names = positions[number][is_shared], names[is_shared]
+        if not (len(shared) and np.array_equal(names, shared) and _lists_same(first, member)):
+            raise FeedlineError(
+                f"{first.run.folder} and {member.run.folder} find different samples in this input, "
+                "so they cannot be averaged on it. Give dataset= and its keys, for both."
+            )
+    return positions
+
+
+def _lists_same(first: OpenedMember, other: OpenedMember) -> bool:
+    """Two formats may read one folder in different ways."""
+    one, two = first.data, other.data
+    count = one.splits.index.count
+    if count != two.splits.index.count:
+        return False
+    if not (one.source.train.has_file_names and two.source.train.has_file_names):
+        return True
+    spread = range(0, count, count // 100 + 1)
+    return all(one.source.locate(position) == two.source.locate(position) for position in spread)

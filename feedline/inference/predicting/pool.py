@@ -1,0 +1,166 @@
+"""The mean of the members' answers, as predictions or as scores.
+
+The members go through the input side by side, so only a batch of answers is ever held.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from feedline.data.loading.loader import Batch, Loader
+from feedline.errors import FeedlineError
+from feedline.inference.predicting.opened import OpenedMember, shared_positions
+from feedline.runtime.distributed.ranks import Ranks
+from feedline.runtime.terminal import Progress
+from feedline.tasks.base import Task
+from feedline.tasks.registry import make_task
+from feedline.tasks.regression.task import RegressionTask
+from feedline.tasks.scoring.evaluator import Evaluation
+from feedline.training.evaluate import evaluate
+
+Cells = list[Any]
+
+
+class Pool:
+    def __init__(self, members: Sequence[OpenedMember]) -> None:
+        self._members = members
+        #: The member whose columns, targets and size of masks the others take.
+        self.lead = members[0]
+        if self.lead.task.target_codec.is_spatial:
+            self.lead = max(members, key=lambda member: math.prod(member.run.spec.shape[1:]))
+        self.data = self.lead.data
+        #: Whether one model answers once. Its outputs are then used as they are.
+        self._is_plain = len(members) == 1 and len(self.lead.views) == 1
+        self.task = self._pooled_task(self.lead.task) if len(members) > 1 else self.lead.task
+        self._positions = shared_positions(members)
+        self.positions = self._positions[members.index(self.lead)]
+        #: Why each sample that any member cannot read is left out, by its position.
+        self.skipped = {at: why for member in members for at, why in member.data.skipped.items()}
+
+    def _pooled_task(self, model: Task) -> Task:
+        """Like `model`. A loss of the user's may need one model's own outputs, so it has none."""
+        config = replace(model.config, loss=None)
+        if not isinstance(config.threshold, str):
+            config = replace(config, threshold=None)  # It is in the members' calibrations.
+        task = make_task(model.spec, model.scale, config, model.device)
+        calibrations = [
+            member.task.calibration
+            for member in self._members
+            if member.answer_names == self.lead.answer_names
+        ]
+        is_alone = len(self._members) == 1
+        task.use_calibration(calibrations[0] if is_alone else task.pooled_calibration(calibrations))
+        return task
+
+    def columns(self, level: float | None) -> list[str]:
+        """The names of the cells that `predicted` gives."""
+        columns = self.task.prediction_columns()
+        if level is None:
+            return columns
+        for member in self._members:
+            _with_intervals(member.task).interval_columns(level)  # It refuses too high a level.
+        return columns + _with_intervals(self.lead.task).interval_columns(level)
+
+    def predicted(self, level: float | None) -> Iterator[tuple[np.ndarray, list[Cells]]]:
+        """For each batch, its positions and its rows."""
+        for batch, of_members in self._batches("Predicting"):
+            with torch.no_grad():
+                if self._is_plain:
+                    rows = self._plain_rows(batch, level)
+                else:
+                    rows = self._pooled_rows(batch, of_members, level)
+            yield batch.ids.numpy(), rows
+
+    def _plain_rows(self, batch: Batch, level: float | None) -> list[Cells]:
+        def predict(part: Batch) -> list[Cells]:
+            outputs = self.task.outputs_in(self.lead.forward(part.inputs))
+            rows = self.task.predictions(outputs, part.sizes)
+            if level is None:
+                return rows
+            return _side_by_side(rows, _with_intervals(self.task).intervals(outputs, part, level))
+
+        return list(chain.from_iterable(self.lead.micro_batches.map(predict, batch)))
+
+    def _pooled_rows(
+        self, batch: Batch, of_members: Sequence[Batch], level: float | None
+    ) -> list[Cells]:
+        answers = self._mean_answers(of_members)
+        rows = self.task.predictions(self.task.outputs_for(answers), batch.sizes)
+        if level is None:
+            return rows
+        # Each member lays its own interval around the mean, and the bounds are averaged.
+        names, bounds = _with_intervals(self.lead.task).interval_columns(level), np.zeros(())
+        for member, own_batch in zip(self._members, of_members, strict=True):
+            task = _with_intervals(member.task)
+            own_answers = _reordered(answers, self.lead.answer_names, member.answer_names)
+            own = np.array(task.intervals(task.outputs_for(own_answers), own_batch, level))
+            bounds = bounds + member.weight * _reordered(own, task.interval_columns(level), names)
+        return _side_by_side(rows, bounds.tolist())
+
+    @torch.no_grad()
+    def evaluation(self) -> Evaluation:
+        forward = self.lead.forward
+        if self._is_plain:
+            task = self.lead.run.scoring_task(forward.device, self.data.config)
+            return evaluate(forward, task, self.data.test, Ranks(), "Scoring")
+        config = replace(self.data.config, trainer=replace(self.data.config.trainer, loss=None))
+        task = self._pooled_task(self.lead.run.scoring_task(forward.device, config))
+        evaluator = task.evaluator(len(self.positions))
+        for batch, of_members in self._batches("Scoring"):
+            outputs = task.outputs_for(self._mean_answers(of_members))
+            loss = task.loss(outputs, task.targets_for_loss(batch), batch.weights)
+            evaluator.add(replace(batch, targets=task.targets_for_metrics(batch)), outputs, loss)
+        return task.scored(evaluator.merged([evaluator.state()]))
+
+    def _batches(self, title: str) -> Iterator[tuple[Batch, Sequence[Batch]]]:
+        """The lead's batch, and the same samples as each member takes them."""
+        size = min(member.data.test.batch_size for member in self._members)
+        loaders = [
+            Loader(member.data.access.sampler(positions), member.data.test.pipeline)
+            for member, positions in zip(self._members, self._positions, strict=True)
+        ]
+        of_members = [loader.with_pipeline(batch_size=size).batches() for loader in loaders]
+        with Progress(title, len(self.positions)) as bar:
+            for batches in zip(*of_members, strict=True):
+                batch = batches[self._members.index(self.lead)]
+                yield batch, batches
+                bar.advance(batch.size)
+
+    def _mean_answers(self, of_members: Sequence[Batch]) -> Tensor:
+        batch_of = dict(zip(self._members, of_members, strict=True))
+        total = self.lead.weight * self.lead.answers(batch_of.pop(self.lead))
+        for member, batch in batch_of.items():
+            answers = _reordered(member.answers(batch), member.answer_names, self.lead.answer_names)
+            if self.task.spec.outputs_per == "pixel" and answers.shape != total.shape:
+                answers = functional.interpolate(answers, total.shape[2:], mode="bilinear")
+            total += member.weight * answers
+        return total
+
+
+def _reordered(values: Any, names: list[str], wanted: list[str]) -> Any:
+    """Its columns have these `names`. Runs may list their targets in different orders."""
+    if names == wanted:
+        return values
+    place_of = {name: place for place, name in enumerate(names)}
+    return values[:, [place_of[name] for name in wanted]]
+
+
+def _side_by_side(rows: list[Cells], further: Sequence[Cells]) -> list[Cells]:
+    return [[*cells, *more] for cells, more in zip(rows, further, strict=True)]
+
+
+def _with_intervals(task: Task) -> RegressionTask:
+    """The same task, if it can give them."""
+    if not isinstance(task, RegressionTask):
+        raise FeedlineError(
+            f"interval= is for regression and forecasts, and this run is of {task.spec.task}. "
+            "Leave it out."
+        )
+    return task

@@ -1,0 +1,1 @@
+"""`like=`: predictions in the shape of a sample submission."""
