@@ -145,7 +145,7 @@ def _paint_mask(picture: Image.Image, mask: np.ndarray, classes: Sequence[str]) 
     picture.paste(Image.fromarray(colors), mask=Image.fromarray(opacity))
     shares = np.bincount(mask.reshape(-1)) / mask.size
     return [
-        (f"{shares[label]:.1%} {classes[label]}", _color(label) if label else None)
+        (f"{classes[label]}: {shares[label]:.1%}", _color(label) if label else None)
         for label in np.argsort(-shares, kind="stable").tolist()
         if shares[label]
     ]

@@ -120,17 +120,17 @@ class _ListPart(_Part):
         for wanted in ([dataset.target], spec.columns, spec.classes):
             if self._plain.has_names and wanted and set(wanted) <= set(names):
                 return replace(self._plain, labels=list(map(names.index, wanted)))
+        unnamed = replace(dataset, target=None, drop=[])
         try:
-            columns = self._list.columns(replace(dataset, target=None, drop=[]), Training())
+            columns = self._list.columns(unnamed, Training())
         except FeedlineError:
             return self._plain  # The labels are not needed, so they must not stop anything.
         has_label_name = any(map(LABEL_WORD.search, columns.label_names))
         if columns.has_labels and (has_label_name or not columns.has_names):
             return columns
-        # Any other column may as well be a feature, unless it holds the classes.
-        if spec.classes:
-            training = Training(classes=spec.classes)
-            return self._list.columns(replace(dataset, target=None, drop=[]), training)
+        # Any other column may be a feature, unless it holds the classes. 0 and 1 prove little.
+        if spec.classes and (len(names) == 2 or not all(map(str.isdecimal, spec.classes))):
+            return self._list.columns(unnamed, Training(classes=spec.classes))
         return self._plain
 
     def rows(self, names: Sequence[str]) -> Iterator[Row]:

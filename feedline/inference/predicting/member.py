@@ -15,6 +15,7 @@ from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError, listing
 from feedline.nn.forward import Forward
 from feedline.tasks.base import Task
+from feedline.tasks.regression.task import RegressionTask
 
 log = logging.getLogger(__name__)
 
@@ -79,3 +80,13 @@ def _shown(value: Any, other: Any) -> str:
     if isinstance(value, list):
         return listing(sorted(value, key=lambda item: item in (other or [])), 6)
     return "none" if value is None else str(value)
+
+
+def with_intervals(task: Task) -> RegressionTask:
+    """The same task, if it can give them."""
+    if not isinstance(task, RegressionTask):
+        raise FeedlineError(
+            f"interval= is for regression and forecasts, and this run is of {task.spec.task}. "
+            "Leave it out."
+        )
+    return task

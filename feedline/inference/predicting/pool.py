@@ -15,13 +15,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from feedline.data.loading.loader import Batch, Loader
-from feedline.errors import FeedlineError
+from feedline.inference.predicting.member import with_intervals
 from feedline.inference.predicting.opened import OpenedMember, shared_positions
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.tasks.base import Task
 from feedline.tasks.registry import make_task
-from feedline.tasks.regression.task import RegressionTask
 from feedline.tasks.scoring.evaluator import Evaluation
 from feedline.training.evaluate import evaluate
 
@@ -64,9 +63,7 @@ class Pool:
         columns = self.task.prediction_columns()
         if level is None:
             return columns
-        for member in self._members:
-            _with_intervals(member.task).interval_columns(level)  # It refuses too high a level.
-        return columns + _with_intervals(self.lead.task).interval_columns(level)
+        return columns + with_intervals(self.lead.task).interval_columns(level)
 
     def predicted(self, level: float | None) -> Iterator[tuple[np.ndarray, list[Cells]]]:
         """For each batch, its positions and its rows."""
@@ -84,7 +81,7 @@ class Pool:
             rows = self.task.predictions(outputs, part.sizes)
             if level is None:
                 return rows
-            return _side_by_side(rows, _with_intervals(self.task).intervals(outputs, part, level))
+            return _side_by_side(rows, with_intervals(self.task).intervals(outputs, part, level))
 
         return list(chain.from_iterable(self.lead.micro_batches.map(predict, batch)))
 
@@ -96,9 +93,9 @@ class Pool:
         if level is None:
             return rows
         # Each member lays its own interval around the mean, and the bounds are averaged.
-        names, bounds = _with_intervals(self.lead.task).interval_columns(level), np.zeros(())
+        names, bounds = with_intervals(self.lead.task).interval_columns(level), np.zeros(())
         for member, own_batch in zip(self._members, of_members, strict=True):
-            task = _with_intervals(member.task)
+            task = with_intervals(member.task)
             own_answers = _reordered(answers, self.lead.answer_names, member.answer_names)
             own = np.array(task.intervals(task.outputs_for(own_answers), own_batch, level))
             bounds = bounds + member.weight * _reordered(own, task.interval_columns(level), names)
@@ -154,13 +151,3 @@ def _reordered(values: Any, names: list[str], wanted: list[str]) -> Any:
 
 def _side_by_side(rows: list[Cells], further: Sequence[Cells]) -> list[Cells]:
     return [[*cells, *more] for cells, more in zip(rows, further, strict=True)]
-
-
-def _with_intervals(task: Task) -> RegressionTask:
-    """The same task, if it can give them."""
-    if not isinstance(task, RegressionTask):
-        raise FeedlineError(
-            f"interval= is for regression and forecasts, and this run is of {task.spec.task}. "
-            "Leave it out."
-        )
-    return task

@@ -14,7 +14,7 @@ from feedline.data.loading.context import Purpose
 from feedline.data.loading.fingerprint import take_fingerprint
 from feedline.files.local import real_path
 from feedline.inference.frames import as_frame, submission_frame, with_copies_typed
-from feedline.inference.predicting.member import Member
+from feedline.inference.predicting.member import Member, with_intervals
 from feedline.inference.predicting.opened import opened_members
 from feedline.inference.predicting.options import PredictOptions, split_options
 from feedline.inference.predicting.pool import Pool
@@ -114,6 +114,10 @@ class Predictor:
     def predicting(
         self, inputs: Any, overrides: Sequence[str], options: PredictOptions
     ) -> Iterator[Predictions]:
+        if options.interval is not None:
+            # A level that a run cannot give is refused before a large input is read.
+            for member in self.weight_of:
+                with_intervals(member.plain_task()).interval_columns(options.interval)
         purpose = Purpose.PREDICT
         with opened_members(self.weight_of, inputs, overrides, purpose, tta=options.tta) as members:
             yield Predictions(Pool(members), options)

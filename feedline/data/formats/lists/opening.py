@@ -32,7 +32,9 @@ def open_list(
 ) -> ImageList:
     """`nearby` has the images to search for names that are no paths. `part` is where they are."""
     nearby = nearby or images_near(path)
-    ways = ways_to_images(path, part or part_of_list(path.name), nearby, options, config)
+    # A sample submission lists the test images, whose ids the training images may have too.
+    part = part or part_of_list(path.name) or ("test" if "submi" in path.name.lower() else None)
+    ways = ways_to_images(path, part, nearby, options, config)
     if is_parquet(path):
         # Other lists need not wait for the Parquet library to load.
         from feedline.data.formats.lists.json.parquet_entries import parquet_entries

@@ -236,9 +236,10 @@ def _named_for(answers: list[str], names: list[str]) -> dict[str, str]:
             if text.startswith(first, start)
         ]
         for prefix, suffix in sorted(affixes, key=lambda pair: len("".join(pair))):
-            columns = [name_of.get(f"{prefix}{form(answer)}{suffix}") for answer in answers]
-            if None not in columns and len(set(columns)) == len(answers):
-                return dict(zip(map(str, columns), answers, strict=True))
+            if all(f"{prefix}{form(answer)}{suffix}" in name_of for answer in answers):
+                named = {name_of[f"{prefix}{form(answer)}{suffix}"]: answer for answer in answers}
+                if len(named) == len(answers):
+                    return named
     return {}
 
 
