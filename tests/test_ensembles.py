@@ -147,6 +147,9 @@ def test_an_image_is_flipped_only_if_the_run_trained_so(cli, home):
     assert torch.equal(seen[1][..., 1:, :], seen[0][..., :-1, :])
     assert not any(torch.equal(view, seen[0].flip(-1)) for view in seen)
     assert len(open_runs(["flip", "shift"]).predict(iter(images), tta=True)) == 3
+    # This warning comes only as the images are decoded.
+    Image.fromarray(np.full((12, 12), 999, np.uint16)).save("deep.png")
+    assert cli("predict", "run=[flip,shift]", "input=deep.png")[1].count("than 8 bits") == 1
 
     train("none", settings | {"augment": "none"})
     assert "safe" in cli("predict", "run=none", "input=photos", "tta=true")[1]

@@ -170,7 +170,7 @@ def test_a_gap_is_an_error_that_names_it(submit, sample, given, expected):
 
 
 def test_only_an_earlier_submission_is_replaced(cli, submit, runs):
-    first, _ = submit("two", sample_of("Id,Churn", "No"))
+    submit("two", sample_of("Id,Churn", "No"))
     Path("train.csv").write_text("Id,Churn\n1,No\n2,Yes\n3,No\n")
     before = {path: path.read_bytes() for path in Path().glob("*.csv")}
     command = ["predict", f"run={runs('two')}", "input=test.csv", "like=sample.csv"]

@@ -27,14 +27,14 @@ class Ensemble(Predictor):
     ) -> None:
         self.members: list[TrainedRun] = []
         self._weights: list[float] = []
-        said_once = SaidOnce()
-        for path in paths:
-            folds = members_of(path)
-            for fold in folds or [path]:
-                with said_once.next_member():
-                    run = TrainedRun(fold, deepcopy(model), overrides, path if folds else None)
-                self.members.append(run)
-                self._weights.append(1 / len(paths) / max(len(folds), 1))
+        with SaidOnce() as said_once:
+            for path in paths:
+                folds = members_of(path)
+                for fold in folds or [path]:
+                    with said_once.next_member():
+                        run = TrainedRun(fold, deepcopy(model), overrides, path if folds else None)
+                    self.members.append(run)
+                    self._weights.append(1 / len(paths) / max(len(folds), 1))
         check_alike(self.members)
         self.classes = self.members[0].classes
         #: Of a list, the first one's.

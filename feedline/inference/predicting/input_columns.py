@@ -26,6 +26,7 @@ from feedline.data.loading.data import Data
 from feedline.data.source import Source
 from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
+from feedline.files.local import is_file
 
 Row = Sequence[Any]
 
@@ -203,7 +204,7 @@ class InputColumns:
             return _TablePart(source, count)
         if not isinstance(source, ImageFiles) or not dataset.path:
             return _Part(count)
-        if source.lines is not None:
+        if source.lines is not None and source.listed_in and is_file(Path(source.listed_in)):
             return _ListPart(source, replace(dataset, target=self._trained.target), spec)
         # The classes of masks are in the pixels.
         return _FolderPart(source, Path(dataset.path), () if spec.mask_values else spec.classes)

@@ -66,6 +66,8 @@ def opened_members(
         inputs = list(inputs)  # Every member reads them.
     with ExitStack() as stack:
         members, said_once = [], SaidOnce()
+        if len(weight_of) > 1:
+            stack.enter_context(said_once)
         for run, weight in weight_of.items():
             with said_once.next_member():
                 data, forward = stack.enter_context(run.opened(inputs, overrides, purpose))

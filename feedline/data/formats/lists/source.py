@@ -114,7 +114,7 @@ def sources_of(
             target=field,
             columns=absent | images.columns,
             part_column=dividing_column(images) if part == "train" else None,
-            lines=None if config.has_target else images.numbers,
+            lines=images.numbers,
         )
     return sources
 
