@@ -4,13 +4,14 @@ import os
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
+from typing import Any, NoReturn
 
 from torch import nn
 
 from feedline.errors import FeedlineError
 from feedline.inference.predicting.member import Member, check_alike
 from feedline.inference.predicting.once import SaidOnce
-from feedline.inference.predicting.predictor import Predictor
+from feedline.inference.predicting.predictor import Overrides, Predictor
 from feedline.inference.trained_run import TrainedRun
 from feedline.runs.folds import members_of
 
@@ -43,6 +44,11 @@ class Ensemble(Predictor):
     @property
     def weight_of(self) -> dict[Member, float]:
         return dict(zip(self.members, self._weights, strict=True))
+
+    def preprocess(self, inputs: Any, overrides: Overrides = ()) -> NoReturn:
+        raise FeedlineError(
+            "Each run of an ensemble has its own statistics and model. Use one of `members`."
+        )
 
 
 def open_runs(

@@ -93,7 +93,7 @@ class _FolderPart(_Part):
     def labels(self) -> Iterator[Row]:
         depth = self._depth_of_classes
         assert depth is not None
-        return (folders[depth : depth + 1] or [None] for folders in self._folders())
+        return ([folders[depth] if depth < len(folders) else None] for folders in self._folders())
 
     def _folders(self) -> Iterator[list[str]]:
         """Those between the input and each image."""
@@ -118,7 +118,7 @@ class _ListPart(_Part):
 
     def _with_labels(self, dataset: DatasetConfig, spec: DataSpec) -> Columns:
         names = self._plain.names
-        for wanted in ([dataset.target], spec.columns, spec.classes):
+        for wanted in ([dataset.target or ""], spec.columns, spec.classes):
             if self._plain.has_names and wanted and set(wanted) <= set(names):
                 return replace(self._plain, labels=list(map(names.index, wanted)))
         unnamed = replace(dataset, target=None, drop=[])

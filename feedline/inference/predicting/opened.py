@@ -103,7 +103,7 @@ def _lists_same(first: OpenedMember, other: OpenedMember) -> bool:
     """Two formats may read one folder in different ways."""
     one, two = first.data, other.data
     count = one.splits.index.count
-    if count != two.splits.index.count:
+    if one.splits.index.parts != two.splits.index.parts:
         return False
     if not (one.source.train.has_file_names and two.source.train.has_file_names):
         return True

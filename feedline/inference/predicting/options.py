@@ -79,7 +79,7 @@ def _names(key: str, text: str) -> list[str]:
 
 
 def _path(key: str, text: str) -> Path:
-    if not text:
+    if text.casefold() in ("", "true", "false"):
         raise _invalid(key, text, "a path")
     return Path(as_typed(f"{key}={text}").partition("=")[2]).expanduser()
 

@@ -93,12 +93,13 @@ class Pool:
         if level is None:
             return rows
         # Each member lays its own interval around the mean, and the bounds are averaged.
-        names, bounds = with_intervals(self.lead.task).interval_columns(level), np.zeros(())
+        names = with_intervals(self.lead.task).interval_columns(level)
+        bounds = np.zeros((len(rows), len(names)))
         for member, own_batch in zip(self._members, of_members, strict=True):
             task = with_intervals(member.task)
             own_answers = _reordered(answers, self.lead.answer_names, member.answer_names)
             own = np.array(task.intervals(task.outputs_for(own_answers), own_batch, level))
-            bounds = bounds + member.weight * _reordered(own, task.interval_columns(level), names)
+            bounds += member.weight * _reordered(own, task.interval_columns(level), names)
         return _side_by_side(rows, bounds.tolist())
 
     @torch.no_grad()

@@ -18,7 +18,7 @@ from feedline.inference.predicting.submission.sample import Sample
 log = logging.getLogger(__name__)
 CLASS, PROBABILITY, AS_IN_SAMPLE = "class", "probability", "sample"
 _NO_AND_YES = (
-    *(("0", "1"), ("0.0", "1.0"), ("-1", "1"), ("N", "Y")),
+    *(("0", "1"), ("0.0", "1.0"), ("-1", "1"), ("-", "+"), ("N", "Y")),
     *((spell("false"), spell("true")) for spell in (str.title, str.lower, str.upper)),
     *((spell("no"), spell("yes")) for spell in (str.title, str.lower, str.upper)),
 )
@@ -163,11 +163,10 @@ class Fillings:
         classes = list(self._spec.classes)
         spelling = {label: label if label in values else as_cell(label) for label in classes}
         if values <= set(classes):
-            return spelling
+            return {label: label for label in classes} if _as_no_and_yes(classes) else spelling
         for no, yes in _NO_AND_YES if len(classes) == 2 else ():
             if values <= {no, yes}:
-                says_yes = [pair[1] for pair in _NO_AND_YES if set(pair) == set(classes)]
-                label = [*positive, *says_yes, classes[self._spec.positive]][0]
+                label = [*positive, *_as_no_and_yes(classes)[1:], classes[self._spec.positive]][0]
                 return {one: yes if one == label else no for one in classes}
         known = Vocabulary([label.casefold() for label in classes])
         found = {value: known.find(value.casefold()) for value in sorted(values)}
@@ -179,6 +178,11 @@ class Fillings:
         return spelling | {classes[at]: value for value, at in found.items() if at is not None}
 
     def _classes(self, spelling: dict[str, str], meaning: str) -> Filling:
+        if quoted := [label for label, text in spelling.items() if text == f"'{label}"]:
+            log.warning(
+                f"A spreadsheet would run {listing(quoted, 3)} as a formula, so it gets an "
+                "apostrophe. To write a class as it is, put it into one row of the sample."
+            )
         place = self._place_of["prediction"]
         return Filling(lambda cells: spelling[cells[place]], meaning)
 
@@ -222,6 +226,11 @@ class Fillings:
     def _are_shares(values: set[str]) -> bool:
         numbers = map(parse_number, values)
         return bool(values) and all(number is not None and 0 <= number <= 1 for number in numbers)
+
+
+def _as_no_and_yes(classes: list[str]) -> tuple[str, ...]:
+    """The two classes in that order, if they are such a pair."""
+    return next((pair for pair in _NO_AND_YES if set(pair) == set(classes)), ())
 
 
 def _named_for(answers: list[str], names: list[str]) -> dict[str, str]:

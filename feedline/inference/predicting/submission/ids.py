@@ -1,45 +1,25 @@
-"""Which of the sample's columns says what a row is about, and which prediction each row gets."""
+"""The ids of the sample and of the input, in whatever way each spells them."""
 
-import logging
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from itertools import islice
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from feedline.data.columns.categories import one_spelling, spelling_key
 from feedline.data.formats.images.names import is_image_name
 from feedline.data.sampling.windows.multi_step import MultiStepView
-from feedline.errors import FeedlineError, counted, listing
+from feedline.errors import FeedlineError, listing
 from feedline.inference.predicting.predictions import Predictions
 from feedline.inference.predicting.submission.sample import Sample
 
-log = logging.getLogger(__name__)
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|key|index|name|file|filename|path|image|img|row))|.*[a-z](Id|ID)|Unnamed: 0"
-)
 _MONTH = re.compile(r"\d{4}-\d\d")
 #: It joins the cells of an id that takes several columns.
 _JOINT = " | "
-_ROWS_LOOKED_AT = 200
 NOWHERE = -1
-
-
-@dataclass(frozen=True)
-class Pairing:
-    id_columns: list[str]
-    #: For each prediction, its row in the sample, or `NOWHERE`.
-    places: np.ndarray
-    #: What the ids were found to be, in words.
-    meaning: str
 
 
 class Identifiers:
@@ -50,13 +30,13 @@ class Identifiers:
         self._key_at: dict[str, int] = {}
         if isinstance(view, MultiStepView):
             clock, series = view.timeline.clock, predictions.data.config.dataset.series
-            names = {**dict(enumerate(view.key_columns)), -3: series, -1: clock and clock.name}
-            self._key_at = {name: place for place, name in names.items() if name}
+            self._key_at = {name: place for place, name in enumerate(view.key_columns)}
+            # The sample may call them as the input does.
+            for key, name in (("series", series), ("time", clock.name if clock else None)):
+                self._key_at[name or key] = view.key_columns.index(key)
         labels = predictions.input.label_names
-        self.names = [
-            name for name in {*predictions.input.names, *self._key_at} if name not in labels
-        ]
-        self.names.sort()
+        all_names = dict.fromkeys([*predictions.input.names, *self._key_at])
+        self.names = [name for name in all_names if name not in labels]
 
     def named(self, wanted: str) -> str | None:
         alike = [name for name in self.names if name.casefold() == wanted.casefold()]
@@ -72,11 +52,12 @@ class Identifiers:
             ]
 
 
-class _SampleIds:
+class SampleIds:
     """Finds an id as it is written or else, say, as a file's name or as 7 for 007."""
 
     def __init__(self, sample: Sample, columns: Sequence[str]) -> None:
-        self.texts = list(map(_joined, zip(*map(sample.columns.get, columns), strict=True)))  # type: ignore[arg-type]
+        rows = zip(*(sample.columns[name] for name in columns), strict=True)
+        self.texts = list(map(joined, rows))
         self._place_of = {text: place for place, text in enumerate(self.texts)}
         if len(self._place_of) < len(self.texts):
             repeated = [text or "<blank>" for text, n in Counter(self.texts).items() if n > 1]
@@ -110,138 +91,7 @@ class _SampleIds:
         return place_of
 
 
-def pair(sample: Sample, candidates: list[str], identifiers: Identifiers, stride: int) -> Pairing:
-    """`candidates` may be ids. With a `stride`, so many predictions share a row of the sample."""
-    predictions = identifiers.predictions
-    columns = _id_columns(sample, candidates, identifiers)
-    if not columns:
-        return _in_order(sample, [], predictions, stride)
-    ids = _SampleIds(sample, columns)
-    names = [name for name in map(identifiers.named, columns) if name]
-    has_file_names = predictions.data.source.train.has_file_names
-
-    def file_names() -> Iterator[str]:
-        return (str(path) for (path,) in predictions.all_keys())
-
-    if not names and has_file_names and any(ids.find(path) != NOWHERE for path in file_names()):
-        return _by_ids(sample, columns, ids, file_names(), predictions, "the images' names")
-    if names := names or _column_with(ids, identifiers, stride):
-        texts = map(_joined, islice(identifiers.rows(names), 0, None, stride))
-        return _by_ids(sample, columns, ids, texts, predictions, f"the input's {listing(names)}")
-    return _in_order(sample, columns, predictions, stride)
-
-
-def _id_columns(sample: Sample, candidates: list[str], identifiers: Identifiers) -> list[str]:
-    def are_distinct(*names: str) -> bool:
-        return len(set(zip(*(sample.columns[name] for name in names), strict=True))) == len(sample)
-
-    candidates = sorted(candidates, key=lambda name: not _ID_NAME.fullmatch(name))
-    in_input = [name for name in candidates if identifiers.named(name)]
-    # Beside the series and the time, a forecast's id may be no more than a running number.
-    for choice in ([name] for name in in_input):
-        if are_distinct(*choice):
-            return choice
-    if len(in_input) > 1 and are_distinct(*in_input):
-        return in_input
-    if candidates and _ID_NAME.fullmatch(candidates[0]):
-        return candidates[:1]
-    return ([name for name in candidates if are_distinct(name)] or candidates)[:1]
-
-
-def _column_with(ids: _SampleIds, identifiers: Identifiers, stride: int) -> list[str]:
-    """The input may have the ids under another name."""
-    names = sorted(identifiers.names, key=lambda name: not _ID_NAME.fullmatch(name))
-    rows = islice(identifiers.rows(names), 0, _ROWS_LOOKED_AT * stride, stride) if names else ()
-    for name, cells in zip(names, zip(*rows, strict=True), strict=False):
-        places = {ids.find(_joined([cell])) for cell in cells if not isinstance(cell, bytes)}
-        # A column that is named like an id counts even with a few strays, which are then named.
-        least = len(cells) // 2 + 1 if _ID_NAME.fullmatch(name) else len(cells)
-        if name != "step" and len(places - {NOWHERE}) >= least:
-            return [name]
-    return []
-
-
-def _by_ids(
-    sample: Sample,
-    columns: list[str],
-    ids: _SampleIds,
-    texts: Iterable[str],
-    predictions: Predictions,
-    meaning: str,
-) -> Pairing:
-    places, unmatched, repeated = [], [], []
-    is_taken = np.zeros(len(sample), bool)
-    for text in texts:
-        places.append(place := ids.find(text))
-        if place == NOWHERE:
-            unmatched.append(text or "<blank>")
-            continue
-        if is_taken[place]:
-            repeated.append(ids.texts[place])
-        is_taken[place] = True
-    if repeated:
-        raise FeedlineError(
-            f"The input has these ids of {sample.path} more than once: "
-            f"{listing(list(dict.fromkeys(repeated)), 5)}. Give an input that has each once."
-        )
-    strays = f"{counted(len(unmatched), 'id')} that {sample.path} lacks: {listing(unmatched, 5)}."
-    if missing := [ids.texts[place] for place in np.flatnonzero(~is_taken)]:
-        raise FeedlineError(
-            f"No prediction has {counted(len(missing), 'id')} of {sample.path}: "
-            f"{listing(missing, 5)}. They were looked for in {meaning}."
-            + (f" The input has {strays}" if unmatched else "")
-            + _advice(predictions)
-        )
-    # A folder may hold the training images too, and a forecast may reach further than is asked.
-    is_forecast = predictions.data.splits.view.spans_rows
-    if unmatched and not (_is_folder_of_images(predictions) or is_forecast):
-        raise FeedlineError(f"The input has {strays} Are they of the same competition?")
-    if unmatched and not is_forecast:
-        log.warning(f"Left out of the submission: the input has {strays}")
-    return Pairing(columns, np.array(places), meaning)
-
-
-def _in_order(sample: Sample, columns: list[str], predictions: Predictions, stride: int) -> Pairing:
-    """The ids are row numbers, or there are none."""
-    keys = list(islice(predictions.all_keys(), 0, None, stride)) if columns else []
-    count = sum(1 for _ in predictions.all_keys()) // stride
-    texts = sample.columns[columns[0]] if columns else list(map(str, range(len(sample))))
-    numbers = np.array([int(text) if re.fullmatch(r"\d{1,18}", text) else -1 for text in texts])
-    first = int(numbers.min())
-    are_row_numbers = first in (0, 1) and numbers.max() - first + 1 == len(numbers)
-    is_forecast = predictions.data.splits.view.spans_rows
-    has_several_series = is_forecast and len({key[0] for key in keys}) > 1
-    if not are_row_numbers or _is_folder_of_images(predictions) or has_several_series:
-        ids = f"The ids in {columns[0]}, such as {listing(texts[:3])}," if columns else "The rows"
-        raise FeedlineError(
-            f"{ids} of {sample.path} match no column of the input and no image's name, and cannot "
-            f"be taken for row numbers. Give an input that has them.{_advice(predictions)}"
-        )
-    if count != len(sample):
-        lone = range(first + min(count, len(sample)), first + max(count, len(sample)))
-        raise FeedlineError(
-            f"{sample.path} has {counted(len(sample), 'row')}, which can only go by their order, "
-            f"but there are {counted(count, 'prediction')}. Unmatched: {listing(lone, 5)}."
-        )
-    return Pairing(columns, np.argsort(numbers), f"the input's rows, counted from {first}")
-
-
-def _is_folder_of_images(predictions: Predictions) -> bool:
-    path = predictions.data.config.dataset.path
-    has_file_names = predictions.data.source.train.has_file_names
-    return bool(path and Path(path).is_dir() and has_file_names and not predictions.input.names)
-
-
-def _advice(predictions: Predictions) -> str:
-    if not predictions.run.config.dataset.steps:
-        return ""
-    return (
-        " A forecast has dataset.steps rows after each series' last target. If the ids are in a "
-        "test file, add its rows below the training rows, with the target blank."
-    )
-
-
-def _joined(cells: Iterable[Any]) -> str:
+def joined(cells: Iterable[Any]) -> str:
     return _JOINT.join("" if cell is None else str(cell) for cell in cells)
 
 

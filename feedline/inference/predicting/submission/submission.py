@@ -12,7 +12,8 @@ import numpy as np
 from feedline.errors import FeedlineError, counted, listing
 from feedline.inference.predicting.predictions import Predictions
 from feedline.inference.predicting.submission.cells import Filling, Fillings
-from feedline.inference.predicting.submission.ids import NOWHERE, Identifiers, pair
+from feedline.inference.predicting.submission.ids import NOWHERE, Identifiers
+from feedline.inference.predicting.submission.pairing import pair
 from feedline.inference.predicting.submission.sample import read_sample
 from feedline.tasks.base import Task
 
