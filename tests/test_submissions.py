@@ -91,6 +91,7 @@ def test_classes_are_spelled_as_in_the_sample(submit, name, header, cells, expec
     ("name", "header", "cells", "arguments", "columns"),
     [
         ("two", "Id,Churn", "0.5", [], ["probability_Yes"]),
+        ("two", "Id,Churn", '"0,5"', [], ["probability_Yes"]),
         ("flags", "Id,Survived", "0.0", [], ["probability_1"]),
         ("flags", "Id,Survived", "0", ["fill=probability"], ["probability_1"]),
         ("flags", "Id,1,0", "0.5,0.5", [], ["probability_1", "probability_0"]),

@@ -1,6 +1,7 @@
 """What each of the sample's other columns asks for, by its name and by its placeholders."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -140,7 +141,7 @@ class Fillings:
         classes = self._spec.classes
         own_class = [label for label in classes if _plain(label) == _plain(name)]
         are_shares = self._are_shares(values)
-        has_fractions = are_shares and any(parse_number(value) not in (0, 1) for value in values)
+        has_fractions = any(0 < _number(value) < 1 for value in values - set(classes))
         is_constant = len(values) <= 1 and (are_shares or not values)
         looks_so = "." in "".join(values) or _PROBABILITY_NAME.search(name)
         is_probability = has_fractions or (is_constant and looks_so)
@@ -190,7 +191,7 @@ class Fillings:
         """Whether the sample has several guesses in a cell, as for mean average precision."""
         classes = set(self._spec.classes)
         has_blanks = any(" " in label for label in classes)
-        return not has_blanks and any(" " in value for value in values)
+        return not has_blanks and 2 * sum(" " in value for value in values) > len(values)
 
     def _ranked_classes(self, values: set[str]) -> Filling:
         count = self._options.top or max(len(value.split()) for value in values)
@@ -224,8 +225,13 @@ class Fillings:
 
     @staticmethod
     def _are_shares(values: set[str]) -> bool:
-        numbers = map(parse_number, values)
-        return bool(values) and all(number is not None and 0 <= number <= 1 for number in numbers)
+        return bool(values) and all(0 <= _number(value) <= 1 for value in values)
+
+
+def _number(text: str) -> float:
+    """NaN if it is none. A spreadsheet may have saved the sample with decimal commas."""
+    number = parse_number(text.replace(",", "."))
+    return math.nan if number is None else number
 
 
 def _as_no_and_yes(classes: list[str]) -> tuple[str, ...]:
