@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ _MOST_STEM_BYTES = 225
 _JPEG_QUALITY, _MOST_JPEG_SIDE = 92, 65_000
 _MASK_OPACITY = 0.45
 _LEAST_FONT_SIZE, _LINES_IN_AN_IMAGE = 12, 32
+_FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")
 _MOST_LEGEND_LINES, _MOST_LEGEND_CHARACTERS = 24, 48
 #: A legend that would hide more of the image than this goes beside it.
 _MOST_HIDDEN = 0.2
@@ -130,7 +133,7 @@ def painted(pixels: np.ndarray, marks: Marks, classes: Sequence[str]) -> Image.I
     legend: list[Entry] = [(str(line), None) for line in marks.lines]
     if marks.mask is not None:
         legend += _paint_mask(picture, marks.mask, classes)
-    draw, radius = ImageDraw.Draw(picture), max(min(picture.size) / 100, 1.5)
+    draw, radius = ImageDraw.Draw(picture), max(min(picture.size) / 60, 1.5)
     for number, (name, x, y) in enumerate(marks.points):
         box = (x - radius, y - radius, x + radius, y + radius)
         draw.ellipse(box, _color(number + 1), outline="black" if radius > 3 else None)
@@ -151,6 +154,15 @@ def _paint_mask(picture: Image.Image, mask: np.ndarray, classes: Sequence[str]) 
     ]
 
 
+@lru_cache(maxsize=8)
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font has no accents, so one of the system's is tried first."""
+    for name in _FONTS:
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
+
+
 def _color(number: int) -> Color:
     return tuple(PALETTE[(number - 1) % (len(PALETTE) - 1) + 1].tolist())
 
@@ -162,7 +174,7 @@ def _with_legend(
     if len(entries) > _MOST_LEGEND_LINES:
         further = f"and {len(entries) - _MOST_LEGEND_LINES + 1} more"
         entries = [*entries[: _MOST_LEGEND_LINES - 1], (further, None)]
-    font, gap, line_height = ImageFont.load_default(size), size // 2, round(1.3 * size)
+    font, gap, line_height = _font(size), size // 2, round(1.3 * size)
     texts = [" ".join(text.split())[:_MOST_LEGEND_CHARACTERS] for text, _ in entries]
     indent = gap + (line_height if any(color for _, color in entries) else 0)
     width = indent + round(max(map(font.getlength, texts), default=0)) + gap
