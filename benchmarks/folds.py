@@ -27,7 +27,7 @@ def folds(work: Path) -> None:
     logging.disable(logging.NOTSET)
 
 
-def _on_noise(seed: int, recipe: list[str], folder: Path) -> dict[str, float]:
+def _on_noise(seed: int, recipe: list[str], folder: Path) -> dict[str, float | None]:
     random = np.random.default_rng(seed)
     inputs = pd.DataFrame(random.normal(size=(_ROWS, _COLUMNS))).add_prefix("noise_")
     table = inputs.assign(label=random.permutation(["a", "b"] * (_ROWS // 2)))

@@ -1,15 +1,16 @@
 """`feedline.load`, `feedline.train` and `feedline.load_run`."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from feedline.config.job import Job
-from feedline.config.overrides import key_of, quote_overrides
+from feedline.config.overrides import as_overrides, key_of, quote_overrides
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.files.part_names import PARTS
+from feedline.inference.ensemble import AnyPath, Ensemble, open_runs
+from feedline.inference.predicting.predictor import Overrides
 from feedline.inference.trained_run import TrainedRun
 from feedline.live_result import LiveResult
 from feedline.plugins.guard import Consent
@@ -18,11 +19,12 @@ from feedline.runs.resume_config import with_settings
 from feedline.runs.trust import consent_of, without_trust
 from feedline.runtime.devices import choose_device
 from feedline.runtime.terminal import terminal_output
+from feedline.sweeps.sweep import run_folds
 from feedline.training.run import load_without_training, run
 
 
 def load(
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     *,
     dataset: Any = None,
     collate_fn: Any = None,
@@ -47,7 +49,7 @@ def load(
 
 
 def train(
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     *,
     dataset: Any = None,
     model: Any = None,
@@ -57,7 +59,7 @@ def train(
     collate_fn: Any = None,
     sampler: Any = None,
 ) -> LiveResult:
-    """One run, as the command line would make it. An object takes the place of its key."""
+    """One run or its folds, as on the command line. An object takes the place of its key."""
     if callable(metrics):
         metrics = [metrics]
     objects = {
@@ -70,41 +72,26 @@ def train(
     }
     with terminal_output():
         job, consent = job_of(overrides, objects)
-        result = run(replace(job, sampler=sampler), consent)
+        job = replace(job, sampler=sampler)
+        result = (run_folds if job.config.split.cross_validates else run)(job, consent)
     return LiveResult.of(result, job, consent.trusts_all)
 
 
-def load_run(path: str | os.PathLike, *, model: Any = None, trust: bool = False) -> TrainedRun:
-    """A run's folder, or one checkpoint. `model` is for a run whose module was handed over.
+def load_run(
+    path: AnyPath | Sequence[AnyPath], *, model: Any = None, trust: bool = False
+) -> TrainedRun | Ensemble:
+    """A run's folder, one checkpoint, a folder of folds, or a list of those.
 
-    With `trust`, the run may run any code that it names.
+    `model` is for a run whose module was handed over. With `trust`, the run may run any code that
+    it names.
     """
     if not isinstance(trust, bool):
         raise FeedlineError(f"trust={trust!r} is not valid: expected True or False.")
     with terminal_output():
-        return TrainedRun(path, model, ["trust=true"] if trust else [])
+        return open_runs(path, model, ["trust=true"] if trust else [])
 
 
-def as_overrides(overrides: Sequence[str] | Mapping[str, Any]) -> list[str]:
-    """A flat dict of keys and values becomes key=value."""
-
-    def text_of(value: Any) -> str:
-        if isinstance(value, list | tuple):
-            return f"[{','.join(map(text_of, value))}]"
-        return "null" if value is None else str(value)
-
-    if isinstance(overrides, Mapping):
-        return [f"{key}={text_of(value)}" for key, value in overrides.items()]
-    if isinstance(overrides, str):
-        raise FeedlineError(f"The overrides are a list of key=value, such as {overrides.split()}.")
-    if not isinstance(overrides, Sequence) or not all(isinstance(item, str) for item in overrides):
-        raise FeedlineError(
-            "The first argument is a list of key=value. Data goes in as dataset=..."
-        )
-    return list(overrides)
-
-
-def job_of(overrides: Sequence[str], objects: dict[str, Any]) -> tuple[Job, Consent]:
+def job_of(overrides: Overrides, objects: dict[str, Any]) -> tuple[Job, Consent]:
     """`objects` take the place of their keys."""
     objects = {key: value for key, value in objects.items() if value is not None}
     overrides, trusts_all = without_trust(as_overrides(overrides))

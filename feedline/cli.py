@@ -97,7 +97,11 @@ COMMANDS = {
     "export": CommandHelp(
         "write a run's model for use elsewhere",
         "run=FOLDER [output=model.onnx|model.pt2]",
-        (_RUN, ("output=model.onnx", "ONNX, or with .pt2 a torch.export program"), _TRUST),
+        (
+            _RUN,
+            ("output=model.onnx", "ONNX and a script that predicts; .pt2 is for torch.export"),
+            _TRUST,
+        ),
     ),
     "mapfile": CommandHelp(
         "write a map file from class folders",

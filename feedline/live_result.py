@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 from torch import nn
 
 from feedline.config.job import Job
-from feedline.config.schema import Config
-from feedline.inference.trained_run import TrainedRun
-from feedline.plugins.references import is_placeholder
+from feedline.inference.ensemble import open_runs
+from feedline.inference.predicting.predictor import Overrides, Predictor
 from feedline.runs.format.result import Result
-from feedline.runs.resume_config import with_settings
 from feedline.runtime.terminal import terminal_output
 from feedline.training.setup.snapshot import restored
 
@@ -48,26 +46,30 @@ class LiveResult(Result):
     @classmethod
     def of(cls, result: Result, job: Job, trusts_all: bool) -> Self:
         live = cls(**vars(result))
+        # Folds give no trained model back, so theirs are built anew.
+        needed = (
+            _NEEDED_OBJECTS if result.model is not None else (*_NEEDED_OBJECTS, "model.factory")
+        )
         live._call = _Call(
             overrides=[*job.overrides, f"trust={trusts_all}"],
-            objects={key: job.objects[key] for key in _NEEDED_OBJECTS if key in job.objects},
+            objects={key: job.objects[key] for key in needed if key in job.objects},
             has_users_model="model.factory" in job.objects,
             working_directory=Path.cwd(),
         )
         return live
 
-    def predict(self, inputs: Any, overrides: Sequence[str] = (), **options: Any) -> "pd.DataFrame":
+    def predict(self, inputs: Any, overrides: Overrides = (), **options: Any) -> "pd.DataFrame":
         """As `load_run(result.folder).predict`."""
         with self._loaded() as run:
             return run.predict(inputs, overrides, **options)
 
-    def evaluate(self, inputs: Any, overrides: Sequence[str] = ()) -> dict[str, float]:
+    def evaluate(self, inputs: Any, overrides: Overrides = (), **options: Any) -> dict[str, float]:
         """As `load_run(result.folder).evaluate`, also with a loss and metrics that were objects."""
         with self._loaded() as run:
-            return run.evaluate(inputs, overrides)
+            return run.evaluate(inputs, overrides, **options)
 
     @contextmanager
-    def _loaded(self) -> Iterator[TrainedRun]:
+    def _loaded(self) -> Iterator[Predictor]:
         call = self._call
         folder = call.working_directory / self.folder
         model: nn.Module | None = self.model if call.has_users_model else None
@@ -77,24 +79,7 @@ class LiveResult(Result):
                 stack.enter_context(restored(model))
                 stack.callback(model.to, next(model.parameters()).device)
             with terminal_output():
-                run = _RunWithObjects(folder if folder.exists() else self.folder, model, call)
+                run = open_runs(
+                    folder if folder.exists() else self.folder, model, call.overrides, call.objects
+                )
             yield run
-
-
-class _RunWithObjects(TrainedRun):
-    """A stored config has only a placeholder for each object that was handed over."""
-
-    def __init__(self, folder: Path, model: nn.Module | None, call: _Call) -> None:
-        super().__init__(folder, model, call.overrides)
-        self._objects = call.objects
-
-    def _prepared(self, inputs: Any, config: Config, *arguments: Any) -> Any:
-        objects = dict(self._objects)
-        if given := objects.get("trainer.metrics"):
-            # Names among those that were given keep their places.
-            unnamed = (metric for metric in given if not isinstance(metric, str))
-            objects["trainer.metrics"] = [
-                next(unnamed) if is_placeholder(metric) else metric
-                for metric in config.trainer.metrics
-            ]
-        return super()._prepared(inputs, with_settings(config, objects, check=False), *arguments)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 import torch
 from helpers import ROOT
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_files import by_opencv, tiff
 from PIL import Image
@@ -67,7 +67,6 @@ def joined(*choices):
     st.sampled_from(["point", "comma"]),
 )
 def test_numbers_in_any_spelling(cell, mark):
-    assume(mark == "point" or "12,34,567" not in cell)  # India has a decimal point.
     assert_read_alike(NumberColumn("x", form=mark, missing=("none",)), cell)
 
 

@@ -314,3 +314,22 @@ def test_a_huge_table_of_validation_predictions_is_capped_with_a_note(table, mon
     pd.testing.assert_frame_equal(
         rows[predicted.columns], predicted.reset_index(drop=True), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("is_factory", [False, True])
+def test_each_fold_starts_from_the_module_that_python_hands_over(is_factory):
+    frame = parcels()
+    inputs, settings = frame.drop(columns="kind"), {"split.folds": 2, "trainer.max_epochs": 2}
+
+    def net():
+        torch.manual_seed(0)
+        return torch.nn.Linear(2, 2)
+
+    model = net if is_factory else net()
+    result = feedline.train(settings | {"split.fold": "all"}, dataset=frame, model=model)
+    alone = [feedline.train(settings | {"split.fold": n}, dataset=frame, model=net) for n in (0, 1)]
+    of_folds = [fold.predict(inputs).iloc[:, 2] for fold in alone]
+    assert list(result.predict(inputs).iloc[:, 2]) == pytest.approx(list(sum(of_folds) / 2))
+    stored = feedline.load_run(result.folder, model=net())
+    assert stored.predict(inputs).equals(result.predict(inputs))
+    assert result.score == result.metrics["oof_log_loss"]

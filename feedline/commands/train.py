@@ -43,14 +43,15 @@ def run(arguments: list[str]) -> int:
 
         return run_sweep(quote_overrides(overrides, sweep=True), trusts_all=trusts_all)
     job = single_job(quote_overrides(overrides))
+    consent = consent_of(job, trusts_all=trusts_all)
     if job.config.split.cross_validates:
         from feedline.sweeps.sweep import run_folds
 
-        run_folds(job, trusts_all=trusts_all)
+        run_folds(job, consent)
         return 0
     from feedline.training.run import run as train
 
-    train(job, consent_of(job, trusts_all=trusts_all))
+    train(job, consent)
     return 0
 
 

@@ -40,6 +40,8 @@ class Job:
     #: How many jobs share this machine, and which of them this is.
     parallel: int = 1
     slot: int = 0
+    #: False keeps nothing but the checkpoints, and prints no scores.
+    is_reported: bool = True
     #: Hydra's launcher. The folds of a cross-validation go through it even without `-m`.
     launcher: str = "basic"
     #: The overrides of Hydra's own keys, which `overrides` lacks.

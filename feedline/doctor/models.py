@@ -125,7 +125,7 @@ def _train(source: ExampleSource, settings: list[str], folder: Path) -> _Trainin
     # The first epoch also loads and tunes the kernels.
     seconds = min(float(row["train_seconds"]) for row in rows[1:])
     losses = np.array([float(row["train_loss"]) for row in rows])
-    return _Training(api.load_run(folder), losses, _SAMPLES / seconds)
+    return _Training(TrainedRun(folder), losses, _SAMPLES / seconds)
 
 
 def _metrics(result: Result) -> list[dict[str, str]]:

@@ -1,7 +1,7 @@
 """Several runs that predict together: a folder of folds, or a list."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,16 +24,21 @@ class Ensemble(Predictor):
     is_pooled = True
 
     def __init__(
-        self, paths: Sequence[Path], model: nn.Module | None = None, overrides: Sequence[str] = ()
+        self,
+        paths: Sequence[Path],
+        model: nn.Module | None,
+        overrides: Sequence[str],
+        objects: Mapping[str, Any] | None,
     ) -> None:
         self.members: list[TrainedRun] = []
         self._weights: list[float] = []
         with SaidOnce() as said_once:
             for path in paths:
                 folds = members_of(path)
+                around = path if folds else None
                 for fold in folds or [path]:
                     with said_once.next_member():
-                        run = TrainedRun(fold, deepcopy(model), overrides, path if folds else None)
+                        run = TrainedRun(fold, deepcopy(model), overrides, around, objects)
                     self.members.append(run)
                     self._weights.append(1 / len(paths) / max(len(folds), 1))
         check_alike(self.members)
@@ -55,6 +60,7 @@ def open_runs(
     paths: AnyPath | Sequence[AnyPath],
     model: nn.Module | None = None,
     overrides: Sequence[str] = (),
+    objects: Mapping[str, Any] | None = None,
 ) -> TrainedRun | Ensemble:
     """A run, a checkpoint, a folder of folds, or a list of those. Each fold copies `model`."""
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
@@ -62,5 +68,5 @@ def open_runs(
         raise FeedlineError("The list of runs is empty.")
     expanded = [Path(path).expanduser() for path in given]
     if len(expanded) == 1 and len(members_of(expanded[0])) <= 1:
-        return TrainedRun(expanded[0], model, overrides)
-    return Ensemble(expanded, model, overrides)
+        return TrainedRun(expanded[0], model, overrides, objects=objects)
+    return Ensemble(expanded, model, overrides, objects)

@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from feedline.nn.micro_batches import MicroBatches
 from feedline.nn.model_file import ModelFile, ModelLoss
 from feedline.nn.weights import load_weights
 from feedline.plugins.guard import UntrustedCode
+from feedline.plugins.references import is_placeholder
 from feedline.plugins.search import bundled_files
 from feedline.runs import code_record
 from feedline.runs.checkpoints import Checkpoints
@@ -35,7 +37,7 @@ from feedline.runs.folder import RunFolder
 from feedline.runs.folds import members_of
 from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runs.format.checkpoint_file import load_checkpoint
-from feedline.runs.resume_config import whole_settings
+from feedline.runs.resume_config import whole_settings, with_settings
 from feedline.runs.trust import consent_in, folder_around, guarded, without_trust
 from feedline.runtime import devices
 from feedline.runtime.activity import workers_reading
@@ -57,8 +59,12 @@ class TrainedRun(Predictor):
         model: nn.Module | None = None,
         overrides: Sequence[str] = (),
         folds_folder: Path | None = None,
+        objects: Mapping[str, Any] | None = None,
     ) -> None:
-        """Of `overrides`, only the consent counts here: `trust=true`, and code that is named."""
+        """Of `overrides`, only the consent counts here: `trust=true`, and code that is named.
+
+        `objects` were handed to `feedline.train`, and the stored config has only their names.
+        """
         path = Path(path).expanduser()
         if members := members_of(path):
             path, folds_folder = _only_member(path, members), path
@@ -67,7 +73,7 @@ class TrainedRun(Predictor):
         own_folder = folder_around(path) if path.is_file() else self.folder
         # Whatever lies beside the folds came with them, and is no more the user's than they are.
         self._foreign_folder = folds_folder or own_folder
-        self._overrides = list(overrides)
+        self._overrides, self._objects = list(overrides), dict(objects or {})
         self.saved, self.config = checkpoint.data, checkpoint.config
         self._calibration = checkpoint.calibration
         self.classes = list(self.saved.spec.classes)
@@ -83,7 +89,7 @@ class TrainedRun(Predictor):
             outputs_per = task_class(str(self.saved.spec.task)).target_codec.outputs_per
             self.spec = replace(self.saved.spec, needs_weights=False, outputs_per=outputs_per)
             if model is None:
-                model_file = ModelFile(self.config.model)
+                model_file = ModelFile(self._with_objects(self.config).model)
                 model, self._model_loss = model_file.build(self.spec), model_file.loss
         self.model = model.eval()
         load_weights(self.model, checkpoint.weights)
@@ -157,7 +163,20 @@ class TrainedRun(Predictor):
                 self.config, self.saved, inputs, quoted, with_target=with_target
             )
         with self.guarded(overrides, config), workers_reading(config.dataset.path):
-            yield from self._prepared(inputs, config, purpose)
+            yield from self._prepared(inputs, self._with_objects(config), purpose)
+
+    def _with_objects(self, config: Config) -> Config:
+        objects = dict(self._objects)
+        if "model.factory" in objects:  # Each fold loads its own weights into it.
+            objects["model.factory"] = deepcopy(objects["model.factory"])
+        if given := objects.get("trainer.metrics"):
+            # Names among those that were given keep their places.
+            unnamed = (metric for metric in given if not isinstance(metric, str))
+            objects["trainer.metrics"] = [
+                next(unnamed) if is_placeholder(metric) else metric
+                for metric in config.trainer.metrics
+            ]
+        return with_settings(config, objects, check=False)
 
     def _prepared(
         self, inputs: Any, config: Config, purpose: Purpose

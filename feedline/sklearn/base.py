@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from feedline.api import as_overrides, job_of
-from feedline.config.overrides import overridden_keys
+from feedline.api import job_of
+from feedline.config.overrides import as_overrides, overridden_keys
 from feedline.errors import FeedlineError, listing
 from feedline.runtime.terminal import log
 from feedline.sklearn.fitted_run import FittedRun, as_library_call

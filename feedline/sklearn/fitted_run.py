@@ -33,8 +33,6 @@ _TRUSTED = ["trust=true"]
 _MODELS_THAT_TAKE_FLOAT64 = ("table",)
 # Above a warning lie `as_library_call`, contextlib, a private method, and `fit` or `predict`.
 _DEPTH_OF_CALLER = 5
-# The caller scores an estimator itself, and on small folds this doubt would come with most fits.
-_ABOUT_THE_SCORE = "beaten the baseline"
 
 
 class InvalidInput(FeedlineError, ValueError):
@@ -54,8 +52,7 @@ def as_library_call() -> Iterator[None]:
         signal.raise_signal(stop.number)
         raise
     for message in dict.fromkeys(messages):
-        if _ABOUT_THE_SCORE not in message:
-            warnings.warn(message, stacklevel=_DEPTH_OF_CALLER)
+        warnings.warn(message, stacklevel=_DEPTH_OF_CALLER)
 
 
 @contextmanager
@@ -81,7 +78,7 @@ class FittedRun:
     @classmethod
     def train(cls, job: Job, consent: Consent) -> tuple[Self, Result]:
         with TemporaryDirectory(prefix="feedline-") as folder:
-            result = run(replace(job, folder=Path(folder)), consent)
+            result = run(replace(job, folder=Path(folder), is_reported=False), consent)
             name = "refit.pt" if result.refit else "best.pt"
             return cls(Path(folder, "checkpoints", name).read_bytes()), result
 

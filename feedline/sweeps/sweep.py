@@ -43,7 +43,8 @@ def run_sweep(overrides: list[str], *, trusts_all: bool) -> int:
                 "To resume a sweep, repeat its command with hydra.sweep.dir=ITS_FOLDER."
             )
     if _is_one_cross_validation(overrides):
-        run_folds(compose(overrides), trusts_all=trusts_all)
+        job = compose(overrides)
+        run_folds(job, consent_of(job, trusts_all=trusts_all))
         return 0
     drive = partial(_sweep_and_rank, overrides, trusts_all=trusts_all)
     if cluster.has_other_ranks():
@@ -106,16 +107,18 @@ def _log_best_command(ranking: Ranking) -> None:
         )
 
 
-def run_folds(job: Job, *, trusts_all: bool) -> Result:
+def run_folds(job: Job, consent: Consent) -> Result:
     """A cross-validation that is no job of a sweep."""
-    consent = consent_of(job, trusts_all=trusts_all)
     if cluster.has_other_ranks():
         return sweep_on_ranks(job.hydra_overrides, partial(cross_validate, job, consent), _train)
-    launch = (
-        None
-        if job.launcher == "basic"
-        else partial(_launch, job.hydra_overrides, trusts_all=trusts_all)
-    )
+    if job.launcher == "basic":
+        return cross_validate(job, consent, _train)
+    if job.objects or job.sampler is not None:
+        raise FeedlineError(
+            f"hydra/launcher={job.launcher} cannot hand objects from Python to its processes. "
+            "Leave it out, or name them as module:callable."
+        )
+    launch = partial(_launch, job.hydra_overrides, trusts_all=consent.trusts_all)
     return cross_validate(job, consent, _train, launch)
 
 

@@ -17,17 +17,20 @@ from feedline.tasks.scoring.evaluator import Evaluation
 
 
 @torch.no_grad()
-def evaluate(
+def evaluate(forward: Forward, task: Task, loader: Loader, ranks: Ranks, title: str) -> Evaluation:
+    return task.scored(run_model(forward, task, loader, ranks, title))
+
+
+@torch.no_grad()
+def run_model(
     forward: Forward,
     task: Task,
     loader: Loader,
     ranks: Ranks,
     title: str,
     between_batches: Callable[[], object] = lambda: None,
-    *,
-    calibrates: bool = False,
 ) -> Evaluation:
-    """With `calibrates`, the task first fits its calibration on these samples."""
+    """Its outputs are not calibrated, and its only score is the loss."""
     ranks.broadcast_buffers(forward.model)
     forward.model.eval()
 
@@ -38,11 +41,7 @@ def evaluate(
         for_loss = model_outputs if task.model_loss else outputs
         return outputs, task.loss(for_loss, task.targets_for_loss(part), part.weights)
 
-    evaluation = gather_outputs(outputs_and_loss, task, loader, ranks, title, between_batches)
-    if calibrates:
-        # Rank 0 fits it, so that all ranks decide alike.
-        task.use_calibration(ranks.from_main(lambda: task.fit_calibration(evaluation)))
-    return task.scored(evaluation)
+    return gather_outputs(outputs_and_loss, task, loader, ranks, title, between_batches)
 
 
 @torch.no_grad()

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+import torch
+
 from feedline.data.loading.loader import Batch, Loader
 from feedline.data.sampling.order import ceil_div
 from feedline.errors import FeedlineError
@@ -16,7 +18,7 @@ from feedline.runtime.signals import Stop, StopRequests
 from feedline.runtime.terminal import Progress
 from feedline.tasks.scoring.evaluator import Evaluation
 from feedline.training.batch_norm import refresh_batch_norms
-from feedline.training.evaluate import evaluate
+from feedline.training.evaluate import run_model
 from feedline.training.losses import LossLog, diverged
 from feedline.training.setup.build import Setup
 
@@ -36,11 +38,11 @@ class Trainer:
         checkpoints: Checkpoints,
         on_validation: OnValidation | None = None,
         last_step: int | None = None,
-        keep_outputs: Callable[[Evaluation], None] | None = None,
+        keep_outputs: Callable[[Evaluation, Evaluation], None] | None = None,
     ) -> None:
         """`last_step` ends the run part of the way through its schedule.
 
-        `keep_outputs` is given each validation's outputs.
+        `keep_outputs` is given each validation's outputs as they came, and as they were scored.
         """
         self._run, self._data, self._progress = run, run.data, run.progress
         self._config = run.config.trainer
@@ -202,28 +204,24 @@ class Trainer:
         # The best comes first: a run that is killed between the two writes it again.
         self._save(["best", "last"] if is_best else ["last"])
 
+    @torch.no_grad()
     def _validation_scores(self) -> dict[str, float]:
-        progress, step = self._progress, self._step
+        progress, step, task = self._progress, self._step, self._step.task
         _, loader = self._loaders()
         with step.average.swapped_in():
-            evaluation = evaluate(
-                step.forward,
-                step.task,
-                loader,
-                self._ranks,
-                "Validating",
-                self._stop_if_asked,
-                calibrates=True,
+            outputs = run_model(
+                step.forward, task, loader, self._ranks, "Validating", self._stop_if_asked
             )
+        # Rank 0 fits it, so that all ranks decide alike.
+        task.use_calibration(self._ranks.from_main(lambda: task.fit_calibration(outputs)))
+        evaluation = task.scored(outputs)
         loss = evaluation.scores["loss"]
         if not math.isfinite(loss):
             raise diverged(f"The validation loss is {loss} at step {progress.step:,}")
         if progress.more_is_better is None:
-            progress.more_is_better = step.task.more_is_better(
-                step.task.monitor, evaluation.targets
-            )
+            progress.more_is_better = task.more_is_better(task.monitor, evaluation.targets)
         if self._keep_outputs:
-            self._keep_outputs(evaluation)
+            self._keep_outputs(outputs, evaluation)
         return evaluation.scores
 
     def _save(self, names: list[str]) -> None:

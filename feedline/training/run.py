@@ -86,7 +86,8 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
             )
             torch.set_num_threads(int(setup.config.trainer.threads))  # The model may want fewer.
             state = _state_at_start(start, job, data, setup, ranks)
-            report = MainReport(state) if ranks.is_main else Report()
+            is_reporting = ranks.is_main and job.is_reported
+            report = MainReport(state) if is_reporting else Report()
 
         with _reporting(report), _explained_errors(setup.config):
             about_training = describe_training(
@@ -109,7 +110,7 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
                 out_of_fold.write()
             result = replace(state.result("finished"), ended_by=trainer.why_it_ended())
             result, review = with_validation(result, state, setup, ranks)
-            if review and ranks.is_main:
+            if review and is_reporting:
                 result = with_validation_table(result, state, review.evaluation)
             if _needs_refit(state, ranks):
                 refitted = stack.enter_context(refit(state, setup, load, ranks, stop_requests))

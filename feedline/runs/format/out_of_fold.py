@@ -76,7 +76,8 @@ def _write(path: Path, evaluation: Evaluation, content: dict[str, Any]) -> None:
 
 
 def _read(path: Path) -> tuple[Evaluation, dict[str, Any]]:
-    kinds = {kind.__name__: kind for kind in [Evaluation, *Evaluation.__subclasses__()]}
+    classes: list[type[Evaluation]] = [Evaluation, *Evaluation.__subclasses__()]
+    kinds = {kind.__name__: kind for kind in classes}
     try:
         if not path.is_file():  # Reading a pipe might never end.
             raise FileNotFoundError

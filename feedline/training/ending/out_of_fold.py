@@ -32,17 +32,9 @@ class OutOfFold:
     def __init__(self, run: RunState) -> None:
         self._run, self._task, self._folder = run, run.task, run.folder.path
         self._kept = read_validations(self._folder, run.progress.validated_step)
-        fit = run.task.fit_calibration  # TEMP
 
-        def capturing(evaluation: Evaluation) -> dict:
-            self._raw = evaluation
-            return fit(evaluation)
-
-        run.task.fit_calibration = capturing  # type: ignore
-
-    def keep(self, scored: Evaluation) -> None:
+    def keep(self, outputs: Evaluation, scored: Evaluation) -> None:
         """Store a validation's outputs, if they are the best so far for any part."""
-        outputs = self._raw
         parts = self._parts_of(scored)
         losses = sample_losses(self._task, scored)
         qualities = [self._quality(scored, losses, _others(parts, part)) for part in parts.unique()]

@@ -40,7 +40,8 @@ def _number_pattern(mark: DecimalMark) -> str:
     decimal, thousands = _DECIMAL[mark], _THOUSANDS[mark]
     in_threes = rf"[1-9]\d{{0,2}}(?:[{thousands}{_GROUPING}]\d{{3}})+"
     as_in_india = r"[1-9]\d?(?:,\d\d)+,\d{3}"  # For example, 12,34,567.
-    whole = rf"(?:{in_threes}|{as_in_india}|\d+)"
+    grouped = f"{in_threes}|{as_in_india}" if mark == "point" else in_threes
+    whole = rf"(?:{grouped}|\d+)"
     digits = rf"(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+]?\d+)?"
     gap = f"[{_SPACES}]*"
     amount = rf"(?:{_CURRENCY}{gap})?{digits}(?:{gap}(?:{_CURRENCY}|%))?"
