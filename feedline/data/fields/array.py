@@ -14,13 +14,17 @@ from feedline.data.fields.base import (
     State,
     TrainingRows,
 )
+from feedline.data.fields.explained import ExplainContext, ExplainedArray, ExplainedInput
 from feedline.data.fields.extras import Codebook
+from feedline.data.fields.heat_maps import ExplainedPicture
 from feedline.data.source import Field
 from feedline.data.spec import InputSpec
 from feedline.errors import FeedlineError, listing
 
 _MEASURED_VALUES = 2**23
 _FEWEST_MEASURED, _MOST_MEASURED = 64, 1024
+#: A square array of at least this size is a grey image, as it is for `model=auto`.
+_SMALLEST_PICTURE = 16
 _PAD_THEM = "To pad them: loader.collate_fn=feedline:pad_collate"
 
 
@@ -92,6 +96,13 @@ class ArrayInput(ModelInput):
                 f"The run was trained on the shape {listing(trained.shape)}, "
                 f"but {self.spec.name} has {listing(self.spec.shape)}."
             )
+
+    def explained(self, context: ExplainContext) -> ExplainedInput:
+        shape = self.spec.shape
+        is_square = len(shape) == 2 and shape[0] == shape[1] >= _SMALLEST_PICTURE
+        if is_square or len(shape) == 3:
+            return ExplainedPicture(self.spec)
+        return ExplainedArray(self.spec) if len(shape) <= 2 else ExplainedInput(self.spec)
 
 
 def stack(column: Column, ids: np.ndarray, locate: Locate, name: str, remedy: str) -> np.ndarray:

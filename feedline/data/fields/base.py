@@ -14,6 +14,7 @@ import torch
 
 from feedline.config.schema import Config
 from feedline.data.columns.rows import Column, Locate, Rows
+from feedline.data.fields.explained import ExplainContext, ExplainedArray, ExplainedInput
 from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput, FieldAudit
 from feedline.data.source import Chunk, Field
 from feedline.data.spec import InputSpec
@@ -226,3 +227,8 @@ class ModelInput(ABC):
     def audit(self, context: AuditContext) -> FieldAudit | None:
         """What `feedline check` gathers about this input."""
         return None
+
+    def explained(self, context: ExplainContext) -> ExplainedInput:
+        """How `feedline explain` takes this input apart."""
+        has_columns = self.is_uniform and len(self.spec.shape) <= 2
+        return ExplainedArray(self.spec) if has_columns else ExplainedInput(self.spec)

@@ -21,7 +21,9 @@ from feedline.data.fields.base import (
     TargetFacts,
     TrainingRows,
 )
+from feedline.data.fields.explained import ExplainContext, ExplainedInput
 from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput
+from feedline.data.fields.heat_maps import WHOLE, Box, ExplainedPicture
 from feedline.data.fields.image.augment import Augment
 from feedline.data.fields.image.decoding import (
     MODES,
@@ -319,6 +321,29 @@ class ImageInput(ModelInput):
 
     def audit(self, context: AuditContext) -> ImageAudit:
         return ImageAudit(self.column)
+
+    def explained(self, context: ExplainContext) -> ExplainedInput:
+        return _ExplainedImage(self, is_transformed=self._settings.fixed_transform is not None)
+
+
+class _ExplainedImage(ExplainedPicture):
+    def __init__(self, image: ImageInput, *, is_transformed: bool) -> None:
+        super().__init__(image.spec)
+        self._image, self._is_transformed = image, is_transformed
+
+    def picture(self, row: Rows, sample: torch.Tensor) -> tuple[np.ndarray, Box]:
+        if self._is_transformed:
+            # Nothing tells where the user's transform moves a pixel, so its result is shown.
+            (drawn,) = self._image.draw(sample[None])
+            return np.rint(255 * drawn).astype(np.uint8).transpose(1, 2, 0), WHOLE
+        # The crop follows from where the original's corners land in the model's input.
+        placement = self._image.placement(row, None)
+        height, width = placement.original_sizes[0]
+        corners, _ = placement.place_points(np.array([[[0, 0], [width, height]]]) - 0.5)
+        first, last = corners[0] + 0.5
+        left, top = -first / (last - first)
+        right, bottom = (placement.size[::-1] - first) / (last - first)
+        return self._image.viewable(row)[0], (top, left, bottom, right)
 
 
 def _with_depths(rows: Rows, column: str) -> Iterator[tuple[np.ndarray, bool]]:

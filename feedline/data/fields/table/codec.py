@@ -16,9 +16,11 @@ from feedline.data.fields.base import (
     State,
     TrainingRows,
 )
+from feedline.data.fields.explained import ExplainContext
 from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput
 from feedline.data.fields.table.audit import ColumnAudit
 from feedline.data.fields.table.codebook import CATEGORIES, NUMBERS, TableCodebook, text_column
+from feedline.data.fields.table.explained import ExplainedTable
 from feedline.data.fields.table.exported import MEANING, ExportedTable
 from feedline.data.fields.table.quantiles import Quantiles
 from feedline.data.fields.table.unseen import about_unseen_values
@@ -189,6 +191,9 @@ class TableInput(ModelInput):
 
     def audit(self, context: AuditContext) -> ColumnAudit:
         return ColumnAudit(self.spec, self._codebook, context)
+
+    def explained(self, context: ExplainContext) -> ExplainedTable:
+        return ExplainedTable(self.spec, self._codebook, context)
 
 
 def _index_table(

@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from feedline.data.columns.rows import Column, Locate, Rows
 from feedline.data.fields.base import ModelInput, State
+from feedline.data.fields.explained import Cell, ExplainContext, ExplainedInput
 from feedline.data.fields.extras import AuditContext, FieldAudit
 from feedline.data.fields.table.codebook import NUMBERS
+from feedline.data.fields.table.explained import ExplainedTable, number_cell
 from feedline.data.spec import ForecastSpec, InputSpec, TargetScale
 from feedline.errors import FeedlineError, counted, listing
 
@@ -86,3 +89,30 @@ class ForecastInput(ModelInput):
     def audit(self, context: AuditContext) -> FieldAudit | None:
         past_only = frozenset(self.spec.column_names) - set(self._known_names)
         return self._table.audit(replace(context, past_only=past_only))
+
+    def explained(self, context: ExplainContext) -> ExplainedInput:
+        table = self._table.explained(context)
+        assert isinstance(table, ExplainedTable)
+        return _ExplainedForecast(table, self._forecast)
+
+
+class _ExplainedForecast(ExplainedInput):
+    """A known column shows its value at the first step, and any other the window's last."""
+
+    has_columns = True
+
+    def __init__(self, table: ExplainedTable, forecast: ForecastSpec) -> None:
+        super().__init__(table.spec)
+        self.names, self.columns = table.names, table.columns
+        self._table, self._forecast = table, forecast
+
+    def cells(self, row: Rows, sample: Tensor, columns: list[int]) -> list[Cell]:
+        return [self._cell(row, column) for column in columns]
+
+    def _cell(self, row: Rows, column: int) -> Cell:
+        forecast, place = self._forecast, self.columns.index(column)
+        if place in forecast.target_columns:
+            target = forecast.target_columns.index(place)
+            return number_cell(float(row.columns[PAST_TARGETS][0, -1, target]))
+        ahead = forecast.horizon if place in forecast.known_columns else 0
+        return self._table.cell(row, column, forecast.window - 1 + ahead)

@@ -1,0 +1,1 @@
+"""`feedline explain`: which inputs a run goes by, overall and for each sample."""

@@ -1,0 +1,99 @@
+"""The findings as one HTML page that needs no other file."""
+
+from collections import defaultdict
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from feedline.data.fields.explained import Cell
+from feedline.errors import counted
+from feedline.inference.explain.columns import Column
+from feedline.inference.explain.findings import Account, Findings, decimals_for
+
+#: The page's title begins with this, which tells an earlier explanation from a user's own file.
+SIGNATURE = "feedline explain"
+MOST_PICTURES = 60
+_MOST_ACCOUNTS, _MOST_RANKED, _MOST_EFFECTS = 100, 50, 6
+_COLUMNS_OF_A_SAMPLE, _MOST_CATEGORIES, _MOST_DOTS = 7, 8, 500
+
+
+class Bar(NamedTuple):
+    name: str
+    value: str
+    size: float
+
+
+def render(findings: Findings) -> str:
+    ranking, accounts = findings.ranking(), findings.accounts
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["number"] = "{:,}".format
+    environment.filters["fixed"] = lambda value, largest: f"{value:z,.{decimals_for(largest)}f}"
+    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    # Contributions to different classes or targets do not belong on one axis.
+    answers = {account.answer for account in accounts}
+    strongest = [row.column for row in ranking if row.column.index is not None][:_MOST_EFFECTS]
+    effects = [_effect(findings, column) for column in strongest] if len(answers) == 1 else []
+    largest: dict[str, float] = defaultdict(float)
+    for account in accounts:
+        unit = "" if findings.gives_probabilities else account.answer
+        largest[unit] = max(largest[unit], np.abs(account.contributions).max())
+    most_shown = max(_MOST_ACCOUNTS // max(len(findings.samples[0].accounts), 1), 1)
+    return template.render(
+        signature=SIGNATURE,
+        findings=findings,
+        ranking=ranking[:_MOST_RANKED],
+        unranked=max(len(ranking) - _MOST_RANKED, 0),
+        answers=sorted(answers),
+        effects=[effect for effect in effects if effect],
+        samples=[
+            sample
+            for sample in findings.samples[:most_shown]
+            if all(heat_map.thumbnail for heat_map in sample.heat_maps)
+        ],
+        bars=lambda sample, account: _bars(findings, sample.cells, account),
+        largest=lambda account: largest["" if findings.gives_probabilities else account.answer],
+    )
+
+
+def _bars(findings: Findings, cells: list[Cell], account: Account) -> list[Bar]:
+    """A sample's largest contributions, and the sum of the rest."""
+    assert findings.columns
+    sizes = account.contributions
+    order = np.argsort(-np.abs(sizes), kind="stable").tolist()
+    named = [index for index in order if findings.columns.all[index].index is not None]
+    shown = named if len(order) <= _COLUMNS_OF_A_SAMPLE + 1 else named[:_COLUMNS_OF_A_SAMPLE]
+    bars = [Bar(findings.columns.all[at].name, cells[at].text, sizes[at]) for at in shown]
+    if others := len(findings.sensitivities or order) - len(shown):
+        bars.append(Bar(counted(others, "other column"), "", sizes.sum() - sizes[shown].sum()))
+    return bars
+
+
+def _effect(findings: Findings, column: Column) -> dict[str, Any] | None:
+    """A column's contributions against its values: dots for numbers, or a bar for each value."""
+    assert findings.columns
+    index = findings.columns.all.index(column)
+    pairs = [
+        (sample.cells[index], float(sample.accounts[0].contributions[index]))
+        for sample in findings.samples
+    ]
+    by_text = defaultdict(list)
+    for cell, size in pairs:
+        by_text[cell.text].append(size)
+    if len(by_text) < 2:
+        return None
+    largest = max(abs(size) for _, size in pairs) or 1
+    effect = {"name": column.name, "largest": largest}
+    dots = sorted((cell.number, size, cell.text) for cell, size in pairs if cell.number is not None)
+    if len(by_text) > 2 and dots and dots[0][0] < dots[-1][0]:
+        (low, _, first), (high, _, last) = dots[0], dots[-1]
+        shown = dots[:: len(dots) // _MOST_DOTS + 1]
+        shares = [((number - low) / (high - low), size / largest) for number, size, _ in shown]
+        return effect | {"dots": shares, "first": first, "last": last}
+    commonest = sorted(by_text, key=lambda text: -len(by_text[text]))[:_MOST_CATEGORIES]
+    bars = [
+        Bar(text or "(blank)", counted(len(by_text[text]), "sample"), float(np.mean(by_text[text])))
+        for text in commonest
+    ]
+    return effect | {"bars": sorted(bars, key=lambda bar: -bar.size)}
