@@ -5,19 +5,34 @@ have, are swapped with those of other samples. What only one sample has, such as
 image, gets a heat map.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from feedline.data.columns.rows import Rows
 from feedline.data.spec import InputSpec
 
-#: Given a batch of altered copies of one sample's input, the number to explain for each copy.
-Probe = Callable[[Tensor], Tensor]
+
+@dataclass(frozen=True)
+class Probe:
+    """One run's answer for one sample as a single number, while one input is altered."""
+
+    #: Given a batch of altered copies of that input, the number for each.
+    score: Callable[[Tensor], Tensor]
+    model: nn.Module
+    #: False where the number is a closeness to the sample's own answers, and so is at its peak.
+    has_slope: bool
+
+
+class Heat(NamedTuple):
+    #: How much each region adds to the probe's number.
+    values: np.ndarray
+    #: How that was found, in words.
+    method: str
 
 
 @dataclass(frozen=True)
@@ -50,11 +65,11 @@ class ExplainedInput:
         """One sample's values in these columns. It comes both as stored and as the model has it."""
         return [Cell("") for _ in columns]
 
-    def heat(self, sample: Tensor, probe: Probe) -> np.ndarray:
-        """How much each region of the sample adds to the probe's number."""
+    def heat(self, sample: Tensor, probe: Probe) -> Heat:
         raise NotImplementedError
 
-    def draw_heat(self, row: Rows, sample: Tensor, heat: np.ndarray) -> Image.Image:
+    def draw_heat(self, row: Rows, sample: Tensor, heats: Sequence[np.ndarray]) -> Image.Image:
+        """`heats` has the values of `heat` for each run that is explained."""
         raise NotImplementedError
 
 

@@ -120,6 +120,8 @@ class SampleExplainer:
             return counted(len(marks.points), "point")
         if self.model.gives_probabilities and marks.lines:
             chances = listing([f"{answers[place]:.0%} {names[place]}" for place in places], 3)
+            if len(places) == 1 and names[places[0]] == marks.lines[0]:
+                chances = f"{answers[places[0]]:.0%}"
             return f"{marks.lines[0]} ({chances})"
         return listing([f"{names[place]} {answers[place]:.6g}" for place in places], 3)
 
@@ -164,13 +166,13 @@ class SampleExplainer:
             )
             for run, inputs in enumerate(of_runs)
         ]
-        heat, answer = np.mean(heats, axis=0), None
+        values, answer = [heat.values for heat in heats], None
         if len(sample.places) == 1:
             answer = self.model.names[sample.places[0]]
             legend = f"Red raises {answer}, blue lowers it"
         else:
-            heat, legend = np.abs(heat), "Red is what the prediction depends on"
-        picture = model_input.draw_heat(sample.row, of_runs[0][index][0], heat)
+            values, legend = list(map(np.abs, values)), "Red is what the prediction depends on"
+        picture = model_input.draw_heat(sample.row, of_runs[0][index][0], values)
         if sample.size is not None:
             _draw_points(picture, marks, sample.size[0].tolist())
         target = f"; target: {explained.target}" if explained.target else ""
@@ -179,7 +181,8 @@ class SampleExplainer:
         file = self.output.save_picture(
             _with_caption(picture, lines), explained.id, model_input.spec.name if has_others else ""
         )
-        return HeatMap(model_input.spec.name, answer, file, self.output.thumbnail(picture))
+        method = " and ".join(dict.fromkeys(heat.method for heat in heats))
+        return HeatMap(model_input.spec.name, answer, method, file, self.output.thumbnail(picture))
 
 
 def _draw_points(picture: Image.Image, marks: Marks, original_size: list[int]) -> None:

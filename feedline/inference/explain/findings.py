@@ -25,6 +25,7 @@ class HeatMap(NamedTuple):
     input: str
     #: The answer that red raises. None for several at once, where red is what they depend on.
     answer: str | None
+    method: str
     #: Below the output folder.
     file: str
     #: A JPEG in base64, if the page shows this sample.

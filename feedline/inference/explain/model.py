@@ -111,17 +111,16 @@ class Model:
         return torch.full((len(answers), 1), self._asked)
 
     def probe(self, sample: Samples, run: int, input_index: int, places: Tensor) -> Probe:
-        """One run's answer as one number, while one input of one sample is altered."""
+        """Its number is log-odds, a value or, for several answers, minus how far they move."""
         inputs = sample.inputs[run]
-        with torch.no_grad():
-            unaltered = self._answers_of(run, [values.clone() for values in inputs])[:, places]
+        unaltered = self._unaltered(run, inputs)[:, places] if len(places) > 1 else None
 
-        def probe(altered: Tensor) -> Tensor:
+        def score(altered: Tensor) -> Tensor:
             given = [values.repeat_interleave(len(altered), 0) for values in inputs]
             given[input_index] = altered
             # In float32, the probability of a model that is sure is 1, and has no gradient.
             answers = self._answers_of(run, given, is_exact=self.gives_probabilities)[:, places]
-            if len(places) > 1:
+            if unaltered is not None:
                 return -(answers - unaltered).norm(dim=1)
             return (
                 answers[:, 0].logit(_LEAST_PROBABILITY)
@@ -129,7 +128,13 @@ class Model:
                 else answers[:, 0]
             )
 
-        return probe
+        # Then only the layers that the altered input reaches have gradients.
+        model = self._forwards[run].model.requires_grad_(False)
+        return Probe(score, model, has_slope=len(places) == 1)
+
+    @torch.no_grad()
+    def _unaltered(self, run: int, inputs: list[Tensor]) -> Tensor:
+        return self._answers_of(run, [values.clone() for values in inputs])
 
     def outputs_for(self, answers: Tensor) -> Tensor:
         """What one model would have to give for these answers."""

@@ -79,6 +79,7 @@ def _picture_rows(findings: Findings) -> list[dict[str, Any]]:
             "prediction": sample.prediction,
             "target": sample.target or None,
             "answer": heat_map.answer,
+            "method": heat_map.method,
             "heatmap": heat_map.file,
             "input": heat_map.input if len(findings.input_names) > 1 else None,
         }
