@@ -25,6 +25,7 @@ _MEASURED_VALUES = 2**23
 _FEWEST_MEASURED, _MOST_MEASURED = 64, 1024
 #: A square array of at least this size is a grey image, as it is for `model=auto`.
 _SMALLEST_PICTURE = 16
+_MOST_CHANNELS = 4
 _PAD_THEM = "To pad them: loader.collate_fn=feedline:pad_collate"
 
 
@@ -101,7 +102,9 @@ class ArrayInput(ModelInput):
         shape = self.spec.shape
         is_square = len(shape) == 2 and shape[0] == shape[1] >= _SMALLEST_PICTURE
         if is_square or len(shape) == 3:
-            return ExplainedPicture(self.spec)
+            return ExplainedPicture(
+                self.spec, has_channels_last=shape[-1] <= _MOST_CHANNELS < shape[0]
+            )
         return ExplainedArray(self.spec) if len(shape) <= 2 else ExplainedInput(self.spec)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.explained import ExplainedInput, Heat, Probe
 from feedline.data.fields.saliency import SMALL_PIXELS, activation_map, occlusion
+from feedline.data.spec import InputSpec
 
 #: The top, left, bottom and right of what the model sees, as shares of the picture.
 Box = tuple[float, float, float, float]
@@ -21,15 +22,23 @@ _UNSEEN_BRIGHTNESS = 0.35
 
 
 class ExplainedPicture(ExplainedInput):
-    """An array of H x W or C x H x W values."""
+    """An array with a height, a width and perhaps channels."""
 
     has_heat_map = True
 
+    def __init__(self, spec: InputSpec, *, has_channels_last: bool = False) -> None:
+        super().__init__(spec)
+        self._channel_axis = -1 if has_channels_last else -3
+
+    def _as_image(self, sample: Tensor) -> Tensor:
+        """C x H x W floats."""
+        return sample.float().reshape(-1, *sample.shape[-2:]).movedim(self._channel_axis, -3)
+
     def heat(self, sample: Tensor, probe: Probe) -> Heat:
-        image = sample.float().reshape(-1, *sample.shape[-2:])
+        image = self._as_image(sample)
 
         def score(images: Tensor) -> Tensor:
-            return probe.score(images.reshape(-1, *sample.shape))
+            return probe.score(images.movedim(-3, self._channel_axis).reshape(-1, *sample.shape))
 
         if probe.has_slope and image[0].numel() > SMALL_PIXELS:
             heat = activation_map(image, score, probe.model)
@@ -39,7 +48,7 @@ class ExplainedPicture(ExplainedInput):
 
     def picture(self, row: Rows, sample: Tensor) -> tuple[np.ndarray, Box]:
         """H x W x C pixels of 8 bits, and the part of them that the sample is."""
-        bands = sample.float().reshape(-1, *sample.shape[-2:]).cpu().numpy()
+        bands = self._as_image(sample).cpu().numpy()
         bands = bands[: 3 if len(bands) >= 3 else 1] - bands.min()
         return (255 * bands / (bands.max() or 1)).astype(np.uint8).transpose(1, 2, 0), WHOLE
 

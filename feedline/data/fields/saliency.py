@@ -28,7 +28,7 @@ _LEAST_CONTRAST = 1.2
 @torch.no_grad()
 def occlusion(image: Tensor, score: Score) -> np.ndarray:
     """For each pixel, the mean fall of the score when a square around it is blurred away."""
-    pixels, size = image.cpu().numpy(), image.shape[1:]
+    pixels, size = image.cpu().contiguous().numpy(), image.shape[1:]
     deviation = _BLUR_SHARE * math.sqrt(size.numel())
     blurred = np.stack([cv2.GaussianBlur(band, (0, 0), deviation) for band in pixels])
     # Blurring alone would leave the colour of a large object in its place.

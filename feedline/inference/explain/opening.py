@@ -47,7 +47,7 @@ def run_paths(request: Request) -> list[Path]:
     members = members_of(request.run) or [request.run]
     if request.input:
         return members
-    result = Result.read(request.run) if request.run.is_dir() else None
+    result = Result.read_if_intact(request.run) if request.run.is_dir() else None
     if result and result.folds:
         members = [request.run / name for name in result.folds]
     return list(map(_before_refit, members))
