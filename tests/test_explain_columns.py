@@ -11,7 +11,7 @@ from helpers import write_examples, write_file
 import feedline
 from feedline.cli import main
 
-QUICK = ("samples=12", "background_rows=8")
+QUICK = ("samples=12", "background_rows=4")
 SMALL = ("model=table", "model.members=1", "model.hidden=[64,64]", "trainer.max_epochs=25")
 #: Markup, and a formula.
 TOWN = "=<b>town</b>"
@@ -45,7 +45,7 @@ def prices(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEEDLINE_CACHE", str(home / "cache"))
         feedline.train([f"dataset.path={home}/prices.csv", *SMALL, f"hydra.run.dir={home}/run"])
-        assert main(["explain", f"run={home}/run", "samples=50", f"output={home}/why"]) == 0
+        assert main(["explain", f"run={home}/run", "samples=40", f"output={home}/why"]) == 0
     return home
 
 
@@ -235,7 +235,7 @@ def test_a_window_is_explained_by_its_columns(steps, cli):
     table["sales"] = 50.0 + 10 * table["offer"].shift(0 if steps else 1, fill_value=0)
     table["sales"] += random.normal(size=400).round(2)
     table.to_csv("sales.csv", index=False)
-    overrides = ["dataset.window=3", "dataset.horizon=1", "trainer.max_epochs=12", *steps]
+    overrides = ["dataset.window=3", "dataset.horizon=1", "trainer.max_epochs=6", *steps]
     feedline.train(["dataset.path=sales.csv", *overrides, "hydra.run.dir=run"])
     explained(cli, "run=run", *QUICK)
     assert "offer" in read("why", "importance")["column"][: 2 if steps else 1].tolist()

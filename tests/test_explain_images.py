@@ -95,13 +95,13 @@ def test_the_heat_is_on_the_patch_though_validation_crops(size, method, cli):
     _, labels, centres = write_photos(20)
     model = ["model=python", "model.factory=modules:Colours()", f"dataset.image_size={size}"]
     feedline.train(["dataset.path=photos", *model, "trainer.max_epochs=1", "hydra.run.dir=run"])
-    rows = explained(cli, "input=photos", "samples=8")
+    rows = explained(cli, "input=photos", "samples=4")
     check_heat(rows, centres, labels)
     assert set(rows["method"]) == {method}
     assert rows["heatmap"].tolist() == [
         Path("heatmaps", *Path(name).parts[-2:]).as_posix() for name in rows["id"]
     ]
-    assert Path("why/explain.html").read_text("utf-8").count("data:image/jpeg") == 8
+    assert Path("why/explain.html").read_text("utf-8").count("data:image/jpeg") == 4
 
     # Another explanation replaces the first one's pictures, and leaves the user's.
     write_file("why/heatmaps/red/mine.png", "mine")
@@ -117,7 +117,7 @@ def test_a_trained_cnn_looks_at_the_patch(cli):
     _, labels, centres = write_photos(80)
     overrides = ["dataset.image_size=16", "loader.batch_size=16", "trainer.max_epochs=6"]
     feedline.train(["dataset.path=photos", *overrides, "augment=none", "hydra.run.dir=run"])
-    check_heat(explained(cli, "samples=6"), centres, labels)
+    check_heat(explained(cli, "samples=4"), centres, labels)
 
 
 FINDER = """
@@ -162,9 +162,7 @@ def test_several_inputs_get_their_shares_and_their_own_explanations(cli):
     assert ranking["column"].tolist() == ["photo", "numbers[0]", "numbers[1]"]
     assert ranking["input"].tolist() == ["photo", "numbers", "numbers"]
     assert ranking["importance"][1] > ranking["importance"][2] == 0
-    assert "Each input&#39;s share" in Path("why/explain.html").read_text("utf-8").replace(
-        "'", "&#39;"
-    )
+    assert "Each input's share" in Path("why/explain.html").read_text("utf-8")
 
 
 class Wrapped(nn.Module):

@@ -73,7 +73,10 @@ def _summary(findings: Findings) -> list[str]:
     lines += findings.notes
     if shares := findings.shares():
         lines.append(f"Shares: {listing([f'{name} {share:.0%}' for name, share in shares])}")
-    if ranking := findings.ranking()[:_MOST_PRINTED]:
+    if ranking := findings.ranking():
+        # The columns that count as one come last, however much they matter.
+        joined = [row for row in ranking[_MOST_PRINTED:] if row.column.own_index is None]
+        ranking = ranking[:_MOST_PRINTED] + joined
         lines.append(f"Importance is {findings.about_importance}:")
         decimals = decimals_for(max(abs(row.importance) for row in ranking))
         names = [row.column.name[:_LONGEST_NAME] for row in ranking]

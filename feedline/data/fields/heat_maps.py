@@ -19,6 +19,8 @@ _SHORTEST_DRAWN, _LONGEST_DRAWN = 320, 1024
 _RAISES, _LOWERS = (255, 40, 0), (0, 110, 255)
 _MOST_OPACITY = 0.75
 _UNSEEN_BRIGHTNESS = 0.35
+#: The width of the line between the picture and its heat map.
+_DIVIDER = 2
 
 
 class ExplainedPicture(ExplainedInput):
@@ -68,6 +70,7 @@ class ExplainedPicture(ExplainedInput):
         opacity = _MOST_OPACITY * np.abs(heat)
         painted = _UNSEEN_BRIGHTNESS * grey
         painted[seen] = (1 - opacity) * grey[seen] + opacity * np.where(heat > 0, _RAISES, _LOWERS)
+        painted[:, :_DIVIDER] = 255
         return Image.fromarray(np.hstack([np.asarray(picture), painted.round().astype(np.uint8)]))
 
 

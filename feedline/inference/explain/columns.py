@@ -17,7 +17,7 @@ class Column(NamedTuple):
     #: Which of a sample's inputs it belongs to.
     input: int
     #: Its index among that input's `names`. None where it stands for several.
-    index: int | None
+    own_index: int | None
 
 
 @dataclass(frozen=True)

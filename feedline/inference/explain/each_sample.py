@@ -13,6 +13,7 @@ from feedline.data.fields.explained import Cell, ExplainedInput
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.errors import counted, listing, printable
+from feedline.inference.explain.columns import Column
 from feedline.inference.explain.findings import Account, ExplainedSample, HeatMap
 from feedline.inference.explain.model import Model
 from feedline.inference.explain.output import OutputFolder
@@ -119,11 +120,11 @@ class SampleExplainer:
         if marks.points:
             return counted(len(marks.points), "point")
         if self.model.gives_probabilities and marks.lines:
-            chances = listing([f"{answers[place]:.0%} {names[place]}" for place in places], 3)
+            chances = listing([f"{names[place]}: {answers[place]:.0%}" for place in places], 3)
             if len(places) == 1 and names[places[0]] == marks.lines[0]:
                 chances = f"{answers[places[0]]:.0%}"
             return f"{marks.lines[0]} ({chances})"
-        return listing([f"{names[place]} {answers[place]:.6g}" for place in places], 3)
+        return listing([f"{names[place]} = {answers[place]:.6g}" for place in places], 3)
 
     def _target(self, sample: _Sample) -> str:
         """A spatial target is in the units of the model's input, which would mislead."""
@@ -135,10 +136,10 @@ class SampleExplainer:
         return listing([f"{value:.6g}" for value in target.flatten()[sample.places].tolist()], 3)
 
     def _cells(self, sample: _Sample, shapley: Shapley) -> list[Cell]:
-        cell_of = {}
+        cell_of: dict[Column, Cell] = {}
         for number, model_input in enumerate(self.inputs):
             columns = [column for column in shapley.columns.all if column.input == number]
-            indices = [column.index for column in columns if column.index is not None]
+            indices = [column.own_index for column in columns if column.own_index is not None]
             cells = model_input.cells(sample.row, sample.inputs.inputs[0][number][0], indices)
             cell_of |= dict(zip(columns, cells, strict=False))  # The joined column comes last.
         return [cell_of.get(column, Cell("")) for column in shapley.columns.all]
@@ -148,7 +149,7 @@ class SampleExplainer:
         names = {
             place: column.name
             for place, column in enumerate(columns)
-            if column.index is not None and self.inputs[column.input].spec.has_columns
+            if column.own_index is not None and self.inputs[column.input].spec.has_columns
         }
         written = written_cells(self.datas[0], list(names.values()), positions)
         for sample, position in zip(explained, positions.tolist(), strict=True):
@@ -169,7 +170,8 @@ class SampleExplainer:
         values, answer = [heat.values for heat in heats], None
         if len(sample.places) == 1:
             answer = self.model.names[sample.places[0]]
-            legend = f"Red raises {answer}, blue lowers it"
+            title = f"the probability of {answer}" if self.model.gives_probabilities else answer
+            legend = f"Red raises {title}, and blue lowers it"
         else:
             values, legend = list(map(np.abs, values)), "Red is what the prediction depends on"
         picture = model_input.draw_heat(sample.row, of_runs[0][index][0], values)

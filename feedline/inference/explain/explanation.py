@@ -11,7 +11,7 @@ from feedline.data.loading.context import Purpose
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.data.sampling.order import ceil_div
-from feedline.errors import FeedlineError, counted, first_line
+from feedline.errors import FeedlineError, counted, first_line, listing
 from feedline.inference.explain.columns import Columns
 from feedline.inference.explain.each_sample import SampleExplainer
 from feedline.inference.explain.findings import Findings
@@ -115,13 +115,21 @@ class _Explanation:
         self._output.take_data_of(data)
         findings.available += len(opened.positions)
         findings.key_columns = data.splits.view.key_columns
-        findings.input_names = [explained.spec.name for explained in inputs]
+        findings.input_names = [model_input.spec.name for model_input in inputs]
         findings.gives_probabilities = opened.model.gives_probabilities
+        if data.splits.view.window:
+            findings.notes.append(
+                "A contribution is that of the column's whole window. The value shown is its "
+                "latest or, with dataset.known, that of the first step."
+            )
         shapley = None
         if len(inputs) > 1 or inputs[0].has_columns:
             shapley = self._measure_columns(opened, Columns.of(inputs))
         explainer = SampleExplainer(opened.model, opened.datas, inputs, shapley, self._output)
         findings.samples += explainer.explain(drawn(opened.positions, count), fold)
+        names, explained = opened.model.names, len(findings.samples[-1].accounts)
+        if 0 < explained < len(names) and not opened.model.gives_probabilities:
+            findings.notes.append(f"answer=NAME explains another of: {listing(names, 3)}.")
 
     def _measure_columns(self, opened: _Opened, columns: Columns) -> Shapley:
         """Chooses the background and the columns to tell apart, and finds their importance."""

@@ -107,7 +107,7 @@ class Findings:
         rows = map(Importance, self.columns.all, values, spreads, sizes)
         return sorted(
             rows,
-            key=lambda row: (row.column.index is None, -row.importance, -row.mean_contribution),
+            key=lambda row: (row.column.own_index is None, -row.importance, -row.mean_contribution),
         )
 
     def shares(self) -> list[tuple[str, float]]:

@@ -1,5 +1,6 @@
 """The findings as one HTML page that needs no other file."""
 
+import re
 from collections import defaultdict
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ SIGNATURE = "feedline explain"
 MOST_PICTURES = 60
 _MOST_ACCOUNTS, _MOST_RANKED, _MOST_EFFECTS = 100, 50, 6
 _COLUMNS_OF_A_SAMPLE, _MOST_CATEGORIES, _MOST_DOTS = 7, 8, 500
+_LONGEST_VALUE = 60
 
 
 class Bar(NamedTuple):
@@ -29,11 +31,11 @@ def render(findings: Findings) -> str:
     ranking, accounts = findings.ranking(), findings.accounts
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["number"] = "{:,}".format
-    environment.filters["fixed"] = lambda value, largest: f"{value:z,.{decimals_for(largest)}f}"
+    environment.filters |= {"fixed": _fixed, "short": _short}
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     # Contributions to different classes or targets do not belong on one axis.
     answers = {account.answer for account in accounts}
-    strongest = [row.column for row in ranking if row.column.index is not None][:_MOST_EFFECTS]
+    strongest = [row.column for row in ranking if row.column.own_index is not None][:_MOST_EFFECTS]
     effects = [_effect(findings, column) for column in strongest] if len(answers) == 1 else []
     largest: dict[str, float] = defaultdict(float)
     for account in accounts:
@@ -57,12 +59,23 @@ def render(findings: Findings) -> str:
     )
 
 
+def _fixed(value: float, largest: float, sign: str = "") -> str:
+    return f"{value:{sign}z,.{decimals_for(largest)}f}"
+
+
+def _short(text: str) -> str:
+    """contributions.csv has the whole value."""
+    if re.fullmatch(r"-?\d{1,7}\.\d{7,}", text):
+        return f"{float(text):.7g}"
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+
+
 def _bars(findings: Findings, cells: list[Cell], account: Account) -> list[Bar]:
     """A sample's largest contributions, and the sum of the rest."""
     assert findings.columns
     sizes = account.contributions
     order = np.argsort(-np.abs(sizes), kind="stable").tolist()
-    named = [index for index in order if findings.columns.all[index].index is not None]
+    named = [index for index in order if findings.columns.all[index].own_index is not None]
     shown = named if len(order) <= _COLUMNS_OF_A_SAMPLE + 1 else named[:_COLUMNS_OF_A_SAMPLE]
     bars = [Bar(findings.columns.all[at].name, cells[at].text, sizes[at]) for at in shown]
     if others := len(findings.sensitivities or order) - len(shown):

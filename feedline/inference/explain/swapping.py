@@ -96,8 +96,9 @@ def sensitivities(model: Model, columns: Columns, samples: Samples, background: 
     """For each column, roughly: the mean change of an answer if it alone comes from another row."""
     most_swaps = max(_SCREENING_SWAPS // len(columns), _FEWEST_SWAPS)
     # Even a single sample meets every background row.
-    pairs = _orders("screening", 1, max(len(samples), len(background)))[0]
-    own, others = samples.take(pairs % len(samples)), background.take(pairs % len(background))
+    count = max(len(samples), len(background))
+    own = samples.take(_orders("screening", 1, count)[0] % len(samples))
+    others = background.take(torch.arange(count) % len(background))
     answers = model.answers(own)
     places = model.places(answers)
     # Several targets may have different units, so each counts by its own spread.
