@@ -15,7 +15,7 @@ Score = Callable[[Tensor], Tensor]
 #: Up to this size, occlusion is cheap, and finer than a last layer with a few cells.
 SMALL_PIXELS = 96 * 96
 #: Occlusion cuts each side into this many cells, and hides squares of two by two.
-_CELLS, _CELLS_IF_SMALL = 8, 12
+_CELLS, _CELLS_IF_SMALL = 7, 12
 _PIXELS_AT_ONCE = 2**18
 _BLUR_SHARE = 1 / 9
 _FEWEST_LAYER_CELLS = 4
@@ -27,24 +27,24 @@ _LEAST_CONTRAST = 1.2
 
 @torch.no_grad()
 def occlusion(image: Tensor, score: Score) -> np.ndarray:
-    """For each pixel, the mean fall of the score when a square around it is blurred away."""
+    """For each pixel, how far the score falls when the squares around it are blurred away."""
     pixels, size = image.cpu().contiguous().numpy(), image.shape[1:]
     deviation = _BLUR_SHARE * math.sqrt(size.numel())
     blurred = np.stack([cv2.GaussianBlur(band, (0, 0), deviation) for band in pixels])
     # Blurring alone would leave the colour of a large object in its place.
     blank = image.new_tensor((blurred + pixels.mean((1, 2), keepdims=True)) / 2)
     cells = _CELLS_IF_SMALL if size.numel() <= SMALL_PIXELS else _CELLS
-    squares = torch.zeros((cells - 1) ** 2, 1, cells, cells)
-    for square, (top, left) in zip(squares, np.ndindex(cells - 1, cells - 1), strict=True):
-        square[:, top : top + 2, left : left + 2] = 1
+    # Squares reach over the edge. Otherwise fewer would cover the rim, and draw the heat there.
+    squares = torch.zeros((cells + 1) ** 2, 1, cells, cells)
+    for square, (row, column) in zip(squares, np.ndindex(cells + 1, cells + 1), strict=True):
+        square[:, max(row - 1, 0) : row + 1, max(column - 1, 0) : column + 1] = 1
     whole = score(image[None].clone())
-    total, cover = torch.zeros(size), torch.zeros(size)
+    total = torch.zeros(size)
     for part in squares.split(max(_PIXELS_AT_ONCE // size.numel(), 1)):
         masks = functional.interpolate(part, size, mode="bilinear")
         falls = whole - score(torch.lerp(image, blank, masks.to(image.device)))
         total += (masks[:, 0] * falls[:, None, None]).sum(0)
-        cover += masks[:, 0].sum(0)
-    return (total / cover).numpy()
+    return total.numpy()
 
 
 @torch.enable_grad()

@@ -11,7 +11,7 @@ from feedline.data.loading.context import Purpose
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.data.sampling.order import ceil_div
-from feedline.errors import FeedlineError, counted, first_line, listing
+from feedline.errors import FeedlineError, counted, first_line
 from feedline.inference.explain.columns import Columns
 from feedline.inference.explain.each_sample import SampleExplainer
 from feedline.inference.explain.findings import Findings
@@ -129,7 +129,7 @@ class _Explanation:
         findings.samples += explainer.explain(drawn(opened.positions, count), fold)
         names, explained = opened.model.names, len(findings.samples[-1].accounts)
         if 0 < explained < len(names) and not opened.model.gives_probabilities:
-            findings.notes.append(f"answer=NAME explains another of: {listing(names, 3)}.")
+            findings.notes.append(f"answer=NAME explains another, as in 'answer={names[-1]}'.")
 
     def _measure_columns(self, opened: _Opened, columns: Columns) -> Shapley:
         """Chooses the background and the columns to tell apart, and finds their importance."""
