@@ -8,7 +8,7 @@ from feedline.commands.arguments import parse_options
 from feedline.errors import FeedlineError, listing, printable, suggestion
 from feedline.inference.explain.explanation import explain
 from feedline.inference.explain.findings import Findings, decimals_for
-from feedline.inference.explain.output import PAGE, output_folder
+from feedline.inference.explain.output.folder import PAGE, output_folder
 from feedline.inference.explain.request import Request
 from feedline.runs.folder import new_folder
 from feedline.runtime.terminal import log

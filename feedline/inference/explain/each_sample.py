@@ -16,7 +16,7 @@ from feedline.errors import counted, listing, printable
 from feedline.inference.explain.columns import Column
 from feedline.inference.explain.findings import Account, ExplainedSample, HeatMap
 from feedline.inference.explain.model import Model
-from feedline.inference.explain.output import OutputFolder
+from feedline.inference.explain.output.folder import OutputFolder
 from feedline.inference.explain.samples import Samples, batches_of, stored_rows, written_cells
 from feedline.inference.explain.swapping import Shapley
 from feedline.runtime.terminal import Progress

@@ -17,7 +17,7 @@ from feedline.inference.explain.each_sample import SampleExplainer
 from feedline.inference.explain.findings import Findings
 from feedline.inference.explain.model import Model, answer_names
 from feedline.inference.explain.opening import OwnDataError, own_data, run_paths
-from feedline.inference.explain.output import OutputFolder
+from feedline.inference.explain.output.folder import OutputFolder
 from feedline.inference.explain.request import Effort, Request
 from feedline.inference.explain.samples import Samples, drawn, explained_inputs, one_batch
 from feedline.inference.explain.swapping import (

@@ -20,8 +20,13 @@ from feedline.errors import FeedlineError
 from feedline.files.spreadsheets import write_rows
 from feedline.files.writing import move, write_text
 from feedline.inference.explain.findings import Findings
-from feedline.inference.explain.page import MOST_PICTURES, SIGNATURE, render
-from feedline.inference.explain.tables import CONTRIBUTIONS, IMPORTANCE, PICTURE_LIST, tables_of
+from feedline.inference.explain.output.page import MOST_PICTURES, SIGNATURE, render
+from feedline.inference.explain.output.tables import (
+    CONTRIBUTIONS,
+    IMPORTANCE,
+    PICTURE_LIST,
+    tables_of,
+)
 
 PAGE, PICTURES = "explain.html", "heatmaps"
 _TABLES = (IMPORTANCE, CONTRIBUTIONS, PICTURE_LIST)

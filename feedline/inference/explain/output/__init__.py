@@ -1,0 +1,1 @@
+"""What an explanation writes: its folder, its tables and its page."""
