@@ -166,8 +166,8 @@ class Table(nn.Module):
             log_counts = torch.tensor(spec.counts).clamp(min=0.5).log()
             self.head.bias.data += log_counts - log_counts.mean()  # It starts at the base rate.
 
-    def forward(self, rows: torch.Tensor) -> torch.Tensor | dict[str, torch.Tensor]:
-        """In training, the outputs of all members, since each has a loss. Else, their mean."""
+    def hidden(self, rows: torch.Tensor) -> torch.Tensor:
+        """What the heads take: members x batch x width."""
         features = self.features(rows)
         if self.numbers:
             numbers = self.numbers(features[:, : self._count], rows)
@@ -176,7 +176,11 @@ class Table(nn.Module):
         if self.gates is not None:
             scales = scales * (1 + _GATE_PACE * self.gates).index_select(0, self.feature_columns)
         # The scales broadcast the batch to members x batch x width.
-        member_outputs = self.head(self.layers(features * scales))
+        return self.layers(features * scales)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor | dict[str, torch.Tensor]:
+        """In training, the outputs of all members, since each has a loss. Else, their mean."""
+        member_outputs = self.head(self.hidden(rows))
         if self.training:
             return {"members": member_outputs}
         if not self._averages_probabilities:
@@ -196,6 +200,11 @@ class Heads(nn.Module):
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return features @ self.weight + self.bias
+
+
+def model_embedding(model: Table, rows: torch.Tensor) -> torch.Tensor:
+    """The members share their layers, so a unit means the same in each, and can be averaged."""
+    return model.hidden(rows).mean(0)
 
 
 def settle(

@@ -84,7 +84,7 @@ def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = N
             splits=splits,
             access=access,
             fingerprint=fingerprint,
-            release_store=cleanup.pop_all().close,
+            cleanup=cleanup.pop_all(),
         )
 
 

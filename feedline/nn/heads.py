@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.conv import _ConvNd
 
 from feedline.errors import FeedlineError, listing
 
@@ -35,30 +36,57 @@ class ModelParts:
     head: nn.Module
     #: The model file's `model_features(model, *inputs)`, if it has one.
     own_encode: Callable[..., Tensor] | None = None
+    #: Its `model_embedding(model, *inputs)`, if it has one.
+    own_embed: Callable[..., Tensor] | None = None
 
     def encode(self, *inputs: Any, **named_inputs: Any) -> Tensor:
         """What the head takes: a vector for each sample, or feature maps."""
         if self.own_encode:
             return self.own_encode(self.model, *inputs, **named_inputs)
-        input_of: dict[nn.Module, Tensor] = {}
-
-        def keep_input(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-            input_of[module] = arguments[0]
-
-        modules = self.head_modules()
-        with ExitStack() as hooks:
-            for module in modules:
-                hooks.enter_context(module.register_forward_pre_hook(keep_input))
-            self.model(*inputs, **named_inputs)
-        if len(input_of) < len(modules):
+        features = self._inputs_of_head(inputs, named_inputs)
+        if features is None:
             raise self.cannot_freeze()
-        features = [input_of[module] for module in modules]
         if not isinstance(self.head, AveragedLayers):
             return features[0]
         # A layer that scores each token or each pixel has more to follow it than an average.
         if any(tensor.shape[2:].numel() > 1 for tensor in features):
             raise self.cannot_freeze()
         return torch.cat(features, dim=1)
+
+    def embed(self, *inputs: Any, **named_inputs: Any) -> Tensor:
+        """A vector for each sample."""
+        if own := self.own_embed or self.own_encode:
+            return self.pooled(own(self.model, *inputs, **named_inputs))
+        features = self._inputs_of_head(inputs, named_inputs)
+        if features is None:
+            raise self.cannot_embed()
+        return torch.cat(list(map(self.pooled, features)), dim=1)
+
+    def pooled(self, features: Tensor) -> Tensor:
+        """The mean over the pixels, tokens or steps of each sample."""
+        if features.ndim <= 2:
+            return features.reshape(len(features), -1)
+        layers = (layer for layer in self.head.modules() if isinstance(layer, nn.Linear | _ConvNd))
+        first_layer = next(layers, None)
+        # A linear layer works along the last axis, and a convolution along the channels.
+        if isinstance(first_layer, nn.Linear) and first_layer.in_features == features.shape[-1]:
+            features = features.movedim(-1, 1)
+        return features.flatten(2).mean(dim=2)
+
+    def _inputs_of_head(self, inputs: tuple, named_inputs: dict[str, Any]) -> list[Tensor] | None:
+        """What each of its modules is given. None if the model does not call one of them."""
+        input_of: dict[nn.Module, Tensor] = {}
+
+        def keep_input(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+            if arguments:
+                input_of[module] = arguments[0]
+
+        modules = self.head_modules()
+        with ExitStack() as hooks:
+            for module in modules:
+                hooks.enter_context(module.register_forward_pre_hook(keep_input))
+            self.model(*inputs, **named_inputs)
+        return [input_of[module] for module in modules] if len(input_of) == len(modules) else None
 
     def head_keys(self) -> set[str]:
         """The entries of the model's state dict that are the head's."""
@@ -75,12 +103,30 @@ class ModelParts:
             "all layers, or name those that it ends in with model_head, in a file in models/."
         )
 
+    def cannot_embed(self) -> FeedlineError:
+        return FeedlineError(
+            f"An embedding is what the model's head takes, but {listing(self._head_names(), 4)} is "
+            "not given a row for each sample. Name the head with model_head, or give the vectors "
+            "with model_embedding, in a file in models/."
+        )
+
     def head_modules(self) -> list[nn.Module]:
         return list(self.head.layers) if isinstance(self.head, AveragedLayers) else [self.head]
 
     def _head_names(self) -> list[str]:
         modules = self.head_modules()
         return [name for name, module in self.model.named_modules() if module in modules]
+
+
+class Encoder(nn.Module):
+    """Stands in for the model, and gives its features or, with `pools`, its embeddings."""
+
+    def __init__(self, parts: ModelParts, *, pools: bool = False) -> None:
+        super().__init__()
+        self._encode = parts.embed if pools else parts.encode
+
+    def forward(self, *inputs: Any, **named_inputs: Any) -> Tensor:
+        return self._encode(*inputs, **named_inputs)
 
 
 def last_layer(model: nn.Module) -> nn.Module:

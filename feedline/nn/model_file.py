@@ -43,6 +43,10 @@ class ModelFile:
         return ModelFile(replace(chosen.config, options=options))
 
     @property
+    def module_name(self) -> str:
+        return self._module.__name__
+
+    @property
     def learning_rate(self) -> float:
         """For `optimizer.lr=auto`."""
         return getattr(self._module, "LEARNING_RATE", _USUAL_LEARNING_RATE)
@@ -65,7 +69,7 @@ class ModelFile:
         head = find_head(model)
         if isinstance(head, list | tuple):
             head = AveragedLayers(head)
-        return ModelParts(model, head, self._hook("model_features"))
+        return ModelParts(model, head, self._hook("model_features"), self._hook("model_embedding"))
 
     def _hook(self, name: str) -> Callable[..., Any] | None:
         # Hooks are named model_*, since a file may well have a `head` or a `loss` for its own use.

@@ -5,21 +5,18 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from feedline.config.schema import Config
-from feedline.data.loading.batches import Assembled
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch, Loader
-from feedline.nn.forward import Forward, batch_norms, scores_in
+from feedline.nn.forward import Forward, batch_norms
 from feedline.nn.heads import ModelParts
-from feedline.nn.micro_batches import MicroBatches
 from feedline.runtime.distributed.ranks import Ranks
-from feedline.runtime.terminal import Progress
 from feedline.runtime.transfer import map_tensors
 from feedline.tasks.base import Task
+from feedline.training.features import FeaturePass
 
 
 class Stage(Enum):
@@ -27,9 +24,7 @@ class Stage(Enum):
     UNFROZEN = auto()
     #: The encoder runs without gradients, and the head trains.
     FROZEN = auto()
-    #: Only the encoder runs, to give the features.
-    ENCODER = auto()
-    #: Only the head runs, on those features.
+    #: Only the head runs, on features that were computed before.
     HEAD = auto()
 
 
@@ -50,8 +45,7 @@ class StagedModel(nn.Module):
             return self.model(*inputs, **named_inputs)
         if self.stage is Stage.HEAD:
             return self.parts.head(*inputs)
-        features = self._features(inputs, named_inputs)
-        return features if self.stage is Stage.ENCODER else self.parts.head(features)
+        return self.parts.head(self._features(inputs, named_inputs))
 
     @torch.no_grad()
     def _features(self, inputs: tuple, named_inputs: dict[str, Any]) -> Tensor:
@@ -75,10 +69,14 @@ class Freezing:
         self, staged: StagedModel, forward: Forward, data: Data, config: Config, ranks: Ranks
     ) -> None:
         """`forward` calls `staged`."""
-        self._staged, self._forward, self._data, self._ranks = staged, forward, data, ranks
+        self._staged, self._forward, self._data = staged, forward, data
+        self._pass = FeaturePass(staged.parts, forward, data, config.model, ranks)
         self._frozen_epochs = config.model.unfreeze_after or math.inf
         mixes_samples = config.augment.mixup or config.augment.cutmix or config.loader.collate_fn
-        is_uniform = data.target is not None and data.target.is_uniform()
+        target = data.target
+        is_uniform = target is not None and target.is_uniform()
+        if target and target.is_spatial and data.varies_in_shape:
+            is_uniform = False
         self._keeps_features = is_uniform and not (mixes_samples or data.varies_by_epoch)
         self._feature_loaders: tuple[Loader, Loader] | None = None
 
@@ -109,40 +107,29 @@ class Freezing:
         if not (is_frozen and self._keeps_features):
             self._staged.stage = Stage.FROZEN if is_frozen else Stage.UNFROZEN
             return self._data.train, self._data.val
-        if self._feature_loaders is None:
-            features = self._all_features(between_batches)
-            self._feature_loaders = self._data.on_features(features, self._forward.device)
         self._staged.stage = Stage.HEAD
+        return self._loaders_on_features(between_batches)
+
+    def for_scoring(self, loader: Loader) -> Loader | None:
+        """The validation or the test loader on features, if the encoder has never trained.
+
+        The staged model then takes its batches.
+        """
+        if not (self._keeps_features and self._frozen_epochs == math.inf):
+            return None
+        self._staged.stage = Stage.HEAD
+        if loader is self._data.val:
+            return self._loaders_on_features()[1]
+        assert loader is self._data.test
+        features = self._pass.of_test_part()
+        return self._data.on_features([loader], features.positions, features.values)[0]
+
+    def _loaders_on_features(
+        self, between_batches: Callable[[], object] = lambda: None
+    ) -> tuple[Loader, Loader]:
+        if self._feature_loaders is None:
+            data, features = self._data, self._pass.of_training_part(between_batches)
+            loaders = [data.train, data.val]
+            train, val = data.on_features(loaders, features.positions, features.values)
+            self._feature_loaders = train, val
         return self._feature_loaders
-
-    @torch.no_grad()
-    def _all_features(self, between_batches: Callable[[], object]) -> Assembled:
-        """Of the training and the validation samples. Each rank computes its share."""
-        self._staged.stage = Stage.ENCODER
-        self._forward.model.eval()
-        loaders = self._data.unaugmented("train"), self._data.val
-        micro_batches = MicroBatches(self._data.config.trainer.micro_batch_size)
-
-        def features_of(part: Batch) -> Tensor:
-            return scores_in(self._forward(part.inputs))
-
-        share = []
-        with Progress("Computing features", sum(loader.samples for loader in loaders)) as bar:
-            for loader in loaders:
-                for batch in loader.batches():
-                    features = torch.cat(micro_batches.map(features_of, batch))
-                    if batch.share:
-                        about_targets = batch.targets, batch.sizes, batch.exact_targets
-                        tensors = batch.ids, features, *about_targets
-                        share.append(map_tensors(lambda tensor: tensor.cpu().numpy(), tensors))
-                    bar.advance(batch.size)
-                    between_batches()
-        batches = [batch for of_rank in self._ranks.gather(share) for batch in of_rank]
-        ids, all_features, targets, sizes, exact = zip(*batches, strict=True)
-        return Assembled(
-            ids=np.concatenate(ids),
-            inputs=[np.concatenate(all_features)],
-            targets=np.concatenate(targets),
-            sizes=None if sizes[0] is None else np.concatenate(sizes),
-            exact_targets=None if exact[0] is None else np.concatenate(exact),
-        )

@@ -13,6 +13,7 @@ from feedline.data.fields.image.codec import ImageInput
 from feedline.data.loading.collate import inputs_and_targets
 from feedline.data.reading.combined import CombinedSource
 from feedline.data.sampling.views import RowReader
+from feedline.data.store.column_files import Store
 from feedline.data.targets.base import TargetCodec
 from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.transfer import Transfer, map_arrays, map_tensors
@@ -26,6 +27,8 @@ class Request(NamedTuple):
     group: Group
     #: The epoch's seed in training. Without one, nothing is augmented.
     seed: int | None
+    #: Without targets, samples that have none can be asked for too.
+    with_targets: bool = True
 
 
 @dataclass
@@ -61,17 +64,31 @@ class Assembler:
     def __call__(self, request: Request) -> Assembled:
         seed = request.seed
         rows = self.reader.load(request.group, seed or 0)
-        placement = self.followed_image.placement(rows, seed) if self.followed_image else None
-        targets = self.target.assemble(rows, placement) if self.target else None
-        if self.for_collate_fn:
-            inputs = self._by_sample(rows, seed)
+        if request.with_targets:
+            assembled = self._with_targets(rows, seed)
         else:
-            inputs = [
+            assembled = Assembled(rows.ids, [], None, None)
+        if self.for_collate_fn:
+            assembled.inputs = self._by_sample(rows, seed)
+        else:
+            assembled.inputs = [
                 model_input.assemble(rows, seed, self.source.locate) for model_input in self.inputs
             ]
+        return assembled
+
+    def targets_alone(self, group: Group) -> Assembled:
+        """As validation sees them. The inputs are not even read, where a store allows that."""
+        if isinstance(self.reader, Store) and not self.followed_image:
+            unused = [model_input.column for model_input in self.inputs]
+            return self._with_targets(self.reader.load(group, without=unused), None)
+        return self._with_targets(self.reader.load(group), None)
+
+    def _with_targets(self, rows: Rows, seed: int | None) -> Assembled:
+        placement = self.followed_image.placement(rows, seed) if self.followed_image else None
+        targets = self.target.assemble(rows, placement) if self.target else None
         sizes = placement.original_sizes if placement else None
         exact_targets = self.target.assemble_exact(rows) if self.target else None
-        return Assembled(rows.ids, inputs, targets, sizes, exact_targets)
+        return Assembled(rows.ids, [], targets, sizes, exact_targets)
 
     def _by_sample(self, rows: Rows, seed: int | None) -> list[Any]:
         if self.source.keeps_samples:

@@ -1,28 +1,29 @@
 """The prepared data of one run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 
-from feedline.config.schema import Config
+from feedline.config.schema import Config, to_plain
 from feedline.data.columns.positions import pieces
-from feedline.data.fields.array import ArrayInput
 from feedline.data.fields.base import ModelInput
-from feedline.data.loading.batches import Assembled
 from feedline.data.loading.context import SavedData
 from feedline.data.loading.fingerprint import Fingerprint
 from feedline.data.loading.loader import Batch, Loader
-from feedline.data.loading.resident import ResidentSamples
+from feedline.data.loading.resident import with_features
 from feedline.data.reading.access import SampleAccess
 from feedline.data.reading.combined import CombinedSource
+from feedline.data.reading.scan import may_be_cached, store_key
 from feedline.data.sampling.splits import Splits
-from feedline.data.spec import DataSpec, InputSpec, TargetScale
+from feedline.data.spec import DataSpec, TargetScale
+from feedline.data.store.key import StoreKey
 from feedline.data.targets.base import TargetCodec
 
 _SAMPLES_TO_LOOK_AT = 512
+_TARGETS_AT_ONCE = 256
 
 
 @dataclass(eq=False)
@@ -41,7 +42,8 @@ class Data:
     splits: Splits
     access: SampleAccess
     fingerprint: Fingerprint
-    release_store: Callable[[], None]
+    #: It lets go of the stores that this data uses.
+    cleanup: ExitStack
 
     @property
     def source(self) -> CombinedSource:
@@ -129,21 +131,43 @@ class Data:
         """Each of a split's samples once, as validation would see it."""
         return Loader(self.access.sampler(self.splits.positions[split]), self.val.pipeline)
 
-    def on_features(self, features: Assembled, device: torch.device) -> tuple[Loader, Loader]:
-        """The training and the validation loader, with these features in place of the inputs."""
-        (values,) = features.inputs
-        on_device = replace(
-            features,
-            inputs=[torch.as_tensor(values, device=device)],
-            targets=torch.as_tensor(features.targets, device=device),
-        )
-        spec = InputSpec("features", "array", values.shape[1:])
-        resident = ResidentSamples(on_device, [ArrayInput("", spec, {}, is_uniform=True)])
-        finisher = replace(self.train.pipeline.finisher, inputs=resident.inputs)
-        return (
-            self.train.with_pipeline(workers=resident.workers(), finisher=finisher),
-            self.val.with_pipeline(workers=resident.workers(), finisher=finisher),
-        )
+    def inputs_at(self, positions: np.ndarray, batch_size: int) -> Iterator[Batch]:
+        """As `look_at`, in batches of this size, and also for samples without a target."""
+        pipeline = self.val.pipeline
+        pipeline = replace(pipeline, rank=0, ranks=1, batch_size=batch_size, batches_at_once=1)
+        # A collate_fn is written for whole samples.
+        pipeline = replace(pipeline, with_targets=pipeline.collate_fn is not None)
+        return Loader(self.access.sampler(positions), pipeline).batches()
+
+    def inputs_key(self) -> StoreKey | None:
+        """All that the model's input at a position depends on, but for a transform's code.
+
+        None where that cannot be told, or nothing may be cached. The split counts only through
+        what was fitted on it.
+        """
+        config, dataset = self.config, self.source.opened.config
+        has_own_code = dataset.options.get("factory") or config.loader.collate_fn
+        if has_own_code or self.splits.view.spans_rows or not may_be_cached(self.source, config):
+            return None
+        # A resumed run and a refit name the task that their first start left to `auto`.
+        decoded = store_key(self.access.scan.reader, replace(dataset, task="auto"))
+        fitted = [[model_input.column, model_input.state] for model_input in self.inputs]
+        settings = [decoded.settings, fitted, to_plain(config.dataset.transform)]
+        return StoreKey(settings, decoded.version)
+
+    def on_features(
+        self, loaders: Sequence[Loader], positions: np.ndarray, features: np.ndarray
+    ) -> list[Loader]:
+        """These loaders, with the row of `features` for each position in place of its inputs."""
+        pipeline = self.val.pipeline
+        groups = self.access.sampler(positions).groups(0, 0, len(positions), _TARGETS_AT_ONCE)
+        device = pipeline.finisher.transfer.device
+        resident = with_features(map(pipeline.assembler.targets_alone, groups), features, device)
+        finisher = replace(pipeline.finisher, inputs=resident.inputs)
+        return [
+            loader.with_pipeline(workers=resident.workers(), finisher=finisher)
+            for loader in loaders
+        ]
 
     def saved(self) -> SavedData:
         return SavedData(
@@ -160,7 +184,7 @@ class Data:
     def close(self) -> None:
         """End the workers and let go of the store. That also happens when the data is collected."""
         self.train.pipeline.workers.close()
-        self.release_store()
+        self.cleanup.close()
 
     def __enter__(self) -> Self:
         return self

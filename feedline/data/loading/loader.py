@@ -11,7 +11,7 @@ import torch
 
 from feedline.data.columns.moments import Moments
 from feedline.data.columns.rows import Group
-from feedline.data.loading.batches import Assembled, CollateFn, Finisher, Request
+from feedline.data.loading.batches import Assembled, Assembler, CollateFn, Finisher, Request
 from feedline.data.loading.collate import pad_collate
 from feedline.data.sampling.order import Sampler, ceil_div
 from feedline.data.targets.numbers import warn_if_float32_collapses
@@ -53,6 +53,8 @@ class _BatchSize(NamedTuple):
 class Pipeline:
     """How batches are made. The loaders of all splits share one."""
 
+    #: What the workers call, unless the samples stay on the device.
+    assembler: Assembler
     workers: LazyWorkers
     finisher: Finisher
     batch_size: int
@@ -64,6 +66,7 @@ class Pipeline:
     #: What a batch has under these names, for each position.
     weights: np.ndarray | None = None
     scales: np.ndarray | None = None
+    with_targets: bool = True
 
 
 class Loader:
@@ -136,7 +139,7 @@ class Loader:
             for group in groups:
                 share, sizes = self._share_of(group)
                 pending_sizes.append(sizes)
-                yield Request(share, seed)
+                yield Request(share, seed, pipeline.with_targets)
 
         for assembled in pipeline.workers.map(requests()):
             yield from self._finished(assembled, pending_sizes.popleft(), seed)[to_skip:]

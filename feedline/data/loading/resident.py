@@ -1,15 +1,19 @@
 """Samples that stay on the device: a small dataset, or the features of a frozen model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from feedline.data.columns.rows import positions_of
+from feedline.data.fields.array import ArrayInput
 from feedline.data.fields.base import ModelInput
 from feedline.data.loading.batches import Assembled, Assembler, Request
 from feedline.data.sampling.order import in_groups
 from feedline.data.sampling.splits import Splits
+from feedline.data.spec import InputSpec
 from feedline.runtime.transfer import Transfer, sent
 from feedline.runtime.workers import LazyWorkers
 
@@ -20,7 +24,8 @@ class ResidentSamples:
     """Stands in for an `Assembler`, and makes the same batches."""
 
     def __init__(self, samples: Assembled, inputs: Sequence[ModelInput]) -> None:
-        """`samples` are as validation sees them, with their inputs and targets on the device."""
+        """`samples` are as validation sees them. Their inputs and targets are on the device, or
+        all of them are arrays."""
         self._samples, self.inputs = samples, inputs
         self._order = np.argsort(samples.ids)
         self._sorted_ids = samples.ids[self._order].astype(np.int64)
@@ -28,7 +33,8 @@ class ResidentSamples:
     def __call__(self, request: Request) -> Assembled:
         samples, ids = self._samples, positions_of(request.group)
         rows = self._order[np.searchsorted(self._sorted_ids, ids)]
-        device_rows = sent(rows, samples.inputs[0].device)
+        first = samples.inputs[0]
+        device_rows = sent(rows, first.device) if isinstance(first, torch.Tensor) else rows
         inputs = [
             model_input.augment_resident(values[device_rows], ids, request.seed)
             for model_input, values in zip(self.inputs, samples.inputs, strict=True)
@@ -57,6 +63,26 @@ def fits(inputs: Sequence[ModelInput], splits: Splits, device: torch.device) -> 
             return False
         sample_bytes += input_bytes
     return sample_bytes * sum(map(len, splits.positions.values())) < room_on(device)
+
+
+def with_features(
+    targets: Iterable[Assembled], features: np.ndarray, device: torch.device
+) -> ResidentSamples:
+    """Features that do not fit on the device stay where they are, which may be the store."""
+    pieces = list(targets)
+
+    def joined(name: str) -> Any:
+        arrays = [getattr(piece, name) for piece in pieces]
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    samples = Assembled(
+        joined("ids"), [features], joined("targets"), joined("sizes"), joined("exact_targets")
+    )
+    if features.nbytes < room_on(device):
+        to_device = Transfer(device, pins=False)
+        samples = replace(samples, inputs=[to_device(features)], targets=to_device(samples.targets))
+    spec = InputSpec("features", "array", features.shape[1:])
+    return ResidentSamples(samples, [ArrayInput("", spec, {}, is_uniform=True)])
 
 
 def move_to_device(assembler: Assembler, splits: Splits, device: torch.device) -> ResidentSamples:

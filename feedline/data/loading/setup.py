@@ -95,6 +95,7 @@ def _make_pipeline(
     batch_size, ranks = int(loader.batch_size), context.ranks
     at_once = _batches_at_once(assembler, batch_size)
     return Pipeline(
+        assembler,
         workers,
         finisher,
         batch_size,

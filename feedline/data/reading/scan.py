@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.config.schema import Config
+from feedline.config.schema import Config, DatasetConfig
 from feedline.config.traits import store_settings
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import CodecContext, FieldCodec
@@ -16,8 +16,8 @@ from feedline.data.reading.readers import SourceReader
 from feedline.data.reading.scan_result import ScanResult, revision_in
 from feedline.data.reading.scanner import Scanner, ScanOptions
 from feedline.data.store.builder import StoreBuilder
-from feedline.data.store.cache import CacheEntry, cache_folder
-from feedline.data.store.key import store_name
+from feedline.data.store.cache import CacheEntry, entry_if_writable
+from feedline.data.store.key import StoreKey, data_version
 from feedline.errors import FieldsInDoubt
 from feedline.runtime import machine
 from feedline.runtime.workers import forks
@@ -90,26 +90,29 @@ def choose_workers(probed: ProbedSource, asked: int | str, processes_on_machine:
 def open_cache_entry(probed: ProbedSource, config: Config) -> CacheEntry | None:
     """The folder for this source's store, unless it is to have none."""
     source = probed.source
-    is_wanted = config.loader.uses_cache and config.dataset.limit is None
-    if not (is_wanted and source.could_be_stored and source.stamp.total_bytes):
+    if not (source.could_be_stored and may_be_cached(source, config)):
         return None
+    key = store_key(probed.reader, source.opened.config, source.layout.task.codec)
+    return entry_if_writable(key.name, config.loader.cache_limit)
+
+
+def may_be_cached(source: CombinedSource, config: Config) -> bool:
+    is_wanted = config.loader.uses_cache and config.dataset.limit is None
+    return is_wanted and not source.runs_user_code and source.stamp.total_bytes > 0
+
+
+def store_key(reader: SourceReader, dataset: DatasetConfig, *target_codecs: type) -> StoreKey:
+    """All that the decoded inputs depend on and, with its codec, the target."""
+    source = reader.source
     settings = [
-        store_settings(source.opened.config),
-        source.opened.config.split_columns,
+        store_settings(dataset),
+        dataset.split_columns,
         source.opened.code_digest,
         [field.name for field in source.train.fields],
-        probed.reader.store_key(),
+        reader.store_key(),
     ]
-    codec_classes = [*map(type, probed.reader.codecs), source.layout.task.codec]
-    name = store_name(settings, source.stamp.digest, codec_classes)
-    try:
-        return CacheEntry(name, config.loader.cache_limit)
-    except OSError as error:
-        log.warning(
-            f"The cache {cache_folder()} cannot be written ({error.strerror}), so the data "
-            "is read from the source. FEEDLINE_CACHE names another folder."
-        )
-        return None
+    codec_classes = [*map(type, reader.codecs), *target_codecs]
+    return StoreKey(settings, data_version(source.stamp.digest, codec_classes))
 
 
 def scan(

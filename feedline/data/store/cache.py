@@ -74,6 +74,10 @@ def stores() -> list[StoreOnDisk]:
     return sorted(on_disk, key=lambda store: store.last_used)
 
 
+class StoreIsBusy(Exception):
+    """Another process is building the store."""
+
+
 class CacheEntry:
     """The folder of the store that this run uses. No one removes it until it is released."""
 
@@ -84,6 +88,7 @@ class CacheEntry:
         self.folder.parent.mkdir(exist_ok=True)
         self._reader = FileLock(_locks() / f"{name}.{uuid.uuid4().hex}.reader", thread_local=False)
         self._reader.acquire()
+        self._has_waited = False
 
     def release(self) -> None:
         self._reader.release()
@@ -91,13 +96,20 @@ class CacheEntry:
             Path(self._reader.lock_file).unlink()
 
     @contextmanager
-    def building(self) -> Iterator[None]:
-        """Only one process builds at a time. Those that waited then find the store whole."""
+    def building(self, *, waits: bool = True) -> Iterator[None]:
+        """Only one process builds at a time. Those that waited then find the store whole.
+
+        Unless it `waits`, it raises `StoreIsBusy` after a moment.
+        """
         lock = FileLock(_locks() / f"{self.folder.name}.lock")
         try:
             lock.acquire(timeout=2)
         except Timeout:
-            log.info(f"Waiting for another process to build the store in {self.folder}")
+            if not self._has_waited:
+                log.info(f"Waiting for another process to build the store in {self.folder}")
+            self._has_waited = True
+            if not waits:
+                raise StoreIsBusy from None
             lock.acquire()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -130,6 +142,17 @@ class CacheEntry:
 
     def _others(self) -> list[StoreOnDisk]:
         return [store for store in stores() if store.folder != self.folder]
+
+
+def entry_if_writable(name: str, limit: float | str | None) -> CacheEntry | None:
+    try:
+        return CacheEntry(name, limit)
+    except OSError as error:
+        log.warning(
+            f"The cache {cache_folder()} cannot be written ({error.strerror}), so the data "
+            "is read from the source. FEEDLINE_CACHE names another folder."
+        )
+        return None
 
 
 def is_on_network(folder: Path) -> bool:

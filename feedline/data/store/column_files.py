@@ -5,6 +5,7 @@ killed goes on from its last commit. A ragged column has a second file, with eac
 """
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from feedline.data.store.cache import STATE_FILE
 from feedline.files.writing import write_text
 
 _SHAPES = ".shapes"
+_DAMAGE = (OSError, ValueError, KeyError, TypeError)
 
 
 class Unstorable(Exception):
@@ -49,7 +51,7 @@ class StoreWriter:
         self.was_damaged = False
         try:
             self.files, self.progress = _read_state(folder)
-        except (OSError, ValueError, KeyError, TypeError):
+        except _DAMAGE:
             self.was_damaged = (folder / STATE_FILE).exists()
             self.clear()
         self._committed_files = dict(self.files)
@@ -128,10 +130,21 @@ class Store:
             return values.reshape(len(shapes), *shapes[0])  # One gather then takes a whole batch.
         return Ragged(values, shapes)
 
-    def load(self, group: Group, seed: int = 0) -> Rows:
+    def load(self, group: Group, seed: int = 0, *, without: Collection[str] = ()) -> Rows:
+        """`without` names columns that the caller has no use for."""
         assert isinstance(group, np.ndarray)
         rows = group - np.searchsorted(self._damaged, group)
-        return Rows(group, {name: column.take(rows, 0) for name, column in self._columns.items()})
+        wanted = (name for name in self._columns if name not in without)
+        return Rows(group, {name: self._columns[name].take(rows, 0) for name in wanted})
+
+
+def mapped_columns(folder: Path) -> dict[str, np.ndarray]:
+    """The committed columns of a store without ragged ones. Empty if it is absent or damaged."""
+    try:
+        files, _ = _read_state(folder)
+        return {name: file.mapped(folder / name) for name, file in files.items()}
+    except _DAMAGE:
+        return {}
 
 
 def _read_state(folder: Path) -> tuple[dict[str, ColumnFile], dict[str, Any]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import NamedTuple
 
 from feedline.plugins.search import PACKAGE, source_digest
 
@@ -22,13 +23,21 @@ _PARSING_LIBRARIES = (
 )
 
 
-def store_name(settings: object, files_digest: str, codecs: Iterable[type]) -> str:
-    """The first half stands for the data and its settings, and the second half for its version.
+class StoreKey(NamedTuple):
+    """In plain values. A new store takes the place of those with the same settings."""
 
-    A new store takes the place of those with the same first half.
-    """
+    settings: object
+    #: Of the files, and of the code that reads them.
+    version: object
+
+    @property
+    def name(self) -> str:
+        return f"{_digest(self.settings)}-{_digest(self.version)}"
+
+
+def data_version(files_digest: str, codecs: Iterable[type]) -> list[object]:
     codec_digests = [source_digest(sys.modules[codec.__module__]) for codec in codecs]
-    return f"{_digest(settings)}-{_digest([files_digest, parser_version(), codec_digests])}"
+    return [files_digest, parser_version(), codec_digests]
 
 
 @cache

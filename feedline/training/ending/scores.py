@@ -58,6 +58,10 @@ def with_test(result: Result, run: RunState, setup: Setup, ranks: Ranks) -> Resu
 
 
 def _evaluate(setup: Setup, loader: Loader, ranks: Ranks, title: str) -> Evaluation:
+    """An encoder that stayed frozen is not run again: the head is given its features."""
+    on_features = setup.freezing.for_scoring(loader) if setup.freezing else None
+    if on_features is not None:
+        return evaluate(setup.step.forward, setup.step.task, on_features, ranks, title)
     forward = replace(setup.step.forward, substitute=None)
     return evaluate(forward, setup.step.task, loader, ranks, title)
 
