@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import mean, stdev
 
 from benchmarks.forecasts import forecasts, intervals
+from benchmarks.label_errors import label_errors
 from benchmarks.tables import tables
 from benchmarks.workbench import FASHION, PUBLIC, run_parts, train
 
@@ -54,4 +55,4 @@ def fashion(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(tables, forecasts, intervals, flowers, fashion)
+    run_parts(tables, forecasts, intervals, flowers, label_errors, fashion)

@@ -1,46 +1,49 @@
 """The report as one HTML page that needs no other file."""
 
-import base64
-import io
 from importlib.resources import files
 
 import jinja2
-import numpy as np
-from PIL import Image
 
+from feedline.audit.pictures import Picture, mask_colors, pictures_of
 from feedline.audit.report import Report, first_image
-from feedline.data.fields.base import ModelInput
-from feedline.data.fields.image.decoding import with_channels
 from feedline.data.loading.data import Data
 
 _GROUPS_SHOWN, _CLASSES_SHOWN, _IMAGES_OF_EACH = 24, 30, 6
-_THUMBNAIL_SIZE = (112, 112)
+_LABEL_ISSUES_SHOWN, _OUTLIERS_SHOWN, _EXAMPLES_SHOWN = 48, 18, 24
 
 
 def render(report: Report, title: str, data: Data | None) -> str:
+    shown = {
+        "label_issues": (report.get("label_issues") or [])[:_LABEL_ISSUES_SHOWN],
+        "outliers": (report.get("outliers") or [])[:_OUTLIERS_SHOWN],
+    }
     examples: dict[str, list[int]] = {}
-    thumbnails: dict[int, str] = {}
+    pictures: dict[int, Picture] = {}
     if data and (image := first_image(data)):
-        examples = _examples_of_classes(data)
-        shown = {position for positions in examples.values() for position in positions}
-        thumbnails = _thumbnails(data, image, shown | _shown_duplicates(report))
+        examples = _examples(data)
+        positions = {position for of_class in examples.values() for position in of_class}
+        positions |= {sample["position"] for samples in shown.values() for sample in samples}
+        pictures = pictures_of(data, image, positions | _shown_duplicates(report))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["number"] = "{:,}".format
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
-        report,
+        report | shown,
         title=title,
         examples=examples,
-        thumbnails=thumbnails,
+        pictures=pictures,
+        mask_colors=mask_colors(data) if data else {},
         most=_GROUPS_SHOWN,
         each=_IMAGES_OF_EACH,
     )
 
 
-def _examples_of_classes(data: Data) -> dict[str, list[int]]:
-    if not (data.target and data.target.has_one_class):
-        return {}
+def _examples(data: Data) -> dict[str, list[int]]:
+    """Training samples under a heading: the first of each class, or else some from all over."""
     positions = data.splits.positions["train"]
+    if not (data.target and data.target.has_one_class):
+        step = max(len(positions) // _EXAMPLES_SHOWN, 1)
+        return {"": positions[::step][:_EXAMPLES_SHOWN].tolist()}
     labels = data.target.encode(data.splits.index.targets[positions])
     return {
         name: positions[labels == label][:_IMAGES_OF_EACH].tolist()
@@ -55,16 +58,3 @@ def _shown_duplicates(report: Report) -> set[int]:
         for group in duplicates["groups"][:_GROUPS_SHOWN]
         for sample in group["samples"][:_IMAGES_OF_EACH]
     }
-
-
-def _thumbnails(data: Data, model_input: ModelInput, positions: set[int]) -> dict[int, str]:
-    """Each as a JPEG in base64."""
-    thumbnails = {}
-    for rows in data.access.rows(np.array(sorted(positions), np.int64), 16):
-        for position, pixels in zip(rows.ids.tolist(), model_input.viewable(rows), strict=True):
-            image = Image.fromarray(with_channels(np.ascontiguousarray(pixels), 3))
-            image.thumbnail(_THUMBNAIL_SIZE)
-            jpeg = io.BytesIO()
-            image.save(jpeg, "JPEG", quality=90)
-            thumbnails[position] = base64.b64encode(jpeg.getvalue()).decode()
-    return thumbnails

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline.audit.doubts import Doubts
 from feedline.audit.duplicates import digest, equal_groups, near_pairs, sketch
+from feedline.audit.samples import label_of, sides_of
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import ModelInput
 from feedline.data.fields.extras import AuditContext, FieldAudit
@@ -18,10 +20,12 @@ _MOST_GROUPS_LISTED, _MOST_SAMPLES_LISTED = 1000, 20
 _IMAGES_AT_ONCE, _ROWS_AT_ONCE = 64, 4096
 #: The commonest class has this many times the samples of the rarest.
 _IMBALANCE = 10
+#: Scripts find these keys whatever the inputs and the model are.
+_OPTIONAL_FINDINGS = ("images", "columns", "encoder", "label_issues", "outliers")
 Report = dict[str, Any]
 
 
-def audit(data: Data) -> Report:
+def audit(data: Data, doubts: Doubts | None) -> Report:
     positions, image = data.splits.readable_rows(), first_image(data)
     audits = _field_audits(data, len(positions))
     digests: list[int] = []
@@ -35,14 +39,20 @@ def audit(data: Data) -> Report:
                 field_audit.add(rows)
             bar.advance(len(rows))
     findings = {key: field_audit.findings() for key, field_audit in audits.items()}
-    duplicates = {
-        likeness: _describe_duplicates(data, [positions[group] for group in groups])
-        for likeness, groups in _duplicate_groups(digests, sketches).items()
+    groups = {
+        likeness: [positions[group] for group in of_likeness]
+        for likeness, of_likeness in _duplicate_groups(digests, sketches).items()
     }
+    if doubts:
+        groups["visual"] = _not_yet_found(doubts.look_alikes, [*groups["exact"], *groups["near"]])
+    duplicates = {likeness: _describe_duplicates(data, groups[likeness]) for likeness in groups}
     classes = _classes(data)
     warnings = _duplicate_warnings(duplicates) + _imbalance_warnings(data, classes)
     for key, field_audit in audits.items():
         warnings += field_audit.warnings(findings[key])
+    if doubts:
+        warnings += doubts.warnings()
+        findings |= doubts.findings()
     return {
         "errors": _errors(data),
         "warnings": warnings,
@@ -50,8 +60,7 @@ def audit(data: Data) -> Report:
         "task": data.spec.task,
         "classes": classes,
         "unreadable": [why for _, why in sorted(data.skipped.items())],
-        # Scripts find these two keys whatever the inputs are.
-        **({"images": None, "columns": None} | findings),
+        **(dict.fromkeys(_OPTIONAL_FINDINGS) | findings),
         "duplicates": duplicates,
         "notes": data.notes,
     }
@@ -99,11 +108,15 @@ def _duplicate_groups(
     return {"exact": equal_groups(hashes), "near": near}
 
 
+def _not_yet_found(pairs: np.ndarray, groups: list[np.ndarray]) -> list[np.ndarray]:
+    """Without those whose two samples are known as duplicates already."""
+    known = {position for group in groups for position in group.tolist()}
+    return [pair for pair in pairs if not known.issuperset(pair.tolist())]
+
+
 def _describe_duplicates(data: Data, groups: list[np.ndarray]) -> Report:
     index = data.splits.index
-    split_of = np.full(index.count, "", "U5")
-    for split, positions in data.splits.positions.items():
-        split_of[positions] = split
+    split_of = sides_of(data)
     crosses = [len(set(split_of[group]) - {""}) > 1 for group in groups]
     differs = [len(np.unique(np.nan_to_num(index.targets[group]), axis=0)) > 1 for group in groups]
     worst_first = sorted(
@@ -116,7 +129,7 @@ def _describe_duplicates(data: Data, groups: list[np.ndarray]) -> Report:
                 "id": position,
                 "place": data.source.locate(position),
                 "side": str(split_of[position]),
-                "label": _label(data, position),
+                "label": label_of(data, position),
             }
             for position in groups[number][:_MOST_SAMPLES_LISTED].tolist()
         ]
@@ -134,13 +147,6 @@ def _describe_duplicates(data: Data, groups: list[np.ndarray]) -> Report:
         "labels_differ": sum(differs),
         "groups": listed,
     }
-
-
-def _label(data: Data, position: int) -> str | None:
-    stored, target = data.splits.index.targets[position : position + 1], data.target
-    if not target or np.isnan(stored).any() or not target.knows(stored).all():
-        return None
-    return target.label(target.encode(stored)[0])
 
 
 def _classes(data: Data) -> list[Report]:

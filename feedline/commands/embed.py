@@ -1,5 +1,7 @@
 """`feedline embed`: a vector for each input, from a run's model or from a pretrained one."""
 
+import logging
+import os
 from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -9,15 +11,16 @@ from feedline.commands.arguments import output_path, parse_options
 from feedline.config.compose import compose
 from feedline.config.job import Job
 from feedline.config.overrides import key_of, quote_overrides
+from feedline.data.formats.registry import open_format
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path
+from feedline.files.local import is_folder
 from feedline.inference.embed import Embeddings, embeddings_from_run, pretrained_embeddings
 from feedline.inference.embedding_files import embedding_file
 from feedline.inference.trained_run import TrainedRun
-from feedline.plugins.guard import Consent
 from feedline.runs.trust import consent_of, without_trust
-from feedline.runtime.terminal import log
+from feedline.runtime.terminal import log, terminal_output
 from feedline.training.run import load_without_training
 from feedline.training.setup.pretrained import is_pretrained
 
@@ -43,23 +46,48 @@ def run(arguments: list[str]) -> int:
 
 def _from_pretrained_model(source: str, overrides: list[str]) -> Generator[Embeddings, None, None]:
     overrides, trusts_all = without_trust(overrides)
-    if "augment" not in map(key_of, overrides):
-        overrides = ["augment=none", *overrides]
-    job = compose(quote_overrides([*overrides, f"dataset.path={source}"]))
+    keys = set(map(key_of, overrides))
+    overrides = [*([] if "augment" in keys else ["augment=none"]), *overrides]
+    overrides.append(f"dataset.path={source}")
+    without_labels = overrides if "dataset.target" in keys else [*overrides, "dataset.target=none"]
+    with _load(overrides, without_labels, trusts_all=trusts_all) as data:
+        yield from pretrained_embeddings(data)
+
+
+def _load(overrides: list[str], without_labels: list[str], *, trusts_all: bool) -> Data:
+    """As for training if possible, so that a run finds the same features.
+
+    The labels are left alone if they would stop training, or if some files have none.
+    """
+    with suppress(FeedlineError):
+        with terminal_output(logging.ERROR):
+            job = _job(overrides)
+            has_all_files = _files_without_labels(without_labels) <= _files_of(job)
+        if has_all_files:
+            return load_without_training(job, consent_of(job, trusts_all=trusts_all))
+    job = _job(without_labels)
+    return load_without_training(job, consent_of(job, trusts_all=trusts_all))
+
+
+def _job(overrides: list[str]) -> Job:
+    job = compose(quote_overrides(overrides))
     if not is_pretrained(job.config.model):
         raise FeedlineError(
             "run= is missing. Name a run, or else a pretrained model: experiment=finetune, or "
             "model=timm model.name=resnet18.a1_in1k"
         )
-    with _load(job, consent_of(job, trusts_all=trusts_all)) as data:
-        yield from pretrained_embeddings(data)
+    return replace(job, config=replace(job.config, resume=None))
 
 
-def _load(job: Job, consent: Consent) -> Data:
-    """As for training, so that a run finds the same features. If the labels do not allow that,
-    or there are none, they are left alone."""
-    config = replace(job.config, resume=None)
+def _files_without_labels(overrides: list[str]) -> set[str]:
+    """Those in the folder. A list or a table says by itself which files are meant."""
     with suppress(FeedlineError):
-        return load_without_training(replace(job, config=config), consent)
-    config = replace(config, dataset=replace(config.dataset, target="none"))
-    return load_without_training(replace(job, config=config), consent)
+        job = _job(overrides)
+        if is_folder(Path(str(job.config.dataset.path))):
+            return _files_of(job)
+    return set()
+
+
+def _files_of(job: Job) -> set[str]:
+    parts = open_format(job.config.dataset, use_cache=False).parts.values()
+    return {os.path.abspath(os.fsdecode(file)) for part in parts for file in part.files}  # noqa: PTH100

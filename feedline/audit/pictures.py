@@ -1,0 +1,91 @@
+"""The samples that the page shows: each with its name, and with its mask or its points."""
+
+import base64
+import io
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from feedline.audit.samples import label_of
+from feedline.data.fields.base import ModelInput
+from feedline.data.fields.image.decoding import with_channels
+from feedline.data.loading.data import Data
+from feedline.errors import FeedlineError
+from feedline.tasks.base import Task
+from feedline.tasks.pictures import PALETTE
+from feedline.tasks.registry import make_task
+
+_SIZE = (192, 192)
+
+
+@dataclass(frozen=True)
+class Picture:
+    #: Its file's name, or else its position.
+    name: str
+    place: str
+    #: None where the picture shows the target itself.
+    label: str | None
+    #: In base64.
+    jpeg: str
+
+
+def pictures_of(data: Data, image: ModelInput, positions: Collection[int]) -> dict[int, Picture]:
+    ordered = np.array(sorted(positions), np.int64)
+    task = _task_that_draws(data)
+    images = _with_targets(data, task, ordered) if task else _plain(data, image, ordered)
+    is_spatial = data.target is not None and data.target.is_spatial
+    pictures = {}
+    for position, pixels in zip(ordered.tolist(), images, strict=True):
+        place = data.source.locate(position)
+        name = PurePath(place).name if data.source.train.has_file_names else f"sample {position}"
+        label = None if is_spatial else label_of(data, position)
+        pictures[position] = Picture(name, place, label, _as_jpeg(pixels))
+    return pictures
+
+
+def mask_colors(data: Data) -> dict[str, str]:
+    """The tint of each class, where the pictures show masks."""
+    if data.spec.outputs_per != "pixel" or _task_that_draws(data) is None:
+        return {}
+    colors = (
+        f"#{PALETTE[label % len(PALETTE)].tobytes().hex()}" for label in range(data.spec.outputs)
+    )
+    return dict(zip(data.classes, colors, strict=False))
+
+
+def _task_that_draws(data: Data) -> Task | None:
+    """For a target that lies in the image. It is made without the user's loss and metrics."""
+    if not (data.target and data.target.is_spatial and data.can_draw):
+        return None
+    if data.config.loader.collate_fn:
+        return None
+    trainer = replace(data.config.trainer, loss=None, metrics=[], monitor=None, threshold=None)
+    try:
+        return make_task(data.spec, data.target_scale, trainer, torch.device("cpu"))
+    except FeedlineError:
+        return None  # The report says what is wrong with the target.
+
+
+def _plain(data: Data, image: ModelInput, positions: np.ndarray) -> Iterator[Image.Image]:
+    for rows in data.access.rows(positions, 16):
+        for pixels in image.viewable(rows):
+            yield Image.fromarray(with_channels(np.ascontiguousarray(pixels), 3))
+
+
+def _with_targets(data: Data, task: Task, positions: np.ndarray) -> Iterator[Image.Image]:
+    """As the model is given them. They come one by one, since they may differ in size."""
+    for position in positions[:, None]:
+        (batch,) = data.look_at(position)
+        sheet = task.draw_batch(data.draw(batch.inputs), batch.targets).convert("RGB")
+        yield sheet.crop(ImageOps.invert(sheet).getbbox())  # The task draws on a white sheet.
+
+
+def _as_jpeg(image: Image.Image) -> str:
+    image.thumbnail(_SIZE)
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG", quality=85, subsampling=0)
+    return base64.b64encode(jpeg.getvalue()).decode()
