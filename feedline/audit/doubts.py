@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.audit.labels import LabelDoubts, judge_for, label_doubts
 from feedline.audit.neighbours import look_alikes, of_length_one, outlier_scores
-from feedline.audit.samples import label_of, sides_of
+from feedline.audit.samples import sides_of
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError, counted
 from feedline.training.setup.pretrained import is_pretrained, pretrained_vectors
@@ -62,7 +62,7 @@ class Doubts:
         return [
             {
                 "id": key[0],
-                "label": self._label(position),
+                "label": self._label(row),
                 "suggestion": suggestions[row],
                 "score": round(float(scores[row]), _DECIMALS),
                 "position": position,
@@ -72,8 +72,8 @@ class Doubts:
             for row, position, key in zip(rows.tolist(), positions.tolist(), keys, strict=True)
         ]
 
-    def _label(self, position: int) -> str | None:
-        return label_of(self.data, position) if self.labels else None
+    def _label(self, row: int) -> str | None:
+        return self.labels.given[row] if self.labels else None
 
     def table(self) -> Iterator[list[Any]]:
         """A row of `TABLE_COLUMNS` for each sample, in the source's order."""
@@ -84,7 +84,7 @@ class Doubts:
                 score = round(float(labels.scores[row]), _DECIMALS)
                 about_label = [labels.predictions[row], labels.suggestions[row], score]
             outlier_score = round(float(self.outlier_scores[row]), _DECIMALS)
-            yield [*keys[row], sides[position], self._label(position), *about_label, outlier_score]
+            yield [*keys[row], sides[position], self._label(row), *about_label, outlier_score]
 
     def warnings(self) -> list[str]:
         if not (self.labels and self.labels.is_flagged.any()):
@@ -93,7 +93,7 @@ class Doubts:
         position, flagged = int(self.positions[row]), int(self.labels.is_flagged.sum())
         return [
             f"{counted(flagged, 'label')} of {len(self.positions):,} may well be wrong. For "
-            f"example {self.data.source.locate(position)} has {self._label(position) or 'none'}, "
+            f"example {self.data.source.locate(position)} has {self._label(row) or 'none'}, "
             f"and the other samples suggest {self.labels.suggestions[row] or 'none'}."
         ]
 
@@ -118,10 +118,12 @@ class NotRanked(Exception):
 
 def find_doubts(data: Data) -> Doubts:
     positions = data.splits.readable_rows()
+    if data.config.model.weights:
+        raise NotRanked("Labels are not ranked with model.weights, which may have learnt them.")
     if not is_pretrained(data.config.model):
         raise NotRanked(
             "To rank likely wrong labels and outliers too, add experiment=finetune, which "
-            "downloads a pretrained encoder, or name one, without model.weights."
+            "downloads a pretrained encoder."
         )
     if len(positions) < _FEWEST_SAMPLES:
         raise NotRanked(f"Ranking labels and outliers takes {_FEWEST_SAMPLES} samples or more.")

@@ -25,6 +25,7 @@ class LabelDoubts:
 
     scores: np.ndarray
     is_flagged: np.ndarray
+    given: list[str]
     #: What the other samples predict, and the likeliest label that is not the sample's own.
     predictions: list[str]
     suggestions: list[str]
@@ -60,6 +61,9 @@ class Judge(ABC):
 
     def suggestions(self, predicted: np.ndarray, stored: np.ndarray) -> list[str]:
         return self.predictions(predicted)
+
+    def labels(self, stored: np.ndarray) -> list[str]:
+        return list(map(self.target.label, self.target.encode(stored)))
 
 
 class OneClass(Judge):
@@ -157,6 +161,9 @@ class Numbers(Judge):
             for row in (predicted * self._spread + self._mean).tolist()
         ]
 
+    def labels(self, stored: np.ndarray) -> list[str]:
+        return [" ".join(f"{value:.15g}" for value in row) for row in self._values(stored).tolist()]
+
     def _values(self, stored: np.ndarray) -> np.ndarray:
         return self.target.numbers(stored).reshape(len(stored), -1)
 
@@ -184,15 +191,21 @@ def label_doubts(judge: Judge, vectors: Vectors, stored: np.ndarray) -> LabelDou
     unexplained = np.square(trial_predicted - trial[1]).mean(axis=0).sum()
     explained = 1 - unexplained / max(trial[1].var(axis=0).sum(), _LEAST_SPREAD)
 
-    scores, predictions, suggestions = np.empty(len(stored)), [], []
+    scores, given, predictions, suggestions = np.empty(len(stored)), [], [], []
     for rows in all_rows:
         predicted = ridge.predict(vectors(rows), judge.rows(stored[rows]))
         scores[rows] = judge.scores(predicted, stored[rows], unit)
+        given += judge.labels(stored[rows])
         predictions += judge.predictions(predicted)
         suggestions += judge.suggestions(predicted, stored[rows])
-    is_flagged = scores > judge.flags_above
     return LabelDoubts(
-        scores, is_flagged, predictions, suggestions, max(float(explained), 0), judge.about_scores
+        scores=scores,
+        is_flagged=scores > judge.flags_above,
+        given=given,
+        predictions=predictions,
+        suggestions=suggestions,
+        explained=max(float(explained), 0),
+        about_scores=judge.about_scores,
     )
 
 

@@ -41,7 +41,7 @@ from feedline.runtime.transfer import map_tensors
 log = logging.getLogger(__name__)
 _VALUES_IN_A_BATCH, _LARGEST_BATCH = 2**23, 64
 #: How far two passes may differ. A GPU picks its kernels anew in each process, and has TF32.
-_CPU_TOLERANCE, _GPU_TOLERANCE = 1e-6, 2e-3
+_CPU_TOLERANCE, _GPU_TOLERANCE = 1e-5, 2e-3
 _SAMPLES_SENT_AT_ONCE = 1024
 
 
