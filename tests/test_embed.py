@@ -8,7 +8,7 @@ from helpers import parcels, write_file
 from tiny_encoder import seen, tiny_encoder
 
 import feedline
-from feedline.doctor.examples import all_examples
+from feedline.doctor.examples import examples
 from feedline.inference.embed import embed
 from feedline.nn.heads import ModelParts
 
@@ -60,14 +60,16 @@ def test_only_embeddings_are_replaced(table, cli):
 
 def test_a_rows_vector_is_its_own_whatever_the_batch_and_keeps_its_index():
     frame = parcels().set_index(np.arange(60)[::-1] + 100)
-    run = feedline.load_run(feedline.train([*SHORT, "model.members=4"], dataset=frame).folder)
+    run = feedline.load_run(
+        feedline.train([*SHORT, "model=table", "model.members=4"], dataset=frame).folder
+    )
     whole, four = embed(run, frame), embed(run, frame[3:7])
     assert list(whole.index) == list(frame.index)
     np.testing.assert_allclose(four.iloc[:, 1:], whole.iloc[3:7, 1:], atol=1e-5)
     assert len(whole.iloc[:, 1:].drop_duplicates()) == 60
 
 
-@pytest.mark.parametrize("example", all_examples(), ids=str)
+@pytest.mark.parametrize("example", examples(), ids=str)
 def test_every_task_input_and_model_gives_vectors(example):
     result = feedline.train([*example.overrides, *SHORT], dataset=example.source(48))
     run = feedline.load_run(result.folder)
@@ -75,6 +77,17 @@ def test_every_task_input_and_model_gives_vectors(example):
     assert list(vectors["id"]) == list(dict.fromkeys(run.predict(example.source(48)).iloc[:, 0]))
     assert vectors.shape[1] > 2
     assert np.isfinite(vectors.iloc[:, 1:]).all(axis=None)
+
+
+def test_windows_of_several_series_have_ids_of_one_type(cli):
+    frame = parcels(80, shop=["east", "west"], kind=np.arange(80) / 7)
+    frame.to_csv("t.csv", index=False)
+    settings = ["dataset.path=t.csv", "dataset.series=shop", "dataset.window=4", "model=sequence"]
+    run = feedline.train([*settings, "dataset.target=kind", "dataset.horizon=1", *SHORT]).folder
+    assert cli("embed", f"run={run}", "input=t.csv")[0] == 0
+    ids = list(pd.read_parquet("embeddings.parquet")["id"])
+    assert ids == list(map(str, feedline.load_run(run).predict("t.csv")["id"]))
+    assert "east+1" in ids
 
 
 def test_maps_are_pooled_over_pixels_and_sequences_over_steps():
@@ -86,7 +99,7 @@ def test_maps_are_pooled_over_pixels_and_sequences_over_steps():
 
 def test_a_pretrained_model_needs_no_run_and_no_labels(folder, cli, monkeypatch):
     model = tiny_encoder(monkeypatch)
-    assert cli("embed", model[0], "input=photos", "output=all.csv")[0] == 0
+    assert cli("embed", *model[:-1], "input=photos", "output=all.csv")[0] == 0
     everything = pd.read_csv("all.csv", index_col="id")
     seen()
     feedline.train([*folder, *model, *SHORT, "model.freeze=true", "loader.batch_size=2"])

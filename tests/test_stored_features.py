@@ -26,7 +26,8 @@ FROZEN = ["model.freeze=true", "loader.batch_size=4", "trainer.max_steps=6", "sc
 
 @pytest.fixture
 def photos(monkeypatch):
-    return [*write_folder(Path("photos"), count=SAMPLES), *tiny_encoder(monkeypatch)]
+    path = write_folder(Path("photos"), count=SAMPLES)
+    return [*path, "dataset=imagefolder", *tiny_encoder(monkeypatch)]
 
 
 def vectors(overrides):

@@ -44,11 +44,11 @@ def build(spec, *, pretrained: bool, gain: float):
 
 
 def tiny_encoder(monkeypatch):
-    write_file("conf/model/tiny.yaml", "pretrained: true\ngain: 1.0\n")
+    """It has no file in conf/, so that the tests can remember what Hydra has composed."""
     write_file("models/tiny.py", MODEL)
     write_file("layers.py", "def activate(values):\n    return values.tanh()\n")
     monkeypatch.syspath_prepend(Path.cwd())
-    return ["model=tiny", "augment=none"]
+    return ["++model.family=tiny", "+model.pretrained=true", "+model.gain=1.0", "augment=none"]
 
 
 def seen():

@@ -97,7 +97,7 @@ class FeaturePass:
                 table = self._stored_table(entry, positions, part)
             done = self._ranks.from_main(lambda: table.count)
             if done == len(positions):
-                log.info(f"Found the features of {counted(done, f'{part} sample')} in the store.")
+                log.info(f"Found the features of {counted(done, 'sample')} in the store.")
             for features in self._computed(positions, done, between_batches):
                 if self._ranks.is_main:
                     table.append(features)

@@ -23,7 +23,7 @@ from feedline.data.store.key import StoreKey
 from feedline.data.targets.base import TargetCodec
 
 _SAMPLES_TO_LOOK_AT = 512
-_TARGETS_AT_ONCE = 256
+_TARGETS_AT_ONCE = 64
 
 
 @dataclass(eq=False)
@@ -160,9 +160,8 @@ class Data:
     ) -> list[Loader]:
         """These loaders, with the row of `features` for each position in place of its inputs."""
         pipeline = self.val.pipeline
-        groups = self.access.sampler(positions).groups(0, 0, len(positions), _TARGETS_AT_ONCE)
-        device = pipeline.finisher.transfer.device
-        resident = with_features(map(pipeline.assembler.targets_alone, groups), features, device)
+        targets = self.access.map(pipeline.assembler.targets_alone, positions, _TARGETS_AT_ONCE)
+        resident = with_features(targets, features, pipeline.finisher.transfer.device)
         finisher = replace(pipeline.finisher, inputs=resident.inputs)
         return [
             loader.with_pipeline(workers=resident.workers(), finisher=finisher)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
-from feedline.data.columns.rows import Rows, join
+from feedline.data.columns.rows import Group, Rows, join
 from feedline.data.reading.readers import FallbackReader, RowsInMemory
 from feedline.data.reading.scan_result import ScanResult
 from feedline.data.reading.streams import StreamSampler
@@ -14,6 +15,8 @@ from feedline.data.sampling.views import RowReader, SampleView
 from feedline.errors import FeedlineError
 from feedline.files.writing import size_text
 from feedline.runtime import machine
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,15 @@ class SampleAccess:
 
     def rows(self, positions: np.ndarray, size: int) -> Iterator[Rows]:
         """These rows, decoded, in source order and `size` at a time."""
+        return self.map(self.reader.load, positions, size)
+
+    def map(self, load: Callable[[Group], T], positions: np.ndarray, size: int) -> Iterator[T]:
+        """As `rows`, for a function that loads rows and makes something else of them."""
         scan, blocks = self.scan, self.scan.blocks
         if scan.store or self.has_all_decoded or not scan.source.layout.needs_decoding:
             blocks = replace(blocks, workers=0)
         groups = self.sampler(positions).groups(0, 0, len(positions), size)
-        return blocks.map(self.reader.load, groups)
+        return blocks.map(load, groups)
 
     def describe(self) -> str:
         if self.plan.is_streamed:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ MOST_FROM_AN_ITERABLE = 5_000_000
 _SECONDS_BEFORE_A_HINT = 20
 #: Given a part and how many of its samples have been read, it says whether those are enough.
 Enough = Callable[[str, int], bool]
+T = TypeVar("T")
 Decode = Callable[[Group], Rows]
 
 
@@ -84,7 +85,7 @@ class BlockReader:
         for rows in self.map(read, groups()):
             yield replace(waiting.popleft(), rows=rows)
 
-    def map(self, read: Decode, groups: Iterable[Group]) -> Iterator[Rows]:
+    def map(self, read: Callable[[Group], T], groups: Iterable[Group]) -> Iterator[T]:
         user_code = self.source.runs_user_code and self.source.is_indexed
         with Workers(read, self.workers, self.timeout, user_code=user_code, holds_gil=True) as pool:
             yield from pool.map(groups)
