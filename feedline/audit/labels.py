@@ -7,12 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from feedline.audit.neighbours import Vectors, drawn_rows
+from feedline.audit.neighbours import Vectors, drawn_rows, with_progress
 from feedline.audit.ridge import LeaveOneOutRidge
-from feedline.data.columns.positions import pieces
 from feedline.data.targets.base import TargetCodec
 
-_SAMPLES_AT_ONCE = 2048
 _SHARPNESSES = np.geomspace(0.1, 100, 40)
 #: The median absolute error of a normal distribution, in standard deviations.
 _MEDIAN_ERROR = 0.6745
@@ -181,7 +179,7 @@ def judge_for(target: TargetCodec, stored: np.ndarray) -> Judge | None:
 
 
 def label_doubts(judge: Judge, vectors: Vectors, stored: np.ndarray) -> LabelDoubts:
-    all_rows = [np.arange(len(stored))[piece] for piece in pieces(len(stored), _SAMPLES_AT_ONCE)]
+    all_rows = with_progress("Learning the labels", len(stored))
     trial_rows = drawn_rows(len(stored))
     trial = vectors(trial_rows), judge.rows(stored[trial_rows])
     batches = ((vectors(rows), judge.rows(stored[rows])) for rows in all_rows)
@@ -192,7 +190,7 @@ def label_doubts(judge: Judge, vectors: Vectors, stored: np.ndarray) -> LabelDou
     explained = 1 - unexplained / max(trial[1].var(axis=0).sum(), _LEAST_SPREAD)
 
     scores, given, predictions, suggestions = np.empty(len(stored)), [], [], []
-    for rows in all_rows:
+    for rows in with_progress("Ranking labels", len(stored)):
         predicted = ridge.predict(vectors(rows), judge.rows(stored[rows]))
         scores[rows] = judge.scores(predicted, stored[rows], unit)
         given += judge.labels(stored[rows])

@@ -1,11 +1,12 @@
 """Outliers and look-alikes, by the cosine distance between the samples' vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 
 from feedline.data.columns.positions import pieces
+from feedline.runtime.terminal import Progress
 
 #: Gives the vectors in these rows, each of length 1. Only a few are ever in memory together.
 Vectors = Callable[[np.ndarray], np.ndarray]
@@ -27,14 +28,22 @@ def drawn_rows(count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_DRAWN])
 
 
+def with_progress(title: str, count: int) -> Iterator[np.ndarray]:
+    """All rows, a few at a time."""
+    with Progress(title, count) as bar:
+        for start in range(0, count, _SAMPLES_AT_ONCE):
+            rows = np.arange(start, min(start + _SAMPLES_AT_ONCE, count))
+            yield rows
+            bar.advance(len(rows))
+
+
 def outlier_scores(vectors: Vectors, count: int) -> np.ndarray:
     """Each sample's mean distance to its nearest neighbours among the drawn rows."""
     reference_rows = drawn_rows(count)
     reference = vectors(reference_rows)
     neighbours = min(_NEIGHBOURS, count - 1)
     scores = np.empty(count)
-    for piece in pieces(count, _SAMPLES_AT_ONCE):
-        rows = np.arange(count)[piece]
+    for rows in with_progress("Ranking outliers", count):
         similarities = vectors(rows) @ reference.T
         similarities[rows[:, None] == reference_rows] = -np.inf
         nearest = torch.from_numpy(similarities).topk(neighbours, dim=1).values
@@ -47,15 +56,15 @@ def look_alikes(vectors: Vectors, training: np.ndarray, held_out: np.ndarray) ->
     if not (len(training) and len(held_out)):
         return np.empty((0, 2), np.int64)
     partners, distances = np.zeros(len(held_out), np.int64), np.full(len(held_out), np.inf)
-    for piece in pieces(len(held_out), _MOST_DRAWN):
-        queries = vectors(held_out[piece])
-        for training_piece in pieces(len(training), _SAMPLES_AT_ONCE):
-            rows = training[training_piece]
+    for places in with_progress("Comparing the splits", len(held_out)):
+        queries = vectors(held_out[places])
+        for piece in pieces(len(training), _SAMPLES_AT_ONCE):
+            rows = training[piece]
             similarities = queries @ vectors(rows).T
             nearest = 1 - similarities.max(axis=1)
-            is_nearer = nearest < distances[piece]
-            partners[piece][is_nearer] = rows[similarities[is_nearer].argmax(axis=1)]
-            distances[piece][is_nearer] = nearest[is_nearer]
+            is_nearer = nearest < distances[places]
+            partners[places[is_nearer]] = rows[similarities[is_nearer].argmax(axis=1)]
+            distances[places[is_nearer]] = nearest[is_nearer]
     alike = np.flatnonzero(distances < _LOOK_ALIKE_SHARE * np.median(distances))
     alike = alike[np.argsort(distances[alike], kind="stable")]
     return np.stack([partners[alike], held_out[alike]], axis=1)
