@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 from statistics import mean, stdev
 
+from benchmarks.folds import folds
 from benchmarks.forecasts import forecasts, intervals
 from benchmarks.label_errors import label_errors
 from benchmarks.tables import tables
@@ -55,4 +56,4 @@ def fashion(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(tables, forecasts, intervals, flowers, label_errors, fashion)
+    run_parts(tables, forecasts, intervals, folds, flowers, label_errors, fashion)

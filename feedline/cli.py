@@ -32,7 +32,7 @@ class CommandHelp(NamedTuple):
     keys: tuple[tuple[str, str], ...] = ()
 
 
-_RUN = ("run=FOLDER", "a run's folder, or one checkpoint")
+_RUN = ("run=FOLDER", "a run, one checkpoint, or a folder of folds")
 _RUNS = ("run=FOLDER", "a run, one checkpoint, a folder of folds, or [a,b] for their mean")
 _TTA = ("tta=false", "true averages over views of each image, such as its mirror image")
 _TRUST = ("trust=false", "true runs any code that a stored run names")
@@ -45,7 +45,10 @@ COMMANDS = {
     "check": CommandHelp(
         "audit the data and train nothing",
         "[training's key=value ...] [output=FOLDER]",
-        (("output=FOLDER", "for check.html and check.json; by default a new one in outputs"),),
+        (
+            ("output=FOLDER", "for check.html and check.json; by default a new one in outputs"),
+            ("experiment=finetune", "also rank likely wrong labels and outliers"),
+        ),
     ),
     "runs": CommandHelp(
         "rank the runs below a folder",
@@ -86,13 +89,26 @@ COMMANDS = {
             _RUN,
             ("input=PATH", "what to explain; by default the run's validation samples"),
             ("output=FOLDER", "for explain.html and its tables"),
+            ("samples=100", "how many to explain one by one, or all; 24 if they are large"),
+            ("answer=NAME", "the class, target or step to explain"),
+            ("columns=40", "the most columns to tell apart, or all"),
+            ("background=PATH", "what to compare with; by default the run's training samples"),
+            ("background_rows=32", "more give steadier contributions"),
+            ("dataset.path=PATH", "without input=, where the run's data has moved to"),
             _TRUST,
         ),
     ),
     "embed": CommandHelp(
-        "write a vector for each sample, from a run's model",
-        "run=FOLDER input=PATH [output=embeddings.parquet]",
-        (_RUN, ("input=PATH", "as for predict"), ("output=FILE", "the file to write"), _TRUST),
+        "write a vector for each sample, from a run or a pretrained model",
+        "[run=FOLDER] input=PATH [output=embeddings.parquet] [key=value ...]",
+        (
+            ("run=FOLDER", "a run's folder, or one checkpoint"),
+            ("experiment=finetune", "without a run: a pretrained model, by training's keys"),
+            ("input=PATH", "an image, a folder, a map file or a table"),
+            ("output=embeddings.parquet", "or .csv, or .npy"),
+            _INPUT_FORMAT,
+            _TRUST,
+        ),
     ),
     "export": CommandHelp(
         "write a run's model for use elsewhere",
@@ -121,7 +137,7 @@ COMMANDS = {
         ),
     ),
     "cache": CommandHelp(
-        "list the stores of decoded data, or remove those not in use",
+        "list the stores of decoded data and features, or remove those not in use",
         "[clear]",
         (("clear", "remove the stores that no run is using"),),
     ),
@@ -189,6 +205,6 @@ def _print_usage(command: str, arguments: list[str]) -> None:
     lines = [key_line(key, meaning) for key, meaning in keys]
     if command == "check":
         lines += training_keys(arguments)
-    elif command in ("predict", "evaluate"):
+    elif command in ("predict", "evaluate", "embed"):
         lines += ["", "These are the run's, unless you set them", *inference_keys(arguments)]
     print("\n".join(lines))

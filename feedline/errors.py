@@ -18,6 +18,10 @@ class DamagedSample(FeedlineError):
     """One sample that cannot be read. `dataset.on_error` decides what becomes of the run."""
 
 
+class ChangedData(FeedlineError):
+    """The data differs from that which a stored run, or another rank, has read."""
+
+
 class FieldsInDoubt(Exception):
     """A stream met a value that does not fit the field types that were inferred for it."""
 

@@ -38,7 +38,6 @@ CANNOT_HOLD = dict.fromkeys(
     (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")),
     "Repeating a row changes the validation split and the batches.",
 )
-CANNOT_HOLD["check_methods_subset_invariance"] = "Numbers are rounded around their median."
 ESTIMATORS = [FeedlineClassifier(max_epochs=10), FeedlineRegressor(max_epochs=10)]
 X = np.random.default_rng(0).normal(size=(60, 3))
 IS_HIGH = X[:, 0] > 0
@@ -55,6 +54,7 @@ def test_every_check_of_scikit_learn(estimator, check):
     "name",
     [
         "check_methods_sample_order_invariance",
+        "check_methods_subset_invariance",
         "check_dataframe_column_names_consistency",
         "check_estimators_empty_data_messages",
         "check_estimators_unfitted",

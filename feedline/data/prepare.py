@@ -177,6 +177,7 @@ def _codec_context(
         default_augment=target_codec.default_augment(dataset),
         window=view_for(dataset).window,
         as_bytes=context.as_bytes,
+        is_inference=context.purpose.is_inference,
     )
 
 

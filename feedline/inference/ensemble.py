@@ -55,6 +55,9 @@ class Ensemble(Predictor):
             "Each run of an ensemble has its own statistics and model. Use one of `members`."
         )
 
+    def embed(self, inputs: Any, overrides: Overrides = ()) -> NoReturn:
+        raise FeedlineError("Each run of an ensemble has vectors of its own. Use one of `members`.")
+
 
 def open_runs(
     paths: AnyPath | Sequence[AnyPath],

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -21,6 +21,7 @@ from feedline.data.sampling.choice import view_for
 from feedline.errors import FeedlineError, listing
 from feedline.files.local import names_a_file
 from feedline.inference.config import inference_config, repeats_setting
+from feedline.inference.embed import embed
 from feedline.inference.inputs import open_objects
 from feedline.inference.predicting.member import Member
 from feedline.inference.predicting.predictor import Overrides, Predictor
@@ -45,6 +46,9 @@ from feedline.runtime.transfer import map_tensors, module_on, tensors_in
 from feedline.tasks.base import Task
 from feedline.tasks.registry import make_task, target_codecs, task_class
 from feedline.training.setup.trial import try_inputs
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
 CPU = torch.device("cpu")
@@ -120,6 +124,12 @@ class TrainedRun(Predictor):
             )
         joined = map(torch.cat, columns)
         return map_tensors(lambda _: next(joined), batches[0])
+
+    def embed(self, inputs: Any, overrides: Overrides = ()) -> "pd.DataFrame":
+        """`id`, and then a column for each number of a sample's vector."""
+        overrides = as_overrides(overrides)
+        self.import_pandas(overrides)
+        return embed(self, inputs, overrides)
 
     def scoring_task(self, device: torch.device, config: Config) -> Task:
         """With the loss and the metrics of this config."""
@@ -228,7 +238,7 @@ class _Arguments(nn.Module):
 def _only_member(folder: Path, members: list[Path]) -> Path:
     if len(members) > 1:
         raise FeedlineError(
-            f"{folder} holds {len(members)} folds, which only predict and evaluate take together. "
+            f"{folder} holds {len(members)} folds, and each has vectors of its own. "
             f"Name one, as in run={members[0]}, or train with trainer.refit=true for a model on "
             "all rows."
         )

@@ -52,6 +52,16 @@ def resumed_config(job: Job, saved: SavedJob, settled: Config | None) -> Config:
     return with_settings(with_settings(config, changes), job.objects, check=False)
 
 
+def with_task_as_asked(settled: Config, first: Config) -> Config:
+    """A task that is named has another store than `auto`, and would decode all the data again.
+
+    A run of the first reading version keeps its task, which `auto` may no longer choose.
+    """
+    if settled.dataset.reads_as_version_1:
+        return settled
+    return replace(settled, dataset=replace(settled.dataset, task=first.dataset.task))
+
+
 def _wanted_settings(job: Job, saved: SavedJob, at_first_start: Settings) -> Settings:
     """With `resume=FOLDER` these are the overrides; with a repeated command, the whole config."""
     if job.config.resume in (None, "auto"):

@@ -8,13 +8,18 @@ from pathlib import Path
 from feedline.config.job import Job
 from feedline.config.schema import Config, to_plain
 from feedline.config.traits import is_speed_only
-from feedline.errors import FeedlineError, listing
+from feedline.errors import ChangedData, FeedlineError, listing
 from feedline.plugins.guard import Consent
 from feedline.runs import code_record
 from feedline.runs.folder import RunFolder, is_set_aside, runs_in
 from feedline.runs.format.job import SavedJob, read_job
 from feedline.runs.format.result import Result
-from feedline.runs.resume_config import flat_settings, resumed_config, with_absolute_paths
+from feedline.runs.resume_config import (
+    flat_settings,
+    resumed_config,
+    with_absolute_paths,
+    with_task_as_asked,
+)
 from feedline.runs.stored_defaults import with_stored_defaults
 from feedline.runs.trust import guarded
 from feedline.runtime.terminal import log, terminal_output
@@ -64,22 +69,23 @@ def _has_other_data(job: Job, folder: RunFolder, consent: Consent) -> bool:
     # These import torch, which a mistyped key should not have to wait for.
     from feedline.runs.checkpoints import Checkpoints
     from feedline.runtime.randomness import PrivateRandom, key
-    from feedline.training.run import load_data, with_task_as_asked
+    from feedline.training.run import load_data
 
     try:
         checkpoint = Checkpoints(folder.path).load("last")
         if checkpoint is None:
             return False
-        config = with_task_as_asked(resumed_config(job, folder.saved_job(), checkpoint.config), job)
+        config = resumed_config(job, folder.saved_job(), checkpoint.config)
+        config = with_task_as_asked(config, job.config)
         with (
             guarded(config, folder.path, consent),
             terminal_output(logging.ERROR),
             PrivateRandom(key("weights", config.seed)),
         ):
             load_data(config, saved=checkpoint.data, sampler=job.sampler).close()
+    except ChangedData:
+        return True
     except FeedlineError as error:
-        if "The data has changed" in str(error):  # TEMP
-            return True
         log.warning(f"Cannot tell whether the data has changed: {error}")
     return False
 

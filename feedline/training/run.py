@@ -23,6 +23,7 @@ from feedline.runs import code_record
 from feedline.runs.checkpoints import Checkpoints, RefitCheckpoints
 from feedline.runs.format.result import Result, Status
 from feedline.runs.progress import TrainingProgress
+from feedline.runs.resume_config import with_task_as_asked
 from feedline.runs.start import Start, begin
 from feedline.runs.trust import guarded
 from feedline.runtime import devices
@@ -133,16 +134,6 @@ def load_data(config: Config, **context: Any) -> Data:
         return prepare(config, RunContext(tasks, model_defaults=model_defaults, **context))
 
 
-def with_task_as_asked(settled: Config, job: Job) -> Config:
-    """A task that is named has another store than `auto`, and would decode all the data again.
-
-    A run of the first reading version keeps its task, which `auto` may no longer choose.
-    """
-    if settled.dataset.reads_as_version_1:
-        return settled
-    return replace(settled, dataset=replace(settled.dataset, task=job.config.dataset.task))
-
-
 def load_without_training(job: Job, consent: Consent, **context: Any) -> Data:
     """The data that the job would train on."""
     with ExitStack() as stack:
@@ -166,7 +157,7 @@ def _load_training_data(
     device: torch.device, job: Job, ranks: Ranks, config: Config, saved: SavedData | None
 ) -> Data:
     return load_data(
-        with_task_as_asked(config, job),
+        with_task_as_asked(config, job.config),
         device=device,
         ranks=ranks,
         processes_on_machine=ranks.local_count * job.parallel,

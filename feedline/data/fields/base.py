@@ -59,6 +59,8 @@ class CodecContext:
     window: int | None
     #: Whether the caller wants `uint8` pixels that are not normalised.
     as_bytes: bool
+    #: Whether a trained run is given new data.
+    is_inference: bool = False
 
 
 @dataclass(frozen=True)

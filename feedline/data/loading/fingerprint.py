@@ -14,7 +14,7 @@ from feedline.data.columns.rows import Rows
 from feedline.data.reading.probe import rows_digest
 from feedline.data.reading.scan_result import ScanResult
 from feedline.data.sampling.splits import Splits
-from feedline.errors import FeedlineError
+from feedline.errors import ChangedData
 
 Fingerprint = dict[str, Any]
 _READABLE_ASPECTS = ("samples", "classes", "fields")
@@ -71,7 +71,7 @@ def _check_equal(
     for aspect, value in expected_values.items():
         if actual_values.get(aspect) != value:
             name = aspect if aspect in _READABLE_ASPECTS else f"digest of the {aspect}"
-            raise FeedlineError(
+            raise ChangedData(
                 f"{problem}. The {name}: {expected_title} {value}, "
                 f"{actual_title} {actual_values.get(aspect)}. "
                 "Point dataset.path at the same data, or start a new run with model.weights."

@@ -23,7 +23,7 @@ from feedline.runs.folder import RunFolder
 from feedline.runs.folds import members_of
 from feedline.runs.format.job import read_job
 from feedline.runs.format.result import Result
-from feedline.runs.resume_config import flat_settings, with_settings
+from feedline.runs.resume_config import flat_settings, with_settings, with_task_as_asked
 from feedline.runtime import devices
 from feedline.runtime.activity import workers_reading
 from feedline.runtime.transfer import module_on
@@ -112,14 +112,8 @@ def _own_config(run: TrainedRun, changes: Sequence[str]) -> Config:
     config = with_settings(config, _FOR_THIS_MACHINE | {"augment.transform": None}, check=False)
     if asked and not is_placeholder(config.dataset.options.get("factory")):
         config = with_settings(config, asked)
-    if _had_task_auto(run):
-        # The store is named by the settings as they were given, so this finds the run's own.
-        config = replace(config, dataset=replace(config.dataset, task="auto"))
+    if RunFolder(run.folder).holds_run():  # A lone checkpoint does not tell how it was asked for.
+        config = with_task_as_asked(config, read_job(run.folder).config)
     # A refit's checkpoint has the first split's settings, and a record of training on all rows.
     trains_on_all = run.saved.fingerprint.get("samples", {}).get("val") == 0
     return replace(config, split=replace(config.split, trains_on_all=trains_on_all))
-
-
-def _had_task_auto(run: TrainedRun) -> bool:
-    """A lone checkpoint does not tell."""
-    return RunFolder(run.folder).holds_run() and read_job(run.folder).config.dataset.task == "auto"

@@ -67,12 +67,7 @@ class Predictor:
             fill=fill,
             draw=draw,
         )
-        # The guard checks imports too, and the working directory may hold a run's own pandas.py.
-        with ExitStack() as guards:
-            for member in self.weight_of:
-                guards.enter_context(member.guarded(overrides))
-            import pandas  # noqa: F401
-
+        self.import_pandas(overrides)
         with self.predicting(inputs, overrides, options) as predictions:
             dataset = predictions.run.config.dataset
             if options.like is not None:
@@ -90,6 +85,13 @@ class Predictor:
             frame, {} if dataset.window else table.kept, number_columns, inputs
         )
 
+    def import_pandas(self, overrides: Sequence[str]) -> None:
+        """The guard checks imports too, and the working directory may hold a run's pandas.py."""
+        with ExitStack() as guards:
+            for member in self.weight_of:
+                guards.enter_context(member.guarded(overrides))
+            import pandas  # noqa: F401
+
     def evaluate(
         self, inputs: Any, overrides: Overrides = (), *, tta: bool | None = None
     ) -> dict[str, float]:
@@ -101,7 +103,7 @@ class Predictor:
             if self.is_pooled and any(_has_trained_on(pool, run) for run in self.weight_of):
                 log.warning(
                     "These runs have trained on this data, so the scores flatter them. For a fair "
-                    "estimate, see the folds' own validation scores, or give other data."
+                    "estimate, see the folds' oof_* scores, or give other data."
                 )
             evaluation = pool.evaluation()
         return {"samples": len(evaluation.ids), **evaluation.scores}

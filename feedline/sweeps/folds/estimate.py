@@ -17,7 +17,7 @@ from feedline.plugins.guard import Consent
 from feedline.runs.checkpoints import Checkpoints
 from feedline.runs.format.out_of_fold import read_estimate
 from feedline.runs.format.result import Result, defined
-from feedline.runs.resume_config import with_settings
+from feedline.runs.resume_config import with_settings, with_task_as_asked
 from feedline.runs.trust import guarded
 from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.terminal import log, terminal_output
@@ -26,7 +26,7 @@ from feedline.tasks.base import Task
 from feedline.tasks.registry import make_task
 from feedline.training.ending.out_of_fold import pooled
 from feedline.training.ending.predictions import write_scored
-from feedline.training.run import load_data, load_without_training, with_task_as_asked
+from feedline.training.run import load_data, load_without_training
 
 Scores = dict[str, float | None]
 
@@ -101,7 +101,8 @@ def _data_and_task(job: Job, consent: Consent, fold: Result) -> Iterator[tuple[D
         raise FeedlineError(
             f"{fold.folder} has no checkpoint. Remove it, and that fold trains anew."
         )
-    config = with_settings(with_task_as_asked(checkpoint.config, job), job.objects, check=False)
+    config = with_task_as_asked(checkpoint.config, job.config)
+    config = with_settings(config, job.objects, check=False)
     with ExitStack() as stack:
         stack.enter_context(guarded(config, fold.folder, consent))
         stack.enter_context(PrivateRandom(key("weights", config.seed)))

@@ -45,6 +45,7 @@ class TableCodec(FieldCodec):
         self._numbers, self._categories = _names(group, "numbers"), _names(group, "categories")
         self._most_categories = context.config.dataset.max_categories
         self._window = context.window
+        self._trained = context.saved.get(self.column) if context.is_inference else None
 
     @classmethod
     def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
@@ -72,7 +73,11 @@ class TableCodec(FieldCodec):
         return ()
 
     def new_codebook(self, state: State | None) -> TableCodebook:
-        return TableCodebook(self._categories, self._most_categories, state)
+        codebook = TableCodebook(self._categories, self._most_categories, state)
+        if self._trained and state is None and len(self._trained["mean"]) == len(self._numbers):
+            # From an origin among the new rows, a row's last digits would depend on the others.
+            codebook.origins = np.array(self._trained["mean"])
+        return codebook
 
     def fit(self, training_rows: TrainingRows, codebook: Codebook | None) -> State:
         assert isinstance(codebook, TableCodebook)
