@@ -11,6 +11,15 @@ _SHORT_RUN_SECONDS = 10
 _FEW_PHOTOS = 5000
 
 
+def after_a_run(history: list[MetricsRow], data: Data, model: ModelConfig) -> list[str]:
+    lines = [about_validation(data), about_waiting(history, data)]
+    if is_few_photos_from_scratch(data, model):
+        lines.append(
+            "With so few photos, a pretrained model does far better: add experiment=finetune"
+        )
+    return [line for line in lines if line]
+
+
 def about_waiting(history: list[MetricsRow], data: Data) -> str:
     waited = sum(row["data_wait_seconds"] for row in history)
     total = sum(row["train_seconds"] for row in history)

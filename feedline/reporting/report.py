@@ -1,70 +1,30 @@
 """Everything that a run shows and writes as it goes, beside its checkpoints."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from torch import nn
-
-from feedline.config.job import Job
-from feedline.config.schema import Config
-from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.writing import FileInUse, write_text
-from feedline.reporting.advice import about_validation, about_waiting, is_few_photos_from_scratch
+from feedline.reporting.advice import after_a_run
+from feedline.reporting.pages.rendering import PAGE, going_on_without
+from feedline.reporting.pages.run import write_run_page
+from feedline.reporting.pages.sections import Exhibits, gather_exhibits
 from feedline.reporting.profiling import Profiler
+from feedline.reporting.state import RunState
 from feedline.reporting.summary import Lines, aligned, describe_data, describe_result, scores_text
 from feedline.reporting.tensorboard import Board
 from feedline.runs import code_record
-from feedline.runs.folder import RunFolder
-from feedline.runs.format.result import Result, Status, defined, write_metrics
+from feedline.runs.format.result import Result, Status, write_metrics
 from feedline.runs.progress import TrainingProgress
 from feedline.runtime.terminal import log
 from feedline.runtime.transfer import map_tensors
-from feedline.tasks.base import Task
-from feedline.tasks.review import MOST_IMAGES
 from feedline.tasks.scoring.evaluator import Evaluation
 
-
-@dataclass(frozen=True)
-class RunState:
-    """What a report is about."""
-
-    job: Job
-    folder: RunFolder
-    config: Config
-    data: Data
-    task: Task
-    model: nn.Module
-    progress: TrainingProgress
-    #: The hash of each of the user's source files.
-    code: dict[str, str]
-
-    def result(self, status: Status) -> Result:
-        data, progress = self.data, self.progress
-        scores = {name: value for name, value in progress.best.items() if name.startswith("val_")}
-        identity = json.dumps(data.fingerprint).encode() + data.splits.positions["val"].tobytes()
-        return Result(
-            self.folder.path,
-            status,
-            task=data.spec.task,
-            classes=data.classes,
-            samples=data.samples,
-            metrics=defined(scores),
-            monitor=self.task.monitor,
-            more_is_better=progress.more_is_better,
-            best_epoch=progress.best.get("epoch"),
-            epochs=progress.epoch,
-            steps=progress.step,
-            seconds=round(progress.total_seconds, 2),
-            validation_set=hashlib.sha256(identity).hexdigest()[:12],
-            notes=data.notes,
-            code=self.code,
-            **self.task.about_decisions(),
-        )
+#: Of the first batch, TensorBoard gets two cards with this many images each.
+_IMAGES_ON_A_CARD = 6
 
 
 @dataclass(frozen=True)
@@ -101,17 +61,19 @@ class Report:
 
 
 class MainReport(Report):
-    """Writes the terminal's lines, TensorBoard's events, metrics.csv and result.json."""
+    """Writes the terminal's lines, TensorBoard's events, metrics.csv, result.json and the page."""
 
     def __init__(self, run: RunState) -> None:
         self._run, self._path = run, run.folder.path
         self._warnings_given: set[str] = set()
-        self._board = Board(self._path, run.progress.step)
+        self._summary: Lines = []
+        self._board = Board(self._path, run.progress.step, run.task.monitor)
         self._profiler = Profiler(self._path / "trace.json") if run.config.trainer.profile else None
 
     def begin(self, about_training: Lines, *, is_resumed: bool) -> None:
         run, progress = self._run, self._run.progress
-        summary = aligned([*describe_data(run.data), *run.task.describe(), *about_training])
+        self._summary = [*describe_data(run.data), *run.task.describe(), *about_training]
+        summary = aligned(self._summary)
         log.info(summary)
         if skipped := run.data.skipped:
             path = self._path / "skipped.txt"
@@ -126,6 +88,9 @@ class MainReport(Report):
         if is_resumed:
             epochs = counted(progress.epoch, "epoch")
             log.info(f"Resuming after step {progress.step:,}, with {epochs} done.")
+            # The page of an earlier end would show scores that the run no longer has.
+            with suppress(OSError):
+                (self._path / PAGE).unlink()
         self._write_metrics()
         # This is what a run that is killed outright leaves behind.
         with self._going_on_if_open():
@@ -134,10 +99,13 @@ class MainReport(Report):
             self._board.describe(run.config, summary)
 
     def first_batch(self, batch: Batch) -> None:
-        if images := self._run.data.draw(batch.inputs)[:MOST_IMAGES]:
+        if images := self._run.data.draw(batch.inputs)[: 2 * _IMAGES_ON_A_CARD]:
             targets = map_tensors(lambda tensor: tensor.cpu(), batch.targets[: len(images)])
-            grid = self._run.task.draw_batch(images, targets)
-            self._board.show("train/first_batch", grid, 0)
+            cards = []
+            for start in range(0, len(images), _IMAGES_ON_A_CARD):
+                card = slice(start, start + _IMAGES_ON_A_CARD)
+                cards.append(self._run.task.draw_batch(images[card], targets[card]))
+            self._board.show_photos("train/first_batch", cards, 0)
 
     def after_step(self) -> None:
         if self._profiler:
@@ -185,15 +153,14 @@ class MainReport(Report):
 
     def finish(self, result: Result, review: Review | None) -> None:
         run = self._run
-        if review:
-            for tag, exhibit in run.task.review(review.evaluation, run.data):
-                self._board.show(tag, exhibit, result.steps)
         self._board.hyperparameters(run.config, run.job, result)
         self._board.flush()
         if self._warnings_given:
             self._write_metrics()  # The file may have been closed since the last row.
         with self._going_on_if_open():
             result.write()
+        # The result is safe now, whatever becomes of the drawing.
+        page = self._draw(result, review)
         if result.ended_by != "trainer.max_epochs":
             ended = "The validated run ended" if result.refit else "Ended"
             log.info(f"{ended} by {result.ended_by} after step {result.steps:,}.")
@@ -201,15 +168,27 @@ class MainReport(Report):
             log.info(line)
         if review and review.doubt:
             log.warning(review.doubt)
-        if advice := about_validation(run.data):
+        for advice in after_a_run(run.progress.history, run.data, run.config.model):
             log.info(advice)
-        log.info(about_waiting(run.progress.history, run.data))
-        if is_few_photos_from_scratch(run.data, run.config.model):
-            log.info(
-                "With so few photos, a pretrained model does far better: add experiment=finetune"
-            )
         command = f"tensorboard --logdir {run.folder.quoted()}"
         log.info(f"The run is in {self._path}\nTo review it: {command}")
+        if page:
+            log.info(f"Its report, for a browser: {page}")
+
+    def _draw(self, result: Result, review: Review | None) -> Path | None:
+        """Gives the page, if it could be written."""
+        run = self._run
+        exhibits: Exhibits = []
+        if review:
+            exhibits = gather_exhibits(run.task, review.evaluation, run.data, result.per_class)
+        for tag, exhibit in exhibits:
+            with going_on_without(f"TensorBoard's {tag}"):
+                self._board.show(tag, exhibit, result.steps)
+        self._board.flush()
+        with going_on_without(str(self._path / PAGE)):
+            doubt = review.doubt if review else None
+            return write_run_page(run, result, self._summary, exhibits, doubt)
+        return None
 
     def abort(self, status: Status, error: str | None = None) -> None:
         # The run may be ending because the disk is full, and that error must not be hidden.

@@ -10,10 +10,13 @@ from feedline.config.schema import Config, ModelConfig
 from feedline.data.loading.data import Data
 from feedline.errors import counted, listing
 from feedline.plugins.references import name_of
+from feedline.reporting.tables import class_table, text_lines
 from feedline.runs.format.result import Result
 
 #: Each line has a title and a text.
 Lines = list[tuple[str, str]]
+#: The terminal lists all classes up to the first number, and of more only the weakest few.
+_MOST_CLASSES, _WEAKEST_CLASSES = 10, 5
 
 
 def aligned(lines: Lines) -> str:
@@ -136,12 +139,25 @@ def describe_result(result: Result) -> list[str]:
         lines.append(f"Test, with the {'refitted' if result.refit else 'best'} weights  {scores}")
     if scores := scores_text(result.test_baseline, "test_"):
         lines.append(f"{baseline}  {scores}")
-    if decisions := _describe_decisions(result.positive, result.threshold):
+    if decisions := describe_decisions(result):
         lines.append(decisions)
-    return lines
+    return lines + describe_classes(result)
 
 
-def _describe_decisions(positive: str | None, threshold: float | None) -> str | None:
+def describe_classes(result: Result) -> list[str]:
+    count = len(result.per_class)
+    if not count:
+        return []
+    scored_on = "out of fold" if result.folds else "on validation"
+    title, shown = f"By class, {scored_on}:", count
+    if count > _MOST_CLASSES:
+        shown = _WEAKEST_CLASSES
+        title = f"The {shown} weakest of {count:,} classes, {scored_on}:"
+    return [title, *(f"  {line}" for line in text_lines(class_table(result.per_class), shown))]
+
+
+def describe_decisions(result: Result) -> str | None:
+    positive, threshold = result.positive, result.threshold
     if threshold is None:
         return None if positive is None else f"The positive class is {positive}."
     rule = f"predicted above a probability of {threshold:.4g}"

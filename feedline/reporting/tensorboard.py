@@ -4,7 +4,7 @@ import io
 import re
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,24 +21,31 @@ from torch.utils.tensorboard import summary
 from feedline.config.job import Job
 from feedline.config.overrides import key_of
 from feedline.config.schema import Config, flatten, to_plain
+from feedline.reporting.cards import chart_card, confusion_card, sample_cards
+from feedline.reporting.tables import sample_table, text_lines
 from feedline.runs.format.result import Result
 from feedline.runs.progress import MetricsRow, TrainingProgress
 from feedline.runtime.terminal import log
-from feedline.tasks.review import Curve, Exhibit
+from feedline.tasks.review import Charts, Confusion, Curve, Exhibit, Samples, Table
 
 #: The HParams tab has these columns, and one for each key on the command line.
 _USUAL_COLUMNS = (
     *("dataset", "model", "optimizer.lr"),
     *("loader.batch_size", "trainer.max_epochs", "seed"),
 )
+#: TensorBoard opens on its first two groups of tags, and sorts capitals before small letters.
+_FIRST_GROUP = "Curves"
+_MOST_TABLE_ROWS = 200
 _RGB = 3
 _HISTOGRAM_BINS = 64
+_PNG, _JPEG = {"format": "PNG", "compress_level": 1}, {"format": "JPEG", "quality": 90}
 
 
 class Board:
     """Writes in the calling thread: SummaryWriter's own thread hangs the run on a full disk."""
 
-    def __init__(self, folder: Path, step: int) -> None:
+    def __init__(self, folder: Path, step: int, monitor: str) -> None:
+        self._main_scores = {"train_loss", "val_loss", f"val_{monitor}"}
         # TensorBoard reads a run's files in the order of their names.
         number = len(list(folder.glob("events.out.tfevents.*")))
         name = f"events.out.tfevents.{int(time.time())}.{number:04}.{socket.gethostname()}"
@@ -79,6 +86,8 @@ class Board:
         for name, score in row.items():
             if name.startswith("val_"):
                 scalars[name.replace("_", "/", 1)] = score
+            if name in self._main_scores:
+                scalars[f"{_FIRST_GROUP}/{name}"] = score
         self._scalars(scalars, row["step"])
 
     def histograms(self, model: torch.nn.Module, step: int) -> None:
@@ -89,15 +98,37 @@ class Board:
                 self._add(summary.histogram(f"weights/{name}", finite, _HISTOGRAM_BINS), step)
 
     def show(self, tag: str, exhibit: Exhibit, step: int) -> None:
-        tag = re.sub(r"[^\w ./-]", "_", tag)
-        if isinstance(exhibit, Curve):
-            content = summary.pr_curve(tag, exhibit.truth, exhibit.probabilities)
-        elif isinstance(exhibit, str):
-            # It is indented as a code block, so that nothing in it is read as Markdown or HTML.
-            content = summary.text(tag, re.sub(r"(?m)^", "    ", exhibit.replace("\r", " ")))
-        else:
-            content = _picture(tag, exhibit)
-        self._add(content, step)
+        match exhibit:
+            case Curve(truth, probabilities, weights):
+                curve = summary.pr_curve(_legal(tag), truth, probabilities, weights=weights)
+                self._add(curve, step)
+            case str():
+                # It is indented as a code block, so that nothing in it is read as Markdown or HTML.
+                text = re.sub(r"(?m)^", "    ", exhibit.replace("\r", " "))
+                self._add(summary.text(_legal(tag), text), step)
+            case Table():
+                self.show(tag, "\n".join(text_lines(exhibit, _MOST_TABLE_ROWS)), step)
+            case Samples(samples=samples) if samples and not samples[0].pictures:
+                self.show(tag, sample_table(exhibit), step)
+            case Samples():
+                self.show_photos(tag, sample_cards(exhibit), step)
+            case Charts():
+                self._pictures(tag, list(map(chart_card, exhibit.charts)), step, _PNG)
+            case Confusion():
+                self._pictures(tag, [confusion_card(exhibit)], step, _PNG)
+            case _:
+                self._pictures(tag, [exhibit], step, _PNG)
+
+    def show_photos(self, tag: str, cards: Sequence[Image.Image], step: int) -> None:
+        self._pictures(tag, [card.convert("RGB") for card in cards], step, _JPEG)
+
+    def _pictures(
+        self, tag: str, pictures: Sequence[Image.Image], step: int, encoding: Mapping[str, Any]
+    ) -> None:
+        """The first has the tag itself, and the others are numbered below it."""
+        for number, picture in enumerate(pictures, 1):
+            numbered = tag if number == 1 else f"{tag}/{number}"
+            self._add(_picture(_legal(numbered), picture, encoding), step)
 
     def hyperparameters(self, config: Config, job: Job, result: Result) -> None:
         settings = flatten(to_plain(config)) | job.choices | {"model": config.model.family}
@@ -150,13 +181,17 @@ class Board:
             self.close()
 
 
-def _picture(tag: str, picture: Image.Image) -> Summary:
-    png = io.BytesIO()
-    picture.save(png, "PNG", compress_level=1)
+def _legal(tag: str) -> str:
+    return re.sub(r"[^\w ./-]", "_", tag)
+
+
+def _picture(tag: str, picture: Image.Image, encoding: Mapping[str, Any]) -> Summary:
+    file = io.BytesIO()
+    picture.save(file, **encoding)
     image = Summary.Image(
         height=picture.height,
         width=picture.width,
         colorspace=_RGB,
-        encoded_image_string=png.getvalue(),
+        encoded_image_string=file.getvalue(),
     )
     return Summary(value=[Summary.Value(tag=tag, image=image)])

@@ -24,7 +24,7 @@ from feedline.plugins.references import name_of, resolve_callable
 from feedline.runtime.transfer import tensors_in
 from feedline.tasks import pictures
 from feedline.tasks.predictions import Columns, Marks, PredictionFiles
-from feedline.tasks.review import Exhibit
+from feedline.tasks.review import ClassScores, Exhibit
 from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
 from feedline.tasks.scoring.metrics import Weights
 from feedline.tasks.scoring.users_loss import loss_of_each_sample, mean_loss, resolve_loss
@@ -278,7 +278,7 @@ class Task(ABC):
     def baseline(self, data: Data) -> Baseline | None:
         return None
 
-    def per_class(self, evaluation: Evaluation) -> dict[str, dict[str, float | None]]:
+    def per_class(self, evaluation: Evaluation) -> ClassScores:
         """Each class's scores, for result.json. The evaluation has been through `scored`."""
         return {}
 
@@ -376,10 +376,11 @@ class Task(ABC):
 
     def draw_batch(self, images: Sequence[np.ndarray], targets: Tensor) -> Image.Image:
         """Each image is C x H x W, from 0 to 1."""
-        return pictures.labelled_grid(images, [[self.caption(target)] for target in targets])
+        captions = [[self.caption(target)] for target in targets]
+        return pictures.labelled_grid(list(map(pictures.as_picture, images)), captions)
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
-        """What the best weights make of the validation samples, under tags for TensorBoard."""
+        """What the best weights make of the validation samples, for TensorBoard and the page."""
         return iter(())
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,11 +14,11 @@ from feedline.data.loading.data import Data
 from feedline.data.spec import DataSpec
 from feedline.data.targets.classes import ClassTarget
 from feedline.errors import FeedlineError, listing
-from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, TaskMetric
 from feedline.tasks.decisions import DecidingTask
 from feedline.tasks.predictions import Columns
-from feedline.tasks.review import Curve, Exhibit, class_table, classes_to_show, worst_samples
+from feedline.tasks.review import Charts, Curve, Exhibit, Samples, classes
+from feedline.tasks.review.samples import worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
 
@@ -202,41 +201,60 @@ class ClassificationTask(DecidingTask):
         return self.spec.classes[int(target)]
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
-        names, targets = data.classes, evaluation.targets
+        names, targets, weights = data.classes, evaluation.targets.long(), evaluation.weights
         probabilities = evaluation.outputs.softmax(1)
         decided = self.decided(evaluation.outputs)
         predicted = decided.argmax(1)
-        confidence = probabilities.gather(1, predicted[:, None])[:, 0]
-        scores = metrics.class_scores(decided, targets)
-        shown = classes_to_show(scores["f1"])
-        yield "val/classes", class_table(names, scores, "f1")
-        yield "val/confusion_matrix", _confusion_matrix(targets, predicted, names, shown)
+        shown = classes.classes_to_show(metrics.class_scores(decided, targets, weights)["f1"])
+        yield "val/confusion_matrix", classes.confusion(targets, predicted, names, shown, "samples")
+        if mix_ups := classes.commonest_mix_ups(targets, predicted, names):
+            yield "val/mix_ups", mix_ups
+        yield _worst_errors(probabilities, predicted, evaluation, data)
+        is_binary, positive = len(names) == 2, self.spec.positive
         for label in shown:
-            curve = Curve((targets == label).numpy(), probabilities[:, label].numpy())
+            curve = Curve(
+                (targets == label).numpy(),
+                probabilities[:, label].numpy(),
+                None if weights is None else weights.numpy(),
+                decisions=(predicted == label).numpy(),
+                is_negative=is_binary and label != positive,
+            )
             yield f"pr/{names[label]}", curve
-        if worst := worst_samples(data, evaluation, confidence * (predicted != targets)):
-            captions = [
-                [f"is {names[targets[row]]}", f"{confidence[row]:.0%} {names[predicted[row]]}"]
-                for row in (sample.row for sample in worst)
-            ]
-            images = [sample.image for sample in worst]
-            yield "val/most_confidently_wrong", pictures.labelled_grid(images, captions)
+        if is_binary:
+            about, said, labels = names[positive], probabilities[:, positive], positive
+        else:
+            about, (said, labels) = "the likeliest class", probabilities.max(1)
+        chart = classes.reliability(said, targets == labels, weights, f"probability of {about}")
+        yield "val/calibration", Charts("Probabilities", [chart])
+
+
+def _worst_errors(
+    probabilities: Tensor, predicted: Tensor, evaluation: Evaluation, data: Data
+) -> tuple[str, Samples]:
+    targets = evaluation.targets.long()
+    confidence = probabilities.gather(1, predicted[:, None])[:, 0]
+    of_truth = probabilities.gather(1, targets[:, None])[:, 0]
+    is_wrong = predicted != targets
+    if is_wrong.any():
+        tag, title, badness = "val/most_confidently_wrong", "Worst errors", confidence * is_wrong
+        note = (
+            f"Wrong: {int(is_wrong.sum()):,} of {len(targets):,}. The most confident come first, "
+            "and among those it is often the label that is wrong."
+        )
+    else:
+        tag, title, badness = "val/closest_calls", "Closest calls", 1 - of_truth
+        note = "No sample is wrong. The model was least sure of these."
+    samples = []
+    for sample in worst_samples(data, evaluation, badness):
+        row = sample.row
+        facts = {
+            "True": f"{data.classes[targets[row]]} ({of_truth[row]:.0%})",
+            "Predicted": f"{data.classes[predicted[row]]} ({confidence[row]:.0%})",
+        }
+        samples.append(sample.shown(facts))
+    return tag, Samples(title, samples, note)
 
 
 def _rare_classes(spec: DataSpec) -> list[int]:
     even_share = spec.samples / spec.outputs
     return [label for label, count in enumerate(spec.counts) if 0 < count < _RARE * even_share]
-
-
-def _confusion_matrix(
-    targets: Tensor, predicted: Tensor, names: list[str], shown: list[int]
-) -> Image.Image:
-    """The classes that are not `shown` share the last row and column."""
-    titles = [names[label] for label in shown]
-    if len(shown) < len(names):
-        titles.append("all others")
-    place_of = torch.full((len(names),), len(shown))
-    place_of[shown] = torch.arange(len(shown))
-    cells = place_of[targets] * len(titles) + place_of[predicted]
-    counts = torch.bincount(cells, minlength=len(titles) ** 2)
-    return pictures.confusion_matrix(counts.reshape(len(titles), -1).numpy(), titles)

@@ -19,6 +19,8 @@ from feedline.errors import FeedlineError, listing
 from feedline.plugins.references import name_of
 from feedline.tasks.base import Calibration, Task, TaskMetric
 from feedline.tasks.predictions import Marks
+from feedline.tasks.review import ClassScores
+from feedline.tasks.review.classes import by_class
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.calibration import choose_threshold, fit_scaling, thinned
 from feedline.tasks.scoring.evaluator import Evaluation
@@ -83,6 +85,14 @@ class DecidingTask(Task):
         self, decoded: Tensor, targets: Tensor, metric: TaskMetric
     ) -> tuple[Tensor, Tensor]:
         return self.decided(decoded) if metric.judges_decisions else decoded, targets
+
+    def per_class(self, evaluation: Evaluation) -> ClassScores:
+        """Weights count in the scores, as they do in the metrics, but not in `count`."""
+        decided, targets = self.decided(evaluation.outputs), evaluation.targets
+        scores = metrics.class_scores(decided, targets, evaluation.weights)
+        rates = {name: scores[name] for name in ("f1", "precision", "recall")}
+        counts = metrics.class_scores(decided, targets)["samples"].long()
+        return by_class(self.spec.classes, rates | {"count": counts})
 
     def prediction_columns(self) -> list[str]:
         return ["prediction", *self.probability_columns().values()]

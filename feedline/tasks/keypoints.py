@@ -17,9 +17,12 @@ from feedline.errors import FeedlineError
 from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, Task, TaskMetric
 from feedline.tasks.predictions import Columns, Marks
-from feedline.tasks.review import Exhibit, worst_samples
+from feedline.tasks.review import Chart, Charts, Exhibit, Sample, Samples, Series, Table
+from feedline.tasks.review.samples import worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
+
+_CURVE_POINTS = 200
 
 
 class KeypointsTask(Task):
@@ -117,11 +120,13 @@ class KeypointsTask(Task):
         return points.flatten(1)
 
     def marks(self, cells: list[Any]) -> Marks:
-        names = [
+        return Marks(points=list(zip(self._point_names(), cells[::2], cells[1::2], strict=True)))
+
+    def _point_names(self) -> list[str]:
+        return [
             re.sub(r"(?i)^x[\W_]*|[\W_]*x$", "", name) or "point"
             for name in self.answer_names()[::2]
         ]
-        return Marks(points=list(zip(names, cells[::2], cells[1::2], strict=True)))
 
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         return self._in_original(self.decode(outputs), sizes).flatten(1).tolist()
@@ -129,21 +134,43 @@ class KeypointsTask(Task):
     def draw_batch(self, images: Sequence[np.ndarray], targets: Tensor) -> Image.Image:
         _, height, width = images[0].shape
         shares = (targets.numpy() + 0.5) / (width, height)
-        return pictures.labelled_grid(images, [[] for _ in images], [shares])
+        marked = list(map(pictures.with_points, map(pictures.as_picture, images), shares))
+        return pictures.labelled_grid(marked, [[] for _ in images])
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
-        errors = (evaluation.outputs - evaluation.targets).norm(dim=2).nanmean(1)
-        if worst := worst_samples(data, evaluation, errors):
-            rows = [sample.row for sample in worst]
-            width_and_height = np.array([sample.original_size for sample in worst])[:, None, ::-1]
-            predicted = evaluation.outputs.masked_fill(evaluation.targets.isnan(), np.nan)
-            shares = [
-                (points[rows].numpy() + 0.5) / width_and_height
-                for points in (evaluation.targets, predicted)
-            ]
-            captions = [[f"red is {errors[row]:.1f} px off"] for row in rows]
-            images = [sample.image for sample in worst]
-            yield "val/worst_points", pictures.labelled_grid(images, captions, shares)
+        distances = (evaluation.outputs - evaluation.targets).norm(dim=2)
+        yield "val/points", _scores_by_point(self._point_names(), distances)
+        yield "val/distances", Charts("Distances", [_share_within(distances)])
+        errors, samples = distances.nanmean(1), []
+        for sample in worst_samples(data, evaluation, errors):
+            assert sample.picture and sample.original_size
+            true, predicted = (
+                (points[sample.row].numpy() + 0.5) / sample.original_size[::-1]
+                for points in (evaluation.targets, evaluation.outputs)
+            )
+            picture = pictures.with_points(sample.picture, true, predicted)
+            facts = {"Mean distance": f"{errors[sample.row]:.1f} px"}
+            samples.append(Sample(sample.name, facts, {"": picture}))
+        legend = {"true": pictures.TRUE_COLOR, "predicted": pictures.PREDICTED_COLOR}
+        yield "val/worst_points", Samples("Worst errors", samples, legend=legend)
+
+
+def _scores_by_point(names: list[str], distances: Tensor) -> Table:
+    means, medians = distances.nanmean(0), distances.nanmedian(0).values
+    counts = (~distances.isnan()).sum(0)
+    rows = list(zip(names, means.tolist(), medians.tolist(), counts.tolist(), strict=True))
+    order = means.nan_to_num(-1).argsort(descending=True).tolist()
+    note = "Distances in the original's pixels. The weakest point comes first."
+    header = ["point", "mean", "median", "count"]
+    return Table("By point", header, [rows[place] for place in order], note)
+
+
+def _share_within(distances: Tensor) -> Chart:
+    ordered = distances[distances.isfinite()].sort().values.numpy()
+    places = np.linspace(0, len(ordered) - 1, min(len(ordered), _CURVE_POINTS)).astype(int)
+    series = Series("", ordered[places], (places + 1) / max(len(ordered), 1))
+    title = "Share of points within a distance"
+    return Chart(title, [series], "distance in the original's pixels", shows_shares=True)
 
 
 def _agreeing_where_hidden(points: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

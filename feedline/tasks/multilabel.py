@@ -14,11 +14,11 @@ from feedline.data.columns.positions import pieces
 from feedline.data.loading.data import Data
 from feedline.data.targets.base import WIDE_PIECE
 from feedline.data.targets.label_sets import LabelSetTarget
-from feedline.tasks import pictures
 from feedline.tasks.base import Baseline
 from feedline.tasks.decisions import DecidingTask
 from feedline.tasks.predictions import Columns
-from feedline.tasks.review import Curve, Exhibit, class_table, classes_to_show, worst_samples
+from feedline.tasks.review import Charts, Curve, Exhibit, Samples, Table, classes
+from feedline.tasks.review.samples import worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
 
@@ -115,19 +115,49 @@ class MultilabelTask(DecidingTask):
         return self._labels(target.tolist())
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
-        outputs, targets = evaluation.outputs, evaluation.targets
-        decided = self.decided(outputs)
-        scores = metrics.class_scores(decided, targets)
-        yield "val/classes", class_table(data.classes, scores, "f1")
-        for label in classes_to_show(scores["f1"]):
-            curve = Curve(targets[:, label].numpy(), outputs[:, label].sigmoid().numpy())
+        targets, weights = evaluation.targets, evaluation.weights
+        probabilities, decided = evaluation.outputs.sigmoid(), self.decided(evaluation.outputs)
+        true, predicted = targets > 0.5, decided > 0
+        shown = classes.classes_to_show(metrics.class_scores(decided, targets, weights)["f1"])
+        yield "val/confusion_by_label", self._confusions(true, predicted, shown)
+        yield "val/most_confidently_wrong", self._worst_errors(decided, evaluation, data)
+        for label in shown:
+            curve = Curve(
+                true[:, label].numpy(),
+                probabilities[:, label].numpy(),
+                None if weights is None else weights.numpy(),
+                decisions=predicted[:, label].numpy(),
+            )
             yield f"pr/{data.classes[label]}", curve
+        chart = classes.reliability(probabilities, true, weights, "probability of a label")
+        yield "val/calibration", Charts("Probabilities", [chart])
+
+    def _confusions(self, true: Tensor, predicted: Tensor, shown: list[int]) -> Table:
+        rows = []
+        for label in shown:
+            has, said = true[:, label], predicted[:, label]
+            cases = (has & said, has & ~said, ~has & said, ~has & ~said)
+            rows.append([self.spec.classes[label], *(int(case.sum()) for case in cases)])
+        note = "The number of samples."
+        if len(shown) < self.spec.outputs:
+            note += f" These are the {len(shown)} weakest of {self.spec.outputs:,} labels."
+        header = ["label", "found", "missed", "false alarms", "rightly absent"]
+        return Table("Confusion by label", header, rows, note)
+
+    def _worst_errors(self, decided: Tensor, evaluation: Evaluation, data: Data) -> Samples:
+        true, predicted = evaluation.targets > 0.5, decided > 0
         # This is above zero where a score has the wrong sign.
-        wrongness = decided * (1 - 2 * targets)
-        if worst := worst_samples(data, evaluation, wrongness.max(1).values):
-            captions = [
-                [f"is {self.caption(targets[row])}", f"said {self.caption(decided[row] > 0)}"]
-                for row in (sample.row for sample in worst)
-            ]
-            images = [sample.image for sample in worst]
-            yield "val/most_confidently_wrong", pictures.labelled_grid(images, captions)
+        wrongness, worst_labels = torch.where(true, -decided, decided).max(1)
+        samples = []
+        for sample in worst_samples(data, evaluation, wrongness):
+            row, label = sample.row, int(worst_labels[sample.row])
+            probability = evaluation.outputs[row, label].sigmoid()
+            facts = {
+                "True": self.caption(true[row]) or "no label",
+                "Predicted": self.caption(predicted[row]) or "no label",
+                "Worst label": f"{self.spec.classes[label]} ({probability:.0%})",
+            }
+            samples.append(sample.shown(facts))
+        wrong = int((true != predicted).any(1).sum())
+        note = f"With a wrong or a missed label: {wrong:,} of {len(true):,}."
+        return Samples("Worst errors", samples, note)

@@ -22,11 +22,14 @@ from feedline.files.writing import replacing
 from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, Task, TaskMetric
 from feedline.tasks.predictions import Columns, Marks, PredictionFiles
-from feedline.tasks.review import MOST_IMAGES, Exhibit, class_table, worst_samples
+from feedline.tasks.review import ClassScores, Exhibit, Sample, Samples
+from feedline.tasks.review.classes import by_class, classes_to_show, confusion
+from feedline.tasks.review.samples import worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
 
 _MOST_NAME_BYTES = 255
+_WORST_MASKS, _TYPICAL_MASKS = 6, 4
 
 
 class SegmentationTask(Task):
@@ -81,6 +84,10 @@ class SegmentationTask(Task):
 
         return Baseline(f"always {self.spec.classes[counts.argmax()]}", outputs)
 
+    def per_class(self, evaluation: Evaluation) -> ClassScores:
+        scores = metrics.pixel_scores(evaluation.outputs, evaluation.targets, self.spec.outputs)
+        return by_class(self.spec.classes, scores | {"pixels": scores["pixels"].long()})
+
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         """The only cell holds a mask of the original's size, in the values or colours given."""
         assert sizes is not None
@@ -98,12 +105,10 @@ class SegmentationTask(Task):
     def scored_columns(self, evaluation: Evaluation) -> Columns:
         """The classes that each mask has. The loss is the share of its pixels that are wrong."""
         predicted, true = evaluation.outputs, evaluation.targets
-        wrong_pixels = torch.stack(list(map(_wrong_pixels, predicted, true)))
-        scored_pixels = torch.stack([(mask != IGNORED).sum() for mask in true])
         return {
             "target": list(map(self._classes_in, true)),
             "prediction": list(map(self._classes_in, predicted)),
-            "loss": (wrong_pixels / scored_pixels.clamp(min=1)).numpy(),
+            "loss": _wrong_shares(evaluation).numpy(),
         }
 
     def _classes_in(self, mask: Tensor) -> str:
@@ -137,29 +142,52 @@ class SegmentationTask(Task):
         return outputs.softmax(1)
 
     def draw_batch(self, images: Sequence[np.ndarray], targets: Tensor) -> Image.Image:
-        overlays = list(map(pictures.overlaid, images, targets.numpy()))
+        overlays = list(map(pictures.with_mask, map(pictures.as_picture, images), targets.numpy()))
         return pictures.labelled_grid(overlays, [[] for _ in overlays])
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
         predicted, true = evaluation.outputs, evaluation.targets
-        scores = metrics.pixel_scores(predicted, true, len(data.classes))
-        yield "val/classes", class_table(data.classes, scores, "iou")
-        wrong_pixels = torch.stack(list(map(_wrong_pixels, predicted, true)))
-        earliness = torch.arange(len(true), 0, -1)
-        for tag, rank in (("val/overlays", earliness), ("val/worst_overlays", wrong_pixels)):
-            samples = worst_samples(data, evaluation, rank, MOST_IMAGES // 2)
-            overlays = [
-                pictures.overlaid(sample.image, masks[sample.row].numpy())
-                for sample in samples
-                for masks in (true, predicted)
-            ]
-            if overlays:
-                captions = [["true"], ["predicted"]] * len(samples)
-                yield tag, pictures.labelled_grid(overlays, captions)
+        shown = classes_to_show(metrics.pixel_scores(predicted, true, len(data.classes))["iou"])
+        yield "val/confusion_matrix", confusion(true, predicted, data.classes, shown, "pixels")
+        wrong_shares = _wrong_shares(evaluation)
+        worst = _overlays("Worst errors", wrong_shares, _WORST_MASKS, evaluation, data)
+        yield "val/worst_overlays", worst
+        nearness = 2 - (wrong_shares - wrong_shares.median()).abs()
+        typical = _overlays("Typical masks", nearness, _TYPICAL_MASKS, evaluation, data)
+        yield "val/overlays", typical
 
 
-def _wrong_pixels(predicted: Tensor, true: Tensor) -> Tensor:
-    return ((predicted != true) & (true != IGNORED)).sum()
+def _overlays(title: str, rank: Tensor, most: int, evaluation: Evaluation, data: Data) -> Samples:
+    samples, labels = [], set()
+    for sample in worst_samples(data, evaluation, rank, most):
+        assert sample.picture
+        true, predicted = evaluation.targets[sample.row], evaluation.outputs[sample.row]
+        overlays = {
+            "true": pictures.with_mask(sample.picture, true.numpy()),
+            "predicted": pictures.with_mask(sample.picture, predicted.numpy()),
+        }
+        facts = {"Wrong pixels": f"{_wrong_share(predicted, true):.1%}"}
+        samples.append(Sample(sample.name, facts, overlays))
+        labels |= {*true.unique().tolist(), *predicted.unique().tolist()}
+    legend = {
+        data.classes[label]: pictures.PALETTE[label % len(pictures.PALETTE)].tolist()
+        for label in sorted(labels)
+        if label > 0
+    }
+    if IGNORED in labels:
+        legend["not scored"] = [255, 255, 255]
+    height, width = evaluation.targets.shape[1:]
+    note = f"The masks are as they were scored, at {height} x {width}."
+    return Samples(title, samples, f"{note} Class {data.classes[0]} has no colour.", legend)
+
+
+def _wrong_shares(evaluation: Evaluation) -> Tensor:
+    return torch.stack(list(map(_wrong_share, evaluation.outputs, evaluation.targets)))
+
+
+def _wrong_share(predicted: Tensor, true: Tensor) -> Tensor:
+    is_scored = true != IGNORED
+    return ((predicted != true) & is_scored).sum() / is_scored.sum().clamp(min=1)
 
 
 def _best_classes(scores: Tensor, size: list[int]) -> Tensor:

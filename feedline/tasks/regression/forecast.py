@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice, product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,17 +11,19 @@ from torch import Tensor
 
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
+from feedline.data.sampling.windows.sliding import WindowView
+from feedline.data.sampling.windows.timeline import Timeline
 from feedline.data.spec import ForecastSpec
-from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, TaskMetric
+from feedline.tasks.regression.exhibits import forecast_chart
 from feedline.tasks.regression.task import RegressionTask
-from feedline.tasks.review import Exhibit
+from feedline.tasks.review import Charts, Exhibit
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator
 
 #: In an interval's width, the whole series counts for as much as this many rows of the window.
 _ROWS_FOR_THE_SERIES = 8
-_MOST_PLOTTED_ROWS, _MOST_PLOTTED_TARGETS = 300, 6
+_MOST_PLOTTED_ROWS, _MOST_PLOTS = 300, 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,26 +103,31 @@ class ForecastTask(RegressionTask):
         return self.recent_scales(batch).cpu()[:, None]
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
+        """Of the first series, the forecast for each row beside what came."""
+        timeline, names = self.timeline_of(data), self._target_names(data)
+        slots = timeline.slot_of[data.splits.view.target_rows(evaluation.ids.numpy())]
+        in_time = slots.argsort(stable=True)
+        in_time = in_time[slots[in_time] >= 0]  # A row whose time repeats has no slot.
+        series_of, charts = timeline.series_of[slots[in_time]], []
+        for series, column in islice(product(np.unique(series_of), range(len(names))), _MOST_PLOTS):
+            rows = in_time[series_of == series][:_MOST_PLOTTED_ROWS]
+            true, predicted = (
+                values[rows].reshape(len(rows), -1)[:, column].numpy()
+                for values in (evaluation.targets, evaluation.outputs)
+            )
+            times = [time for (time,) in timeline.times_after(slots[rows], range(1))]
+            title = f"{timeline.names[series]} {names[column]}".strip()
+            charts.append(forecast_chart(title, true, predicted, times))
+        note = f"Each row is forecast from the {self.forecast.window} before it."
+        if self.forecast.horizon > 1:
+            note = f"Each row is forecast from {self.forecast.horizon} rows earlier."
+        yield "val/forecasts", Charts("Forecasts", charts, note)
         yield from super().review(evaluation, data)
-        # Ranks sort their samples by position, and the split has them in the order of time.
-        in_time = data.splits.positions["val"][:_MOST_PLOTTED_ROWS]
-        rows = self.rows_of(in_time, evaluation)
-        true, predicted = (
-            values[rows].reshape(len(rows), -1).numpy()
-            for values in (evaluation.targets, evaluation.outputs)
-        )
-        names = self.spec.columns or [data.target.name if data.target else ""]
-        plots = [
-            pictures.ForecastPlot(name, true[:, column], predicted[:, column])
-            for column, name in enumerate(names[:_MOST_PLOTTED_TARGETS])
-        ]
-        yield "val/forecasts", pictures.forecast_grid(plots)
 
     @staticmethod
-    def rows_of(positions: np.ndarray, evaluation: Evaluation) -> Tensor:
-        """Where the evaluation has these samples."""
-        ids, order = evaluation.ids.sort()
-        return order[torch.searchsorted(ids, torch.tensor(positions, dtype=ids.dtype))]
+    def timeline_of(data: Data) -> Timeline:
+        assert isinstance(data.splits.view, WindowView)
+        return data.splits.view.timeline
 
 
 class _ForecastEvaluator(DenseEvaluator):

@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
-from feedline.tasks import pictures
+from feedline.tasks.regression import exhibits
 from feedline.tasks.regression.forecast import ForecastTask
-from feedline.tasks.review import Exhibit
+from feedline.tasks.review import Chart, Charts, Exhibit, Series
 from feedline.tasks.scoring.evaluator import Evaluation
 
 #: Below this many naive errors the loss is quadratic, so that its gradient fades near the truth.
@@ -119,19 +119,30 @@ class MultiStepTask(ForecastTask):
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
         """Forecasts from all over the validation rows, and those that went worst."""
-        positions = data.splits.positions["val"]
-        spread = positions[np.linspace(0, len(positions) - 1, _MOST_PLOTS).astype(int)]
-        rows = self.rows_of(spread, evaluation)
+        slots = self.timeline_of(data).slot_of[evaluation.ids.numpy()]
+        in_time = torch.from_numpy(slots.argsort(stable=True))
+        rows = in_time[np.linspace(0, len(in_time) - 1, _MOST_PLOTS).astype(int)]
         columns = torch.arange(_MOST_PLOTS) % self._target_count
-        yield "val/forecasts", self._plots(rows, columns, evaluation, data)
-        in_time = self.rows_of(positions, evaluation)
-        badness = self._scaled_errors(evaluation).nanmean(1).nan_to_num()[in_time]
+        charts = self._charts(rows, columns, evaluation, data)
+        note = "From all over the validation rows. The rows that are forecast are shaded."
+        yield "val/forecasts", Charts("Forecasts", charts, note)
+        errors = self._scaled_errors(evaluation)
+        badness = errors.nanmean(1).nan_to_num()[in_time]
         places, columns = worst_apart(badness, len(self.forecast.rows_ahead), _MOST_PLOTS)
-        yield "val/worst_forecasts", self._plots(in_time[places], columns, evaluation, data)
+        charts = self._charts(in_time[places], columns, evaluation, data)
+        note = "Those with the highest MASE. No two share a row."
+        yield "val/worst_forecasts", Charts("Worst forecasts", charts, note)
+        by_step = Series("", np.array(self.forecast.rows_ahead), errors.nanmean((0, 2)).numpy())
+        chart = Chart("Error by step", [by_step], "rows ahead", "MASE")
+        yield "val/error_by_step", Charts(exhibits.FIT, [chart])
+        names = self._target_names(data)
+        yield from exhibits.fit_of_each_target(evaluation, names, bool(self.spec.columns))
 
-    def _plots(self, rows: Tensor, columns: Tensor, evaluation: Evaluation, data: Data) -> Exhibit:
-        forecast, plots = self.forecast, []
-        mean, std = self._exact_mean_and_std
+    def _charts(
+        self, rows: Tensor, columns: Tensor, evaluation: Evaluation, data: Data
+    ) -> list[Chart]:
+        forecast, timeline, charts = self.forecast, self.timeline_of(data), []
+        mean, std = torch.tensor(data.target_scale, dtype=torch.float64)
         shown_rows = max(_PAST_PER_STEP * len(forecast.rows_ahead), 2 * forecast.season, 24)
         for row, column in dict.fromkeys(zip(rows.tolist(), columns.tolist(), strict=True)):
             position = evaluation.ids[row : row + 1].numpy()
@@ -142,10 +153,13 @@ class MultiStepTask(ForecastTask):
             )
             series, _, time = data.splits.view.keys(position)[0]
             target = f" {self.spec.columns[column]}" if self.spec.columns else ""
-            before = np.append(past[-shown_rows:, column], [np.nan] * (forecast.horizon - 1))
-            title = f"{series}{target}, from {time}"
-            plots.append(pictures.ForecastPlot(title, np.append(before, true), predicted))
-        return pictures.forecast_grid(plots)
+            past = past[-shown_rows:, column]
+            before = np.append(past, [np.nan] * (forecast.horizon - 1))
+            steps = range(1 - len(past), forecast.rows_ahead.stop)
+            (times,) = timeline.times_after(timeline.slot_of[position], steps)
+            title = f"{series}{target}, from {exhibits.time_text(time)}"
+            charts.append(exhibits.forecast_chart(title, np.append(before, true), predicted, times))
+        return charts
 
 
 def worst_apart(badness: Tensor, distance: int, most: int) -> tuple[Tensor, Tensor]:

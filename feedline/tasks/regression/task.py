@@ -11,15 +11,13 @@ from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.data.targets.numbers import NumberTarget, needs_float64
 from feedline.runtime.transfer import sent
-from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, Calibration, Task, TaskMetric
 from feedline.tasks.predictions import Columns
+from feedline.tasks.regression import exhibits
 from feedline.tasks.regression.intervals import half_widths, summarise_errors
 from feedline.tasks.review import Exhibit
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
-
-_MOST_PLOTS, _MOST_POINTS = 20, 2000
 
 
 class RegressionTask(Task):
@@ -174,10 +172,11 @@ class RegressionTask(Task):
         return bounds.reshape(-1, 2 * self._target_count).tolist()
 
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
-        count = len(evaluation.ids)
-        step = count // _MOST_POINTS + 1
-        true = evaluation.targets.reshape(count, -1)[::step].numpy()
-        predicted = evaluation.outputs.reshape(count, -1)[::step].numpy()
-        for column, name in enumerate(self.spec.columns[:_MOST_PLOTS] or [""]):
-            tag = f"val/predicted_against_true/{name}".rstrip("/")
-            yield tag, pictures.scatter(true[:, column], predicted[:, column])
+        names = self._target_names(data)
+        yield from exhibits.fit_of_each_target(evaluation, names, bool(self.spec.columns))
+        yield "val/worst_errors", exhibits.worst_errors(evaluation, names, data)
+
+    def _target_names(self, data: Data) -> list[str]:
+        if self._target_count > 1:
+            return list(self.spec.columns) or list(map(str, range(self._target_count)))
+        return list(self.spec.columns) or [data.target.name if data.target else ""]

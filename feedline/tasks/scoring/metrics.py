@@ -130,7 +130,7 @@ def distance(points: Tensor, targets: Tensor) -> Tensor:
 
 
 def pixel_scores(predicted: Tensor, targets: Tensor, classes: int = 0) -> dict[str, Tensor]:
-    """For each class: intersection over union, recall and its number of pixels.
+    """For each class: intersection over union, precision, recall and its number of pixels.
 
     Pixels with a negative target are ignored. `classes` is how many classes there are; by
     default, the highest index in the masks decides.
@@ -147,6 +147,7 @@ def pixel_scores(predicted: Tensor, targets: Tensor, classes: int = 0) -> dict[s
     unions = predicted_counts + target_counts - intersections
     return {
         "iou": intersections / unions,
+        "precision": intersections / predicted_counts,
         "recall": intersections / target_counts,
         "pixels": target_counts,
     }

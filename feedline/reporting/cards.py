@@ -1,0 +1,125 @@
+"""Draws exhibits for TensorBoard's cards. A card is small, so each gets one chart or two photos."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from feedline.reporting.axes import Layout, PlacedSeries
+from feedline.tasks.pictures import (
+    CARD_HEIGHT,
+    CARD_WIDTH,
+    FONT_SIZE,
+    INK,
+    LINE_HEIGHT,
+    blank_card,
+    labelled_grid,
+    shortened,
+    text_width,
+)
+from feedline.tasks.review import Chart, Confusion, Samples
+
+_GRID, _SHADE, _DIAGONAL = "#e2e6eb", "#f0f2f5", "#aab2bd"
+_GAP = 8
+_PICTURES_ON_A_CARD = 2
+#: With more rows, a matrix's text would not fit.
+_MOST_CLASSES = 11
+_MOST_LABEL_WIDTH = 200
+_EMPTY_CELL, _FULL_CELL = np.array([243, 245, 248]), np.array([31, 99, 190])
+#: A cell with more than this share of its row is dark, and needs white text.
+_DARK_SHARE = 0.55
+_MANY_DOTS = 200
+
+
+def chart_card(chart: Chart) -> Image.Image:
+    canvas, draw = blank_card()
+    bottom = CARD_HEIGHT - LINE_HEIGHT * (2 if chart.x_title else 1) - _GAP
+    plot = Layout(chart, CARD_WIDTH, 2 * LINE_HEIGHT + 2 * _GAP, bottom, FONT_SIZE)
+    if chart.shaded_from is not None:
+        draw.rectangle((float(plot.x(chart.shaded_from)), plot.top, plot.right, bottom), _SHADE)
+    for y, label in plot.y_ticks:
+        draw.line((plot.left, y, plot.right, y), _GRID, width=2)
+        draw.text((plot.left - _GAP, y), label, INK, anchor="rm")
+    for x, label, middle in plot.x_ticks:
+        draw.line((x, plot.top, x, bottom), _GRID, width=2)
+        draw.text((middle, bottom + _GAP), label, INK, anchor="mt")
+    if chart.has_diagonal:
+        draw.line((plot.left, bottom, plot.right, plot.top), _DIAGONAL, width=2)
+    for placed in plot.series:
+        _draw_series(draw, placed)
+    draw.text((0, 0), shortened(chart.title, CARD_WIDTH), INK)
+    draw.text((0, LINE_HEIGHT), chart.y_title, INK)
+    below = (CARD_WIDTH / 2, CARD_HEIGHT)
+    draw.text(below, shortened(chart.x_title, CARD_WIDTH), INK, anchor="md")
+    right: float = plot.right
+    for placed in reversed(plot.series):
+        draw.text((right, LINE_HEIGHT), placed.series.name, placed.color, anchor="ra")
+        right -= text_width(placed.series.name) + FONT_SIZE
+    return canvas
+
+
+def _draw_series(draw: ImageDraw.ImageDraw, placed: PlacedSeries) -> None:
+    for bar in placed.bars:
+        draw.rectangle(bar, placed.color)
+    for line in placed.lines:
+        draw.line(line.flatten().tolist(), placed.color, width=4)
+    for dot in placed.dots.tolist():
+        draw.circle(dot, 3 if len(placed.dots) > _MANY_DOTS else 6, placed.color)
+
+
+def confusion_card(confusion: Confusion) -> Image.Image:
+    counts, names = _within_a_card(confusion)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    left, top = min(max(map(text_width, names)) + _GAP, _MOST_LABEL_WIDTH), 2 * LINE_HEIGHT + _GAP
+    row_titles, column_titles = names, names
+    if max(map(text_width, names)) > (CARD_WIDTH - left) / len(names):
+        # The columns are too narrow for their names, so they go by the rows' numbers.
+        column_titles = [str(number) for number in range(1, len(names) + 1)]
+        row_titles = list(map(" ".join, zip(names, column_titles, strict=True)))
+        left = min(max(map(text_width, row_titles)) + _GAP, _MOST_LABEL_WIDTH)
+    width, height = (CARD_WIDTH - left) / len(names), (CARD_HEIGHT - top) / len(names)
+    heading, values = "rows: true, columns: predicted", counts
+    if text_width(str(counts.max())) > width:
+        heading, values = f"{heading}; in % of the row", np.rint(100 * shares).astype(int)
+
+    canvas, draw = blank_card()
+    draw.text((0, 0), heading, INK)
+    for index, (of_row, of_column) in enumerate(zip(row_titles, column_titles, strict=True)):
+        beside = (left - _GAP, top + (index + 0.5) * height)
+        draw.text(beside, shortened(of_row, left - _GAP), INK, anchor="rm")
+        above = (left + (index + 0.5) * width, top - _GAP)
+        draw.text(above, shortened(of_column, width), INK, anchor="ms")
+    for (row, column), share in np.ndenumerate(shares):
+        x, y = left + column * width, top + row * height
+        color = np.rint(_EMPTY_CELL + (_FULL_CELL - _EMPTY_CELL) * share).astype(int)
+        draw.rectangle((x, y, x + width - 3, y + height - 3), tuple(color.tolist()))
+        if counts[row, column]:
+            ink = "white" if share > _DARK_SHARE else INK
+            draw.text((x + width / 2, y + height / 2), str(values[row, column]), ink, anchor="mm")
+    return canvas
+
+
+def _within_a_card(confusion: Confusion) -> tuple[np.ndarray, list[str]]:
+    """Of too many classes, those with the lowest F1 stay, and the others become one."""
+    counts, names = confusion.counts, list(confusion.names)
+    if len(names) <= _MOST_CLASSES:
+        return counts, names
+    totals = counts.sum(axis=0) + counts.sum(axis=1)
+    f1 = np.where(totals > 0, 2 * counts.diagonal() / np.maximum(totals, 1), 2)
+    if confusion.has_others:
+        f1[-1] = np.inf
+    kept = np.sort(f1.argsort(stable=True)[: _MOST_CLASSES - 1])
+    place_of = np.full(len(names), len(kept))
+    place_of[kept] = np.arange(len(kept))
+    merging = np.eye(_MOST_CLASSES, dtype=counts.dtype)[place_of]
+    return merging.T @ counts @ merging, [*(names[label] for label in kept), "all others"]
+
+
+def sample_cards(exhibit: Samples) -> list[Image.Image]:
+    pictures, captions = [], []
+    for sample in exhibit.samples:
+        about = [*(f"{title}: {text}" for title, text in sample.facts.items()), sample.name]
+        for index, (title, picture) in enumerate(sample.pictures.items()):
+            pictures.append(picture)
+            captions.append([*filter(None, [title]), *([] if index else about)])
+    starts = range(0, len(pictures), _PICTURES_ON_A_CARD)
+    cards = [slice(start, start + _PICTURES_ON_A_CARD) for start in starts]
+    return [labelled_grid(pictures[card], captions[card]) for card in cards]

@@ -1,0 +1,75 @@
+"""The page of a cross-validation."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from feedline.data.loading.data import Data
+from feedline.reporting.pages import overview
+from feedline.reporting.pages.curves import History, compared_charts
+from feedline.reporting.pages.rendering import PAGE, going_on_without, write_page
+from feedline.reporting.pages.sections import gather_exhibits, sections_of
+from feedline.reporting.summary import describe_data, describe_decisions
+from feedline.runs.format.result import Result
+from feedline.tasks.base import Task
+from feedline.tasks.scoring.evaluator import Evaluation
+
+FoldMetrics = Sequence[Mapping[str, float | None]]
+#: The other lines of the first fold's summary hold for that fold alone.
+_LINES_OF_ALL_FOLDS = ("Data", "Task", "Weighted", "Images", "Numbers", "Windows", "Forecast")
+
+
+def write_folds_page(
+    result: Result,
+    task: Task,
+    evaluation: Evaluation,
+    data: Data,
+    fold_metrics: FoldMetrics = (),
+    doubt: str | None = None,
+) -> Path | None:
+    """`evaluation` is pooled over the folds, and `data` is the first fold's.
+
+    `fold_metrics` has each fold's `oof_*` scores. A failure gives a warning, and None.
+    """
+    with going_on_without(str(result.folder / PAGE)):
+        column = f"val_{task.monitor}"
+        runs = {name: Result.read_if_intact(result.folder / name) for name in result.folds}
+        histories = {
+            name: History.read(result.folder / name, run.best_epoch, column, run.score)
+            for name, run in runs.items()
+            if run
+        }
+        summary = [line for line in describe_data(data) if line[0] in _LINES_OF_ALL_FOLDS]
+        return write_page(
+            result.folder,
+            "folds.html",
+            result=result,
+            title=overview.title_of(data),
+            samples=len(evaluation.ids),
+            scores=overview.scores_by_part(result, task),
+            doubt=doubt,
+            decisions=describe_decisions(result),
+            monitor=task.monitor,
+            folds=_rows(result, runs, fold_metrics),
+            metrics=list(dict.fromkeys([task.monitor, *task.metrics])),
+            curves=compared_charts(histories, [column, "val_loss", "train_loss"]),
+            sections=sections_of(gather_exhibits(task, evaluation, data, result.per_class)),
+            summary=summary + [("Note", note) for note in result.notes],
+            commands=overview.next_commands(result.folder, task),
+            files=overview.files_in(result.folder, "oof.csv", "result.json"),
+        )
+    return None
+
+
+def _rows(
+    result: Result, runs: Mapping[str, Result | None], fold_metrics: FoldMetrics
+) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "has_page": (result.folder / name / PAGE).is_file(),
+            "run": run,
+            "scores": fold_metrics[index] if fold_metrics else {},
+        }
+        for index, (name, run) in enumerate(runs.items())
+    ]

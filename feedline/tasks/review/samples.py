@@ -1,0 +1,105 @@
+"""Finds the samples that went worst again, as their user knows them."""
+
+import copy
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from feedline.data.fields.image.codec import ImageCodec
+from feedline.data.loading.data import Data
+from feedline.errors import FeedlineError
+from feedline.tasks import pictures
+from feedline.tasks.review import Sample
+from feedline.tasks.review.cells import cells_of
+from feedline.tasks.scoring.evaluator import Evaluation
+
+MOST_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class FoundSample:
+    #: Its row in the evaluation.
+    row: int
+    name: str
+    picture: Image.Image | None
+    #: The height and width of the original, if the target is spatial.
+    original_size: list[int] | None
+    cells: dict[str, str]
+
+    def shown(self, facts: dict[str, str]) -> Sample:
+        return Sample(self.name, facts, {"": self.picture} if self.picture else {}, self.cells)
+
+
+def worst_samples(
+    data: Data, evaluation: Evaluation, badness: Tensor, most: int = MOST_SAMPLES
+) -> list[FoundSample]:
+    """Those with the most `badness` above 0, the worst first."""
+    # A collate_fn may reorder a batch, and then an id does not name its sample.
+    if data.config.loader.collate_fn:
+        return []
+    badness = badness.nan_to_num()
+    ranked = badness.argsort(descending=True, stable=True)[:most].tolist()
+    rows = [row for row in ranked if badness[row] > 0]
+    if not rows:
+        return []
+    ids = evaluation.ids[rows].numpy().astype(np.int64)
+    picture_of, size_of = _pictures_and_sizes(data, np.unique(ids))
+    target_rows = data.splits.view.target_rows(ids)
+    cells_at = cells_of(data, np.unique(target_rows))
+    return [
+        FoundSample(
+            row,
+            _name(data, position),
+            picture_of.get(position),
+            size_of.get(position),
+            cells_at.get(target_row, {}),
+        )
+        for row, position, target_row in zip(rows, ids.tolist(), target_rows.tolist(), strict=True)
+    ]
+
+
+def _name(data: Data, position: int) -> str:
+    """As val_predictions.csv has it, but without the folder of the data."""
+    key = data.keys(np.array([position]))[0][0]
+    if not data.source.train.has_file_names:
+        return f"id {key}"
+    file, root = Path(key), Path(data.source.opened.config.path or "")
+    for folder in (root, root.parent):
+        if folder.name and file != folder and file.is_relative_to(folder):
+            return file.relative_to(folder).as_posix()
+    return key
+
+
+def _pictures_and_sizes(
+    data: Data, positions: np.ndarray
+) -> tuple[dict[int, Image.Image], dict[int, list[int]]]:
+    picture_of: dict[int, Image.Image] = {}
+    size_of: dict[int, list[int]] = {}
+    for batch in data.look_at(positions) if data.can_draw else []:
+        for index, image in enumerate(data.draw(batch.inputs)):
+            position = int(batch.ids[index])
+            picture_of[position] = _original(data, position) or pictures.as_picture(image)
+            if batch.sizes is not None:
+                size_of[position] = batch.sizes[index].tolist()
+    return picture_of, size_of
+
+
+def _original(data: Data, position: int) -> Image.Image | None:
+    """The whole image from its source, since training may have kept only a few of its pixels."""
+    source, codec = data.source, data.access.scan.reader.codecs[0]
+    # The user's code may give another image on each call, and a stream cannot be asked for one.
+    if not isinstance(codec, ImageCodec) or not source.is_indexed or source.runs_user_code:
+        return None
+    sharper = copy.copy(codec)
+    sharper.decoder = replace(codec.decoder, cover=(pictures.SHARP_SIDE, pictures.SHARP_SIDE))
+    # The file may be gone by now, while the store still has its pixels.
+    with suppress(FeedlineError, OSError):
+        rows = source.read(np.array([position]))
+        if not rows.damaged and not (rows := sharper.decode(rows, source.locate)).damaged:
+            (pixels,) = data.inputs[0].viewable(rows)
+            return Image.fromarray(pixels.squeeze(2) if pixels.shape[2] == 1 else pixels)
+    return None
