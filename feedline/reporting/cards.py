@@ -1,5 +1,7 @@
 """Draws exhibits for TensorBoard's cards. A card is small, so each gets one chart or two photos."""
 
+from string import ascii_uppercase
+
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -14,8 +16,9 @@ from feedline.tasks.pictures import (
     labelled_grid,
     shortened,
     text_width,
+    write,
 )
-from feedline.tasks.review import Chart, Confusion, Samples
+from feedline.tasks.review import GREY, Chart, Confusion, Samples
 
 _GRID, _SHADE, _DIAGONAL = "#e2e6eb", "#f0f2f5", "#aab2bd"
 _GAP = 8
@@ -37,28 +40,28 @@ def chart_card(chart: Chart) -> Image.Image:
         draw.rectangle((float(plot.x(chart.shaded_from)), plot.top, plot.right, bottom), _SHADE)
     for y, label in plot.y_ticks:
         draw.line((plot.left, y, plot.right, y), _GRID, width=2)
-        draw.text((plot.left - _GAP, y), label, INK, anchor="rm")
+        write(draw, (plot.left - _GAP, y), label, anchor="rm")
     for x, label, middle in plot.x_ticks:
         draw.line((x, plot.top, x, bottom), _GRID, width=2)
-        draw.text((middle, bottom + _GAP), label, INK, anchor="mt")
+        write(draw, (middle, bottom + _GAP), label, anchor="mt")
     if chart.has_diagonal:
         draw.line((plot.left, bottom, plot.right, plot.top), _DIAGONAL, width=2)
     for placed in plot.series:
         _draw_series(draw, placed)
-    draw.text((0, 0), shortened(chart.title, CARD_WIDTH), INK)
-    draw.text((0, LINE_HEIGHT), chart.y_title, INK)
+    write(draw, (0, 0), shortened(chart.title, CARD_WIDTH))
+    write(draw, (0, LINE_HEIGHT), chart.y_title)
     below = (CARD_WIDTH / 2, CARD_HEIGHT)
-    draw.text(below, shortened(chart.x_title, CARD_WIDTH), INK, anchor="md")
+    write(draw, below, shortened(chart.x_title, CARD_WIDTH), anchor="md")
     right: float = plot.right
     for placed in reversed(plot.series):
-        draw.text((right, LINE_HEIGHT), placed.series.name, placed.color, anchor="ra")
+        write(draw, (right, LINE_HEIGHT), placed.series.name, placed.color, anchor="ra")
         right -= text_width(placed.series.name) + FONT_SIZE
     return canvas
 
 
 def _draw_series(draw: ImageDraw.ImageDraw, placed: PlacedSeries) -> None:
     for bar in placed.bars:
-        draw.rectangle(bar, placed.color)
+        draw.rectangle(bar, _GRID if placed.series.color == GREY else placed.color)
     for line in placed.lines:
         draw.line(line.flatten().tolist(), placed.color, width=4)
     for dot in placed.dots.tolist():
@@ -71,9 +74,9 @@ def confusion_card(confusion: Confusion) -> Image.Image:
     left, top = min(max(map(text_width, names)) + _GAP, _MOST_LABEL_WIDTH), 2 * LINE_HEIGHT + _GAP
     row_titles, column_titles = names, names
     if max(map(text_width, names)) > (CARD_WIDTH - left) / len(names):
-        # The columns are too narrow for their names, so they go by the rows' numbers.
-        column_titles = [str(number) for number in range(1, len(names) + 1)]
-        row_titles = list(map(" ".join, zip(names, column_titles, strict=True)))
+        # The columns are too narrow for their names, so each row gets a letter for them to go by.
+        column_titles = list(ascii_uppercase[: len(names)])
+        row_titles = list(map("{} ({})".format, names, column_titles))
         left = min(max(map(text_width, row_titles)) + _GAP, _MOST_LABEL_WIDTH)
     width, height = (CARD_WIDTH - left) / len(names), (CARD_HEIGHT - top) / len(names)
     heading, values = "rows: true, columns: predicted", counts
@@ -81,19 +84,19 @@ def confusion_card(confusion: Confusion) -> Image.Image:
         heading, values = f"{heading}; in % of the row", np.rint(100 * shares).astype(int)
 
     canvas, draw = blank_card()
-    draw.text((0, 0), heading, INK)
+    write(draw, (0, 0), heading)
     for index, (of_row, of_column) in enumerate(zip(row_titles, column_titles, strict=True)):
         beside = (left - _GAP, top + (index + 0.5) * height)
-        draw.text(beside, shortened(of_row, left - _GAP), INK, anchor="rm")
+        write(draw, beside, shortened(of_row, left - _GAP), anchor="rm")
         above = (left + (index + 0.5) * width, top - _GAP)
-        draw.text(above, shortened(of_column, width), INK, anchor="ms")
+        write(draw, above, shortened(of_column, width), anchor="ms")
     for (row, column), share in np.ndenumerate(shares):
         x, y = left + column * width, top + row * height
         color = np.rint(_EMPTY_CELL + (_FULL_CELL - _EMPTY_CELL) * share).astype(int)
         draw.rectangle((x, y, x + width - 3, y + height - 3), tuple(color.tolist()))
         if counts[row, column]:
             ink = "white" if share > _DARK_SHARE else INK
-            draw.text((x + width / 2, y + height / 2), str(values[row, column]), ink, anchor="mm")
+            write(draw, (x + width / 2, y + height / 2), str(values[row, column]), ink, anchor="mm")
     return canvas
 
 

@@ -105,7 +105,7 @@ class MainReport(Report):
             for start in range(0, len(images), _IMAGES_ON_A_CARD):
                 card = slice(start, start + _IMAGES_ON_A_CARD)
                 cards.append(self._run.task.draw_batch(images[card], targets[card]))
-            self._board.show_photos("train/first_batch", cards, 0)
+            self._board.show_cards("train/first_batch", cards, 0)
 
     def after_step(self) -> None:
         if self._profiler:

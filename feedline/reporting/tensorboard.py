@@ -3,19 +3,20 @@
 import io
 import re
 import socket
+import struct
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import torch
 import yaml
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
 from feedline.config.job import Job
@@ -38,7 +39,7 @@ _FIRST_GROUP = "Curves"
 _MOST_TABLE_ROWS = 200
 _RGB = 3
 _HISTOGRAM_BINS = 64
-_PNG, _JPEG = {"format": "PNG", "compress_level": 1}, {"format": "JPEG", "quality": 90}
+_PNG, _JPEG = {"format": "PNG", "compress_level": 1}, {"format": "JPEG", "quality": 85}
 
 
 class Board:
@@ -50,7 +51,6 @@ class Board:
         number = len(list(folder.glob("events.out.tfevents.*")))
         name = f"events.out.tfevents.{int(time.time())}.{number:04}.{socket.gethostname()}"
         self._file = (folder / name).open("wb")
-        self._records = RecordWriter(self._file)
         #: The progress at the last logged step. Speeds are measured from there.
         self._last_logged = TrainingProgress()
         self._write(Event(file_version="brain.Event:2"))
@@ -111,24 +111,19 @@ class Board:
             case Samples(samples=samples) if samples and not samples[0].pictures:
                 self.show(tag, sample_table(exhibit), step)
             case Samples():
-                self.show_photos(tag, sample_cards(exhibit), step)
+                self.show_cards(tag, sample_cards(exhibit), step)
             case Charts():
-                self._pictures(tag, list(map(chart_card, exhibit.charts)), step, _PNG)
+                self.show_cards(tag, list(map(chart_card, exhibit.charts)), step)
             case Confusion():
-                self._pictures(tag, [confusion_card(exhibit)], step, _PNG)
+                self.show_cards(tag, [confusion_card(exhibit)], step)
             case _:
-                self._pictures(tag, [exhibit], step, _PNG)
+                self._add(_picture(_legal(tag), exhibit, _PNG), step)
 
-    def show_photos(self, tag: str, cards: Sequence[Image.Image], step: int) -> None:
-        self._pictures(tag, [card.convert("RGB") for card in cards], step, _JPEG)
-
-    def _pictures(
-        self, tag: str, pictures: Sequence[Image.Image], step: int, encoding: Mapping[str, Any]
-    ) -> None:
+    def show_cards(self, tag: str, cards: Sequence[Image.Image], step: int) -> None:
         """The first has the tag itself, and the others are numbered below it."""
-        for number, picture in enumerate(pictures, 1):
+        for number, card in enumerate(cards, 1):
             numbered = tag if number == 1 else f"{tag}/{number}"
-            self._add(_picture(_legal(numbered), picture, encoding), step)
+            self._add(_picture(_legal(numbered), card.convert("RGB"), _JPEG), step)
 
     def hyperparameters(self, config: Config, job: Job, result: Result) -> None:
         settings = flatten(to_plain(config)) | job.choices | {"model": config.model.family}
@@ -168,7 +163,7 @@ class Board:
         event.wall_time = time.time()
         if not self._file.closed:
             with self._giving_up_on_failure():
-                self._records.write(event.SerializeToString())
+                self._file.write(_framed(event.SerializeToString()))
 
     @contextmanager
     def _giving_up_on_failure(self) -> Iterator[None]:
@@ -179,6 +174,17 @@ class Board:
                 f"TensorBoard's file cannot be written: {error.strerror}. Training goes on."
             )
             self.close()
+
+
+def _framed(record: bytes) -> bytes:
+    """As a TFRecord. TensorBoard's own writer sums in Python, which takes longer than drawing."""
+    length = struct.pack("<Q", len(record))
+    return b"".join(part + struct.pack("<I", _masked_crc(part)) for part in (length, record))
+
+
+def _masked_crc(content: bytes) -> int:
+    crc = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _legal(tag: str) -> str:

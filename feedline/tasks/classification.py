@@ -206,9 +206,9 @@ class ClassificationTask(DecidingTask):
         decided = self.decided(evaluation.outputs)
         predicted = decided.argmax(1)
         shown = classes.classes_to_show(metrics.class_scores(decided, targets, weights)["f1"])
-        yield "val/confusion_matrix", classes.confusion(targets, predicted, names, shown, "samples")
         if mix_ups := classes.commonest_mix_ups(targets, predicted, names):
             yield "val/mix_ups", mix_ups
+        yield "val/confusion_matrix", classes.confusion(targets, predicted, names, shown, "samples")
         yield _worst_errors(probabilities, predicted, evaluation, data)
         is_binary, positive = len(names) == 2, self.spec.positive
         for label in shown:
@@ -239,7 +239,7 @@ def _worst_errors(
         tag, title, badness = "val/most_confidently_wrong", "Worst errors", confidence * is_wrong
         note = (
             f"Wrong: {int(is_wrong.sum()):,} of {len(targets):,}. The most confident come first, "
-            "and among those it is often the label that is wrong."
+            "so their labels are worth a look. In brackets, the model's probability."
         )
     else:
         tag, title, badness = "val/closest_calls", "Closest calls", 1 - of_truth
@@ -247,9 +247,10 @@ def _worst_errors(
     samples = []
     for sample in worst_samples(data, evaluation, badness):
         row = sample.row
+        true, said = data.classes[targets[row]], data.classes[predicted[row]]
         facts = {
-            "True": f"{data.classes[targets[row]]} ({of_truth[row]:.0%})",
-            "Predicted": f"{data.classes[predicted[row]]} ({confidence[row]:.0%})",
+            "True": f"{true} ({classes.percent_text(of_truth[row])})",
+            "Predicted": f"{said} ({classes.percent_text(confidence[row])})",
         }
         samples.append(sample.shown(facts))
     return tag, Samples(title, samples, note)

@@ -151,11 +151,11 @@ class MultilabelTask(DecidingTask):
         samples = []
         for sample in worst_samples(data, evaluation, wrongness):
             row, label = sample.row, int(worst_labels[sample.row])
-            probability = evaluation.outputs[row, label].sigmoid()
+            probability = classes.percent_text(evaluation.outputs[row, label].sigmoid())
             facts = {
                 "True": self.caption(true[row]) or "no label",
                 "Predicted": self.caption(predicted[row]) or "no label",
-                "Worst label": f"{self.spec.classes[label]} ({probability:.0%})",
+                "Worst label": f"{self.spec.classes[label]} ({probability})",
             }
             samples.append(sample.shown(facts))
         wrong = int((true != predicted).any(1).sum())

@@ -13,13 +13,14 @@ from feedline.errors import printable
 SHARP_SIDE = 320
 #: TensorBoard shows a picture 215 high and at least 300 wide. Twice that is sharp on any screen.
 CARD_WIDTH, CARD_HEIGHT = 600, 430
-FONT_SIZE = 22
+FONT_SIZE = 23
 LINE_HEIGHT = 27
 INK = (28, 36, 48)
 TRUE_COLOR, PREDICTED_COLOR = (0, 230, 90), (255, 45, 45)
 
 # A step of about 0.38 of the colour wheel, the golden angle, keeps successive hues far apart.
 _HUE_STEP = 98
+_STROKE = 0.4
 _GRID_COLUMNS = 3
 _GRID_GAP = 8
 _TINT = 0.35
@@ -111,15 +112,24 @@ def labelled_grid(
         canvas.paste(thumbnail, (left, top))
         for number, line in enumerate(caption):
             corner = (left, top + thumbnail.height + 2 + number * LINE_HEIGHT)
-            draw.text(corner, shortened(line, width), INK)
+            write(draw, corner, shortened(line, width))
     return canvas
 
 
 def blank_card() -> tuple[Image.Image, ImageDraw.ImageDraw]:
     canvas = Image.new("RGB", (CARD_WIDTH, CARD_HEIGHT), "white")
-    draw = ImageDraw.Draw(canvas)
-    draw.font = _font()
-    return canvas, draw
+    return canvas, ImageDraw.Draw(canvas)
+
+
+def write(
+    draw: ImageDraw.ImageDraw,
+    place: tuple[float, float],
+    text: str,
+    color: str | tuple[int, ...] = INK,
+    anchor: str = "la",
+) -> None:
+    """In thick strokes, since TensorBoard shrinks a picture by dropping pixels."""
+    draw.text(place, text, color, _font(), anchor, stroke_width=_STROKE, stroke_fill=color)
 
 
 @cache

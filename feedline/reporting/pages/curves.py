@@ -107,7 +107,7 @@ def _chart(title: str, lines: list[Series], x_title: str, baseline: float | None
     if baseline is not None and len(values):
         span = np.ptp(values) or math.inf
         if np.abs(values - baseline).min() <= _BASELINE_REACH * span:
-            ends = lines[0].x[[0, -1]] + ([-0.5, 0.5] if len(lines[0].x) == 1 else 0)
+            ends = lines[0].x[[0, -1]] + ([-1, 1] if len(lines[0].x) == 1 else 0)
             lines = [Series("baseline", ends, np.full(2, baseline), "dashed", GREY), *lines]
         else:
             note = f"The baseline is off the chart, at {number_text(baseline)}."

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from feedline.data.loading.data import Data
+from feedline.reporting.tables import middle_cut
 from feedline.runs.format.result import Result
 from feedline.tasks.base import Task
 
+_MOST_LETTERS = 60
 _PARTS = {"val": "Validation", "oof": "Out of fold", "test": "Test"}
 
 
@@ -82,8 +84,11 @@ def files_in(folder: Path, *names: str) -> list[str]:
 
 
 def title_of(data: Data) -> str:
-    """Such as "Classification of species in penguins.csv"."""
-    task, path = str(data.spec.task).capitalize(), data.source.opened.config.path
-    of_target = f" of {data.target.name}" if data.target else ""
+    """Such as "Classification of species on data/penguins.csv"."""
+    spec, path = data.spec, data.source.opened.config.path
+    title = "Forecast" if spec.forecast else str(spec.task).capitalize()
+    # Outside a table, the target has a name such as `label`, which says nothing.
+    if data.target and spec.inputs[0].has_columns:
+        title += f" of {middle_cut(data.target.name, _MOST_LETTERS)}"
     place = "/".join(Path(path).parts[-2:]).lstrip("/") if path else ""
-    return f"{task}{of_target} in {place}" if place else f"{task}{of_target}"
+    return f"{title} on {middle_cut(place, _MOST_LETTERS)}" if place else title

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,21 @@ from feedline.tasks.review import GREY, Chart, Curve, Series
 _MOST_POINTS = 200
 
 
+class Decided(NamedTuple):
+    """The rates of the decisions that the run makes."""
+
+    recall: float
+    precision: float
+    false_alarms: float
+    #: The lowest probability that is predicted as positive.
+    threshold: float
+
+
+_UNDECIDED = Decided(np.nan, np.nan, np.nan, np.nan)
+
+
 @dataclass(frozen=True)
-class Sweep:
+class Rates:
     """The rates at each threshold, from the highest down. The first lets no sample through."""
 
     thresholds: np.ndarray
@@ -21,11 +35,10 @@ class Sweep:
     false_alarms: np.ndarray
     average_precision: float
     auc: float
-    #: The recall, precision and false alarm rate of the decisions that the run makes.
-    decided: tuple[float, float, float] | None
+    decided: Decided | None
 
 
-def swept(curve: Curve) -> Sweep | None:
+def rates_of(curve: Curve) -> Rates | None:
     """None if the samples are all positive or all negative."""
     truth = np.asarray(curve.truth).reshape(-1) > 0
     weights = np.ones(len(truth)) if curve.weights is None else curve.weights.astype(np.float64)
@@ -40,13 +53,14 @@ def swept(curve: Curve) -> Sweep | None:
         decided = None
         if curve.decisions is not None:
             hit, alarm = (weights[curve.decisions & flags].sum() for flags in (truth, ~truth))
-            decided = (hit / hits[-1], hit / (hit + alarm), alarm / alarms[-1])
+            lowest = curve.probabilities[curve.decisions].min(initial=1)
+            decided = Decided(hit / hits[-1], hit / (hit + alarm), alarm / alarms[-1], lowest)
     recall, false_alarms = hits / hits[-1], alarms / alarms[-1]
     precision[0] = precision[1]
     # Points are spread along the ROC curve, so that a rare class keeps its steep start.
     way = recall + false_alarms
     kept = np.unique(np.searchsorted(way, np.linspace(0, way[-1], _MOST_POINTS)))
-    return Sweep(
+    return Rates(
         np.append(1, -falling)[kept],
         precision[kept],
         recall[kept],
@@ -57,20 +71,20 @@ def swept(curve: Curve) -> Sweep | None:
     )
 
 
-def probability_charts(sweeps: Mapping[str, Sweep]) -> list[Chart]:
-    weakest = sorted(sweeps, key=lambda name: sweeps[name].average_precision)[: len(COLORS)]
-    shown = {name: sweep for name, sweep in sweeps.items() if name in weakest}
+def probability_charts(by_class: Mapping[str, Rates]) -> list[Chart]:
+    weakest = sorted(by_class, key=lambda name: by_class[name].average_precision)[: len(COLORS)]
+    shown = {name: rates for name, rates in by_class.items() if name in weakest}
     precisions, rocs = [], []
-    for name, sweep in shown.items():
-        recall, precision, false_alarms = sweep.decided or (np.nan, np.nan, np.nan)
-        title = f"{name} ({sweep.average_precision:.3f})"
-        precisions.append(Series(title, sweep.recall, sweep.precision, mark=(recall, precision)))
-        title = f"{name} ({sweep.auc:.3f})"
-        rocs.append(Series(title, sweep.false_alarms, sweep.recall, mark=(false_alarms, recall)))
+    for name, rates in shown.items():
+        recall, precision, false_alarms, _ = rates.decided or _UNDECIDED
+        title = f"{name} ({rates.average_precision:.3f})"
+        precisions.append(Series(title, rates.recall, rates.precision, mark=(recall, precision)))
+        title = f"{name} ({rates.auc:.3f})"
+        rocs.append(Series(title, rates.false_alarms, rates.recall, mark=(false_alarms, recall)))
     note = ""
-    if any(sweep.decided for sweep in shown.values()):
+    if any(rates.decided for rates in shown.values()):
         note = " A ring marks what the run predicts."
-    if len(shown) < len(sweeps):
+    if len(shown) < len(by_class):
         note += f" Only {len(shown)} weak classes are drawn."
     charts = [
         Chart(
@@ -96,13 +110,14 @@ def probability_charts(sweeps: Mapping[str, Sweep]) -> list[Chart]:
     return charts
 
 
-def _by_threshold(name: str, sweep: Sweep) -> Chart:
-    x, precision, recall = sweep.thresholds[1:], sweep.precision[1:], sweep.recall[1:]
+def _by_threshold(name: str, rates: Rates) -> Chart:
+    x, precision, recall = rates.thresholds[1:], rates.precision[1:], rates.recall[1:]
     f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+    decided = rates.decided or _UNDECIDED
     lines = [
-        Series("precision", x, precision),
-        Series("recall", x, recall),
+        Series("precision", x, precision, mark=(decided.threshold, decided.precision)),
+        Series("recall", x, recall, mark=(decided.threshold, decided.recall)),
         Series("F1 of this class", x, f1, "dashed", GREY),
     ]
-    note = "What trainer.threshold would trade."
+    note = "What another trainer.threshold would give."
     return Chart("By threshold", lines, f"threshold for {name}", note=note, shows_shares=True)

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,7 +15,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from feedline.errors import counted, first_line
+from feedline.errors import counted, first_line, printable
 from feedline.files.writing import write_text
 from feedline.reporting.axes import Layout
 from feedline.reporting.tables import cell_text, middle_cut, sample_table
@@ -23,6 +24,7 @@ from feedline.tasks.review import number_text
 
 PAGE = "report.html"
 _PACKAGE = Path(__file__).parents[2]
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\u202a-\u202e\u2066-\u2069]")
 _JPEG_QUALITY = 82
 _LONGEST_PHOTO_SIDE = 640
 #: A picture with no longer side keeps every pixel, since the page enlarges it.
@@ -77,6 +79,13 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def _without_controls(value: object) -> object:
+    """A direction override in a name would turn the 0.361 after it into 163.0."""
+    if not isinstance(value, str) or hasattr(value, "__html__"):
+        return value
+    return _CONTROLS.sub(lambda match: printable(match[0]), value)
+
+
 def _line_path(points: np.ndarray) -> str:
     return "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in points.tolist())
 
@@ -94,6 +103,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        finalize=_without_controls,
     )
     environment.globals["Layout"] = Layout
     environment.tests["small"] = lambda picture: max(picture.size) <= _SMALL_SIDE

@@ -59,7 +59,6 @@ def _users_settings(run: RunState, values: dict[str, object]) -> dict[str, objec
 def _range_test(file: Path) -> Image.Image | None:
     # In someone else's run, a link may lead to any picture of the user's.
     if file.is_file() and not file.is_symlink():
-        with going_on_without(f"The page's copy of {file.name}"):
-            with Image.open(file, formats=["PNG"]) as picture:
-                return picture.copy()
+        with going_on_without(f"The page's {file.name}"), Image.open(file, formats=["PNG"]) as plot:
+            return plot.copy()
     return None

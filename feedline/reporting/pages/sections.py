@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from feedline.data.loading.data import Data
-from feedline.reporting.pages.probabilities import Sweep, probability_charts, swept
+from feedline.reporting.pages.probabilities import Rates, probability_charts, rates_of
 from feedline.reporting.pages.rendering import going_on_without
 from feedline.reporting.tables import class_table
 from feedline.tasks.base import Task
@@ -54,20 +54,20 @@ def gather_exhibits(
 def sections_of(exhibits: Iterable[tuple[str, Exhibit]]) -> list[Section]:
     """In the order of the review. All curves share two charts, at the place of the first."""
     sections: dict[object, Section] = {}
-    sweeps: dict[str, Sweep] = {}
+    by_class: dict[str, Rates] = {}
     for number, (tag, exhibit) in enumerate(exhibits):
         if isinstance(exhibit, Curve):
-            if not exhibit.is_negative and (sweep := swept(exhibit)):
-                sweeps[tag.removeprefix("pr/")] = sweep
+            if not exhibit.is_negative and (rates := rates_of(exhibit)):
+                by_class[tag.removeprefix("pr/")] = rates
                 sections.setdefault(_PROBABILITIES, Section(_PROBABILITIES, "charts", []))
         elif isinstance(exhibit, Charts):
             empty = Section(exhibit.title, "charts", [], exhibit.note)
             sections.setdefault(exhibit.title, empty).content.extend(exhibit.charts)
         else:
             sections[number] = _section(tag.removeprefix("val/").replace("_", " "), exhibit)
-    if sweeps:
+    if by_class:
         section = sections[_PROBABILITIES]
-        charts = [*probability_charts(sweeps), *section.content]
+        charts = [*probability_charts(by_class), *section.content]
         sections[_PROBABILITIES] = replace(section, content=charts)
     return list(sections.values())
 

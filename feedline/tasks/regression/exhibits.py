@@ -1,6 +1,6 @@
 """What a review shows of numbers: how they fit, how their errors spread, and forecasts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 import numpy as np
@@ -108,13 +108,16 @@ def worst_errors(evaluation: Evaluation, names: list[str], data: Data) -> Sample
 
 
 def forecast_chart(
-    title: str, true: np.ndarray, predicted: np.ndarray, times: Sequence[object]
+    title: str, true: np.ndarray, predicted: np.ndarray, time_at: Callable[[int], object]
 ) -> Chart:
-    """`predicted` is for the last of the true values. NaN stands for a missing one."""
+    """`predicted` is for the last of the true values. NaN stands for a missing one.
+
+    `time_at` gives the time at a place among the true values.
+    """
     x = np.arange(len(true))
     first = len(true) - len(predicted)
     series = [Series("true", x, true), Series("forecast", x[first:], predicted)]
-    labels = {float(place): time_text(times[place]) for place in (0, len(x) // 2, len(x) - 1)}
+    labels = {float(place): time_text(time_at(place)) for place in (0, len(x) // 2, len(x) - 1)}
     return Chart(title, series, x_labels=labels, shaded_from=first - 0.5 if first else None)
 
 

@@ -117,7 +117,7 @@ class ForecastTask(RegressionTask):
             )
             times = [time for (time,) in timeline.times_after(slots[rows], range(1))]
             title = f"{timeline.names[series]} {names[column]}".strip()
-            charts.append(forecast_chart(title, true, predicted, times))
+            charts.append(forecast_chart(title, true, predicted, times.__getitem__))
         note = f"Each row is forecast from the {self.forecast.window} before it."
         if self.forecast.horizon > 1:
             note = f"Each row is forecast from {self.forecast.horizon} rows earlier."

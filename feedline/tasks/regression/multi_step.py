@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
+from feedline.data.sampling.windows.timeline import Timeline
 from feedline.tasks.regression import exhibits
 from feedline.tasks.regression.forecast import ForecastTask
 from feedline.tasks.review import Chart, Charts, Exhibit, Series
@@ -142,6 +144,7 @@ class MultiStepTask(ForecastTask):
         self, rows: Tensor, columns: Tensor, evaluation: Evaluation, data: Data
     ) -> list[Chart]:
         forecast, timeline, charts = self.forecast, self.timeline_of(data), []
+        names = self._target_names(data)
         mean, std = torch.tensor(data.target_scale, dtype=torch.float64)
         shown_rows = max(_PAST_PER_STEP * len(forecast.rows_ahead), 2 * forecast.season, 24)
         for row, column in dict.fromkeys(zip(rows.tolist(), columns.tolist(), strict=True)):
@@ -151,15 +154,21 @@ class MultiStepTask(ForecastTask):
                 values[row].reshape(-1, self._target_count)[:, column].numpy()
                 for values in (evaluation.targets, evaluation.outputs)
             )
-            series, _, time = data.splits.view.keys(position)[0]
-            target = f" {self.spec.columns[column]}" if self.spec.columns else ""
+            origin = timeline.slot_of[position]
+            series = timeline.names[timeline.series_of[origin[0]]]
             past = past[-shown_rows:, column]
             before = np.append(past, [np.nan] * (forecast.horizon - 1))
-            steps = range(1 - len(past), forecast.rows_ahead.stop)
-            (times,) = timeline.times_after(timeline.slot_of[position], steps)
-            title = f"{series}{target}, from {exhibits.time_text(time)}"
-            charts.append(exhibits.forecast_chart(title, np.append(before, true), predicted, times))
+            time_at = partial(_time_at, timeline, origin, 1 - len(past))
+            start = exhibits.time_text(time_at(len(before)))
+            title = f"{series} {names[column]}, from {start}".strip()
+            shown = np.append(before, true)
+            charts.append(exhibits.forecast_chart(title, shown, predicted, time_at))
         return charts
+
+
+def _time_at(timeline: Timeline, origin: np.ndarray, first_step: int, place: int) -> object:
+    step = first_step + place
+    return timeline.times_after(origin, range(step, step + 1))[0][0]
 
 
 def worst_apart(badness: Tensor, distance: int, most: int) -> tuple[Tensor, Tensor]:

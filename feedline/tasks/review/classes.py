@@ -12,7 +12,7 @@ from feedline.tasks.review import GREY, Chart, ClassScores, Confusion, Series, T
 _MOST_CLASSES = 20
 _MOST_MIX_UPS = 12
 #: With fewer classes, the commonest mix-ups are plain to see in the matrix.
-_FEWEST_CLASSES_FOR_A_LIST = 9
+_FEWEST_CLASSES_FOR_A_LIST = 11
 _FEWEST_BINS, _MOST_BINS, _SAMPLES_IN_A_BIN = 4, 10, 15
 _MOST_PROBABILITIES = 2**21
 
@@ -27,6 +27,12 @@ def by_class(names: Sequence[str], scores: dict[str, Tensor]) -> ClassScores:
         }
         for name, row in zip(names, rows, strict=True)
     }
+
+
+def percent_text(probability: Tensor) -> str:
+    """Near the ends it has a decimal, since 0% and 100% would claim too much."""
+    value = float(probability)
+    return f"{value:.0%}" if 0.1 <= value <= 0.99 else f"{value:.1%}"
 
 
 def classes_to_show(scores: Tensor) -> list[int]:
