@@ -44,10 +44,10 @@ def chart_card(chart: Chart) -> Image.Image:
     for x, label, middle in plot.x_ticks:
         draw.line((x, plot.top, x, bottom), _GRID, width=2)
         write(draw, (middle, bottom + _GAP), label, anchor="mt")
-    if chart.has_diagonal:
-        draw.line((plot.left, bottom, plot.right, plot.top), _DIAGONAL, width=2)
     for placed in plot.series:
         _draw_series(draw, placed)
+    if chart.has_diagonal:
+        draw.line((plot.left, bottom, plot.right, plot.top), _DIAGONAL, width=2)
     write(draw, (0, 0), shortened(chart.title, CARD_WIDTH))
     write(draw, (0, LINE_HEIGHT), chart.y_title)
     below = (CARD_WIDTH / 2, CARD_HEIGHT)

@@ -139,7 +139,7 @@ def describe_result(result: Result) -> list[str]:
         lines.append(f"Test, with the {'refitted' if result.refit else 'best'} weights  {scores}")
     if scores := scores_text(result.test_baseline, "test_"):
         lines.append(f"{baseline}  {scores}")
-    if decisions := describe_decisions(result):
+    if decisions := describe_decisions(result.positive, result.threshold):
         lines.append(decisions)
     return lines + describe_classes(result)
 
@@ -156,8 +156,7 @@ def describe_classes(result: Result) -> list[str]:
     return [title, *(f"  {line}" for line in text_lines(class_table(result.per_class), shown))]
 
 
-def describe_decisions(result: Result) -> str | None:
-    positive, threshold = result.positive, result.threshold
+def describe_decisions(positive: str | None, threshold: float | None) -> str | None:
     if threshold is None:
         return None if positive is None else f"The positive class is {positive}."
     rule = f"predicted above a probability of {threshold:.4g}"

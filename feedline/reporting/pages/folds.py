@@ -16,7 +16,10 @@ from feedline.tasks.scoring.evaluator import Evaluation
 
 FoldMetrics = Sequence[Mapping[str, float | None]]
 #: The other lines of the first fold's summary hold for that fold alone.
-_LINES_OF_ALL_FOLDS = ("Data", "Task", "Weighted", "Images", "Numbers", "Windows", "Forecast")
+_LINES_OF_ALL_FOLDS = (
+    *("Data", "Task", "Weighted", "Images"),
+    *("Numbers", "Categories", "Windows", "Forecast"),
+)
 
 
 def write_folds_page(
@@ -40,6 +43,7 @@ def write_folds_page(
             if run
         }
         summary = [line for line in describe_data(data) if line[0] in _LINES_OF_ALL_FOLDS]
+        summary.append(("Model", data.config.model.family))
         return write_page(
             result.folder,
             "folds.html",
@@ -48,7 +52,7 @@ def write_folds_page(
             samples=len(evaluation.ids),
             scores=overview.scores_by_part(result, task),
             doubt=doubt,
-            decisions=describe_decisions(result),
+            decisions=describe_decisions(result.positive, result.threshold),
             monitor=task.monitor,
             folds=_rows(result, runs, fold_metrics),
             metrics=list(dict.fromkeys([task.monitor, *task.metrics])),

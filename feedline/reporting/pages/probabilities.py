@@ -18,7 +18,7 @@ class Decided(NamedTuple):
     recall: float
     precision: float
     false_alarms: float
-    #: The lowest probability that is predicted as positive.
+    #: The probability from which as many are positive. Pooled folds have no one threshold.
     threshold: float
 
 
@@ -53,7 +53,7 @@ def rates_of(curve: Curve) -> Rates | None:
         decided = None
         if curve.decisions is not None:
             hit, alarm = (weights[curve.decisions & flags].sum() for flags in (truth, ~truth))
-            lowest = curve.probabilities[curve.decisions].min(initial=1)
+            lowest = np.append(np.sort(curve.probabilities), 1)[(~curve.decisions).sum()]
             decided = Decided(hit / hits[-1], hit / (hit + alarm), alarm / alarms[-1], lowest)
     recall, false_alarms = hits / hits[-1], alarms / alarms[-1]
     precision[0] = precision[1]

@@ -33,7 +33,10 @@ class Section:
         """Whether half of the page's width will do."""
         if isinstance(self.content, Confusion):
             return len(self.content.names) <= _MOST_NARROW_CLASSES
-        return isinstance(self.content, Table) or (self.macro == "charts" and len(self.content) < 2)
+        if self.macro == "charts":
+            # A chart along time is the better the wider it is.
+            return len(self.content) == 1 and not self.content[0].x_labels
+        return isinstance(self.content, Table)
 
 
 def gather_exhibits(

@@ -4,6 +4,7 @@ import math
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from feedline.tasks.review import GREY, Chart, Series, number_text
 
 #: A row of the ranking, by its columns' names.
 Record = Mapping[str, Any]
-_MOST_CURVES = 5
+_MOST_CURVES, _MOST_KEYS_IN_A_LEGEND = 5, 3
 _MOST_CHARTS = 12
 #: Values that span this factor, such as learning rates, get a logarithmic axis.
 _LOG_SPAN = 20
@@ -30,31 +31,49 @@ def write_sweep_page(
 ) -> Path | None:
     """`records` come ranked, and `monitors` name their scores. A failure gives a warning."""
     with going_on_without(str(folder / PAGE)):
+        records = [_with_links(folder, record) for record in records]
         ranked = [record for record in records if record.get("rank") is not None]
         scores = [name for monitor in monitors for name in _columns_about(monitor, records)]
         charts = [_score_by_key(ranked, key, monitor) for monitor in monitors for key in varied]
-        splits = dict.fromkeys(record.get("validation_set") for record in ranked)
+        # A cross-validation that was pruned lacks some folds, which makes it no other split.
+        whole = [record for record in ranked if record["status"] != "pruned"]
+        splits = dict.fromkeys(record.get("validation_set") for record in whole)
+        best = _best(folder, ranked, monitors[0]) if ranked and monitors else None
         return write_page(
             folder,
             "sweep.html",
             folder=folder,
-            records=[_with_links(folder, record) for record in records],
-            best=ranked[0] if ranked else None,
-            predict=_predict_command(folder / ranked[0]["run"]) if ranked else None,
+            records=records,
+            best=best,
             statuses=Counter(record["status"] for record in records),
             varied=varied,
-            monitors=monitors,
             scores=list(dict.fromkeys(scores)),
             splits={split: number for number, split in enumerate(splits, 1)},
             charts=[chart for chart in charts if chart][:_MOST_CHARTS],
-            curves=_best_curves(folder, ranked, monitors[0]) if monitors else [],
+            curves=_best_curves(folder, ranked, varied, monitors[0]) if monitors else [],
             has_summary=(folder / "summary.csv").is_file(),
         )
     return None
 
 
-def _predict_command(run: Path) -> str:
-    return f"feedline predict run={shlex.quote(run.as_posix())} input=NEW_DATA"
+def _best(folder: Path, ranked: Sequence[Record], monitor: str) -> dict[str, Any]:
+    """Where the folds are runs of their own, the best mean wins, and not the easiest fold."""
+    record, score = ranked[0], monitor
+    with_mean = [record for record in ranked if record.get(f"{monitor}_mean") is not None]
+    if with_mean and (result := Result.read_if_intact(folder / with_mean[0]["run"])):
+        score, choose = f"{monitor}_mean", max if result.more_is_better else min
+        record = choose(with_mean, key=itemgetter(score))
+    run = shlex.quote((folder / record["run"]).as_posix())
+    result = Result.read_if_intact(folder / record["run"])
+    return {
+        "record": record,
+        "baseline": result.baseline.get(monitor) if result and score == monitor else None,
+        "name": score,
+        "score": record.get(score),
+        "spread": record.get(f"{monitor}_std"),
+        "is_mean": score != monitor,
+        "command": f"feedline predict run={run} input=NEW_DATA",
+    }
 
 
 def _columns_about(monitor: str, records: Sequence[Record]) -> list[str]:
@@ -75,17 +94,30 @@ def _score_by_key(ranked: Sequence[Record], key: str, monitor: str) -> Chart | N
     records = [record for record in ranked if record.get(monitor) is not None]
     if not records:
         return None
-    values = ["default" if record.get(key) is None else str(record[key]) for record in records]
+    values = [_setting(record, key) for record in records]
     x, labels, is_log = _positions(values)
     y = np.array([record[monitor] for record in records], np.float64)
-    series = []
-    for status in dict.fromkeys(record["status"] for record in records):
+    series, statuses = [], dict.fromkeys(record["status"] for record in records)
+    for status in statuses:
         rows = [row for row, record in enumerate(records) if record["status"] == status]
         tips = [f"{records[row]['run']}: {number_text(y[row])}" for row in rows]
         mark = (x[0], y[0]) if 0 in rows else None
         color = 0 if status == "finished" else GREY
-        series.append(Series(status, x[rows], y[rows], "dots", color, mark, tips))
+        name = status if len(statuses) > 1 else ""
+        series.append(Series(name, x[rows], y[rows], "dots", color, mark, tips))
     return Chart(key, series, y_title=monitor, x_labels=labels, is_log_x=is_log)
+
+
+def _setting(record: Record, key: str) -> str:
+    return "default" if record.get(key) is None else str(record[key])
+
+
+def _short(value: str) -> str:
+    """A search draws numbers with many digits."""
+    try:
+        return f"{float(value):.3g}" if "." in value else value
+    except ValueError:
+        return value
 
 
 def _positions(values: list[str]) -> tuple[np.ndarray, dict[float, str], bool]:
@@ -99,7 +131,7 @@ def _positions(values: list[str]) -> tuple[np.ndarray, dict[float, str], bool]:
         letters = max(_MOST_LETTERS // len(names) - 2, 3)
         labels = {float(place): _ending(name, letters) for place, name in enumerate(names)}
         return np.array([names.index(value) for value in values], np.float64), labels, False
-    labels = {value: f"{value:g}" for value in x.tolist()}
+    labels = {value: f"{value:.4g}" if value % 1 else f"{value:g}" for value in x.tolist()}
     is_log = bool(0 < _LOG_SPAN * x.min() <= x.max())
     return x, labels if len(labels) <= _MOST_NAMED_VALUES else {}, is_log
 
@@ -109,14 +141,17 @@ def _ending(text: str, letters: int) -> str:
     return text if len(text) <= letters else f"…{text[1 - letters :]}"
 
 
-def _best_curves(folder: Path, ranked: Sequence[Record], monitor: str) -> list[Chart]:
+def _best_curves(
+    folder: Path, ranked: Sequence[Record], varied: Sequence[str], monitor: str
+) -> list[Chart]:
     """A folder of folds has no curve of its own, so its first fold stands for it."""
     column, histories = f"val_{monitor.partition('_')[2]}", {}
     for record in ranked[:_MOST_CURVES]:
-        name, run = f"#{record['rank']}", folder / record["run"]
+        values = ", ".join(_short(_setting(record, key)) for key in varied[:_MOST_KEYS_IN_A_LEGEND])
+        name, run = f"#{record['rank']} {values}", folder / record["run"]
         result = Result.read_if_intact(run)
         if result and result.folds:
-            name, run = f"{name}, {result.folds[0]}", run / result.folds[0]
+            name, run = f"{name} ({result.folds[0]})", run / result.folds[0]
             result = Result.read_if_intact(run)
         if result:
             score = result.metrics.get(column)

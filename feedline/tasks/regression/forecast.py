@@ -111,11 +111,14 @@ class ForecastTask(RegressionTask):
         series_of, charts = timeline.series_of[slots[in_time]], []
         for series, column in islice(product(np.unique(series_of), range(len(names))), _MOST_PLOTS):
             rows = in_time[series_of == series][:_MOST_PLOTTED_ROWS]
+            # A blank breaks the line where rows are left out, as between the folds of a backtest.
+            gaps = np.flatnonzero(np.diff(slots[rows]) > 1) + 1
             true, predicted = (
-                values[rows].reshape(len(rows), -1)[:, column].numpy()
+                np.insert(values[rows].reshape(len(rows), -1)[:, column].numpy(), gaps, np.nan)
                 for values in (evaluation.targets, evaluation.outputs)
             )
-            times = [time for (time,) in timeline.times_after(slots[rows], range(1))]
+            shown = np.insert(slots[rows], gaps, slots[rows][gaps])
+            times = [time for (time,) in timeline.times_after(shown, range(1))]
             title = f"{timeline.names[series]} {names[column]}".strip()
             charts.append(forecast_chart(title, true, predicted, times.__getitem__))
         note = f"Each row is forecast from the {self.forecast.window} before it."
