@@ -33,11 +33,19 @@ def test_what_an_image_run_shows(folder):
         "speed/samples_per_second",
         "speed/data_wait_share",
     } <= set(tags["scalars"])
-    assert set(tags["images"]) == {
+    assert {
         "train/first_batch",
         "val/confusion_matrix",
         "val/most_confidently_wrong",
-    }
+        "val/calibration",
+    } <= set(tags["images"])
+    # TensorBoard opens on the group that sorts first, and shows a picture 215 pixels high.
+    assert min(tags["scalars"] + tags["images"]).startswith("Curves/")
+    assert found.Scalars("Curves/val_accuracy") == found.Scalars("val/accuracy")
+    assert found.Scalars("Curves/train_loss") == found.Scalars("train/epoch_loss")
+    for tag in tags["images"]:
+        (image,) = found.Images(tag)
+        assert Image.open(io.BytesIO(image.encoded_image_string)).size == (600, 430)
     assert {"config/text_summary", "val/classes/text_summary", "pr/a"} <= set(tags["tensors"])
     assert "weights/head.weight" in tags["histograms"]
     logged = [event.value for event in found.Scalars("val/loss")]
@@ -57,13 +65,18 @@ def test_regression_and_a_thousand_classes():
             "x,y\n" + "".join(f"{at}.5,{at}.25\n" for at in range(30)), "trainer.max_steps=1"
         )
     )
-    assert events(result.folder).Tags()["images"] == ["val/predicted_against_true"]
+    assert "val/predicted_against_true" in events(result.folder).Tags()["images"]
     result = feedline.train(
         ["trainer.max_steps=1"], dataset=(np.ones((5000, 2)), np.arange(5000) % 1000)
     )
     (matrix,) = events(result.folder).Images("val/confusion_matrix")
     assert Image.open(io.BytesIO(matrix.encoded_image_string)).width < 1100
     assert next(result.folder.glob("events.*")).stat().st_size < 300_000
+    page = (result.folder / "report.html").read_text("utf-8")
+    assert "the 20 weakest of 1,000 classes" in page
+    assert len(page) < 400_000
+    assert len(result.per_class) == 1000
+    assert "The 5 weakest of 1,000 classes" in (result.folder / "train.log").read_text()
 
 
 @pytest.fixture
@@ -109,6 +122,20 @@ def test_hparams_has_a_row_for_each_run(served):
                 optimizer_lr=group["hparams"]["optimizer.lr"], model=group["hparams"]["model"]
             )
         )
+
+
+@pytest.mark.browser
+def test_it_opens_on_the_curves(served):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is absent")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking"]
+        ).new_page()
+        page.goto(served)
+        assert "Curves/train_loss" in page.locator("scalar-card").first.inner_text()
 
 
 @pytest.mark.browser

@@ -85,7 +85,8 @@ class Layout:
         color = _GREY if index == GREY else COLORS[index % len(COLORS)]
         points = np.column_stack([self.x(series.x), self.y(series.y)])
         is_known = np.isfinite(points).all(axis=1)
-        lines, dots, bars = [], points[:0], []
+        lines, dots = [], points[:0]
+        bars: list[tuple[float, float, float, float]] = []
         if series.style == "bars":
             half = 0.46 * np.diff(points[:, 0]).min()
             bars = [(x - half, y, x + half, self.bottom) for x, y in points if y < self.bottom]

@@ -133,7 +133,7 @@ class MultilabelTask(DecidingTask):
         yield "val/calibration", Charts("Probabilities", [chart])
 
     def _confusions(self, true: Tensor, predicted: Tensor, shown: list[int]) -> Table:
-        rows = []
+        rows: list[list[str | int]] = []
         for label in shown:
             has, said = true[:, label], predicted[:, label]
             cases = (has & said, has & ~said, ~has & said, ~has & ~said)

@@ -160,7 +160,8 @@ class SegmentationTask(Task):
 def _overlays(title: str, rank: Tensor, most: int, evaluation: Evaluation, data: Data) -> Samples:
     samples, labels = [], set()
     for sample in worst_samples(data, evaluation, rank, most):
-        assert sample.picture
+        if not sample.picture:
+            continue  # Its first input is no image.
         true, predicted = evaluation.targets[sample.row], evaluation.outputs[sample.row]
         overlays = {
             "true": pictures.with_mask(sample.picture, true.numpy()),

@@ -106,7 +106,7 @@ def probability_charts(by_class: Mapping[str, Rates]) -> list[Chart]:
         ),
     ]
     if len(shown) == 1:
-        charts.append(_by_threshold(*shown, *shown.values()))
+        charts.append(_by_threshold(*shown.popitem()))
     return charts
 
 

@@ -148,7 +148,7 @@ def _best_curves(
     column, histories = f"val_{monitor.partition('_')[2]}", {}
     for record in ranked[:_MOST_CURVES]:
         values = ", ".join(_short(_setting(record, key)) for key in varied[:_MOST_KEYS_IN_A_LEGEND])
-        name, run = f"#{record['rank']} {values}", folder / record["run"]
+        name, run = f"#{record['rank']}: {values}", folder / record["run"]
         result = Result.read_if_intact(run)
         if result and result.folds:
             name, run = f"{name} ({result.folds[0]})", run / result.folds[0]

@@ -55,7 +55,8 @@ def _scores_by_target(evaluation: Evaluation, names: list[str]) -> Table:
         known = predicted[is_known, column], true[is_known, column]
         of_known = None if weights is None else weights[is_known]
         scores = (metric(*known, of_known) for metric in (metrics.r2, metrics.rmse, metrics.mae))
-        rows.append([name, *map(float, scores)])
+        r2, rmse, mae = map(float, scores)
+        rows.append((name, r2, rmse, mae))
     return Table("By target", ["target", "r2", "rmse", "mae"], rows)
 
 

@@ -69,7 +69,7 @@ def commonest_mix_ups(true: Tensor, predicted: Tensor, names: Sequence[str]) -> 
     totals, rows = torch.bincount(true).tolist(), []
     for place in counts.argsort(descending=True, stable=True)[:_MOST_MIX_UPS].tolist():
         label, mistaken = divmod(int(pairs[place]), len(names))
-        rows.append([names[label], names[mistaken], int(counts[place]), totals[label]])
+        rows.append((names[label], names[mistaken], int(counts[place]), totals[label]))
     return Table("Commonest mix-ups", ["true", "predicted", "samples", "out of"], rows)
 
 
