@@ -135,7 +135,7 @@ def test_it_opens_on_the_curves(served):
             executable_path=chromium, args=["--disable-background-networking"]
         ).new_page()
         page.goto(served)
-        assert "Curves/train_loss" in page.locator("scalar-card").first.inner_text()
+        assert page.locator("scalar-card").first.inner_text().startswith("Curves\n/train_loss")
 
 
 @pytest.mark.browser
