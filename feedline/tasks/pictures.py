@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -20,7 +20,6 @@ TRUE_COLOR, PREDICTED_COLOR = (0, 230, 90), (255, 45, 45)
 
 # A step of about 0.38 of the colour wheel, the golden angle, keeps successive hues far apart.
 _HUE_STEP = 98
-_STROKE = 0.4
 _GRID_COLUMNS = 3
 _GRID_GAP = 8
 _TINT = 0.35
@@ -129,7 +128,18 @@ def write(
     anchor: str = "la",
 ) -> None:
     """In thick strokes, since TensorBoard shrinks a picture by dropping pixels."""
-    draw.text(place, text, color, _font(), anchor, stroke_width=_STROKE, stroke_fill=color)
+    letters, left, top = _letters(text, anchor)
+    for right, down in ((0, 0), (1, 0), (0, 1)):
+        draw.bitmap((round(place[0]) + left + right, round(place[1]) + top + down), letters, color)
+
+
+@lru_cache(maxsize=512)
+def _letters(text: str, anchor: str) -> tuple[Image.Image, int, int]:
+    """As a mask, and where its corner lies. Text is slow to draw, and most labels come again."""
+    left, top, right, bottom = map(int, _font().getbbox(text, anchor=anchor))
+    letters = Image.new("L", (right - left + 1, bottom - top + 1))
+    ImageDraw.Draw(letters).text((-left, -top), text, 255, _font(), anchor)
+    return letters, left, top
 
 
 @cache

@@ -118,7 +118,9 @@ def forecast_chart(
     x = np.arange(len(true))
     first = len(true) - len(predicted)
     series = [Series("true", x, true), Series("forecast", x[first:], predicted)]
-    labels = {float(place): time_text(time_at(place)) for place in (0, len(x) // 2, len(x) - 1)}
+    # A forecast with its past is drawn narrow, with room for only two times.
+    places = (0, len(x) - 1) if first else (0, len(x) // 2, len(x) - 1)
+    labels = {float(place): time_text(time_at(place)) for place in places}
     return Chart(title, series, x_labels=labels, shaded_from=first - 0.5 if first else None)
 
 

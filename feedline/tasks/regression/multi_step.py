@@ -132,7 +132,7 @@ class MultiStepTask(ForecastTask):
         badness = errors.nanmean(1).nan_to_num()[in_time]
         places, columns = worst_apart(badness, len(self.forecast.rows_ahead), _MOST_PLOTS)
         charts = self._charts(in_time[places], columns, evaluation, data)
-        note = "Those with the highest MASE. No two share a row."
+        note = "Those with the highest MASE. Those of one target do not overlap."
         yield "val/worst_forecasts", Charts("Worst forecasts", charts, note)
         by_step = Series("", np.array(self.forecast.rows_ahead), errors.nanmean((0, 2)).numpy())
         chart = Chart("Error by step", [by_step], "rows ahead", "MASE")
