@@ -3,47 +3,54 @@
 import io
 import re
 import socket
+import struct
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import torch
 import yaml
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
 from feedline.config.job import Job
 from feedline.config.overrides import key_of
 from feedline.config.schema import Config, flatten, to_plain
+from feedline.reporting.cards import chart_card, confusion_card, sample_cards
+from feedline.reporting.tables import sample_table, text_lines
 from feedline.runs.format.result import Result
 from feedline.runs.progress import MetricsRow, TrainingProgress
 from feedline.runtime.terminal import log
-from feedline.tasks.review import Curve, Exhibit
+from feedline.tasks.review import Charts, Confusion, Curve, Exhibit, Samples, Table
 
 #: The HParams tab has these columns, and one for each key on the command line.
 _USUAL_COLUMNS = (
     *("dataset", "model", "optimizer.lr"),
     *("loader.batch_size", "trainer.max_epochs", "seed"),
 )
+#: TensorBoard opens on its first two groups of tags, and sorts capitals before small letters.
+_FIRST_GROUP = "Curves"
+_MOST_TABLE_ROWS = 200
 _RGB = 3
 _HISTOGRAM_BINS = 64
+_PNG, _JPEG = {"format": "PNG", "compress_level": 1}, {"format": "JPEG", "quality": 85}
 
 
 class Board:
     """Writes in the calling thread: SummaryWriter's own thread hangs the run on a full disk."""
 
-    def __init__(self, folder: Path, step: int) -> None:
+    def __init__(self, folder: Path, step: int, monitor: str) -> None:
+        self._main_scores = {"train_loss", "val_loss", f"val_{monitor}"}
         # TensorBoard reads a run's files in the order of their names.
         number = len(list(folder.glob("events.out.tfevents.*")))
         name = f"events.out.tfevents.{int(time.time())}.{number:04}.{socket.gethostname()}"
         self._file = (folder / name).open("wb")
-        self._records = RecordWriter(self._file)
         #: The progress at the last logged step. Speeds are measured from there.
         self._last_logged = TrainingProgress()
         self._write(Event(file_version="brain.Event:2"))
@@ -79,6 +86,8 @@ class Board:
         for name, score in row.items():
             if name.startswith("val_"):
                 scalars[name.replace("_", "/", 1)] = score
+            if name in self._main_scores:
+                scalars[f"{_FIRST_GROUP}/{name}"] = score
         self._scalars(scalars, row["step"])
 
     def histograms(self, model: torch.nn.Module, step: int) -> None:
@@ -89,15 +98,32 @@ class Board:
                 self._add(summary.histogram(f"weights/{name}", finite, _HISTOGRAM_BINS), step)
 
     def show(self, tag: str, exhibit: Exhibit, step: int) -> None:
-        tag = re.sub(r"[^\w ./-]", "_", tag)
-        if isinstance(exhibit, Curve):
-            content = summary.pr_curve(tag, exhibit.truth, exhibit.probabilities)
-        elif isinstance(exhibit, str):
-            # It is indented as a code block, so that nothing in it is read as Markdown or HTML.
-            content = summary.text(tag, re.sub(r"(?m)^", "    ", exhibit.replace("\r", " ")))
-        else:
-            content = _picture(tag, exhibit)
-        self._add(content, step)
+        match exhibit:
+            case Curve(truth, probabilities, weights):
+                curve = summary.pr_curve(_legal(tag), truth, probabilities, weights=weights)
+                self._add(curve, step)
+            case str():
+                # It is indented as a code block, so that nothing in it is read as Markdown or HTML.
+                text = re.sub(r"(?m)^", "    ", exhibit.replace("\r", " "))
+                self._add(summary.text(_legal(tag), text), step)
+            case Table():
+                self.show(tag, "\n".join(text_lines(exhibit, _MOST_TABLE_ROWS)), step)
+            case Samples(samples=samples) if samples and not samples[0].pictures:
+                self.show(tag, sample_table(exhibit), step)
+            case Samples():
+                self.show_cards(tag, sample_cards(exhibit), step)
+            case Charts():
+                self.show_cards(tag, list(map(chart_card, exhibit.charts)), step)
+            case Confusion():
+                self.show_cards(tag, [confusion_card(exhibit)], step)
+            case _:
+                self._add(_picture(_legal(tag), exhibit, _PNG), step)
+
+    def show_cards(self, tag: str, cards: Sequence[Image.Image], step: int) -> None:
+        """The first has the tag itself, and the others are numbered below it."""
+        for number, card in enumerate(cards, 1):
+            numbered = tag if number == 1 else f"{tag}/{number}"
+            self._add(_picture(_legal(numbered), card.convert("RGB"), _JPEG), step)
 
     def hyperparameters(self, config: Config, job: Job, result: Result) -> None:
         settings = flatten(to_plain(config)) | job.choices | {"model": config.model.family}
@@ -137,7 +163,7 @@ class Board:
         event.wall_time = time.time()
         if not self._file.closed:
             with self._giving_up_on_failure():
-                self._records.write(event.SerializeToString())
+                self._file.write(_framed(event.SerializeToString()))
 
     @contextmanager
     def _giving_up_on_failure(self) -> Iterator[None]:
@@ -150,13 +176,28 @@ class Board:
             self.close()
 
 
-def _picture(tag: str, picture: Image.Image) -> Summary:
-    png = io.BytesIO()
-    picture.save(png, "PNG", compress_level=1)
+def _framed(record: bytes) -> bytes:
+    """As a TFRecord. TensorBoard's own writer sums in Python, which takes longer than drawing."""
+    length = struct.pack("<Q", len(record))
+    return b"".join(part + struct.pack("<I", _masked_crc(part)) for part in (length, record))
+
+
+def _masked_crc(content: bytes) -> int:
+    crc = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _legal(tag: str) -> str:
+    return re.sub(r"[^\w ./-]", "_", tag)
+
+
+def _picture(tag: str, picture: Image.Image, encoding: Mapping[str, Any]) -> Summary:
+    file = io.BytesIO()
+    picture.save(file, **encoding)
     image = Summary.Image(
         height=picture.height,
         width=picture.width,
         colorspace=_RGB,
-        encoded_image_string=png.getvalue(),
+        encoded_image_string=file.getvalue(),
     )
     return Summary(value=[Summary.Value(tag=tag, image=image)])
