@@ -67,6 +67,17 @@ def composed_once(monkeypatch):
     monkeypatch.setattr("feedline.config.compose.compose_as_given", remembered)
 
 
+@pytest.fixture(autouse=True)
+def drawing_must_work(request, monkeypatch):
+    """A page or a picture that cannot be drawn gives only a warning, which no test would see."""
+
+    def raise_again(error):
+        raise error
+
+    if not request.node.name.endswith("loses_nothing"):
+        monkeypatch.setattr("feedline.reporting.pages.rendering.first_line", raise_again)
+
+
 @pytest.fixture
 def public():
     from benchmarks.workbench import PUBLIC

@@ -1,12 +1,9 @@
 """The report as one HTML page that needs no other file."""
 
-from importlib.resources import files
-
-import jinja2
-
 from feedline.audit.pictures import Picture, mask_colors, pictures_of
 from feedline.audit.report import Report, first_image
 from feedline.data.loading.data import Data
+from feedline.reporting.pages import rendering
 
 _GROUPS_SHOWN, _CLASSES_SHOWN, _IMAGES_OF_EACH = 24, 30, 6
 _LABEL_ISSUES_SHOWN, _OUTLIERS_SHOWN, _EXAMPLES_SHOWN = 48, 18, 24
@@ -24,11 +21,9 @@ def render(report: Report, title: str, data: Data | None) -> str:
         positions = {position for of_class in examples.values() for position in of_class}
         positions |= {sample["position"] for samples in shown.values() for sample in samples}
         pictures = pictures_of(data, image, positions | _shown_duplicates(report))
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["number"] = "{:,}".format
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    return template.render(
-        report | shown,
+    return rendering.render(
+        "audit/page.html",
+        **(report | shown),
         title=title,
         examples=examples,
         pictures=pictures,

@@ -34,6 +34,8 @@ class Review:
     evaluation: Evaluation
     #: A warning, if they are not clearly better than the baseline.
     doubt: str | None
+    #: What the trivial answer makes of the same samples.
+    baseline: Evaluation | None = None
 
 
 class Report:

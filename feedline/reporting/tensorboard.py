@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import torch
 import yaml
@@ -22,6 +21,7 @@ from torch.utils.tensorboard import summary
 from feedline.config.job import Job
 from feedline.config.overrides import key_of
 from feedline.config.schema import Config, flatten, to_plain
+from feedline.data.formats.records.framing import masked_crc
 from feedline.reporting.cards import chart_card, confusion_card, sample_cards
 from feedline.reporting.tables import sample_table, text_lines
 from feedline.runs.format.result import Result
@@ -179,12 +179,7 @@ class Board:
 def _framed(record: bytes) -> bytes:
     """As a TFRecord. TensorBoard's own writer sums in Python, which takes longer than drawing."""
     length = struct.pack("<Q", len(record))
-    return b"".join(part + struct.pack("<I", _masked_crc(part)) for part in (length, record))
-
-
-def _masked_crc(content: bytes) -> int:
-    crc = google_crc32c.value(content)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return b"".join(part + struct.pack("<I", masked_crc(part)) for part in (length, record))
 
 
 def _legal(tag: str) -> str:

@@ -35,7 +35,7 @@ MOST_FOLDER_DEPTH = 100
 _LOCK = ".lock"
 _LOG = "train.log"
 # `.hydra` is not among these: without its config, it is from a run that was killed as it began.
-_SIGNS_OF_A_RUN = (RUN_MARKER, _LOG, "checkpoints", "result.json", "metrics.csv")
+_SIGNS_OF_A_RUN = (RUN_MARKER, _LOG, "checkpoints", "result.json", "metrics.csv", "report.html")
 
 
 def new_folder(label: str) -> Path:

@@ -67,15 +67,21 @@ def _sweep_and_rank(overrides: list[str], train: Train, *, trusts_all: bool) -> 
         folder, results = sweep(overrides, lambda: new_folder("sweep"), run_one)
     # A search that has started over has come by some jobs twice.
     results = list({result.folder: result for result in results}.values())
+    # The jobs may have run elsewhere, and a mistyped key should not wait for these imports.
+    from feedline.reporting.pages.sweep import write_sweep_page
+
     ranking = Ranking([result.folder for result in results], folder)
     try:
         write_rows(folder / "summary.csv", ranking.rows())
     except FileInUse as error:
         log.warning(error)
+    page = write_sweep_page(folder, ranking.records(), ranking.varied, ranking.score_names)
     log.info(f"\n{ranking.text()}\n")
     _log_best_command(ranking)
     command = f"tensorboard --logdir {shlex.quote(folder.as_posix())}"
     log.info(f"The sweep is in {folder}\nTo review it: {command}")
+    if page:
+        log.info(f"Its report, for a browser: {page}")
     out_of_time = [result.folder.name for result in results if result.status == "interrupted"]
     if out_of_time:
         log.error(

@@ -354,6 +354,15 @@ class Task(ABC):
         """That of an ensemble, given its members'."""
         return calibrations[0]
 
+    def calibration_by_sample(
+        self, calibrations: Sequence[Calibration], ids: Sequence[Tensor]
+    ) -> Calibration:
+        """To score calibrated samples together, in the order of their ids.
+
+        Each of the calibrations has decided for the samples with one of the `ids`.
+        """
+        return {}
+
     def answer_names(self) -> list[str]:
         """Of each number in a sample's answers. Without them, the task cannot be explained."""
         return [f"output {number}" for number in range(self.spec.outputs)]

@@ -118,6 +118,9 @@ class ClassificationTask(DecidingTask):
         """The class is predicted whose probability is the most times its threshold."""
         return [1 - threshold, threshold] if self.spec.positive else [threshold, 1 - threshold]
 
+    def even_thresholds(self) -> list[float]:
+        return [1 / self.spec.outputs] * self.spec.outputs
+
     def positives(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         positive = self.spec.positive
         return scores.double().softmax(1)[:, positive], targets == positive

@@ -78,7 +78,7 @@ class DecidingTask(Task):
         """Calibrated scores, moved so that the usual rule gives what the thresholds decide."""
         if "thresholds" not in self.calibration:
             return scores
-        thresholds = torch.tensor(self.calibration["thresholds"], dtype=torch.float64)
+        thresholds = torch.as_tensor(self.calibration["thresholds"], dtype=torch.float64)
         return scores - self.scores_of(thresholds).to(scores)
 
     def for_built_in(
@@ -119,10 +119,28 @@ class DecidingTask(Task):
     def pooled_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
         """The members' answers are calibrated already, so only the mean thresholds are left."""
         pooled: Calibration = {"scale": 1.0, "offsets": [0.0] * self.spec.outputs}
-        thresholds = [member["thresholds"] for member in calibrations if "thresholds" in member]
-        if thresholds:
+        if any("thresholds" in member for member in calibrations):
+            thresholds = [
+                member.get("thresholds", self.even_thresholds()) for member in calibrations
+            ]
             pooled["thresholds"] = np.mean(thresholds, axis=0).tolist()
         return pooled
+
+    def even_thresholds(self) -> list[float]:
+        """Those that decide as none do."""
+        return self.thresholds_at(0.5)
+
+    def calibration_by_sample(
+        self, calibrations: Sequence[Calibration], ids: Sequence[Tensor]
+    ) -> Calibration:
+        """Its thresholds have a row for each sample."""
+        if "thresholds" not in calibrations[0]:
+            return {}
+        rows = [
+            torch.as_tensor(calibration["thresholds"], dtype=torch.float64).expand(len(own), -1)
+            for calibration, own in zip(calibrations, ids, strict=True)
+        ]
+        return {"thresholds": torch.cat(rows)[torch.cat(list(ids)).argsort(stable=True)]}
 
     def answer_names(self) -> list[str]:
         return list(self.spec.classes)

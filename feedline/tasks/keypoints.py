@@ -110,7 +110,7 @@ class KeypointsTask(Task):
 
     def answers(self, outputs: Tensor) -> Tensor:
         """Between -1 and 1, since runs may differ in the size of their images."""
-        return outputs.reshape(len(outputs), -1)
+        return outputs.reshape(outputs.shape[0], -1)
 
     def mirrored(self, answers: Tensor, data: Data) -> Tensor:
         points = answers.reshape(len(answers), -1, 2) * answers.new_tensor([-1, 1])

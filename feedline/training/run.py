@@ -107,10 +107,10 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
                 keep_outputs=out_of_fold.keep if out_of_fold else None,
             )
             _fit(trainer, state, ranks)
-            if out_of_fold:
-                out_of_fold.write()
             result = replace(state.result("finished"), ended_by=trainer.why_it_ended())
             result, review = with_validation(result, state, setup, ranks)
+            if review and out_of_fold:
+                out_of_fold.write(review.baseline)
             if review and is_reporting:
                 result = with_validation_table(result, state, review.evaluation)
             if _needs_refit(state, ranks):

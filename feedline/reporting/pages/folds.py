@@ -1,6 +1,6 @@
 """The page of a cross-validation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from feedline.runs.format.result import Result
 from feedline.tasks.base import Task
 from feedline.tasks.scoring.evaluator import Evaluation
 
-FoldMetrics = Sequence[Mapping[str, float | None]]
 #: The other lines of the first fold's summary hold for that fold alone.
 _LINES_OF_ALL_FOLDS = (
     *("Data", "Task", "Weighted", "Images"),
@@ -27,12 +26,11 @@ def write_folds_page(
     task: Task,
     evaluation: Evaluation,
     data: Data,
-    fold_metrics: FoldMetrics = (),
-    doubt: str | None = None,
+    doubt: str | None,
 ) -> Path | None:
     """`evaluation` is pooled over the folds, and `data` is the first fold's.
 
-    `fold_metrics` has each fold's `oof_*` scores. A failure gives a warning, and None.
+    A failure gives a warning, and None.
     """
     with going_on_without(str(result.folder / PAGE)):
         column = f"val_{task.monitor}"
@@ -54,7 +52,7 @@ def write_folds_page(
             doubt=doubt,
             decisions=describe_decisions(result.positive, result.threshold),
             monitor=task.monitor,
-            folds=_rows(result, runs, fold_metrics),
+            folds=_rows(result, runs),
             metrics=list(dict.fromkeys([task.monitor, *task.metrics])),
             curves=compared_charts(histories, [column, "val_loss", "train_loss"]),
             sections=sections_of(gather_exhibits(task, evaluation, data, result.per_class)),
@@ -65,15 +63,13 @@ def write_folds_page(
     return None
 
 
-def _rows(
-    result: Result, runs: Mapping[str, Result | None], fold_metrics: FoldMetrics
-) -> list[dict[str, Any]]:
+def _rows(result: Result, runs: Mapping[str, Result | None]) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
             "has_page": (result.folder / name / PAGE).is_file(),
             "run": run,
-            "scores": fold_metrics[index] if fold_metrics else {},
+            "scores": scores,
         }
-        for index, (name, run) in enumerate(runs.items())
+        for (name, run), scores in zip(runs.items(), result.fold_metrics, strict=True)
     ]

@@ -12,7 +12,7 @@ from feedline.runs.format import FORMAT_VERSION
 from feedline.tasks.base import Calibration
 from feedline.tasks.scoring.evaluator import Evaluation
 
-_FOLDER, _ESTIMATE = "out_of_fold", "estimate.pt"
+_FOLDER, _ESTIMATE, _BASELINE = "out_of_fold", "estimate.pt", "baseline.pt"
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,14 @@ def write_estimate(run_folder: Path, estimate: Estimate) -> None:
 def read_estimate(run_folder: Path) -> Estimate:
     evaluation, content = _read(run_folder / _FOLDER / _ESTIMATE)
     return Estimate(evaluation, content["calibration"])
+
+
+def write_baseline(run_folder: Path, baseline: Evaluation) -> None:
+    _write(run_folder / _FOLDER / _BASELINE, baseline, {})
+
+
+def read_baseline(run_folder: Path) -> Evaluation:
+    return _read(run_folder / _FOLDER / _BASELINE)[0]
 
 
 def _validation_file(run_folder: Path, step: int) -> Path:

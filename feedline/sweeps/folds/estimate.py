@@ -14,17 +14,18 @@ from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError, counted
 from feedline.files.writing import FileInUse
 from feedline.plugins.guard import Consent
+from feedline.reporting.pages.folds import write_folds_page
 from feedline.runs.checkpoints import Checkpoints
-from feedline.runs.format.out_of_fold import read_estimate
+from feedline.runs.format.out_of_fold import read_baseline, read_estimate
 from feedline.runs.format.result import Result, defined
 from feedline.runs.resume_config import with_settings, with_task_as_asked
 from feedline.runs.trust import guarded
 from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.terminal import log, terminal_output
-from feedline.sweeps.folds.summary import describe_folds, doubt_about_folds
+from feedline.sweeps.folds.summary import about_next_steps, describe_folds, doubt_about_folds
 from feedline.tasks.base import Task
 from feedline.tasks.registry import make_task
-from feedline.training.ending.out_of_fold import pooled
+from feedline.training.ending.out_of_fold import pooled, pooled_baseline
 from feedline.training.ending.predictions import write_scored
 from feedline.training.run import load_data, load_without_training
 
@@ -79,6 +80,9 @@ def conclude(
             per_class=task.per_class(evaluation),
         )
         result.metrics = _with_spread(_named(evaluation.scores), fold_metrics) | result.metrics
+        if result.baseline_answer:
+            trivial = [read_baseline(fold.folder) for fold in folds]
+            result.baseline = _named(pooled_baseline(trivial, task))
         if job.config.split.fold == "all" and not is_pruned and not data.splits.view.is_ordered:
             result.notes += _about_samples_in_no_fold(result)
         numbers = [fold_of[position] for position in evaluation.ids.tolist()]
@@ -87,9 +91,12 @@ def conclude(
         except FileInUse as error:
             log.warning(error)
         result.write()
+        doubt = doubt_about_folds(result, folds)
+        page = write_folds_page(result, task, evaluation, data, doubt)
     log.info(describe_folds(result, folds))
-    if doubt := doubt_about_folds(result, folds):
+    if doubt:
         log.warning(doubt)
+    log.info(about_next_steps(result, page))
     return result
 
 
@@ -117,7 +124,7 @@ def _data_and_task(job: Job, consent: Consent, fold: Result) -> Iterator[tuple[D
 def _from_folds(job: Job, folds: list[Result], refit: Result | None) -> Result:
     """All that follows from the folds' own results."""
     assert job.folder
-    first, sizes = folds[0], [fold.samples["val"] for fold in folds]
+    first = folds[0]
     tests = [
         {name: score for name, score in fold.metrics.items() if name.startswith("test_")}
         for fold in folds
@@ -125,15 +132,14 @@ def _from_folds(job: Job, folds: list[Result], refit: Result | None) -> Result:
     test = _with_spread(_means(tests), tests)
     if refit:
         test = {name: refit.metrics.get(name) for name in tests[0]}
-    baseline = _means([fold.baseline for fold in folds], sizes)
-    baseline.pop("val_loss", None)  # It is the loss of training, and oof_loss that of oof.csv.
     all_rows = max(fold.samples["train"] + fold.samples["val"] for fold in folds)
     return Result(
         job.folder,
         "finished",
         task=first.task,
         classes=first.classes,
-        samples=first.samples | {"train": all_rows, "val": sum(sizes)},
+        samples=first.samples
+        | {"train": all_rows, "val": sum(fold.samples["val"] for fold in folds)},
         metrics=test,
         monitor=first.monitor,
         more_is_better=first.more_is_better,
@@ -144,13 +150,10 @@ def _from_folds(job: Job, folds: list[Result], refit: Result | None) -> Result:
         validation_set=validation_set(folds),
         notes=[note for note in first.notes if all(note in fold.notes for fold in folds)],
         code=first.code,
-        baseline={f"oof_{name.removeprefix('val_')}": score for name, score in baseline.items()},
         test_baseline=_means([fold.test_baseline for fold in folds]),
         baseline_answer=first.baseline_answer,
         positive=first.positive,
-        threshold=refit.threshold
-        if refit
-        else _means([{"": fold.threshold} for fold in folds])[""],
+        threshold=refit.threshold if refit else _mean([fold.threshold for fold in folds]),
         refit=refit.refit if refit else None,
         folds=[fold.folder.name for fold in folds],
     )
@@ -167,17 +170,14 @@ def _named(scores: Mapping[str, float]) -> Scores:
     return defined({f"oof_{name}": score for name, score in scores.items()})
 
 
-def _means(of_folds: list[Scores], weights: list[int] | None = None) -> Scores:
-    """Each is over the folds in which it is defined."""
-    means: Scores = {}
-    for name in of_folds[0]:
-        pairs = [
-            (score, weight)
-            for scores, weight in zip(of_folds, weights or [1] * len(of_folds), strict=True)
-            if (score := scores.get(name)) is not None
-        ]
-        means[name] = fmean(*zip(*pairs, strict=True)) if pairs else None
-    return means
+def _means(of_folds: list[Scores]) -> Scores:
+    return {name: _mean([scores.get(name) for scores in of_folds]) for name in of_folds[0]}
+
+
+def _mean(of_folds: list[float | None]) -> float | None:
+    """Over the folds in which it is defined."""
+    values = [value for value in of_folds if value is not None]
+    return fmean(values) if values else None
 
 
 def _with_spread(scores: Scores, of_folds: list[Scores]) -> Scores:

@@ -2,10 +2,10 @@
 
 import math
 import shlex
+from pathlib import Path
 from statistics import fmean, stdev
 
-from feedline.reporting.summary import _describe_decisions as describe_decisions  # TEMP
-from feedline.reporting.summary import scores_text
+from feedline.reporting.summary import describe_classes, describe_decisions, scores_text
 from feedline.runs.format.result import Result
 
 #: A lead of fewer standard errors may well be chance.
@@ -20,7 +20,8 @@ def describe_folds(result: Result, folds: list[Result]) -> str:
         lines.append(f"{fold.folder.name}  {score}  best epoch {fold.best_epoch}")
     if result.ended_by == "pruning":
         lines.append(f"Pruned after {len(folds)} folds.")
-    lines.append(f"Out of fold, {samples:,} samples  {_with_spreads(result, 'oof_')}")
+    lines.append(f"All {samples:,} samples, +/- the standard deviation over the folds:")
+    lines.append(f"Out of fold  {_with_spreads(result, 'oof_')}")
     baseline = f"Baseline ({result.baseline_answer})"
     if scores_of_baseline := scores_text(result.baseline, "oof_"):
         lines.append(f"{baseline}  {scores_of_baseline}")
@@ -28,14 +29,16 @@ def describe_folds(result: Result, folds: list[Result]) -> str:
         lines.append(f"Test, {'with the refit' if result.refit else 'mean of the folds'}  {test}")
     if decisions := describe_decisions(result.positive, result.threshold):
         lines.append(decisions)
+    return "\n".join([*lines, *describe_classes(result)])
+
+
+def about_next_steps(result: Result, page: Path | None) -> str:
     folder = shlex.quote(result.folder.as_posix())
     model = "the refit" if result.refit else "all folds together"
-    lines += [
-        "The spread is the standard deviation over the folds. No sample had a say in the epoch "
-        "that predicts it.",
-        f"The folds are in {result.folder}, with oof.csv and report.html",
-        f"To predict with {model}: feedline predict run={folder} input=PATH",
-    ]
+    lines = [f"The folds are in {result.folder}, and each sample's prediction in its oof.csv"]
+    if page:
+        lines.append(f"Their report, for a browser: {page}")
+    lines.append(f"To predict with {model}: feedline predict run={folder} input=PATH")
     return "\n".join(lines)
 
 

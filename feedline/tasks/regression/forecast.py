@@ -32,13 +32,6 @@ class ForecastEvaluation(Evaluation):
     scales: Tensor
     recent_scales: Tensor
 
-    def take(self, rows: Tensor) -> "ForecastEvaluation":
-        return ForecastEvaluation(
-            **vars(super().take(rows)),
-            scales=self.scales[rows],
-            recent_scales=self.recent_scales[rows],
-        )
-
 
 class ForecastTask(RegressionTask):
     """Its target is one row. The baseline is the naive forecast, and intervals suit each series."""

@@ -147,11 +147,13 @@ class RegressionTask(Task):
 
     def answers(self, outputs: Tensor) -> Tensor:
         """In float64, since a mean in float32 would lose the last digits of large values."""
-        return self._in_units(outputs, is_exact=True).reshape(len(outputs), -1)
+        return self._within_range(self._in_units(outputs, is_exact=True)).reshape(
+            outputs.shape[0], -1
+        )
 
     def outputs_for(self, answers: Tensor) -> Tensor:
         mean, std = self._exact_mean_and_std
-        by_target = answers.reshape(len(answers), -1, self._target_count)
+        by_target = answers.reshape(answers.shape[0], -1, self._target_count)
         return ((by_target - mean) / std).flatten(1).float().to(self.device)
 
     def answer_names(self) -> list[str]:

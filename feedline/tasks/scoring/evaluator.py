@@ -1,9 +1,10 @@
 """Scores a split. It is fed batch by batch, and the ranks' states are merged at the end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -29,10 +30,27 @@ class Evaluation:
     #: With `dataset.weight`, each sample's.
     weights: Tensor | None = None
 
-    def take(self, rows: Tensor) -> "Evaluation":
-        """These samples, without scores. Outputs and targets must be tensors."""
-        weights = None if self.weights is None else self.weights[rows]
-        return Evaluation(self.ids[rows], self.outputs[rows], self.targets[rows], {}, weights)
+    def take(self, rows: Tensor) -> Self:
+        """These samples, without scores."""
+        taken: dict[str, Any] = {
+            name: values[rows] if isinstance(values, Tensor) else [values[row] for row in rows]
+            for name, values in self._per_sample().items()
+        }
+        return replace(self, scores={}, **taken)
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """Its samples and then theirs, without scores."""
+        joined: dict[str, Any] = {}
+        for name, values in self._per_sample().items():
+            pieces = [values, *(getattr(other, name) for other in others)]
+            joined[name] = torch.cat(pieces) if isinstance(values, Tensor) else list(chain(*pieces))
+        return replace(self, scores={}, **joined)
+
+    def _per_sample(self) -> dict[str, PerSample]:
+        """Also the fields that a subclass adds."""
+        return {
+            name: value for name, value in vars(self).items() if isinstance(value, Tensor | list)
+        }
 
 
 class Evaluator(ABC):

@@ -35,9 +35,12 @@ def score_baseline(baseline: Baseline, task: Task, loader: Loader, ranks: Ranks)
         return outputs, task.loss(outputs, task.targets_for_loss(batch), batch.weights)
 
     evaluation = gather_outputs(outputs_and_loss, task, loader, ranks, "Scoring the baseline")
+    return replace(evaluation, scores=evaluation.scores | baseline_metrics(task, evaluation))
+
+
+def baseline_metrics(task: Task, evaluation: Evaluation) -> dict[str, float]:
     with _uncalibrated(task):
-        scores = {name: _score_if_defined(task, name, evaluation) for name in task.metrics}
-    return replace(evaluation, scores=evaluation.scores | scores)
+        return {name: _score_if_defined(task, name, evaluation) for name in task.metrics}
 
 
 def _score_if_defined(task: Task, name: str, evaluation: Evaluation) -> float:

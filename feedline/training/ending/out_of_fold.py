@@ -18,11 +18,13 @@ from feedline.runs.format.out_of_fold import (
     Validation,
     read_validations,
     remove_validation,
+    write_baseline,
     write_estimate,
     write_validation,
 )
 from feedline.tasks.base import Task
 from feedline.tasks.scoring.evaluator import Evaluation
+from feedline.training.ending.baseline import baseline_metrics
 
 #: With more parts, each choice has more samples to go by, and takes longer.
 _PARTS = 5
@@ -36,7 +38,7 @@ class OutOfFold:
     def keep(self, outputs: Evaluation, scored: Evaluation) -> None:
         """Store a validation's outputs, if they are the best so far for any part."""
         parts = self._parts_of(scored)
-        losses = sample_losses(self._task, scored)
+        losses = _sample_losses(self._task, scored)
         qualities = [self._quality(scored, losses, _others(parts, part)) for part in parts.unique()]
         # Those that the last validation has beaten go only now, when a checkpoint has followed it.
         chosen_steps = {chosen.step for chosen in self._chosen()}
@@ -49,7 +51,7 @@ class OutOfFold:
         if any(chosen is validation for chosen in self._chosen()):
             write_validation(self._folder, validation)
 
-    def write(self) -> None:
+    def write(self, baseline: Evaluation | None) -> None:
         """A run that had finished before such outputs were kept has no estimate."""
         if not self._kept:
             return
@@ -66,6 +68,8 @@ class OutOfFold:
             pieces.append(Estimate(own, task.calibration))
         write_estimate(self._folder, pooled(pieces, task))
         task.calibration = runs_calibration
+        if baseline:
+            write_baseline(self._folder, baseline)
 
     def _chosen(self) -> list[Validation]:
         """For each part, the validation that is best on the others. Of equals, the latest."""
@@ -113,7 +117,7 @@ def _others(parts: Tensor, part: Tensor) -> Tensor:
     return is_other.nonzero()[:, 0] if is_other.any() else torch.arange(len(parts))
 
 
-def sample_losses(task: Task, scored: Evaluation) -> Tensor | None:
+def _sample_losses(task: Task, scored: Evaluation) -> Tensor | None:
     """The `loss` column of oof.csv, if the task has one. A forecast's steps are averaged."""
     losses = task.scored_columns(scored).get("loss")
     if losses is None:
@@ -124,32 +128,27 @@ def sample_losses(task: Task, scored: Evaluation) -> Tensor | None:
 def pooled(pieces: list[Estimate], task: Task) -> Estimate:
     """As one, in the order of the source, and scored. The task is left with its calibration."""
     evaluations = [piece.evaluation for piece in pieces]
-    sizes = [len(evaluation.ids) for evaluation in evaluations]
-    evaluation = _joined(evaluations)
-    order = evaluation.ids.argsort(stable=True)
-    evaluation = evaluation.take(order)
-    task.calibration = _by_sample(pieces, sizes, order)
+    task.calibration = task.calibration_by_sample(
+        [piece.calibration for piece in pieces], [evaluation.ids for evaluation in evaluations]
+    )
+    evaluation = _joined_with_loss(evaluations, task)
+    scores = {name: task.score(name, evaluation) for name in task.metrics}
+    return Estimate(replace(evaluation, scores=evaluation.scores | scores), task.calibration)
 
-    losses = sample_losses(task, evaluation)
+
+def pooled_baseline(evaluations: list[Evaluation], task: Task) -> dict[str, float]:
+    """The scores of the folds' trivial answers together."""
+    evaluation = _joined_with_loss(evaluations, task)
+    return evaluation.scores | baseline_metrics(task, evaluation)
+
+
+def _joined_with_loss(evaluations: list[Evaluation], task: Task) -> Evaluation:
+    joined = evaluations[0].followed_by(evaluations[1:])
+    joined = joined.take(joined.ids.argsort(stable=True))
+    losses = _sample_losses(task, joined)
     if losses is None:
-        loss = np.average([piece.scores["loss"] for piece in evaluations], weights=sizes)
+        sizes = [len(evaluation.ids) for evaluation in evaluations]
+        loss = np.average([evaluation.scores["loss"] for evaluation in evaluations], weights=sizes)
     else:
-        loss = np.average(losses.nan_to_num(), weights=evaluation.weights)
-    scores = {"loss": float(loss), **{name: task.score(name, evaluation) for name in task.metrics}}
-    return Estimate(replace(evaluation, scores=scores), task.calibration)
-
-
-def _by_sample(pieces: list[Estimate], sizes: list[int], order: Tensor) -> dict:  # TEMP
-    if "thresholds" not in pieces[0].calibration:
-        return {}
-    rows = [
-        torch.as_tensor(piece.calibration["thresholds"], dtype=torch.float64).expand(size, -1)
-        for piece, size in zip(pieces, sizes, strict=True)
-    ]
-    return {"thresholds": torch.cat(rows)[order].tolist()}
-
-
-def _joined(evaluations: list[Evaluation]) -> Evaluation:  # TEMP
-    first = evaluations[0]
-    names = [name for name, value in vars(first).items() if isinstance(value, Tensor)]
-    return replace(first, **{n: torch.cat([getattr(e, n) for e in evaluations]) for n in names})
+        loss = np.average(losses.nan_to_num(), weights=joined.weights)
+    return replace(joined, scores={"loss": float(loss)})

@@ -37,7 +37,7 @@ def with_validation(
     trivial = score_baseline(baseline, run.task, run.data.val, ranks)
     doubt = doubt_about_lead(run.task, validation, trivial, bool(run.progress.more_is_better))
     result = replace(result, baseline=_named("val", trivial), baseline_answer=baseline.name)
-    return result, Review(validation, doubt)
+    return result, Review(validation, doubt, trivial)
 
 
 def with_test(result: Result, run: RunState, setup: Setup, ranks: Ranks) -> Result:

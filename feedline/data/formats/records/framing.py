@@ -100,7 +100,7 @@ def read_examples(
             if len(crc) < _CRC_BYTES:
                 yield position, _cut_record(position)
                 return
-            if _masked_crc(data) == int.from_bytes(crc, "little"):
+            if masked_crc(data) == int.from_bytes(crc, "little"):
                 yield position, parse_example(data, position)
             else:
                 yield position, DamagedSample(f"{position}: the CRC of the data is wrong.")
@@ -126,10 +126,10 @@ def _data_length(header: bytes) -> int | None:
     if len(header) < _HEADER.size:
         return None
     length, crc = _HEADER.unpack(header)
-    return length if _masked_crc(header[:-_CRC_BYTES]) == crc else None
+    return length if masked_crc(header[:-_CRC_BYTES]) == crc else None
 
 
-def _masked_crc(data: bytes) -> int:
+def masked_crc(data: bytes) -> int:
     """The CRC-32C, rotated and offset as the format demands."""
     crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -2,18 +2,17 @@
 
 import re
 from collections import defaultdict
-from importlib.resources import files
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 
 from feedline.data.fields.explained import Cell
 from feedline.errors import counted
 from feedline.inference.explain.columns import Column
 from feedline.inference.explain.findings import Account, Findings, decimals_for
+from feedline.reporting.pages import rendering
 
-#: The page's title begins with this, which tells an earlier explanation from a user's own file.
+#: The page names this as its generator, which tells an earlier explanation from a user's own file.
 SIGNATURE = "feedline explain"
 MOST_PICTURES = 60
 _MOST_ACCOUNTS, _MOST_RANKED, _MOST_EFFECTS = 100, 50, 6
@@ -29,10 +28,6 @@ class Bar(NamedTuple):
 
 def render(findings: Findings) -> str:
     ranking, accounts = findings.ranking(), findings.accounts
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["number"] = "{:,}".format
-    environment.filters |= {"fixed": _fixed, "short": _short}
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     # Contributions to different classes or targets do not belong on one axis.
     answers = {account.answer for account in accounts}
     strongest = [row.column for row in ranking if row.column.own_index is not None][:_MOST_EFFECTS]
@@ -42,8 +37,10 @@ def render(findings: Findings) -> str:
         unit = "" if findings.gives_probabilities else account.answer
         largest[unit] = max(largest[unit], np.abs(account.contributions).max())
     most_shown = max(_MOST_ACCOUNTS // max(len(findings.samples[0].accounts), 1), 1)
-    return template.render(
-        signature=SIGNATURE,
+    return rendering.render(
+        "inference/explain/output/page.html",
+        fixed=_fixed,
+        short=_short,
         findings=findings,
         ranking=ranking[:_MOST_RANKED],
         unranked=max(len(ranking) - _MOST_RANKED, 0),
