@@ -84,7 +84,9 @@ def test_all_folds_are_one_result_that_oof_csv_bears_out(cli, table):
         metrics.roc_auc_score(oof["target"] == positive, probabilities)
     )
     assert scores["oof_log_loss"] == pytest.approx(oof["loss"].mean())
-    assert result["baseline"]["oof_accuracy"] == pytest.approx(source["kind"].value_counts(True).max())
+    assert result["baseline"]["oof_accuracy"] == pytest.approx(
+        source["kind"].value_counts(True).max()
+    )
     assert f"oof_accuracy {scores['oof_accuracy']:#.4g} +/- " in output
     assert len(stores()) == 1
 

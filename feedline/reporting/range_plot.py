@@ -5,11 +5,14 @@ from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
+from PIL import ImageOps
 
 from feedline.files.spreadsheets import write_rows
 from feedline.files.writing import replacing
 from feedline.reporting.cards import chart_card
 from feedline.tasks.review import GREY, Chart, Series
+
+_MARGIN = 16
 
 
 def write_range_test(
@@ -40,5 +43,5 @@ def write_range_test(
     chart = Chart(title, series, "learning rate", "training loss", is_log_x=True)
     path = folder / "lr_find.png"
     with replacing(path) as file:
-        chart_card(chart).save(file, "PNG")
+        ImageOps.expand(chart_card(chart), _MARGIN, "white").save(file, "PNG")
     return path
