@@ -1,10 +1,11 @@
-"""The same promises, for every format in the registry."""
+"""The same promises, for every format and every task in the registries."""
 
 import multiprocessing
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import epoch, ids, labelled_images, pixels
 from PIL import Image
@@ -13,9 +14,11 @@ import feedline
 from benchmarks import formats
 from benchmarks.workbench import FASHION, fashion_arrays
 from feedline.config import groups
+from feedline.doctor.examples import examples
 
 # A change to this list would move samples across the split of every saved run.
 VALIDATION = [1, 3, 9, 15, 20]
+PREDICTED = ("prediction", "probability", "loss")
 DATASET = """
 import numpy as np
 
@@ -103,3 +106,22 @@ def test_fashion_mnist_trains_and_has_the_same_pixels(name):
         assert np.array_equal(pixels(overrides)[..., 0], images)
     result = feedline.train([*overrides, "model=mlp", "trainer.max_epochs=3", "augment=none"])
     assert result.metrics["val_accuracy"] > 0.55
+
+
+@pytest.mark.parametrize("example", examples(), ids=str)
+def test_every_task_has_folds_a_report_and_an_ensemble(example):
+    source = example.source(60)
+    folds = ["split.folds=2", "split.fold=all", "trainer.max_epochs=2", "loader.num_workers=0"]
+    result = feedline.train([*example.overrides, *folds], dataset=source)
+    oof = pd.read_csv(result.folder / "oof.csv")
+    for number, name in enumerate(result.folds):
+        validated = pd.read_csv(result.folder / name / "val_predictions.csv")
+        own = oof[oof["fold"] == number].fillna("")
+        given = [column for column in validated if not column.startswith(PREDICTED)]
+        assert own[given].values.tolist() == validated[given].fillna("").values.tolist()
+        assert (result.folder / name / "report.html").is_file()
+    assert result.metrics["oof_loss"] == pytest.approx(oof["loss"].mean(), rel=1e-4)
+    assert result.baseline[result.score_name] is not None
+    assert result.score_name in (result.folder / "report.html").read_text("utf-8")
+    if not example.is_forecast:
+        assert result.evaluate(source)["samples"] == len(oof) == 60

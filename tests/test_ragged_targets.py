@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import refusal, refused, train_until, write_examples, write_file
+from helpers import refusal, refused, rows_of, train_until, write_examples, write_file
 from PIL import Image
 
 import feedline
@@ -150,3 +150,12 @@ def test_dense_scores_are_never_broadcast():
     add(evaluator, [0, 1], torch.ones(2, 3))
     with pytest.raises(feedline.FeedlineError, match="RaggedTarget"):
         add(evaluator, [2, 3], torch.ones(2, 1))
+
+
+def test_folds_list_and_pool_them(records):
+    result = feedline.train([*BOXES, "trainer.max_epochs=2", "split.folds=2", "split.fold=all"])
+    rows = rows_of(result.folder / "oof.csv")
+    counts = [len(row["target"].split()) // 4 for row in rows]
+    assert counts == [len(record["boxes"]) for record in records]
+    wrong = [round(float(row["prediction"])) != n for row, n in zip(rows, counts, strict=True)]
+    assert result.metrics["oof_miscounted"] == pytest.approx(np.mean(wrong))

@@ -32,6 +32,7 @@ from feedline.tasks.scoring.users_metrics import Metric, adapt_metric
 
 #: What a task fits on the validation samples and keeps with the weights, as plain values.
 Calibration = dict[str, Any]
+_MOST_NUMBERS = 100
 
 
 class TaskMetric(NamedTuple):
@@ -402,5 +403,7 @@ def _for_each_member(targets: Any, outputs: Tensor) -> Any:
 
 
 def _numbers_in(sample: Any) -> str:
-    values = [value for part in tensors_in(sample) for value in part.reshape(-1).tolist()]
-    return " ".join(f"{value:.4g}" for value in values)
+    """Of many, such as a mask's, only the first."""
+    firsts = (part.reshape(-1)[: _MOST_NUMBERS + 1].tolist() for part in tensors_in(sample))
+    texts = [f"{value:.4g}" for values in firsts for value in values]
+    return " ".join(texts if len(texts) <= _MOST_NUMBERS else [*texts[:_MOST_NUMBERS], "..."])

@@ -103,7 +103,13 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
             checkpoints = Checkpoints(start.folder.path)
             out_of_fold = OutOfFold(state) if data.splits.folds and ranks.is_main else None
             trainer = Trainer(
-                *(state, setup, ranks, report, stop_requests, checkpoints, on_validation),
+                state,
+                setup,
+                ranks,
+                report,
+                stop_requests,
+                checkpoints,
+                on_validation,
                 keep_outputs=out_of_fold.keep if out_of_fold else None,
             )
             _fit(trainer, state, ranks)

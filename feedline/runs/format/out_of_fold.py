@@ -9,6 +9,7 @@ import torch
 from feedline.errors import FeedlineError
 from feedline.files.writing import replacing
 from feedline.runs.format import FORMAT_VERSION
+from feedline.runtime.terminal import log
 from feedline.tasks.base import Calibration
 from feedline.tasks.scoring.evaluator import Evaluation
 
@@ -41,12 +42,15 @@ def write_validation(run_folder: Path, validation: Validation) -> None:
 
 def read_validations(run_folder: Path, last_step: int) -> list[Validation]:
     """A run that was killed may have written one after its last checkpoint, which is left out."""
-    stored = map(_read, (run_folder / _FOLDER).glob("step_*.pt"))
-    validations = [
-        Validation(content["step"], evaluation, content["qualities"])
-        for evaluation, content in stored
-        if content["step"] <= last_step
-    ]
+    validations = []
+    for path in (run_folder / _FOLDER).glob("step_*.pt"):
+        try:
+            evaluation, content = _read(path)
+        except FeedlineError:
+            log.warning(f"{path} is damaged, so the estimate cannot choose that epoch.")
+            continue
+        if content["step"] <= last_step:
+            validations.append(Validation(content["step"], evaluation, content["qualities"]))
     return sorted(validations, key=lambda validation: validation.step)
 
 

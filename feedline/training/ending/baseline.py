@@ -40,13 +40,13 @@ def score_baseline(baseline: Baseline, task: Task, loader: Loader, ranks: Ranks)
 
 def baseline_metrics(task: Task, evaluation: Evaluation) -> dict[str, float]:
     with _uncalibrated(task):
-        return {name: _score_if_defined(task, name, evaluation) for name in task.metrics}
+        return {name: score_if_defined(task, name, evaluation) for name in task.metrics}
 
 
-def _score_if_defined(task: Task, name: str, evaluation: Evaluation) -> float:
+def score_if_defined(task: Task, name: str, evaluation: Evaluation) -> float:
     if task.is_built_in(name):
         return task.score(name, evaluation)
-    # A user's metric, such as a correlation, may object to predictions that are all the same.
+    # A user's metric, such as a correlation, may object to few or to equal predictions.
     try:
         with warnings.catch_warnings(action="ignore"):
             return task.score(name, evaluation)

@@ -24,7 +24,7 @@ from feedline.runs.format.out_of_fold import (
 )
 from feedline.tasks.base import Task
 from feedline.tasks.scoring.evaluator import Evaluation
-from feedline.training.ending.baseline import baseline_metrics
+from feedline.training.ending.baseline import baseline_metrics, score_if_defined
 
 #: With more parts, each choice has more samples to go by, and takes longer.
 _PARTS = 5
@@ -83,7 +83,7 @@ class OutOfFold:
         """As for the best epoch: the monitored score, and then the lower loss."""
         qualities = [] if losses is None else [-float(losses[rows].nanmean())]
         if self._task.monitor != "loss":
-            score = self._task.score(self._task.monitor, scored.take(rows))
+            score = score_if_defined(self._task, self._task.monitor, scored.take(rows))
             qualities.insert(0, score if self._run.progress.more_is_better else -score)
         return tuple(-math.inf if math.isnan(quality) else quality for quality in qualities)
 

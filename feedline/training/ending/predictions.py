@@ -14,6 +14,7 @@ from feedline.data.columns.positions import pieces
 from feedline.data.loading.data import Data
 from feedline.files.spreadsheets import as_cell
 from feedline.files.writing import FileInUse, replacing
+from feedline.reporting.pages.rendering import going_on_without
 from feedline.reporting.report import RunState
 from feedline.runs.format.result import Result
 from feedline.runtime.terminal import log
@@ -29,7 +30,14 @@ _CELLS_AT_A_TIME = 2**18
 
 def with_validation_table(result: Result, run: RunState, evaluation: Evaluation) -> Result:
     """Writes val_predictions.csv. The result gets a note if that is capped."""
-    rows = evaluation.ids.argsort(stable=True)
+    with going_on_without(str(run.folder.path / _FILE)):
+        return replace(result, notes=[*result.notes, *_write_capped(run, evaluation)])
+    return result
+
+
+def _write_capped(run: RunState, evaluation: Evaluation) -> list[str]:
+    """Gives the notes."""
+    rows, notes = evaluation.ids.argsort(stable=True), []
     of_one_sample = run.task.scored_columns(evaluation.take(rows[:1]))
     most_samples = max(_MOST_CELLS // sum(map(len, of_one_sample.values())), 1)
     if len(rows) > most_samples:
@@ -38,13 +46,13 @@ def with_validation_table(result: Result, run: RunState, evaluation: Evaluation)
             "distances. feedline predict writes any number."
         )
         log.info(note)
-        result = replace(result, notes=[*result.notes, note])
+        notes.append(note)
         rows = rows[torch.arange(most_samples) * len(rows) // most_samples]
     try:
         write_scored(run.folder.path / _FILE, run.task, evaluation.take(rows), run.data, {})
     except FileInUse as error:
         log.warning(error)
-    return result
+    return notes
 
 
 def write_scored(
