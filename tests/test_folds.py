@@ -1,5 +1,7 @@
 import shutil
 import signal
+import sys
+from dataclasses import replace
 from pathlib import Path
 from statistics import stdev
 
@@ -11,6 +13,7 @@ from helpers import (
     checkpoint,
     finish,
     parcels,
+    refused,
     result_of,
     rows_of,
     start,
@@ -21,11 +24,26 @@ from sklearn import metrics
 
 import feedline
 from benchmarks.resume import outcome
+from feedline.runs.format.out_of_fold import read_baseline, write_baseline
+from feedline.runs.format.result import Result
+from feedline.tasks.scoring.evaluator import Evaluation
 from feedline.training.step import TrainingStep
 
 QUICK = ["model=mlp", "trainer.max_epochs=3"]
 FOLDS = [*QUICK, "split.folds=3", "split.fold=all"]
 INTO_CV = "hydra.run.dir=cv"
+PLAIN_TASK = """
+from feedline import Task
+
+class Plain(Task):
+    built_in_metrics = {}
+
+    def default_loss(self, outputs, targets):
+        return (outputs[:, 0] - targets / 1e5).square().mean()
+
+    def predictions(self, outputs, sizes):
+        return outputs.tolist()
+"""
 
 
 @pytest.fixture
@@ -142,6 +160,12 @@ def test_resume_lengthens_every_fold_and_adds_a_refit_on_all_rows(cli, table, st
     trained(cli, "resume=cv")
     assert (steps.count, result_of("cv")["refit"]) == (before, result["refit"])
     assert "seed cannot change" in cli("train", "resume=cv", "seed=3")[1]
+    longer = [*table, *FOLDS, "trainer.max_epochs=4", "trainer.refit=true", INTO_CV]
+    for mistake in (["resume=cv", "dataset.path=typo.csv"], [*longer, "dataset.target=typo"]):
+        assert cli("train", *mistake)[0] == 1
+        assert (result_of("cv"), list(Path("cv").glob("*.old*"))) == (result, [])
+    assert trained(cli, "resume=cv").count("Finished already") == 3 + 1
+    assert trained(cli, *longer).count("Finished already") == 3 + 1
 
     swap_labels()
     assert "The data has changed" in cli("train", "resume=cv")[1]
@@ -265,7 +289,8 @@ def test_a_sweep_that_is_repeated_on_changed_data_trains_again(cli, table, sweep
     assert trained(cli, *command, "hydra.sweep.dir=s").count("Finished already") == 2
 
     swap_labels()
-    assert trained(cli, *command, "hydra.sweep.dir=s").count("Changed: the data.") == 2
+    output = trained(cli, *command, "hydra.sweep.dir=s")
+    assert (output.count("Changed: the data."), output.count("starts over") <= 1) == (2, True)
     trained(cli, *command, "hydra.sweep.dir=fresh")
     assert rows_of("s/summary.csv") == rows_of("fresh/summary.csv")
     if Path("s/study.journal").exists():
@@ -279,6 +304,9 @@ def test_folds_in_a_plain_sweep_say_that_their_mean_is_flattered(cli, table):
     output = trained(cli, "-m", *table, *QUICK, "split.folds=2", "split.fold=0,1")
     assert "flatters these means" in output
     assert "best settings" not in output
+    (sweep,) = Path("outputs").glob("*_sweep")
+    replace(Result.read(sweep / "1_split.fold=1"), status="failed").write()
+    assert "is not finished" in cli("predict", f"run={sweep}", "input=table.csv")[1]
 
 
 @pytest.mark.parametrize(
@@ -335,3 +363,53 @@ def test_each_fold_starts_from_the_module_that_python_hands_over(is_factory):
     stored = feedline.load_run(result.folder, model=net())
     assert stored.predict(inputs).equals(result.predict(inputs))
     assert result.score == result.metrics["oof_log_loss"]
+    again = settings | {"split.fold": "all", "hydra.run.dir": result.folder}
+    refused(again, "nothing tells whether these objects", dataset=frame, model=net())
+
+
+def test_a_folder_of_folds_cannot_run_code_that_lies_in_it(cli, table, monkeypatch):
+    write_file("mine.py", "def metric(outputs, targets):\n    return 1.0\n")
+    trained(cli, *table, *FOLDS, "trainer.metrics=[mine:metric]", INTO_CV)
+    write_file("cv/mine.py", "open('ran', 'w').close()\nmetric = len\n")
+    del sys.modules["mine"]
+    monkeypatch.chdir("cv")
+    status, output = cli("train", "resume=.", "trainer.max_epochs=4")
+    assert (status, "trust=true" in output, Path("ran").exists()) == (1, True, False)
+
+
+def test_a_metric_that_needs_every_class_still_chooses_a_folds_epoch():
+    frame = parcels().assign(kind=["a", "b"] * 28 + ["rare"] * 4)
+    metric = ["trainer.metrics=[sklearn.metrics:log_loss]", "trainer.monitor=log_loss"]
+    result = feedline.train([*QUICK, *metric, "split.folds=3"], dataset=frame)
+    assert result.score > 0
+
+
+def test_a_task_without_a_loss_for_each_sample_says_that_it_is_flattered(cli):
+    write_file("tasks/plain.py", PLAIN_TASK)
+    parcels().assign(kind=np.arange(60) + 123456.5).to_csv("t.csv", index=False)
+    output = trained(cli, "dataset.path=t.csv", "dataset.task=plain", *FOLDS, INTO_CV)
+    result = result_of("cv")
+    losses = [result_of(Path("cv", name))["metrics"]["val_loss"] for name in result["folds"]]
+    assert result["metrics"]["oof_loss"] == pytest.approx(np.mean(losses))
+    assert "are flattered" in output and "are flattered" in result["notes"][-1]
+    assert list(pd.read_csv("cv/oof.csv")["target"]) == list(np.arange(60) + 123456.5)
+
+
+def test_arrays_in_a_users_outputs_are_stored_without_pickles():
+    outputs = [{"boxes": np.ones((count, 4), np.int16)} for count in (0, 2)]
+    write_baseline(Path(), Evaluation(torch.arange(2), outputs, [[1.5], []], {}))
+    stored = read_baseline(Path())
+    np.testing.assert_equal((stored.outputs, stored.targets), (outputs, [[1.5], []]))
+    assert stored.outputs[1]["boxes"].dtype == np.int16
+
+
+def test_a_users_own_table_is_kept(cli, table):
+    write_file("cv/oof.csv", "mine")
+    assert "holds oof.csv" in cli("train", *table, *FOLDS, INTO_CV)[1]
+    assert Path("cv/oof.csv").read_text() == "mine"
+
+
+def test_a_users_own_page_loses_nothing(cli, table):
+    write_file("cv/report.html", "mine")
+    assert "is not feedline's" in trained(cli, *table, *QUICK, INTO_CV)
+    assert Path("cv/report.html").read_text() == "mine"

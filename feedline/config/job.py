@@ -40,6 +40,10 @@ class Job:
     #: How many jobs share this machine, and which of them this is.
     parallel: int = 1
     slot: int = 0
+    #: For the runs in a folder of folds, that folder. No code in it is the user's.
+    folds_folder: Path | None = None
+    #: Whether `resume=` has read the config and the overrides from there. They are not composed.
+    is_from_record: bool = False
     #: False keeps nothing but the checkpoints, and prints no scores.
     is_reported: bool = True
     #: Hydra's launcher. The folds of a cross-validation go through it even without `-m`.

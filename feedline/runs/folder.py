@@ -35,7 +35,9 @@ MOST_FOLDER_DEPTH = 100
 _LOCK = ".lock"
 _LOG = "train.log"
 # `.hydra` is not among these: without its config, it is from a run that was killed as it began.
-_SIGNS_OF_A_RUN = (RUN_MARKER, _LOG, "checkpoints", "result.json", "metrics.csv", "report.html")
+_SIGNS_OF_A_RUN = (RUN_MARKER, _LOG, "checkpoints", "result.json", "metrics.csv")
+#: A run would replace these, which may be the user's own.
+_FURTHER_FILES = ("val_predictions.csv", "oof.csv", "lr_find.csv", "lr_find.png")
 
 
 def new_folder(label: str) -> Path:
@@ -154,6 +156,11 @@ class RunFolder:
             raise FeedlineError(
                 f"{self.path} already holds a run. Go on with it (resume={self.quoted()}), "
                 "or choose another hydra.run.dir."
+            )
+        if taken := [name for name in _FURTHER_FILES if (self.path / name).exists()]:
+            raise FeedlineError(
+                f"{self.path} holds {listing(taken)}, which a run may replace. Move that away, or "
+                "choose another hydra.run.dir."
             )
         self.record_anew(job)
 

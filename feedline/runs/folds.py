@@ -31,4 +31,13 @@ def _swept_folds(folder: Path) -> list[Path]:
     settings = [flat_settings(read_job(run).config) for run in runs]
     folds = {str(of_run.pop("split.fold")) for of_run in settings}
     are_alike = all(of_run == settings[0] for of_run in settings)
-    return runs if are_alike and len(folds) == len(runs) > 1 else []
+    if not (are_alike and len(folds) == len(runs) > 1):
+        return []
+    for run in runs:
+        result = Result.read_if_intact(run)
+        if result is None or result.status != "finished":
+            raise FeedlineError(
+                f"{run.name} in {folder} is not finished. Repeat the sweep's command with "
+                f"hydra.sweep.dir={folder}, or name the other runs in a list."
+            )
+    return runs

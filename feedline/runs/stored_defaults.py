@@ -29,6 +29,8 @@ class _Absent(Enum):
 
 def with_stored_defaults(job: Job, stored_jobs: Iterable[SavedJob]) -> Job:
     """The job with the defaults of these runs: its own earlier start, or its sweep's other jobs."""
+    if job.is_from_record:
+        return job
     kept = job
     for saved in stored_jobs:
         kept = _with_defaults_of(saved, kept)

@@ -1,7 +1,7 @@
 """Bayesian search with Optuna. The study is a file in the sweep's folder, so a search resumes."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -29,30 +29,32 @@ Space = dict[str, Distribution]
 def search(
     arguments: list[str], folder: Path, trials: int, at_once: int, seed: int, launch: Launch
 ) -> list[Result]:
+    finished = [result for result in _results_in(folder) if result.status == "finished"]
+    validation_sets = {result.folder: result.validation_set for result in finished}
+    results = []
+    for result in _run_trials(arguments, folder, trials, at_once, seed, launch):
+        earlier_set = validation_sets.get(result.folder, result.validation_set)
+        if result.status == "finished" and result.validation_set != earlier_set:
+            log.warning("The data has changed, so the search forgets its scores and starts over.")
+            StoredStudy(folder).forget()
+            return list(_run_trials(arguments, folder, trials, at_once, seed, launch))
+        results.append(result)
+    return results
+
+
+def _run_trials(
+    arguments: list[str], folder: Path, trials: int, at_once: int, seed: int, launch: Launch
+) -> Iterator[Result]:
     stored = StoredStudy(folder)
     _record_settings(stored.study, arguments, folder)
     fixed, space = _fixed_and_searched(_with_folds_together(arguments, stored.study))
-    validation_sets = {
-        result.folder: result.validation_set
-        for result in _results_in(folder)
-        if result.status == "finished"
-    }
-    results = []
     # Trials of an earlier start come by again: the finished are skipped, the others go on.
     for first in range(0, trials, at_once):
         numbers = range(first, min(first + at_once, trials))
         batch = [fixed + _as_overrides(_draw(stored, number, space, seed)) for number in numbers]
         for number, result in zip(numbers, launch(batch, first), strict=True):
-            earlier_set = validation_sets.get(result.folder, result.validation_set)
-            if result.status == "finished" and result.validation_set != earlier_set:
-                log.warning(
-                    "The data has changed, so the search forgets its scores and starts over."
-                )
-                stored.forget()
-                return search(arguments, folder, trials, at_once, seed, launch)
             _tell(stored.study, number, result)
-            results.append(result)
-    return results
+            yield result
 
 
 def _with_folds_together(arguments: list[str], study: optuna.Study) -> list[str]:

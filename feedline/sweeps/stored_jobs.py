@@ -51,6 +51,25 @@ def finish_job(job: Job, consent: Consent, train: Train) -> Result:
     return train(with_monitor_of_siblings(job, folder), consent)
 
 
+def resume_job(job: Job, consent: Consent, train: Train) -> Result:
+    """As `resume=` does, it goes on with changed settings or code, and refuses changed data."""
+    assert job.folder
+    folder = RunFolder(job.folder)
+    if not folder.holds_run():
+        return train(with_monitor_of_siblings(job, folder), consent)
+    result = Result.read_if_intact(folder.path)
+    is_changed = bool(changed_keys(job.config, folder.saved_job().config))
+    is_finished = result and result.status == "finished" and not is_changed
+    if result and is_finished and not _has_other_data(job, folder, consent):
+        log.info("Finished already.")
+        return result
+    result = train(job, consent)
+    if is_changed:
+        with folder.held():
+            folder.record_anew(job)  # A later command is compared with what it has now trained.
+    return result
+
+
 def with_earlier_defaults(job: Job, folder: RunFolder) -> Job:
     """With those of its own first start or, if it is new, those of the jobs beside it."""
     if folder.holds_run():
@@ -78,7 +97,7 @@ def _has_other_data(job: Job, folder: RunFolder, consent: Consent) -> bool:
         config = resumed_config(job, folder.saved_job(), checkpoint.config)
         config = with_task_as_asked(config, job.config)
         with (
-            guarded(config, folder.path, consent),
+            guarded(config, job.folds_folder or folder.path, consent),
             terminal_output(logging.ERROR),
             PrivateRandom(key("weights", config.seed)),
         ):

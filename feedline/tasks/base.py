@@ -21,7 +21,7 @@ from feedline.errors import FeedlineError, listing, suggestion
 from feedline.nn.forward import member_scores_in, scores_in
 from feedline.nn.model_file import ModelLoss
 from feedline.plugins.references import name_of, resolve_callable
-from feedline.runtime.transfer import tensors_in
+from feedline.runtime.transfer import map_arrays
 from feedline.tasks import pictures
 from feedline.tasks.predictions import Columns, Marks, PredictionFiles
 from feedline.tasks.review import ClassScores, Exhibit
@@ -321,7 +321,7 @@ class Task(ABC):
     def scored_columns(self, evaluation: Evaluation) -> Columns:
         """Of val_predictions.csv, after `id`. The evaluation has been through `scored`."""
         return {
-            "target": list(map(self.caption, evaluation.targets)),
+            "target": list(map(_numbers_in, evaluation.targets)),
             "prediction": list(map(_numbers_in, evaluation.outputs)),
         }
 
@@ -376,7 +376,7 @@ class Task(ABC):
 
     def caption(self, target: Tensor) -> str:
         """One sample's target, to print under its image."""
-        return _numbers_in(target)
+        return _numbers_in(target, digits=4)
 
     def marks(self, cells: list[Any]) -> Marks:
         """How to show one sample's cells of `predictions` on its image."""
@@ -402,8 +402,12 @@ def _for_each_member(targets: Any, outputs: Tensor) -> Any:
     return targets * members if isinstance(targets, list) else torch.cat([targets] * members)
 
 
-def _numbers_in(sample: Any) -> str:
-    """Of many, such as a mask's, only the first."""
-    firsts = (part.reshape(-1)[: _MOST_NUMBERS + 1].tolist() for part in tensors_in(sample))
-    texts = [f"{value:.4g}" for values in firsts for value in values]
+def _numbers_in(sample: Any, digits: int = 9) -> str:
+    """Of many, such as a mask's, only the first. Nine digits keep all of a `float32`."""
+    parts: list[Any] = []
+    map_arrays(parts.append, sample)
+    if not parts:
+        return str(sample)[: _MOST_NUMBERS * digits]
+    firsts = (part.reshape(-1)[: _MOST_NUMBERS + 1].tolist() for part in parts)
+    texts = [f"{value:.{digits}g}" for values in firsts for value in values]
     return " ".join(texts if len(texts) <= _MOST_NUMBERS else [*texts[:_MOST_NUMBERS], "..."])

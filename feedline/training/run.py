@@ -70,7 +70,7 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
             config = start.config
             # A new job of a sweep takes defaults from the runs beside it.
             if job.in_sweep or not start.is_new:
-                stack.enter_context(guarded(config, start.folder.path, consent))
+                stack.enter_context(guarded(config, job.folds_folder or start.folder.path, consent))
             if start.checkpoint is None:
                 config = stack.enter_context(model_of_weights(config, consent))
             config, device = _on_device(config, job, ranks)

@@ -15,7 +15,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from feedline.errors import counted, first_line, printable
+from feedline.errors import FeedlineError, counted, first_line, printable
 from feedline.files.writing import write_text
 from feedline.reporting.axes import Layout
 from feedline.reporting.tables import cell_text, middle_cut, sample_table
@@ -37,8 +37,17 @@ def render(template: str, /, **values: Any) -> str:
 
 
 def write_page(folder: Path, template: str, /, **values: Any) -> Path:
-    write_text(folder / PAGE, render(template, **values))
-    return folder / PAGE
+    page = folder / PAGE
+    if page.is_file() and not is_own_page(page):
+        raise FeedlineError("A file of that name is there, and is not feedline's.")
+    write_text(page, render(template, **values))
+    return page
+
+
+def is_own_page(path: Path, kind: str = "") -> bool:
+    """Each page names its generator at its top."""
+    with path.open("rb") as file:
+        return f'name="generator" content="feedline {kind}'.encode() in file.read(1024)
 
 
 @contextmanager

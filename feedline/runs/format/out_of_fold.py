@@ -4,16 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from feedline.errors import FeedlineError
 from feedline.files.writing import replacing
 from feedline.runs.format import FORMAT_VERSION
 from feedline.runtime.terminal import log
+from feedline.runtime.transfer import map_arrays
 from feedline.tasks.base import Calibration
 from feedline.tasks.scoring.evaluator import Evaluation
 
 _FOLDER, _ESTIMATE, _BASELINE = "out_of_fold", "estimate.pt", "baseline.pt"
+_ARRAY = "numpy.ndarray"
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,9 @@ def _write(path: Path, evaluation: Evaluation, content: dict[str, Any]) -> None:
     about = {"format_version": FORMAT_VERSION, "kind": type(evaluation).__name__}
     path.parent.mkdir(exist_ok=True)
     with replacing(path) as file:
-        torch.save({**about, "evaluation": vars(evaluation), **content}, file)
+        torch.save(
+            {**about, "evaluation": map_arrays(_as_tensor, vars(evaluation)), **content}, file
+        )
 
 
 def _read(path: Path) -> tuple[Evaluation, dict[str, Any]]:
@@ -94,8 +99,21 @@ def _read(path: Path) -> tuple[Evaluation, dict[str, Any]]:
         if not path.is_file():  # Reading a pipe might never end.
             raise FileNotFoundError
         content = torch.load(path, map_location="cpu", weights_only=True)
-        return kinds[content["kind"]](**content["evaluation"]), content
+        return kinds[content["kind"]](**_with_arrays(content["evaluation"])), content
     except Exception:  # A damaged file fails in any number of ways.
         raise FeedlineError(
             f"{path} is missing or damaged. Remove {path.parent.parent}, and that fold trains anew."
         ) from None
+
+
+def _as_tensor(values: np.ndarray | torch.Tensor) -> Any:
+    """A user's task may give NumPy's arrays, which `weights_only` does not load."""
+    return {_ARRAY: torch.tensor(values)} if isinstance(values, np.ndarray) else values
+
+
+def _with_arrays(stored: Any) -> Any:
+    if isinstance(stored, dict):
+        if _ARRAY in stored:
+            return stored[_ARRAY].numpy()
+        return {name: _with_arrays(item) for name, item in stored.items()}
+    return type(stored)(map(_with_arrays, stored)) if isinstance(stored, list | tuple) else stored

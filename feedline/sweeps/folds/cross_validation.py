@@ -2,8 +2,7 @@
 
 import gc
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,16 +14,14 @@ from feedline.plugins.guard import Consent
 from feedline.runs.folder import RunFolder
 from feedline.runs.folds import REFIT, fold_name
 from feedline.runs.format.result import Result
-from feedline.runs.resume_config import resumed_config
-from feedline.runs.start import choose_folder
-from feedline.runtime.terminal import log, program
-from feedline.sweeps.folds.jobs import job_within, with_overrides
+from feedline.runtime.terminal import log
+from feedline.sweeps.folds.jobs import job_within
+from feedline.sweeps.folds.record import as_it_is_to_run, folder_for, recording
 from feedline.sweeps.stored_jobs import (
     Train,
     changed_keys,
     finish_job,
-    with_earlier_defaults,
-    with_monitor_of_siblings,
+    resume_job,
 )
 
 #: Has Hydra's launcher run these jobs side by side.
@@ -36,29 +33,25 @@ _FOLDS_BEFORE_PRUNING = 2
 def cross_validate(
     job: Job, consent: Consent, train: Train, launch: Launch | None = None
 ) -> Result:
-    folder = _folder_for(job)
+    folder = folder_for(job)
     with folder.held():
         earlier = Result.read_if_intact(folder.path)
-        is_resumed = job.config.resume not in (None, "auto")
-        job = _recorded(job, folder)
-        folds = _Folds(job, consent, train, launch, is_resumed=is_resumed)
-        with _recording_how_it_ends(folder, job, is_new=earlier is None):
-            return folds.run(earlier)
+        job = as_it_is_to_run(job, folder)
+        with recording(job, folder):
+            return _Folds(job, consent, train, launch).run(earlier)
 
 
 class _Folds:
-    def __init__(
-        self, job: Job, consent: Consent, train: Train, launch: Launch | None, *, is_resumed: bool
-    ) -> None:
+    def __init__(self, job: Job, consent: Consent, train: Train, launch: Launch | None) -> None:
         assert job.folder
         self._job, self._folder, self._consent = job, job.folder, consent
-        self._train, self._launch, self._is_resumed = train, launch, is_resumed
+        self._train, self._launch = train, launch
 
     def run(self, earlier: Result | None) -> Result:
         # It imports torch, which a mistyped key should not have to wait for.
         from feedline.sweeps.folds import estimate
 
-        folds = estimate.fold_numbers(self._job, self._consent)
+        folds = estimate.fold_numbers(self._job, self._consent, has_folds=earlier is not None)
         jobs = [self._job_for(fold_name(fold), fold, refits=False) for fold in folds]
         Result(self._folder, "interrupted", folds=list(map(fold_name, folds))).write()
         results = self._launched(jobs) if self._launch else self._in_turn(jobs, earlier)
@@ -85,13 +78,8 @@ class _Folds:
         return results
 
     def _finish(self, job: Job) -> Result:
-        assert job.folder
-        folder = RunFolder(job.folder)
-        # A sweep's job with other settings starts anew, but `resume=` goes on with them.
-        goes_on = self._is_resumed and folder.holds_run()
-        if goes_on and changed_keys(job.config, folder.saved_job().config):
-            return self._train(job, self._consent)
-        return finish_job(job, self._consent, self._train)
+        finish = resume_job if job.is_from_record else finish_job
+        return finish(job, self._consent, self._train)
 
     def _launched(self, jobs: list[Job]) -> list[Result]:
         assert self._launch
@@ -133,7 +121,9 @@ class _Folds:
 
 def _is_copy_of(fold: Result, folder: RunFolder, job: Job) -> bool:
     copy = Result.read_if_intact(folder.path)
-    if copy is None or changed_keys(job.config, folder.saved_job().config):
+    if copy is None:
+        return False
+    if not job.is_from_record and changed_keys(job.config, folder.saved_job().config):
         return False
     facts = ("validation_set", "steps", "best_epoch", "score")
     return all(getattr(copy, fact) == getattr(fold, fact) for fact in facts)
@@ -149,57 +139,3 @@ def _copy_to_go_on(fold: Result, target: Path, job: Job) -> None:
         copy.record_anew(job)
         replace(fold, folder=partial, status="interrupted").write()
     move(partial, target)
-
-
-def _folder_for(job: Job) -> RunFolder:
-    folder, _ = choose_folder(job)
-    if folder.holds_run() and not folder.saved_job().config.split.cross_validates:
-        raise FeedlineError(
-            f"{folder.path} holds a single run. Choose another hydra.run.dir for the folds."
-        )
-    return folder
-
-
-def _recorded(job: Job, folder: RunFolder) -> Job:
-    """The job as it is to run, which is what a later `resume=` goes on with."""
-    if job.config.resume in (None, "auto"):
-        if job.in_sweep or folder.holds_run():
-            job = with_earlier_defaults(job, folder)
-        if job.in_sweep:
-            job = with_monitor_of_siblings(job, folder)
-    else:
-        saved = folder.saved_job()
-        overrides = with_overrides(saved.overrides, job.overrides)
-        job = replace(job, config=resumed_config(job, saved, None), overrides=overrides)
-        job = replace(job, yaml_keys=saved.yaml_keys, yaml_bases=saved.yaml_bases or frozenset())
-    job = replace(job, config=replace(job.config, resume=None), folder=folder.path)
-    if folder.holds_run():
-        folder.record_anew(job)
-    else:
-        folder.claim(job)
-    return job
-
-
-@contextmanager
-def _recording_how_it_ends(folder: RunFolder, job: Job, *, is_new: bool) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        log.info(f"To go on with all folds: {program()} resume={folder.quoted()}")
-        raise
-    except Exception as error:
-        with suppress(OSError, FeedlineError):
-            result = Result.read(folder.path) or Result(folder.path, "failed")
-            if is_new and not job.in_sweep and not any(folder.path.glob("*/checkpoints")):
-                _discard(folder, result)  # Nothing was trained, so there is nothing to keep.
-            else:
-                replace(result, status="failed", error=str(error)).write()
-        raise
-
-
-def _discard(folder: RunFolder, result: Result) -> None:
-    for name in result.folds:
-        if RunFolder(folder.path / name).holds_run():
-            shutil.rmtree(folder.path / name)
-    (folder.path / "result.json").unlink(missing_ok=True)
-    folder.discard()

@@ -25,18 +25,25 @@ from feedline.runtime.terminal import log, terminal_output
 from feedline.sweeps.folds.summary import about_next_steps, describe_folds, doubt_about_folds
 from feedline.tasks.base import Task
 from feedline.tasks.registry import make_task
-from feedline.training.ending.out_of_fold import pooled, pooled_baseline
+from feedline.training.ending.out_of_fold import can_choose_fairly, pooled, pooled_baseline
 from feedline.training.ending.predictions import write_scored
 from feedline.training.run import load_data, load_without_training
 
 Scores = dict[str, float | None]
+_ABOUT_FLATTERY = (
+    "These scores are flattered: this task gives no loss for each sample, so each fold's epoch was "
+    "chosen on all of that fold. Name a metric with trainer.monitor."
+)
 
 
-def fold_numbers(job: Job, consent: Consent) -> list[int]:
-    """Only the data can tell which folds a column has."""
+def fold_numbers(job: Job, consent: Consent, *, has_folds: bool) -> list[int]:
+    """Only the data can tell which folds a column has.
+
+    It is also opened where the folder `has_folds`, so that a mistyped path sets none aside.
+    """
     split = job.config.split
     available: Sequence[int] = range(split.folds or 0)
-    if split.column not in (None, "none"):
+    if split.column not in (None, "none") or (has_folds and not job.is_from_record):
         with (
             guarded(job.config, job.folder, consent),
             load_without_training(job, consent, sampler=job.sampler) as data,
@@ -85,6 +92,9 @@ def conclude(
             result.baseline = _named(pooled_baseline(trivial, task))
         if job.config.split.fold == "all" and not is_pruned and not data.splits.view.is_ordered:
             result.notes += _about_samples_in_no_fold(result)
+        if not can_choose_fairly(task, evaluation):
+            result.notes.append(_ABOUT_FLATTERY)
+            log.warning(_ABOUT_FLATTERY)
         numbers = [fold_of[position] for position in evaluation.ids.tolist()]
         try:
             write_scored(job.folder / "oof.csv", task, evaluation, data, {"fold": numbers})
@@ -111,7 +121,7 @@ def _data_and_task(job: Job, consent: Consent, fold: Result) -> Iterator[tuple[D
     config = with_task_as_asked(checkpoint.config, job.config)
     config = with_settings(config, job.objects, check=False)
     with ExitStack() as stack:
-        stack.enter_context(guarded(config, fold.folder, consent))
+        stack.enter_context(guarded(config, job.folder, consent))
         stack.enter_context(PrivateRandom(key("weights", config.seed)))
         with terminal_output(logging.ERROR):  # Each fold has described the data.
             data = stack.enter_context(

@@ -39,7 +39,7 @@ def score_baseline(baseline: Baseline, task: Task, loader: Loader, ranks: Ranks)
 
 
 def baseline_metrics(task: Task, evaluation: Evaluation) -> dict[str, float]:
-    with _uncalibrated(task):
+    with uncalibrated(task):
         return {name: score_if_defined(task, name, evaluation) for name in task.metrics}
 
 
@@ -82,14 +82,14 @@ def _standard_error(task: Task, model: Evaluation, baseline: Evaluation) -> floa
     differences = []
     for group in range(groups):
         others = (torch.arange(count) % groups != group).nonzero()[:, 0]
-        with _uncalibrated(task):
+        with uncalibrated(task):
             trivial = task.score(name, baseline.take(others))
         differences.append(task.score(name, model.take(others)) - trivial)
     return math.sqrt((groups - 1) * np.var(differences))
 
 
 @contextmanager
-def _uncalibrated(task: Task) -> Iterator[None]:
+def uncalibrated(task: Task) -> Iterator[None]:
     """The model's thresholds do not apply to the baseline."""
     calibration, task.calibration = task.calibration, {}
     try:

@@ -24,7 +24,7 @@ from feedline.runs.format.out_of_fold import (
 )
 from feedline.tasks.base import Task
 from feedline.tasks.scoring.evaluator import Evaluation
-from feedline.training.ending.baseline import baseline_metrics, score_if_defined
+from feedline.training.ending.baseline import baseline_metrics, score_if_defined, uncalibrated
 
 #: With more parts, each choice has more samples to go by, and takes longer.
 _PARTS = 5
@@ -81,6 +81,8 @@ class OutOfFold:
         self, scored: Evaluation, losses: Tensor | None, rows: Tensor
     ) -> tuple[float, ...]:
         """As for the best epoch: the monitored score, and then the lower loss."""
+        if not can_choose_fairly(self._task, scored):
+            return (-scored.scores["loss"],)
         qualities = [] if losses is None else [-float(losses[rows].nanmean())]
         if self._task.monitor != "loss":
             score = score_if_defined(self._task, self._task.monitor, scored.take(rows))
@@ -117,11 +119,22 @@ def _others(parts: Tensor, part: Tensor) -> Tensor:
     return is_other.nonzero()[:, 0] if is_other.any() else torch.arange(len(parts))
 
 
+def can_choose_fairly(task: Task, scored: Evaluation) -> bool:
+    """Whether the monitored score can be had for a part of a fold."""
+    return task.monitor != "loss" or _has_sample_losses(task, scored)
+
+
+def _has_sample_losses(task: Task, scored: Evaluation) -> bool:
+    # A calibration may have a row for each sample, and then does not fit a single one.
+    with uncalibrated(task):
+        return "loss" in task.scored_columns(scored.take(torch.arange(1)))
+
+
 def _sample_losses(task: Task, scored: Evaluation) -> Tensor | None:
     """The `loss` column of oof.csv, if the task has one. A forecast's steps are averaged."""
-    losses = task.scored_columns(scored).get("loss")
-    if losses is None:
+    if not _has_sample_losses(task, scored):
         return None
+    losses = task.scored_columns(scored)["loss"]
     return torch.as_tensor(np.asarray(losses)).double().reshape(len(scored.ids), -1).nanmean(1)
 
 

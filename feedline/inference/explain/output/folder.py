@@ -20,13 +20,14 @@ from feedline.errors import FeedlineError
 from feedline.files.spreadsheets import write_rows
 from feedline.files.writing import move, write_text
 from feedline.inference.explain.findings import Findings
-from feedline.inference.explain.output.page import MOST_PICTURES, SIGNATURE, render
+from feedline.inference.explain.output.page import MOST_PICTURES, render
 from feedline.inference.explain.output.tables import (
     CONTRIBUTIONS,
     IMPORTANCE,
     PICTURE_LIST,
     tables_of,
 )
+from feedline.reporting.pages.rendering import is_own_page
 
 PAGE, PICTURES = "explain.html", "heatmaps"
 _TABLES = (IMPORTANCE, CONTRIBUTIONS, PICTURE_LIST)
@@ -52,10 +53,8 @@ def output_folder(path: Path) -> Iterator["OutputFolder"]:
 def _check_may_be_replaced(path: Path) -> None:
     if path.exists() and not path.is_dir():
         raise FeedlineError(f"output={path} is a file. Name a folder.")
-    if (path / PAGE).is_file():
-        with (path / PAGE).open("rb") as page:
-            if SIGNATURE.encode() in page.read(1024):
-                return
+    if (path / PAGE).is_file() and is_own_page(path / PAGE, "explain"):
+        return
     for name in (PAGE, PICTURES, *_TABLES):
         if os.path.lexists(path / name):
             raise FeedlineError(

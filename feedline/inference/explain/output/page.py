@@ -12,8 +12,6 @@ from feedline.inference.explain.columns import Column
 from feedline.inference.explain.findings import Account, Findings, decimals_for
 from feedline.reporting.pages import rendering
 
-#: The page names this as its generator, which tells an earlier explanation from a user's own file.
-SIGNATURE = "feedline explain"
 MOST_PICTURES = 60
 _MOST_ACCOUNTS, _MOST_RANKED, _MOST_EFFECTS = 100, 50, 6
 _COLUMNS_OF_A_SAMPLE, _MOST_CATEGORIES, _MOST_DOTS = 7, 8, 500

@@ -146,7 +146,7 @@ class Fillings:
         looks_so = "." in "".join(values) or _PROBABILITY_NAME.search(name)
         is_probability = has_fractions or (is_constant and looks_so)
         is_in_doubt = is_constant and not has_fractions and not self._kind
-        label = own_class[0] if own_class else classes[self._spec.positive]
+        label = self._label_for_one(own_class)
         if self._kind == PROBABILITY or (is_probability and not self._kind):
             return Filling(
                 itemgetter(self._place_of[self._column_of_class[label]]),
@@ -159,6 +159,11 @@ class Fillings:
         doubt = f"For the probability of {label}: fill={PROBABILITY}"
         return filling._replace(doubt=doubt if is_in_doubt else None)
 
+    def _label_for_one(self, named: Sequence[str]) -> str:
+        """Of two classes, that which a 1 stands for: the column's name, a yes, or the positive."""
+        classes = list(self._spec.classes)
+        return [*named, *_as_no_and_yes(classes)[1:], classes[self._spec.positive]][0]
+
     def _spelling(self, values: set[str], positive: Sequence[str] = ()) -> dict[str, str]:
         """How the sample writes each class. `positive` may name the one that is 1."""
         classes = list(self._spec.classes)
@@ -167,7 +172,7 @@ class Fillings:
             return {label: label for label in classes} if _as_no_and_yes(classes) else spelling
         for no, yes in _NO_AND_YES if len(classes) == 2 else ():
             if values <= {no, yes}:
-                label = [*positive, *_as_no_and_yes(classes)[1:], classes[self._spec.positive]][0]
+                label = self._label_for_one(positive)
                 return {one: yes if one == label else no for one in classes}
         known = Vocabulary([label.casefold() for label in classes])
         found = {value: known.find(value.casefold()) for value in sorted(values)}
