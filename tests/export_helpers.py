@@ -90,7 +90,8 @@ class Script:
 def assert_equals_predict(source, output, run="run"):
     assert main(["predict", f"run={run}", f"input={source}", "trainer.device=cpu"]) == 0
     rows, expected = rows_of(output), rows_of("predictions.csv")
-    assert list(rows[0]) == list(expected[0]) and len(rows) == len(expected)
+    predicted = [name for name in expected[0] if not name.startswith("target")]
+    assert list(rows[0]) == predicted and len(rows) == len(expected)
     for name in rows[0]:
         cells, wanted = ([row[name] for row in table] for table in (rows, expected))
         if cells != wanted:

@@ -413,3 +413,12 @@ def test_a_users_own_page_loses_nothing(cli, table):
     write_file("cv/report.html", "mine")
     assert "is not feedline's" in trained(cli, *table, *QUICK, INTO_CV)
     assert Path("cv/report.html").read_text() == "mine"
+
+
+def test_the_parts_of_a_fold_are_calibrated_alike_where_the_model_has_hardly_learnt():
+    frame = pd.DataFrame({"size": np.linspace(0, 1, 66) ** 2, "kind": ["a"] * 44 + ["b"] * 22})
+    model = torch.nn.Linear(1, 2)
+    model.load_state_dict({"weight": torch.tensor([[0], [0.003]]), "bias": torch.zeros(2)})
+    settings = {"split.folds": 2, "split.fold": "all", "optimizer.lr": 0, "trainer.max_epochs": 1}
+    result = feedline.train(settings, dataset=frame, model=model)
+    assert [scores["oof_auc"] for scores in result.fold_metrics] == [1, 1]

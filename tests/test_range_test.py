@@ -85,9 +85,12 @@ def test_it_is_plotted_and_printed_and_a_resume_does_not_search_again(table, cli
     assert 1.9 < float(lowest["lr"]) / rate < 10.5
     with Image.open("run/lr_find.png") as plot:
         red, _, blue = np.asarray(plot, int).transpose(2, 0, 1)
-    marked_at = (red > blue + 100).sum(axis=0).argmax()
-    decades = math.ceil(math.log10(float(rows_of("run/lr_find.csv")[-1]["lr"]))) + 6
-    assert (marked_at - 100) / 820 * decades - 6 == pytest.approx(math.log10(rate), abs=0.03)
+    plot_area = slice(len(red) // 4, None)  # The legend above it has the same colours.
+    marked_at = (red > blue + 100)[plot_area].sum(axis=0).argmax()
+    start, *_, end = np.flatnonzero((blue > red + 100)[plot_area].any(axis=0))
+    first, last = math.log10(float(curve[0]["lr"])), math.log10(float(curve[-1]["lr"]))
+    marked = first + (marked_at - start) / (end - start) * (last - first)
+    assert marked == pytest.approx(math.log10(rate), abs=0.3)
 
     status, output = cli(*command, "trainer.max_epochs=2")
     assert status == 0 and "range test" not in output

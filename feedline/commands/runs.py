@@ -28,12 +28,10 @@ def run(arguments: list[str]) -> int:
 
 
 def _without_folds(runs: list[Path], root: Path) -> list[Path]:
-    """A cross-validation is one row, unless it is the folder that is asked for."""
+    """A cross-validation is one row. Its folds are listed only if it is the root."""
     results = filter(None, map(Result.read_if_intact, runs))
     with_folds = {result.folder for result in results if result.folds}
-    if root in with_folds:
-        return [run for run in runs if run != root]
-    return [run for run in runs if run.parent not in with_folds]
+    return [run for run in runs if run.parent == root or run.parent not in with_folds]
 
 
 def _as_json(ranking: Ranking) -> str:

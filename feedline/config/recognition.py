@@ -16,6 +16,10 @@ from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 log = logging.getLogger(__name__)
 Compose = Callable[[list[str]], Job]
+_TABLE_OR_PHOTOS = (
+    " One of its columns names images that lie near it: dataset=mapfile learns from those images "
+    "alone, and dataset=csv from the other columns."
+)
 
 
 def format_override(overrides: list[str], compose: Compose) -> list[str]:
@@ -77,7 +81,8 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
     fitting = [choice for choice in fitting if choice in takers] or fitting
     if len(fitting) > 1:
         choices = " and ".join(f"dataset={choice}" for choice in fitting)
-        raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.")
+        hint = _TABLE_OR_PHOTOS if set(fitting) == {"csv", "mapfile"} else ""
+        raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.{hint}")
     if fitting:
         log.info(f"Recognised {path} as dataset={fitting[0]}")
         return fitting[0]

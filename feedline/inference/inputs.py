@@ -45,7 +45,10 @@ def _source(inputs: Any, config: DatasetConfig) -> Source:
     if hasattr(inputs, "iloc") and np.asarray(inputs).dtype.kind in NUMERIC_KINDS:
         return Arrays({"inputs": np.asarray(inputs)}, config)
     if has_named_columns:
-        raise FeedlineError("This run was not trained on a table, so it cannot take one.")
+        raise FeedlineError(
+            "This run was not trained on a table, so it cannot take one. For images that a table "
+            "lists, give its file, or their paths."
+        )
     if is_array(inputs):
         return Arrays({"inputs": inputs}, config)
     if _is_array_with_y(inputs, config):

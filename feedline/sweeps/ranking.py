@@ -120,7 +120,8 @@ class Ranking:
         by_settings: dict[tuple[str | None, frozenset[tuple[str, str]]], list[Entry]] = {}
         for entry in self.entries:
             settings = entry.settings
-            if entry.is_ranked and "split.folds" in settings and not entry.result.folds:
+            is_one_fold = "split.folds" in settings and not entry.result.folds
+            if is_one_fold and entry.is_ranked and entry.result.status == "finished":
                 settings.pop("split.fold", None)
                 shared = (entry.result.monitor, frozenset(settings.items()))
                 by_settings.setdefault(shared, []).append(entry)
@@ -159,6 +160,11 @@ class Ranking:
         all_folds = self.folds()
         varied_beside_fold = [key for key in self.varied if key != "split.fold"]
         lines += [folds.text(varied_beside_fold) for folds in all_folds]
+        if all_folds:
+            lines.append(
+                "Each fold's epoch was chosen on that fold, which flatters these means. The oof_* "
+                "scores of split.fold=all were not."
+            )
         if len(self._validation_sets) > 1 and not all_folds:
             lines.append(
                 "These runs were scored on different splits or data: compare only within a split."

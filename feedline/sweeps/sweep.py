@@ -106,11 +106,6 @@ def _log_best_command(ranking: Ranking) -> None:
         log.info(f"To train with the best settings: {program()} {shlex.join(without_folds)}")
     elif not folds and (best := ranking.best()):
         log.info(f"To repeat the best run: {program()} {shlex.join(best.overrides)}")
-    if folds:
-        log.info(
-            "Each fold's epoch was chosen on that fold, which flatters these means. "
-            "split.fold=all gives an estimate that was not."
-        )
 
 
 def run_folds(job: Job, consent: Consent) -> Result:

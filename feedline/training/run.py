@@ -61,7 +61,7 @@ def run(job: Job, consent: Consent, on_validation: OnValidation | None = None) -
         stack.enter_context(on_stop_signals(stop_requests))
         stack.enter_context(PrivateRandom(key("weights", job.config.seed)))
         start = stack.enter_context(begin(job, ranks))
-        stack.enter_context(_saying_how_to_resume(start))
+        stack.enter_context(_saying_how_to_resume(start, job))
         stack.enter_context(_logging_the_error(start, ranks))
         if on_validation:
             on_validation = partial(_decided_by_main, on_validation, ranks)
@@ -227,11 +227,12 @@ def _logging_the_error(start: Start, ranks: Ranks) -> Iterator[None]:
 
 
 @contextmanager
-def _saying_how_to_resume(start: Start) -> Iterator[None]:
+def _saying_how_to_resume(start: Start, job: Job) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as interrupt:
-        log.info(f"Interrupted. To go on: {program()} resume={start.folder.quoted()}")
+        if not job.folds_folder:  # The folds say how to go on with them all.
+            log.info(f"Interrupted. To go on: {program()} resume={start.folder.quoted()}")
         if isinstance(interrupt, Stop):
             raise
         raise Stop from None

@@ -173,7 +173,9 @@ def _about_samples_in_no_fold(result: Result) -> list[str]:
     count = result.samples["train"] - result.samples["val"]
     if not count:
         return []
-    return [f"oof.csv lacks {counted(count, 'sample')} in no fold, which every fold trains on."]
+    note = f"oof.csv lacks {counted(count, 'sample')} in no fold, which every fold trains on."
+    log.info(note)
+    return [note]
 
 
 def _named(scores: Mapping[str, float]) -> Scores:

@@ -69,7 +69,7 @@ def recording(job: Job, folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        log.info(f"To go on with all folds: {program()} resume={folder.quoted()}")
+        log.info(f"Interrupted. To go on: {program()} resume={folder.quoted()}")
         raise
     except Exception as error:
         with suppress(OSError, FeedlineError):

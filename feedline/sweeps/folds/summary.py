@@ -20,7 +20,7 @@ def describe_folds(result: Result, folds: list[Result]) -> str:
         lines.append(f"{fold.folder.name}  {score}  best epoch {fold.best_epoch}")
     if result.ended_by == "pruning":
         lines.append(f"Pruned after {len(folds)} folds.")
-    lines.append(f"All {samples:,} samples, +/- the standard deviation over the folds:")
+    lines.append(f"The {samples:,} samples together, +/- the standard deviation over the folds:")
     lines.append(f"Out of fold  {_with_spreads(result, 'oof_')}")
     baseline = f"Baseline ({result.baseline_answer})"
     if scores_of_baseline := scores_text(result.baseline, "oof_"):

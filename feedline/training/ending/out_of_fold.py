@@ -59,7 +59,7 @@ class OutOfFold:
         parts = self._parts_of(self._kept[0].evaluation)
         pieces = []
         for part, chosen in zip(parts.unique(), self._chosen(), strict=True):
-            others = chosen.evaluation.take(_others(parts, part))
+            others = chosen.evaluation.take(self._rows_to_calibrate_on(chosen, parts, part))
             task.use_calibration(task.fit_calibration(others))
             own = chosen.evaluation.take((parts == part).nonzero()[:, 0])
             own = replace(
@@ -70,6 +70,23 @@ class OutOfFold:
         task.calibration = runs_calibration
         if baseline:
             write_baseline(self._folder, baseline)
+
+    def _rows_to_calibrate_on(self, chosen: Validation, parts: Tensor, part: Tensor) -> Tensor:
+        """The other parts, with as many of each class whichever part is left out.
+
+        Otherwise a part with one more of a class would have that class's probability lowered.
+        """
+        rows, data = _others(parts, part), self._run.data
+        is_stratified = data.splits.groups is None and not data.splits.view.is_ordered
+        if not (is_stratified and data.target and data.target.has_one_class):
+            return rows
+        labels = chosen.evaluation.targets.long()
+        counts = torch.bincount(labels)
+        wanted = counts - (counts + _PARTS - 1) // _PARTS
+        rows = rows[labels[rows].argsort(stable=True)]
+        place_in_class = torch.arange(len(rows)) - torch.searchsorted(labels[rows], labels[rows])
+        kept = rows[place_in_class < wanted[labels[rows]]]
+        return kept if len(kept) else rows
 
     def _chosen(self) -> list[Validation]:
         """For each part, the validation that is best on the others. Of equals, the latest."""
@@ -144,20 +161,23 @@ def pooled(pieces: list[Estimate], task: Task) -> Estimate:
     task.calibration = task.calibration_by_sample(
         [piece.calibration for piece in pieces], [evaluation.ids for evaluation in evaluations]
     )
-    evaluation = _joined_with_loss(evaluations, task)
+    evaluation = _joined(evaluations, task)
     scores = {name: task.score(name, evaluation) for name in task.metrics}
     return Estimate(replace(evaluation, scores=evaluation.scores | scores), task.calibration)
 
 
 def pooled_baseline(evaluations: list[Evaluation], task: Task) -> dict[str, float]:
     """The scores of the folds' trivial answers together."""
-    evaluation = _joined_with_loss(evaluations, task)
+    evaluation = _joined(evaluations, task)
     return evaluation.scores | baseline_metrics(task, evaluation)
 
 
-def _joined_with_loss(evaluations: list[Evaluation], task: Task) -> Evaluation:
+def _joined(evaluations: list[Evaluation], task: Task) -> Evaluation:
+    """It has a loss only if that is monitored, since its units are not those of `val_loss`."""
     joined = evaluations[0].followed_by(evaluations[1:])
     joined = joined.take(joined.ids.argsort(stable=True))
+    if task.monitor != "loss":
+        return joined
     losses = _sample_losses(task, joined)
     if losses is None:
         sizes = [len(evaluation.ids) for evaluation in evaluations]

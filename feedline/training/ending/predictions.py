@@ -61,6 +61,8 @@ def write_scored(
     """The `further` columns come last, and have a value for each sample."""
     ids, columns = evaluation.ids.numpy(), task.scored_columns(evaluation)
     rows_per_sample = len(next(iter(columns.values()))) // len(ids)
+    if evaluation.weights is not None:
+        further = {"weight": evaluation.weights.numpy(), **further}
     columns |= {name: np.repeat(values, rows_per_sample) for name, values in further.items()}
     samples_at_a_time = max(_CELLS_AT_A_TIME // (len(columns) * rows_per_sample), 1)
     with replacing(path) as file:

@@ -16,6 +16,7 @@ from feedline.nn.weights import Weights, load_weights
 from feedline.plugins.guard import Consent
 from feedline.plugins.references import is_placeholder
 from feedline.runs.checkpoints import Checkpoints
+from feedline.runs.folds import members_of
 from feedline.runs.format.checkpoint import Checkpoint
 from feedline.runs.format.checkpoint_file import load_checkpoint_or_weights
 from feedline.runs.trust import folder_around, guarded
@@ -71,6 +72,10 @@ def _with_model_of(old: Config, config: Config) -> Config:
 
 def _load(path: Path) -> Checkpoint | Weights | None:
     """Not a run's refit, which has learnt the samples that the new run may validate on."""
+    if members := members_of(path):
+        raise FeedlineError(
+            f"model.weights: {path} holds folds. Name one run, such as {members[0]}"
+        )
     return Checkpoints(path).load("best") if path.is_dir() else load_checkpoint_or_weights(path)
 
 

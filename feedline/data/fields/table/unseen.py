@@ -11,6 +11,7 @@ _MOST_SHOWN = 3
 #: Finding the nearest among more would take longer than the predictions do.
 _MOST_COMPARED = 20_000
 _LONGEST_COMPARED = 80
+_BLANKED_BY_PANDAS = ("None", "NA", "N/A", "n/a", "null", "NULL")
 
 
 def about_unseen_values(
@@ -30,9 +31,14 @@ def about_unseen_values(
     examples = listing(shown + [""] * (len(unseen) - len(shown)), _MOST_SHOWN)
     rows, total = int(counts[unseen].sum()), int(counts.sum())
     share = "Training saw none of the values in" if rows == total else "There are unseen values in"
+    has_blank = any(not values[code] for code in commonest[:_MOST_SHOWN])
+    blanked = [value for value in _BLANKED_BY_PANDAS if value in known] if has_blank else []
+    cause = (
+        f" pandas reads {blanked[0]!r} as a blank, unless keep_default_na=False." if blanked else ""
+    )
     return (
         f"{share} {column}: {rows:,} of {total:,} rows ({100 * rows / total:.3g}%) have "
-        f"{examples}. The model takes them for an unknown category."
+        f"{examples}. The model takes them for an unknown category.{cause}"
     )
 
 

@@ -121,9 +121,15 @@ class Fillings:
         )
 
     def _only_answer(self, name: str) -> Filling:
-        if not self._column_of_class:
-            return Filling(itemgetter(self._place_of["prediction"]), "the prediction")
         values = self._values(name)
+        if not self._column_of_class:
+            doubt = "The sample has 0 and 1 there, as for classes. Is it the right one?"
+            meaning = "the prediction"
+            return Filling(
+                itemgetter(self._place_of["prediction"]),
+                meaning,
+                doubt if values == {"0", "1"} else None,
+            )
         if not self._has_one_class:
             return self._label_lists(values)
         if self._options.top or self._lists_classes(values):
