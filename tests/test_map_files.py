@@ -204,3 +204,11 @@ def test_only_the_training_map_needs_the_column_of_the_split(folder):
     data = feedline.load(["dataset=mapfile", *paths, "split.group=patient"])
     assert data.test.samples == 3
     assert data.train.samples + data.val.samples == len(grouped)
+
+
+def test_columns_that_could_be_inputs_are_named_as_left_out(folder):
+    images = sorted(Path("photos").glob("*/*"))
+    lines = [f"{path},{20 + number},{path.parent.name}\n" for number, path in enumerate(images)]
+    Path("list.csv").write_text("".join(["image,age,label\n", *lines]))
+    with feedline.load(["dataset=mapfile", "dataset.path=list.csv"]) as data:
+        assert "Only the images are inputs, and not age." in " ".join(data.notes)

@@ -56,9 +56,11 @@ class OutOfFold:
         if not self._kept:
             return
         task, runs_calibration = self._task, self._task.calibration
-        parts = self._parts_of(self._kept[0].evaluation)
         pieces = []
-        for part, chosen in zip(parts.unique(), self._chosen(), strict=True):
+        for number, chosen in enumerate(self._chosen()):
+            # The order of its samples depends on the ranks, which a resume may have changed.
+            parts = self._parts_of(chosen.evaluation)
+            part = parts.unique()[number]
             others = chosen.evaluation.take(self._rows_to_calibrate_on(chosen, parts, part))
             task.use_calibration(task.fit_calibration(others))
             own = chosen.evaluation.take((parts == part).nonzero()[:, 0])

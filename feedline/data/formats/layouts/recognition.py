@@ -87,7 +87,7 @@ def is_map_file(config: DatasetConfig) -> bool:
     """Whether `config.path` lists images, with no columns but ids, the part and the labels."""
     found = _lists(config)
     lists = found.for_training() or found.lists
-    return bool(lists) and not any(one.columns.has_features for one in lists)
+    return bool(lists) and not any(one.columns.features for one in lists)
 
 
 def _lists(config: DatasetConfig) -> FoundLists:

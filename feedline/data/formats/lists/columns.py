@@ -78,8 +78,8 @@ class Columns:
     part: int | None = None
     #: The columns that `Source.column` gives, by the names that it is asked for.
     for_split: dict[str, int] = field(default_factory=dict)
-    #: Whether any column is left that could be an input.
-    has_features: bool = False
+    #: The names of the columns that are left, and could be inputs.
+    features: list[str] = field(default_factory=list)
     #: What to say if the labels were one choice of several, and whether that choice is a guess.
     choice: str | None = None
     is_guess: bool = False
@@ -195,11 +195,12 @@ def _with_labels(
         for column in sorted(set(candidates) - {*labels, columns.mask})
         if head.cells(column) and not _is_id(names[column])
     ]
-    has_features = any(
-        not LABEL_WORD.search(names[column]) and len(set(head.cells(column))) > 1
+    features = [
+        names[column]
         for column in others
-    )
-    columns = replace(columns, labels=labels, has_features=has_features and head.has_names)
+        if not LABEL_WORD.search(names[column]) and len(set(head.cells(column))) > 1
+    ]
+    columns = replace(columns, labels=labels, features=features if head.has_names else [])
     if config.target is not None or len(labels) != 1 or len(candidates) == 1:
         return columns
     chosen = names[labels[0]]

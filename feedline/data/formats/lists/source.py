@@ -66,6 +66,11 @@ def read_lists(
     columns = train_list.columns(config, Training())
     parts = _read_training_list(train_list, columns, config, part_of)
     notes = _choice_of(columns)
+    if columns.features and columns.has_labels:
+        notes.append(
+            f"Only the images are inputs, and not {listing(columns.features)}. dataset=csv learns "
+            "from a table's columns."
+        )
     if left_out := parts.pop(LEFT_OUT, None):
         notes.append(f"Left out: {counted(len(left_out.paths), 'image')} in no part's list.")
     if config.has_target and not columns.has_labels:
