@@ -1,6 +1,7 @@
 import gc
 import os
 import random
+import shutil
 import sys
 from pathlib import Path
 
@@ -120,3 +121,15 @@ def table():
     from helpers import write_table
 
     return write_table(Path("table.csv"))
+
+
+@pytest.fixture
+def chromium():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is absent")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"]
+        )

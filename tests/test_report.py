@@ -303,18 +303,11 @@ def test_a_number_keeps_the_digits_in_which_it_is_wrong():
 
 
 @pytest.mark.browser
-def test_odd_names_fit_a_phone():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is absent")
-    from playwright.sync_api import sync_playwright
-
+def test_odd_names_fit_a_phone(chromium):
     result, _, _ = train(write_odd_table()[1])
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        ).new_page(viewport={"width": 360, "height": 700})
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((result.folder / "report.html").resolve().as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
-        assert len(requests) == 1
+    page = chromium.new_page(viewport={"width": 360, "height": 700})
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((result.folder / "report.html").resolve().as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert len(requests) == 1

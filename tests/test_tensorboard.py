@@ -1,7 +1,6 @@
 import io
 import json
 import re
-import shutil
 import time
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
@@ -125,32 +124,18 @@ def test_hparams_has_a_row_for_each_run(served):
 
 
 @pytest.mark.browser
-def test_it_opens_on_the_curves(served):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is absent")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        ).new_page()
-        page.goto(served)
-        assert page.locator("scalar-card").first.inner_text().startswith("Curves\n/train_loss")
+def test_it_opens_on_the_curves(served, chromium):
+    page = chromium.new_page()
+    page.goto(served)
+    assert page.locator("scalar-card").first.inner_text().startswith("Curves\n/train_loss")
 
 
 @pytest.mark.browser
-def test_hparams_in_a_browser(served):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is absent")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        ).new_page()
-        page.goto(f"{served}#hparams")
-        table = page.locator("tf-hparams-table-view")
-        for folder in Path("s").glob("*_*"):
-            table.get_by_text(folder.name).wait_for()
-            assert table.get_by_text(f"{result_of(folder)['metrics']['val_loss']:#.5g}").count()
-        assert table.get_by_text(re.compile(r"\d_optimizer")).count() == 4
+def test_hparams_in_a_browser(served, chromium):
+    page = chromium.new_page()
+    page.goto(f"{served}#hparams")
+    table = page.locator("tf-hparams-table-view")
+    for folder in Path("s").glob("*_*"):
+        table.get_by_text(folder.name).wait_for()
+        assert table.get_by_text(f"{result_of(folder)['metrics']['val_loss']:#.5g}").count()
+    assert table.get_by_text(re.compile(r"\d_optimizer")).count() == 4

@@ -1,7 +1,5 @@
 """The samples that the page shows: each with its name, and with its mask or its points."""
 
-import base64
-import io
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePath
@@ -15,6 +13,7 @@ from feedline.data.fields.base import ModelInput
 from feedline.data.fields.image.decoding import with_channels
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
+from feedline.reporting.pages.rendering import in_base64
 from feedline.tasks.base import Task
 from feedline.tasks.pictures import PALETTE
 from feedline.tasks.registry import make_task
@@ -86,6 +85,4 @@ def _with_targets(data: Data, task: Task, positions: np.ndarray) -> Iterator[Ima
 
 def _as_jpeg(image: Image.Image) -> str:
     image.thumbnail(_SIZE)
-    jpeg = io.BytesIO()
-    image.save(jpeg, "JPEG", quality=85, subsampling=0)
-    return base64.b64encode(jpeg.getvalue()).decode()
+    return in_base64(image, "jpeg", quality=85, subsampling=0)

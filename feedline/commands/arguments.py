@@ -35,12 +35,14 @@ def run_paths(text: str) -> list[str]:
     items = split_names(text)
     paths = []
     while items:
-        joined = (",".join(items[:count]) for count in range(len(items), 0, -1))
-        path = next(filter(exists, joined), None)
-        if path is None and not is_list:
+        # The longest run of items that names something on disk is one path.
+        lengths = range(len(items), 0, -1)
+        length = next((length for length in lengths if exists(",".join(items[:length]))), None)
+        if length is None and not is_list:
             return [text]
-        paths.append(path or items[0])
-        items = items[paths[-1].count(",") - items[0].count(",") + 1 :]
+        length = length or 1
+        paths.append(",".join(items[:length]))
+        items = items[length:]
     return paths
 
 

@@ -1,16 +1,14 @@
 """`feedline predict`: a row of predictions for each input."""
 
-import csv
-import io
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from feedline.commands.arguments import output_path, parse_options, run_paths
-from feedline.data.targets.numbers import needs_float64
+from feedline.data.targets.numbers import digits_to_write
 from feedline.errors import FeedlineError, counted
-from feedline.files.spreadsheets import as_cell
+from feedline.files.spreadsheets import as_cell, csv_writer
 from feedline.files.writing import replacing
 from feedline.inference.ensemble import open_runs
 from feedline.inference.predicting.options import split_options
@@ -20,7 +18,6 @@ from feedline.runtime.terminal import log
 from feedline.tasks.predictions import PredictionFiles
 
 _HEADER_STARTS = (b"id,prediction", b"series,step,time,prediction")
-_FLOAT32_DIGITS, _FLOAT64_DIGITS = 8, 17
 
 
 def run(arguments: list[str]) -> int:
@@ -50,7 +47,8 @@ def run(arguments: list[str]) -> int:
 
 
 def _table_rows(predictions: Predictions, files: PredictionFiles) -> Iterator[list[Any]]:
-    table, digits = PredictionTable(predictions, with_labels=True), _digits(predictions)
+    table = PredictionTable(predictions, with_labels=True)
+    digits = digits_to_write(predictions.task.scale)
     yield list(map(as_cell, table.header))
     for keys, cells, copied in table:
         written = [None] * len(table.columns) if cells is None else files.write(keys[0], cells)
@@ -61,7 +59,8 @@ def _table_rows(predictions: Predictions, files: PredictionFiles) -> Iterator[li
 
 def _write_submission(path: Path, predictions: Predictions) -> int:
     """The ids and the header are written as the sample has them, whatever they begin with."""
-    submission, digits = Submission(predictions), _digits(predictions)
+    submission = Submission(predictions)
+    digits = digits_to_write(predictions.task.scale)
     if path.is_file() and any(map(path.samefile, _tables_read(predictions))):
         raise FeedlineError(f"output={path} is part of the input. Name another file.")
     _check_may_be_replaced(path, submission.was_written_to)
@@ -78,13 +77,10 @@ def _tables_read(predictions: Predictions) -> Iterator[Path]:
 def _write(path: Path, rows: Iterable[list[Any]], delimiter: str = ",") -> int:
     """It gives the number of rows below the header."""
     count = -1
-    with replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
-        writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+    with replacing(path) as file, csv_writer(file, delimiter) as writer:
         for row in rows:
             writer.writerow(row)
             count += 1
-        text.detach()
     return count
 
 
@@ -99,10 +95,6 @@ def _check_may_be_replaced(table: Path, is_earlier_output: Callable[[Path], bool
 def _holds_predictions(table: Path) -> bool:
     with table.open("rb") as file:
         return file.read(max(map(len, _HEADER_STARTS))).startswith(_HEADER_STARTS)
-
-
-def _digits(predictions: Predictions) -> int:
-    return _FLOAT64_DIGITS if needs_float64(*predictions.task.scale) else _FLOAT32_DIGITS
 
 
 def _rounded(value: object, digits: int) -> object:

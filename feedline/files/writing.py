@@ -5,9 +5,9 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -110,6 +110,24 @@ def _stand_in_names(path: Path) -> Iterator[Path]:
     """The next write that succeeds removes them, so the names are none that a user would give."""
     for number in range(1, _MOST_STAND_INS + 1):
         yield path.with_name(f"{path.stem}.feedline-{number}{path.suffix}")
+
+
+class FreeNames:
+    """Gives out each file name once. Names that differ only in case are one on some systems."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._taken)
+
+    def take(self, name_with: Callable[[str], str]) -> str:
+        """`name_with` is given nothing, then `_2`, `_3` and so on, until its name is free."""
+        name, numbers = name_with(""), count(2)
+        while name.lower() in self._taken:
+            name = name_with(f"_{next(numbers)}")
+        self._taken.add(name.lower())
+        return name
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,19 +1,16 @@
 """Writes embeddings as they come: to Parquet, CSV, or a NumPy file with a table of ids."""
 
-import csv
-import io
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline.errors import FeedlineError, counted, listing
-from feedline.files.spreadsheets import as_cell
+from feedline.files.spreadsheets import as_cell, csv_writer
 from feedline.files.writing import replacing
 from feedline.inference.embed import Embeddings, embedding_columns
 
@@ -82,7 +79,7 @@ class CsvFile(EmbeddingFile):
 
     def _write(self, file: BinaryIO, blocks: Iterable[Embeddings], first: Embeddings) -> None:
         width = first.vectors.shape[1]
-        with _csv_writer(file) as writer:
+        with csv_writer(file) as writer:
             writer.writerow(["id", *embedding_columns(width)])
             for block in blocks:
                 # These are the fewest digits that give the same float32 again.
@@ -117,7 +114,7 @@ class NumpyFile(EmbeddingFile):
 
         count, width = 0, first.vectors.shape[1]
         write_header(count)
-        with replacing(self._ids_path) as ids_file, _csv_writer(ids_file) as writer:
+        with replacing(self._ids_path) as ids_file, csv_writer(ids_file) as writer:
             writer.writerow(["row", "id"])
             for block in blocks:
                 writer.writerows(enumerate(map(as_cell, block.ids), count))
@@ -148,13 +145,6 @@ def _lists(block: Embeddings) -> pa.Array:
 def _as_utf8(sample: int | str) -> int | str:
     """A file's name may have bytes that are no UTF-8."""
     return sample.encode(errors="backslashreplace").decode() if isinstance(sample, str) else sample
-
-
-@contextmanager
-def _csv_writer(file: BinaryIO) -> Iterator[Any]:
-    text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
-    yield csv.writer(text, lineterminator="\n")
-    text.detach()
 
 
 def _has_content(path: Path) -> bool:

@@ -59,8 +59,8 @@ def resume_job(job: Job, consent: Consent, train: Train) -> Result:
         return train(with_monitor_of_siblings(job, folder), consent)
     result = Result.read_if_intact(folder.path)
     is_changed = bool(changed_keys(job.config, folder.saved_job().config))
-    is_finished = result and result.status == "finished" and not is_changed
-    if result and is_finished and not _has_other_data(job, folder, consent):
+    is_finished = result is not None and result.status == "finished"
+    if result and is_finished and not is_changed and not _has_other_data(job, folder, consent):
         log.info("Finished already.")
         return result
     result = train(job, consent)

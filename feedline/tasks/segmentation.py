@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,7 +17,7 @@ from feedline.data.loading.loader import Batch
 from feedline.data.targets.mask_values.colors import are_colors, rgb_of
 from feedline.data.targets.masks import IGNORED, MaskTarget
 from feedline.errors import FeedlineError
-from feedline.files.writing import replacing
+from feedline.files.writing import FreeNames, replacing
 from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, Task, TaskMetric
 from feedline.tasks.predictions import Columns, Marks, PredictionFiles
@@ -219,7 +218,7 @@ class MaskFiles(PredictionFiles):
         super().__init__(output if is_table else output / "predictions.csv")
         self._folder = output.with_name(f"{output.stem}_masks") if is_table else output
         self._source, self._is_black_and_white = source, is_black_and_white
-        self._taken_names: set[str] = set()
+        self._names = FreeNames()
         if source.is_dir() and self._folder.resolve().is_relative_to(source.resolve()):
             raise FeedlineError(f"{self._folder} lies inside the input. Name another output.")
         # Only the masks of an earlier prediction may be overwritten.
@@ -238,14 +237,9 @@ class MaskFiles(PredictionFiles):
         return [str(path)]
 
     def _free_name(self, image: Path) -> str:
-        """Names that differ only in case are one name on some file systems."""
         is_inside = self._source.is_dir() and image.is_relative_to(self._source)
         stem = (image.relative_to(self._source) if is_inside else Path(image.name)).with_suffix("")
-        name, numbers = _with_ending(stem, ".png"), count(2)
-        while name.lower() in self._taken_names:
-            name = _with_ending(stem, f"_{next(numbers)}.png")
-        self._taken_names.add(name.lower())
-        return name
+        return self._names.take(lambda number: _with_ending(stem, f"{number}.png"))
 
     def describe(self) -> str:
         return f"{self.table}, masks to {self._folder}"

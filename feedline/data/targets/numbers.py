@@ -18,6 +18,7 @@ from feedline.data.targets.stored import MOST_NUMBERS_AS_CLASSES, TARGET, Stored
 
 log = logging.getLogger(__name__)
 _SEVERAL = "it has several numbers"
+_FLOAT32_DIGITS, _FLOAT64_DIGITS = 8, 17
 #: From about here on, float32 no longer holds every whole number.
 _LARGEST_IN_FLOAT32 = 1e7
 #: With a mean this many times its spread, float32 keeps only four digits of what varies.
@@ -96,3 +97,8 @@ def warn_if_float32_collapses(scale: TargetScale, receiver: str) -> None:
             f"The target varies too little for its size: {receiver} has it as float32, which "
             "keeps only seven digits. Subtract a constant from it."
         )
+
+
+def digits_to_write(scale: TargetScale) -> int:
+    """The significant digits of a predicted number in a table."""
+    return _FLOAT64_DIGITS if needs_float64(*scale) else _FLOAT32_DIGITS

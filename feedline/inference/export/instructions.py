@@ -8,7 +8,7 @@ import torch
 
 from feedline.data.fields.registry import codec_for
 from feedline.data.sampling.choice import view_for
-from feedline.data.targets.numbers import needs_float64
+from feedline.data.targets.numbers import digits_to_write
 from feedline.inference.export.columns import NoScript, about_table, about_windows
 from feedline.inference.export.graph import Standalone
 from feedline.inference.export.script.rules import RULES
@@ -16,7 +16,6 @@ from feedline.inference.trained_run import TrainedRun
 from feedline.tasks.base import Task
 from feedline.tasks.pictures import PALETTE
 
-_FLOAT32_DIGITS, _FLOAT64_DIGITS = 8, 17
 #: A task that overrides one of these no longer predicts by the `export_rule` that it inherits.
 _RULED_METHODS = ("predictions", "prediction_files", "exported", "decided")
 #: The rule for a task without one.
@@ -28,14 +27,13 @@ def instructions(*runs: TrainedRun) -> dict[str, Any]:
     module, run = Standalone(*runs).eval(), runs[0]
     _check_no_code_is_needed(run, module)
     reading = _reading(run, module)
-    is_exact = any(needs_float64(*member.saved.target_scale) for member in runs)
     script = {
         "reader": reading.pop("reader"),
         "rule": _rule(module.task) or _plain_rule(run),
         "writer": "png" if run.spec.mask_values else "csv",
         "keys": view_for(run.config.dataset).key_columns,
         "columns": module.task.prediction_columns(),
-        "digits": _FLOAT64_DIGITS if is_exact else _FLOAT32_DIGITS,
+        "digits": max(digits_to_write(member.saved.target_scale) for member in runs),
     }
     if mask_values := run.spec.mask_values:
         script["palette"] = None if mask_values == (0, 255) else PALETTE.tobytes().hex()

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from feedline.data.fields.image.values.format import PixelFormat
 from feedline.data.formats.images.class_folders import list_images
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
-from feedline.files.writing import replacing
+from feedline.files.writing import FreeNames, replacing
 from feedline.tasks.base import Task
 from feedline.tasks.pictures import PALETTE
 from feedline.tasks.predictions import Marks
@@ -59,7 +58,7 @@ class Painter:
             PixelFormat.from_state(image.state.get("format")), dataset.max_pixels
         )
         self._originals = self._read_originals()
-        self._taken_names: set[str] = set()
+        self._names = FreeNames()
 
     def paint(self, position: int, cells: list[Any]) -> None:
         """Positions must rise from call to call."""
@@ -96,15 +95,11 @@ class Painter:
         return with_channels(self._image.viewable(rows)[0], 3)
 
     def _free_path(self, image: Path, suffix: str) -> Path:
-        """Names that differ only in case are one name on some file systems."""
         roots = [root for root in (self._source_folder, self._root) if image.is_relative_to(root)]
         folder = image.parent.relative_to(roots[0]) if roots else Path()
         stem = os.fsencode(image.stem)[:_MOST_STEM_BYTES].decode(errors="ignore")
-        path, numbers = folder / f"{stem}{_ENDING}{suffix}", count(2)
-        while str(path).lower() in self._taken_names:
-            path = folder / f"{stem}_{next(numbers)}{_ENDING}{suffix}"
-        self._taken_names.add(str(path).lower())
-        return self.folder / path
+        name = self._names.take(lambda number: str(folder / f"{stem}{number}{_ENDING}{suffix}"))
+        return self.folder / name
 
 
 def _check_holds_only_pictures(folder: Path) -> None:

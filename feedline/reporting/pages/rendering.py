@@ -77,9 +77,14 @@ def photo(picture: Image.Image) -> str:
 
 
 def _data_url(picture: Image.Image, kind: str, **options: int) -> str:
+    return f"data:image/{kind};base64,{in_base64(picture, kind, **options)}"
+
+
+def in_base64(picture: Image.Image, kind: str, **options: int) -> str:
+    """`options` are Pillow's, for saving that kind of file."""
     file = io.BytesIO()
     picture.convert("RGB").save(file, kind, **options)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def _duration(seconds: float) -> str:

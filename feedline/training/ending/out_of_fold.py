@@ -40,16 +40,20 @@ class OutOfFold:
         parts = self._parts_of(scored)
         losses = _sample_losses(self._task, scored)
         qualities = [self._quality(scored, losses, _others(parts, part)) for part in parts.unique()]
-        # Those that the last validation has beaten go only now, when a checkpoint has followed it.
-        chosen_steps = {chosen.step for chosen in self._chosen()}
-        for beaten in (kept for kept in self._kept if kept.step not in chosen_steps):
-            remove_validation(self._folder, beaten.step)
-        self._kept = [kept for kept in self._kept if kept.step in chosen_steps]
+        self._remove_beaten()
 
         validation = Validation(self._run.progress.step, outputs, qualities)
         self._kept.append(validation)
         if any(chosen is validation for chosen in self._chosen()):
             write_validation(self._folder, validation)
+
+    def _remove_beaten(self) -> None:
+        """It runs one validation late, so that a checkpoint already holds what has beaten them."""
+        chosen_steps = {chosen.step for chosen in self._chosen()}
+        for validation in self._kept:
+            if validation.step not in chosen_steps:
+                remove_validation(self._folder, validation.step)
+        self._kept = [validation for validation in self._kept if validation.step in chosen_steps]
 
     def write(self, baseline: Evaluation | None) -> None:
         """A run that had finished before such outputs were kept has no estimate."""
@@ -100,7 +104,8 @@ class OutOfFold:
         self, scored: Evaluation, losses: Tensor | None, rows: Tensor
     ) -> tuple[float, ...]:
         """As for the best epoch: the monitored score, and then the lower loss."""
-        if not can_choose_fairly(self._task, scored):
+        if losses is None and self._task.monitor == "loss":
+            # Only the whole fold has a loss, so every part takes the run's own best epoch.
             return (-scored.scores["loss"],)
         qualities = [] if losses is None else [-float(losses[rows].nanmean())]
         if self._task.monitor != "loss":

@@ -1,7 +1,5 @@
 """Tables of scored samples: val_predictions.csv, and the oof.csv of a cross-validation."""
 
-import csv
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +10,7 @@ import torch
 
 from feedline.data.columns.positions import pieces
 from feedline.data.loading.data import Data
-from feedline.files.spreadsheets import as_cell
+from feedline.files.spreadsheets import as_cell, csv_writer
 from feedline.files.writing import FileInUse, replacing
 from feedline.reporting.pages.rendering import going_on_without
 from feedline.reporting.report import RunState
@@ -65,16 +63,13 @@ def write_scored(
         further = {"weight": evaluation.weights.numpy(), **further}
     columns |= {name: np.repeat(values, rows_per_sample) for name, values in further.items()}
     samples_at_a_time = max(_CELLS_AT_A_TIME // (len(columns) * rows_per_sample), 1)
-    with replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
-        writer = csv.writer(text, lineterminator="\n")
+    with replacing(path) as file, csv_writer(file) as writer:
         writer.writerow([*data.splits.view.key_columns, *columns])
         for samples in pieces(len(ids), samples_at_a_time):
             rows = slice(samples.start * rows_per_sample, samples.stop * rows_per_sample)
             keys = zip(*data.keys(ids[samples]), strict=True)
             cells = map(_cells, [*keys, *(column[rows] for column in columns.values())])
             writer.writerows(zip(*cells, strict=True))
-        text.detach()
 
 
 def _cells(values: Sequence[Any] | np.ndarray) -> list[Any]:

@@ -1,15 +1,12 @@
 """The folder that an explanation is written to. It replaces nothing but an earlier one's files."""
 
-import base64
 import csv
-import io
 import os
 import re
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +15,7 @@ from PIL import Image
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.files.spreadsheets import write_rows
-from feedline.files.writing import move, write_text
+from feedline.files.writing import FreeNames, move, write_text
 from feedline.inference.explain.findings import Findings
 from feedline.inference.explain.output.page import MOST_PICTURES, render
 from feedline.inference.explain.output.tables import (
@@ -27,7 +24,7 @@ from feedline.inference.explain.output.tables import (
     PICTURE_LIST,
     tables_of,
 )
-from feedline.reporting.pages.rendering import is_own_page
+from feedline.reporting.pages.rendering import in_base64, is_own_page
 
 PAGE, PICTURES = "explain.html", "heatmaps"
 _TABLES = (IMPORTANCE, CONTRIBUTIONS, PICTURE_LIST)
@@ -67,7 +64,7 @@ class OutputFolder:
         """All is written to `staging`, and moves to `path` once it is complete."""
         self.path, self._staging = path, staging
         self._data_folders: list[Path] = []
-        self._taken_names: set[str] = set()
+        self._names = FreeNames()
 
     def take_data_of(self, data: Data) -> None:
         """Pictures are nested as the files are below this data's folders."""
@@ -89,26 +86,22 @@ class OutputFolder:
         return path.relative_to(folders[0] if folders else path.parent.parent)
 
     def save_picture(self, picture: Image.Image, sample: Any, input_name: str) -> str:
-        """Gives its path below the folder. Names that differ in case may be one file's."""
+        """Gives its path below the folder."""
         stem = self.nested(sample).with_suffix("") if isinstance(sample, str) else Path(str(sample))
         ending = "_" + re.sub(r"\W", "_", input_name)[:40] if input_name else ""
         start = f"{PICTURES}/{stem.as_posix()}{ending}"
-        name, numbers = f"{start}.png", count(2)
-        while name.lower() in self._taken_names:
-            name = f"{start}_{next(numbers)}.png"
-        self._taken_names.add(name.lower())
+        name = self._names.take(lambda number: f"{start}{number}.png")
         (self._staging / name).parent.mkdir(parents=True, exist_ok=True)
         picture.save(self._staging / name, "PNG")
         return name
 
     def thumbnail(self, picture: Image.Image) -> str | None:
         """Of the picture that was saved last, as a JPEG in base64. None once the page is full."""
-        if len(self._taken_names) > MOST_PICTURES:
+        if len(self._names) > MOST_PICTURES:
             return None
-        small, jpeg = picture.copy(), io.BytesIO()
+        small = picture.copy()
         small.thumbnail(_THUMBNAIL_SIZE)
-        small.save(jpeg, "JPEG", quality=85)
-        return base64.b64encode(jpeg.getvalue()).decode()
+        return in_base64(small, "jpeg", quality=85)
 
     def write(self, findings: Findings) -> list[str]:
         """Gives the names of what lies beside the page."""
@@ -117,7 +110,7 @@ class OutputFolder:
             write_rows(self._staging / name, rows)
         write_text(self._staging / PAGE, render(findings))
         self._put_in_place()
-        return [*tables, *([f"{PICTURES}{os.sep}"] if self._taken_names else [])]
+        return [*tables, *([f"{PICTURES}{os.sep}"] if self._names else [])]
 
     def _put_in_place(self) -> None:
         new_files = sorted(
