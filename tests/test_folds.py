@@ -422,3 +422,18 @@ def test_the_parts_of_a_fold_are_calibrated_alike_where_the_model_has_hardly_lea
     settings = {"split.folds": 2, "split.fold": "all", "optimizer.lr": 0, "trainer.max_epochs": 1}
     result = feedline.train(settings, dataset=frame, model=model)
     assert [scores["oof_auc"] for scores in result.fold_metrics] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "command", [["predict", "input=../table.csv"], ["export", "output=m.pt2"], ["explain"]]
+)
+def test_no_command_builds_a_model_from_code_beside_the_folds(cli, table, monkeypatch, command):
+    net = "from torch import nn\ndef net():\n    return nn.Linear(3, 2)\n"
+    write_file("mine.py", net)
+    folds = ["split.folds=2", "split.fold=all", "trainer.max_epochs=1"]
+    trained(cli, *table, "model=python", "model.factory=mine:net", *folds, INTO_CV)
+    write_file("cv/mine.py", f"open('ran', 'w').close()\n{net}")
+    del sys.modules["mine"]
+    monkeypatch.chdir("cv")
+    status, output = cli(*command, "run=.")
+    assert (status, "trust=true" in output, Path("ran").exists()) == (1, True, False)

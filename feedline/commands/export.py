@@ -31,7 +31,8 @@ def run(arguments: list[str]) -> int:
             f"{script} exists, and is not as export wrote it. Move it, or name another output=."
         )
     folder = Path(values["run"]).expanduser()
-    runs = [TrainedRun(path, overrides=overrides) for path in members_of(folder) or [folder]]
+    runs = [TrainedRun(path, None, overrides, folds_folder=folder) for path in members_of(folder)]
+    runs = runs or [TrainedRun(folder, overrides=overrides)]
     with ExitStack() as guards:
         for trained in runs:
             refuse_unknown(trained.changes_in(overrides))

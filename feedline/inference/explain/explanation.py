@@ -29,6 +29,7 @@ from feedline.inference.explain.swapping import (
 from feedline.inference.trained_run import TrainedRun
 from feedline.nn.forward import Forward
 from feedline.plugins.guard import UntrustedCode
+from feedline.runs.folds import members_of
 from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.terminal import terminal_output
 
@@ -50,7 +51,8 @@ class _Opened(NamedTuple):
 
 
 def explain(request: Request, output: OutputFolder) -> Findings:
-    runs = [TrainedRun(path, overrides=request.overrides) for path in run_paths(request)]
+    folds_folder = request.run if members_of(request.run) else None
+    runs = [TrainedRun(path, None, request.overrides, folds_folder) for path in run_paths(request)]
     with runs[0].guarded():
         answer_names(runs[0])  # A task that has none is refused before any data is read.
     explanation = _Explanation(request, Effort.of(request, runs[0].spec), output)
