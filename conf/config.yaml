@@ -24,7 +24,10 @@ dataset:
   drop: []                # columns to leave out
   task: auto              # auto, classification, regression, multilabel, keypoints, segmentation, or a file in tasks/
   limit: null             # a quick trial on this many samples
-  images: auto            # a table's columns of images; auto takes them if no other input is left
+  text: null              # a table's columns of free text, or auto; by default only if no other input is left
+  images: null            # its columns of images, likewise
+  max_characters: 10000   # of a text, for its n-grams
+  max_tokens: auto        # of a text, for a pretrained encoder; auto: up to 256
   window: null            # rows of a table that make one sample
   horizon: 1              # how many rows after a window its target lies
   series: null            # with a window: the column that names each row's series
@@ -48,7 +51,7 @@ dataset:
   max_record_bytes: 268435456
   max_columns: 100000
   max_categories: 1000000 # in one column
-  reading_version: 2      # the rules by which files are read; a stored run keeps its own
+  reading_version: 3      # the rules by which files are read; a stored run keeps its own
 
 split:
   val: 0.2       # a share or a count; 0 trains on everything

@@ -11,6 +11,10 @@ def choose(spec: DataSpec) -> str:
         return spec.default_model
     if spec.forecast:
         return "forecaster"
+    if spec.is_mixed:
+        return (
+            "text" if all(model_input.kind == "text" for model_input in spec.inputs) else "fusion"
+        )
     if len(spec.inputs) > 1:
         return "sequence" if _is_padded_sequence(spec) else "mlp"
     has_columns = spec.inputs[0].has_columns

@@ -9,7 +9,16 @@ from PIL import Image
 from torch import Tensor, nn
 
 from feedline import DataSpec, FeedlineError, listing
-from feedline.nn import check_images, fetching, import_extra, last_layer
+from feedline.nn import (
+    Fusion,
+    Pretrained,
+    TextEncoder,
+    check_images,
+    fetching,
+    fusion_recipe,
+    import_extra,
+    last_layer,
+)
 
 transformers = import_extra("transformers")
 transformers.logging.set_verbosity_error()
@@ -44,6 +53,32 @@ def image_defaults(*, name: str, **_: object) -> dict[str, object]:
     return {"image_size": steps.size, "channels": 3, "mean": steps.mean, "std": steps.std}
 
 
+def text_defaults(*, text_name: str, ngrams: bool, **_: object) -> dict[str, object]:
+    def tokenizer(examples: list[str]) -> Pretrained:
+        with fetching(text_name):
+            loaded = transformers.AutoTokenizer.from_pretrained(text_name, trust_remote_code=False)
+        definition = loaded.backend_tokenizer.to_str()
+        return Pretrained(text_name, definition, loaded.pad_token_id, loaded.model_max_length)
+
+    return {"tokenizer": tokenizer, "ngrams": ngrams}
+
+
+def model_recipe(spec: DataSpec) -> dict[str, Any]:
+    return fusion_recipe(spec, encodes_images=True) if spec.is_mixed else {}
+
+
+def _fused(spec: DataSpec, name: str, text_name: str) -> nn.Module:
+    text_encoder = image_encoder = None
+    if tokens := [text for text in spec.inputs if text.details.get("form") == "tokens"]:
+        transformer = transformers.AutoModel.from_pretrained(text_name)
+        text_encoder = TextEncoder(transformer, tokens[0].details["padding"])
+    if any(image.kind == "image" for image in spec.inputs):
+        image_encoder = transformers.AutoModelForImageClassification.from_pretrained(name)
+        image_encoder.classifier = nn.Identity()
+        image_encoder.register_forward_hook(lambda module, inputs, outputs: outputs.logits)
+    return Fusion(spec, text_encoder=text_encoder, image_encoder=image_encoder)
+
+
 def settle(
     spec: DataSpec,
     *,
@@ -68,7 +103,11 @@ def build(
     pretrained: bool,
     architecture: str | None,
     channel_order: ChannelOrder = "rgb",
+    text_name: str = "",
+    ngrams: bool = False,
 ) -> nn.Module:
+    if spec.is_mixed:
+        return _fused(spec, name, text_name)
     check_images(spec, "transformers")
     settings = json.loads(str(architecture), object_hook=_without_hub_kernels)
     config = transformers.AutoConfig.for_model(**settings)

@@ -1,2 +1,2 @@
-# table, cnn, unet, sequence or mlp, by the data and the task.
+# table, text, fusion, cnn, unet, sequence or mlp, by the data and the task.
 {}

@@ -135,11 +135,14 @@ class DatasetConfig:
     steps: Count | None = key(NOT_IN_STORE, neutral=None)
     known: list[str] = key(NAMES, neutral=[])
     season: Auto | Count = key(NOT_IN_STORE, neutral="auto")
-    images: Auto | list[str] = key(NAMES, neutral=[])
+    text: Auto | list[str] | None = key(NAMES, neutral=[])
+    images: Auto | list[str] | None = key(NAMES, neutral=[])
+    max_characters: Count = key(NOT_IN_STORE, neutral=10_000)
+    max_tokens: Auto | Count = key(NOT_IN_STORE, neutral="auto")
     weight: str | None = key(TEXT, INFERENCE_MAY_SET, neutral=None)
     positive: str | None = key(TEXT, NOT_IN_STORE, neutral=None)
     #: Raised when a fix reads the same files differently. A stored run keeps its own.
-    reading_version: Literal[1, 2] = key(neutral=1)
+    reading_version: Literal[1, 2, 3] = key(neutral=1)
     #: The keys that the format's `sources` function gets.
     options: dict[str, Any] = key()
     #: When a saved run reads new data, what its own source inferred.
@@ -266,6 +269,7 @@ class SchedulerConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerConfig:
+    recipe: Literal["usual", "finetune"] = key(neutral="usual")
     max_epochs: Auto | Count = key(MAY_CHANGE_ON_RESUME)
     max_steps: Count | None = key(MAY_CHANGE_ON_RESUME)
     max_time: Positive | Duration | None = key(MAY_CHANGE_ON_RESUME)

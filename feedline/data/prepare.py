@@ -8,6 +8,7 @@ from functools import partial
 from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import CodecContext
+from feedline.data.fields.registry import forms_by_kind
 from feedline.data.formats.registry import open_format
 from feedline.data.loading.context import Purpose, RunContext
 from feedline.data.loading.data import Data
@@ -62,7 +63,7 @@ def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = N
         if not is_inference:
             config = with_fitted_settings(config, inputs, samples.task, target)
         training_samples = len(splits.positions["train"])
-        loader = settled_loader(config.loader, inputs, access, training_samples, context.device)
+        loader = settled_loader(config, inputs, access, training_samples, context.device)
         config = replace(config, loader=loader)
 
         loaders = make_loaders(access, splits, inputs, target, config, context)
@@ -107,6 +108,7 @@ def _open_source(
         config.dataset.task,
         view_for(config.dataset),
         has_collate_fn=config.loader.collate_fn is not None,
+        forms=forms_by_kind(context.model_defaults, saved.input_states if saved else []),
         trained_inputs=saved.fields if saved and context.purpose.is_inference else None,
     )
     uses_cache = config.loader.uses_cache

@@ -25,6 +25,7 @@ class Field:
     - `image`: a path, encoded bytes, a PIL image, or a uint8 array of H x W or H x W x C.
     - `numbers`: a number, NaN if missing. A target may have a row of them, with their `names`.
     - `categories`: text or an integer, None if missing. With `names`, an index into them.
+    - `text`: free text, None if missing.
     - `array`: any shape; it reaches the model unscaled.
     - `labels`, for a target: several names in one text, with commas between them.
     - `mask`, for a target: like an image, with a class for each pixel. `names` are by value.

@@ -1,5 +1,6 @@
 """What a model is told about the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,9 +14,10 @@ class InputSpec:
     """One argument of the model."""
 
     name: str
-    #: The field codec that makes it: `image`, `table`, `array`, or one of the user's.
+    #: The field codec that makes it: `image`, `text`, `table`, `array`, or one of the user's.
     kind: str
     #: Of one sample. An image's is channels, height, width. Windows put the time first.
+    #: A text's length differs from batch to batch, and this is where it is cut.
     shape: tuple[int, ...]
     #: A table's number columns, which come first and are scaled.
     numbers: tuple[str, ...] = ()
@@ -29,6 +31,11 @@ class InputSpec:
     quantiles: tuple[tuple[float, ...], ...] = ()
     #: Whatever else a codec tells the model, such as the size of a vocabulary, in plain values.
     details: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def field(self) -> str:
+        """What the user calls it. A text's n-grams and its tokens are inputs of one field."""
+        return self.details.get("field", self.name)
 
     @property
     def has_columns(self) -> bool:
@@ -111,6 +118,8 @@ class DataSpec:
     positive: int = 1
     #: For a forecast, whose `outputs` are each step's targets, one step after the other.
     forecast: ForecastSpec | None = None
+    #: Whether `model.freeze` keeps an encoder as it is throughout. It is set with `has_one_class`.
+    is_frozen: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -121,3 +130,13 @@ class DataSpec:
     def is_table(self) -> bool:
         """Whether a sample is one row of a table."""
         return len(self.inputs) == 1 and self.inputs[0].has_columns and len(self.shape) == 1
+
+    @property
+    def is_mixed(self) -> bool:
+        return are_mixed(self.inputs)
+
+
+def are_mixed(inputs: Sequence[InputSpec]) -> bool:
+    """Whether a sample has text, or an image beside another input. Such samples are fused."""
+    kinds = [model_input.kind for model_input in inputs]
+    return "text" in kinds or ("image" in kinds and len(kinds) > 1)

@@ -42,7 +42,7 @@ def code_digests(module_names: Iterable[str], files: Iterable[Path]) -> list[str
 
     None if a module has no file, as in a notebook.
     """
-    all_files = {*files, *Path(PACKAGE, "nn").glob("*.py")}
+    all_files = {*files, *Path(PACKAGE, "nn").rglob("*.py")}
     versions = set()
     for name in module_names:
         file = getattr(sys.modules.get(name), "__file__", None)

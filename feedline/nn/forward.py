@@ -127,6 +127,11 @@ def member_scores_in(outputs: Any) -> Tensor:
     return scores_in(outputs)
 
 
+def penalty_in(outputs: Any) -> Tensor | None:
+    """What a model wants added to the loss in training, as a prior on its weights."""
+    return outputs.get("penalty") if isinstance(outputs, Mapping) and "members" in outputs else None
+
+
 def _takes_names(model: nn.Module, inputs: Mapping) -> bool:
     code = model.forward.__code__
     takes_any = bool(code.co_flags & inspect.CO_VARKEYWORDS)

@@ -1,5 +1,6 @@
 """A model as an encoder and a head. Freezing, cached features and new classes all go by this."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ class ModelParts:
     own_encode: Callable[..., Tensor] | None = None
     #: Its `model_embedding(model, *inputs)`, if it has one.
     own_embed: Callable[..., Tensor] | None = None
+    #: The places of the inputs that pass by the encoder. The head takes them after the features.
+    direct_inputs: tuple[int, ...] = ()
 
     def encode(self, *inputs: Any, **named_inputs: Any) -> Tensor:
         """What the head takes: a vector for each sample, or feature maps."""
@@ -116,6 +119,13 @@ class ModelParts:
     def _head_names(self) -> list[str]:
         modules = self.head_modules()
         return [name for name, module in self.model.named_modules() if module in modules]
+
+
+class ComposedModel(nn.Module, ABC):
+    """A model that knows its own parts, so that the file which builds it needs no hooks."""
+
+    @abstractmethod
+    def parts(self) -> ModelParts: ...
 
 
 class Encoder(nn.Module):

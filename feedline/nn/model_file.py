@@ -10,7 +10,7 @@ from feedline.config import groups
 from feedline.config.schema import ModelConfig
 from feedline.config.validation import check_options
 from feedline.data.spec import DataSpec
-from feedline.nn.heads import AveragedLayers, ModelParts, last_layer
+from feedline.nn.heads import AveragedLayers, ComposedModel, ModelParts, last_layer
 from feedline.plugins.search import import_plugin
 
 _USUAL_LEARNING_RATE = 3e-3
@@ -65,6 +65,8 @@ class ModelFile:
         return self._module.build(spec, **self._options)
 
     def parts(self, model: nn.Module) -> ModelParts:
+        if isinstance(model, ComposedModel):
+            return model.parts()
         find_head = self._hook("model_head") or last_layer
         head = find_head(model)
         if isinstance(head, list | tuple):

@@ -110,6 +110,13 @@ class Task(ABC):
     def targets_for_loss(self, batch: Batch) -> Any:
         return batch.targets
 
+    def right_outputs(self, batch: Batch) -> Tensor | None:
+        """Samples x outputs: each class's true probability, or each value in the model's units.
+
+        A fused model weighs its inputs by them. With None, all inputs start out equal.
+        """
+        return None
+
     def for_loss(self, model_outputs: Any) -> Any:
         """What `loss` takes in training, of whatever the model returned."""
         if self.model_loss or self.takes_raw_outputs:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from feedline.config.schema import TrainerConfig
 from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
 from feedline.data.spec import DataSpec
 from feedline.data.targets.classes import ClassTarget
 from feedline.errors import FeedlineError, listing
@@ -38,6 +39,9 @@ class ClassificationTask(DecidingTask):
                 f"trainer.threshold decides between two classes, but there are "
                 f"{self.spec.outputs:,}. To favour rare ones, use trainer.balance=weights."
             )
+
+    def right_outputs(self, batch: Batch) -> Tensor:
+        return functional.one_hot(batch.targets, self.spec.outputs)
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.config.balance == "weights":

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from feedline.data.columns.positions import pieces
 from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch
 from feedline.data.targets.base import WIDE_PIECE
 from feedline.data.targets.label_sets import LabelSetTarget
 from feedline.tasks.base import Baseline
@@ -27,6 +28,9 @@ class MultilabelTask(DecidingTask):
     target_codec = LabelSetTarget
     about_export = "a probability for each label"
     export_rule = "labels"
+
+    def right_outputs(self, batch: Batch) -> Tensor:
+        return batch.targets
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.sample_losses(outputs, targets).mean()

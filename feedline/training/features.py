@@ -40,6 +40,8 @@ from feedline.runtime.transfer import map_tensors
 
 log = logging.getLogger(__name__)
 _VALUES_IN_A_BATCH, _LARGEST_BATCH = 2**23, 64
+#: An encoder sorts a batch of texts by length, and a larger one then has less padding.
+_LARGEST_PADDED_BATCH = 256
 #: How far two passes may differ. A GPU picks its kernels anew in each process, and has TF32.
 _CPU_TOLERANCE, _GPU_TOLERANCE = 1e-5, 2e-3
 _SAMPLES_SENT_AT_ONCE = 1024
@@ -64,7 +66,7 @@ class FeaturePass:
         """`model` has every `auto` settled."""
         self._parts, self._data, self._model_config, self._ranks = parts, data, model, ranks
         self._forward = replace(forward, substitute=Encoder(parts), training_wrapper=None)
-        self._batch_size = _batch_size(data)
+        self._batch_size = _batch_size(data, parts.direct_inputs)
         self._micro_batches = MicroBatches(None)
 
     def of_training_part(self, between_batches: Callable[[], object] = lambda: None) -> Features:
@@ -154,7 +156,7 @@ class FeaturePass:
         data, model, forward = self._data, self._model_config, self._forward
         transform = data.config.dataset.transform
         references = to_plain([*model.options.values(), transform])
-        inputs = data.inputs_key()
+        inputs = data.inputs_key(without=self._parts.direct_inputs)
         if inputs is None or any(map(is_placeholder, references)):
             return None
         modules = modules_of_layers(forward.model) | {ModelFile(model).module_name}
@@ -169,13 +171,18 @@ class FeaturePass:
         return StoreKey(settings, [inputs.version, samples, code]).name
 
 
-def _batch_size(data: Data) -> int:
+def _batch_size(data: Data, direct_inputs: tuple[int, ...]) -> int:
     config = data.config
-    if data.varies_in_shape or config.loader.collate_fn:
+    inputs = [encoded for place, encoded in enumerate(data.inputs) if place not in direct_inputs]
+    if config.loader.collate_fn or not all(
+        encoded.is_uniform or encoded.is_padded for encoded in inputs
+    ):
         size = int(config.loader.batch_size)
     else:
-        values = sum(math.prod(spec.shape) for spec in data.spec.inputs)
-        size = 2 ** int(math.log2(min(max(_VALUES_IN_A_BATCH // values, 1), _LARGEST_BATCH)))
+        values = sum(math.prod(encoded.spec.shape) for encoded in inputs)
+        are_padded = all(encoded.is_padded for encoded in inputs)
+        largest = _LARGEST_PADDED_BATCH if are_padded else _LARGEST_BATCH
+        size = 2 ** int(math.log2(min(max(_VALUES_IN_A_BATCH // values, 1), largest)))
     return min(size, config.trainer.micro_batch_size or size)
 
 

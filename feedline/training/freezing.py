@@ -12,11 +12,11 @@ from feedline.config.schema import Config
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch, Loader
 from feedline.nn.forward import Forward, batch_norms
-from feedline.nn.heads import ModelParts
+from feedline.nn.heads import ComposedModel, ModelParts
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.transfer import map_tensors
 from feedline.tasks.base import Task
-from feedline.training.features import FeaturePass
+from feedline.training.features import FeaturePass, Features
 
 
 class Stage(Enum):
@@ -45,7 +45,8 @@ class StagedModel(nn.Module):
             return self.model(*inputs, **named_inputs)
         if self.stage is Stage.HEAD:
             return self.parts.head(*inputs)
-        return self.parts.head(self._features(inputs, named_inputs))
+        direct = [inputs[place] for place in self.parts.direct_inputs]
+        return self.parts.head(self._features(inputs, named_inputs), *direct)
 
     @torch.no_grad()
     def _features(self, inputs: tuple, named_inputs: dict[str, Any]) -> Tensor:
@@ -99,7 +100,8 @@ class Freezing:
             "" if self._frozen_epochs == math.inf else f" until epoch {self._frozen_epochs} ends"
         )
         when = "once" if self._keeps_features else "for each batch, since the samples vary"
-        return f"the last layer trains alone{until}; its inputs are computed {when}"
+        head = "the head" if isinstance(self._staged.model, ComposedModel) else "the last layer"
+        return f"{head} trains alone{until}; its inputs are computed {when}"
 
     def enter(self, epoch: int, between_batches: Callable[[], object]) -> tuple[Loader, Loader]:
         """The training and the validation loader."""
@@ -122,14 +124,17 @@ class Freezing:
             return self._loaders_on_features()[1]
         assert loader is self._data.test
         features = self._pass.of_test_part()
-        return self._data.on_features([loader], features.positions, features.values)[0]
+        return self._on_features([loader], features)[0]
 
     def _loaders_on_features(
         self, between_batches: Callable[[], object] = lambda: None
     ) -> tuple[Loader, Loader]:
         if self._feature_loaders is None:
             data, features = self._data, self._pass.of_training_part(between_batches)
-            loaders = [data.train, data.val]
-            train, val = data.on_features(loaders, features.positions, features.values)
+            train, val = self._on_features([data.train, data.val], features)
             self._feature_loaders = train, val
         return self._feature_loaders
+
+    def _on_features(self, loaders: list[Loader], features: Features) -> list[Loader]:
+        direct = self._staged.parts.direct_inputs
+        return self._data.on_features(loaders, features.positions, features.values, direct)

@@ -46,7 +46,7 @@ class Trainer:
         """
         self._run, self._data, self._progress = run, run.data, run.progress
         self._config = run.config.trainer
-        self._step, self._freezing = setup.step, setup.freezing
+        self._step, self._freezing, self._weighing = setup.step, setup.freezing, setup.weighing
         self._ranks, self._report = ranks, report
         self._stop_requests, self._on_validation = stop_requests, on_validation
         self._checkpoints, self._keep_outputs = checkpoints, keep_outputs
@@ -64,6 +64,8 @@ class Trainer:
     def fit(self) -> None:
         progress = self._progress
         with self._stop_requests.deferred():
+            if self._weighing:
+                self._weighing.apply(self._stop_if_asked)
             while not self.why_it_ended():
                 if self._train_epoch():
                     self._validate(ends_epoch=True)

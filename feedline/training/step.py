@@ -11,7 +11,8 @@ from torch.optim import LBFGS, Optimizer
 from feedline.config.schema import Config
 from feedline.data.loading.loader import Batch
 from feedline.nn.averaging import WeightAverage
-from feedline.nn.forward import Forward
+from feedline.nn.forward import Forward, penalty_in
+from feedline.nn.fusion.model import Fusion
 from feedline.nn.micro_batches import MicroBatches
 from feedline.nn.row_noise import RowNoise
 from feedline.runtime.distributed.ranks import Ranks
@@ -36,7 +37,9 @@ class TrainingStep:
         self.forward, self.task, self.optimizer = forward, task, optimizer
         self._config, self._ranks = config, ranks
         self._parameters = list(forward.model.parameters())
-        self.average = WeightAverage(forward.model, float(config.trainer.average_weights))
+        # A fused model's encoders are large, and move little if at all.
+        averaged = forward.model.head if isinstance(forward.model, Fusion) else forward.model
+        self.average = WeightAverage(averaged, float(config.trainer.average_weights))
         # L-BFGS compares gradients with losses inside its step, where none can be unscaled.
         scales_loss = config.trainer.precision == "fp16" and not isinstance(optimizer, LBFGS)
         self.scaler = torch.amp.GradScaler(forward.device.type, enabled=scales_loss)
@@ -98,18 +101,20 @@ class TrainingStep:
                     stack.enter_context(self.forward.with_running_statistics())
                 if part is not parts[-1] and self._ranks.count > 1:
                     stack.enter_context(self.forward.training_wrapper.no_sync())
-                loss = self._loss(part)
+                loss, penalty = self._loss_and_penalty(part)
+                total = loss if penalty is None else loss + penalty
                 weight = part.share * sample_weight
-                self.scaler.scale(loss if weight == 1 else loss * weight).backward()
+                self.scaler.scale(total if weight == 1 else total * weight).backward()
             loss_sums.append(loss.detach() * part.share)
         return loss_sums[0] if len(loss_sums) == 1 else torch.stack(loss_sums).sum()
 
-    def _loss(self, batch: Batch) -> Tensor:
+    def _loss_and_penalty(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         inputs, augment = batch.inputs, self._config.augment
         neighbours_share = 0.0
         if augment.mixup or augment.cutmix:
             inputs, neighbours_share = mix_batch(inputs, augment)
-        outputs = self.task.for_loss(self.forward(inputs))
+        model_outputs = self.forward(inputs)
+        outputs = self.task.for_loss(model_outputs)
         targets = self.task.targets_for_loss(batch)
         loss = self.task.loss(outputs, targets, batch.weights)
         if neighbours_share:
@@ -117,7 +122,7 @@ class TrainingStep:
             loss = loss.lerp(
                 self.task.loss(outputs, neighbours(targets), weights), neighbours_share
             )
-        return loss
+        return loss, penalty_in(model_outputs)
 
     def _report_smaller_parts(self) -> None:
         self._reported_size = size = self._micro_batches.size

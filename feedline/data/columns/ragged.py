@@ -50,3 +50,10 @@ class Ragged:
         for row, sample in enumerate(self):
             dense[row, ...][tuple(slice(0, size) for size in sample.shape)] = sample
         return dense
+
+    def padded_rows(self, fill: int) -> np.ndarray:
+        """As `padded`, but quicker, for samples with one axis. It has at least one column."""
+        lengths = self.shapes[:, 0]
+        dense = np.full((len(self), max(lengths.max(), 1)), fill, self.values.dtype)
+        dense[np.arange(dense.shape[1]) < lengths[:, None]] = self.values
+        return dense

@@ -38,6 +38,8 @@ class FieldGroup:
     #: The name under which rows hold it.
     column: str
     fields: tuple[Field, ...]
+    #: Which of the codec's `forms` it is.
+    form: str = ""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,14 @@ class FieldCodec(ABC):
 
     def __init__(self, group: FieldGroup, context: CodecContext) -> None:
         self.column, self.name = group.column, group.fields[0].name
+
+    @classmethod
+    def forms(cls, wanted: Mapping[str, Any], saved: Sequence[State]) -> Sequence[str]:
+        """The forms in which the model takes a field of this kind. Each is an input of its own.
+
+        `wanted` is what the model's file says. A saved run goes by its inputs' states instead.
+        """
+        return [""]
 
     @classmethod
     def for_groups(cls, groups: Sequence[FieldGroup], context: CodecContext) -> Sequence[Self]:
@@ -162,6 +172,8 @@ class FieldCodec(ABC):
 class ModelInput(ABC):
     #: Whether every sample has the same shape. Several batches are then assembled in one go.
     is_uniform = False
+    #: Whether samples are padded to each batch's longest, which `spec.shape` bounds.
+    is_padded = False
     #: Whether `assemble` or `finish` uses the seed, so that a sample differs from epoch to epoch.
     varies_by_epoch = False
     #: Whether `assemble` is enough work to be worth a worker.
@@ -171,6 +183,8 @@ class ModelInput(ABC):
     #: Whether decoding is mostly outside Python, and batches are too large to send through a pipe.
     prefers_threads = False
     has_pixels = False
+    #: Whether it passes through many layers, which keeps a batch small unless they are frozen.
+    needs_deep_model = False
     #: The model family that `model=auto` takes if this is the only input.
     default_model: str | None = None
 
@@ -217,6 +231,10 @@ class ModelInput(ABC):
 
     def check_new_data(self, trained: InputSpec | None) -> None:  # noqa: B027 (optional)
         """Warn of, or refuse, data to predict on. `trained` is None behind a collate_fn."""
+
+    def meaning(self) -> State:
+        """The part of the state on which a batch depends."""
+        return self.state
 
     def differences_from(self, state: State) -> list[str]:
         """In which respects another run's state gives a model's first layer another meaning."""

@@ -1,8 +1,10 @@
 """Finds the field codec for a kind of input."""
 
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
-from feedline.data.fields.base import FieldCodec
+from feedline.data.fields.base import FieldCodec, State
 from feedline.errors import FeedlineError, listing, suggestion
 from feedline.plugins.classes import FIELD_CODECS
 
@@ -24,6 +26,17 @@ def find_codec(kind: str) -> _Codec | None:
     if FIELD_CODECS.users_file(kind):
         return FIELD_CODECS.load(kind, FieldCodec)
     return _bundled_codecs().get(kind)
+
+
+def forms_by_kind(
+    model_defaults: Callable[[str], dict[str, Any]], saved: Sequence[State]
+) -> dict[str, Sequence[str]]:
+    """Of the bundled kinds that have several. The model is not asked about any other."""
+    return {
+        kind: codec.forms({} if saved else model_defaults(kind), saved)
+        for kind, codec in _bundled_codecs().items()
+        if "forms" in vars(codec) and not FIELD_CODECS.users_file(kind)
+    }
 
 
 @cache

@@ -56,6 +56,8 @@ class Assembler:
     #: The image that a spatial target lies in.
     followed_image: ImageInput | None
     for_collate_fn: bool
+    #: They are not even read, where a store allows that.
+    unused_columns: Sequence[str] = ()
 
     @property
     def has_uniform_targets(self) -> bool:
@@ -63,7 +65,7 @@ class Assembler:
 
     def __call__(self, request: Request) -> Assembled:
         seed = request.seed
-        rows = self.reader.load(request.group, seed or 0)
+        rows = self._load(request.group, seed or 0, self.unused_columns)
         if request.with_targets:
             assembled = self._with_targets(rows, seed)
         else:
@@ -77,11 +79,14 @@ class Assembler:
         return assembled
 
     def targets_alone(self, group: Group) -> Assembled:
-        """As validation sees them. The inputs are not even read, where a store allows that."""
+        """As validation sees them."""
+        unused = [model_input.column for model_input in self.inputs]
+        return self._with_targets(self._load(group, 0, unused), None)
+
+    def _load(self, group: Group, seed: int, unused: Sequence[str]) -> Rows:
         if isinstance(self.reader, Store) and not self.followed_image:
-            unused = [model_input.column for model_input in self.inputs]
-            return self._with_targets(self.reader.load(group, without=unused), None)
-        return self._with_targets(self.reader.load(group), None)
+            return self.reader.load(group, seed, without=unused)
+        return self.reader.load(group, seed)
 
     def _with_targets(self, rows: Rows, seed: int | None) -> Assembled:
         placement = self.followed_image.placement(rows, seed) if self.followed_image else None

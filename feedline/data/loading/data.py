@@ -1,6 +1,6 @@
 """The prepared data of one run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,7 +13,7 @@ from feedline.data.fields.base import ModelInput
 from feedline.data.loading.context import SavedData
 from feedline.data.loading.fingerprint import Fingerprint
 from feedline.data.loading.loader import Batch, Loader
-from feedline.data.loading.resident import with_features
+from feedline.data.loading.resident import FeaturesBeside, with_features
 from feedline.data.reading.access import SampleAccess
 from feedline.data.reading.combined import CombinedSource
 from feedline.data.reading.scan import may_be_cached, store_key
@@ -139,11 +139,11 @@ class Data:
         pipeline = replace(pipeline, with_targets=pipeline.collate_fn is not None)
         return Loader(self.access.sampler(positions), pipeline).batches()
 
-    def inputs_key(self) -> StoreKey | None:
+    def inputs_key(self, without: Collection[int] = ()) -> StoreKey | None:
         """All that the model's input at a position depends on, but for a transform's code.
 
         None where that cannot be told, or nothing may be cached. The split counts only through
-        what was fitted on it.
+        what was fitted on it. `without` has the places of inputs that are not to count.
         """
         config, dataset = self.config, self.source.opened.config
         has_own_code = dataset.options.get("factory") or config.loader.collate_fn
@@ -151,15 +151,33 @@ class Data:
             return None
         # A resumed run and a refit name the task that their first start left to `auto`.
         decoded = store_key(self.access.scan.reader, replace(dataset, task="auto"))
-        fitted = [[model_input.column, model_input.state] for model_input in self.inputs]
+        fitted = [
+            [model_input.column, model_input.meaning()]
+            for place, model_input in enumerate(self.inputs)
+            if place not in without
+        ]
         settings = [decoded.settings, fitted, to_plain(config.dataset.transform)]
         return StoreKey(settings, decoded.version)
 
     def on_features(
-        self, loaders: Sequence[Loader], positions: np.ndarray, features: np.ndarray
+        self,
+        loaders: Sequence[Loader],
+        positions: np.ndarray,
+        features: np.ndarray,
+        kept: Sequence[int] = (),
     ) -> list[Loader]:
-        """These loaders, with the row of `features` for each position in place of its inputs."""
+        """These loaders, with the row of `features` for each position in place of its inputs.
+
+        The inputs at the places `kept` follow the features.
+        """
         pipeline = self.val.pipeline
+        if kept:
+            beside = FeaturesBeside(pipeline.assembler, positions, features, kept)
+            finisher = replace(pipeline.finisher, inputs=beside.inputs)
+            return [
+                loader.with_pipeline(workers=beside.workers(), finisher=finisher)
+                for loader in loaders
+            ]
         targets = self.access.map(pipeline.assembler.targets_alone, positions, _TARGETS_AT_ONCE)
         resident = with_features(targets, features, pipeline.finisher.transfer.device)
         finisher = replace(pipeline.finisher, inputs=resident.inputs)

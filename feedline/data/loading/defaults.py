@@ -10,10 +10,12 @@ import torch
 from feedline.config.schema import Config, LoaderConfig
 from feedline.data.fields.base import ModelInput
 from feedline.data.reading.access import SampleAccess
+from feedline.data.spec import are_mixed
 from feedline.data.targets.base import TargetCodec
 
 #: A sample with more values than an RGB image of this side is large.
 _LARGE_SIDE = 128
+_FINETUNE_BATCH, _DEEP_MIXED_BATCH = 16, 32
 
 
 def with_fitted_settings(
@@ -30,14 +32,15 @@ def with_fitted_settings(
 
 
 def settled_loader(
-    config: LoaderConfig,
+    run: Config,
     inputs: Sequence[ModelInput],
     access: SampleAccess,
     training_samples: int,
     device: torch.device,
 ) -> LoaderConfig:
+    config = run.loader
     if config.batch_size == "auto":
-        config = replace(config, batch_size=_batch_size(inputs, training_samples))
+        config = replace(config, batch_size=_batch_size(run, inputs, training_samples))
     if config.pin_memory == "auto":
         config = replace(config, pin_memory=device.type == "cuda")
     if config.num_workers == "auto":
@@ -45,7 +48,11 @@ def settled_loader(
     return config
 
 
-def _batch_size(inputs: Sequence[ModelInput], samples: int) -> int:
+def _batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> int:
+    if are_mixed([model_input.spec for model_input in inputs]):
+        return _mixed_batch_size(config, inputs, samples)
+    if config.trainer.recipe == "finetune":
+        return _FINETUNE_BATCH
     if len(inputs) == 1 and (preferred := inputs[0].default_batch_size(samples)):
         return preferred
     if samples < 5000:
@@ -55,6 +62,15 @@ def _batch_size(inputs: Sequence[ModelInput], samples: int) -> int:
     if samples < 200_000 or any(model_input.has_pixels for model_input in inputs):
         return 128
     return 512
+
+
+def _mixed_batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> int:
+    """A table comes last, and so has the last word: its network is then trained as it is alone."""
+    is_frozen = config.model.freeze and config.model.unfreeze_after is None
+    if not is_frozen and any(model_input.needs_deep_model for model_input in inputs):
+        return _DEEP_MIXED_BATCH
+    preferred = [model_input.default_batch_size(samples) for model_input in inputs]
+    return next(filter(None, reversed(preferred)), _DEEP_MIXED_BATCH)
 
 
 def _useful_workers(inputs: Sequence[ModelInput], access: SampleAccess) -> int:

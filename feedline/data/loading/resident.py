@@ -1,6 +1,6 @@
 """Samples that stay on the device: a small dataset, or the features of a frozen model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -46,8 +46,38 @@ class ResidentSamples:
 
     def workers(self) -> LazyWorkers:
         """The device does the work, so it is started from the caller's thread."""
-        # With no workers, `user_code` is what makes a pool run its work inline.
-        return LazyWorkers(self, 0, 0, user_code=True)
+        return _in_this_thread(self)
+
+
+class FeaturesBeside:
+    """Stands in for an `Assembler`. It gives stored features, and then some of the inputs."""
+
+    def __init__(
+        self, assembler: Assembler, positions: np.ndarray, features: np.ndarray, kept: Sequence[int]
+    ) -> None:
+        """`features` has a row for each of the ascending `positions`."""
+        inputs = [assembler.inputs[place] for place in kept]
+        unused = [other.column for other in assembler.inputs if other not in inputs]
+        self._assembler = replace(assembler, inputs=inputs, unused_columns=unused)
+        self._positions, self._features = positions, features
+        self.inputs = [_as_input(features), *inputs]
+
+    def __call__(self, request: Request) -> Assembled:
+        assembled = self._assembler(request)
+        features = self._features[np.searchsorted(self._positions, assembled.ids)]
+        return replace(assembled, inputs=[features, *assembled.inputs])
+
+    def workers(self) -> LazyWorkers:
+        return _in_this_thread(self)
+
+
+def _in_this_thread(assemble: Callable[[Request], Assembled]) -> LazyWorkers:
+    # With no workers, `user_code` is what makes a pool run its work inline.
+    return LazyWorkers(assemble, 0, 0, user_code=True)
+
+
+def _as_input(features: np.ndarray) -> ArrayInput:
+    return ArrayInput("", InputSpec("features", "array", features.shape[1:]), {}, is_uniform=True)
 
 
 def room_on(device: torch.device) -> float:
@@ -81,8 +111,7 @@ def with_features(
     if features.nbytes < room_on(device):
         to_device = Transfer(device, pins=False)
         samples = replace(samples, inputs=[to_device(features)], targets=to_device(samples.targets))
-    spec = InputSpec("features", "array", features.shape[1:])
-    return ResidentSamples(samples, [ArrayInput("", spec, {}, is_uniform=True)])
+    return ResidentSamples(samples, [_as_input(features)])
 
 
 def move_to_device(assembler: Assembler, splits: Splits, device: torch.device) -> ResidentSamples:

@@ -1,7 +1,7 @@
 """Which codec takes which field, and the way from a format's chunk to rows."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +27,8 @@ class LayoutRequest:
     task: str
     view: SampleView
     has_collate_fn: bool
+    #: For a kind of field, the forms in which the model takes it.
+    forms: Mapping[str, Sequence[str]]
     #: A trained run's inputs, which must be found among the source's.
     trained_inputs: Sequence[Field] | None = None
 
@@ -47,7 +49,8 @@ class Layout:
         if request.view.uses_past_targets:
             fields = [*fields, *_as_inputs(self.targets)]
         self.fields = list(fields)
-        self.groups = _grouped(_with_codecs(_with_role(fields, "input"), request.tasks))
+        usable = _with_codecs(_with_role(fields, "input"), request.tasks)
+        self.groups = _grouped(usable, request.forms)
         #: Several target fields make one target, with a row of numbers for each sample.
         self.target = _joined(self.targets)
         images = sum(group.codec.has_pixels for group in self.groups)
@@ -66,7 +69,9 @@ class Layout:
                 "No input is left to train on. See dataset.target and dataset.drop."
             )
         if request.view.window and not all(group.codec.supports_windows for group in self.groups):
-            raise FeedlineError("dataset.window is for tables, and this data has images or arrays.")
+            raise FeedlineError(
+                "dataset.window is for tables, and this data has images, text or arrays."
+            )
         codec = self.task.codec
         if request.view.window and not codec.is_uniform():
             raise FeedlineError("dataset.window needs targets of one size.")
@@ -153,7 +158,7 @@ def _with_codecs(inputs: list[Field], tasks: Tasks) -> list[Field]:
     return [field for field in inputs if field not in unusable]
 
 
-def _grouped(inputs: list[Field]) -> list[FieldGroup]:
+def _grouped(inputs: list[Field], forms: Mapping[str, Sequence[str]]) -> list[FieldGroup]:
     """In the order of the model's arguments: each lone field, then each set of joined fields."""
     codec_of_kind = {kind: codec_for(kind) for kind in {field.kind for field in inputs}}
     groups = []
@@ -163,7 +168,8 @@ def _grouped(inputs: list[Field]) -> list[FieldGroup]:
         if codec.joins_fields:
             joined.setdefault(codec, []).append(field)
         else:
-            groups.append(FieldGroup(codec, f"{field.kind}{index}", (field,)))
+            for form in forms.get(field.kind, [""]):
+                groups.append(FieldGroup(codec, f"{field.kind}{index}{form}", (field,), form))
     for codec, fields in joined.items():
         groups.append(FieldGroup(codec, codec.__name__, tuple(fields)))
     return groups

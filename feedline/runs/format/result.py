@@ -24,7 +24,7 @@ _KEYS = (
     *("status", "task", "classes", "samples", "metrics", "monitor", "more_is_better"),
     *("best_epoch", "epochs", "steps", "seconds", "ended_by", "validation_set", "notes"),
     *("code", "error", "baseline", "test_baseline", "baseline_answer"),
-    *("positive", "threshold", "refit", "per_class", "folds", "fold_metrics"),
+    *("positive", "threshold", "refit", "per_class", "folds", "fold_metrics", "without_input"),
 )
 
 
@@ -70,6 +70,8 @@ class Result:
     folds: list[FoldName] = field(default_factory=list)
     #: Each fold's `oof_*` scores.
     fold_metrics: list[dict[str, float | None]] = field(default_factory=list)
+    #: Of a fused model: for each input, the `val_*` scores without it. Of folds, their mean.
+    without_input: dict[str, dict[str, float | None]] = field(default_factory=dict)
 
     def __getitem__(self, key: str) -> Any:
         return self.as_json()[key]

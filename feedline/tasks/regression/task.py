@@ -52,6 +52,10 @@ class RegressionTask(Task):
             return batch.exact_targets
         return batch.targets
 
+    def right_outputs(self, batch: Batch) -> Tensor:
+        standardised = self._standardised(self.targets_for_metrics(batch), batch.targets.device)
+        return standardised.reshape(len(standardised), -1)
+
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         wanted = self._standardised(targets, outputs.device)
         return functional.mse_loss(outputs.reshape(targets.shape), wanted)

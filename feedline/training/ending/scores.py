@@ -1,6 +1,7 @@
 """The scores of the best weights, beside the baseline's."""
 
 from dataclasses import replace
+from functools import partial
 
 from feedline.data.loading.loader import Loader
 from feedline.nn.weights import load_weights
@@ -11,6 +12,7 @@ from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.terminal import log
 from feedline.tasks.scoring.evaluator import Evaluation
 from feedline.training.ending.baseline import doubt_about_lead, score_baseline
+from feedline.training.ending.contributions import scores_without_each_input
 from feedline.training.evaluate import evaluate
 from feedline.training.setup.build import Setup
 
@@ -30,13 +32,19 @@ def with_validation(
     if not len(run.data.val):
         return result, None
     validation = _evaluate(setup, run.data.val, ranks, "Reviewing")
-    result = replace(result, per_class=run.task.per_class(validation))
+    evaluate_again = partial(_evaluate, setup, run.data.val, ranks, "Leaving inputs out")
+    without = scores_without_each_input(run.model, evaluate_again, ranks)
+    result = replace(
+        result,
+        per_class=run.task.per_class(validation),
+        without_input={field: _named("val", scores) for field, scores in without.items()},
+    )
     baseline = run.task.baseline(run.data)
     if baseline is None:
         return result, Review(validation, None)
     trivial = score_baseline(baseline, run.task, run.data.val, ranks)
     doubt = doubt_about_lead(run.task, validation, trivial, bool(run.progress.more_is_better))
-    result = replace(result, baseline=_named("val", trivial), baseline_answer=baseline.name)
+    result = replace(result, baseline=_named("val", trivial.scores), baseline_answer=baseline.name)
     return result, Review(validation, doubt, trivial)
 
 
@@ -44,7 +52,7 @@ def with_test(result: Result, run: RunState, setup: Setup, ranks: Ranks) -> Resu
     if not len(run.data.test):
         return result
     test = _evaluate(setup, run.data.test, ranks, "Testing")
-    result = replace(result, metrics=result.metrics | _named("test", test))
+    result = replace(result, metrics=result.metrics | _named("test", test.scores))
     baseline = run.task.baseline(run.data)
     if baseline is None:
         return result
@@ -54,7 +62,9 @@ def with_test(result: Result, run: RunState, setup: Setup, ranks: Ranks) -> Resu
         more_is_better = task.built_in_metrics[task.monitor].more_is_better
         if doubt := doubt_about_lead(task, test, trivial, more_is_better, "test"):
             log.warning(doubt)
-    return replace(result, test_baseline=_named("test", trivial), baseline_answer=baseline.name)
+    return replace(
+        result, test_baseline=_named("test", trivial.scores), baseline_answer=baseline.name
+    )
 
 
 def _evaluate(setup: Setup, loader: Loader, ranks: Ranks, title: str) -> Evaluation:
@@ -66,5 +76,5 @@ def _evaluate(setup: Setup, loader: Loader, ranks: Ranks, title: str) -> Evaluat
     return evaluate(forward, setup.step.task, loader, ranks, title)
 
 
-def _named(split: str, evaluation: Evaluation) -> dict[str, float | None]:
-    return defined({f"{split}_{name}": score for name, score in evaluation.scores.items()})
+def _named(split: str, scores: dict[str, float]) -> dict[str, float | None]:
+    return defined({f"{split}_{name}": score for name, score in scores.items()})

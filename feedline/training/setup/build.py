@@ -15,6 +15,7 @@ from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path
 from feedline.nn.forward import Forward, batch_norms
+from feedline.nn.fusion.model import Fusion
 from feedline.nn.micro_batches import MicroBatches
 from feedline.nn.model_file import ModelFile
 from feedline.nn.weights import load_weights
@@ -42,6 +43,7 @@ from feedline.training.setup.trial import (
     try_batch,
 )
 from feedline.training.setup.warm_start import start_from
+from feedline.training.setup.weighing import Weighing
 from feedline.training.step import TrainingStep
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,8 @@ class Setup:
     config: Config
     step: TrainingStep
     freezing: Freezing | None
+    #: For a fused model.
+    weighing: Weighing | None
     #: Where the first weights came from, and which of them train.
     about_weights: list[str]
 
@@ -99,7 +103,10 @@ def set_up(
     forward = Forward(model, spec, device, precision, layers_in_fp32=layers_in_fp32)
     freezing = None
     has_unused = ranks.count > 1 and has_unused_parameters(forward, task, batch)
-    if is_frozen_at_first(config):
+    has_encoder = not isinstance(model, Fusion) or bool(model.encoders.places)
+    if is_frozen_at_first(config) and not has_encoder:
+        about_weights.append("all train, since this model has no pretrained encoder to freeze")
+    elif is_frozen_at_first(config):
         staged = StagedModel(parts)
         forward = replace(forward, substitute=staged)
         freezing = Freezing(staged, forward, data, config, ranks)
@@ -107,11 +114,15 @@ def set_up(
         about_weights.append(freezing.describe())
         # A rehearsal must meet the stage that needs the most memory.
         staged.stage = Stage.UNFROZEN if config.model.unfreeze_after else Stage.FROZEN
+    weighing = Weighing(model, task, data, freezing, ranks) if isinstance(model, Fusion) else None
     micro_batches = _micro_batches(forward, task, data, ranks, may_split=may_split)
-    forward = _wrapped(forward, data, config, ranks, has_unused=has_unused or bool(freezing))
+    has_unused = has_unused or bool(freezing or weighing)
+    forward = _wrapped(forward, data, config, ranks, has_unused=has_unused)
 
-    head = parts.head if freezing else None
+    head = parts.head if freezing or weighing else None
     if config.optimizer.lr == "find":
+        if weighing:
+            weighing.apply(lambda: None)
         loader = freezing.enter(0, lambda: None)[0] if freezing else data.train
         usual = usual_rate(spec, model_file)
         trial = trial_step(forward, task, head, config, ranks, micro_batches)
@@ -124,7 +135,7 @@ def set_up(
         step.average.load_state_dict(saved.weights_before_averaging)
         if saved.scaler:
             step.scaler.load_state_dict(saved.scaler)
-    return Setup(config, step, freezing, about_weights)
+    return Setup(config, step, freezing, weighing, about_weights)
 
 
 def _trial_batch(data: Data) -> Batch:
@@ -141,7 +152,9 @@ def _spec_for_model(data: Data, *, needs_weights: bool) -> DataSpec:
     if default_model is None and data.only_input:
         default_model = data.only_input.default_model
     has_one_class = data.target is not None and data.target.has_one_class
-    spec = replace(data.spec, has_one_class=has_one_class)
+    model = data.config.model
+    is_frozen = model.freeze and model.unfreeze_after is None
+    spec = replace(data.spec, has_one_class=has_one_class, is_frozen=is_frozen)
     return replace(spec, needs_weights=needs_weights, default_model=default_model)
 
 

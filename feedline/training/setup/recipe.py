@@ -21,6 +21,7 @@ _TABLE_PATIENCE = 8
 # With nothing to stop it in time, a table's model must not train long enough to memorise.
 _UNVALIDATED_TABLE_EPOCHS = 8
 _WARMUP = 0.25
+_FINETUNE = {"optimizer.lr": 2e-3, "trainer.max_epochs": 10, "trainer.early_stopping": None}
 
 
 def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new: bool) -> Config:
@@ -30,12 +31,17 @@ def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new:
     recipe = _usual_recipe(spec, model_file)
     is_tabular = _is_tabular(spec, data.config.model)
     if is_tabular:
-        recipe["trainer.early_stopping"] = _TABLE_PATIENCE
+        recipe |= {"trainer.early_stopping": _TABLE_PATIENCE, "trainer.calibrate": True}
+    recipe |= model_file.recipe(spec)
+    stops_early = is_tabular or (spec.is_mixed and recipe["trainer.early_stopping"])
+    if config.trainer.recipe == "finetune" and not spec.is_mixed:
+        recipe |= _FINETUNE
+    if recipe["trainer.calibrate"]:
         recipe["trainer.calibrate"] = "calibrate" in task.honours
         if is_new:
             config = replace(config, trainer=_with_proper_score(config.trainer, task))
-    recipe |= model_file.recipe(spec) | _required_by(config.trainer, data, task)
-    if is_tabular and not len(data.val) and not config.trainer.max_steps:
+    recipe |= _required_by(config.trainer, data, task)
+    if stops_early and not len(data.val) and not config.trainer.max_steps:
         recipe["trainer.max_epochs"] = min(recipe["trainer.max_epochs"], _UNVALIDATED_TABLE_EPOCHS)
     open_keys = _open_keys(config)
     settings = {key: value for key, value in recipe.items() if key in open_keys}

@@ -192,6 +192,7 @@ class ImageCodec(FieldCodec):
 
 class ImageInput(ModelInput):
     has_pixels = True
+    needs_deep_model = True
 
     def __init__(
         self, column: str, spec: InputSpec, state: State, settings: ImageSettings, *, as_bytes: bool

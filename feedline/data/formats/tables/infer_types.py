@@ -30,6 +30,7 @@ from feedline.data.formats.tables.columns.kinds import (
     ImageColumn,
     LabelListColumn,
     NumberColumn,
+    TextColumn,
 )
 from feedline.data.formats.tables.columns.profile import Profile
 from feedline.data.formats.tables.columns.roles import may_be_label
@@ -92,8 +93,10 @@ class ColumnInference:
         if label_form(config) is LabelForm.LABEL_LIST and len(targets) == 1:
             # In a list of labels, 1,5 is two labels and not a number.
             self._forced[targets[0]] = CategoryColumn
-        for wanted in [] if config.images == "auto" else config.images:
+        for wanted in config.images if isinstance(config.images, list) else []:
             self._forced[find_column(wanted, table.names, "dataset.images")] = ImageColumn
+        for wanted in config.text if isinstance(config.text, list) else []:
+            self._forced[find_column(wanted, table.names, "dataset.text")] = TextColumn
 
     def decide(self, profiles: dict[str, Profile], *, has_all_rows: bool) -> Decision:
         kinds = {name: self._kind(name, profiles[name], has_all_rows) for name in profiles}
@@ -140,7 +143,7 @@ class ColumnInference:
             return CategoryColumn if holds_periods else kind
         if is_target:
             return CategoryColumn if self._are_labels_as_written(profile, has_all_rows) else kind
-        is_image = self._config.images == "auto" and holds_images(profile, self._table.path)
+        is_image = self._config.images in ("auto", None) and holds_images(profile, self._table.path)
         return ImageColumn if is_image else kind
 
     def _are_labels_as_written(self, target: Profile, has_all_rows: bool) -> bool:
@@ -186,7 +189,7 @@ class ColumnInference:
     def _settle_left_out(self, decision: Decision, left_out: dict[Column, str]) -> None:
         """With no other input, images are used, or else numbers that look like a row id."""
         images = [column for column in left_out if column.holds_images]
-        if images and self._config.images == "auto":
+        if images and self._config.images in ("auto", None):
             # A second label, or the label's name, would give the target away.
             inputs = [column for column in decision.columns if not column.is_target]
             if all(
@@ -195,7 +198,7 @@ class ColumnInference:
                 decision.columns = [column for column in decision.columns if column.is_target]
                 left_out |= dict.fromkeys(inputs, "another label")
         if all(column.is_target for column in decision.columns):
-            if images and self._config.images == "auto":
+            if images and self._config.images in ("auto", None):
                 decision.columns += images
                 images = []
             else:

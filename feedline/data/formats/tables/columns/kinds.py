@@ -97,6 +97,18 @@ class LabelListColumn(CategoryColumn):
         return ColumnValues({self.name: ending_in_separator(lists)}, None)
 
 
+class TextColumn(Column):
+    """Free text. It is never a target."""
+
+    kind = "free text"
+
+    def fields(self) -> list[Field]:
+        return [Field(self.name, "text")]
+
+    def _read_arrow(self, cells: pa.Array) -> ColumnValues:
+        return ColumnValues({self.name: cells.cast(pa.string())}, None)
+
+
 class ImageColumn(Column):
     """Each cell has an image's bytes or its path."""
 

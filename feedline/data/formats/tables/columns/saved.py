@@ -14,6 +14,7 @@ from feedline.data.formats.tables.columns.kinds import (
     ImageColumn,
     LabelListColumn,
     NumberColumn,
+    TextColumn,
 )
 
 Inferred = dict[str, Any]
@@ -26,6 +27,7 @@ _COLUMN_OF_KIND: dict[str, type[Column]] = {
         CategoryColumn,
         LabelListColumn,
         ImageColumn,
+        TextColumn,
     )
 }
 

@@ -1,0 +1,114 @@
+"""The part of a fused model that always trains: a sum of linear terms and of networks."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from feedline.data.spec import DataSpec, InputSpec
+from feedline.nn.forward import scores_in
+from feedline.nn.fusion.encoders import Encoders, holds_ngrams
+from feedline.nn.fusion.term_features import Part, TermFeatures, Values
+from feedline.nn.fusion.terms import DenseTerm, SparseTerm, Term
+from feedline.nn.fusion.tfidf import Bag
+
+#: Given a part and its outputs, what is added up in their place.
+Replacement = Callable[[Part, Tensor], Tensor]
+
+
+class FusionHead(nn.Module):
+    #: The share of each network's outputs that counts.
+    gates: Tensor
+    #: Whether the terms have their priors, which they get before the first step.
+    is_weighed: Tensor
+
+    def __init__(
+        self, spec: DataSpec, encoders: Encoders, network_for: Callable[[InputSpec], nn.Module]
+    ) -> None:
+        super().__init__()
+        self.spec, self._widths = spec, encoders.widths
+        #: The places, among the model's inputs, of those that no encoder takes.
+        self.places = [place for place in range(len(spec.inputs)) if place not in encoders.places]
+        self._encoded = [spec.inputs[place].name for place in encoders.places]
+        self._direct = [spec.inputs[place] for place in self.places]
+        self.network_inputs = [direct for direct in self._direct if not holds_ngrams(direct)]
+        self.networks = nn.ModuleList(map(network_for, self.network_inputs))
+        self.bias = nn.Parameter(torch.zeros(spec.outputs))
+        self.register_buffer("gates", torch.ones(len(self.networks)))
+        self.register_buffer("is_weighed", torch.tensor(False))
+
+        example = self.by_name(torch.zeros(1, sum(self._widths)), *map(_example, self._direct))
+        self.features = TermFeatures(spec.inputs, self._encoded, example)
+        features = self._term_features(example, {"compared", "crossed"})
+        self._terms = {part: self._term_for(value) for part, value in features.items()}
+        self.terms = nn.ModuleList(self._terms.values())
+        self._used_terms = self._terms
+        self._replacement: Replacement | None = None
+        self.register_load_state_dict_post_hook(_skip_unused_terms)
+
+    def forward(self, vectors: Tensor, *direct: Tensor) -> Any:
+        """In training, the outputs of each member of an ensemble, and the terms' penalty."""
+        values = self.by_name(vectors, *direct)
+        # The terms are cheap, and their many small products need all of float32's digits.
+        with torch.autocast(vectors.device.type, enabled=False):
+            features = self._term_features(values, {part.role for part in self._used_terms})
+            parts = {part: term(features[part]) for part, term in self._used_terms.items()}
+        for spec, network, gate in zip(self.network_inputs, self.networks, self.gates, strict=True):
+            parts[Part((spec.field,), "network")] = gate * _members_in(network(values[spec.name]))
+        outputs = self.bias.expand(vectors.shape[0], -1)
+        for part, summand in parts.items():
+            outputs = outputs + (self._replacement(part, summand) if self._replacement else summand)
+        if not self.training:
+            return outputs
+        penalty = sum((term.penalty() for term in self._used_terms.values()), outputs.new_zeros(()))
+        return {"members": outputs if outputs.ndim == 3 else outputs[None], "penalty": penalty}
+
+    def by_name(self, vectors: Tensor, *direct: Tensor) -> dict[str, Tensor]:
+        encoded = vectors.float().split(self._widths, dim=1) if self._widths else ()
+        names = [*self._encoded, *(spec.name for spec in self._direct)]
+        return dict(zip(names, [*encoded, *direct], strict=True))
+
+    def term(self, part: Part) -> Term:
+        return self._terms[part]
+
+    @contextmanager
+    def replacing(self, replacement: Replacement) -> Iterator[None]:
+        self._replacement = replacement
+        try:
+            yield
+        finally:
+            self._replacement = None
+
+    def skip_unused_terms(self) -> None:
+        self._used_terms = {part: term for part, term in self._terms.items() if term.pace > 0}
+
+    def _term_features(self, values: Values, roles: Collection[str]) -> dict[Part, Bag | Tensor]:
+        features = self.features.single(values)
+        if "compared" in roles:
+            features |= self.features.compared(features)
+        if "crossed" in roles:
+            features |= self.features.crossed(self.features.summaries(values))
+        return features
+
+    def _term_for(self, features: Bag | Tensor) -> Term:
+        if isinstance(features, Bag):
+            ngrams = next(filter(holds_ngrams, self._direct))
+            return SparseTerm(ngrams.details["known"], self.spec.outputs)
+        return DenseTerm(features.shape[1], self.spec.outputs)
+
+
+def _skip_unused_terms(head: FusionHead, incompatible_keys: object) -> None:
+    head.skip_unused_terms()
+
+
+def _example(spec: InputSpec) -> Tensor:
+    shape = (1,) if holds_ngrams(spec) else spec.shape
+    return torch.zeros(1, *shape, dtype=getattr(torch, spec.dtype))
+
+
+def _members_in(outputs: Any) -> Tensor:
+    if isinstance(outputs, Mapping) and "members" in outputs:
+        return outputs["members"].float()
+    return scores_in(outputs)

@@ -1,0 +1,103 @@
+"""Linear terms with a Gaussian prior on their weights, for sparse and for dense features."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from feedline.nn.fusion.principal_axes import PrincipalAxes
+from feedline.nn.fusion.tfidf import Bag
+
+#: With very many classes, only the most common n-grams get weights.
+_MOST_WEIGHTS = 2**23
+_GRAM_COLUMNS_AT_ONCE = 64
+#: A term learns at this times the deviation of its prior, and so converges in a few hundred steps.
+_PACE = 2
+
+
+class Term(nn.Module, ABC):
+    #: Adam moves every parameter at the same pace, so the weights are this times `weight`.
+    pace: Tensor
+    #: The penalty is this times half the sum of the squares of `weight`.
+    strength: Tensor
+    #: At a higher pace, one step would overshoot.
+    fastest: float
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(width, outputs))
+        self.register_buffer("pace", torch.tensor(1.0))
+        self.register_buffer("strength", torch.tensor(0.0))
+
+    @abstractmethod
+    def measure(self, features: Any) -> Tensor:
+        """Adapt to some training samples. Gives the dot product of each with each other."""
+
+    def set_prior(self, deviation: float, weight_in_loss: float) -> None:
+        """`weight_in_loss` is what one sample's negative log likelihood counts in the loss."""
+        pace = min(_PACE * deviation, self.fastest)
+        self.pace.fill_(pace)
+        self.strength.fill_(weight_in_loss * (pace / deviation) ** 2 if deviation else 0)
+
+    def penalty(self) -> Tensor:
+        return self.strength / 2 * self.weight.square().sum()
+
+
+class SparseTerm(Term):
+    fastest = 8.0
+
+    def __init__(self, known: int, outputs: int) -> None:
+        super().__init__(1 + min(known, _MOST_WEIGHTS // outputs), outputs)
+
+    def forward(self, bag: Bag) -> Tensor:
+        return self.pace * _weighted_sums(self._known(bag), self.weight)
+
+    def measure(self, features: Bag) -> Tensor:
+        bag = self._known(features)
+        present, indices = functional.pad(bag.indices, (1, 0)).unique(return_inverse=True)
+        bag = Bag(indices[:, 1:], bag.weights)
+        columns = []
+        for rows in torch.arange(len(indices)).split(_GRAM_COLUMNS_AT_ONCE):
+            dense = bag.weights.new_zeros(len(rows), len(present))
+            dense.scatter_add_(1, bag.indices[rows], bag.weights[rows])
+            columns.append(_weighted_sums(bag, dense.T.contiguous()))
+        return torch.cat(columns, dim=1)
+
+    def _known(self, bag: Bag) -> Bag:
+        is_known = bag.indices < len(self.weight)
+        return Bag(bag.indices * is_known, bag.weights * is_known)
+
+
+def _weighted_sums(bag: Bag, table: Tensor) -> Tensor:
+    if torch.compiler.is_exporting():
+        # ONNX has no bag of embeddings, and would get a slow loop in its place.
+        return (bag.weights[:, None] @ functional.embedding(bag.indices, table))[:, 0]
+    is_filled = bag.indices > 0  # Most of a batch is padding.
+    counts = is_filled.sum(1)
+    return functional.embedding_bag(
+        bag.indices[is_filled],
+        table,
+        offsets=counts.cumsum(0) - counts,
+        mode="sum",
+        per_sample_weights=bag.weights[is_filled],
+    )
+
+
+class DenseTerm(Term):
+    """Along principal axes the weights hardly interact, so Adam converges quickly."""
+
+    fastest = 20.0
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__(width, outputs)
+        self.principal = PrincipalAxes(width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.pace * self.principal.centred(features) @ (self.principal.axes @ self.weight)
+
+    def measure(self, features: Tensor) -> Tensor:
+        self.principal.adapt_to(features)
+        turned = self.principal(features)
+        return turned @ turned.T

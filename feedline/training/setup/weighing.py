@@ -1,0 +1,91 @@
+"""Before a fused model's first step, some training samples decide how much each input may say."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feedline.data.loading.data import Data
+from feedline.data.loading.loader import Batch, Loader
+from feedline.nn.fusion.model import Fusion
+from feedline.nn.fusion.term_features import Part, Values
+from feedline.nn.fusion.weighing import weigh_parts
+from feedline.nn.micro_batches import MicroBatches
+from feedline.runtime.distributed.ranks import Ranks
+from feedline.runtime.randomness import key, shuffled_order
+from feedline.runtime.terminal import Progress
+from feedline.tasks.base import Task
+from feedline.training.freezing import Freezing
+
+log = logging.getLogger(__name__)
+#: The work grows with the cube of this.
+_MOST_SAMPLES = 1500
+_MOST_POSITIONS_DRAWN_FROM = 2**20
+_BATCH_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Weighing:
+    model: Fusion
+    task: Task
+    data: Data
+    freezing: Freezing | None
+    ranks: Ranks
+
+    def apply(self, between_batches: Callable[[], object]) -> None:
+        """All ranks call it together. It does nothing to a model that has been weighed."""
+        head = self.model.head
+        if head.is_weighed:
+            return
+        loader = self.freezing.enter(0, between_batches)[1] if self.freezing else self.data.val
+        state = self.ranks.from_main(lambda: self._weighed_state(loader))
+        head.load_state_dict(state)
+
+    def _weighed_state(self, loader: Loader) -> dict[str, Tensor]:
+        head = self.model.eval().head
+        if self.task.right_outputs(next(self._batches(loader))) is not None:
+            shares = weigh_parts(head, self._values_and_outputs(loader))
+            if len(shares) > 1:
+                log.info(_describe(shares))
+        return {name: tensor.cpu() for name, tensor in head.state_dict().items()}
+
+    def _positions(self) -> np.ndarray:
+        positions = self.data.splits.positions["train"]
+        positions = positions[:: len(positions) // _MOST_POSITIONS_DRAWN_FROM + 1]
+        return np.sort(positions[shuffled_order(key("weigh"), positions)[:_MOST_SAMPLES]])
+
+    def _batches(self, loader: Loader) -> Iterator[Batch]:
+        """They depend on neither the ranks nor `loader.batch_size`."""
+        pipeline = replace(loader.pipeline, rank=0, ranks=1)
+        pipeline = replace(pipeline, batch_size=_BATCH_SIZE, batches_at_once=1)
+        return Loader(self.data.access.sampler(self._positions()), pipeline).batches()
+
+    def _values_and_outputs(self, loader: Loader) -> Iterator[tuple[Values, Tensor]]:
+        @torch.no_grad()
+        def of_part(part: Batch) -> tuple[Values, Tensor]:
+            inputs = part.inputs if isinstance(part.inputs, tuple) else (part.inputs,)
+            if loader is self.data.val:
+                inputs = self.model.inputs_of_head(*inputs)
+            right_outputs = self.task.right_outputs(part)
+            assert right_outputs is not None
+            return self.model.head.by_name(*inputs), right_outputs
+
+        micro_batches = MicroBatches(self.task.config.micro_batch_size)
+        with Progress("Weighing the inputs", len(self._positions())) as bar:
+            for batch in self._batches(loader):
+                yield from micro_batches.map(of_part, batch)
+                bar.advance(batch.size)
+
+
+def _describe(shares: Mapping[Part, float]) -> str:
+    kept: dict[str, list[str]] = {}
+    for part, share in shares.items():
+        if part.role == "single" and part.what != "absence":
+            kept.setdefault(part.fields[0], []).extend([part.what] if share else [])
+        elif part.role != "single" and share:
+            kept[" and ".join(part.fields)] = [part.role]
+    facts = [f"{name}: {', '.join(parts) or 'left out'}" for name, parts in kept.items()]
+    return f"Kept, by what they explain in training: {'; '.join(facts)}"
