@@ -8,6 +8,7 @@ from benchmarks.folds import folds
 from benchmarks.forecasts import forecasts, intervals
 from benchmarks.label_errors import label_errors
 from benchmarks.tables import tables
+from benchmarks.texts import houses, pairs, texts, ultrasound
 from benchmarks.workbench import FASHION, PUBLIC, run_parts, train
 
 RESNET = ["model=timm", "optimizer.lr=0.01"]
@@ -56,4 +57,16 @@ def fashion(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(tables, forecasts, intervals, folds, flowers, label_errors, fashion)
+    run_parts(
+        tables,
+        forecasts,
+        intervals,
+        folds,
+        flowers,
+        label_errors,
+        fashion,
+        texts,
+        pairs,
+        ultrasound,
+        houses,
+    )

@@ -12,11 +12,13 @@ from feedline.errors import counted, listing
 from feedline.plugins.references import name_of
 from feedline.reporting.tables import class_table, text_lines
 from feedline.runs.format.result import Result
+from feedline.tasks.review import Table
 
 #: Each line has a title and a text.
 Lines = list[tuple[str, str]]
 #: The terminal lists all classes up to the first number, and of more only the weakest few.
 _MOST_CLASSES, _WEAKEST_CLASSES = 10, 5
+_MOST_SCORES = 4
 
 
 def aligned(lines: Lines) -> str:
@@ -141,7 +143,24 @@ def describe_result(result: Result) -> list[str]:
         lines.append(f"{baseline}  {scores}")
     if decisions := describe_decisions(result.positive, result.threshold):
         lines.append(decisions)
-    return lines + describe_classes(result)
+    return lines + describe_inputs(result) + describe_classes(result)
+
+
+def describe_inputs(result: Result) -> list[str]:
+    """How much each input of a fused model adds."""
+    if not result.without_input:
+        return []
+    names = [name for name in next(iter(result.without_input.values())) if name != "val_loss"]
+    names = names[:_MOST_SCORES]
+    rows: list[list[str | float | None]] = [
+        [f"without {field}", *(scores[name] for name in names)]
+        for field, scores in result.without_input.items()
+    ]
+    rows.insert(0, ["with all", *(result.with_all_inputs.get(name) for name in names)])
+    table = Table("", ["", *names], rows)
+    scored_on = "as the mean of the folds' validations" if result.folds else "on validation"
+    lines = [f"  {line}" for line in text_lines(table, len(rows))]
+    return [f"What each input adds, {scored_on}:", *lines]
 
 
 def describe_classes(result: Result) -> list[str]:

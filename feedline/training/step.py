@@ -99,6 +99,8 @@ class TrainingStep:
             with ExitStack() as stack:
                 if part.share <= 1:
                     stack.enter_context(self.forward.with_running_statistics())
+                if isinstance(self.forward.model, Fusion):
+                    stack.enter_context(self.forward.model.head.training_on(part.ids))
                 if part is not parts[-1] and self._ranks.count > 1:
                     stack.enter_context(self.forward.training_wrapper.no_sync())
                 loss, penalty = self._loss_and_penalty(part)

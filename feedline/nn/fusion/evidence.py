@@ -15,8 +15,8 @@ Key = TypeVar("Key", bound=Hashable)
 _MOST_ROUNDS = 30
 #: As shares of the targets' variance.
 _CLOSE_ENOUGH, _LEAST_NOISE, _LEAST_SHARE = 0.003, 1e-3, 1e-8
-#: A group of optional terms must lower the error by this share.
-_LEAST_GAIN = 0.01
+#: A group of optional terms must lower the error by this many standard errors.
+_CLEAR_GAIN = 2
 
 
 class Evidence(NamedTuple, Generic[Key]):
@@ -24,8 +24,10 @@ class Evidence(NamedTuple, Generic[Key]):
     shares: dict[Key, float]
     #: For each of them, the variance of one weight that a share of 1 stands for.
     units: dict[Key, float]
-    #: The mean squared error on a sample that is left out.
-    error: float
+    #: The mean squared error on each sample when it is left out.
+    errors: Tensor
+    #: Samples x outputs. A term's best weights are its variance times its features times these.
+    coefficients: Tensor
 
 
 def weigh(
@@ -40,7 +42,8 @@ def weigh(
     for keys in filter(None, optional):
         tried = kept | {key: grams[key] for key in keys}
         evidence = _likeliest(tried, targets, best.shares)
-        if evidence.error < (1 - _LEAST_GAIN) * best.error:
+        gains = best.errors - evidence.errors
+        if gains.mean() > _CLEAR_GAIN * gains.std(correction=0) / len(gains) ** 0.5:
             kept, best = tried, evidence
     return best
 
@@ -68,11 +71,12 @@ def _likeliest(
         before, shares = shares, torch.maximum(shares * found / promised.clamp(min=1e-12), least)
         if (shares - before).abs().max() < _CLOSE_ENOUGH:
             break
-    error = float((solved / inverse.diagonal()[:, None]).square().mean())
+    errors = (solved / inverse.diagonal()[:, None]).square().mean(1)
     return Evidence(
         dict(zip(grams, shares.tolist(), strict=False)),
         dict(zip(grams, (spread * scales).tolist(), strict=False)),
-        spread * max(error, _LEAST_NOISE),
+        spread * (errors + _LEAST_NOISE),
+        solved / spread**0.5,
     )
 
 

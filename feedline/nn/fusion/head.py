@@ -1,6 +1,6 @@
 """The part of a fused model that always trains: a sum of linear terms and of networks."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,19 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from feedline.data.spec import DataSpec, InputSpec
-from feedline.nn.forward import scores_in
 from feedline.nn.fusion.encoders import Encoders, holds_ngrams
+from feedline.nn.fusion.networks import HELD_OUT_EVERY, FixedGate, LearntGate
 from feedline.nn.fusion.term_features import Part, TermFeatures, Values
 from feedline.nn.fusion.terms import DenseTerm, SparseTerm, Term
 from feedline.nn.fusion.tfidf import Bag
+from feedline.runtime.randomness import hashed, key
+from feedline.runtime.transfer import sent
 
 #: Given a part and its outputs, what is added up in their place.
 Replacement = Callable[[Part, Tensor], Tensor]
 
 
 class FusionHead(nn.Module):
-    #: The share of each network's outputs that counts.
-    gates: Tensor
     #: Whether the terms have their priors, which they get before the first step.
     is_weighed: Tensor
 
@@ -34,9 +34,11 @@ class FusionHead(nn.Module):
         self._encoded = [spec.inputs[place].name for place in encoders.places]
         self._direct = [spec.inputs[place] for place in self.places]
         self.network_inputs = [direct for direct in self._direct if not holds_ngrams(direct)]
-        self.networks = nn.ModuleList(map(network_for, self.network_inputs))
+        self.gates = nn.ModuleList(
+            (FixedGate if direct.has_columns else LearntGate)(network_for(direct))
+            for direct in self.network_inputs
+        )
         self.bias = nn.Parameter(torch.zeros(spec.outputs))
-        self.register_buffer("gates", torch.ones(len(self.networks)))
         self.register_buffer("is_weighed", torch.tensor(False))
 
         example = self.by_name(torch.zeros(1, sum(self._widths)), *map(_example, self._direct))
@@ -46,6 +48,7 @@ class FusionHead(nn.Module):
         self.terms = nn.ModuleList(self._terms.values())
         self._used_terms = self._terms
         self._replacement: Replacement | None = None
+        self._is_held_out: Tensor | None = None
         self.register_load_state_dict_post_hook(_skip_unused_terms)
 
     def forward(self, vectors: Tensor, *direct: Tensor) -> Any:
@@ -55,15 +58,39 @@ class FusionHead(nn.Module):
         with torch.autocast(vectors.device.type, enabled=False):
             features = self._term_features(values, {part.role for part in self._used_terms})
             parts = {part: term(features[part]) for part, term in self._used_terms.items()}
-        for spec, network, gate in zip(self.network_inputs, self.networks, self.gates, strict=True):
-            parts[Part((spec.field,), "network")] = gate * _members_in(network(values[spec.name]))
-        outputs = self.bias.expand(vectors.shape[0], -1)
-        for part, summand in parts.items():
-            outputs = outputs + (self._replacement(part, summand) if self._replacement else summand)
+        # These have losses of their own, in which they are added to all the others.
+        apart: dict[Part, Tensor] = {}
+        for spec, gate in zip(self.network_inputs, self.gates, strict=True):
+            part = Part((spec.field,), "network")
+            parts[part], ungated = gate(values[spec.name], self._is_held_out)
+            if ungated is not None:
+                apart[part] = ungated
+        if self._replacement:
+            parts = {part: self._replacement(part, summand) for part, summand in parts.items()}
+        outputs = sum(parts.values(), self.bias.expand(vectors.shape[0], -1))
         if not self.training:
             return outputs
-        penalty = sum((term.penalty() for term in self._used_terms.values()), outputs.new_zeros(()))
-        return {"members": outputs if outputs.ndim == 3 else outputs[None], "penalty": penalty}
+        members = outputs if outputs.ndim == 3 else outputs[None]
+        of_their_own = [
+            (members.mean(0) - parts[part]).detach() + own for part, own in apart.items()
+        ]
+        return {
+            "members": torch.cat([members, *(own[None] for own in of_their_own)]),
+            "penalty": sum(
+                (term.penalty() for term in self._used_terms.values()), outputs.new_zeros(())
+            ),
+        }
+
+    @contextmanager
+    def training_on(self, positions: Tensor) -> Iterator[None]:
+        """The next batch has these samples. The same ones are held out in every epoch."""
+        if any(isinstance(gate, LearntGate) for gate in self.gates):
+            is_held_out = hashed(key("held out"), positions.numpy()) % HELD_OUT_EVERY == 0
+            self._is_held_out = sent(is_held_out, self.bias.device)
+        try:
+            yield
+        finally:
+            self._is_held_out = None
 
     def by_name(self, vectors: Tensor, *direct: Tensor) -> dict[str, Tensor]:
         encoded = vectors.float().split(self._widths, dim=1) if self._widths else ()
@@ -106,9 +133,3 @@ def _skip_unused_terms(head: FusionHead, incompatible_keys: object) -> None:
 def _example(spec: InputSpec) -> Tensor:
     shape = (1,) if holds_ngrams(spec) else spec.shape
     return torch.zeros(1, *shape, dtype=getattr(torch, spec.dtype))
-
-
-def _members_in(outputs: Any) -> Tensor:
-    if isinstance(outputs, Mapping) and "members" in outputs:
-        return outputs["members"].float()
-    return scores_in(outputs)

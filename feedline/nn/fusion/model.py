@@ -18,7 +18,7 @@ from feedline.nn.model_file import ModelFile
 
 _AUTO = ModelConfig(family="auto", weights=None, freeze=False, unfreeze_after=None, options={})
 #: About this many samples pass through linear terms, and through an encoder that is fine-tuned.
-_SAMPLES_TO_TRAIN_ON, _SAMPLES_TO_FINE_TUNE_ON = 40_000, 12_000
+_SAMPLES_TO_TRAIN_ON, _SAMPLES_TO_FINE_TUNE_ON = 60_000, 12_000
 
 
 class Fusion(ComposedModel):
@@ -60,8 +60,8 @@ def _embedding(model: Fusion, *inputs: Tensor) -> Tensor:
     head = model.head
     values = head.by_name(*model.inputs_of_head(*inputs))
     vectors = head.features.summaries(values)
-    for spec, network in zip(head.network_inputs, head.networks, strict=True):
-        parts = _file_for(head.spec, spec).parts(network)
+    for spec, gate in zip(head.network_inputs, head.gates, strict=True):
+        parts = _file_for(head.spec, spec).parts(gate.get_submodule("network"))
         vectors[spec.field] = parts.embed(values[spec.name]).float()
     return torch.cat([functional.normalize(vector, dim=1) for vector in vectors.values()], dim=1)
 

@@ -41,12 +41,18 @@ class Term(nn.Module, ABC):
         self.pace.fill_(pace)
         self.strength.fill_(weight_in_loss * (pace / deviation) ** 2 if deviation else 0)
 
+    def start_from(self, features: Any, coefficients: Tensor) -> None:
+        """The weights become the sum of these samples' features, each times its coefficients."""
+        with torch.enable_grad():
+            (gradient,) = torch.autograd.grad(self(features), self.weight, coefficients)
+        self.weight.copy_(gradient / self.pace**2)
+
     def penalty(self) -> Tensor:
         return self.strength / 2 * self.weight.square().sum()
 
 
 class SparseTerm(Term):
-    fastest = 8.0
+    fastest = 3.0
 
     def __init__(self, known: int, outputs: int) -> None:
         super().__init__(1 + min(known, _MOST_WEIGHTS // outputs), outputs)
@@ -88,7 +94,7 @@ def _weighted_sums(bag: Bag, table: Tensor) -> Tensor:
 class DenseTerm(Term):
     """Along principal axes the weights hardly interact, so Adam converges quickly."""
 
-    fastest = 20.0
+    fastest = 10.0
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__(width, outputs)

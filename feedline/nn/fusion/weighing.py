@@ -1,5 +1,6 @@
 """Gives each part of a fused model its prior, from some training samples."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ _LEAST_SHARE = 0.002
 _HIDDEN_SHARE = 0.02
 #: A table with at least this share has its network count in full.
 _SHARE_OF_AN_OPEN_GATE = 0.1
+_CLEAR_LEAD = 3
 _LINEAR, _SMOOTH = "linear kernel", "smooth kernel"
 
 
@@ -44,8 +46,12 @@ def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> d
     if table and table.field in summaries:
         share = sum(evidence.shares[Part((table.field,), what)] for what in (_LINEAR, _SMOOTH))
         shares[Part((table.field,), "network")] = share = max(share, hidden, _LEAST_SHARE)
-        head.gates[head.network_inputs.index(table)] = min(share / _SHARE_OF_AN_OPEN_GATE, 1) ** 0.5
+        gate = head.gates[head.network_inputs.index(table)]
+        gate.get_buffer("opening").fill_(min(share / _SHARE_OF_AN_OPEN_GATE, 1))
     head.bias.copy_(_base_rate(head.spec, targets.mean(0)))
+    _start_near_the_optimum(
+        head, {part: features[part] for part in features if shares[part]}, evidence
+    )
     head.is_weighed.fill_(True)
     head.skip_unused_terms()
     return shares
@@ -89,17 +95,31 @@ def _stand_ins_for_network(field: str, columns: Tensor) -> dict[Part, Tensor]:
 
 def _set_priors(head: FusionHead, shares: Mapping[Part, float], evidence: Evidence[Part]) -> None:
     """The evidence is about squared errors. This carries it over to the task's loss."""
-    spec = head.spec
+    spec, error = head.spec, float(evidence.errors.mean())
     # A probability changes with its score at the rate p * (1 - p), which is its squared error.
     if spec.has_one_class:
-        slope, weight_in_loss = evidence.error * spec.outputs / (spec.outputs - 1), 1.0
+        slope, weight_in_loss = error * spec.outputs / (spec.outputs - 1), 1.0
     elif spec.classes:
-        slope, weight_in_loss = evidence.error, 1 / spec.outputs
+        slope, weight_in_loss = error, 1 / spec.outputs
     else:
-        slope, weight_in_loss = 1.0, 2 * evidence.error / spec.outputs
+        slope, weight_in_loss = 1.0, 2 * error / spec.outputs
     for part, share in shares.items():
         deviation = (share * evidence.units.get(part, 0.0)) ** 0.5 / slope
         head.term(part).set_prior(deviation, weight_in_loss / spec.samples)
+
+
+def _start_near_the_optimum(
+    head: FusionHead, features: Mapping[Part, Any], evidence: Evidence[Part]
+) -> None:
+    """That of the squared error on these samples, so that even a few steps give a good model."""
+    spec = head.spec
+    # A class that is certain gets a score that puts it well ahead of all the others together.
+    to_scores = math.log(spec.outputs) + _CLEAR_LEAD if spec.classes else 1.0
+    coefficients = to_scores * evidence.coefficients.to(head.bias.device)
+    for part, values in features.items():
+        term, variance = head.term(part), evidence.shares[part] * evidence.units[part]
+        term.start_from(values, variance * coefficients)
+        head.bias -= term(values).mean(0)
 
 
 def _base_rate(spec: DataSpec, mean: Tensor) -> Tensor:

@@ -24,7 +24,8 @@ _KEYS = (
     *("status", "task", "classes", "samples", "metrics", "monitor", "more_is_better"),
     *("best_epoch", "epochs", "steps", "seconds", "ended_by", "validation_set", "notes"),
     *("code", "error", "baseline", "test_baseline", "baseline_answer"),
-    *("positive", "threshold", "refit", "per_class", "folds", "fold_metrics", "without_input"),
+    *("positive", "threshold", "refit", "per_class", "folds", "fold_metrics"),
+    *("with_all_inputs", "without_input"),
 )
 
 
@@ -70,7 +71,9 @@ class Result:
     folds: list[FoldName] = field(default_factory=list)
     #: Each fold's `oof_*` scores.
     fold_metrics: list[dict[str, float | None]] = field(default_factory=list)
-    #: Of a fused model: for each input, the `val_*` scores without it. Of folds, their mean.
+    #: Of a fused model: the `val_*` scores with all inputs, and for each input those without it.
+    #: Folds have the means of their runs'.
+    with_all_inputs: dict[str, float | None] = field(default_factory=dict)
     without_input: dict[str, dict[str, float | None]] = field(default_factory=dict)
 
     def __getitem__(self, key: str) -> Any:

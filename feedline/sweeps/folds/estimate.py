@@ -166,6 +166,11 @@ def _from_folds(job: Job, folds: list[Result], refit: Result | None) -> Result:
         threshold=refit.threshold if refit else _mean([fold.threshold for fold in folds]),
         refit=refit.refit if refit else None,
         folds=[fold.folder.name for fold in folds],
+        with_all_inputs=_means([fold.with_all_inputs for fold in folds]),
+        without_input={
+            field: _means([fold.without_input[field] for fold in folds])
+            for field in first.without_input
+        },
     )
 
 

@@ -5,7 +5,12 @@ import shlex
 from pathlib import Path
 from statistics import fmean, stdev
 
-from feedline.reporting.summary import describe_classes, describe_decisions, scores_text
+from feedline.reporting.summary import (
+    describe_classes,
+    describe_decisions,
+    describe_inputs,
+    scores_text,
+)
 from feedline.runs.format.result import Result
 
 #: A lead of fewer standard errors may well be chance.
@@ -29,7 +34,7 @@ def describe_folds(result: Result, folds: list[Result]) -> str:
         lines.append(f"Test, {'with the refit' if result.refit else 'mean of the folds'}  {test}")
     if decisions := describe_decisions(result.positive, result.threshold):
         lines.append(decisions)
-    return "\n".join([*lines, *describe_classes(result)])
+    return "\n".join([*lines, *describe_inputs(result), *describe_classes(result)])
 
 
 def about_next_steps(result: Result, page: Path | None) -> str:

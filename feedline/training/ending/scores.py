@@ -37,6 +37,7 @@ def with_validation(
     result = replace(
         result,
         per_class=run.task.per_class(validation),
+        with_all_inputs=_named("val", validation.scores) if without else {},
         without_input={field: _named("val", scores) for field, scores in without.items()},
     )
     baseline = run.task.baseline(run.data)
