@@ -24,8 +24,8 @@ dataset:
   drop: []                # columns to leave out
   task: auto              # auto, classification, regression, multilabel, keypoints, segmentation, or a file in tasks/
   limit: null             # a quick trial on this many samples
-  text: null              # a table's columns of free text, or auto; by default only if no other input is left
-  images: null            # its columns of images, likewise
+  text: null              # a table's columns of free text: a list, or auto; null takes them only if no other input is left
+  images: null            # its columns of images, likewise; both are auto where the path decides the format
   max_characters: 10000   # of a text, for its n-grams
   max_tokens: auto        # of a text, for a pretrained encoder; auto: up to 256
   window: null            # rows of a table that make one sample

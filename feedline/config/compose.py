@@ -210,17 +210,25 @@ def _format_of_sweep(overrides: list[str]) -> list[str]:
     first_job = [
         _variants(override)[0] for override in overrides if not key_of(override).startswith("hydra")
     ]
-    paths = [
-        path
-        for override in overrides
-        if key_of(override) == "dataset.path"
-        for path in _variants(override)
-    ]
-    jobs = [[*first_job, path] for path in paths] or [first_job]
+    jobs = [[*first_job, path] for path in _variants_of("dataset.path", overrides)] or [first_job]
     formats = {tuple(format_override(job, compose_as_given)) for job in jobs}
     if len(formats) > 1:
         raise FeedlineError("The paths of this sweep have different formats. Sweep each by itself.")
-    return list(formats.pop())
+    chosen = list(formats.pop())
+    # An override would win over the user's preset in a later job too.
+    for preset in _variants_of("experiment", overrides)[1:] if len(chosen) > 1 else []:
+        in_preset = format_override([*first_job, preset], compose_as_given)
+        chosen = [chosen[0], *(override for override in chosen[1:] if override in in_preset)]
+    return chosen
+
+
+def _variants_of(key: str, overrides: list[str]) -> list[str]:
+    return [
+        variant
+        for override in overrides
+        if key_of(override) == key
+        for variant in _variants(override)
+    ]
 
 
 def _check_each_value(overrides: list[str]) -> None:

@@ -16,6 +16,9 @@ from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 log = logging.getLogger(__name__)
 Compose = Callable[[list[str]], Job]
+_TABLES = ("csv", "parquet", "json")
+_INPUT_KEYS = ("dataset.text", "dataset.images")
+
 _TABLE_OR_PHOTOS = (
     " One of its columns names images that lie near it: dataset=mapfile learns from those images "
     "alone, and dataset=csv from the other columns."
@@ -23,7 +26,10 @@ _TABLE_OR_PHOTOS = (
 
 
 def format_override(overrides: list[str], compose: Compose) -> list[str]:
-    """The override that chooses the format of the path, unless that is named or the default."""
+    """The override that chooses the format of the path, unless that is named or the default.
+
+    For a table, further ones make its texts and images inputs, unless the user has a say.
+    """
     keys = set(map(key_of, overrides))
     if keys & {"dataset", "dataset.format"} or not (keys & {"dataset.path", "experiment"}):
         return []
@@ -35,7 +41,11 @@ def format_override(overrides: list[str], compose: Compose) -> list[str]:
         return []
     options = {key_of(item).removeprefix("dataset."): parse(item).value() for item in of_formats}
     choice = _choice_for(replace(dataset, options=options), default)
-    return [] if choice in (None, default) else [f"dataset={choice}"]
+    if choice in (None, default):
+        return []
+    asked = keys | job.yaml_keys
+    unasked = [key for key in _INPUT_KEYS if key not in asked and choice in _TABLES]
+    return [f"dataset={choice}", *(f"{key}=auto" for key in unasked)]
 
 
 def _leaves_the_format_open(job: Job, default: str) -> bool:

@@ -35,6 +35,11 @@ def tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
+def loosely(name: str) -> str:
+    """What two files' spellings of a name have in common."""
+    return tidy_name(name).casefold()
+
+
 def find_column(wanted: str, names: Sequence[str], key: str) -> str:
     """By name, else by name in another letter case, else by position from 0."""
     if wanted in names:

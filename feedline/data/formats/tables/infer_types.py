@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,6 @@ import pyarrow as pa
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.config.validation import check_value
 from feedline.data.formats.tables.cells import DecimalMark
-from feedline.data.formats.tables.column_names import find_column
 from feedline.data.formats.tables.columns.cautions import cautions
 from feedline.data.formats.tables.columns.dates import MILLISECONDS, PERIOD
 from feedline.data.formats.tables.columns.evidence import (
@@ -22,6 +21,7 @@ from feedline.data.formats.tables.columns.evidence import (
 )
 from feedline.data.formats.tables.columns.images import holds_images
 from feedline.data.formats.tables.columns.kinds import (
+    OPTIONAL,
     WITHOUT_ZEROS,
     CategoryColumn,
     ClockColumn,
@@ -32,8 +32,17 @@ from feedline.data.formats.tables.columns.kinds import (
     NumberColumn,
     TextColumn,
 )
+from feedline.data.formats.tables.columns.mixed.choice import (
+    Candidates,
+    Decision,
+    choose_inputs,
+    named_texts_and_images,
+    reads_mixed_samples,
+)
+from feedline.data.formats.tables.columns.mixed.free_text import holds_text
+from feedline.data.formats.tables.columns.mixed.other_rows import OtherRows
+from feedline.data.formats.tables.columns.mixed.target import doubt_about_numbers, mixed_target
 from feedline.data.formats.tables.columns.profile import Profile
-from feedline.data.formats.tables.columns.roles import may_be_label
 from feedline.data.formats.tables.columns.spelling import (
     NeedsAllRows,
     date_form,
@@ -48,8 +57,8 @@ from feedline.errors import FeedlineError, listing
 _NEVER_A_CLASS = {"NaN", "nan", "<NA>", "#N/A", "NULL", "\\N"}
 # These need no note: an empty target is always missing, and None is always a class.
 _NEVER_IN_DOUBT = {"", "None", "none"}
+_NA_IN_WORDS = {"not available", "not applicable"}
 _PADDED_FRACTION = r"[.,]\d*[1-9]\d*0$"
-_AN_IMAGE = "images"
 
 
 @dataclass(frozen=True)
@@ -73,54 +82,66 @@ class TableHints:
         return hints
 
 
-@dataclass
-class Decision:
-    #: The columns to use.
-    columns: list[Column] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
 class ColumnInference:
     """`table` is the first training file. The hints have the columns' exact names."""
 
     def __init__(
-        self, table: TableFile, targets: list[str], hints: TableHints, config: DatasetConfig
+        self,
+        table: TableFile,
+        targets: list[str],
+        hints: TableHints,
+        config: DatasetConfig,
+        other_rows: OtherRows,
     ) -> None:
         self._table, self._targets, self._hints, self._config = table, targets, hints, config
+        self._other_rows = other_rows
         self._forced: dict[str, type[Column]] = dict.fromkeys(hints.numeric, NumberColumn)
         self._forced.update(dict.fromkeys(hints.categorical, CategoryColumn))
         if label_form(config) is LabelForm.LABEL_LIST and len(targets) == 1:
             # In a list of labels, 1,5 is two labels and not a number.
             self._forced[targets[0]] = CategoryColumn
-        for wanted in config.images if isinstance(config.images, list) else []:
-            self._forced[find_column(wanted, table.names, "dataset.images")] = ImageColumn
-        for wanted in config.text if isinstance(config.text, list) else []:
-            self._forced[find_column(wanted, table.names, "dataset.text")] = TextColumn
+        self._forced.update(named_texts_and_images(table, config))
 
     def decide(self, profiles: dict[str, Profile], *, has_all_rows: bool) -> Decision:
+        candidates = self._candidates(profiles, has_all_rows)
+        decision = choose_inputs(candidates, self._config, self._other_rows.useless)
+        if any(column.stands_alone for column in decision.columns):
+            self._settle_mixed(decision, profiles)
+        notes_on_classes = [
+            note
+            for column in decision.columns
+            if column.is_target and isinstance(column, CategoryColumn)
+            for note in _notes_on_classes(column, profiles[column.name])
+        ]
+        decision.notes = [*notes_on_classes, *decision.notes, *_notes_on_spelling(decision.columns)]
+        decision.warnings += cautions(decision.columns, profiles, self._config)
+        return decision
+
+    def _candidates(self, profiles: dict[str, Profile], has_all_rows: bool) -> Candidates:
         kinds = {name: self._kind(name, profiles[name], has_all_rows) for name in profiles}
         numbers = {name: profiles[name] for name in kinds if kinds[name] is NumberColumn}
-        decision = Decision()
-        left_out: dict[Column, str] = {}
+        columns, texts, images, left_out = [], [], [], {}
         for position, (name, profile) in enumerate(profiles.items()):
             is_target = name in self._targets
             column = kinds[name](name, is_target=is_target, missing=tuple(self._hints.missing))
-            if reason := self._reason_to_leave_out(column, profile, position):
-                left_out[column] = reason
-                continue
-            column = self._with_form(column, profile, numbers)
-            if is_target and isinstance(column, CategoryColumn):
-                decision.notes += _notes_on_classes(column, profile)
-            decision.columns.append(column)
-        self._settle_left_out(decision, left_out)
-        if any(column.holds_images for column in decision.columns):
-            decision.columns = [
-                self._beside_images(column, profiles) for column in decision.columns
-            ]
-        decision.notes += _notes_on_spelling(decision.columns)
-        decision.warnings += cautions(decision.columns, profiles, self._config)
-        return decision
+            if self._is_free_text(column, profile):
+                texts.append(name)
+            if column.holds_images and self._forced.get(name) is not ImageColumn:
+                images.append(name)
+            elif reason := self._reason_to_leave_out(column, profile, position):
+                left_out[name] = reason
+            else:
+                column = self._with_form(column, profile, numbers)
+            columns.append(column)
+        keeps_categories = not self._table.declared.has_keys
+        return Candidates(columns, left_out, texts, images, self._forced, keeps_categories)
+
+    def _is_free_text(self, column: Column, profile: Profile) -> bool:
+        name = column.name
+        if column.is_target or name in self._forced or name in self._table.declared.categorical:
+            return False
+        is_recognised = type(column) is CategoryColumn and reads_mixed_samples(self._config)
+        return is_recognised and holds_text(name, profile)
 
     def _kind(self, name: str, profile: Profile, has_all_rows: bool) -> type[Column]:
         declared, is_target = self._table.declared, name in self._targets
@@ -129,6 +150,9 @@ class ColumnInference:
             raise FeedlineError(
                 f"{name} holds images, and cannot be the target. See dataset.target."
             )
+        if self._forced.get(name) is TextColumn and (is_target or holds_image_bytes):
+            what = "is the target" if is_target else "holds images"
+            raise FeedlineError(f"{name} {what}, and cannot be in dataset.text too.")
         if name in self._forced and not holds_image_bytes:
             return self._forced[name]
         if name in declared.label_lists:
@@ -164,16 +188,16 @@ class ColumnInference:
             _refuse_units(name, profile)
         if column.is_target:
             return None
-        if kind in (ImageColumn, LabelListColumn):
-            return _AN_IMAGE if kind is ImageColumn else "lists"
+        if kind is LabelListColumn:
+            return "lists"
         return reason_to_leave_out(name, profile, kind, position)
 
     def _with_form(self, column: Column, profile: Profile, numbers: dict[str, Profile]) -> Column:
         name, hints = column.name, self._hints
         if isinstance(column, NumberColumn):
-            return replace(
-                column, form=decimal_mark(name, numbers, hints.decimal, self._table.delimiter)
-            )
+            form = decimal_mark(name, numbers, hints.decimal, self._table.delimiter)
+            missing = (*column.missing, *self._missing_in_words(profile))
+            return replace(column, form=form, missing=missing)
         if isinstance(column, DateColumn):
             form = date_form(name, profile, hints.day_first)
             return replace(column, form=form, has_time=profile.has_time)
@@ -186,49 +210,31 @@ class ColumnInference:
         is_respelled = isinstance(column, CategoryColumn) and not self._config.reads_as_version_1
         return replace(column, form=WITHOUT_ZEROS) if is_respelled else column
 
-    def _settle_left_out(self, decision: Decision, left_out: dict[Column, str]) -> None:
-        """With no other input, images are used, or else numbers that look like a row id."""
-        images = [column for column in left_out if column.holds_images]
-        if images and self._config.images in ("auto", None):
-            # A second label, or the label's name, would give the target away.
-            inputs = [column for column in decision.columns if not column.is_target]
-            if all(
-                may_be_label(column.name) and column.name not in self._forced for column in inputs
-            ):
-                decision.columns = [column for column in decision.columns if column.is_target]
-                left_out |= dict.fromkeys(inputs, "another label")
-        if all(column.is_target for column in decision.columns):
-            if images and self._config.images in ("auto", None):
-                decision.columns += images
-                images = []
-            else:
-                decision.columns += [
-                    column for column in left_out if isinstance(column, NumberColumn)
-                ]
-                return
-        if names := [column.name for column in images]:
-            decision.warnings.append(
-                f"Left out: the images in {listing(names)}, since other columns are inputs. "
-                f"dataset.images={names[0]} adds them, and dataset.drop takes the others away."
-            )
-        reasons = [f"{column.name} ({why})" for column, why in left_out.items() if why != _AN_IMAGE]
-        if reasons:
-            decision.notes.append(
-                f"Left out: {listing(reasons)}. dataset.numeric or dataset.categorical keeps one."
-            )
+    def _missing_in_words(self, numbers: Profile) -> list[str]:
+        has_words = numbers.declared_kind is None and numbers.numbers < numbers.present
+        if not has_words or self._config.reading_version < 3:
+            return []
+        return [cell for cell in numbers.example_counts if cell.casefold() in _NA_IN_WORDS]
 
-    def _beside_images(self, column: Column, profiles: dict[str, Profile]) -> Column:
-        """As in a map file, one whole number for each image is a class, however many there are."""
-        if self._targets != [column.name] or column.name in self._forced:
-            return column
-        if classes := self._table.declared.class_names.get(column.name):
-            return replace(column, classes=tuple(classes))
-        are_whole = not profiles[column.name].any_example_matches(r"[^-\d]")
-        may_be_classes = label_form(self._config) in (LabelForm.ANY, LabelForm.ONE_LABEL)
-        if isinstance(column, NumberColumn) and are_whole and may_be_classes:
-            missing = {*column.missing, *profiles[column.name].missing_spellings}
-            return CategoryColumn(column.name, is_target=True, missing=tuple(sorted(missing)))
-        return column
+    def _settle_mixed(self, decision: Decision, profiles: dict[str, Profile]) -> None:
+        """Beside text or images, the target and an empty cell may mean something else."""
+        config = self._config
+        inputs = [column for column in decision.columns if not column.is_target]
+        for at, column in enumerate(decision.columns):
+            if column.holds_images and len(inputs) > 1 and reads_mixed_samples(config):
+                decision.columns[at] = replace(column, form=OPTIONAL)
+            elif self._targets == [column.name] and column.name not in self._forced:
+                decision.columns[at] = mixed_target(
+                    column,
+                    profiles[column.name],
+                    inputs,
+                    config,
+                    class_names=self._table.declared.class_names.get(column.name, ()),
+                    has_names_beside=self._other_rows.name_the_classes,
+                )
+                decision.warnings += doubt_about_numbers(
+                    decision.columns[at], profiles[column.name], config
+                )
 
 
 def respell(

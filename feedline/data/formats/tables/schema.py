@@ -1,8 +1,10 @@
 """The columns that all files of a table share: inferred from the data, or saved with a run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import pyarrow.compute as pc
 
@@ -12,14 +14,24 @@ from feedline.data.formats.tables.column_names import (
     find_columns,
     find_optional_column,
     find_targets,
-    tidy_name,
+    loosely,
 )
 from feedline.data.formats.tables.columns import saved
 from feedline.data.formats.tables.columns.kinds import Column
+from feedline.data.formats.tables.columns.mixed.choice import (
+    named_texts_and_images,
+    reads_mixed_samples,
+)
+from feedline.data.formats.tables.columns.mixed.other_rows import OtherRows, lacked_by
+from feedline.data.formats.tables.columns.mixed.target import other_target, texts_and_images_in
 from feedline.data.formats.tables.columns.profile import Profile
 from feedline.data.formats.tables.columns.roles import default_targets, doubt_about
 from feedline.data.formats.tables.columns.spelling import NeedsAllRows
-from feedline.data.formats.tables.infer_types import ColumnInference, TableHints, respell
+from feedline.data.formats.tables.infer_types import (
+    ColumnInference,
+    TableHints,
+    respell,
+)
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
 from feedline.errors import FeedlineError, listing
 from feedline.files.part_names import are_part_names, parts_of
@@ -30,7 +42,7 @@ log = logging.getLogger(__name__)
 def table_schema(
     tables: Sequence[TableFile], test: TableFile | None, config: DatasetConfig, hints: TableHints
 ) -> "Schema":
-    """The schema of the training files. The `test` file may show the target, by lacking it."""
+    """The schema of the training files. What the `test` file lacks may be the target."""
     first = tables[0]
     if len(first.names) > config.max_columns:
         raise FeedlineError(
@@ -85,7 +97,7 @@ class Schema:
 
     def _match_names(self, table: TableFile, wanted: list[str]) -> dict[str, str]:
         lookup = self._lookup(table)
-        names = {name: lookup.get(name) or lookup.get(_loosely(name), "") for name in wanted}
+        names = {name: lookup.get(name) or lookup.get(loosely(name), "") for name in wanted}
         if lacking := [name for name in wanted if not names[name]]:
             raise FeedlineError(
                 f"{table.path} has no column {listing(lacking)}. It has {listing(table.names, 30)}."
@@ -113,18 +125,24 @@ class Schema:
             return None
         return dict(zip(names, table.names, strict=True))
 
+    def _pieces(self, tables: Sequence[TableFile], names: list[str]) -> Iterator[dict[str, Any]]:
+        """The cells of these columns, in pieces that have rows."""
+        for table in tables:
+            name_in_table = self._match_names(table, names)
+            for cells in unparsed_cells(table, list(name_in_table.values())):
+                if cells.count:
+                    yield {name: cells.columns[name_in_table[name]] for name in names}
+
     def _profile(
         self, tables: Sequence[TableFile], names: list[str], hints: TableHints, *, all_rows: bool
     ) -> dict[str, Profile]:
         """Of all rows, or else of the first piece that has any."""
         profiles = {name: Profile(hints.missing) for name in names}
-        for table in tables:
-            name_in_table = self._match_names(table, names)
-            for cells in unparsed_cells(table, list(name_in_table.values())):
-                for name, profile in profiles.items():
-                    profile.add(cells.columns[name_in_table[name]])
-                if cells.count and not all_rows:
-                    return profiles
+        for piece in self._pieces(tables, names):
+            for name, profile in profiles.items():
+                profile.add(piece[name])
+            if not all_rows:
+                break
         return profiles
 
 
@@ -165,21 +183,28 @@ class _InferredSchema(Schema):
         self._role_notes: list[str] = []
         self._warnings: set[str] = set()
 
+        self._named = named_texts_and_images(first, config)
         dropped = dropped_columns(all_names, config, keeps_time=True)
+        if reads_mixed_samples(config):
+            # A text may be an input, and also say which rows belong together.
+            grouping = find_optional_column(config.group, all_names)
+            dropped -= {grouping} & self._named.keys()
         names = [name for name in all_names if name not in dropped]
         targets = [] if config.target is None else find_targets(config.target, all_names, "")
         profiles = self._profile(tables, names, self._hints, all_rows=False)
         for name in self._find_part_columns(tables, profiles, targets):
             del profiles[name]
         if config.target is None and profiles:
-            targets = self._default_targets(first, test, profiles)
+            beside = test if config.test_path is None else None
+            targets = self._default_targets(first, beside, profiles)
         if both := dropped.intersection(targets):
             raise FeedlineError(
                 f"{min(both)} is the target, and is in dataset.drop or split.group too, or is "
                 "dataset.weight."
             )
         self._targets, self._names = targets, list(profiles)
-        self._inference = ColumnInference(first, targets, self._hints, config)
+        other_rows = OtherRows(first, partial(self._pieces, tables), targets, test, config)
+        self._inference = ColumnInference(first, targets, self._hints, config, other_rows)
         self.is_final = False
         try:
             self._decide(profiles)
@@ -223,13 +248,10 @@ class _InferredSchema(Schema):
     def _says_parts(self, tables: Sequence[TableFile], name: str) -> bool:
         """The whole column is read, since a class may be called train, and come first."""
         values: set[str] = set()
-        for table in tables:
-            name_in_table = self._match_names(table, [name])[name]
-            for cells in unparsed_cells(table, [name_in_table]):
-                distinct = pc.unique(cells.columns[name_in_table]).drop_null()
-                values.update(map(str, distinct.to_pylist()))
-                if None in parts_of(values).values():
-                    return False
+        for piece in self._pieces(tables, [name]):
+            values.update(map(str, pc.unique(piece[name]).drop_null().to_pylist()))
+            if None in parts_of(values).values():
+                return False
         return are_part_names(values) and "train" in parts_of(values).values()
 
     def _default_targets(
@@ -240,16 +262,29 @@ class _InferredSchema(Schema):
             return default_targets(table, names)
         spoken_for = (config.series, config.time, *config.known)
         others = {find_optional_column(name, names) for name in spoken_for}
-        targets = default_targets(table, [name for name in names if name not in others] or names)
-        if test and test.has_names and not table.declared.targets:
-            in_test = _lookup_by_name(test)
-            lacking = [name for name in names if _loosely(name) not in in_test]
+        open_names = [name for name in names if name not in others] or names
+        targets = default_targets(table, open_names)
+        if table.declared.targets:
+            return targets
+        inputs = set()
+        if reads_mixed_samples(config):
+            inputs = {*self._named, *texts_and_images_in(table, profiles, self._hints.categorical)}
+        if test and test.has_names:
+            lacking = [name for name in lacked_by(test, names) if name not in inputs]
             if len(lacking) == 1 and lacking != targets:
                 self._role_notes.append(
                     f"The target is {lacking[0]}, since {test.path} lacks it (dataset.target)."
                 )
                 return lacking
-        if not table.declared.targets and (doubt := doubt_about(targets[0], profiles)):
+        candidates = {name: profiles[name] for name in open_names}
+        if inputs and (other := other_target(targets[0], table, candidates, inputs, config)):
+            note = f"The target is {other.name}, since {other.reason} (dataset.target)."
+            if other.is_guess:
+                log.warning(f"{note} Another column could be it too.")
+            else:
+                self._role_notes.append(note)
+            return [other.name]
+        if doubt := doubt_about(targets[0], profiles):
             log.warning(doubt)
         return targets
 
@@ -270,8 +305,4 @@ def _with_exact_names(hints: TableHints, names: list[str]) -> TableHints:
 def _lookup_by_name(table: TableFile) -> dict[str, str]:
     """Each name, under itself and in a loose spelling. An exact match wins."""
     names = table.readable_names
-    return {_loosely(name): name for name in names} | {name: name for name in names}
-
-
-def _loosely(name: str) -> str:
-    return tidy_name(name).casefold()
+    return {loosely(name): name for name in names} | {name: name for name in names}

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.config.schema import DatasetConfig
+from feedline.data.formats.tables.cells import MISSING, are_missing
 from feedline.data.formats.tables.columns.images import image_path
 from feedline.data.formats.tables.columns.kinds import Column, DateColumn
 from feedline.data.formats.tables.columns.times import time_columns
@@ -38,11 +39,11 @@ def table_sources(
         if config.inferred is None or config.has_target:
             parts = {part: list(map(WithoutTotals, tables)) for part, tables in parts.items()}
         _warn_of_copies(files["train"])
-    test = parts["test"][0] if "test" in parts and config.test_path is None else None
+    test = parts["test"][0] if "test" in parts else None
     schema = table_schema(parts["train"], test, config, hints)
     file_notes = list(files["train"][0].notes)
     # Kaggle's test.csv has no target, and is only for predicting.
-    if test and schema.lacks_target(test):
+    if test and config.test_path is None and schema.lacks_target(test):
         del parts["test"]
         file_notes.append(f"{test.path} has no target, and is not scored.")
     all_tables = [table for tables in parts.values() for table in tables]
@@ -216,7 +217,7 @@ class _PieceReader:
                     unfit_rows.setdefault(row, column)
         return chunk, unfit_rows
 
-    def _images(self, cells: np.ndarray) -> list[str | bytes]:
+    def _images(self, cells: np.ndarray) -> list[str | bytes | None]:
         path = self._table.path
         return [image_path(cell, path) if isinstance(cell, str) else cell for cell in cells]
 
@@ -266,4 +267,5 @@ def _image_files(table: TableFile, name: str) -> Iterator[str]:
         paths: pa.Array = cells.columns[name]
         if not pa.types.is_string(paths.type):
             return  # The images lie in the table itself.
-        yield from (image_path(cell, table.path) for cell in paths.drop_null().to_pylist())
+        filled = paths.filter(~are_missing(paths, MISSING))
+        yield from (image_path(cell, table.path) for cell in filled.to_pylist())

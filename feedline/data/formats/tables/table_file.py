@@ -56,6 +56,8 @@ class Declared:
     target_alias: str | None = None
     #: Whether the names are numbers, which may be no more than the columns' positions.
     is_numbered: bool = False
+    #: Whether the names are the keys of records, whose order says little.
+    has_keys: bool = False
 
 
 class TableFile(ABC):

@@ -81,7 +81,7 @@ def reason_to_leave_out(
     """Why a model cannot learn from this input. None if it can."""
     if kind in (DateColumn, ClockColumn) or not profile.present:
         return None
-    has_id_name = bool(_ID_NAME.fullmatch(name) or _INDEX_NAME.fullmatch(name))
+    has_id_name = is_named_like_id(name)
     if kind is NumberColumn:
         may_be_id = has_id_name or position == 0
         return "a row id" if may_be_id and _numbers_the_rows(profile, has_id_name) else None
@@ -94,6 +94,10 @@ def reason_to_leave_out(
     if is_enough and distinct_share > 0.9:
         return "a row id" if profile.mean_words < 1.5 else "free text"
     return None
+
+
+def is_named_like_id(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name) or _INDEX_NAME.fullmatch(name))
 
 
 def loses_last_digits(profile: Profile) -> bool:

@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 from feedline.data.formats.tables.cells import MISSING, are_missing, to_mask, to_numbers
 from feedline.data.formats.tables.columns import clocks, dates
 from feedline.data.source import Field, Role
-from feedline.data.targets.label_forms import ending_in_separator
+from feedline.data.targets.label_forms import LABEL_SEPARATOR, ending_in_separator
 
 # A spelling of a missing value that a typed column can hold too, such as -999.
 _SENTINEL = re.compile(r"-?[\d.]*\d|-?inf")
 #: The form of an input in which 7.0 is the category 7, as pandas writes it in a column with a gap.
 WITHOUT_ZEROS = "without .0"
+#: The form of a column of images in which an empty cell is a missing image, and no damage.
+OPTIONAL = "optional"
 
 
 class ColumnValues(NamedTuple):
@@ -33,6 +35,8 @@ class Column(ABC):
     kind: ClassVar[str]
     holds_dates: ClassVar[bool] = False
     holds_images: ClassVar[bool] = False
+    #: Whether it is an input of its own, and not one of the table's numbers and categories.
+    stands_alone: ClassVar[bool] = False
 
     name: str
     is_target: bool = False
@@ -101,12 +105,18 @@ class TextColumn(Column):
     """Free text. It is never a target."""
 
     kind = "free text"
+    stands_alone = True
 
     def fields(self) -> list[Field]:
         return [Field(self.name, "text")]
 
     def _read_arrow(self, cells: pa.Array) -> ColumnValues:
-        return ColumnValues({self.name: cells.cast(pa.string())}, None)
+        """NA and None are words here. Only what the user calls missing is."""
+        texts = _as_text(cells)
+        if self.missing:
+            texts = pc.if_else(are_missing(texts, self.missing), None, texts)
+        # A list of words or of sentences comes as a list of labels does.
+        return ColumnValues({self.name: pc.replace_substring(texts, LABEL_SEPARATOR, " ")}, None)
 
 
 class ImageColumn(Column):
@@ -114,15 +124,22 @@ class ImageColumn(Column):
 
     kind = "picture"
     holds_images = True
+    stands_alone = True
 
     def fields(self) -> list[Field]:
         return [Field(self.name, "image")]
 
     def _read_arrow(self, cells: pa.Array) -> ColumnValues:
         if not pa.types.is_large_binary(cells.type):
-            cells = cells.cast(pa.string())
-        is_filled = to_mask(pc.greater(pc.binary_length(cells), 0))
-        return ColumnValues({self.name: np.array(cells.to_pylist(), object)}, ~is_filled)
+            cells = _as_text(cells)
+        is_empty = ~to_mask(pc.greater(pc.binary_length(cells), 0))
+        images = np.array(cells.to_pylist(), object)
+        if self.form != OPTIONAL:
+            return ColumnValues({self.name: images}, is_empty)
+        if pa.types.is_string(cells.type):
+            is_empty |= are_missing(cells, [*MISSING, *self.missing])
+        images[is_empty] = None
+        return ColumnValues({self.name: images}, None)
 
 
 class _FloatColumn(Column):
@@ -230,6 +247,11 @@ class DateColumn(_FloatColumn):
         if pa.types.is_timestamp(cells.type):
             return dates.timestamps_to_seconds(cells)
         return _missing_or_unfit(cells)
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    """A column without any value may come as floats that are all NaN."""
+    return pc.if_else(pc.is_null(cells, nan_is_null=True), None, cells.cast(pa.string()))
 
 
 def _missing_or_unfit(cells: pa.Array) -> np.ndarray:

@@ -28,6 +28,8 @@ from feedline.data.formats.tables.columns.kinds import (
 
 # Whether values repeat is judged on this many.
 _MOST_EXAMPLES = 20_000
+# Of long texts, fewer are kept.
+_MOST_EXAMPLE_BYTES = 2**25
 
 
 class Profile:
@@ -68,6 +70,10 @@ class Profile:
         """The first cells that are not missing. Read this only after the last `add`."""
         return [cell for cells in self._example_pieces for cell in cells.to_pylist()]
 
+    @cached_property
+    def example_counts(self) -> Counter[str]:
+        return Counter(self.examples)
+
     @property
     def holds_only_words(self) -> bool:
         return self.present > 0 and self.numbers == 0 and self.declared_kind is None
@@ -81,7 +87,7 @@ class Profile:
 
     @property
     def distinct_share(self) -> float:
-        return len(set(self.examples)) / max(len(self.examples), 1)
+        return len(self.example_counts) / max(len(self.examples), 1)
 
     @property
     def mean_words(self) -> float:
@@ -171,7 +177,7 @@ class Profile:
 
     def _keep_examples(self, cells: pa.Array) -> None:
         room = _MOST_EXAMPLES - sum(map(len, self._example_pieces))
-        if room > 0:
+        if room > 0 and sum(piece.nbytes for piece in self._example_pieces) < _MOST_EXAMPLE_BYTES:
             self._example_pieces.append(cells[:room])
 
 

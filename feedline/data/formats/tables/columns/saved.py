@@ -92,6 +92,12 @@ def has_image_input(inferred: Inferred) -> bool:
     return any(saved["kind"] == ImageColumn.kind for saved in inferred["columns"])
 
 
+def lone_text_input(inferred: Inferred) -> str | None:
+    """The name of a run's only input, if that is a text."""
+    inputs = [saved for saved in inferred["columns"] if not saved["is_target"]]
+    return inputs[0]["name"] if [saved["kind"] for saved in inputs] == [TextColumn.kind] else None
+
+
 def _write_column(column: Column) -> dict[str, Any]:
     return {
         "name": column.name,

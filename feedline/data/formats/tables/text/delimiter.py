@@ -6,6 +6,7 @@ from itertools import islice
 from feedline.data.formats.tables.cells import MISSING, is_value
 from feedline.data.formats.tables.text.pieces import BLANKS, TextFile
 from feedline.data.formats.tables.text.records import Record, split_records, usual_cell_count
+from feedline.data.formats.tables.text.stray_quotes import split_loosely
 from feedline.errors import FeedlineError
 
 # Of those that split every row alike, the rarer character wins: 1,5;2,5 has two cells.
@@ -33,7 +34,9 @@ def guess_delimiter(text: str, file: TextFile) -> str:
     if _is_too_wide(long_lines, BLANKS, file):
         too_wide.append(BLANKS)
     rows = {
-        candidate: _rows(text, candidate) for candidate in candidates if candidate not in too_wide
+        candidate: _rows(text, candidate, file)
+        for candidate in candidates
+        if candidate not in too_wide
     }
     # Text has blanks without being separated by them.
     scores = {
@@ -54,8 +57,15 @@ def guess_delimiter(text: str, file: TextFile) -> str:
     return best
 
 
-def first_records(text: str, delimiter: str, first_line: int = 1) -> list[Record]:
-    return list(islice(split_records(text, delimiter, first_line), _RECORDS_LOOKED_AT))
+def first_records(text: str, delimiter: str, file: TextFile, first_line: int = 1) -> list[Record]:
+    if not file.has_stray_quotes(delimiter):
+        return list(islice(split_records(text, delimiter, first_line), _RECORDS_LOOKED_AT))
+    # A row's width tells a stray quote from a real one, so a first pass finds that.
+    records = list(islice(split_loosely(text, delimiter, None, first_line), _RECORDS_LOOKED_AT))
+    if not (split := [record for record in records if len(record.cells) > 1]):
+        return records
+    loosely = split_loosely(text, delimiter, usual_cell_count(split), first_line)
+    return list(islice(loosely, _RECORDS_LOOKED_AT))
 
 
 def refuse_too_many_cells(text: str, delimiter: str, file: TextFile) -> None:
@@ -86,8 +96,8 @@ def _too_many_cells(file: TextFile) -> FeedlineError:
     )
 
 
-def _rows(text: str, delimiter: str) -> list[Record]:
-    records = first_records(text, delimiter)
+def _rows(text: str, delimiter: str, file: TextFile) -> list[Record]:
+    records = first_records(text, delimiter, file)
     return [record for record in records if not record.cells[0].startswith("#")] or records
 
 

@@ -15,6 +15,7 @@ from feedline.data.formats.tables.text.delimiter import (
     refuse_too_many_cells,
 )
 from feedline.data.formats.tables.text.header import (
+    is_row_of_texts,
     is_table_header,
     names_from_header,
     rows_of_units,
@@ -22,7 +23,7 @@ from feedline.data.formats.tables.text.header import (
     without_repeats,
 )
 from feedline.data.formats.tables.text.numbered_header import are_positions, is_numbered_header
-from feedline.data.formats.tables.text.pieces import BLANKS, TextFile
+from feedline.data.formats.tables.text.pieces import BLANKS, WHOLE_LINES, TextFile
 from feedline.data.formats.tables.text.records import Record, usual_cell_count
 from feedline.errors import FeedlineError
 
@@ -49,6 +50,8 @@ class Dialect:
     def describe(self) -> str:
         delimiter = {"\t": "tabs", BLANKS: "blanks"}.get(self.delimiter, repr(self.delimiter))
         header = f"the header ends on line {self.skip_lines}" if self.has_header else "no header"
+        if self.delimiter == WHOLE_LINES:
+            return f"One column of texts (dataset.delimiter); {header} (dataset.header)."
         return f"Separated by {delimiter} (dataset.delimiter); {header} (dataset.header)."
 
 
@@ -70,7 +73,7 @@ def sniff(
         text = "".join(io.StringIO(text, newline="").readlines()[skipped:])
     delimiter = guess_delimiter(text, file) if delimiter == "auto" else named_delimiter(delimiter)
     refuse_too_many_cells(text, delimiter, file)
-    records = first_records(text, delimiter, skipped + 1)
+    records = first_records(text, delimiter, file, skipped + 1)
     if not records:
         raise FeedlineError(f"{file.path} holds no rows.")
     # pandas writes a Series with one name, above its values and not above its index.
@@ -90,6 +93,8 @@ def _is_header(
 ) -> bool:
     if file.reads_as_version_1:
         return is_table_header(first, below, known_names)
+    if file.allows_stray_quotes and is_row_of_texts(first, below, known_names):
+        return False
     if is_table_header(first, without_repeats(first, below), known_names):
         return True
     are_known = len(first.cells) > 1 and set(first.cells) <= set(known_names)

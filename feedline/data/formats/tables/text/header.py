@@ -11,6 +11,7 @@ from pathlib import PurePath
 
 from feedline.data.formats.tables.cells import MISSING, is_text, is_value
 from feedline.data.formats.tables.column_names import made_distinct
+from feedline.data.formats.tables.columns.mixed.free_text import are_sentences
 from feedline.data.formats.tables.text.records import Record, usual_cell_count
 
 _COMMENT_MARKS = ("#", "//", "%")
@@ -18,6 +19,8 @@ _COMMENT_MARKS = ("#", "//", "%")
 _TITLE_LOOKAHEAD = 20
 _MOST_COLUMNS_COMPARED = 200
 _MOST_ROWS_COMPARED = 50
+#: In a wider table, some word of a first row that is a sample comes again below it.
+_MOST_COLUMNS_WITH_TEXTS = 4
 _FILE_EXTENSION = re.compile(r"\.[A-Za-z]{3,4}$")
 _MOST_ROWS_OF_UNITS = 2
 _DESCRIPTION = re.compile(
@@ -40,8 +43,7 @@ def without_preamble(records: list[Record]) -> list[Record]:
 
 def is_table_header(first: Record, below: list[Record], known_names: Sequence[str]) -> bool:
     """`known_names` are those that the user or a saved run gave: a row with one is the header."""
-    known = {name.casefold() for name in known_names if not name.lstrip("-").isdecimal()}
-    if known & {cell.casefold() for cell in first.cells}:
+    if _has_name(first, known_names):
         return True
     is_short = len(first.cells) < usual_cell_count(below or [first])
     if is_short and _has_value(first):
@@ -55,6 +57,23 @@ def is_table_header(first: Record, below: list[Record], known_names: Sequence[st
         return False
     # In a table of words alone, a name does not come again in its own column.
     return not _recurs(first, below)
+
+
+def is_row_of_texts(first: Record, below: list[Record], known_names: Sequence[str]) -> bool:
+    """Whether it has a sentence above each column of sentences, and none above the others.
+
+    Such a row is a sample even if its label does not come again soon.
+    """
+    if len(first.cells) > _MOST_COLUMNS_WITH_TEXTS or not below or _has_name(first, known_names):
+        return False
+    has_sentences = are_sentences(first.cells)
+    if not has_sentences.any() or _count_names_above_values(first, below):
+        return False
+    rows = below[:_MOST_ROWS_COMPARED]
+    return all(
+        has_sentence == (are_sentences([row.cell(column) for row in rows]).mean() > 0.5)
+        for column, has_sentence in enumerate(has_sentences)
+    )
 
 
 def without_repeats(first: Record, below: list[Record]) -> list[Record]:
@@ -185,6 +204,11 @@ def _recurs(first: Record, below: list[Record]) -> bool:
             if word == cell and word not in MISSING:
                 return True
     return False
+
+
+def _has_name(row: Record, known_names: Sequence[str]) -> bool:
+    known = {name.casefold() for name in known_names if not name.lstrip("-").isdecimal()}
+    return not known.isdisjoint(cell.casefold() for cell in row.cells)
 
 
 def _has_value(row: Record) -> bool:

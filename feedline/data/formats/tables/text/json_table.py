@@ -131,7 +131,10 @@ class JsonTable(TableFile):
         self._sources |= dict.fromkeys(index, (INDEX_KEY, None))
         self.notes = [f"Left out: {listing(unusable)} (nested lists)."] if unusable else []
         self.declared = Declared(
-            index=index, passed_over=frozenset(passed_over), label_lists=frozenset(label_lists)
+            index=index,
+            passed_over=frozenset(passed_over),
+            label_lists=frozenset(label_lists),
+            has_keys=self._header is None,
         )
 
     def _texts(self, piece: _Piece, name: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,12 @@ _LONG_LINE_BYTES = 2**25
 _BYTES_FOR_EACH_IN_A_LINE = 8
 #: The delimiter that stands for any run of spaces and tabs.
 BLANKS = "blanks"
+#: The delimiter of a table with one column. No text has this control character.
+WHOLE_LINES = "\x1f"
+#: Whether a quote is a stray one is told from this many lines, from its own on.
+LINES_JUDGED = 10
+#: In a table of one column, a quote that stays open for longer is a stray one.
+_LONGEST_QUOTED_LINES = 2**22
 # A carriage return at the very end may be the first half of a CRLF, so it ends no line yet.
 _LINE_END = rb"(?:\r\n|\n|\r(?!\Z))"
 _LINE = re.compile(rb"[^\r\n]*+" + _LINE_END)
@@ -52,6 +58,8 @@ class TextFile:
     columns: int = 1
     max_columns: int = 100_000
     reads_as_version_1: bool = False
+    #: Whether a quote that does not enclose a whole cell is text, where tabs or nothing part cells.
+    allows_stray_quotes: bool = False
 
     @classmethod
     def from_config(cls, path: Path, config: DatasetConfig) -> "TextFile":
@@ -76,6 +84,10 @@ class TextFile:
     def longest_line(self) -> int:
         share = self.max_record_bytes // _BYTES_FOR_EACH_IN_A_LINE
         return min(self.max_record_bytes, max(_LONG_LINE_BYTES, share))
+
+    def has_stray_quotes(self, delimiter: str | None) -> bool:
+        """With commas, a text cannot do without quotes, so a stray one is a mistake."""
+        return self.allows_stray_quotes and delimiter in ("\t", WHOLE_LINES)
 
     def start(self, size: int) -> str:
         """The first `size` characters, to tell a format by. What is no text is replaced."""
@@ -153,7 +165,10 @@ class TextFile:
 
     def _cut(self, delimiter: str | None, skip_lines: int) -> Iterator[tuple[int, Piece]]:
         """Each piece, after the byte at which it starts."""
-        records_pattern = None if delimiter is None else _whole_records_pattern(delimiter)
+        has_stray_quotes = self.has_stray_quotes(delimiter)
+        records_pattern = None
+        if delimiter is not None:
+            records_pattern = _whole_records_pattern(delimiter, has_stray_quotes=has_stray_quotes)
         piece_size = self._piece_size()
         wanted_size = piece_size
         # The buffer holds what is read but in no piece yet. It begins at `start`, on `line`.
@@ -171,6 +186,9 @@ class TextFile:
             if len(buffer) < wanted_size:
                 continue
             end = _end_of_whole_records(buffer, records_pattern)
+            if not end and has_stray_quotes and self._begins_with_rows(buffer, str(delimiter)):
+                # The quote is a stray one, and the next may be any distance away.
+                end = _end_of_whole_records(buffer, None)
             if end:
                 piece = Piece(bytes(memoryview(buffer)[:end]), line)
                 yield start, piece
@@ -182,6 +200,15 @@ class TextFile:
             wanted_size = min(max(piece_size, 2 * len(buffer)), self.longest_line + 1)
         if buffer and line > skip_lines:
             yield start, Piece(bytes(buffer), line)
+
+    def _begins_with_rows(self, buffer: bytearray, delimiter: str) -> bool:
+        if delimiter == WHOLE_LINES:
+            return len(buffer) > _LONGEST_QUOTED_LINES
+        first, start = [], 0
+        while len(first) < LINES_JUDGED and (line := _LINE.match(buffer, start)):
+            first.append(line[0].decode(errors="replace"))
+            start = line.end()
+        return len(first) == LINES_JUDGED and are_rows(first, delimiter, self.columns)
 
     def _piece_size(self) -> int:
         blocks = min(self.columns // 256 + 1, 32)
@@ -219,6 +246,12 @@ def read_text(path: Path, config: DatasetConfig) -> str:
     return TextFile.from_config(path, config).whole()
 
 
+def are_rows(lines: Sequence[str], delimiter: str, columns: int) -> bool:
+    """Whether the first line and most of the next are rows, if quotes are taken as text."""
+    first, *later = (line.count(delimiter) >= columns - 1 for line in lines if line.strip())
+    return first and 2 * sum(later) > len(later) if later else first
+
+
 def count_lines(content: bytes | bytearray) -> int:
     # NumPy counts three times as fast as bytes.count.
     count = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
@@ -235,8 +268,12 @@ def _end_of_whole_records(content: bytearray, records_pattern: re.Pattern[bytes]
     return max(content.rfind(b"\n"), content.rfind(b"\r", 0, -1)) + 1
 
 
-def _whole_records_pattern(delimiter: str) -> re.Pattern[bytes]:
+def _whole_records_pattern(delimiter: str, *, has_stray_quotes: bool) -> re.Pattern[bytes]:
     between = rb" \t" if delimiter == BLANKS else re.escape(delimiter.encode())
     # A quote opens only at the start of a cell, so 5'11" is plain text.
     cell = rb' *+(?:"(?:[^"]++|"")*+"|(?!"))[^%b\r\n]*+' % between
+    if has_stray_quotes:
+        # Only a quote that is still open at the very end leaves its record in doubt.
+        quoted = rb'"(?:[^"]++|"")*+'
+        cell = rb' *+(?>%b" *+(?=[%b\r\n])|(?!%b"? *+\Z)[^%b\r\n]*+)' % ((quoted, between) * 2)
     return re.compile(rb"(?:%b(?:[%b]%b)*+%b)*+" % (cell, between, cell, _LINE_END))

@@ -21,6 +21,10 @@ class Record:
     #: Later than `line` where a quoted cell has a line break in it.
     last_line: int
     cells: list[str]
+    #: Whether the last cell's quote is known never to close.
+    is_unclosed: bool = False
+    #: The later line on which a quote seems to close that opens here, and was taken as text.
+    quoted_until: int | None = None
 
     @property
     def width(self) -> int:

@@ -2,7 +2,7 @@
 
 import codecs
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +14,22 @@ from pyarrow import csv
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.tables.cells import to_mask
 from feedline.data.formats.tables.columns import saved
+from feedline.data.formats.tables.columns.mixed.choice import reads_mixed_samples
 from feedline.data.formats.tables.table_file import Cells, TableFile
 from feedline.data.formats.tables.text.delimiter import refuse_too_many_cells
 from feedline.data.formats.tables.text.dialect import sniff
 from feedline.data.formats.tables.text.header import is_heading
-from feedline.data.formats.tables.text.pieces import BLANKS, Piece, Span, TextFile, count_lines
+from feedline.data.formats.tables.text.one_column import one_column_of_texts
+from feedline.data.formats.tables.text.pieces import (
+    BLANKS,
+    WHOLE_LINES,
+    Piece,
+    Span,
+    TextFile,
+    count_lines,
+)
 from feedline.data.formats.tables.text.records import Record, split_records
+from feedline.data.formats.tables.text.stray_quotes import may_have_stray_quotes, split_loosely
 from feedline.data.targets.stored import parse_number
 
 log = logging.getLogger(__name__)
@@ -42,7 +52,12 @@ class TextTable(TableFile):
         skip_rows: Auto | int = "auto",
     ) -> None:
         file = TextFile.from_config(path, config)
-        self._dialect = sniff(file, delimiter, header, skip_rows, _known_names(config))
+        file = replace(file, allows_stray_quotes=reads_mixed_samples(config))
+        is_open = (delimiter, skip_rows) == ("auto", "auto")
+        one_column = one_column_of_texts(file, header, config) if is_open else None
+        self._dialect = one_column or sniff(
+            file, delimiter, header, skip_rows, _known_names(config)
+        )
         self.path = path
         self.names = list(self._dialect.names)
         self.has_names = self._dialect.has_header
@@ -75,13 +90,15 @@ class TextTable(TableFile):
         return cells or self._split_carefully(piece, names)
 
     def _is_regular(self, piece: Piece) -> bool:
-        if self.delimiter == BLANKS:
+        if self.delimiter in (BLANKS, WHOLE_LINES):
             return False
         content = piece.content
         if not content.isascii() and codecs.BOM_UTF8 in content:
             return False  # It begins a file that was joined to this one.
         if b'"' not in content:
             return True
+        if self._file.has_stray_quotes(self.delimiter) and may_have_stray_quotes(content):
+            return False
         # Arrow takes a quote after a blank as text, and an unclosed one as closed.
         return b' "' not in content and content.count(b'"') % 2 == 0
 
@@ -148,10 +165,10 @@ class TextTable(TableFile):
         width = len(self.names)
         rows: list[Record] = []
         broken = []
-        for record in split_records(text, self._dialect.delimiter, piece.line):
+        for record in self._records(text, piece.line):
             if any(is_heading(record, heading) for heading in self._dialect.headings):
                 continue  # The header comes again where two files were joined.
-            if record.width <= width <= len(record.cells) and not _is_unclosed(record, text):
+            if record.width <= width <= len(record.cells) and not self._is_unclosed(record, text):
                 rows.append(record)
                 self._warn_of_stray_quotes(record)
             elif not _is_comment(record):
@@ -162,8 +179,29 @@ class TextTable(TableFile):
             columns[name] = pa.array([row.cells[position] for row in rows], pa.string())
         return Cells(columns, len(rows), [row.line for row in rows], broken)
 
+    def _records(self, text: str, first_line: int) -> Iterator[Record]:
+        delimiter = self._dialect.delimiter
+        if not self._file.has_stray_quotes(delimiter):
+            return split_records(text, delimiter, first_line)
+        # In one column every line looks like a row, so only the kind of file can tell.
+        is_csv = self.has_names or ".csv" in self.path.name.lower()
+        columns = None if len(self.names) == 1 and is_csv else len(self.names)
+        return split_loosely(text, delimiter, columns, first_line)
+
+    def _is_unclosed(self, record: Record, text: str) -> bool:
+        if self._file.has_stray_quotes(self.delimiter):
+            return record.is_unclosed
+        return _is_unclosed(record, text)
+
     def _warn_of_stray_quotes(self, record: Record) -> None:
         """Warn once, if a quoted cell holds a row's worth of delimiters on each of its lines."""
+        if record.quoted_until and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"{self.path}, lines {record.line:,} to {record.quoted_until:,} are read as rows, "
+                "although quotes stand around them. If they are one text, save the table with "
+                "commas."
+            )
         line_breaks = record.last_line - record.line
         delimiter = self._dialect.delimiter
         if not line_breaks or delimiter == "," or self._has_warned:
@@ -190,9 +228,11 @@ def _known_names(config: DatasetConfig) -> list[str]:
     """The names of columns that a saved run or the user's settings give."""
     if config.inferred:
         return saved.read_names(config.inferred)
-    if config.target and config.has_target:
-        return [config.target, *config.drop]
-    return list(config.drop)
+    names = list(config.drop)
+    if reads_mixed_samples(config):
+        for setting in (config.text, config.images):
+            names += setting if isinstance(setting, list) else []
+    return [config.target, *names] if config.target and config.has_target else names
 
 
 def _has_row_of(
