@@ -360,9 +360,19 @@ def test_no_row_or_column_is_mistaken(text, rows, numbers):
     assert (data.samples["train"], data.spec.inputs[0].numbers) == (rows, numbers)
 
 
-def test_a_stray_quote_that_swallows_rows_is_pointed_out(capsys):
-    feedline.load(text_table('t\ty\nhi\ta\n"ho\tb\nhi\ta\nho"\tb\nhi\ta\n'))
-    assert "lines 3 to 5 look like rows" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("delimiter", "version", "rows", "warning"),
+    [
+        ("\t", 3, 5, "are read as rows"),
+        ("\t", 2, 3, "look like rows"),
+        (";", 3, 3, "look like rows"),
+    ],
+)
+def test_stray_quotes_around_rows_are_pointed_out(delimiter, version, rows, warning, capsys):
+    text = 't,y\nhi,a\n"ho,b\nhi,a\nho",b\nhi,a\n'.replace(",", delimiter)
+    data = load_plain(text_table(text, f"dataset.reading_version={version}"))
+    assert data.samples["train"] == rows
+    assert f"lines 3 to 5 {warning}" in capsys.readouterr().err
 
 
 def test_no_file_is_on_two_sides_or_read_twice():

@@ -80,7 +80,7 @@ def _is_row_as_it_stands(
         assert line
         lines.append(line[1])
         start = line.end()
-    has_tab_in_quotes = len(quoted.cells) == columns <= lines[0].count(delimiter)
+    has_tab_in_quotes = columns <= len(quoted.cells) <= lines[0].count(delimiter)
     if has_tab_in_quotes and not quoted.is_unclosed:
         return False
     return are_rows(lines, delimiter, columns)
