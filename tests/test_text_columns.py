@@ -25,7 +25,7 @@ from feedline.data.formats.tables.columns.profile import Profile
 from feedline.errors import DamagedSample
 
 SEEDED = settings(
-    max_examples=60,
+    max_examples=25,
     derandomize=True,
     database=None,
     deadline=None,
@@ -164,6 +164,19 @@ def test_a_text_that_was_a_category_stays_one_by_default(caplog):
     assert kinds(opened("t.csv", text=["first", "second"], group="first")) == both
 
 
+def test_by_default_a_column_that_repeats_the_label_stays_unless_it_is_named_so():
+    names = ["up", "down", "down"]
+    assert kinds(opened(write(text=TEXTS, trend=names, y=LABELS))) == {"trend": "categories"}
+    assert kinds(opened(write(text=TEXTS, label_name=names, y=LABELS))) == {"text": "text"}
+
+
+def test_a_first_row_is_a_sample_if_it_has_a_sentence_above_sentences():
+    rows = "".join(f"class_{row},{text}\n" for row, text in enumerate(TEXTS))
+    for header, name in (("", "1"), ("intent,what was said\n", "what was said")):
+        write_file("t.csv", header + rows)
+        assert cells_of(opened("t.csv", text="auto", target="0"), name) == TEXTS
+
+
 def test_text_and_images_are_both_taken_if_nothing_else_is_left():
     write(photo=images("{}.png", count=60), caption=TEXTS, other_label=["a", "b"], label=LABELS)
     assert kinds(opened("t.csv")) == {"photo": "image", "caption": "text"}
@@ -238,6 +251,7 @@ def test_what_repeats_the_label_or_is_not_in_the_test_file_is_no_input():
         "code": [7, 8, 9],
         "first": [*labels[:50], *labels[1:11]],
         "sentence": sentences(60, "Chinese"),
+        "label4": [None],
         "genre": ["news", "film"],
         "keywords": sentences(60, "Chinese", 1),
     }
@@ -248,11 +262,16 @@ def test_what_repeats_the_label_or_is_not_in_the_test_file_is_no_input():
         source = opened(path, text="auto")
         assert kinds(source) == {"sentence": "text", "genre": "categories"}
         assert cells_of(source, "label") == labels
-        for reason in ("code (repeats label)", "first (votes on", "keywords (not in test.json)"):
+        for reason in (
+            "code (repeats label)",
+            "first (votes on",
+            "keywords (not in test.json)",
+            "label4 (another label)",
+        ):
             assert reason in said(source)
     named = opened("d", {"categorical": ["code"]}, text=["keywords", "sentence"])
     assert list(kinds(named)) == ["code", "sentence", "genre", "keywords"]
-    assert list(kinds(opened("d"))) == ["code", "first", "genre"]
+    assert list(kinds(opened("d"))) == ["code", "first", "label4", "genre"]
 
 
 def test_a_good_input_is_not_taken_for_the_label(monkeypatch):

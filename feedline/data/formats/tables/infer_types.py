@@ -133,6 +133,7 @@ class ColumnInference:
             else:
                 column = self._with_form(column, profile, numbers)
             columns.append(column)
+        # Users have trained on the other containers with such categories, and may rely on them.
         keeps_categories = not self._table.declared.has_keys
         return Candidates(columns, left_out, texts, images, self._forced, keeps_categories)
 

@@ -70,10 +70,12 @@ def is_row_of_texts(first: Record, below: list[Record], known_names: Sequence[st
     if not has_sentences.any() or _count_names_above_values(first, below):
         return False
     rows = below[:_MOST_ROWS_COMPARED]
-    return all(
-        has_sentence == (are_sentences([row.cell(column) for row in rows]).mean() > 0.5)
-        for column, has_sentence in enumerate(has_sentences)
-    )
+    for column, has_sentence in enumerate(has_sentences):
+        cells = [row.cell(column) for row in rows]
+        has_texts = 2 * len(set(cells)) > len(cells) and are_sentences(cells).mean() > 0.5
+        if has_sentence != has_texts:
+            return False
+    return True
 
 
 def without_repeats(first: Record, below: list[Record]) -> list[Record]:

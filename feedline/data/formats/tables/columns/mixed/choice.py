@@ -34,7 +34,7 @@ class Candidates:
     images: list[str]
     #: Those whose kind the user has said.
     named: Collection[str]
-    #: Whether a text that repeats counts as an ordinary input, for being a category by default.
+    #: Whether each category stays an input by default, even a text that repeats.
     keeps_categories: bool
 
 
@@ -71,13 +71,17 @@ def choose_inputs(
     plain = [column.name for column in inputs if not column.stands_alone]
 
     taken = [*named, *asked]
+    is_mixed = reads_mixed_samples(config)
     useless: dict[str, str] = {}
-    if spare or (taken and reads_mixed_samples(config)):
-        useless = _useless([*taken, *spare], plain, candidates, config, find_useless)
-    if not taken and useless.keys() >= set(plain):
-        taken = spare
-    if not taken:
-        useless = {}
+    if taken and is_mixed:
+        useless = _useless(plain, find_useless(taken, plain), candidates.named)
+    elif spare and not taken:
+        # What is an input in a plain table gives way only if its name says that it is a label.
+        may_give_way = not candidates.keeps_categories or all(map(may_be_label, plain))
+        found = find_useless(spare, plain) if is_mixed and may_give_way else {}
+        found = _useless(plain, found, candidates.named)
+        if found.keys() >= set(plain):
+            taken, useless = spare, found
     used = {*taken, *plain} - useless.keys()
     if not used:
         # Numbers that look like a row id are then all that there is to learn from.
@@ -88,7 +92,7 @@ def choose_inputs(
         for column in candidates.columns
         if column.is_target or column.name in used
     ]
-    if spare and not reads_mixed_samples(config) and taken == spare:
+    if not is_mixed and taken == spare:
         columns.sort(key=lambda column: column.holds_images)  # Those versions had them last.
     return _explained(columns, candidates, useless, config)
 
@@ -113,20 +117,11 @@ def _asked_and_spare(candidates: Candidates, config: DatasetConfig) -> tuple[lis
     return asked, spare
 
 
-def _useless(
-    texts_and_images: list[str],
-    plain: list[str],
-    candidates: Candidates,
-    config: DatasetConfig,
-    find_useless: FindUseless,
-) -> dict[str, str]:
-    useless = {}
-    if reads_mixed_samples(config):
-        found = find_useless(texts_and_images, plain)
-        useless = {name: why for name, why in found.items() if name not in candidates.named}
+def _useless(plain: list[str], found: dict[str, str], named: Collection[str]) -> dict[str, str]:
+    useless = {name: why for name, why in found.items() if name not in named}
     rest = [name for name in plain if name not in useless]
     # Among ordinary columns, a name such as class says little.
-    if all(may_be_label(name) and name not in candidates.named for name in rest):
+    if all(may_be_label(name) and name not in named for name in rest):
         useless |= dict.fromkeys(rest, "another label")
     return useless
 

@@ -25,7 +25,7 @@ _CODES = (
     r"^\w+://\S*$",  # A URL.
     r"^(\.{0,2}/|~/|[A-Za-z]:\\|\\\\)[^/\\]+[/\\]",  # A path.
     r"^[^,!?]*[\p{L}\p{N})]\.(?:[a-z][a-z\d]{2,3}|gz|pt|JPE?G|PNG|PDF)$",  # A file's name.
-    r"^[A-Z\d _./:#-]*\d[A-Z\d _./:#-]*$",  # A serial number, or a number plate.
+    r"^[A-Z\d _./:#-]{0,20}\d[A-Z\d _./:#-]{0,20}$",  # A serial number, or a number plate.
     r"^(?i:[\da-f]{2,}[ :-])+(?i:[\da-f]{2,})$",  # A hash in groups.
     r"^\w{3},? \w{2,3} \w{2,3} .*\d:\d\d",  # A time, as logs write it.
     r"^\([A-Z]* *\(.*\) *\)$|^\((?:ROOT)? \(",  # A parse tree.
@@ -66,6 +66,8 @@ def holds_text(name: str, profile: Profile) -> bool:
 
 def word_counts(texts: list[str]) -> np.ndarray:
     """About how many words each text begins with. A URL, a path or a code has none."""
+    if all(text.isascii() and len(text.split(None, 1)) < 2 for text in texts):
+        return np.ones(len(texts))  # The patterns take milliseconds to compile, for each column.
     cells = pa.array([text[:_CHARACTERS_LOOKED_AT] for text in texts], pa.string())
     is_code = are_matching(cells, "|".join(_CODES))
     counts = np.zeros(len(cells))

@@ -18,6 +18,7 @@ _NEARLY_ALL = 0.99
 #: Cohen's kappa, from which a column is an opinion on the label.
 _AGREEMENT_OF_A_VOTE = 0.4
 _VOTE_NAME = re.compile(r"(?i)label|annot|vote|rater|judge|worker")
+_NUMBERED_LABEL = re.compile(r"(?i)(label|annotator|vote)[ _.]?\d+")
 _YES_OR_NO = {"yes", "no", "y", "n", "true", "false", "t", "f"}
 
 
@@ -38,6 +39,8 @@ def find_giveaways(
     for name in names if cells else ():
         is_filled = ~are_missing(cells[target], MISSING) & ~are_missing(cells[name], MISSING)
         labels, values = cells[target].filter(is_filled), cells[name].filter(is_filled)
+        if len(labels) < _FEWEST_ROWS < len(is_filled) / 2 and _NUMBERED_LABEL.fullmatch(name):
+            found.reasons[name] = "another label"  # Only the validation rows may have votes.
         if len(labels) < _FEWEST_ROWS or len(pc.unique(labels)) < 2:
             continue
         # A column that is filled for few rows may well have one value for each class there.
