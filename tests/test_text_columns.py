@@ -241,7 +241,7 @@ def test_whole_numbers_are_classes_only_beside_images_alone_or_with_names(caplog
     write(photo=images("{}.png", count=60), y=[1000 * price for price in range(60)])
     assert target() == "numbers"
     write(text=TEXTS, name=[f"intent_{number}" for number in numbers], y=numbers)
-    assert target() == "categories"
+    assert target(text="auto") == "categories"
 
 
 def test_what_repeats_the_label_or_is_not_in_the_test_file_is_no_input():
@@ -284,6 +284,28 @@ def test_a_good_input_is_not_taken_for_the_label(monkeypatch):
     monkeypatch.setattr("feedline.data.formats.tables.columns.mixed.giveaways._ROWS_COMPARED", 9)
     write(text=TEXTS, name=["no"] * 30 + ["yes"] * 30, y=labels)
     assert list(kinds(opened("t.csv", text="auto"))) == ["text"]
+
+
+def test_ids_and_parse_trees_of_a_pair_and_a_mark_of_one_class_are_no_inputs():
+    first = sentences(20, seed=1)
+    ids, trees = [f"p{row}" for row in range(20)], [f"(ROOT (S {text}))" for text in first]
+    write(
+        "t.json",
+        captionID=ids,
+        mark=["*", None, None],
+        gold_label=LABELS,
+        a=first,
+        b=TEXTS,
+        tree=trees,
+    )
+    assert kinds(opened("t.json")) == {"a": "text", "b": "text"}
+
+
+def test_texts_are_recognised_even_if_a_piece_holds_few(monkeypatch):
+    monkeypatch.setattr("feedline.data.formats.tables.text.pieces.PIECE_BYTES", 2**16)
+    texts = [f"{text}, \n" * 300 + "end" for text in TEXTS]
+    source = opened(write(text=texts, label=LABELS))
+    assert (kinds(source), cells_of(source, "text")) == ({"text": "text"}, texts)
 
 
 def test_nested_keys_two_spellings_of_a_label_and_a_dash():

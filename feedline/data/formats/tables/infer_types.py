@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -104,7 +105,8 @@ class ColumnInference:
 
     def decide(self, profiles: dict[str, Profile], *, has_all_rows: bool) -> Decision:
         candidates = self._candidates(profiles, has_all_rows)
-        decision = choose_inputs(candidates, self._config, self._other_rows.useless)
+        find_useless = partial(self._other_rows.useless, profiles)
+        decision = choose_inputs(candidates, self._config, find_useless)
         if any(column.stands_alone for column in decision.columns):
             self._settle_mixed(decision, profiles)
         notes_on_classes = [
@@ -196,9 +198,9 @@ class ColumnInference:
     def _with_form(self, column: Column, profile: Profile, numbers: dict[str, Profile]) -> Column:
         name, hints = column.name, self._hints
         if isinstance(column, NumberColumn):
-            form = decimal_mark(name, numbers, hints.decimal, self._table.delimiter)
+            mark = decimal_mark(name, numbers, hints.decimal, self._table.delimiter)
             missing = (*column.missing, *self._missing_in_words(profile))
-            return replace(column, form=form, missing=missing)
+            return replace(column, form=mark, missing=missing)
         if isinstance(column, DateColumn):
             form = date_form(name, profile, hints.day_first)
             return replace(column, form=form, has_time=profile.has_time)

@@ -12,6 +12,7 @@ from feedline.data.formats.tables.text.json_table import JsonTable
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.tables.text.table import TextTable
 from feedline.errors import FeedlineError
+from feedline.files.local import is_file
 from feedline.files.reading import open_file, read_file
 
 TableKind = Literal["parquet", "json", "arff", "text"]
@@ -40,6 +41,7 @@ _JSON = re.compile(
 )
 _ARFF = re.compile(r"(\s*+%[^\n]*+\n)*+\s*+@relation\s", re.IGNORECASE)
 _LIBSVM_LINE = re.compile(r"[-+\d.,e]+( +qid:\d+)?([ \t]+\d+:[-+\d.e]+)*\s*(#.*)?")
+_SAYS_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
 _CLOCKS_ONLY = re.compile(r"\S+(\s+\d?\d:\d\d)*\s*")
 
 
@@ -66,6 +68,17 @@ def open_table(
     if kind == "arff" and (header, skip_rows) == ("auto", "auto"):
         return ArffTable(path, config)
     return TextTable(path, config, delimiter, header, skip_rows)
+
+
+def open_test_beside(train: Path, config: DatasetConfig) -> TableFile | None:
+    """The test.json beside a train.json. A run is not scored on it, but will predict it."""
+    path = train.with_name(_SAYS_TRAIN.sub("test", train.name))
+    if path == train or not is_file(path):
+        return None
+    try:
+        return open_table(path, config)
+    except FeedlineError:
+        return None  # The user has not named this file, so it must not stop the run.
 
 
 def table_kind(path: Path, config: DatasetConfig) -> TableKind:

@@ -32,6 +32,7 @@ from feedline.data.formats.tables.infer_types import (
     TableHints,
     respell,
 )
+from feedline.data.formats.tables.opening import open_test_beside
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
 from feedline.errors import FeedlineError, listing
 from feedline.files.part_names import are_part_names, parts_of
@@ -141,9 +142,12 @@ class Schema:
         for piece in self._pieces(tables, names):
             for name, profile in profiles.items():
                 profile.add(piece[name])
-            if not all_rows:
+            if not all_rows and not self._needs_more_rows(profiles):
                 break
         return profiles
+
+    def _needs_more_rows(self, profiles: dict[str, Profile]) -> bool:
+        return False
 
 
 class _SavedSchema(Schema):
@@ -203,7 +207,11 @@ class _InferredSchema(Schema):
                 "dataset.weight."
             )
         self._targets, self._names = targets, list(profiles)
-        other_rows = OtherRows(first, partial(self._pieces, tables), targets, test, config)
+        other_rows = OtherRows(
+            partial(self._pieces, tables),
+            targets,
+            lambda: test or open_test_beside(first.path, config),
+        )
         self._inference = ColumnInference(first, targets, self._hints, config, other_rows)
         self.is_final = False
         try:
@@ -214,6 +222,10 @@ class _InferredSchema(Schema):
     def revise(self, tables: Sequence[TableFile]) -> None:
         self.is_final = True
         self._decide(self._profile(tables, self._names, self._hints, all_rows=True))
+
+    def _needs_more_rows(self, profiles: dict[str, Profile]) -> bool:
+        has_few_texts = any(profile.has_few_long_texts for profile in profiles.values())
+        return has_few_texts and reads_mixed_samples(self._config)
 
     def _decide(self, profiles: dict[str, Profile]) -> None:
         decision = self._inference.decide(profiles, has_all_rows=self.is_final)

@@ -30,6 +30,7 @@ from feedline.data.formats.tables.columns.kinds import (
 _MOST_EXAMPLES = 20_000
 # Of long texts, fewer are kept.
 _MOST_EXAMPLE_BYTES = 2**25
+_FEWEST_LONG_TEXTS, _LONG_TEXT_BYTES = 30, 10_000
 
 
 class Profile:
@@ -77,6 +78,12 @@ class Profile:
     @property
     def holds_only_words(self) -> bool:
         return self.present > 0 and self.numbers == 0 and self.declared_kind is None
+
+    @property
+    def has_few_long_texts(self) -> bool:
+        """Whether the cells are so long that those added so far are too few to judge by."""
+        size = sum(piece.nbytes for piece in self._example_pieces)
+        return self.present < _FEWEST_LONG_TEXTS and size > _LONG_TEXT_BYTES * self.present
 
     def first_examples(self, count: int) -> list[str]:
         """Much quicker than a slice of `examples`."""

@@ -204,7 +204,8 @@ class TextFile:
     def _begins_with_rows(self, buffer: bytearray, delimiter: str) -> bool:
         if delimiter == WHOLE_LINES:
             return len(buffer) > _LONGEST_QUOTED_LINES
-        first, start = [], 0
+        first: list[str] = []
+        start = 0
         while len(first) < LINES_JUDGED and (line := _LINE.match(buffer, start)):
             first.append(line[0].decode(errors="replace"))
             start = line.end()

@@ -37,22 +37,25 @@ def find_giveaways(
     found = Giveaways()
     cells = _first_rows(pieces, target) if names else {}
     for name in names if cells else ():
-        is_filled = ~are_missing(cells[target], MISSING) & ~are_missing(cells[name], MISSING)
-        labels, values = cells[target].filter(is_filled), cells[name].filter(is_filled)
-        if len(labels) < _FEWEST_ROWS < len(is_filled) / 2 and _NUMBERED_LABEL.fullmatch(name):
-            found.reasons[name] = "another label"  # Only the validation rows may have votes.
+        has_label = ~are_missing(cells[target], MISSING)
+        labels, values = cells[target].filter(has_label), cells[name].filter(has_label)
         if len(labels) < _FEWEST_ROWS or len(pc.unique(labels)) < 2:
             continue
-        # A column that is filled for few rows may well have one value for each class there.
-        is_complete = len(labels) > 0.5 * len(cells[target])
-        tells_label = is_complete and _determines(values, labels)
+        is_filled = ~are_missing(values, MISSING)
+        filled = labels.filter(is_filled), values.filter(is_filled)
+        # In a column that is mostly empty, being empty may be what tells the class.
+        labels, values = filled if is_filled.mean() > 0.5 else (labels, values.fill_null(""))
+        tells_label = _determines(values, labels)
         if tells_label and _determines(labels, values):
             found.reasons[name] = f"repeats {target}"
             if not any(map(is_value, pc.unique(values).to_pylist())):
                 found.class_names.append(name)
         elif tells_label and may_be_label(name):
             found.reasons[name] = f"gives {target} away"
-        elif _are_votes(name, values, labels):
+        elif is_filled.sum() < _FEWEST_ROWS:
+            if _NUMBERED_LABEL.fullmatch(name):
+                found.reasons[name] = "another label"  # Only the validation rows may have votes.
+        elif _are_votes(name, *filled):
             found.reasons[name] = f"votes on {target}"
     return found
 
@@ -91,7 +94,7 @@ def _determines(causes: pa.Array, effects: pa.Array) -> bool:
     return bool(left_to_explain > 0 and mistakes <= (1 - _NEARLY_ALL) * left_to_explain)
 
 
-def _are_votes(name: str, values: pa.Array, labels: pa.Array) -> bool:
+def _are_votes(name: str, labels: pa.Array, values: pa.Array) -> bool:
     """Whether the values are the target's own, and agree with it far more than by chance."""
     classes = pc.unique(labels)
     if pc.mean(pc.is_in(values, classes)).as_py() < 0.9:
@@ -109,7 +112,7 @@ def _are_votes(name: str, values: pa.Array, labels: pa.Array) -> bool:
         np.bincount(row, minlength=codes.max() + 1) / len(row) for row in codes
     )
     by_chance = value_shares @ label_shares
-    return bool(agreement - by_chance >= _AGREEMENT_OF_A_VOTE * (1 - by_chance))
+    return bool(by_chance < 1 and agreement - by_chance >= _AGREEMENT_OF_A_VOTE * (1 - by_chance))
 
 
 def _codes(cells: pa.Array) -> np.ndarray:

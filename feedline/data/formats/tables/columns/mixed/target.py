@@ -1,7 +1,7 @@
 """The target of a table with text or images: which column it is, and what its cells mean."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -68,7 +68,9 @@ def other_target(
     has_no_order = table.declared.has_keys or "auto" in (config.text, config.images)
     if not (is_useless or has_no_order) or (is_named_like_label(last) and not is_useless):
         return None
-    rules = [is_named_like_label, _ENDS_IN_LABEL.fullmatch, *([may_be_label] if is_useless else [])]
+    rules: list[Callable[[str], object]] = [is_named_like_label, _ENDS_IN_LABEL.fullmatch]
+    if is_useless:
+        rules.append(may_be_label)
     for is_label in rules:
         if named := [name for name in usable if is_label(name)]:
             if last in named:
