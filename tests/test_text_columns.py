@@ -187,6 +187,12 @@ def test_text_and_images_are_both_taken_if_nothing_else_is_left():
     assert kinds(opened("t.csv", images="auto", reading_version=2)) == {"size": "numbers"}
 
 
+def test_images_that_repeat_are_taken_with_auto():
+    write(photo=images("{}.png", count=20), question=TEXTS, label=LABELS)
+    assert kinds(opened("t.csv", images="auto")) == {"photo": "image"}
+    assert kinds(opened("t.csv")) == {"photo": "categories"}
+
+
 def test_a_named_column_is_text_whatever_it_holds():
     write(code=["NA", "None", "007", "n/a", ""], label=LABELS)
     source = opened("t.csv", {"missing": ["n/a"]}, text=["code"])

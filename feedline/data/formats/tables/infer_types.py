@@ -170,8 +170,10 @@ class ColumnInference:
             return CategoryColumn if holds_periods else kind
         if is_target:
             return CategoryColumn if self._are_labels_as_written(profile, has_all_rows) else kind
-        is_image = self._config.images in ("auto", None) and holds_images(profile, self._table.path)
-        return ImageColumn if is_image else kind
+        if isinstance(self._config.images, list):
+            return kind
+        is_asked = self._config.images == "auto" and reads_mixed_samples(self._config)
+        return ImageColumn if holds_images(profile, self._table.path, may_repeat=is_asked) else kind
 
     def _are_labels_as_written(self, target: Profile, has_all_rows: bool) -> bool:
         """As classes, 1.1 and 1.10 differ. As numbers, they would not."""

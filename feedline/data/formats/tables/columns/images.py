@@ -11,15 +11,18 @@ from feedline.files.local import names_a_file
 _CELLS_LOOKED_AT = 20
 
 
-def holds_images(profile: Profile, table: Path) -> bool:
-    """Their bytes, or mostly different paths of which some exist."""
+def holds_images(profile: Profile, table: Path, *, may_repeat: bool = False) -> bool:
+    """Their bytes, or paths of which some exist. Paths that repeat may also be categories."""
     if profile.declared_kind:
         return profile.declared_kind is ImageColumn
     if profile.numbers or not profile.present:
         return False
     cells = profile.examples[:_CELLS_LOOKED_AT]
     are_paths = all(cell.lower().endswith(EXTENSIONS) for cell in cells)
-    if not are_paths or profile.distinct_share <= 0.5:
+    if not are_paths:
+        return False
+    are_many = may_repeat and len(profile.example_counts) >= _CELLS_LOOKED_AT
+    if profile.distinct_share <= 0.5 and not are_many:
         return False
     return any(names_a_file(image_path(cell, table)) for cell in cells)
 
