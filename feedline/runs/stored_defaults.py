@@ -33,7 +33,7 @@ def with_stored_defaults(job: Job, stored_jobs: Iterable[SavedJob]) -> Job:
         return job
     kept = job
     for saved in stored_jobs:
-        kept = _with_defaults_of(saved, kept)
+        kept = _with_text_of(saved, _with_defaults_of(saved, kept))
     if kept is not job:
         _log_differences(kept, job)
     return kept
@@ -60,6 +60,14 @@ def _with_defaults_of(saved: SavedJob, job: Job) -> Job:
         return job
     config = with_settings(_with_values(job.config, kept), job.objects, check=False)
     return replace(job, config=config, choices=choices)
+
+
+def _with_text_of(saved: SavedJob, job: Job) -> Job:
+    """A table's path now adds `dataset.text=auto`, which earlier reading versions take as none."""
+    dataset, stored = job.config.dataset, saved.config.dataset.text
+    if dataset.reading_version >= 3 or dataset.text != "auto" or stored != []:
+        return job
+    return replace(job, config=replace(job.config, dataset=replace(dataset, text=stored)))
 
 
 def _asked_keys(job: Job, saved: SavedJob) -> set[str]:
