@@ -180,6 +180,7 @@ def _codec_context(
         window=view_for(dataset).window,
         as_bytes=context.as_bytes,
         is_inference=context.purpose.is_inference,
+        has_several_inputs=len(columns) > 1,
     )
 
 

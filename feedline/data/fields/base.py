@@ -63,6 +63,8 @@ class CodecContext:
     as_bytes: bool
     #: Whether a trained run is given new data.
     is_inference: bool = False
+    #: Whether a sample has more than one input, and so may lack one of them.
+    has_several_inputs: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from feedline.data.fields.explained import ExplainContext, ExplainedInput
 from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput
 from feedline.data.fields.heat_maps import WHOLE, Box, ExplainedPicture
 from feedline.data.fields.image.augment import Augment
+from feedline.data.fields.image.columns import ImageColumn
 from feedline.data.fields.image.decoding import (
     MODES,
     ORIGINALS,
@@ -37,8 +39,8 @@ from feedline.data.fields.image.default_augment import THUMBNAIL_SIDE, suited_to
 from feedline.data.fields.image.extras import ExportedImage, ImageAudit
 from feedline.data.fields.image.placement import Placement
 from feedline.data.fields.image.settings import ImageSettings, PerChannel, choose_settings
+from feedline.data.fields.image.values import missing
 from feedline.data.fields.image.values.format import WHITE
-from feedline.data.fields.image.values.transparency import BACKGROUNDS
 from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.source import Field
 from feedline.data.spec import InputSpec
@@ -53,6 +55,8 @@ _LEAST_STD, _DECIMALS = 0.01, 4
 _LEAST_DEEP_STD, _DEEP_DECIMALS = 1e-5, 9
 #: The pixels that an image is assumed to have if it is not shrunk.
 _PIXELS_OF_AN_ORIGINAL = 2**19
+#: Where few samples have the image, up to so many are looked through for the statistics.
+_MOST_SEARCHED = 16 * _MEASURED_IMAGES
 
 
 class ImageCodec(FieldCodec):
@@ -60,10 +64,12 @@ class ImageCodec(FieldCodec):
     has_pixels = True
 
     def __init__(
-        self, group: FieldGroup, context: CodecContext, settings: ImageSettings, decoder: Decoder
+        self, group: FieldGroup, context: CodecContext, image: ImageColumn, decoder: Decoder
     ) -> None:
         super().__init__(group, context)
-        self._settings, self.decoder, self._as_bytes = settings, decoder, context.as_bytes
+        settings = image.settings
+        self._image, self._settings = image, settings
+        self.decoder, self._as_bytes = decoder, context.as_bytes
         self._config = context.config
         self.is_costly = settings.is_resized
         height, width = settings.size
@@ -72,15 +78,23 @@ class ImageCodec(FieldCodec):
 
     @classmethod
     def for_groups(cls, groups: Sequence[FieldGroup], context: CodecContext) -> list[Self]:
-        """All images of a sample are shrunk alike, for the one that needs the most pixels."""
-        all_settings = [choose_settings(group.column, context) for group in groups]
-        covers = [settings.cover for settings in all_settings if settings.cover]
-        cover = max(covers) if len(covers) == len(groups) else None
-        max_pixels = context.config.dataset.max_pixels
-        return [
-            cls(group, context, settings, Decoder(cover, max_pixels, settings.conversion))
-            for group, settings in zip(groups, all_settings, strict=True)
+        dataset = context.config.dataset
+        is_optional = context.has_several_inputs and not context.has_spatial_target
+        all_settings = [
+            choose_settings(group, context, is_optional=is_optional) for group in groups
         ]
+        names = [group.fields[0].name for group in groups]
+        are_independent = dataset.reading_version >= 3
+        covers = [settings.cover for settings in all_settings]
+        if not are_independent:
+            # Older runs shrink all images of a sample alike, for the one with the most rows.
+            covers = [max(filter(None, covers)) if all(covers) else None] * len(covers)
+        codecs = []
+        for place, group in enumerate(groups):
+            image = ImageColumn(names, all_settings, place, is_optional, are_independent)
+            decoder = Decoder(covers[place], dataset.max_pixels, image.settings.conversion)
+            codecs.append(cls(group, context, image, decoder))
+        return codecs
 
     @classmethod
     def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
@@ -100,6 +114,9 @@ class ImageCodec(FieldCodec):
         else:
             images = [None] * len(rows)
             for row, value in enumerate(values):
+                if value is None and self._image.is_optional:
+                    images[row] = missing.stored_stand_in(self.decoder.conversion.format)
+                    continue
                 try:
                     images[row], originals[row] = self.decoder.decode(value)
                 except DamagedSample as error:
@@ -114,7 +131,14 @@ class ImageCodec(FieldCodec):
         decoder = self.decoder
         return [decoder.cover, decoder.max_pixels, decoder.conversion.format.state()]
 
+    def new_codebook(self, state: State | None) -> missing.MissingCount | None:
+        if not self._image.is_optional:
+            return None
+        return missing.MissingCount(self.column, self.column + ORIGINALS, state)
+
     def fit(self, training_rows: TrainingRows, codebook: Codebook | None) -> State:
+        if isinstance(codebook, missing.MissingCount) and codebook.missing:
+            training_rows = partial(self._rows_with_image, training_rows, codebook)
         mean, std = self._settings.mean, self._settings.std
         value_range = self._value_range(training_rows)
         if mean is None or std is None:
@@ -130,7 +154,29 @@ class ImageCodec(FieldCodec):
             "std": self._for_each_channel("std", std),
             "range": asdict(value_range) if value_range else None,
             **self._settings.state(),
-        }
+        } | self._size_of_a_missing_image()
+
+    def _size_of_a_missing_image(self) -> State:
+        """With `dataset.image_size=original`, new data may have no image that shows the size."""
+        is_open = self._image.is_optional and self._settings.keeps_size
+        return {"size_if_missing": list(self._settings.size)} if is_open else {}
+
+    def _rows_with_image(
+        self, training_rows: TrainingRows, count: missing.MissingCount, most: int | None
+    ) -> Iterator[Rows]:
+        """More are drawn, so that about `most` are left."""
+        present = max(count.samples - count.missing, 1)
+        drawn = most and min(most * count.samples // present, _MOST_SEARCHED)
+        has_any = False
+        for rows in training_rows(drawn):
+            if len(with_image := rows.only(_are_present(rows, self.column))):
+                has_any = True
+                yield with_image
+        if not has_any:
+            raise FeedlineError(
+                f"The training samples have no image in {self.name}, or hardly any. "
+                f"Leave the column out: dataset.drop={self.name}"
+            )
 
     def suited_to(self, state: State, target: TargetFacts) -> State:
         if self._config.dataset.reads_as_version_1 or self._settings.random_transform:
@@ -183,7 +229,10 @@ class ImageCodec(FieldCodec):
         if self._as_bytes and (settings.augment.color or settings.augment.erase):
             raise FeedlineError("uint8=True needs augment.color=0 and augment.erase=0.")
         spec = InputSpec(self.name, "image", (settings.channels, *settings.size))
-        return ImageInput(self.column, spec, state, settings, as_bytes=self._as_bytes)
+        count = codebook if isinstance(codebook, missing.MissingCount) else None
+        return ImageInput(
+            self.column, spec, state, settings, self._image, count, as_bytes=self._as_bytes
+        )
 
     @classmethod
     def exported(cls, spec: InputSpec, state: State) -> ExportedInput:
@@ -195,9 +244,18 @@ class ImageInput(ModelInput):
     needs_deep_model = True
 
     def __init__(
-        self, column: str, spec: InputSpec, state: State, settings: ImageSettings, *, as_bytes: bool
+        self,
+        column: str,
+        spec: InputSpec,
+        state: State,
+        settings: ImageSettings,
+        image: ImageColumn,
+        count: missing.MissingCount | None,
+        *,
+        as_bytes: bool,
     ) -> None:
         super().__init__(column, spec, state)
+        self._image, self._count = image, count
         self._settings, self._as_bytes = settings, as_bytes
         self._unaugmented = settings.augment.for_validation()
         self._range = ValueRange.from_state(state.get("range"))
@@ -216,7 +274,21 @@ class ImageInput(ModelInput):
         return self._unaugmented if seed is None else self._settings.augment
 
     def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
-        """N x H x W x C pixels, cropped, shifted and flipped."""
+        """N x H x W x C pixels. If samples may lack the image, a last band says which have it."""
+        seed = self._image.own_seed(seed)
+        if not self._image.is_optional:
+            return self._pixels(rows, seed, locate)
+        is_present = _are_present(rows, self.column)
+        if is_present.any():
+            own = {name: rows.columns[name] for name in (self.column, self.column + ORIGINALS)}
+            pixels = self._pixels(Rows(rows.ids, own).only(is_present), seed, locate)
+        else:
+            shape = (0, *self._settings.size, self._settings.channels)
+            pixels = np.empty(shape, np.float32 if self._range else np.uint8)
+        return missing.with_presence_band(pixels, is_present)
+
+    def _pixels(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
+        """Cropped, shifted and flipped."""
         images = _scaled(rows, self.column, self._range)
         images = _transformed(images, rows.ids, self._settings, seed)
         size = self._settings.size
@@ -230,7 +302,16 @@ class ImageInput(ModelInput):
         )
 
     def finish(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
-        """N x C x H x W floats, recoloured, normalised and erased."""
+        """N x C x H x W floats. A missing image is all zeros, and no other is."""
+        seed = self._image.own_seed(seed)
+        if not self._image.is_optional:
+            return self._normalised(batch, ids, seed)
+        pixels, is_present = missing.without_presence_band(batch)
+        images = self._normalised(pixels, ids, seed)
+        return images if self._as_bytes else missing.zero_only_missing(images, is_present)
+
+    def _normalised(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
+        """Recoloured, normalised and erased."""
         images, augment = batch.permute(0, 3, 1, 2), self._augment(seed)
         if self._as_bytes:
             return images.round().clamp(0, 255).byte() if images.is_floating_point() else images
@@ -256,12 +337,13 @@ class ImageInput(ModelInput):
     def resident_bytes(self) -> int | None:
         if self.is_costly or not self.is_uniform:
             return None
-        return int(np.prod(self.spec.shape)) * (4 if self._range else 1)
+        channels, height, width = self.spec.shape
+        return (channels + self._image.is_optional) * height * width * (4 if self._range else 1)
 
     def augment_resident(
         self, batch: torch.Tensor, ids: np.ndarray, seed: int | None
     ) -> torch.Tensor:
-        return self._augment(seed).shift_flip_on_device(batch, ids, key(seed))
+        return self._augment(seed).shift_flip_on_device(batch, ids, key(self._image.own_seed(seed)))
 
     def draw(self, batch: Any) -> list[np.ndarray]:
         # A collate_fn may have made something else of the images.
@@ -276,45 +358,16 @@ class ImageInput(ModelInput):
         images = _scaled(rows, self.column, self._range)
         if self._range:
             images = [np.rint(image).clip(0, WHITE).astype(np.uint8) for image in images]
-        return [image if image.shape[2] == 1 else with_channels(image, 3) for image in images]
+        shown = [image if image.shape[2] == 1 else with_channels(image, 3) for image in images]
+        for row in np.flatnonzero(~_are_present(rows, self.column)):
+            shown[row] = missing.shown_stand_in()
+        return shown
 
     def describe(self) -> list[tuple[str, str]]:
-        mean = ", ".join(f"{value:.3g}" for value in self.state["mean"])
-        std = ", ".join(f"{value:.3g}" for value in self.state["std"])
-        augmented = self._settings.augment.describe()
-        if self._settings.random_transform:
-            augmented = "augment.transform"
-        if reason := self.state.get("why_no_crop_or_flip"):
-            augmented += f"; by default no crop or flip, since {reason}"
-        images, form = self._settings.describe(), self._settings.conversion.format
-        if self._range:
-            images += f"; {self._range.describe()} is black to white (dataset.pixel_range)"
-        if form.background != WHITE:
-            images += f"; transparency is laid over {BACKGROUNDS[form.background]}"
-        return [
-            ("Images", images),
-            ("Normalised", f"mean {mean}; std {std}"),
-            ("Augmented", augmented),
-        ]
+        return self._image.describe(self.state, self._count)
 
     def settled(self, config: Config) -> Config:
-        state, chosen = self.state, self._settings.augment
-        dataset = replace(
-            config.dataset,
-            image_size=state["size"] or "original",
-            channels=state["channels"],
-            mean=state["mean"],
-            std=state["std"],
-        )
-        augment = replace(
-            config.augment,
-            shift=chosen.shift,
-            crop=chosen.crop,
-            flip=chosen.flip,
-            color=chosen.color,
-            erase=chosen.erase,
-        )
-        return replace(config, dataset=dataset, augment=augment)
+        return self._image.settled(config, self.state)
 
     def content(self, rows: Rows) -> list[Column]:
         """Two sizes of one picture may shrink to the same pixels, so the size counts too."""
@@ -337,6 +390,8 @@ class _ExplainedImage(ExplainedPicture):
             # Nothing tells where the user's transform moves a pixel, so its result is shown.
             (drawn,) = self._image.draw(sample[None])
             return np.rint(255 * drawn).astype(np.uint8).transpose(1, 2, 0), WHOLE
+        if not _are_present(row, self._image.column)[0]:
+            return missing.shown_stand_in(), WHOLE
         # The crop follows from where the original's corners land in the model's input.
         placement = self._image.placement(row, None)
         height, width = placement.original_sizes[0]
@@ -345,6 +400,10 @@ class _ExplainedImage(ExplainedPicture):
         left, top = -first / (last - first)
         right, bottom = (placement.size[::-1] - first) / (last - first)
         return self._image.viewable(row)[0], (top, left, bottom, right)
+
+
+def _are_present(rows: Rows, column: str) -> np.ndarray:
+    return missing.are_present(rows.columns[column + ORIGINALS])
 
 
 def _with_depths(rows: Rows, column: str) -> Iterator[tuple[np.ndarray, bool]]:

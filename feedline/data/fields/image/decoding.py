@@ -53,7 +53,7 @@ Outcome = TypeVar("Outcome")
 
 
 class Original(NamedTuple):
-    """An image before it was shrunk."""
+    """An image before it was shrunk. All is 0 for one that the sample lacks."""
 
     height: int
     width: int
@@ -101,8 +101,10 @@ class Decoder:
         has_its_bands = bands == form.bands if form.bands else bands in (1, 3)
         return has_its_bands and self._scale(*batch.shape[1:3]) == 1
 
-    def with_image(self, value: ImageValue, use: Callable[[RawImage], Outcome]) -> Outcome:
+    def with_image(self, value: ImageValue | None, use: Callable[[RawImage], Outcome]) -> Outcome:
         """Open the image for `use`. Any failure to read it is a damaged sample."""
+        if value is None:
+            raise DamagedSample("there is no image.")
         place = ""
         if isinstance(value, str | os.PathLike):
             place = f"{os.fspath(value)}: "

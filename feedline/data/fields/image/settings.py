@@ -10,14 +10,14 @@ import numpy as np
 
 from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import damage_error
-from feedline.data.fields.base import CodecContext, State
+from feedline.data.fields.base import CodecContext, FieldGroup, State
 from feedline.data.fields.image.augment import Augment, is_much_longer
-from feedline.data.fields.image.decoding import Decoder, Shape, name_of, with_channels
+from feedline.data.fields.image.decoding import Decoder, ImageValue, Shape, name_of, with_channels
 from feedline.data.fields.image.default_augment import THUMBNAIL_SIDE, choose_augment
 from feedline.data.fields.image.survey import Survey, survey
-from feedline.data.fields.image.transforms import Transform
 from feedline.data.fields.image.values.conversion import Conversion
-from feedline.data.fields.image.values.format import PixelFormat
+from feedline.data.fields.image.values.format import WHITE, PixelFormat
+from feedline.data.fields.image.values.transforms import Transform
 from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.errors import DamagedSample, FeedlineError
 from feedline.runtime.randomness import PrivateRandom
@@ -28,6 +28,8 @@ _LARGEST_AUTO_SIDE = 128
 # Random crops need some room: the usual 256 for 224.
 _CROP_MARGIN = 8 / 7
 _DECODED_EXAMPLES = 4
+#: What is assumed of a column in which the first samples have no image.
+_SIDE_OF_A_PHOTO = 256
 #: One value for all channels, or one for each. None asks for it to be measured.
 PerChannel = float | Sequence[float] | None
 
@@ -92,13 +94,21 @@ class _Transformed:
     sets_the_size: bool = False
 
 
-def choose_settings(column: str, context: CodecContext) -> ImageSettings:
-    config, saved = context.config, context.saved.get(column)
+def choose_settings(
+    group: FieldGroup, context: CodecContext, *, is_optional: bool
+) -> ImageSettings:
+    """`is_optional` says that a sample may lack the image."""
+    config, saved = context.config, context.saved.get(group.column)
     of_model = {} if saved else context.model_defaults("image")
-    surveyed, conversion, examples = call_with_timeout(
-        lambda: _look(column, context, of_model), config.loader.timeout
-    )
-    shapes = surveyed.shapes
+    values = context.examples.columns[group.column]
+    if is_optional and isinstance(values, list):
+        values = [value for value in values if value is not None]
+    if len(values):
+        shapes, conversion, examples = call_with_timeout(
+            lambda: _look(values, saved, config, of_model), config.loader.timeout
+        )
+    else:
+        shapes, conversion, examples = _assume(group.fields[0].name, saved, context)
     source_channels = saved["source_channels"] if saved else max(shape[2] for shape in shapes)
     examples = [with_channels(example, source_channels) for example in examples]
     transformed = _transformed(shapes, examples, context)
@@ -152,12 +162,32 @@ def _as_saved(saved: State, transformed: _Transformed, conversion: Conversion) -
     )
 
 
+def _assume(
+    name: str, saved: State | None, context: CodecContext
+) -> tuple[list[Shape], Conversion, list[np.ndarray]]:
+    """As `_look`, where no example has the image."""
+    if saved:
+        height, width = saved.get("size_if_missing") or (_SIDE_OF_A_PHOTO, _SIDE_OF_A_PHOTO)
+        shape = (height, width, saved["source_channels"])
+        form = PixelFormat.from_state(saved.get("format"))
+        conversion = Conversion(form, trained_range=ValueRange.from_state(saved.get("range")))
+    else:
+        log.warning(
+            f"The first {len(context.examples):,} samples have no image in {name}, so it is taken "
+            "to hold photos of 8 bits. If it does not, move some rows that have one to the top."
+        )
+        channels = context.config.dataset.channels
+        bands = None if channels in ("auto", 1, 3) else int(channels)
+        shape = (_SIDE_OF_A_PHOTO, _SIDE_OF_A_PHOTO, bands or 3)
+        conversion = Conversion(PixelFormat(bands=bands, adds_alpha=bands in (2, 4)))
+    return [shape], conversion, [np.full(shape, WHITE // 2, np.uint8)]
+
+
 def _look(
-    column: str, context: CodecContext, of_model: dict[str, Any]
-) -> tuple[Survey, Conversion, list[np.ndarray]]:
-    """What the examples are like and, if there is a transform to try, a few of them decoded."""
-    dataset, saved = context.config.dataset, context.saved.get(column)
-    values, has_transform = context.examples.columns[column], _has_transform(context.config)
+    values: Sequence[ImageValue], saved: State | None, config: Config, of_model: dict[str, Any]
+) -> tuple[list[Shape], Conversion, list[np.ndarray]]:
+    """The examples' shapes and, if there is a transform to try, a few of them decoded."""
+    dataset, has_transform = config.dataset, _has_transform(config)
     asked = None if dataset.channels == "auto" else dataset.channels
     if asked not in (None, 1, 3) and (has_transform or dataset.reads_as_version_1):
         raise FeedlineError(
@@ -181,14 +211,14 @@ def _look(
     for value, header in zip(surveyed.values, surveyed.headers, strict=True):
         conversion.check(header, name_of(value))
     if not (has_transform or surveyed.format.is_deep):
-        return surveyed, conversion, []
+        return surveyed.shapes, conversion, []
     # Decoding a few warns of missing values in the same way.
     images = _decoded(surveyed, Decoder(None, dataset.max_pixels, conversion))
     if has_transform and surveyed.format.is_deep:
         log.warning("A transform is given 8 bits of each value, and these images have more.")
         value_range = ValueRange.measured(images, are_floats=surveyed.format.holds_floats)
         images = [value_range.scaled(image).astype(np.uint8) for image in images]
-    return surveyed, conversion, images if has_transform else []
+    return surveyed.shapes, conversion, images if has_transform else []
 
 
 def _decoded(surveyed: Survey, decoder: Decoder) -> list[np.ndarray]:
