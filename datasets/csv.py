@@ -10,6 +10,7 @@ from feedline.data.formats import (
     table_kind,
     table_kinds_at,
     table_sources,
+    with_found_images,
     write_churn,
 )
 
@@ -35,6 +36,8 @@ def sources(
     missing: list[str] | None = None,
     numeric: list[str] | None = None,
     categorical: list[str] | None = None,
+    root: str | None = None,
+    extension: str | None = None,
 ) -> dict[str, StreamedSource]:
     tables = {}
     for part, paths in files_by_part(config.paths(), _SUFFIXES).items():
@@ -46,4 +49,5 @@ def sources(
             for path in paths
         ]
     hints = TableHints(decimal, day_first, missing or (), numeric or (), categorical or ())
-    return table_sources(tables, config, hints)
+    found = with_found_images(tables, config, root=root, extension=extension)
+    return table_sources(found, config, hints)

@@ -9,6 +9,7 @@ from feedline.data.formats import (
     open_table,
     table_kinds_at,
     table_sources,
+    with_found_images,
 )
 
 _SUFFIXES = (".json", ".ndjson")
@@ -26,13 +27,15 @@ def sources(
     missing: list[str] | None = None,
     numeric: list[str] | None = None,
     categorical: list[str] | None = None,
+    root: str | None = None,
+    extension: str | None = None,
 ) -> dict[str, StreamedSource]:
     tables = {
         part: [open_table(path, config) for path in paths]
         for part, paths in files_by_part(config.paths(), _SUFFIXES).items()
     }
     return table_sources(
-        tables,
+        with_found_images(tables, config, root=root, extension=extension),
         config,
         TableHints(decimal, day_first, missing or (), numeric or (), categorical or ()),
     )

@@ -1,9 +1,10 @@
 """A list of images and their labels: lines of `path label`, a table, JSON or a manifest."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from feedline import DatasetConfig, ImageFiles
+from feedline import DatasetConfig, ImageFiles, StreamedSource
 from feedline.data.formats import holds_image_list, image_list_sources, list_classes, write_shapes
 
 
@@ -17,7 +18,13 @@ def sources(
     root: str | None = None,
     extension: str | None = None,
     header: Literal["auto"] | bool = "auto",
-) -> dict[str, ImageFiles]:
+    decimal: Literal["auto", "point", "comma"] = "auto",
+    day_first: Literal["auto"] | bool = "auto",
+    missing: list[str] | None = None,
+    numeric: list[str] | None = None,
+    categorical: list[str] | None = None,
+) -> Mapping[str, ImageFiles | StreamedSource]:
+    """The last five keys are for further columns. The table reader takes them from `config`."""
     return image_list_sources(config, root=root, extension=extension, header=header)
 
 

@@ -16,10 +16,8 @@ from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 log = logging.getLogger(__name__)
 Compose = Callable[[list[str]], Job]
-_TABLE_OR_PHOTOS = (
-    " One of its columns names images that lie near it: dataset=mapfile learns from those images "
-    "alone, and dataset=csv from the other columns."
-)
+#: A table with a column of images is a list of them too. As a table, it has the same inputs.
+_TABLES = {"csv", "json", "parquet"}
 
 
 def format_override(overrides: list[str], compose: Compose) -> list[str]:
@@ -79,10 +77,11 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
             break
     # A key that only one of them has decides between two.
     fitting = [choice for choice in fitting if choice in takers] or fitting
+    if _TABLES.intersection(fitting):
+        fitting = [choice for choice in fitting if choice != "mapfile"]
     if len(fitting) > 1:
         choices = " and ".join(f"dataset={choice}" for choice in fitting)
-        hint = _TABLE_OR_PHOTOS if set(fitting) == {"csv", "mapfile"} else ""
-        raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.{hint}")
+        raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.")
     if fitting:
         log.info(f"Recognised {path} as dataset={fitting[0]}")
         return fitting[0]

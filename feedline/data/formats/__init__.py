@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.layouts.sources import image_folder_sources, image_list_sources
     from feedline.data.formats.lists.id_labels import read_id_labels
     from feedline.data.formats.lists.source import map_file_sources
+    from feedline.data.formats.lists.tabular.found_images import with_found_images
     from feedline.data.formats.objects.factory import object_sources
     from feedline.data.formats.objects.source import IndexedObjects
     from feedline.data.formats.records.source import tfrecord_sources
@@ -77,6 +78,7 @@ _HOMES = {
     "table_kinds_at": "data.formats.table_recognition",
     "table_sources": "data.formats.tables.source",
     "tfrecord_sources": "data.formats.records.source",
+    "with_found_images": "data.formats.lists.tabular.found_images",
     "write_churn": "data.formats.sample_data",
     "write_masks": "data.formats.sample_data",
     "write_shapes": "data.formats.sample_data",

@@ -2,13 +2,13 @@
 
 import logging
 import os
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.class_folders import list_classes
 from feedline.data.formats.images.names import one_form, part_of_path
-from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.layouts.folders import (
     find_part_folders,
     has_class_folders,
@@ -28,6 +28,8 @@ from feedline.data.formats.lists.image_list import ImageList, Line
 from feedline.data.formats.lists.listed_paths import ListOptions
 from feedline.data.formats.lists.opening import folder_above, open_list
 from feedline.data.formats.lists.source import LEFT_OUT, PartOf, read_lists, sources_of
+from feedline.data.formats.lists.tabular.source import sources_with_columns
+from feedline.data.source import StreamedSource
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import data_path, named_parts
 from feedline.files.local import is_folder, real_path
@@ -58,7 +60,7 @@ def lists_for(root: Path, config: DatasetConfig, options: ListOptions) -> FoundL
 
 def listed_sources(
     train: FoundList, found: FoundLists, config: DatasetConfig, options: ListOptions
-) -> dict[str, ImageFiles]:
+) -> Mapping[str, ImageFiles | StreamedSource]:
     """`train` is the list that labels the training images, and perhaps the others too."""
     folders, notes = find_part_folders(config)
     named = named_parts(config.val_path, config.test_path)
@@ -74,11 +76,20 @@ def listed_sources(
         if image_list := _list_at(path, part, config, options):
             lists[part] = image_list
 
-    parts, list_notes = read_lists({"train": train.images} | lists, config, part_of)
     used = [train.images, *(one.images for one in dividing), *lists.values()]
-    notes += [f"The images are listed in {listing([one.file for one in used])}.", *list_notes]
-    if unused := [one.images.file for one in found.lists if one.images not in used]:
-        notes.append(f"These lists are not used: {listing(unused)}.")
+    notes.append(f"The images are listed in {listing([one.file for one in used])}.")
+    unused = [one.images.file for one in found.lists if one.images not in used]
+    about_unused = [f"These lists are not used: {listing(unused)}."] if unused else []
+    all_lists = {"train": train.images} | lists
+    if tables := sources_with_columns(all_lists, config, options, part_of, notes + about_unused):
+        for part in folders.keys() - tables.keys() - lists.keys():
+            if part == "test" or train.columns.part is None:
+                not_scored(folders[part], part, config, lacking="list of its images' columns")
+        _warn_of_unread_val(found, tables)
+        return tables
+
+    parts, list_notes = read_lists(all_lists, config, part_of)
+    notes += [*list_notes, *about_unused]
     for part, folder in folders.items():
         if part in parts or part in lists or (part == "val" and train.columns.part is not None):
             continue
@@ -86,10 +97,14 @@ def listed_sources(
             parts[part] = images
         else:
             notes.append(not_scored(folder, part, config))
+    _warn_of_unread_val(found, parts)
+    return sources_of(parts, notes, config)
+
+
+def _warn_of_unread_val(found: FoundLists, parts: Collection[str]) -> None:
     for failed_part, error in found.failures:
         if failed_part == "val" and "val" not in parts:
             log.warning(f"This gives no validation part: {error}")
-    return sources_of(parts, notes, config)
 
 
 def not_scored(path: Path, part: str, config: DatasetConfig, lacking: str = "classes") -> str:

@@ -36,6 +36,7 @@ from feedline.files.survey import subfolders
 
 _IMAGE_LOCATION_KEYS = {"root", "extension"}
 _LIST_KEYS = {*_IMAGE_LOCATION_KEYS, "header"}
+_TABLE_KEYS = {"delimiter", "skip_rows"}
 _MASK_KEYS = {"masks", "classes"}
 # Even a mask that was saved as JPEG has most of its pixels in areas of one value.
 _FLAT_SHARE_OF_A_MASK = 0.25
@@ -58,7 +59,7 @@ def holds_class_folders(config: DatasetConfig) -> bool:
     if has_plain_class_folders(folders["train"]):
         return True
     found = _lists(config)
-    if found.for_training() or any(one.columns.mask is not None for one in found.lists):
+    if found.for_training() or any(one.columns.has_masks for one in found.lists):
         return False
     return has_class_folders(inside_wrapper(folders["train"]))
 
@@ -69,25 +70,36 @@ def holds_masks(config: DatasetConfig) -> bool:
         return holds_images(root)
     if is_folder(root) and _holds_mask_files(root):
         return True
-    return any(found.columns.mask is not None for found in _lists(config).lists)
+    return any(found.columns.has_masks for found in _lists(config).lists)
 
 
 def holds_image_list(config: DatasetConfig) -> bool:
     """Whether the path is, or holds, a list that labels images, whatever other columns it has."""
     found = _lists(config)
-    if any(one.columns.mask is not None and not one.has_labels for one in found.lists):
+    if any(one.columns.has_masks and not one.has_labels for one in found.lists):
         return False
     if is_folder(data_path(config.path)):
-        return bool(found.for_training())
+        return bool(found.for_training()) or "extension" in config.options
     # For a lone list that lacks labels, or is broken, this format's message is the one that helps.
     return bool(found.lists or config.options.keys() & _IMAGE_LOCATION_KEYS)
 
 
 def is_map_file(config: DatasetConfig) -> bool:
-    """Whether `config.path` lists images, with no columns but ids, the part and the labels."""
+    """Whether `config.path` lists images, and is not just as well read as a table."""
     found = _lists(config)
     lists = found.for_training() or found.lists
-    return bool(lists) and not any(one.columns.features for one in lists)
+    if not lists:
+        return bool(config.options.keys() & _IMAGE_LOCATION_KEYS)
+    if not any(one.columns.further_inputs for one in lists):
+        return True
+    if config.options.keys() & _TABLE_KEYS:
+        return False
+    # Only this format knows the layouts of folders, and finds a label in any column.
+    if is_folder(data_path(config.path)):
+        return bool(found.for_training())
+    columns = lists[0].columns
+    has_tables_label = config.target is not None or columns.labels in ([], [len(columns.names) - 1])
+    return not (has_tables_label and columns.has_names)
 
 
 def _lists(config: DatasetConfig) -> FoundLists:

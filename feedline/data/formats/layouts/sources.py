@@ -1,5 +1,6 @@
 """Chooses between class folders and lists, for `dataset=imagefolder` and `dataset=mapfile`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from feedline.config.schema import Auto, DatasetConfig
@@ -13,8 +14,17 @@ from feedline.data.formats.layouts.folders import (
 )
 from feedline.data.formats.layouts.list_files import FoundLists, open_found, the_one
 from feedline.data.formats.layouts.listed import listed_sources, lists_for
+from feedline.data.formats.lists.image_list import NoImagesListed
 from feedline.data.formats.lists.listed_paths import ListOptions
-from feedline.data.formats.lists.source import map_file_sources
+from feedline.data.formats.lists.opening import open_list
+from feedline.data.formats.lists.source import only_file, read_lists, sources_of
+from feedline.data.formats.lists.tabular.found_images import with_found_images
+from feedline.data.formats.lists.tabular.source import sources_with_columns
+from feedline.data.formats.tables.columns.saved import is_of_a_table
+from feedline.data.formats.tables.infer_types import TableHints
+from feedline.data.formats.tables.opening import open_table
+from feedline.data.formats.tables.source import table_sources
+from feedline.data.source import StreamedSource
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path, files_by_part, named_parts
 from feedline.files.local import is_file, is_folder
@@ -22,8 +32,10 @@ from feedline.files.local import is_file, is_folder
 _MAP_SUFFIXES = (".txt", ".csv", ".manifest")
 
 
-def image_folder_sources(config: DatasetConfig) -> dict[str, ImageFiles]:
+def image_folder_sources(config: DatasetConfig) -> Mapping[str, ImageFiles | StreamedSource]:
     """Class folders give the labels. Where there are none, a list beside the images does."""
+    if is_of_a_table(config.inferred):
+        return image_list_sources(config)
     if not config.has_target:
         paths = config.paths()
         return {part: _unlabelled(path, paths["train"]) for part, path in paths.items()}
@@ -43,7 +55,7 @@ def image_list_sources(
     root: str | None = None,
     extension: str | None = None,
     header: Auto | bool = "auto",
-) -> dict[str, ImageFiles]:
+) -> Mapping[str, ImageFiles | StreamedSource]:
     """Lists give the labels: the one that the path names, or those that its folder holds."""
     path, options = data_path(config.path), ListOptions(root, extension, header)
     failures = []
@@ -58,7 +70,19 @@ def image_list_sources(
     files = files_by_part(config.paths(), _MAP_SUFFIXES)
     if failures and len(files["train"]) > 1:
         raise FeedlineError(f"{path} holds no list of its images. {failures[0][1]}")
-    return map_file_sources(files, config, root=root, extension=extension, header=header)
+    try:
+        lists = {
+            part: open_list(only_file(paths), config, options) for part, paths in files.items()
+        }
+    except NoImagesListed:
+        if not is_of_a_table(config.inferred):
+            raise
+        # New data may lack all of its images, and is then no list but a plain table.
+        tables = {part: [open_table(path, config) for path in files[part]] for part in files}
+        found_images = with_found_images(tables, config, root=root, extension=extension)
+        return table_sources(found_images, config, TableHints.from_options(config.options))
+    with_columns = sources_with_columns(lists, config, options)
+    return with_columns or sources_of(*read_lists(lists, config), config)
 
 
 def _has_held_out_folder(config: DatasetConfig) -> bool:

@@ -13,6 +13,7 @@ from feedline.data.formats.tables.column_names import (
     find_optional_column,
     find_targets,
 )
+from feedline.data.formats.tables.columns.roles import may_be_label
 from feedline.data.formats.tables.text.records import Record
 from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.data.targets.point_names import are_point_names
@@ -74,6 +75,8 @@ class Columns:
     lists_labels: bool = False
     #: A second column of images.
     mask: int | None = None
+    #: Further columns of images, where those are inputs and not masks.
+    further_images: list[int] = field(default_factory=list)
     #: A column that says train, val or test.
     part: int | None = None
     #: The columns that `Source.column` gives, by the names that it is asked for.
@@ -83,6 +86,17 @@ class Columns:
     #: What to say if the labels were one choice of several, and whether that choice is a guess.
     choice: str | None = None
     is_guess: bool = False
+    #: Whether the further columns are inputs, so that a line may lack its image.
+    are_inputs: bool = False
+
+    @property
+    def has_masks(self) -> bool:
+        return self.mask is not None and self.mask not in self.further_images
+
+    @property
+    def further_inputs(self) -> list[str]:
+        """The names of all columns that could be inputs beside the image."""
+        return [*(self.names[column] for column in self.further_images), *self.features]
 
     @property
     def has_labels(self) -> bool:
@@ -98,6 +112,8 @@ def choose_columns(head: ListHead, config: DatasetConfig, training: Training) ->
     if not config.reads_as_version_1:
         columns = _with_masks(columns, head)
         columns = replace(columns, part=_part_column(head, columns.path, config))
+    if config.reading_version >= 3:
+        columns = replace(columns, further_images=_further_images(columns, head))
     columns = replace(columns, for_split=_split_columns(columns, config))
     if not config.has_target or _lacks_labels_of(training.columns, columns):
         return columns
@@ -109,11 +125,7 @@ def choose_columns(head: ListHead, config: DatasetConfig, training: Training) ->
 
 def _with_masks(columns: Columns, head: ListHead) -> Columns:
     """Of two columns of images, the one that says more often that it has masks is theirs."""
-    marks = {}
-    for column in range(min(len(head.names), COLUMNS_LOOKED_AT)):
-        cells = head.cells(column)
-        if all(map(is_image_name, cells)) and any(map(head.paths.has_file, cells)):
-            marks[column] = mask_marks(cells[0]) + mask_marks(head.names[column])
+    marks = _mask_marks(head)
     if len(marks) < 2 or head.path_column not in marks:
         return columns
     path = min(marks, key=lambda column: (marks[column], column != head.path_column))
@@ -122,6 +134,34 @@ def _with_masks(columns: Columns, head: ListHead) -> Columns:
     if not others:
         return columns
     return replace(columns, path=path, mask=max(others, key=marks.__getitem__))
+
+
+def _mask_marks(head: ListHead) -> dict[int, int]:
+    """For each column of images, how often it says that it has masks."""
+    marks = {}
+    for column in range(min(len(head.names), COLUMNS_LOOKED_AT)):
+        cells = head.cells(column)
+        if all(map(is_image_name, cells)) and any(map(head.paths.has_file, cells)):
+            marks[column] = mask_marks(cells[0]) + mask_marks(head.names[column])
+    return marks
+
+
+def _further_images(columns: Columns, head: ListHead) -> list[int]:
+    """A second image that is not named like a mask is an input, if another column is the label."""
+    if columns.mask is None:
+        return []
+    marks, names = _mask_marks(head), head.names
+    others = [at for at in range(len(names)) if at not in marks and at != columns.part]
+    if not head.has_names:
+        others = [at for at in others if at > max(marks)]  # Those before may number the lines.
+    if not any(head.cells(at) and not is_id(names[at]) for at in others):
+        return []
+    own_file = _first_file(head, columns.path)
+    return [
+        column
+        for column, count in marks.items()
+        if not (count or LABEL_WORD.search(names[column])) and _first_file(head, column) != own_file
+    ]
 
 
 def _first_file(head: ListHead, column: int) -> str:
@@ -183,6 +223,7 @@ def _with_labels(
     not_labels = {"", names[columns.path], *dropped_columns(names, config, keeps_time=False)}
     if columns.part is not None:
         not_labels.add(names[columns.part])
+    not_labels.update(names[column] for column in columns.further_images)
     candidates = [column_of[name] for name in names if name not in not_labels]
     if config.target is None and not config.reads_as_version_1:
         candidates = [at for at in candidates if at == columns.mask or not _names_rows(head, at)]
@@ -193,12 +234,13 @@ def _with_labels(
     others = [
         column
         for column in sorted(set(candidates) - {*labels, columns.mask})
-        if head.cells(column) and not _is_id(names[column])
+        if head.cells(column) and not is_id(names[column])
     ]
+    label_names = [names[column] for column in labels]
     features = [
         names[column]
         for column in others
-        if not LABEL_WORD.search(names[column]) and len(set(head.cells(column))) > 1
+        if not is_other_label(names[column], label_names) and len(set(head.cells(column))) > 1
     ]
     columns = replace(columns, labels=labels, features=features if head.has_names else [])
     if config.target is not None or len(labels) != 1 or len(candidates) == 1:
@@ -267,7 +309,15 @@ def _with_classes(candidates: list[int], head: ListHead, classes: Vocabulary) ->
     return [] if best is None or 2 * fit(best)[0] < len(head.samples) else [best]
 
 
-def _is_id(name: str) -> bool:
+def is_other_label(name: str, label_names: Sequence[str]) -> bool:
+    """Beside a label, `category` is likely to repeat it. Beside a price, it is an input."""
+    if not LABEL_WORD.search(name):
+        return False
+    is_class_word = any(LABEL_WORD.search(label) or may_be_label(label) for label in label_names)
+    return is_class_word or may_be_label(name)
+
+
+def is_id(name: str) -> bool:
     return not LABEL_WORD.search(name) and (is_path_name(name) or bool(_ID_NAME.fullmatch(name)))
 
 

@@ -1,7 +1,7 @@
 """What every kind of list gives, be it text, JSON or a manifest: a line for each image."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +31,10 @@ class Line(NamedTuple):
 class ImageList(ABC):
     #: What the number of a line counts, for messages.
     unit = "line"
+    #: What stands between two cells, if the list is delimited text.
+    delimiter: str | None = None
+    #: The columns in which a cell holds several values.
+    array_names: Collection[str] = ()
 
     def __init__(self, file: Path, head: ListHead) -> None:
         self.file = file

@@ -101,6 +101,10 @@ class ImageIndex:
         self.folder = folder
         self._unread = relative_paths
 
+    def __reduce__(self) -> tuple:
+        """A listing that is under way cannot be sent to another process."""
+        return ImageIndex, (self.folder, self.paths)
+
     @classmethod
     def of_some(cls, folder: Path) -> "ImageIndex":
         """Of as many images as a quick look finds. Nothing is listed until it is needed."""
@@ -165,6 +169,11 @@ class SearchedPaths(ListedPaths):
         super().__init__(index.folder, extension)
         self._index = index
         self._part = part
+
+    @property
+    def needs_a_part(self) -> bool:
+        """Whether a bare name may mean another image in each part."""
+        return self._part is None and self._index.has_names_in_several_parts
 
     def complete(self, written: str, part: str | None = None) -> str:
         matches = self._matches(written, self._part or part)

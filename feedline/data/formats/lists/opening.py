@@ -32,8 +32,7 @@ def open_list(
 ) -> ImageList:
     """`nearby` has the images to search for names that are no paths. `part` is where they are."""
     nearby = nearby or images_near(path)
-    # A sample submission lists the test images, whose ids the training images may have too.
-    part = part or part_of_list(path.name) or ("test" if "submi" in path.name.lower() else None)
+    part = part or part_of_listed(path)
     ways = ways_to_images(path, part, nearby, options, config)
     if is_parquet(path):
         # Other lists need not wait for the Parquet library to load.
@@ -44,6 +43,11 @@ def open_list(
     if _JSON_START.match(text.start(_START_CHARACTERS)):
         return open_json(text, ways, config)
     return MapFile(text, infer_layout(text, ways, config, options.header))
+
+
+def part_of_listed(path: Path) -> str | None:
+    # A sample submission lists the test images, whose ids the training images may have too.
+    return part_of_list(path.name) or ("test" if "submi" in path.name.lower() else None)
 
 
 def may_list_images(path: Path, config: DatasetConfig, nearby: ImageIndex) -> bool:

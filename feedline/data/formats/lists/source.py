@@ -64,15 +64,15 @@ def read_lists(
     """Each part's lines, and notes. `part_of` divides the lines of the training list."""
     train_list = lists["train"]
     columns = train_list.columns(config, Training())
-    parts = _read_training_list(train_list, columns, config, part_of)
-    notes = _choice_of(columns)
-    if columns.features and columns.has_labels:
+    parts = read_training_list(train_list, columns, config, part_of)
+    notes = choice_of(columns)
+    if columns.further_inputs and columns.has_labels:
         notes.append(
-            f"Only the images are inputs, and not {listing(columns.features)}. dataset=csv learns "
-            "from a table's columns."
+            f"Only the images are inputs, and not {listing(columns.further_inputs)}. "
+            "dataset.images=auto learns from all of them together."
         )
     if left_out := parts.pop(LEFT_OUT, None):
-        notes.append(f"Left out: {counted(len(left_out.paths), 'image')} in no part's list.")
+        notes.append(left_out_note(left_out))
     if config.has_target and not columns.has_labels:
         notes.append(f"{train_list.file} has no labels, so an image's class is its folder.")
     training = Training(columns=None if config.reads_as_version_1 else columns)
@@ -85,8 +85,12 @@ def read_lists(
                 notes.append(_not_scored(lists[part], part))
                 continue
         parts[part] = images
-        notes += _choice_of(held_out)
+        notes += choice_of(held_out)
     return parts, notes
+
+
+def left_out_note(images: ListedImages) -> str:
+    return f"Left out: {counted(len(images.paths), 'image')} in no part's list."
 
 
 def read_part(image_list: ImageList, columns: Columns, part: str) -> ListedImages:
@@ -149,7 +153,7 @@ def has_folder_labels(image_list: ImageList) -> bool:
     return not all(stock_name(folder.name) for folder in folders)
 
 
-def _read_training_list(
+def read_training_list(
     image_list: ImageList, columns: Columns, config: DatasetConfig, part_of: PartOf | None
 ) -> dict[str, ListedImages]:
     if columns.mask is not None and columns.labels == [columns.mask]:
@@ -168,7 +172,7 @@ def _read_training_list(
     if config.has_target and not columns.has_labels:
         parts = {part: _with_folder_labels(images) for part, images in parts.items()}
         if not has_folder_labels(image_list) or len(parts["train"].labels.unique()) < 2:
-            raise _without_labels(image_list)
+            raise without_labels(image_list)
     return parts
 
 
@@ -191,7 +195,7 @@ def _origin(image_list: ImageList, columns: Columns) -> Origin:
     )
 
 
-def _choice_of(columns: Columns) -> list[str]:
+def choice_of(columns: Columns) -> list[str]:
     if columns.is_guess:
         log.warning(columns.choice)
     return [columns.choice] if columns.choice else []
@@ -221,11 +225,11 @@ def _share_labels(images: ListedImages, train: ListedImages) -> bool:
 
 def _not_scored(image_list: ImageList, part: str) -> str:
     if part != "test":
-        raise _without_labels(image_list)
+        raise without_labels(image_list)
     return f"{image_list.file} has no labels, and is not scored."
 
 
-def _without_labels(image_list: ImageList) -> FeedlineError:
+def without_labels(image_list: ImageList) -> FeedlineError:
     return FeedlineError(
         f"{image_list.file} lists paths without labels. Each line needs both. A column of train "
         "and test gives the parts, unless dataset.target names it."

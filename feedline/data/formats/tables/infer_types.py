@@ -131,6 +131,8 @@ class ColumnInference:
             )
         if name in self._forced and not holds_image_bytes:
             return self._forced[name]
+        if name in declared.image_finders and not is_target:
+            return ImageColumn
         if name in declared.label_lists:
             return LabelListColumn
         if name in declared.categorical and not (is_target and len(self._targets) > 1):

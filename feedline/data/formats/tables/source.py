@@ -1,7 +1,8 @@
 """A table as a streamed source, whatever kind of file its cells come from."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -209,16 +210,16 @@ class _PieceReader:
         for column in self._columns:
             values, unfit = column.read(cells.columns[self._name_in_table[column.name]])
             if column.holds_images:
-                values = {column.name: self._images(values[column.name])}
+                values = {column.name: self._images(column.name, values[column.name])}
             chunk.update(values.items())
             if unfit is not None and unfit.any():
                 for row in np.flatnonzero(unfit).tolist():
                     unfit_rows.setdefault(row, column)
         return chunk, unfit_rows
 
-    def _images(self, cells: np.ndarray) -> list[str | bytes]:
-        path = self._table.path
-        return [image_path(cell, path) if isinstance(cell, str) else cell for cell in cells]
+    def _images(self, name: str, cells: np.ndarray) -> list[str | bytes]:
+        find = _image_finder(self._table, self._name_in_table[name])
+        return [find(cell) if isinstance(cell, str) else cell for cell in cells]
 
     def _unfit_message(self, cells: Cells, row: int, column: Column) -> str:
         """While the columns rest on the first rows alone, the mistake may be theirs instead."""
@@ -261,9 +262,13 @@ def _around_damage(
         yield rows(start, count)
 
 
+def _image_finder(table: TableFile, name: str) -> Callable[[str], str]:
+    return table.declared.image_finders.get(name) or partial(image_path, table=table.path)
+
+
 def _image_files(table: TableFile, name: str) -> Iterator[str]:
     for cells in unparsed_cells(table, [name]):
         paths: pa.Array = cells.columns[name]
-        if not pa.types.is_string(paths.type):
+        if pa.types.is_large_binary(paths.type):
             return  # The images lie in the table itself.
-        yield from (image_path(cell, table.path) for cell in paths.drop_null().to_pylist())
+        yield from map(_image_finder(table, name), paths.drop_null().cast(pa.string()).to_pylist())

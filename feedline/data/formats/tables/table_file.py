@@ -1,7 +1,7 @@
 """What every kind of table gives: delimited text, JSON, Parquet or a DataFrame."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,8 @@ class Declared:
     target_alias: str | None = None
     #: Whether the names are numbers, which may be no more than the columns' positions.
     is_numbered: bool = False
+    #: For a column of images whose cells are no plain paths, the way from a cell to its file.
+    image_finders: Mapping[str, Callable[[str], str]] = field(default_factory=dict)
 
 
 class TableFile(ABC):

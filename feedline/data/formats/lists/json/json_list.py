@@ -101,7 +101,7 @@ class JsonList(ImageList):
             if config.target or name in asked_for or not _ABOUT_THE_FILE.fullmatch(name)
         ]
         self._vector_lengths = {name: _vector_length(values) for name, values in values_of.items()}
-        self._arrays = {
+        self.array_names = {
             name for name, values in values_of.items() if any(type(one) is list for one in values)
         }
         path_column = self._names.index(path_name)
@@ -120,7 +120,7 @@ class JsonList(ImageList):
     def lines(self, columns: Columns) -> Iterator[Line]:
         paths = self.head.paths.for_all_lines()
         for row in self._rows():
-            if not row.cells[columns.path]:
+            if not (row.cells[columns.path] or columns.are_inputs):
                 raise FeedlineError(
                     f"{self.file}, entry {row.line:,} has no {self._names[columns.path]}."
                 )
@@ -136,7 +136,8 @@ class JsonList(ImageList):
         return names
 
     def label_separator(self, columns: Columns) -> str | None:
-        return None if self._arrays.isdisjoint(columns.label_names) else LABEL_SEPARATOR
+        has_arrays = any(name in self.array_names for name in columns.label_names)
+        return LABEL_SEPARATOR if has_arrays else None
 
     def _rows(self) -> Iterator[Record]:
         for number, entry in enumerate(self._entries(), 1):

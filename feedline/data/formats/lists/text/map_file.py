@@ -21,6 +21,7 @@ class MapFile(ImageList):
     def __init__(self, text: ListText, layout: MapLayout) -> None:
         self._text = text
         self._layout = layout
+        self.delimiter = layout.separator
         names = layout.names
         self._may_have_line_breaks = len(names or ()) > 2 and len(layout.separator) == 1
         is_bare = names is None and layout.path_column == 0
@@ -74,7 +75,9 @@ class MapFile(ImageList):
             return Line(row.line, paths.complete(cells[0]), ",".join(filter(None, cells[1:])))
         # A single label may be left out, but of several label columns none may.
         lacks_columns = len(columns.labels) > 1 and len(row.cells) < width
-        if lacks_columns or not columns.path < len(cells) <= width:
+        # Beside other inputs, a blank cell is a missing image.
+        has_path = columns.path < len(row.cells if columns.are_inputs else cells)
+        if lacks_columns or not has_path or len(cells) > width:
             raise FeedlineError(
                 f"{self._place(row)}: {len(cells)} fields, where the others have {width}. "
                 "Each line needs a path and as many labels, unless dataset.task=multilabel."

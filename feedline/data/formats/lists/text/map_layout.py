@@ -74,7 +74,10 @@ def infer_layout(
     separator, path_column = found
     if not config.reads_as_version_1:
         rows_of = {one: _distinct(rows) for one, rows in rows_of.items()}
-    layout = _layout(rows_of[separator], separator, path_column, paths, header)
+    rows = rows_of[separator]
+    if config.reading_version >= 3:
+        rows = _without_first_blanks(rows, path_column, paths)
+    layout = _layout(rows, separator, path_column, paths, header)
     if separator in CUTS_AT_A_BLANK and BLANKS in rows_of:
         layout = _in_columns(layout, rows_of[BLANKS], config, header) or layout
     if layout.width > config.max_columns:
@@ -130,6 +133,15 @@ def _distinct(rows: list[Record]) -> list[Record]:
             kept.append(row)
         seen.add(cells)
     return kept
+
+
+def _without_first_blanks(rows: list[Record], path_column: int, paths: ListedPaths) -> list[Record]:
+    """Lines without an image that follow the header are samples, and no part of the heading."""
+    first = next(index for index, row in enumerate(rows) if paths.has_file(row.cell(path_column)))
+    above = [index for index in range(first) if rows[index].cell(path_column)]
+    if not above or rows[above[-1]].width < max(rows[first].width, 3):
+        return rows
+    return [*rows[: above[-1] + 1], *rows[first:]]
 
 
 def _layout(

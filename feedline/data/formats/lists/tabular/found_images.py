@@ -1,0 +1,180 @@
+"""Finds the images that a table's cells name, as a list's are found: by a root, or by a search."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.config.schema import DatasetConfig
+from feedline.data.formats.images.names import is_image_name, mask_marks
+from feedline.data.formats.lists.columns import COLUMNS_LOOKED_AT, ROWS_LOOKED_AT
+from feedline.data.formats.lists.listed_paths import (
+    ListedPaths,
+    ListOptions,
+    SearchedPaths,
+    score_as_paths,
+    ways_to_images,
+)
+from feedline.data.formats.lists.opening import images_near, part_of_listed
+from feedline.data.formats.tables.cells import MISSING, are_missing
+from feedline.data.formats.tables.column_names import find_optional_column
+from feedline.data.formats.tables.columns import saved
+from feedline.data.formats.tables.columns.images import image_path
+from feedline.data.formats.tables.table_file import Cells, TableFile, WrappedTable, unparsed_cells
+from feedline.errors import FeedlineError
+from feedline.files.local import names_a_file
+from feedline.files.part_names import are_part_names
+
+
+def with_found_images(
+    parts: Mapping[str, Sequence[TableFile]],
+    config: DatasetConfig,
+    *,
+    root: str | None = None,
+    extension: str | None = None,
+) -> dict[str, Sequence[TableFile]]:
+    """The tables, which now know the way from each cell of an image column to its file.
+
+    Relative paths start from `root`, and `extension` completes them. Bare ids are searched for.
+    """
+    finder = _Finder(config, ListOptions(root, extension))
+    names = finder.image_columns(parts["train"][0]) if config.reading_version >= 3 else []
+    return {
+        part: [finder.wrapped(table, names, part) if names else table for table in tables]
+        for part, tables in parts.items()
+    }
+
+
+def first_filled(
+    table: TableFile, names: Sequence[str], *, reads_on: bool = True
+) -> dict[str, list[str]]:
+    """The first cells that could name a file. It `reads_on` until each column has shown some."""
+    filled: dict[str, list[str]] = {}
+    for cells in unparsed_cells(table, list(names)):
+        for name in set(names) - filled.keys():
+            column: pa.Array = cells.columns[name]
+            if pa.types.is_large_binary(column.type):
+                filled[name] = []
+                continue
+            texts = column.cast(pa.string()).drop_null()
+            if len(texts := texts.filter(~are_missing(texts, MISSING))):
+                filled[name] = pc.utf8_trim_whitespace(texts[:ROWS_LOOKED_AT]).to_pylist()
+        if len(filled) == len(names) or (cells.count and not reads_on):
+            break
+    return {name: filled[name] for name in names if filled.get(name)}
+
+
+def refuse_ids_in_several_parts(table: TableFile, name: str, paths: ListedPaths) -> None:
+    """A cell alone cannot tell train/7.jpg from test/7.jpg, and the row's part is not asked."""
+    if not (isinstance(paths, SearchedPaths) and paths.needs_a_part):
+        return
+    cells = first_filled(table, table.names[:COLUMNS_LOOKED_AT], reads_on=False)
+    if any(map(are_part_names, cells.values())) and not any("/" in cell for cell in cells[name]):
+        raise FeedlineError(
+            f"{table.path} has rows of several parts, and the names in {name} occur in the folders "
+            "of several. Write each image's folder into its cell, or give each part its own file."
+        )
+
+
+class _Finder:
+    def __init__(self, config: DatasetConfig, options: ListOptions) -> None:
+        self._config, self._options = config, options
+        self._is_told_where = bool(options.root or options.extension)
+        # The shards in one folder share one search.
+        self._images_in = cache(lambda folder: images_near(folder / "table"))
+
+    def image_columns(self, table: TableFile) -> list[str]:
+        """Those that a trained run has, or that the user names, or else that lead to images."""
+        config = self._config
+        if saved.is_of_a_table(config.inferred):
+            return [one.name for one in saved.read_columns(config.inferred) if one.holds_images]
+        if isinstance(config.images, list):
+            return config.images
+        has_images_nearby = config.images == "auto" and self._images_in(table.path.parent).paths
+        return self._likely_columns(table) if self._is_told_where or has_images_nearby else []
+
+    def wrapped(self, table: TableFile, wanted: Sequence[str], part: str) -> TableFile:
+        found = (find_optional_column(name, table.readable_names) for name in wanted)
+        names = [name for name in found if name and name not in table.declared.image_finders]
+        ways, paths_of = self._ways(table, part), {}
+        for name, cells in (first_filled(table, names) if names else {}).items():
+            if not self._is_told_where and _are_plain_paths(cells, table):
+                continue
+            if paths := next((way for way in ways if any(map(way.has_file, cells))), None):
+                refuse_ids_in_several_parts(table, name, paths)
+                paths_of[name] = paths.for_all_lines(), cells
+            elif part == "train" and not any(map(is_image_name, cells)):
+                raise FeedlineError(
+                    f"None of the first cells of {name} in {table.path} leads to an image. "
+                    f"{cells[0][:100]} is no file in {ways[0].root}, and no image nearby has "
+                    "such a name. dataset.root says where the images are."
+                )
+            elif self._is_told_where:
+                paths_of[name] = ways[0], []
+        return _WithImageFinders(table, paths_of) if paths_of else table
+
+    def _ways(self, table: TableFile, part: str) -> list[ListedPaths]:
+        # Whatever is predicted on counts as the training part, even test.csv.
+        own_part = part_of_listed(table.path) or (None if part == "train" else part)
+        nearby = self._images_in(table.path.parent)
+        return ways_to_images(table.path, own_part, nearby, self._options, self._config)
+
+    def _likely_columns(self, table: TableFile) -> list[str]:
+        """Each with names of images, or else the one whose bare ids fit best."""
+        cells_of = first_filled(table, table.names[:COLUMNS_LOOKED_AT], reads_on=False)
+        ways = self._ways(table, "train")
+        named = {name: cells for name, cells in cells_of.items() if all(map(is_image_name, cells))}
+        # A column of whole paths comes first, and one with only their names then adds nothing.
+        name_of_file: dict[str, str] = {}
+        for paths in ways:
+            for name, cells in named.items():
+                is_new = name not in name_of_file.values() and not are_masks(name, cells)
+                if is_new and (cell := next(filter(paths.has_file, cells), None)):
+                    name_of_file.setdefault(paths.example(cell), name)
+        if name_of_file or any(_are_plain_paths(cells, table) for cells in named.values()):
+            return list(name_of_file.values())
+        for paths in ways:
+            score = partial(_score_as_ids, table, cells_of, paths)
+            best = max(cells_of, key=score, default=None)
+            if best is not None and score(best)[0]:
+                return [best]
+        return []
+
+
+def are_masks(name: str, cells: Sequence[str]) -> bool:
+    return mask_marks(name) + mask_marks(cells[0]) > 0
+
+
+def _score_as_ids(
+    table: TableFile, cells_of: Mapping[str, list[str]], paths: ListedPaths, name: str
+) -> tuple[bool, bool, int]:
+    cells = cells_of[name]
+    fits, is_named_so, files = score_as_paths(cells, table.names.index(name), name, paths)
+    has_mostly_files = 2 * sum(map(paths.has_file, cells)) > len(cells)
+    return fits and has_mostly_files, is_named_so, files
+
+
+def _are_plain_paths(cells: Sequence[str], table: TableFile) -> bool:
+    """Whether the table reader finds them by itself."""
+    return any(names_a_file(image_path(cell, table.path)) for cell in cells)
+
+
+class _WithImageFinders(WrappedTable):
+    def __init__(
+        self, table: TableFile, paths_of: Mapping[str, tuple[ListedPaths, list[str]]]
+    ) -> None:
+        """`paths_of` has each column's way to its images, and its first cells."""
+        super().__init__(table)
+        finders, notes = dict(table.declared.image_finders), []
+        for name, (paths, cells) in paths_of.items():
+            finders[name] = paths.complete
+            if cell := next(filter(paths.has_file, cells), None):
+                notes.append(f"{name} names images: {cell} is {paths.complete(cell)}.")
+        self.declared = replace(table.declared, image_finders=finders)
+        self.notes = [*table.notes, *notes]
+
+    def cells(self, piece: Any, names: list[str], numbers: list[str] | None) -> Cells:
+        return self._table.cells(piece, names, numbers)
