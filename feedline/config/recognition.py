@@ -16,12 +16,15 @@ from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 log = logging.getLogger(__name__)
 Compose = Callable[[list[str]], Job]
-#: A table with a column of images is a list of them too. As a table, it has the same inputs.
-_TABLES = {"csv", "json", "parquet"}
+_TABLES = ("csv", "parquet", "json")
+_INPUT_KEYS = ("dataset.text", "dataset.images")
 
 
 def format_override(overrides: list[str], compose: Compose) -> list[str]:
-    """The override that chooses the format of the path, unless that is named or the default."""
+    """The override that chooses the format of the path, unless that is named or the default.
+
+    For a table or a list, further ones make its texts and images inputs, unless the user has a say.
+    """
     keys = set(map(key_of, overrides))
     if keys & {"dataset", "dataset.format"} or not (keys & {"dataset.path", "experiment"}):
         return []
@@ -33,7 +36,11 @@ def format_override(overrides: list[str], compose: Compose) -> list[str]:
         return []
     options = {key_of(item).removeprefix("dataset."): parse(item).value() for item in of_formats}
     choice = _choice_for(replace(dataset, options=options), default)
-    return [] if choice in (None, default) else [f"dataset={choice}"]
+    if choice in (None, default):
+        return []
+    asked = keys | job.yaml_keys
+    unasked = [key for key in _INPUT_KEYS if key not in asked and choice in (*_TABLES, "mapfile")]
+    return [f"dataset={choice}", *(f"{key}=auto" for key in unasked)]
 
 
 def _leaves_the_format_open(job: Job, default: str) -> bool:
@@ -77,7 +84,8 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
             break
     # A key that only one of them has decides between two.
     fitting = [choice for choice in fitting if choice in takers] or fitting
-    if _TABLES.intersection(fitting):
+    if set(fitting) & set(_TABLES):
+        # A table with a column of images is a list of them too, and has the same inputs either way.
         fitting = [choice for choice in fitting if choice != "mapfile"]
     if len(fitting) > 1:
         choices = " and ".join(f"dataset={choice}" for choice in fitting)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.fields.image.decoding import EXTENSIONS
-from feedline.data.formats.layouts.recognition import is_map_file
+from feedline.data.formats.layouts.recognition import is_better_as_list
 from feedline.data.formats.tables.opening import TableKind, open_table, table_kind
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path, list_files
@@ -29,7 +29,7 @@ def table_kinds_at(config: DatasetConfig) -> set[TableKind]:
     """Of the file, glob or folder at `config.path`. A mere list of images is no table."""
     path = data_path(config.path)
     kinds = _kinds_in_folder(path, config) if is_folder(path) else _kinds_of_file(path, config)
-    return set() if kinds and is_map_file(config) else kinds
+    return set() if kinds and is_better_as_list(config) else kinds
 
 
 def _kinds_of_file(file_or_glob: Path, config: DatasetConfig) -> set[TableKind]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.class_folders import list_classes
 from feedline.data.formats.images.names import one_form, part_of_path
+from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.layouts.folders import (
     find_part_folders,
     has_class_folders,

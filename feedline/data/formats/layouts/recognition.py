@@ -85,6 +85,13 @@ def holds_image_list(config: DatasetConfig) -> bool:
 
 
 def is_map_file(config: DatasetConfig) -> bool:
+    """Whether `config.path` lists images, with no columns but ids, the part and the labels."""
+    found = _lists(config)
+    lists = found.for_training() or found.lists
+    return bool(lists) and not any(one.columns.further_inputs for one in lists)
+
+
+def is_better_as_list(config: DatasetConfig) -> bool:
     """Whether `config.path` lists images, and is not just as well read as a table."""
     found = _lists(config)
     lists = found.for_training() or found.lists
