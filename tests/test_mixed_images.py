@@ -52,7 +52,9 @@ def listed(*, with_number=True, path="rows.csv", **columns):
     write_file("conf/dataset/listed.yaml", "format: listed\n")
     cells = {}
     for name, images in columns.items():
-        cells[name] = ["" if image is None else f"{name}{at}.png" for at, image in enumerate(images)]
+        cells[name] = [
+            "" if image is None else f"{name}{at}.png" for at, image in enumerate(images)
+        ]
         for file, image in zip(cells[name], images, strict=True):
             if file:
                 Image.fromarray(image).save(file)
@@ -164,9 +166,9 @@ def test_the_summary_names_each_column_and_says_what_they_share_once():
     assert summary(data) == [
         "Images front, back: RGB, 10 x 10",
         "Normalised front, back: mean 0.5, 0.5, 0.5; std 0.25, 0.25, 0.25",
-        "Augmented none",
         "Images plan: grey, 12 x 8",
         "Normalised plan: mean 0.5; std 0.25",
+        "Augmented none",
     ]
 
 

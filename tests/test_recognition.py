@@ -140,8 +140,6 @@ def test_where_two_formats_fit_both_are_named(capsys):
     refusal(["dataset.path=e"], "dataset=csv and dataset=parquet")
     feedline.load(["dataset=csv", "dataset.path=e"])
     assert "are both read" in capsys.readouterr().err
-    write("m.csv", parcels(24, photo=images("i/{}.png")).to_csv(index=False))
-    refusal(["dataset.path=m.csv"], "dataset=csv and dataset=mapfile")
 
 
 def test_what_is_not_recognised_says_so():

@@ -64,6 +64,9 @@ def inference_config(
         trainer=_for_this_machine(trained.trainer),
     )
     config = with_settings(config, _pointing_at(path, config, with_target), check=False)
+    if _takes_one_image(saved) and not saved.inferred:
+        # Whatever further columns a new list has, the run takes none of them.
+        config = replace(config, dataset=replace(config.dataset, images=None, text=None))
     if asked.get("loader.batch_size") == "auto":
         del asked["loader.batch_size"]
     _check_keys(asked, config)

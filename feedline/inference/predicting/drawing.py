@@ -14,6 +14,7 @@ from feedline.data.columns.rows import Rows
 from feedline.data.fields.image.decoding import ORIGINALS, Decoder, is_path, with_channels
 from feedline.data.fields.image.opening import open_image
 from feedline.data.fields.image.values.format import PixelFormat
+from feedline.data.fields.image.values.missing import shown_stand_in
 from feedline.data.formats.images.class_folders import list_images
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
@@ -89,6 +90,8 @@ class Painter:
                 start += sized.size
 
     def _pixels_of(self, original: Any) -> np.ndarray:
+        if original is None:
+            return with_channels(shown_stand_in(), 3)
         pixels, facts = self._decoder.decode(original)
         column = self._image.column
         rows = Rows(np.arange(1), {column: [pixels], column + ORIGINALS: np.array([facts])})

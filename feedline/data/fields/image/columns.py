@@ -40,18 +40,19 @@ class ImageColumn:
         return key(seed, "image", self.place)
 
     def describe(self, state: State, count: MissingCount | None) -> list[tuple[str, str]]:
-        """Lines for the summary. What several columns share is said once, by the first of them."""
+        """Lines for the summary. What several columns share is said once."""
         images = _about_images(self.settings, ValueRange.from_state(state.get("range")))
         normalised = f"mean {_numbers(state['mean'])}; std {_numbers(state['std'])}"
         lines = [
             self._line("Images", images, _images_if_alike, always_names=self.is_optional),
             self._line("Normalised", normalised, _given_normalisation),
-            self._line("Augmented", self._about_augment(state), lambda settings: settings.augment),
         ]
         if count and count.missing:
             share = f"{100 * count.missing / count.samples:.3g}%"
             lacking = f"{count.missing:,} of {count.samples:,} samples ({share}) have no image"
             lines.append(("Missing", f"{self.names[self.place]}: {lacking}"))
+        augmented = self._about_augment(state)
+        lines.append(self._line("Augmented", augmented, _augment, says_it_last=True))
         return [line for line in lines if line]
 
     def settled(self, config: Config, state: State) -> Config:
@@ -63,7 +64,7 @@ class ImageColumn:
             dataset = replace(dataset, channels=state["channels"])
         if self._is_shared(_given_normalisation):
             dataset = replace(dataset, mean=state["mean"], std=state["std"])
-        if self._is_shared(lambda settings: settings.augment):
+        if self._is_shared(_augment):
             augment = replace(
                 augment,
                 shift=chosen.shift,
@@ -83,10 +84,16 @@ class ImageColumn:
         return text
 
     def _line(
-        self, title: str, text: str, aspect: _Aspect, *, always_names: bool = False
+        self,
+        title: str,
+        text: str,
+        aspect: _Aspect,
+        *,
+        always_names: bool = False,
+        says_it_last: bool = False,
     ) -> tuple[str, str] | None:
         places = self._places_alike(aspect)
-        if places[0] != self.place:
+        if places[-1 if says_it_last else 0] != self.place:
             return None
         if always_names or len(places) < len(self.names):
             text = f"{listing([self.names[place] for place in places], len(places))}: {text}"
@@ -114,6 +121,10 @@ def _about_images(settings: ImageSettings, value_range: ValueRange | None = None
 
 def _images_if_alike(settings: ImageSettings) -> str | None:
     return None if settings.conversion.format.is_deep else _about_images(settings)
+
+
+def _augment(settings: ImageSettings) -> Augment:
+    return settings.augment
 
 
 def _given_normalisation(settings: ImageSettings) -> object:

@@ -28,6 +28,7 @@ _LARGEST_AUTO_SIDE = 128
 # Random crops need some room: the usual 256 for 224.
 _CROP_MARGIN = 8 / 7
 _DECODED_EXAMPLES = 4
+_MOST_SURVEYED = 1024
 #: What is assumed of a column in which the first samples have no image.
 _SIDE_OF_A_PHOTO = 256
 #: One value for all channels, or one for each. None asks for it to be measured.
@@ -103,6 +104,9 @@ def choose_settings(
     values = context.examples.columns[group.column]
     if is_optional and isinstance(values, list):
         values = [value for value in values if value is not None]
+        if config.dataset.reading_version >= 3:
+            # A table gives all rows of its first piece, which may be tens of thousands.
+            values = values[:: len(values) // _MOST_SURVEYED + 1]
     if len(values):
         shapes, conversion, examples = call_with_timeout(
             lambda: _look(values, saved, config, of_model), config.loader.timeout

@@ -19,8 +19,7 @@ from feedline.data.formats.lists.listed_paths import ListOptions
 from feedline.data.formats.lists.opening import open_list
 from feedline.data.formats.lists.source import only_file, read_lists, sources_of
 from feedline.data.formats.lists.tabular.found_images import with_found_images
-from feedline.data.formats.lists.tabular.source import sources_with_columns
-from feedline.data.formats.tables.columns.saved import is_of_a_table
+from feedline.data.formats.lists.tabular.source import sources_with_columns, was_trained_on_columns
 from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.formats.tables.opening import open_table
 from feedline.data.formats.tables.source import table_sources
@@ -34,7 +33,7 @@ _MAP_SUFFIXES = (".txt", ".csv", ".manifest")
 
 def image_folder_sources(config: DatasetConfig) -> Mapping[str, ImageFiles | StreamedSource]:
     """Class folders give the labels. Where there are none, a list beside the images does."""
-    if is_of_a_table(config.inferred):
+    if was_trained_on_columns(config):
         return image_list_sources(config)
     if not config.has_target:
         paths = config.paths()
@@ -75,7 +74,7 @@ def image_list_sources(
             part: open_list(only_file(paths), config, options) for part, paths in files.items()
         }
     except NoImagesListed:
-        if not is_of_a_table(config.inferred):
+        if not was_trained_on_columns(config):
             raise
         # New data may lack all of its images, and is then no list but a plain table.
         tables = {part: [open_table(path, config) for path in files[part]] for part in files}

@@ -67,9 +67,11 @@ def read_lists(
     parts = read_training_list(train_list, columns, config, part_of)
     notes = choice_of(columns)
     if columns.further_inputs and columns.has_labels:
+        advice = "dataset.images=auto learns from all of them together."
+        if config.images == "auto":
+            advice = "They are ids, or repeat the label. dataset.categorical keeps one."
         notes.append(
-            f"Only the images are inputs, and not {listing(columns.further_inputs)}. "
-            "dataset.images=auto learns from all of them together."
+            f"Only the images are inputs, and not {listing(columns.further_inputs)}. {advice}"
         )
     if left_out := parts.pop(LEFT_OUT, None):
         notes.append(left_out_note(left_out))

@@ -1,6 +1,6 @@
 """Finds the images that a table's cells name, as a list's are found: by a root, or by a search."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.images.names import is_image_name, mask_marks
+from feedline.data.formats.images.names import is_image_name, mask_marks, stock_name
 from feedline.data.formats.lists.columns import COLUMNS_LOOKED_AT, ROWS_LOOKED_AT
 from feedline.data.formats.lists.listed_paths import (
     ListedPaths,
@@ -24,9 +24,10 @@ from feedline.data.formats.tables.column_names import find_optional_column
 from feedline.data.formats.tables.columns import saved
 from feedline.data.formats.tables.columns.images import image_path
 from feedline.data.formats.tables.table_file import Cells, TableFile, WrappedTable, unparsed_cells
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, listing
 from feedline.files.local import names_a_file
 from feedline.files.part_names import are_part_names
+from feedline.files.survey import subfolders
 
 
 def with_found_images(
@@ -41,9 +42,14 @@ def with_found_images(
     Relative paths start from `root`, and `extension` completes them. Bare ids are searched for.
     """
     finder = _Finder(config, ListOptions(root, extension))
-    names = finder.image_columns(parts["train"][0]) if config.reading_version >= 3 else []
+    if config.reading_version < 3:
+        return dict(parts)
+    first, *others = parts["train"]
+    names = finder.image_columns(first)
+    if not names:
+        return {**parts, "train": [finder.with_advice(first), *others]}
     return {
-        part: [finder.wrapped(table, names, part) if names else table for table in tables]
+        part: [finder.wrapped(table, names, part) for table in tables]
         for part, tables in parts.items()
     }
 
@@ -96,16 +102,31 @@ class _Finder:
         has_images_nearby = config.images == "auto" and self._images_in(table.path.parent).paths
         return self._likely_columns(table) if self._is_told_where or has_images_nearby else []
 
+    def with_advice(self, table: TableFile) -> TableFile:
+        """Unasked, only a table beside a folder such as train_images/ is worth a search."""
+        if self._config.images is not None or self._config.inferred:
+            return table
+        if not any(map(stock_name, subfolders(table.path.parent))):
+            return table
+        likely = self._likely_columns(table) if self._images_in(table.path.parent).paths else []
+        cells_of = first_filled(table, likely) if likely else {}
+        # The table reader tells of those that it finds by itself.
+        names = [name for name, cells in cells_of.items() if not _are_plain_paths(cells, table)]
+        advice = f"There are images named as in {listing(names)}. dataset.images=auto adds them."
+        return _WithImageFinders(table, {}, [advice]) if names else table
+
     def wrapped(self, table: TableFile, wanted: Sequence[str], part: str) -> TableFile:
         found = (find_optional_column(name, table.readable_names) for name in wanted)
         names = [name for name in found if name and name not in table.declared.image_finders]
-        ways, paths_of = self._ways(table, part), {}
+        ways, finders, notes = self._ways(table, part), {}, []
         for name, cells in (first_filled(table, names) if names else {}).items():
             if not self._is_told_where and _are_plain_paths(cells, table):
                 continue
             if paths := next((way for way in ways if any(map(way.has_file, cells))), None):
                 refuse_ids_in_several_parts(table, name, paths)
-                paths_of[name] = paths.for_all_lines(), cells
+                finders[name] = paths.for_all_lines().complete
+                cell = next(filter(paths.has_file, cells))
+                notes.append(f"{name} names images: {cell} is {finders[name](cell)}.")
             elif part == "train" and not any(map(is_image_name, cells)):
                 raise FeedlineError(
                     f"None of the first cells of {name} in {table.path} leads to an image. "
@@ -113,8 +134,8 @@ class _Finder:
                     "such a name. dataset.root says where the images are."
                 )
             elif self._is_told_where:
-                paths_of[name] = ways[0], []
-        return _WithImageFinders(table, paths_of) if paths_of else table
+                finders[name] = ways[0].complete
+        return _WithImageFinders(table, finders, notes) if finders else table
 
     def _ways(self, table: TableFile, part: str) -> list[ListedPaths]:
         # Whatever is predicted on counts as the training part, even test.csv.
@@ -164,16 +185,11 @@ def _are_plain_paths(cells: Sequence[str], table: TableFile) -> bool:
 
 class _WithImageFinders(WrappedTable):
     def __init__(
-        self, table: TableFile, paths_of: Mapping[str, tuple[ListedPaths, list[str]]]
+        self, table: TableFile, finders: Mapping[str, Callable[[str], str]], notes: Sequence[str]
     ) -> None:
-        """`paths_of` has each column's way to its images, and its first cells."""
         super().__init__(table)
-        finders, notes = dict(table.declared.image_finders), []
-        for name, (paths, cells) in paths_of.items():
-            finders[name] = paths.complete
-            if cell := next(filter(paths.has_file, cells), None):
-                notes.append(f"{name} names images: {cell} is {paths.complete(cell)}.")
-        self.declared = replace(table.declared, image_finders=finders)
+        all_finders = {**table.declared.image_finders, **finders}
+        self.declared = replace(table.declared, image_finders=all_finders)
         self.notes = [*table.notes, *notes]
 
     def cells(self, piece: Any, names: list[str], numbers: list[str] | None) -> Cells:

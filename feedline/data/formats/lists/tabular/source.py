@@ -46,10 +46,11 @@ def sources_with_columns(
 ) -> dict[str, StreamedSource] | None:
     """None where the image is the only input. `part_of` divides the lines of the training list."""
     hints = TableHints.from_options(config.options)
-    is_trained = saved.is_of_a_table(config.inferred)
+    is_trained = was_trained_on_columns(config)
     asked = _named_columns(config, hints)
     wants_columns = asked or "auto" in (config.images, config.text)
-    if not is_trained and (config.reading_version < 3 or not wants_columns):
+    may_choose = config.inferred is None and config.reading_version >= 3
+    if not (is_trained or (may_choose and wants_columns)):
         return None
     train_list = lists["train"]
     columns = train_list.columns(_with_trained_target(config, train_list), Training())
@@ -72,7 +73,18 @@ def sources_with_columns(
     config = replace(config, target=None if config.has_target else config.target, test_path=None)
     parts = {part: [table] for part, table in tables.items()}
     found = with_found_images(parts, config, root=options.root, extension=options.extension)
-    return table_sources(found, config, hints)
+    sources = table_sources(found, config, hints)
+    inputs = [field.name for field in sources["train"].fields if field.role == "input"]
+    # A list of images alone gives a run that takes any images, and names them in its predictions.
+    return None if inputs == [train.path_name] else sources
+
+
+def was_trained_on_columns(config: DatasetConfig) -> bool:
+    """Whether this is new data for a run that takes more than a table's one image."""
+    if not saved.is_of_a_table(config.inferred):
+        return False
+    inputs = [one for one in saved.read_columns(config.inferred) if not one.is_target]
+    return len(inputs) > 1 or not inputs[0].holds_images
 
 
 def _named_columns(config: DatasetConfig, hints: TableHints) -> list[str]:
