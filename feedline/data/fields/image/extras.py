@@ -11,7 +11,6 @@ from feedline.data.fields.extras import ExportedInput, FieldAudit, standardised
 from feedline.data.fields.image.augment import MOST_CROPPED_ASPECT, Augment
 from feedline.data.fields.image.decoding import MODES, ORIGINALS, Original
 from feedline.data.fields.image.values.format import PixelFormat
-from feedline.data.fields.image.values.missing import are_present
 from feedline.data.fields.image.values.transparency import BACKGROUNDS
 from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.spec import InputSpec
@@ -29,8 +28,7 @@ class ImageAudit(FieldAudit):
         self._originals: Counter[Original] = Counter()
 
     def add(self, rows: Rows) -> None:
-        originals = rows.columns[self._column]
-        self._originals.update(map(Original._make, originals[are_present(originals)].tolist()))
+        self._originals.update(map(Original._make, rows.columns[self._column].tolist()))
 
     def findings(self) -> dict[str, Any]:
         sizes, modes = Counter[str](), Counter[str]()
@@ -41,8 +39,8 @@ class ImageAudit(FieldAudit):
         return {
             "sizes": dict(sizes.most_common(_MOST_SIZES_LISTED)),
             "different_sizes": len(sizes),
-            "shortest_side": min(sides, default=0),
-            "longest_side": max(sides, default=0),
+            "shortest_side": min(sides),
+            "longest_side": max(sides),
             "modes": dict(modes.most_common()),
         }
 
