@@ -131,6 +131,16 @@ def test_a_blank_cell_is_a_missing_image_even_on_the_first_lines(order):
     assert [row for row, photo in enumerate(photos) if photo is None] == [0, 1, 9]
 
 
+@pytest.mark.parametrize(("separator", "fence"), [("\t", ""), (",", "```\n")])
+def test_neither_blank_cells_nor_a_code_fence_change_how_lines_are_cut(separator, fence):
+    images("backs/{}.png", count=COUNT)
+    table = pets(back="backs/{}.png", coat=["curly, dense", "short", "long"] * (COUNT // 3))
+    table.loc[1, "photo"] = ""
+    write_file("list.txt", fence + table.to_csv(index=False, sep=separator) + fence)
+    source = sources("mapfile", "list.txt", **AUTO)["train"]
+    assert cells(source, "back") == [f"backs/{row}.png" for row in range(COUNT)]
+
+
 def test_a_table_finds_bare_ids_as_a_list_does():
     kaggle()
     for options in ({}, {"root": "k/train_images", "extension": "png"}):

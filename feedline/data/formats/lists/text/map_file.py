@@ -15,6 +15,8 @@ from feedline.data.formats.tables.text.records import Record
 from feedline.errors import FeedlineError
 
 _LINE_BREAK = re.compile(r"[\r\n]")
+#: A comment starts so, and so does the fence around a list that was copied from a chat.
+_REMARKS = ("#", "```")
 
 
 class MapFile(ImageList):
@@ -53,7 +55,7 @@ class MapFile(ImageList):
                 if layout.is_aligned:
                     row = without_empty_cells(row)
                 start = row.cells[0]
-                may_be_no_sample = start in header_starts or start.startswith(("#", "\ufeff"))
+                may_be_no_sample = start in header_starts or start.startswith((*_REMARKS, "\ufeff"))
                 if not may_be_no_sample or self._is_sample(row):
                     yield row
 
@@ -64,7 +66,7 @@ class MapFile(ImageList):
             return True
         cells = [row.cells[0].removeprefix("\ufeff").strip('"'), *row.cells[1 : row.width]]
         is_header = any(cells == header.cells[: header.width] for header in layout.heading)
-        return not row.cells[0].startswith("#") and not (is_header and layout.skips_headers)
+        return not row.cells[0].startswith(_REMARKS) and not (is_header and layout.skips_headers)
 
     def _line(self, row: Record, columns: Columns, paths: ListedPaths) -> Line:
         width = self._layout.width

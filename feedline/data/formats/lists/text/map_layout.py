@@ -12,6 +12,7 @@ from feedline.data.formats.lists.list_text import ListText
 from feedline.data.formats.lists.listed_paths import ListedPaths, is_path_name, score_as_paths
 from feedline.data.formats.lists.text.separators import (
     CUTS_AT_A_BLANK,
+    DELIMITERS,
     SEPARATORS,
     WHOLE_LINE,
     split_lines,
@@ -67,7 +68,7 @@ def infer_layout(
     if not rows_of[WHOLE_LINE]:
         raise NoImagesListed(f"{file.path} is empty. Each line needs a path and a label.")
     for paths in ways:
-        if found := _find_paths(rows_of, paths):
+        if found := _find_paths(rows_of, paths, prefers_tables=config.reading_version >= 3):
             break
     else:
         raise _no_files(file, rows_of, ways[0])
@@ -90,7 +91,9 @@ def infer_layout(
     return replace(layout, width=_width_with_blank_columns(layout), skips_headers=True)
 
 
-def _find_paths(rows_of: dict[str, list[Record]], paths: ListedPaths) -> tuple[str, int] | None:
+def _find_paths(
+    rows_of: dict[str, list[Record]], paths: ListedPaths, *, prefers_tables: bool
+) -> tuple[str, int] | None:
     """The separator, and the column, that lead to files best."""
     scores = {}
     for separator, rows in rows_of.items():
@@ -99,10 +102,19 @@ def _find_paths(rows_of: dict[str, list[Record]], paths: ListedPaths) -> tuple[s
         for column in range(min(width, COLUMNS_LOOKED_AT)):
             cells = [row.cell(column) for row in rows]
             scores[separator, column] = score_as_paths(cells, column, cells[0], paths)
+    # Where a cell is blank, a cut at the first blank finds more files, but in two columns.
+    tables = [one for one in DELIMITERS if prefers_tables and _are_table_rows(rows_of[one])]
     # Cutting at every blank would cut paths too, so it is the last resort.
-    best = max(scores, key=lambda cut: (scores[cut][0], cut[0] != BLANKS, scores[cut]))
+    best = max(
+        scores, key=lambda cut: (scores[cut][0], cut[0] != BLANKS, cut[0] in tables, scores[cut])
+    )
     has_files, _, _ = scores[best]
     return best if has_files else None
+
+
+def _are_table_rows(rows: list[Record]) -> bool:
+    counts = {len(row.cells) for row in rows}
+    return len(counts) == 1 and min(counts) > 2
 
 
 def _rows_cut_by(separator: str, rows: list[Record]) -> list[Record]:

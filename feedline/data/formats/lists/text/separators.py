@@ -17,8 +17,10 @@ _PATTERNS = {
     "first word": re.compile(r"(\S+)\s+(.+)"),
     WHOLE_LINE: re.compile(r"(.+)"),
 }
-#: In the order to try them. The rarer character is first, since a path may hold the commoner ones.
-SEPARATORS = ("\t", "|", ";", ",", _LAST_WORD, *_PATTERNS, BLANKS)
+#: The rarer character is first, since a path may hold the commoner ones.
+DELIMITERS = ("\t", "|", ";", ",")
+#: In the order to try them.
+SEPARATORS = (*DELIMITERS, _LAST_WORD, *_PATTERNS, BLANKS)
 #: These give a path and one label, whatever the number of words.
 CUTS_AT_A_BLANK = (_LAST_WORD, *_PATTERNS)
 # A line's label, for the line read backwards: words with commas between them, or a quoted text.
