@@ -270,12 +270,18 @@ class ImageInput(ModelInput):
         self.is_costly = settings.is_resized or settings.has_transform or settings.augment.crop < 1
         self.prefers_threads = max(settings.size) > THUMBNAIL_SIDE
 
+    def _own_seed(self, seed: int | None) -> int | None:
+        """Each image of a sample has its own crop and flip. The first keeps the epoch's seed."""
+        if seed is None or not (self._image.place and self._image.has_own_draws):
+            return seed
+        return key(seed, "image", self._image.place)
+
     def _augment(self, seed: int | None) -> Augment:
         return self._unaugmented if seed is None else self._settings.augment
 
     def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
         """N x H x W x C pixels. If samples may lack the image, a last band says which have it."""
-        seed = self._image.own_seed(seed)
+        seed = self._own_seed(seed)
         if not self._image.is_optional:
             return self._pixels(rows, seed, locate)
         is_present = _are_present(rows, self.column)
@@ -303,7 +309,7 @@ class ImageInput(ModelInput):
 
     def finish(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
         """N x C x H x W floats. A missing image is all zeros, and no other is."""
-        seed = self._image.own_seed(seed)
+        seed = self._own_seed(seed)
         if not self._image.is_optional:
             return self._normalised(batch, ids, seed)
         pixels, is_present = missing.without_presence_band(batch)
@@ -343,7 +349,7 @@ class ImageInput(ModelInput):
     def augment_resident(
         self, batch: torch.Tensor, ids: np.ndarray, seed: int | None
     ) -> torch.Tensor:
-        return self._augment(seed).shift_flip_on_device(batch, ids, key(self._image.own_seed(seed)))
+        return self._augment(seed).shift_flip_on_device(batch, ids, key(self._own_seed(seed)))
 
     def draw(self, batch: Any) -> list[np.ndarray]:
         # A collate_fn may have made something else of the images.

@@ -12,7 +12,6 @@ from feedline.data.fields.image.values.missing import MissingCount
 from feedline.data.fields.image.values.transparency import BACKGROUNDS
 from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.errors import listing
-from feedline.runtime.randomness import key
 
 #: Gives something in which the columns may agree.
 _Aspect = Callable[[ImageSettings], object]
@@ -33,11 +32,6 @@ class ImageColumn:
     @property
     def settings(self) -> ImageSettings:
         return self.all_settings[self.place]
-
-    def own_seed(self, seed: int | None) -> int | None:
-        if seed is None or not (self.place and self.has_own_draws):
-            return seed
-        return key(seed, "image", self.place)
 
     def describe(self, state: State, count: MissingCount | None) -> list[tuple[str, str]]:
         """Lines for the summary. What several columns share is said once."""

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.data.formats.infer.labels import Target
+from feedline.data.formats.infer.labels import Target, label_field
 from feedline.data.formats.lists.columns import Columns
 from feedline.data.formats.lists.gathered import ListedImages
 from feedline.data.formats.lists.image_list import ImageList
 from feedline.data.formats.tables.column_names import made_distinct
 from feedline.data.formats.tables.table_file import Cells, Declared, TableFile
 from feedline.data.targets.label_forms import LABEL_SEPARATOR
+from feedline.data.targets.stored import holds_numbers
 
 _ROWS_IN_A_PIECE = 2**13
 #: What may stand between two labels, in the order in which the multilabel task looks for it.
@@ -44,7 +45,7 @@ class ListTable(TableFile):
         self._cells = {name: cells[name] for name in cells if name in kept} | labels
         self.names = list(self._cells)
         paths = image_list.head.paths.for_all_lines()
-        are_lists = target is not None and target.field.kind == "labels"
+        are_lists = target is not None and _holds_label_lists(target)
         self.declared = Declared(
             targets=list(labels),
             label_lists=frozenset(labels if are_lists else ()),
@@ -64,6 +65,11 @@ class ListTable(TableFile):
         return Cells(columns, len(line_numbers), line_numbers)
 
 
+def _holds_label_lists(target: Target) -> bool:
+    """The labels of a line are one class, some numbers, or else a list."""
+    return not holds_numbers(target.field) and target.field != label_field(target.labels)
+
+
 def _with_nulls(texts: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(texts, ""), None, texts)
 
@@ -76,7 +82,7 @@ def _label_columns(
         members = target.field.names or [f"{names[0]}.{index}" for index in range(labels.shape[1])]
         columns = (pa.array(column, from_pandas=True) for column in labels.T)
         return dict(zip(members, columns, strict=True))
-    if target.field.kind != "labels":
+    if not _holds_label_lists(target):
         return {names[0]: cells[names[0]]}
     marks = (mark for mark in _JOINING_MARKS if pc.any(pc.match_substring(labels, mark)).as_py())
     return {names[0]: pc.replace_substring(labels, next(marks, " "), LABEL_SEPARATOR)}
