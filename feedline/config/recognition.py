@@ -19,16 +19,11 @@ Compose = Callable[[list[str]], Job]
 _TABLES = ("csv", "parquet", "json")
 _INPUT_KEYS = ("dataset.text", "dataset.images")
 
-_TABLE_OR_PHOTOS = (
-    " One of its columns names images that lie near it: dataset=mapfile learns from those images "
-    "alone, and dataset=csv from the other columns."
-)
-
 
 def format_override(overrides: list[str], compose: Compose) -> list[str]:
     """The override that chooses the format of the path, unless that is named or the default.
 
-    For a table, further ones make its texts and images inputs, unless the user has a say.
+    For a table or a list, further ones make its texts and images inputs, unless the user has a say.
     """
     keys = set(map(key_of, overrides))
     if keys & {"dataset", "dataset.format"} or not (keys & {"dataset.path", "experiment"}):
@@ -44,7 +39,7 @@ def format_override(overrides: list[str], compose: Compose) -> list[str]:
     if choice in (None, default):
         return []
     asked = keys | job.yaml_keys
-    unasked = [key for key in _INPUT_KEYS if key not in asked and choice in _TABLES]
+    unasked = [key for key in _INPUT_KEYS if key not in asked and choice in (*_TABLES, "mapfile")]
     return [f"dataset={choice}", *(f"{key}=auto" for key in unasked)]
 
 
@@ -89,10 +84,12 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
             break
     # A key that only one of them has decides between two.
     fitting = [choice for choice in fitting if choice in takers] or fitting
+    if set(fitting) & set(_TABLES):
+        # A table with a column of images is a list of them too, and has the same inputs either way.
+        fitting = [choice for choice in fitting if choice != "mapfile"]
     if len(fitting) > 1:
         choices = " and ".join(f"dataset={choice}" for choice in fitting)
-        hint = _TABLE_OR_PHOTOS if set(fitting) == {"csv", "mapfile"} else ""
-        raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.{hint}")
+        raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.")
     if fitting:
         log.info(f"Recognised {path} as dataset={fitting[0]}")
         return fitting[0]

@@ -1,7 +1,6 @@
 """Replaces each `auto` of the config that depends on the data."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,11 +20,11 @@ _FINETUNE_BATCH, _DEEP_MIXED_BATCH = 16, 32
 def with_fitted_settings(
     config: Config, inputs: Sequence[ModelInput], task: str | None, target: TargetCodec | None
 ) -> Config:
-    inputs_of_class = Counter(map(type, inputs))
-    for model_input in inputs:
+    for kind in dict.fromkeys(map(type, inputs)):
         # Two inputs of one kind share its keys, and may have chosen differently.
-        if inputs_of_class[type(model_input)] == 1:
-            config = model_input.settled(config)
+        first, *others = (alike.settled(config) for alike in inputs if type(alike) is kind)
+        if all(other == first for other in others):
+            config = first
     if task and target:
         config = target.settled(replace(config, dataset=replace(config.dataset, task=task)))
     return config

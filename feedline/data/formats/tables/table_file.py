@@ -1,7 +1,7 @@
 """What every kind of table gives: delimited text, JSON, Parquet or a DataFrame."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,8 @@ class Declared:
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: Columns in which each cell was a list of labels. They come with commas between them.
     label_lists: frozenset[str] = frozenset()
+    #: For a column of images whose cells are no plain paths, the way from a cell to its file.
+    image_finders: Mapping[str, Callable[[str], str]] = field(default_factory=dict)
     #: The columns that were handed over as the `y` of `(X, y)`, and the name that `y` had.
     targets: Sequence[str] = ()
     target_alias: str | None = None

@@ -15,12 +15,15 @@ from feedline.data.formats.tables.text.records import Record
 from feedline.errors import FeedlineError
 
 _LINE_BREAK = re.compile(r"[\r\n]")
+#: A comment starts so, and so does the fence around a list that was copied from a chat.
+_REMARKS = ("#", "```")
 
 
 class MapFile(ImageList):
     def __init__(self, text: ListText, layout: MapLayout) -> None:
         self._text = text
         self._layout = layout
+        self.delimiter = layout.separator
         names = layout.names
         self._may_have_line_breaks = len(names or ()) > 2 and len(layout.separator) == 1
         is_bare = names is None and layout.path_column == 0
@@ -52,7 +55,7 @@ class MapFile(ImageList):
                 if layout.is_aligned:
                     row = without_empty_cells(row)
                 start = row.cells[0]
-                may_be_no_sample = start in header_starts or start.startswith(("#", "\ufeff"))
+                may_be_no_sample = start in header_starts or start.startswith((*_REMARKS, "\ufeff"))
                 if not may_be_no_sample or self._is_sample(row):
                     yield row
 
@@ -63,7 +66,7 @@ class MapFile(ImageList):
             return True
         cells = [row.cells[0].removeprefix("\ufeff").strip('"'), *row.cells[1 : row.width]]
         is_header = any(cells == header.cells[: header.width] for header in layout.heading)
-        return not row.cells[0].startswith("#") and not (is_header and layout.skips_headers)
+        return not row.cells[0].startswith(_REMARKS) and not (is_header and layout.skips_headers)
 
     def _line(self, row: Record, columns: Columns, paths: ListedPaths) -> Line:
         width = self._layout.width
@@ -74,7 +77,9 @@ class MapFile(ImageList):
             return Line(row.line, paths.complete(cells[0]), ",".join(filter(None, cells[1:])))
         # A single label may be left out, but of several label columns none may.
         lacks_columns = len(columns.labels) > 1 and len(row.cells) < width
-        if lacks_columns or not columns.path < len(cells) <= width:
+        # Beside other inputs, a blank cell is a missing image.
+        has_path = columns.path < len(row.cells if columns.are_inputs else cells)
+        if lacks_columns or not has_path or len(cells) > width:
             raise FeedlineError(
                 f"{self._place(row)}: {len(cells)} fields, where the others have {width}. "
                 "Each line needs a path and as many labels, unless dataset.task=multilabel."

@@ -12,6 +12,7 @@ from feedline.data.formats.lists.list_text import ListText
 from feedline.data.formats.lists.listed_paths import ListedPaths, is_path_name, score_as_paths
 from feedline.data.formats.lists.text.separators import (
     CUTS_AT_A_BLANK,
+    DELIMITERS,
     SEPARATORS,
     WHOLE_LINE,
     split_lines,
@@ -67,14 +68,17 @@ def infer_layout(
     if not rows_of[WHOLE_LINE]:
         raise NoImagesListed(f"{file.path} is empty. Each line needs a path and a label.")
     for paths in ways:
-        if found := _find_paths(rows_of, paths):
+        if found := _find_paths(rows_of, paths, prefers_tables=config.reading_version >= 3):
             break
     else:
         raise _no_files(file, rows_of, ways[0])
     separator, path_column = found
     if not config.reads_as_version_1:
         rows_of = {one: _distinct(rows) for one, rows in rows_of.items()}
-    layout = _layout(rows_of[separator], separator, path_column, paths, header)
+    rows = rows_of[separator]
+    if config.reading_version >= 3:
+        rows = _without_first_blanks(rows, path_column, paths)
+    layout = _layout(rows, separator, path_column, paths, header)
     if separator in CUTS_AT_A_BLANK and BLANKS in rows_of:
         layout = _in_columns(layout, rows_of[BLANKS], config, header) or layout
     if layout.width > config.max_columns:
@@ -87,7 +91,9 @@ def infer_layout(
     return replace(layout, width=_width_with_blank_columns(layout), skips_headers=True)
 
 
-def _find_paths(rows_of: dict[str, list[Record]], paths: ListedPaths) -> tuple[str, int] | None:
+def _find_paths(
+    rows_of: dict[str, list[Record]], paths: ListedPaths, *, prefers_tables: bool
+) -> tuple[str, int] | None:
     """The separator, and the column, that lead to files best."""
     scores = {}
     for separator, rows in rows_of.items():
@@ -96,10 +102,19 @@ def _find_paths(rows_of: dict[str, list[Record]], paths: ListedPaths) -> tuple[s
         for column in range(min(width, COLUMNS_LOOKED_AT)):
             cells = [row.cell(column) for row in rows]
             scores[separator, column] = score_as_paths(cells, column, cells[0], paths)
+    # Where a cell is blank, a cut at the first blank finds more files, but in two columns.
+    tables = [one for one in DELIMITERS if prefers_tables and _are_table_rows(rows_of[one])]
     # Cutting at every blank would cut paths too, so it is the last resort.
-    best = max(scores, key=lambda cut: (scores[cut][0], cut[0] != BLANKS, scores[cut]))
+    best = max(
+        scores, key=lambda cut: (scores[cut][0], cut[0] != BLANKS, cut[0] in tables, scores[cut])
+    )
     has_files, _, _ = scores[best]
     return best if has_files else None
+
+
+def _are_table_rows(rows: list[Record]) -> bool:
+    counts = {len(row.cells) for row in rows}
+    return len(counts) == 1 and min(counts) > 2
 
 
 def _rows_cut_by(separator: str, rows: list[Record]) -> list[Record]:
@@ -130,6 +145,15 @@ def _distinct(rows: list[Record]) -> list[Record]:
             kept.append(row)
         seen.add(cells)
     return kept
+
+
+def _without_first_blanks(rows: list[Record], path_column: int, paths: ListedPaths) -> list[Record]:
+    """Lines without an image that follow the header are samples, and no part of the heading."""
+    first = next(index for index, row in enumerate(rows) if paths.has_file(row.cell(path_column)))
+    above = [index for index in range(first) if rows[index].cell(path_column)]
+    if not above or rows[above[-1]].width < max(rows[first].width, 3):
+        return rows
+    return [*rows[: above[-1] + 1], *rows[first:]]
 
 
 def _layout(
