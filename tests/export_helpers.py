@@ -1,7 +1,9 @@
 """Runs an export's script: in an environment of its own, or here without the slow step to ONNX."""
 
 import json
+import re
 import runpy
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -43,6 +45,22 @@ def run_in(python, *arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
 
+def deployed(output, source):
+    """Runs the script where only what it names is installed, from another folder."""
+    assert main(["export", "run=run", f"output=new/{output}.onnx"]) == 0
+    shutil.move("new", "server")
+    script = Path(f"server/{output}_predict.py").resolve()
+    packages = re.search(r"pip install (.*)", script.read_text("utf-8"))[1].split()
+    python = bare_python(Path("env").resolve(), packages)
+    for absent in ("torch", "feedline", "pandas"):
+        assert "No module named" in run_in(python, "-c", f"import {absent}").stderr
+    source = Path(source).resolve()
+    finished = run_in(python, script, source, "out.csv", cwd="env")
+    assert finished.returncode == 0, finished.stderr
+    assert_equals_predict(source, "env/out.csv")
+    return packages, script.read_text("utf-8")
+
+
 class Script:
     """What `export` writes for the run, with PyTorch in the place of ONNX Runtime."""
 
@@ -66,7 +84,8 @@ class Script:
     def _outputs(self, _, arrays):
         assert list(arrays) == self.module.input_names
         for array, wanted in zip(arrays.values(), self.about["inputs"], strict=True):
-            assert [array.dtype, *array.shape[1:]] == [wanted["dtype"], *wanted["shape"][1:]]
+            shape = ["batch", "length"] if "padding" in wanted else ["batch", *array.shape[1:]]
+            assert (array.dtype, shape) == (wanted["dtype"], wanted["shape"])
         return [self.module(*map(torch.from_numpy, arrays.values())).numpy()]
 
     def predict(self, source):

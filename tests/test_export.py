@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from export_helpers import QUICK, Script, assert_equals_predict, bare_python, run_in, train
+from export_helpers import QUICK, Script, deployed, train
 from helpers import needs_posix, parcels, rows_of, write_file, write_table
 from image_files import class_folders, save
 from PIL import Image
@@ -45,22 +45,6 @@ def photo(index):
     size = [(150, 110), (9, 12), (30, 170), (41, 40)][index % 4]
     values = np.random.default_rng(index).integers(0, 256, (5, 5, 3), np.uint8)
     return cv2.resize(values, size, interpolation=cv2.INTER_CUBIC)
-
-
-def deployed(output, source):
-    """Runs the script where only what it names is installed, from another folder."""
-    assert main(["export", "run=run", f"output=new/{output}.onnx"]) == 0
-    shutil.move("new", "server")
-    script = Path(f"server/{output}_predict.py").resolve()
-    packages = re.search(r"pip install (.*)", script.read_text("utf-8"))[1].split()
-    python = bare_python(Path("env").resolve(), packages)
-    for absent in ("torch", "feedline", "pandas"):
-        assert "No module named" in run_in(python, "-c", f"import {absent}").stderr
-    source = Path(source).resolve()
-    finished = run_in(python, script, source, "out.csv", cwd="env")
-    assert finished.returncode == 0, finished.stderr
-    assert_equals_predict(source, "env/out.csv")
-    return packages, script.read_text("utf-8")
 
 
 def session_as_described(model):

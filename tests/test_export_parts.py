@@ -12,7 +12,6 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from helpers import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_files import by_opencv, tiff
@@ -31,7 +30,7 @@ from feedline.data.formats.tables.columns import dates
 from feedline.data.formats.tables.columns.kinds import ClockColumn, DateColumn, NumberColumn
 from feedline.data.sampling.windows.clock import as_days
 from feedline.data.spec import InputSpec
-from feedline.inference.export.assembly import script_text
+from feedline.inference.export.assembly import PARTS, script_text
 from feedline.inference.export.columns import about_column
 from feedline.inference.export.script import images, main, rules, tables, windows
 from feedline.inference.export.script.batches import InputError
@@ -249,6 +248,7 @@ def test_each_script_defines_what_it_uses_and_nothing_twice():
     kinds = itertools.cycle([["number"], list(tables.CELL_READERS)])
     for reader, rule in zip(main.READERS, itertools.cycle(rules.RULES)):
         script = {"reader": reader, "rule": rule, "writer": "png" if rule == "mask" else "csv"}
+        script["encoders"] = list(tables.ENCODERS)
         columns = [{"kind": kind} for kind in next(kinds)]
         text = script_text({"script": script, "table": {"columns": columns}})
         namespace = {"__name__": "model_predict", "__file__": "model_predict.py"}
@@ -261,12 +261,13 @@ def test_each_script_defines_what_it_uses_and_nothing_twice():
 def top_level_names():
     """Of all parts. They share one file, so each must be defined once."""
     names = []
-    for file in (ROOT / "feedline/inference/export/script").glob("*.py"):
+    for file in PARTS:
         for node in ast.parse(file.read_text("utf-8")).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 names.append(node.name)
             elif isinstance(node, ast.Assign | ast.AnnAssign):
-                names.append(getattr(node, "target", None) or node.targets[0])
+                target = getattr(node, "target", None) or node.targets[0]
+                names += getattr(target, "elts", [target])
     names = [getattr(name, "id", name) for name in names]
     assert len(names) == len(set(names))
     return set(names)

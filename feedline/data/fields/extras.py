@@ -64,6 +64,12 @@ class ExportedInput:
     free_axes: tuple[int, ...] = (0,)
     #: Whether the export's script makes it of an image file.
     decodes_files = False
+    #: Whether the script makes it of a text.
+    takes_text = False
+    #: The entry of the script's `ENCODERS` that makes it of a table's rows, if one does.
+    script_encoder: str | None = None
+    #: What the caller fills it with for a sample that lacks it. None if no sample may.
+    missing_value: float | None = None
 
     def __init__(self, spec: InputSpec) -> None:
         self.spec = spec
@@ -72,6 +78,10 @@ class ExportedInput:
     def given_dtype(self) -> str:
         """Of what the caller gives."""
         return self.spec.dtype
+
+    @property
+    def given_shape(self) -> list[int | str]:
+        return ["batch", *self.spec.shape]
 
     def preprocess(self, values: torch.Tensor) -> torch.Tensor:
         """From the caller's units to those of a training batch. It becomes part of the export."""
@@ -92,9 +102,21 @@ class ExportedInput:
         """Values that the caller needs in order to give it."""
         return {}
 
+    def files(self) -> dict[str, bytes]:
+        """What is too large for `details`. Each file's name is the model's, and then its key."""
+        return {}
+
+    def values_at_once(self, outputs: int) -> int | None:
+        """If samples differ in length, how many values a batch may have for modest memory."""
+        return None
+
     def beyond_a_script(self) -> str | None:
         """Why the export's script cannot make this input, if it cannot."""
         return None
+
+    def in_a_mix(self) -> "ExportedInput":
+        """This input as one of a mixed sample's, any of which may be missing."""
+        return self
 
     def shared_with(self, others: Sequence["ExportedInput"]) -> Sequence["ExportedInput"]:
         """This input and those of an ensemble's other members, all taking the same values."""

@@ -50,9 +50,9 @@ def description(*runs: TrainedRun) -> dict[str, Any]:
 def _about_input(name: str, exported: ExportedInput, run: TrainedRun) -> dict[str, Any]:
     about = {
         "name": name,
-        "field": exported.spec.name,
+        "field": exported.spec.field,
         "takes": exported.takes(),
-        "shape": ["batch", *exported.spec.shape],
+        "shape": exported.given_shape,
         "dtype": exported.given_dtype,
         **exported.details(),
     }

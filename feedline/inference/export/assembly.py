@@ -9,22 +9,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-#: Each comes after those that it imports.
-_PARTS = (
-    *("batches", "rows", "cells", "times", "images", "tables", "windows", "arrays"),
-    *("rules", "writing", "main"),
+from feedline.data.fields.text import hashing
+
+_SCRIPT_PARTS = (
+    *("batches", "rows", "cells", "times", "images", "text/files", "text/indices", "tables"),
+    *("windows", "arrays", "rules", "writing", "main"),
+)
+#: Each comes after those that it imports. The n-grams are hashed by the very code of training.
+PARTS = (
+    Path(hashing.__file__),
+    *(Path(__file__).with_name("script") / f"{part}.py" for part in _SCRIPT_PARTS),
 )
 _PACKAGES = {
     "onnxruntime": "onnxruntime",
     "numpy": "numpy",
     "PIL": "pillow",
     "cv2": "opencv-python-headless",
+    "tokenizers": "tokenizers",
 }
-_TABLE = "a CSV file", "a path, a row as a dict, or a list of such rows"
+_TABLE = "a CSV file or JSON lines", "a path, a row as a dict, or a list of such rows"
 #: For each reader, what it takes on the command line and from Python.
 _INPUTS = {
     "rows": _TABLE,
-    "rows with pictures": ("a CSV file with the paths of images", _TABLE[1]),
+    "rows with pictures": ("a CSV file or JSON lines, with the paths of images", _TABLE[1]),
+    "texts": (
+        "a CSV file, JSON lines, a .txt file with a text on each line, or a folder of .txt files",
+        "a path, a list of texts, or a list of rows as dicts",
+    ),
     "windows": ("a CSV file, with each series' rows in the order of time", _TABLE[1]),
     "forecasts": (
         "a CSV file, with each series' rows in the order of time, and no gaps",
@@ -53,9 +64,9 @@ _SIGNATURE = "# Written by feedline export, which replaces it unless it has been
 class _Statement:
     """One at the top level of a part, with the comments above it."""
 
-    part: str
-    #: None for one that defines nothing, which every script has.
-    name: str | None
+    part: Path
+    #: What it defines. Every script has those that define nothing.
+    names: tuple[str, ...]
     text: str
 
     @property
@@ -71,11 +82,9 @@ def script_text(about: dict[str, Any]) -> str:
         "RULES": {script["rule"]},
         "WRITERS": {script["writer"]},
         "CELL_READERS": {column["kind"] for column in columns},
+        "ENCODERS": set(script.get("encoders", ())),
     }
-    sources = {
-        part: (Path(__file__).with_name("script") / f"{part}.py").read_text("utf-8")
-        for part in _PARTS
-    }
+    sources = {part: part.read_text("utf-8") for part in PARTS}
     statements = _needed(
         [one for part, text in sources.items() for one in _statements(part, text, kept_entries)]
     )
@@ -89,9 +98,20 @@ def script_text(about: dict[str, Any]) -> str:
     ]
     for part, source in sources.items():
         if texts := [statement.text for statement in statements if statement.part == part]:
-            pieces.append(f"\n# ---- {ast.get_docstring(ast.parse(source))}\n\n{_joined(texts)}")
+            title = str(ast.get_docstring(ast.parse(source))).partition("\n")[0]
+            pieces.append(f"\n# ---- {title}\n\n{_joined(texts)}")
     body = "\n\n".join(pieces) + "\n"
     return _signature_of(body) + body
+
+
+def script_input(about: dict[str, Any]) -> str:
+    """What the script takes as INPUT, in words."""
+    return _INPUTS[about["script"]["reader"]][0]
+
+
+def install_command(about: dict[str, Any]) -> str:
+    """The command that installs what the script imports, as its docstring has it."""
+    return next(line.strip() for line in script_text(about).split("\n") if "pip install" in line)
 
 
 def is_own_script(path: Path) -> bool:
@@ -104,42 +124,41 @@ def _signature_of(body: str) -> str:
     return _SIGNATURE.format(hashlib.sha256(body.encode()).hexdigest()[:16])
 
 
-def _statements(part: str, source: str, kept_entries: dict[str, set[str]]) -> Iterator[_Statement]:
+def _statements(part: Path, source: str, kept_entries: dict[str, set[str]]) -> Iterator[_Statement]:
     lines, start = source.split("\n"), 0
     for node in ast.parse(source).body:
         numbers, start = set(range(start, node.end_lineno or 0)), node.end_lineno or 0
         if isinstance(node, ast.Import | ast.ImportFrom | ast.Expr):
             continue
-        name = _defined_by(node)
-        if name in kept_entries:
+        names = _defined_by(node)
+        for name in kept_entries.keys() & names:
             assert isinstance(node, ast.AnnAssign) and isinstance(node.value, ast.Dict)
             # Each entry has a line of its own.
             for key in filter(None, node.value.keys):
                 if ast.literal_eval(key) not in kept_entries[name]:
                     numbers.remove(key.lineno - 1)
         text = "\n".join(lines[number] for number in sorted(numbers))
-        yield _Statement(part, name, text.strip("\n"))
+        yield _Statement(part, names, text.strip("\n"))
 
 
-def _defined_by(node: ast.stmt) -> str | None:
-    if isinstance(node, ast.Assign):
-        return ast.unparse(node.targets[0])
-    if isinstance(node, ast.AnnAssign):
-        return ast.unparse(node.target)
-    return getattr(node, "name", None)
+def _defined_by(node: ast.stmt) -> tuple[str, ...]:
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        return tuple(name.id for name in ast.walk(target) if isinstance(name, ast.Name))
+    return (node.name,) if isinstance(node, ast.FunctionDef | ast.ClassDef) else ()
 
 
 def _needed(statements: list[_Statement]) -> list[_Statement]:
     """Those that the command line or `predict` can reach, in their order."""
-    by_name = {statement.name: statement for statement in statements}
-    needed: set[str | None] = set()
-    waiting: list[str | None] = [None, "predict"]
+    by_name = {name: statement for statement in statements for name in statement.names}
+    needed: set[_Statement] = set()
+    waiting = [by_name["predict"], *(statement for statement in statements if not statement.names)]
     while waiting:
-        name = waiting.pop()
-        if name in by_name and name not in needed:
-            needed.add(name)
-            waiting += by_name[name].uses
-    return [statement for statement in statements if statement.name in needed]
+        statement = waiting.pop()
+        if statement not in needed:
+            needed.add(statement)
+            waiting += [by_name[name] for name in statement.uses & by_name.keys()]
+    return [statement for statement in statements if statement in needed]
 
 
 def _imports(sources: Collection[str], used: set[str]) -> dict[str, set[str]]:

@@ -1,7 +1,9 @@
 """A run's table and its windows, as the JSON file describes them."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from feedline.data.fields.extras import ExportedInput
 from feedline.data.formats.tables.cells import MISSING
 from feedline.data.formats.tables.column_names import find_optional_column
 from feedline.data.formats.tables.columns import saved
@@ -10,7 +12,9 @@ from feedline.data.formats.tables.columns.kinds import (
     CategoryColumn,
     Column,
     DateColumn,
+    ImageColumn,
     NumberColumn,
+    TextColumn,
 )
 from feedline.data.formats.tables.text.delimiter import named_delimiter
 from feedline.data.targets.stored import parse_number
@@ -23,19 +27,18 @@ class NoScript(Exception):
     """No script could equal `predict` for this run. The message is the reason, after "since"."""
 
 
-def about_table(run: TrainedRun) -> About | None:
-    """How to read a CSV file. None for a run on no table."""
+def about_table(run: TrainedRun, inputs: Sequence[ExportedInput]) -> About | None:
+    """How to read a CSV file. None for a run on one image that no table has listed."""
     inferred, dataset = run.saved.inferred, run.config.dataset
     wanted = {name for spec in run.spec.inputs for name in spec.column_names}
     if saved.is_of_a_table(inferred):
         names, columns = saved.read_names(inferred), saved.read_columns(inferred)
-    elif len(run.spec.inputs) == 1 and wanted:
-        # Another format has given the columns, and a CSV file may have them under the same names.
-        (spec,) = run.spec.inputs
-        names = spec.column_names
-        columns = [*map(NumberColumn, spec.numbers), *map(CategoryColumn, dict(spec.categories))]
-    else:
+    elif len(inputs) == 1 and inputs[0].decodes_files:
         return None
+    else:
+        # Another format has given the fields, and a CSV file may have them under the same names.
+        columns = list(dict.fromkeys(column for one in inputs for column in _columns_of(one)))
+        names = [column.name for column in columns]
     options = dataset.options
     delimiter, header, skip_rows = (
         options.get(key) for key in ("delimiter", "header", "skip_rows")
@@ -52,6 +55,13 @@ def about_table(run: TrainedRun) -> About | None:
         "missing": sorted(MISSING),
         "columns": list(map(about_column, used)),
     }
+
+
+def _columns_of(exported: ExportedInput) -> list[Column]:
+    spec = exported.spec
+    if spec.has_columns:
+        return [*map(NumberColumn, spec.numbers), *map(CategoryColumn, dict(spec.categories))]
+    return [TextColumn(spec.field) if exported.takes_text else ImageColumn(spec.field)]
 
 
 def about_column(column: Column) -> About:
@@ -72,7 +82,9 @@ def about_column(column: Column) -> About:
         return about | {"drops_point_zero": column.form == WITHOUT_ZEROS}
     if isinstance(column, DateColumn):
         about["format"] = column.form
-    return about if column.holds_images else about | {"has_time": column.has_time}
+    if isinstance(column, ImageColumn | TextColumn):
+        return about
+    return about | {"has_time": column.has_time}
 
 
 def about_windows(run: TrainedRun, table: About) -> tuple[About, About]:

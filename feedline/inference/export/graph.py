@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.util import find_spec
 from io import BytesIO
 from typing import Any
@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from feedline.data.fields.extras import ExportedInput
 from feedline.data.fields.registry import codec_for
 from feedline.errors import FeedlineError, first_line
+from feedline.files.writing import size_text
 from feedline.inference.trained_run import CPU, TrainedRun
 from feedline.nn.forward import Forward
 
 _LARGEST_DIFFERENCE = 1e-3
+_LARGEST_ONNX_FILE = 2**31
 _TRACED_BATCH_SIZE = 2
 #: Batch sizes other than the traced one show that it is free.
 _TESTED_BATCH_SIZES = (1, 5)
@@ -58,7 +60,17 @@ class Standalone(nn.Module):
 
     def example(self, batch_size: int) -> tuple[Tensor, ...]:
         generator = torch.Generator().manual_seed(batch_size)
-        return tuple(exported.example(batch_size, generator) for exported in self.inputs)
+        example = tuple(exported.example(batch_size, generator) for exported in self.inputs)
+        if batch_size > 1:
+            # The first row is whole, and the others lack an input each.
+            for place, (exported, batch) in enumerate(zip(self.inputs, example, strict=True)):
+                if exported.missing_value is not None:
+                    batch[1 + place % (batch_size - 1)] = exported.missing_value
+        return example
+
+    def files(self) -> dict[str, bytes]:
+        """What belongs beside the model. All texts of one form have the same file."""
+        return {key: file for exported in self.inputs for key, file in exported.files().items()}
 
     def dynamic_shapes(self) -> Any:
         free = torch.export.Dim.DYNAMIC
@@ -94,10 +106,12 @@ class _TakesTuple(nn.Module):
 def exported_inputs(run: TrainedRun) -> list[ExportedInput]:
     # What a collate_fn has made are plain arrays, which have no state.
     states = dict(enumerate(run.saved.input_states))
-    return [
+    inputs = [
         codec_for(spec.kind).exported(spec, states.get(index, {}))
         for index, spec in enumerate(run.spec.inputs)
     ]
+    is_mix = run.spec.is_mixed and run.spec.outputs_per == "sample"
+    return [exported.in_a_mix() for exported in inputs] if is_mix else inputs
 
 
 def _check_alike(runs: Sequence[TrainedRun]) -> None:
@@ -120,6 +134,9 @@ def export(*runs: TrainedRun, as_onnx: bool) -> tuple[bytes, float]:
             "ONNX needs an extra: pip install -e '.[onnx]'. Or use output=model.pt2"
         )
     module = Standalone(*runs).eval()
+    _share_equal_weights(module.members)
+    if as_onnx:
+        _check_fits_onnx(module, runs)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -134,6 +151,27 @@ def export(*runs: TrainedRun, as_onnx: bool) -> tuple[bytes, float]:
             f"The export differs from the model by {difference:.2g}, and is not kept."
         )
     return content, difference
+
+
+def _share_equal_weights(members: Iterable[nn.Module]) -> None:
+    """A frozen encoder is the same in all folds, and is then stored once."""
+    first, *others = members
+    shared = dict(first.named_parameters(remove_duplicate=False))
+    for member in others:
+        for name, weight in list(member.named_parameters(remove_duplicate=False)):
+            if name in shared and torch.equal(shared[name], weight):
+                owner, _, attribute = name.rpartition(".")
+                setattr(member.get_submodule(owner), attribute, shared[name])
+
+
+def _check_fits_onnx(module: Standalone, runs: Sequence[TrainedRun]) -> None:
+    size = sum(weight.nbytes for weight in module.parameters())
+    if size >= _LARGEST_ONNX_FILE:
+        one_fold = f", or name one fold: run={runs[0].folder}" if len(runs) > 1 else ""
+        raise FeedlineError(
+            f"The weights take {size_text(size)}, and an ONNX file holds 2 GB. "
+            f"Use output=model.pt2{one_fold}"
+        )
 
 
 @torch.no_grad()

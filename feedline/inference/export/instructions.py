@@ -35,6 +35,11 @@ def instructions(*runs: TrainedRun) -> dict[str, Any]:
         "columns": module.task.prediction_columns(),
         "digits": max(digits_to_write(member.saved.target_scale) for member in runs),
     }
+    if "table" in reading:
+        script["encoders"] = [exported.script_encoder for exported in module.inputs]
+        script["values_at_once"] = [
+            exported.values_at_once(run.spec.outputs) for exported in module.inputs
+        ]
     if mask_values := run.spec.mask_values:
         script["palette"] = None if mask_values == (0, 255) else PALETTE.tobytes().hex()
     return {"script": script, **reading}
@@ -56,22 +61,21 @@ def _check_no_code_is_needed(run: TrainedRun, module: Standalone) -> None:
 def _reading(run: TrainedRun, module: Standalone) -> dict[str, Any]:
     """The script's `reader`, and the keys that it needs."""
     inputs, dataset = module.inputs, run.config.dataset
-    tables = [exported for exported in inputs if exported.spec.has_columns]
-    images = [exported for exported in inputs if exported.decodes_files]
-    if len(inputs) > max(len(tables) + len(images), 1):
+    if not all(exported.script_encoder for exported in inputs):
+        if len(inputs) == 1:
+            return {"reader": "arrays"}
         raise NoScript("the model takes an array beside other inputs, and one file holds only one")
-    if not tables and not images:
-        return {"reader": "arrays"}
-    table = about_table(run)
-    if table is None and len(inputs) > 1:
-        raise NoScript("the model takes several inputs that no table has listed")
+    table = about_table(run, inputs)
     if table is None:
         return {"reader": "pictures"}
     if dataset.window:
         table, windows = about_windows(run, table)
         reader = "forecasts" if dataset.steps else "windows"
         return {"reader": reader, "table": table, "windows": windows}
-    return {"reader": "rows with pictures" if images else "rows", "table": table}
+    if any(exported.decodes_files for exported in inputs):
+        return {"reader": "rows with pictures", "table": table}
+    is_one_text = inputs[0].takes_text and len(run.saved.fields) == 1
+    return {"reader": "texts" if is_one_text else "rows", "table": table}
 
 
 def _rule(task: Task) -> str | None:

@@ -1,5 +1,6 @@
 """Images in `feedline check` and in an exported model."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -16,6 +17,7 @@ from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.spec import InputSpec
 
 _MOST_SIZES_LISTED = 1000
+_NEARLY_ZERO = 1e-4
 
 
 class ImageAudit(FieldAudit):
@@ -47,6 +49,7 @@ class ImageAudit(FieldAudit):
 
 class ExportedImage(ExportedInput):
     decodes_files = True
+    script_encoder = "picture"
 
     def __init__(self, spec: InputSpec, state: State) -> None:
         super().__init__(spec)
@@ -120,3 +123,25 @@ class ExportedImage(ExportedInput):
         if self._format.bands or self._format.stacks_pages:
             return "the images have other bands than grey or RGB"
         return None
+
+    def in_a_mix(self) -> ExportedInput:
+        return _OptionalImage(self.spec, self._state)
+
+
+class _OptionalImage(ExportedImage):
+    """As in training, the model gets zeros for a missing image, and for no other."""
+
+    missing_value = math.nan
+
+    def preprocess(self, values: torch.Tensor) -> torch.Tensor:
+        pixels = super().preprocess(values).flatten(1)
+        is_present = ~values[:, :1, 0, 0].isnan()
+        is_blank = is_present & (pixels.abs().amax(1, keepdim=True) == 0)
+        first = pixels[:, :1] + _NEARLY_ZERO * is_blank
+        return torch.cat([first, pixels[:, 1:]], dim=1).reshape(values.shape)
+
+    def takes(self) -> str:
+        return f"{super().takes()}; a missing image is NaN throughout"
+
+    def details(self) -> dict[str, Any]:
+        return super().details() | {"may_be_missing": True}

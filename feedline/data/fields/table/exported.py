@@ -22,6 +22,8 @@ _NOISE_OF_A_MEAN = 3e-8
 
 
 class ExportedTable(ExportedInput):
+    script_encoder = "columns"
+
     def __init__(self, spec: InputSpec, state: State, members: Sequence[State] = ()) -> None:
         """`members` are the states of a whole ensemble. The caller's indices are for them all."""
         super().__init__(spec)

@@ -20,11 +20,13 @@ from feedline.data.fields.base import (
     State,
     TrainingRows,
 )
-from feedline.data.fields.extras import Codebook
+from feedline.data.fields.extras import Codebook, ExportedInput
+from feedline.data.fields.text.exported import exported_text
 from feedline.data.fields.text.ngrams import NGRAMS, NgramTokenizer
 from feedline.data.fields.text.tokenizer import Tokenizer
 from feedline.data.fields.text.tokens import TOKENS, PretrainedTokenizer
 from feedline.data.source import Chunk, Field
+from feedline.data.spec import InputSpec
 from feedline.errors import FeedlineError
 
 #: Beside its tokens, each text is stored as it was written, and whether it was cut.
@@ -112,6 +114,10 @@ class TextCodec(FieldCodec):
     def model_input(self, state: State, codebook: Codebook | None) -> "TextInput":
         vocabulary = self._vocabulary
         return TextInput(self.column, self.name, vocabulary.suffix, state, vocabulary.tokenizer)
+
+    @classmethod
+    def exported(cls, spec: InputSpec, state: State) -> ExportedInput:
+        return exported_text(spec, state)
 
 
 class _SharedVocabulary:

@@ -73,6 +73,10 @@ class PretrainedTokenizer(Tokenizer):
         tokens = [np.array(encoding.ids, np.int32) for encoding in encodings]
         return tokens, np.array([bool(encoding.overflowing) for encoding in encodings])
 
+    def as_json(self) -> str:
+        """A tokenizer.json that cuts as this does, and does not pad."""
+        return self._tokenizer.to_str()
+
     def store_key(self) -> object:
         pretrained = self._pretrained
         return [hashlib.sha256(pretrained.definition.encode()).hexdigest(), pretrained.most_tokens]

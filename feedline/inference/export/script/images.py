@@ -3,8 +3,6 @@
 import io
 import math
 import os
-import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,13 +11,18 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from feedline.inference.export.script.batches import About, Batch, InputError, in_batches
+from feedline.inference.export.script.batches import (
+    About,
+    Batch,
+    InputError,
+    files_below,
+    in_batches,
+)
 
 IMAGES_AT_ONCE = 16
 # No other format is tried: Pillow would start Ghostscript for an EPS file.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
-IMAGE_NAME = re.compile(r"(?is).*\.(jp[e]?g|jpe|jf?if|pjpeg|a?png|webp|tiff?|bmp|dib|gif|p[pgbn]m)")
-CLUTTER = re.compile(r"(?is)(\.|~\$).*|__macosx|__pycache__|\$recycle\.bin|@eadir")
+IMAGE_NAME = r"(?is).*\.(jp[e]?g|jpe|jf?if|pjpeg|a?png|webp|tiff?|bmp|dib|gif|p[pgbn]m)"
 
 
 def image_reader(about: About) -> Callable[[Any], Iterator[Batch]]:
@@ -38,20 +41,8 @@ def image_batches(source: Any, wanted: About) -> Iterator[Batch]:
         yield Batch(keys, [pixels], sizes)
 
 
-def images_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """At any depth, in the order of their names, without hidden files."""
-    if any(ancestor.is_relative_to(folder.resolve()) for ancestor in above):
-        return  # This link leads back up the tree.
-    for name in sorted(path.name for path in folder.iterdir()):
-        if CLUTTER.fullmatch(name):
-            continue
-        if (folder / name).is_dir():
-            if not above and re.fullmatch(r"(?i)train(ing)?|masks|annotations", name):
-                note = "feedline predict may leave some out, or order them otherwise"
-                warnings.warn(f"All images are taken, those in {name} too: {note}.", stacklevel=1)
-            yield from images_below(folder / name, (*above, folder.resolve()))
-        elif IMAGE_NAME.fullmatch(name):
-            yield folder / name
+def images_below(folder: Path) -> Iterator[Path]:
+    return files_below(folder, IMAGE_NAME)
 
 
 def load_images(images: Sequence[Any], wanted: About) -> tuple[np.ndarray, list[tuple[int, int]]]:

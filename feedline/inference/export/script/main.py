@@ -16,7 +16,7 @@ from feedline.inference.export.script.arrays import array_reader
 from feedline.inference.export.script.batches import About, Batch, InputError
 from feedline.inference.export.script.images import image_reader
 from feedline.inference.export.script.rules import RULES
-from feedline.inference.export.script.tables import picture_table_reader, table_reader
+from feedline.inference.export.script.tables import picture_table_reader, table_reader, text_reader
 from feedline.inference.export.script.windows import forecast_reader, window_reader
 from feedline.inference.export.script.writing import WRITERS
 
@@ -26,6 +26,7 @@ MODEL = Path(__file__).resolve().with_name(Path(__file__).stem.removesuffix("_pr
 READERS: dict[str, Callable[[About], Callable[[Any], Iterator[Batch]]]] = {
     "rows": table_reader,
     "rows with pictures": picture_table_reader,
+    "texts": text_reader,
     "windows": window_reader,
     "forecasts": forecast_reader,
     "pictures": image_reader,
@@ -35,7 +36,7 @@ READERS: dict[str, Callable[[About], Callable[[Any], Iterator[Batch]]]] = {
 
 class Model:
     def __init__(self, path: str | os.PathLike = MODEL) -> None:
-        self.about = json.loads(Path(f"{path}.json").read_bytes())
+        self.about = json.loads(Path(f"{path}.json").read_bytes()) | {"path": os.fspath(path)}
         script = self.about.get("script") or {}
         if script.get("reader") not in READERS or script.get("rule") not in RULES:
             raise InputError(f"This script was written for another model than {path}.")

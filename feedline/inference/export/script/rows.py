@@ -1,6 +1,7 @@
-"""Rows, from a CSV file or from Python."""
+"""Rows, from a CSV file, from JSON lines or from Python."""
 
 import csv
+import json
 import os
 import re
 import unicodedata
@@ -13,6 +14,12 @@ from typing import Any, NamedTuple
 from feedline.inference.export.script.batches import About, InputError
 
 NOT_A_VALUE = ("nan", "NaT", "<NA>")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+#: A key that none of this many first records has is more likely misnamed than missing.
+RECORDS_THAT_GIVE_THE_KEYS = 1000
+#: In a file of one column, a comma or a tab is part of its cell.
+NO_DELIMITER = "\x1f"
+LIST_SEPARATOR = "\x1e"
 
 
 class Row(NamedTuple):
@@ -23,17 +30,27 @@ class Row(NamedTuple):
     #: The file that it is from, and that file's delimiter.
     file: Path = Path()
     delimiter: str = ""
+    #: Its id, if that is not its position.
+    key: str = ""
+
+
+def is_table(source: Any) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).suffix.lower() in (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
+    return isinstance(source[0] if isinstance(source, list) and source else source, Mapping)
 
 
 def read_rows(source: Any, table: About) -> Iterator[Row]:
-    """`source` is the path of a CSV file, a dict, or several dicts."""
+    """`source` is the path of a CSV file or of JSON lines, a dict, or several dicts."""
     if not isinstance(source, str | os.PathLike):
         yield from rows_of_dicts([source] if isinstance(source, Mapping) else source, table)
         return
+    is_json = Path(source).suffix.lower() in JSON_SUFFIXES
     try:
-        yield from rows_of_csv(Path(source), table)
+        yield from (rows_of_json if is_json else rows_of_csv)(Path(source), table)
     except UnicodeError:
-        raise InputError(f"{source} is not CSV text in {table['encoding']}.") from None
+        kind = "JSON" if is_json else "CSV"
+        raise InputError(f"{source} is not {kind} text in {table['encoding']}.") from None
     except csv.Error as error:
         raise InputError(f"{source} is not a clean CSV file. Is a quote open? {error}.") from None
 
@@ -55,6 +72,52 @@ def as_text_or_float(value: Any) -> str | float:
         return float(value)
     is_missing = value is None or (not isinstance(value, str) and str(value) in NOT_A_VALUE)
     return "" if is_missing else str(value).strip()
+
+
+def rows_of_json(path: Path, table: About) -> Iterator[Row]:
+    """A key that a record lacks is an empty cell."""
+    records = json_records(path, table["encoding"])
+    first = list(islice(records, RECORDS_THAT_GIVE_THE_KEYS))
+    if not first:
+        return
+    names = list(dict.fromkeys(name for _, cells in first for name in cells))
+    keys = [names[at] for at in find_columns(names, table, str(path))]
+    for place, cells in chain(first, records):
+        yield Row(place, [cells.get(key, "") for key in keys], path)
+
+
+def json_records(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each line's place and cells. A number stays as it is spelt, as in a CSV file."""
+    with path.open(encoding=encoding) as file:
+        for number, line in enumerate(file, 1):
+            place, line = f"{path}, line {number}", line.removeprefix("\ufeff").strip()
+            if not line:
+                continue
+            try:
+                record = json.loads(line, parse_int=Spelt, parse_float=Spelt, parse_constant=Spelt)
+                cells = dict(json_cells(record, ""))
+            except (ValueError, AttributeError, RecursionError):
+                raise InputError(f"{place} is no JSON object. Write one on each line.") from None
+            yield place, cells
+
+
+class Spelt(str):
+    """A number in a JSON file."""
+
+
+def json_cells(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    """A nested key is `outer.inner`, and each number of a list is `key.0`, `key.1` and so on."""
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from json_cells(value, f"{prefix}{key}.")
+        elif not isinstance(value, list):
+            yield prefix + key, "" if value is None else str(value).strip()
+        elif any(type(item) is str for item in value) or not value:
+            yield prefix + key, LIST_SEPARATOR.join(str(item).strip() for item in value)
+        else:
+            yield from json_cells(
+                {str(at): item for at, item in enumerate(value)}, f"{prefix}{key}."
+            )
 
 
 def rows_of_csv(path: Path, table: About) -> Iterator[Row]:
@@ -110,7 +173,7 @@ def guess_delimiter(first_line: str, table: About) -> str:
     def unquoted(match: re.Match[str]) -> str:
         return match[0][1:-1] if loosely(match[0][1:-1]) in known else "x"
 
-    return max(["\t", ";", "|", ",", "blanks"], key=fit)
+    return max([NO_DELIMITER, "\t", ";", "|", ",", "blanks"], key=fit)
 
 
 def inputs_of(table: About) -> list[str]:

@@ -8,10 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from feedline.inference.export.script.batches import About, Batch, InputError, in_batches
+from feedline.inference.export.script.batches import (
+    About,
+    Batch,
+    Encoded,
+    Encoder,
+    InputError,
+    Values,
+    in_batches,
+)
 from feedline.inference.export.script.cells import category_index, read_category, read_number
 from feedline.inference.export.script.images import IMAGES_AT_ONCE, image_batches, load_images
-from feedline.inference.export.script.rows import Row, read_rows
+from feedline.inference.export.script.rows import Row, is_table, read_rows
+from feedline.inference.export.script.text.files import rows_of_texts
+from feedline.inference.export.script.text.indices import ngram_encoder, read_text, token_encoder
 from feedline.inference.export.script.times import read_clock, read_date
 
 ROWS_AT_ONCE = 256
@@ -22,27 +32,15 @@ CELL_READERS: dict[str, Callable[[str | float, About], list[Any]]] = {
     "date": read_date,
     "time": read_clock,
     "picture": lambda cell, column: [cell],
+    "free text": read_text,
 }
 
 
-def table_reader(about: About) -> Callable[[Any], Iterator[Batch]]:
-    table, (wanted,) = about["table"], about["inputs"]
-    encode = table_encoder(wanted)
-
-    def batches(source: Any) -> Iterator[Batch]:
-        for number, rows in enumerate(in_batches(read_rows(source, table), ROWS_AT_ONCE)):
-            keys = [[number * ROWS_AT_ONCE + at] for at in range(len(rows))]
-            yield Batch(keys, [encode(values_of(rows, table))])
-
-    return batches
-
-
-def values_of(rows: list[Row], table: About) -> dict[str, tuple[Any, ...]]:
-    """By name, each number and category that the columns give."""
-    values: dict[str, tuple[Any, ...]] = {}
+def values_of(rows: list[Row], table: About) -> Values:
+    values: Values = {}
     for at, column in enumerate(table["columns"]):
         read, missing = CELL_READERS[column["kind"]], set(column["missing"])
-        if column["kind"] == "category":
+        if column["kind"] in ("category", "free text"):
             blank: list[Any] = [""]
         else:
             missing.update(table["missing"])
@@ -72,54 +70,112 @@ def refuse_decimal_points(rows: list[Row], at: int, name: str) -> None:
         )
 
 
-def table_encoder(wanted: About) -> Callable[[dict[str, tuple[Any, ...]]], np.ndarray]:
-    """A function from values to a matrix: the numbers, then an index for each category."""
+def table_encoder(wanted: About, about: About) -> Encoder:
+    """It gives a matrix: the numbers, then an index for each category."""
     names = wanted["categories"]
     indices = dict(zip(names, map(category_index, names, wanted["vocabularies"]), strict=True))
 
-    def encode(values: dict[str, tuple[Any, ...]]) -> np.ndarray:
+    def encode(values: Values, rows: list[Row]) -> Encoded:
         numbers = [values[name] for name in wanted["numbers"]]
         categories = [tuple(map(index_of, values[name])) for name, index_of in indices.items()]
-        return np.array([*numbers, *categories], wanted["dtype"]).T.copy()
+        return Encoded(np.array([*numbers, *categories], wanted["dtype"]).T.copy())
 
     return encode
 
 
+def picture_encoder(wanted: About, about: About) -> Encoder:
+    """Beside other inputs, an image may be missing. It is then NaN."""
+
+    def encode(values: Values, rows: list[Row]) -> Encoded:
+        cells = values[wanted["field"]]
+        pixels = np.full((len(rows), *wanted["shape"][1:]), np.nan, np.float32)
+        sizes = [(0, 0)] * len(rows)
+        for at, (cell, row) in enumerate(zip(cells, rows, strict=True)):
+            if isinstance(cell, str):
+                pixels[at : at + 1], (sizes[at],) = load_images([image_path(cell, row)], wanted)
+            elif not wanted.get("may_be_missing"):
+                raise InputError(f"{row.place} has no image.")
+        return Encoded(pixels, sizes)
+
+    return encode
+
+
+def image_path(cell: str, row: Row) -> Path:
+    """A relative path starts from the table's folder, or else from the working directory."""
+    written = Path(cell.replace("\\", "/"))
+    beside_table = row.file.parent / written
+    return written if written.is_file() and not beside_table.is_file() else beside_table
+
+
+#: Each makes a function from rows to one input of the model.
+ENCODERS: dict[str, Callable[[About, About], Encoder]] = {
+    "columns": table_encoder,
+    "picture": picture_encoder,
+    "ngrams": ngram_encoder,
+    "tokens": token_encoder,
+}
+
+
+def table_reader(about: About) -> Callable[[Any], Iterator[Batch]]:
+    batches = row_batcher(about, ROWS_AT_ONCE)
+    return lambda source: batches(read_rows(source, about["table"]))
+
+
 def picture_table_reader(about: About) -> Callable[[Any], Iterator[Batch]]:
     """For a table with the paths of images. Where an image is all, a folder will do too."""
-    table, inputs = about["table"], about["inputs"]
-    encoders = [table_encoder(wanted) if "numbers" in wanted else None for wanted in inputs]
+    inputs, of_rows = about["inputs"], row_batcher(about, IMAGES_AT_ONCE)
 
     def batches(source: Any) -> Iterator[Batch]:
         if len(inputs) == 1 and not is_table(source):
-            yield from image_batches(source, inputs[0])
-            return
-        for number, rows in enumerate(in_batches(read_rows(source, table), IMAGES_AT_ONCE)):
-            values, arrays, sizes = values_of(rows, table), [], []
-            for wanted, encode in zip(inputs, encoders, strict=True):
-                if encode:
-                    arrays.append(encode(values))
-                    continue
-                paths = list(map(image_path, values[wanted["field"]], rows))
-                pixels, of_originals = load_images(paths, wanted)
-                arrays.append(pixels)
-                sizes.append(of_originals)
-            keys = [[number * IMAGES_AT_ONCE + at] for at in range(len(rows))]
-            yield Batch(keys, arrays, sizes[0])
+            return image_batches(source, inputs[0])
+        return of_rows(read_rows(source, about["table"]))
 
     return batches
 
 
-def is_table(source: Any) -> bool:
-    if isinstance(source, str | Path):
-        return Path(source).suffix.lower() in (".csv", ".tsv", ".txt")
-    return isinstance(source[0] if isinstance(source, list) and source else source, dict)
+def text_reader(about: About) -> Callable[[Any], Iterator[Batch]]:
+    """For a model that takes one text and nothing else."""
+    batches = row_batcher(about, ROWS_AT_ONCE)
+    return lambda source: batches(rows_of_texts(source, about["table"]))
 
 
-def image_path(cell: str | float, row: Row) -> Path:
-    """A relative path starts from the table's folder, or else from the working directory."""
-    if not isinstance(cell, str):
-        raise InputError(f"{row.place} has no image.")
-    written = Path(cell.replace("\\", "/"))
-    beside_table = row.file.parent / written
-    return written if written.is_file() and not beside_table.is_file() else beside_table
+def row_batcher(about: About, rows_at_once: int) -> Callable[[Iterator[Row]], Iterator[Batch]]:
+    inputs, names = about["inputs"], about["script"]["encoders"]
+    if not ENCODERS.keys() >= set(names):
+        raise InputError(f"This script was written for another model than {about['path']}.")
+    encoders = [ENCODERS[name](wanted, about) for name, wanted in zip(names, inputs, strict=True)]
+
+    def batches(all_rows: Iterator[Row]) -> Iterator[Batch]:
+        for number, rows in enumerate(in_batches(all_rows, rows_at_once)):
+            values = values_of(rows, about["table"])
+            encoded = [encode(values, rows) for encode in encoders]
+            keys = [[row.key or at] for at, row in enumerate(rows, number * rows_at_once)]
+            sizes = next((one.sizes for one in encoded if one.sizes), [])
+            for part in small_parts(encoded, about["script"]["values_at_once"]):
+                samples = [one.samples[part] for one in encoded]
+                yield Batch(keys[part], list(map(as_array, samples, inputs)), sizes[part])
+
+    return batches
+
+
+def small_parts(encoded: list[Encoded], limits: list[int | None]) -> Iterator[slice]:
+    """As many rows at a time as keep each padded input within its limit, and at least one."""
+    limited = [(one.samples, limit) for one, limit in zip(encoded, limits, strict=True) if limit]
+    count, start = len(encoded[0].samples), 0
+    while start < count:
+        size = count - start
+        for samples, limit in limited:
+            longest = np.maximum.accumulate(list(map(len, samples[start : start + size])))
+            size = max(int((longest * np.arange(1, size + 1) <= limit).sum()), 1)
+        yield slice(start, start + size)
+        start += size
+
+
+def as_array(samples: np.ndarray | list[np.ndarray], wanted: About) -> np.ndarray:
+    """Texts are padded to the longest. Even empty ones have one column."""
+    if isinstance(samples, np.ndarray):
+        return samples
+    array = np.full((len(samples), max(1, *map(len, samples))), wanted["padding"], np.int64)
+    for row, indices in zip(array, samples, strict=True):
+        row[: len(indices)] = indices
+    return array

@@ -27,14 +27,15 @@ Series = tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]
 def series_in(source: Any, about: About) -> Iterator[Series]:
     """The rows wait in a temporary file, since those of one series may lie anywhere."""
     table, windows, (wanted,) = about["table"], about["windows"], about["inputs"]
-    encode, width = table_encoder(wanted), wanted["shape"][-1]
+    encode, width = table_encoder(wanted, about), wanted["shape"][-1]
     positions: dict[str, array[int]] = defaultdict(lambda: array("q"))
     count = 0
     with tempfile.TemporaryFile() as file:
         for rows in in_batches(read_rows(source, table), ROWS_AT_ONCE):
             values = values_of(rows, table)
             times = [values[name] for name in windows["times"]]
-            file.write(np.column_stack([encode(values), *times]).astype(np.float64).tobytes())
+            columns = np.column_stack([encode(values, rows).samples, *times])
+            file.write(columns.astype(np.float64).tobytes())
             for row in rows:
                 name = str(row.cells[windows["series_at"]]) if windows["series"] else ""
                 positions[one_spelling(name).removesuffix(".0")].append(count)

@@ -1,0 +1,1 @@
+"""The parts for texts: where they come from, and the indices that they become."""
