@@ -149,7 +149,7 @@ def test_two_texts_two_photos_and_columns_are_predicted_without_torch():
 def test_one_text_comes_from_any_kind_of_file(monkeypatch):
     run, script = train_on_reviews(), Script(monkeypatch)
     new = [*ODD_TEXTS, *texts(3)]
-    frame = pd.DataFrame({"number": range(len(new)), "review": new})
+    frame = pd.DataFrame({"number": range(len(new)), "day": 1, "review": new})
     frame.to_csv("new.tsv", sep="\t", index=False)
     frame.to_json("new.jsonl", orient="records", lines=True)
     script.assert_equals_predict("new.tsv")
@@ -165,11 +165,17 @@ def test_one_text_comes_from_any_kind_of_file(monkeypatch):
     of_files = script.predict("mails")
     assert of_files[1]["id"] == str(Path("mails/inbox/01.txt"))
     assert probabilities(of_files) == pytest.approx(expected, abs=1e-5)
-    lines = ['"red, tree', "猫; 犬"]
+    lines = ['"red, tree', "", '猫; 犬"']
     write_file("lines.txt", "\n".join(lines))
     assert script.predict("lines.txt") == script.predict(lines)
-    write_file("one_column.csv", 'review\nred\ttree\n"red, house"\n')
-    assert script.predict("one_column.csv") == script.predict(["red\ttree", "red, house"])
+    for name, content in {
+        "labelled.txt": "".join(f"warm\t{line}\n" for line in lines),
+        "fasttext.txt": "".join(f"__label__warm {line}\n" for line in lines),
+        "stray.tsv": "kind\treview\n" + "".join(f"warm\t{line}\n" for line in lines),
+        "one_column.csv": 'review\n"""red, tree"\n""\n猫; 犬"\n',
+    }.items():
+        write_file(name, content)
+        assert script.predict(name) == script.predict(lines), name
 
     write_file("bad.jsonl", '{"review": "red"}\n[1]\n')
     assert "bad.jsonl, line 2 is no JSON object" in script("bad.jsonl", "bad.csv")

@@ -12,8 +12,9 @@ from typing import Any
 from feedline.data.fields.text import hashing
 
 _SCRIPT_PARTS = (
-    *("batches", "rows", "cells", "times", "images", "text/files", "text/indices", "tables"),
-    *("windows", "arrays", "rules", "writing", "main"),
+    *("batches", "rows/json_lines", "rows/stray_quotes", "rows/reading", "cells", "times"),
+    *("images", "text/files", "text/indices", "tables", "windows", "arrays"),
+    *("rules", "writing", "main"),
 )
 #: Each comes after those that it imports. The n-grams are hashed by the very code of training.
 PARTS = (
@@ -55,7 +56,7 @@ _DOCSTRING = '''"""Predicts with NAME.onnx and NAME.onnx.json, beside this NAME_
 INPUT is {files}.
 From Python, `predict(source)` gives a dict for each prediction.
 Its source is {objects}.
-It needs Python 3.11 or later.
+It needs Python 3.11 or later{also}.
 """'''
 _SIGNATURE = "# Written by feedline export, which replaces it unless it has been edited: {}\n"
 
@@ -92,8 +93,9 @@ def script_text(about: dict[str, Any]) -> str:
     imports = _imports(sources.values(), used)
     packages = [package for module, package in _PACKAGES.items() if module in imports]
     files, objects = _INPUTS[script["reader"]]
+    also = "".join(f", and NAME.onnx{ending}" for ending in about.get("files", ()))
     pieces = [
-        _DOCSTRING.format(packages=" ".join(packages), files=files, objects=objects),
+        _DOCSTRING.format(packages=" ".join(packages), files=files, objects=objects, also=also),
         _import_lines(imports),
     ]
     for part, source in sources.items():

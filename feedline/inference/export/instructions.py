@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from feedline.data.fields.registry import codec_for
+from feedline.data.formats.tables.columns.saved import is_of_a_table
 from feedline.data.sampling.choice import view_for
 from feedline.data.targets.numbers import digits_to_write
 from feedline.inference.export.columns import NoScript, about_table, about_windows
@@ -50,6 +51,9 @@ def _check_no_code_is_needed(run: TrainedRun, module: Standalone) -> None:
         raise NoScript("dataset.transform is your own code")
     if run.config.loader.collate_fn is not None:
         raise NoScript("the batches are made by loader.collate_fn")
+    inferred = run.saved.inferred
+    if is_of_a_table(inferred) and inferred.get("clue", {}).get("task") == "wsc":
+        raise NoScript("feedline makes the texts of CLUE's wsc out of each record's spans")
     for exported in module.inputs:
         kind = exported.spec.kind
         if not re.match(r"feedline\.data\.fields\.", codec_for(kind).__module__):

@@ -55,8 +55,10 @@ class FusionHead(nn.Module):
         with torch.autocast(vectors.device.type, enabled=False):
             features = self._term_features(values, {part.role for part in self._used_terms})
             parts = {part: term(features[part]) for part, term in self._used_terms.items()}
-        for spec, network, gate in zip(self.network_inputs, self.networks, self.gates, strict=True):
-            parts[Part((spec.field,), "network")] = gate * _members_in(network(values[spec.name]))
+        # A saved `torch.export` program cannot be loaded if it iterates over an empty `gates`.
+        for at, (spec, network) in enumerate(zip(self.network_inputs, self.networks, strict=True)):
+            members = _members_in(network(values[spec.name]))
+            parts[Part((spec.field,), "network")] = self.gates[at] * members
         outputs = self.bias.expand(vectors.shape[0], -1)
         for part, summand in parts.items():
             outputs = outputs + (self._replacement(part, summand) if self._replacement else summand)

@@ -1,6 +1,7 @@
 """From rows to the model's inputs."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -104,7 +105,13 @@ def image_path(cell: str, row: Row) -> Path:
     """A relative path starts from the table's folder, or else from the working directory."""
     written = Path(cell.replace("\\", "/"))
     beside_table = row.file.parent / written
-    return written if written.is_file() and not beside_table.is_file() else beside_table
+    for path in (beside_table, written):
+        if os.path.isfile(path):  # noqa: PTH113 (a long cell is no valid path)
+            return path
+    raise InputError(
+        f"{row.place}: there is no image {cell!r:.200}. Write its whole name, and its path from "
+        "the table's folder."
+    )
 
 
 #: Each makes a function from rows to one input of the model.

@@ -12,6 +12,7 @@ import tokenizers
 from feedline.data.fields.text.hashing import ngram_hashes
 from feedline.inference.export.script.batches import About, Encoded, Encoder, InputError, Values
 from feedline.inference.export.script.rows import Row
+from feedline.inference.export.script.rows.json_lines import LIST_SEPARATOR
 
 #: Hashing takes some hundred bytes for each character.
 CHARACTERS_AT_ONCE = 2**17
@@ -19,7 +20,7 @@ CHARACTERS_AT_ONCE = 2**17
 
 def read_text(cell: str | float, column: About) -> list[str]:
     """JSON can spell half of a surrogate pair, which is no character."""
-    return [str(cell).encode(errors="replace").decode()]
+    return [str(cell).replace(LIST_SEPARATOR, " ").encode(errors="replace").decode()]
 
 
 def ngram_encoder(wanted: About, about: About) -> Encoder:

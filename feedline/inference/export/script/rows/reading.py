@@ -1,7 +1,6 @@
 """Rows, from a CSV file, from JSON lines or from Python."""
 
 import csv
-import json
 import os
 import re
 import unicodedata
@@ -12,6 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline.inference.export.script.batches import About, InputError
+from feedline.inference.export.script.rows.json_lines import json_records
+from feedline.inference.export.script.rows.stray_quotes import split_with_stray_quotes
 
 NOT_A_VALUE = ("nan", "NaT", "<NA>")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -19,7 +20,8 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 RECORDS_THAT_GIVE_THE_KEYS = 1000
 #: In a file of one column, a comma or a tab is part of its cell.
 NO_DELIMITER = "\x1f"
-LIST_SEPARATOR = "\x1e"
+#: No column has such a name: four words, six ideographs in a row, or the end of a sentence.
+PROSE = r"\S+(\s+\S+){3}|[\u3040-\u9fff]{6}|[.!?\u3002]$"
 
 
 class Row(NamedTuple):
@@ -86,40 +88,6 @@ def rows_of_json(path: Path, table: About) -> Iterator[Row]:
         yield Row(place, [cells.get(key, "") for key in keys], path)
 
 
-def json_records(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each line's place and cells. A number stays as it is spelt, as in a CSV file."""
-    with path.open(encoding=encoding) as file:
-        for number, line in enumerate(file, 1):
-            place, line = f"{path}, line {number}", line.removeprefix("\ufeff").strip()
-            if not line:
-                continue
-            try:
-                record = json.loads(line, parse_int=Spelt, parse_float=Spelt, parse_constant=Spelt)
-                cells = dict(json_cells(record, ""))
-            except (ValueError, AttributeError, RecursionError):
-                raise InputError(f"{place} is no JSON object. Write one on each line.") from None
-            yield place, cells
-
-
-class Spelt(str):
-    """A number in a JSON file."""
-
-
-def json_cells(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
-    """A nested key is `outer.inner`, and each number of a list is `key.0`, `key.1` and so on."""
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from json_cells(value, f"{prefix}{key}.")
-        elif not isinstance(value, list):
-            yield prefix + key, "" if value is None else str(value).strip()
-        elif any(type(item) is str for item in value) or not value:
-            yield prefix + key, LIST_SEPARATOR.join(str(item).strip() for item in value)
-        else:
-            yield from json_cells(
-                {str(at): item for at, item in enumerate(value)}, f"{prefix}{key}."
-            )
-
-
 def rows_of_csv(path: Path, table: About) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
     with path.open(newline="", encoding=table["encoding"]) as file:
@@ -130,11 +98,14 @@ def rows_of_csv(path: Path, table: About) -> Iterator[Row]:
             if line.strip():
                 break
         delimiter = table["delimiter"] or guess_delimiter("".join(top), table)
-        records = split_lines(chain(top, lines), delimiter)
+        has_texts = any(column["kind"] == "free text" for column in table["columns"])
+        is_loose = has_texts and delimiter in ("\t", NO_DELIMITER)
+        split = split_with_stray_quotes if is_loose else split_lines
+        records = split(chain(top, lines), delimiter)
         first_line, first = next(records, (0, []))
         if not first:
             return
-        names = names_by_position(first, table)
+        names = names_by_position(first, table, may_be_prose=is_loose)
         has_header = names is None
         if names is None:
             names = names_in_header(first)
@@ -180,7 +151,7 @@ def inputs_of(table: About) -> list[str]:
     return [name for name in table["names"] if name not in table["targets"]]
 
 
-def names_by_position(first: list[str], table: About) -> list[str] | None:
+def names_by_position(first: list[str], table: About, *, may_be_prose: bool) -> list[str] | None:
     """The names of the columns if the first row is a sample, and None if it is a header."""
     inputs = inputs_of(table)
     layouts = [names for names in (inputs, table["names"]) if len(names) == len(first)]
@@ -194,7 +165,8 @@ def names_by_position(first: list[str], table: About) -> list[str] | None:
         # A first row without any number is more likely a wrong header than a sample.
         has_number = any(re.fullmatch(r"[-+.,\d]+", cell) for cell in first)
         has_name = not set(map(loosely, first)).isdisjoint(map(loosely, table["names"]))
-        is_header = has_name or not has_number
+        has_prose = may_be_prose and any(re.search(PROSE, cell) for cell in first)
+        is_header = has_name or not (has_number or has_prose)
     return None if is_header and table["header"] is None else layouts[0]
 
 
