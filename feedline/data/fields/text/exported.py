@@ -115,7 +115,9 @@ class ExportedTokens(ExportedText):
     script_encoder = TOKENS
 
     def _long_example(self, generator: torch.Generator) -> torch.Tensor:
-        return torch.randint(self.spec.details["size"], self.spec.shape, generator=generator)
+        size = self.spec.details["size"]
+        tokens = torch.randint(size, self.spec.shape, generator=generator)
+        return torch.where(tokens == self.missing_value, (tokens + 1) % size, tokens)
 
     def takes(self) -> str:
         return (
