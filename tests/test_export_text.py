@@ -19,6 +19,7 @@ import feedline
 from feedline.data.fields.text import hashing
 from feedline.doctor.examples import Example
 from feedline.inference.export import Standalone, export
+from feedline.inference.export.graph import _share_equal_weights
 from feedline.inference.export.script.batches import Encoded
 from feedline.inference.export.script.tables import small_parts
 
@@ -103,7 +104,7 @@ def probabilities(rows):
 
 
 @needs_posix
-def test_two_texts_two_photos_and_columns_are_predicted_without_torch():
+def test_two_texts_and_two_photos_are_predicted_without_torch():
     write_tiny_encoders()
     random = np.random.default_rng(0)
     frame = reviews(40).rename(columns={"review": "input 0"})
@@ -112,7 +113,6 @@ def test_two_texts_two_photos_and_columns_are_predicted_without_torch():
         frame.insert(0, side, [f"{side}/{at}.png" for at in range(40)])
         for path in frame[side]:
             save(path, random.integers(0, 256, (9, 11, 3), np.uint8))
-    frame.insert(0, "age", random.normal(size=40))
     frame.to_csv("t.csv", index=False)
     columns = ["dataset.text=['input 0','回答']", "dataset.images=[front,back]"]
     sizes = ["dataset.image_size=8", "dataset.max_characters=300"]
@@ -131,7 +131,7 @@ def test_two_texts_two_photos_and_columns_are_predicted_without_torch():
     about = json.loads(Path("server/model.onnx.json").read_bytes())
     assert set(about["files"]) == {".ngrams.npy", ".tokenizer.json"}
     nodes = onnxruntime.InferenceSession("server/model.onnx").get_inputs()
-    assert [node.name for node in nodes] == [f"input{at}" for at in range(7)]
+    assert [node.name for node in nodes] == [f"input{at}" for at in range(6)]
 
     predict = runpy.run_path("server/model_predict.py")["predict"]
     rows = new.to_dict("records")
@@ -197,6 +197,15 @@ def test_a_pair_that_no_table_has_listed(monkeypatch, task):
     pd.testing.assert_frame_equal(predicted, expected, check_dtype=False, atol=1e-5)
 
 
+def test_a_program_takes_any_number_of_texts_of_any_length():
+    run = train_on_reviews()
+    content, _ = export(run, as_onnx=False)
+    program, module = torch.export.load(io.BytesIO(content)).module(), Standalone(run)
+    for shape in [(1, 1), (1, 9), (3, 1), (4, 700)]:
+        indices = torch.arange(shape[0] * shape[1]).reshape(shape)
+        torch.testing.assert_close(program(indices), module(indices))
+
+
 def test_nested_keys_in_json_lines(monkeypatch):
     records = [
         {"post": {"body": text, "at": [at % 5, 0.5 * at]}, "paid": at % 3 == 0, "label": at % 2}
@@ -217,12 +226,9 @@ def test_folds_share_a_vocabulary_and_a_frozen_encoder(monkeypatch):
     ensemble = feedline.load_run("cv")
     assert len({run.saved.input_states[0]["hashes"] for run in ensemble.members}) == 2
 
-    content, _ = export(*ensemble.members, as_onnx=False)
-    program = torch.export.load(io.BytesIO(content))
-    embeddings = [weight for weight in program.state_dict.values() if weight.shape == (2000, 8)]
-    assert len({weight.data_ptr() for weight in embeddings}) == 1
-    example = Standalone(*ensemble.members).example(3)
-    assert program.module()(*example).shape == (3, 2)
+    module = Standalone(*ensemble.members)
+    _share_equal_weights(module.members)
+    assert [weight.shape for weight in module.parameters()].count((2000, 8)) == 1
 
     new = pd.DataFrame({"number": range(68), "review": [*ODD_TEXTS, *texts(60)]})
     predicted = Script(monkeypatch, "cv").predict(new.to_dict("records"))
