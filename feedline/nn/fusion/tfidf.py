@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from feedline.data.spec import InputSpec
 
@@ -46,4 +45,7 @@ class TfIdf(nn.Module):
         self.register_buffer("is_word", is_word.repeat_interleave(lengths), persistent=False)
 
     def forward(self, indices: Tensor) -> Bag:
-        return Bag(indices, functional.normalize(self.rarity[indices], dim=1))
+        weights = self.rarity[indices]
+        # Over a long text `normalize` loses a digit, and two digits in ONNX Runtime.
+        lengths = weights.square().sum(1, keepdim=True).sqrt()
+        return Bag(indices, weights / lengths.clamp(min=1e-12))
