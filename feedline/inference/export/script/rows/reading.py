@@ -1,4 +1,4 @@
-"""Rows, from a CSV file or from Python."""
+"""Rows, from a CSV file, from JSON lines or from Python."""
 
 import csv
 import os
@@ -11,8 +11,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline.inference.export.script.batches import About, InputError
+from feedline.inference.export.script.rows.json_lines import json_records
+from feedline.inference.export.script.rows.stray_quotes import split_with_stray_quotes
 
 NOT_A_VALUE = ("nan", "NaT", "<NA>")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+#: A key that none of this many first records has is more likely misnamed than missing.
+RECORDS_THAT_GIVE_THE_KEYS = 1000
+#: In a file of one column, a comma or a tab is part of its cell.
+NO_DELIMITER = "\x1f"
+#: No column has such a name: four words, six ideographs in a row, or the end of a sentence.
+PROSE = r"\S+(\s+\S+){3}|[\u3040-\u9fff]{6}|[.!?\u3002]$"
 
 
 class Row(NamedTuple):
@@ -23,17 +32,27 @@ class Row(NamedTuple):
     #: The file that it is from, and that file's delimiter.
     file: Path = Path()
     delimiter: str = ""
+    #: Its id, if that is not its position.
+    key: str = ""
+
+
+def is_table(source: Any) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).suffix.lower() in (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
+    return isinstance(source[0] if isinstance(source, list) and source else source, Mapping)
 
 
 def read_rows(source: Any, table: About) -> Iterator[Row]:
-    """`source` is the path of a CSV file, a dict, or several dicts."""
+    """`source` is the path of a CSV file or of JSON lines, a dict, or several dicts."""
     if not isinstance(source, str | os.PathLike):
         yield from rows_of_dicts([source] if isinstance(source, Mapping) else source, table)
         return
+    is_json = Path(source).suffix.lower() in JSON_SUFFIXES
     try:
-        yield from rows_of_csv(Path(source), table)
+        yield from (rows_of_json if is_json else rows_of_csv)(Path(source), table)
     except UnicodeError:
-        raise InputError(f"{source} is not CSV text in {table['encoding']}.") from None
+        kind = "JSON" if is_json else "CSV"
+        raise InputError(f"{source} is not {kind} text in {table['encoding']}.") from None
     except csv.Error as error:
         raise InputError(f"{source} is not a clean CSV file. Is a quote open? {error}.") from None
 
@@ -57,6 +76,18 @@ def as_text_or_float(value: Any) -> str | float:
     return "" if is_missing else str(value).strip()
 
 
+def rows_of_json(path: Path, table: About) -> Iterator[Row]:
+    """A key that a record lacks is an empty cell."""
+    records = json_records(path, table["encoding"])
+    first = list(islice(records, RECORDS_THAT_GIVE_THE_KEYS))
+    if not first:
+        return
+    names = list(dict.fromkeys(name for _, cells in first for name in cells))
+    keys = [names[at] for at in find_columns(names, table, str(path))]
+    for place, cells in chain(first, records):
+        yield Row(place, [cells.get(key, "") for key in keys], path)
+
+
 def rows_of_csv(path: Path, table: About) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
     with path.open(newline="", encoding=table["encoding"]) as file:
@@ -67,11 +98,14 @@ def rows_of_csv(path: Path, table: About) -> Iterator[Row]:
             if line.strip():
                 break
         delimiter = table["delimiter"] or guess_delimiter("".join(top), table)
-        records = split_lines(chain(top, lines), delimiter)
+        has_texts = any(column["kind"] == "free text" for column in table["columns"])
+        is_loose = has_texts and delimiter in ("\t", NO_DELIMITER)
+        split = split_with_stray_quotes if is_loose else split_lines
+        records = split(chain(top, lines), delimiter)
         first_line, first = next(records, (0, []))
         if not first:
             return
-        names = names_by_position(first, table)
+        names = names_by_position(first, table, may_be_prose=is_loose)
         has_header = names is None
         if names is None:
             names = names_in_header(first)
@@ -110,14 +144,14 @@ def guess_delimiter(first_line: str, table: About) -> str:
     def unquoted(match: re.Match[str]) -> str:
         return match[0][1:-1] if loosely(match[0][1:-1]) in known else "x"
 
-    return max(["\t", ";", "|", ",", "blanks"], key=fit)
+    return max([NO_DELIMITER, "\t", ";", "|", ",", "blanks"], key=fit)
 
 
 def inputs_of(table: About) -> list[str]:
     return [name for name in table["names"] if name not in table["targets"]]
 
 
-def names_by_position(first: list[str], table: About) -> list[str] | None:
+def names_by_position(first: list[str], table: About, *, may_be_prose: bool) -> list[str] | None:
     """The names of the columns if the first row is a sample, and None if it is a header."""
     inputs = inputs_of(table)
     layouts = [names for names in (inputs, table["names"]) if len(names) == len(first)]
@@ -131,7 +165,8 @@ def names_by_position(first: list[str], table: About) -> list[str] | None:
         # A first row without any number is more likely a wrong header than a sample.
         has_number = any(re.fullmatch(r"[-+.,\d]+", cell) for cell in first)
         has_name = not set(map(loosely, first)).isdisjoint(map(loosely, table["names"]))
-        is_header = has_name or not has_number
+        has_prose = may_be_prose and any(re.search(PROSE, cell) for cell in first)
+        is_header = has_name or not (has_number or has_prose)
     return None if is_header and table["header"] is None else layouts[0]
 
 
