@@ -1,6 +1,7 @@
 """`feedline predict`: a row of predictions for each input."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from feedline.files.writing import replacing
 from feedline.inference.ensemble import open_runs
 from feedline.inference.predicting.options import split_options
 from feedline.inference.predicting.predictions import Predictions, PredictionTable
+from feedline.inference.predicting.submission import benchmark
 from feedline.inference.predicting.submission.submission import Submission
 from feedline.runtime.terminal import log
 from feedline.tasks.predictions import PredictionFiles
@@ -32,12 +34,18 @@ def run(arguments: list[str]) -> int:
     for name, path in (("the input", source), ("the sample", options.like)):
         if path and path.exists() and table.exists() and table.samefile(path):
             raise FeedlineError(f"output={table} is {name}. Name another file.")
-    if not options.like:
+    may_be_lines = not options.like and benchmark.is_named_as_json(table)
+    if not options.like and not may_be_lines:
         _check_may_be_replaced(table, _holds_predictions)
     with runs.predicting(values["input"], overrides, options) as predictions:
         if options.like:
             count = _write_submission(table, predictions)
+        elif may_be_lines and (lines := benchmark.submission_lines(predictions)):
+            count = _write_lines(table, lines)
         else:
+            if may_be_lines:
+                _check_may_be_replaced(table, _holds_predictions)
+                log.warning(f"{table} gets CSV, since this input is of no benchmark that has JSON.")
             count = _write(table, _table_rows(predictions, files))
     whose = f", the mean of {len(others) + 1} runs," if others else ""
     log.info(f"Wrote {counted(count, 'prediction')}{whose} to {files.describe()}")
@@ -67,6 +75,12 @@ def _write_submission(path: Path, predictions: Predictions) -> int:
     rows = zip(*submission.columns().values(), strict=True)
     rounded = ([_rounded(cell, digits) for cell in row] for row in rows)
     return _write(path, chain([submission.sample.header], rounded), submission.sample.delimiter)
+
+
+def _write_lines(path: Path, lines: Iterator[dict[str, Any]]) -> int:
+    first = next(lines)
+    _check_may_be_replaced(path, partial(benchmark.has_keys_of, first))
+    return benchmark.write_lines(path, chain([first], lines))
 
 
 def _tables_read(predictions: Predictions) -> Iterator[Path]:

@@ -15,6 +15,7 @@ from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.layouts.recognition import holds_image_list
 from feedline.data.formats.tables.columns.saved import with_target_named
+from feedline.data.formats.texts.recognition import is_named_like_table
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
 from feedline.files.listing import existing_path, list_folder, walk
@@ -22,6 +23,7 @@ from feedline.files.local import is_file, is_folder, names_a_file, real_path
 from feedline.files.mentions import exists
 from feedline.files.reading import open_file
 from feedline.inference.predicting.options import OPTION_KEYS
+from feedline.inference.text_runs import columns_of_text_run, format_of_texts, text_field_names
 from feedline.plugins.guard import UntrustedCode, takes_path
 from feedline.plugins.references import is_placeholder, resolve_reference
 from feedline.runs.resume_config import Settings, flat_settings, whole_settings, with_settings
@@ -32,6 +34,10 @@ _LIST_BYTES = 2**13
 _TABLE_FORMATS = ("csv", "json", "python")
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+#: These give texts of their own, and leave any other container to `text`.
+_TEXT_FORMATS = ("text", "clue")
+#: These guess from a few samples which strings are texts.
+_FORMATS_OF_SAMPLES = ("python", "tfrecord")
 #: These take plain images too, and leave the targets that lie beside them alone.
 _FORMATS_FOR_UNLABELLED_IMAGES = ("segmentation",)
 
@@ -47,15 +53,18 @@ def inference_config(
         if may_be_set_for_inference(key_of(override), trained)
         or not repeats_setting(override, stored)
     }
-    path = (
-        existing_path(os.fspath(inputs), "input") if isinstance(inputs, str | os.PathLike) else None
-    )
+    path = _input_path(inputs, saved)
     format_choice = asked.pop("dataset", None)
     dataset = trained.dataset
+    if dataset.format in _FORMATS_OF_SAMPLES and not saved.inferred:
+        dataset = replace(dataset, text=text_field_names(saved))
     if format_choice:
         dataset = _with_format(dataset, saved, format_choice)
     elif path and not asked.keys() & {"dataset.format", "dataset.factory"}:
-        dataset = _for_path(path, dataset, saved, with_target)
+        encoding = str(asked.get("dataset.encoding", dataset.encoding))
+        dataset = _for_texts(path, dataset, saved, with_target, encoding) or _for_path(
+            path, dataset, saved, with_target
+        )
     config = replace(
         trained,
         dataset=dataset,
@@ -68,8 +77,53 @@ def inference_config(
         del asked["loader.batch_size"]
     _check_keys(asked, config)
     config = _with_scoring_of(trained.trainer, with_settings(config, asked))
-    inferred = with_target_named(saved.inferred, asked.get("dataset.target"))
+    inferred = saved.inferred
+    if config.dataset.format != trained.dataset.format:
+        inferred = inferred or columns_of_text_run(saved)
+    inferred = with_target_named(inferred, asked.get("dataset.target"))
     return replace(config, dataset=replace(config.dataset, inferred=inferred))
+
+
+def _input_path(inputs: Any, saved: SavedData) -> Path | None:
+    if not isinstance(inputs, str | os.PathLike):
+        return None
+    try:
+        return existing_path(os.fspath(inputs), "input")
+    except FeedlineError as error:
+        if text_field_names(saved) and " " in str(inputs):
+            raise FeedlineError(
+                f"{error} If this is a text, put it into a file or, in Python, into a list."
+            ) from None
+        raise
+
+
+def _for_texts(
+    path: Path, dataset: DatasetConfig, saved: SavedData, with_target: bool, encoding: str
+) -> DatasetConfig | None:
+    """For a run on texts alone. None unless the path is for `text` or `clue` to read."""
+    columns = columns_of_text_run(saved)
+    if columns is None or _is_runs_own(path, dataset):
+        return None
+    if dataset.format == "python" and _factory_takes_path(dataset):
+        return None
+    if dataset.format not in (*_TEXT_FORMATS, *_TABLE_FORMATS):
+        # A user's format may read files of any name in its own way.
+        is_plain = is_named_like_table(path) or path.suffix.lower() in (".txt", ".tsv")
+        if dataset.format != "tfrecord" or not (is_plain or _holds_only_txt(path)):
+            return None
+    pointed = replace(dataset, path=str(path), val_path=None, test_path=None, encoding=encoding)
+    choice = format_of_texts(
+        path, replace(pointed, target=None if with_target else "none"), columns
+    )
+    if choice is None:
+        return None
+    # How the training file was laid out says nothing about this one.
+    options = compose([f"dataset={choice}"]).config.dataset.options
+    return replace(dataset, format=choice, options=options, target=None, drop=[])
+
+
+def _holds_only_txt(path: Path) -> bool:
+    return is_folder(path) and all(file.lower().endswith(".txt") for file in walk(path))
 
 
 def _with_scoring_of(trained: TrainerConfig, config: Config) -> Config:

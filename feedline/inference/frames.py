@@ -20,6 +20,10 @@ def as_frame(
     frame = pd.DataFrame(rows, columns=columns)
     if dataset.steps:
         return _with_types_of(inputs, frame, dataset)
+    # A Series is a column of samples, unless it is one row with the columns' names as its index.
+    is_column = isinstance(inputs, pd.Series) and len(inputs) == len(frame) and not dataset.window
+    if is_column and (len(inputs) > 1 or not isinstance(inputs.index[0], str)):
+        inputs = inputs.to_frame()
     # A window's forecast may be for a row that is yet to come, and so has no label.
     if isinstance(inputs, pd.DataFrame) and not (dataset.window and dataset.horizon):
         is_in_order = list(frame["id"]) == list(range(len(inputs)))

@@ -197,7 +197,7 @@ class TrainedRun(Predictor):
         context = RunContext(target_codecs(config.dataset.task), purpose, device, saved=self.saved)
         objects = None
         if config.dataset.path is None:
-            objects = open_objects(inputs, format_config(config, context))
+            objects = open_objects(inputs, format_config(config, context), self.saved)
         with (
             devices.torch_settings(threads, trainer.deterministic),
             devices.explained_torch_errors(),

@@ -26,12 +26,20 @@ if TYPE_CHECKING:
     from feedline.data.formats.objects.factory import object_sources
     from feedline.data.formats.objects.source import IndexedObjects
     from feedline.data.formats.records.source import tfrecord_sources
-    from feedline.data.formats.sample_data import write_churn, write_masks, write_shapes
+    from feedline.data.formats.sample_data import (
+        write_churn,
+        write_masks,
+        write_requests,
+        write_shapes,
+    )
     from feedline.data.formats.table_recognition import table_kinds_at
     from feedline.data.formats.tables.infer_types import TableHints
     from feedline.data.formats.tables.opening import open_table, table_kind
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
+    from feedline.data.formats.texts.clue import clue_sources, holds_clue
+    from feedline.data.formats.texts.recognition import holds_texts
+    from feedline.data.formats.texts.sources import text_sources
     from feedline.files.json_text import parse_json
     from feedline.files.listing import existing_path, files_by_part, list_folder, natural_key
     from feedline.files.local import file_size, is_file, is_folder, local_path, real_path
@@ -44,12 +52,15 @@ _HOMES = {
     "IndexedObjects": "data.formats.objects.source",
     "MaskedImages": "data.formats.images.source",
     "TableHints": "data.formats.tables.infer_types",
+    "clue_sources": "data.formats.texts.clue",
     "existing_path": "files.listing",
     "file_size": "files.local",
     "files_by_part": "files.listing",
     "holds_class_folders": "data.formats.layouts.recognition",
+    "holds_clue": "data.formats.texts.clue",
     "holds_image_list": "data.formats.layouts.recognition",
     "holds_masks": "data.formats.layouts.recognition",
+    "holds_texts": "data.formats.texts.recognition",
     "image_folder_sources": "data.formats.layouts.sources",
     "image_list_sources": "data.formats.layouts.sources",
     "infer_labels": "data.formats.infer.labels",
@@ -76,9 +87,11 @@ _HOMES = {
     "table_kind": "data.formats.tables.opening",
     "table_kinds_at": "data.formats.table_recognition",
     "table_sources": "data.formats.tables.source",
+    "text_sources": "data.formats.texts.sources",
     "tfrecord_sources": "data.formats.records.source",
     "write_churn": "data.formats.sample_data",
     "write_masks": "data.formats.sample_data",
+    "write_requests": "data.formats.sample_data",
     "write_shapes": "data.formats.sample_data",
 }
 __all__ = list(_HOMES)

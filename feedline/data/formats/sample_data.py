@@ -9,6 +9,14 @@ from PIL import Image, ImageDraw
 _SHAPES = ("circle", "cross", "square", "triangle")
 _IMAGE_SIZE = 32
 _RISK_OF_CONTRACT = {"monthly": 1.5, "one year": -0.5, "two years": -2.0}
+_REQUESTS_OF_TOPIC = {
+    "account": ("reset my password", "change my address", "log in again", "close my profile"),
+    "billing": ("get a refund", "see the last invoice", "pay by card", "change my plan"),
+    "delivery": ("track my parcel", "change the delivery address", "get it sooner", "send it back"),
+    "repair": ("fix the screen", "replace the battery", "make it start again", "get a spare part"),
+}
+_OPENINGS = ("How do I", "Please help me", "I need to", "Is there a way to", "I cannot")
+_ENDINGS = ("", " today", " from abroad", " before Friday", " without the app", " for my mother")
 
 
 def write_shapes(folder: Path) -> Path:
@@ -48,6 +56,20 @@ def write_churn(folder: Path) -> Path:
         writer = csv.writer(file)
         writer.writerow(["customer_id", "months", "fee", "support_calls", "contract", "Churn"])
         writer.writerows(_subscriber(number, random) for number in range(2000))
+    return path
+
+
+def write_requests(folder: Path) -> Path:
+    """Made-up requests to a help desk, as `label<TAB>text`. Some have a letter missing."""
+    random = np.random.default_rng(0)
+    lines = []
+    for topic in random.choice(list(_REQUESTS_OF_TOPIC), 1000):
+        opening, request = random.choice(_OPENINGS), random.choice(_REQUESTS_OF_TOPIC[topic])
+        text = f"{opening} {request}{random.choice(_ENDINGS)}? Order {random.integers(10_000)}"
+        slip = random.integers(2 * len(text))
+        lines.append(f"{topic}\t{text[:slip]}{text[slip + 1 :]}\n")
+    path = folder / "requests.txt"
+    path.write_text("".join(lines), "utf-8")
     return path
 
 

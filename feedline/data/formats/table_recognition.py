@@ -8,6 +8,8 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.layouts.recognition import is_map_file
 from feedline.data.formats.tables.opening import TableKind, open_table, table_kind
+from feedline.data.formats.texts.clue import holds_clue
+from feedline.data.formats.texts.recognition import holds_texts
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path, list_files
 from feedline.files.local import is_folder
@@ -26,7 +28,9 @@ _SAMPLES_FOR_EACH_TABLE = 3
 
 
 def table_kinds_at(config: DatasetConfig) -> set[TableKind]:
-    """Of the file, glob or folder at `config.path`. A mere list of images is no table."""
+    """Of the file, glob or folder at `config.path`. A corpus or a list of images is no table."""
+    if holds_texts(config) or holds_clue(config):
+        return set()
     path = data_path(config.path)
     kinds = _kinds_in_folder(path, config) if is_folder(path) else _kinds_of_file(path, config)
     return set() if kinds and is_map_file(config) else kinds

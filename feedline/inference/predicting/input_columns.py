@@ -19,11 +19,12 @@ from feedline.data.formats.lists.image_list import Line
 from feedline.data.formats.lists.listed_paths import ListOptions
 from feedline.data.formats.lists.opening import open_list
 from feedline.data.formats.tables.column_names import find_optional_column
-from feedline.data.formats.tables.columns.saved import read_columns
+from feedline.data.formats.tables.columns.saved import is_of_a_table, read_columns
 from feedline.data.formats.tables.source import TableSource
 from feedline.data.formats.tables.table_file import unparsed_cells
+from feedline.data.formats.texts.documents import TextFiles
 from feedline.data.loading.data import Data
-from feedline.data.source import Source
+from feedline.data.source import IndexedSource, Source
 from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
 from feedline.files.local import is_file
@@ -72,9 +73,9 @@ class _TablePart(_Part):
 
 
 class _FolderPart(_Part):
-    """Images, whose folders may be named for their classes."""
+    """Images or texts, whose folders may be named for their classes."""
 
-    def __init__(self, source: ImageFiles, root: Path, classes: Sequence[str]) -> None:
+    def __init__(self, source: IndexedSource, root: Path, classes: Sequence[str]) -> None:
         super().__init__(len(source))
         self._source, self._root, self._classes = source, os.fspath(root), Vocabulary(classes)
 
@@ -96,7 +97,7 @@ class _FolderPart(_Part):
         return ([folders[depth] if depth < len(folders) else None] for folders in self._folders())
 
     def _folders(self) -> Iterator[list[str]]:
-        """Those between the input and each image."""
+        """Those between the input and each file."""
         for path in map(self._source.locate, range(self._count)):
             yield re.split(r"[\\/]", path.removeprefix(self._root).lstrip("\\/"))[:-1]
 
@@ -193,15 +194,18 @@ class InputColumns:
 
     def _names_of_class_numbers(self) -> dict[Any, str]:
         """A Parquet file may hold each class as a number, with the names beside them."""
-        if not isinstance(self._parts[0], _TablePart):
+        inferred = self._data.config.dataset.inferred
+        if not isinstance(self._parts[0], _TablePart) or not is_of_a_table(inferred):
             return {}
-        columns = read_columns(self._data.config.dataset.inferred)
+        columns = read_columns(inferred)
         return dict(enumerate(name for one in columns if one.is_target for name in one.classes))
 
     def _part(self, source: Source, count: int) -> _Part:
         dataset, spec = self._data.config.dataset, self._data.spec
         if isinstance(source, TableSource):
             return _TablePart(source, count)
+        if isinstance(source, TextFiles) and dataset.path:
+            return _FolderPart(source, Path(dataset.path), spec.classes)
         if not isinstance(source, ImageFiles) or not dataset.path:
             return _Part(count)
         if source.lines is not None and source.listed_in and is_file(Path(source.listed_in)):

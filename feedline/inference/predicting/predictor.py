@@ -52,7 +52,7 @@ class Predictor:
         fill: str | Sequence[str] | None = None,
         draw: str | os.PathLike | None = None,
     ) -> "pd.DataFrame":
-        """A DataFrame with a row for each input: paths, PIL images, an array or a DataFrame.
+        """A DataFrame with a row for each input: texts, paths, images, an array or a DataFrame.
 
         With `dataset.steps`, it has a row for each step after each series' end. With `like`, it
         has the rows and the columns of that sample submission.

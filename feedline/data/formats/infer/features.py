@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.digits import lost_digits_warning
+from feedline.data.formats.infer.prose import text_names
 from feedline.data.formats.infer.targets import (
     Preview,
     holds_classes,
@@ -147,12 +149,17 @@ def infer_features(
 ) -> list[FeatureReader]:
     """A reader for each of `names` that is of use."""
     inputs = [name for name in names if name != target]
-    images = _images_among(inputs, profiles)
+    texts = texts_among(inputs, profiles, config)
+    images = _images_among([name for name in inputs if name not in texts], profiles)
     # Beside an image there is mostly its size, its file name or its label as text.
     inputs = images or inputs
     if target is not None and not config.reads_as_version_1:
         inputs = _without_answers(inputs, target, are_images=bool(images))
-    used = {*inputs, target}
+    others = [name for name in inputs if name not in texts]
+    if config.text is None and (images or any(_is_of_use(name, profiles[name]) for name in others)):
+        # Released shapes stay: beside other inputs, a text is one only if it was refused before.
+        texts = [name for name in texts if not (images or _has_one_line(profiles[name]))]
+    used = {*inputs, *texts, target}
     readers = []
     for name in names:
         if name not in used:
@@ -165,6 +172,8 @@ def infer_features(
         reader: FeatureReader | None
         if name == target:
             reader = _infer_target(name, profile, config.encoding)
+        elif name in texts:
+            reader = _TextReader(Field(name, "text"), config.encoding)
         elif images:
             reader = _ImageReader(Field(name, "image"))
         elif "bytes" in profile.types:
@@ -194,6 +203,40 @@ def first_value_as_text(example: Example, name: str, encoding: str) -> str | Non
     if value_type == "bytes":
         return values[0].decode(encoding, "backslashreplace")
     return str(values[0]) if values else None
+
+
+def texts_among(
+    names: Sequence[str], profiles: Mapping[str, FeatureProfile], config: DatasetConfig
+) -> list[str]:
+    """Those that `dataset.text` lists, or else those that hold free text."""
+    examples = {}
+    for name in names:
+        profile = profiles[name]
+        if profile.is_scalar and profile.types == {"bytes"}:
+            with suppress(UnicodeError):
+                examples[name] = [content.decode(config.encoding) for content in profile.examples]
+    examples = {name: texts for name, texts in examples.items() if "\0" not in "".join(texts)}
+    texts = text_names(examples, config, list(profiles))
+    if unfit := [name for name in texts if name in names and name not in examples]:
+        raise FeedlineError(
+            f"dataset.text names {unfit[0]}, which is not one {config.encoding} string in each "
+            "record."
+        )
+    return [name for name in texts if name in names]
+
+
+def _has_one_line(profile: FeatureProfile) -> bool:
+    return all(map(_is_printable, profile.examples))
+
+
+def _is_of_use(name: str, profile: FeatureProfile) -> bool:
+    if "bytes" not in profile.types:
+        return _infer_number_input(name, profile) is not None
+    return profile.is_scalar and not _is_id(profile)
+
+
+def _is_id(strings: FeatureProfile) -> bool:
+    return strings.never_repeats and len(strings.examples) >= FEWEST_TO_JUDGE
 
 
 def _images_among(names: Sequence[str], profiles: Mapping[str, FeatureProfile]) -> list[str]:
@@ -258,9 +301,8 @@ def _infer_number_input(name: str, profile: FeatureProfile) -> FeatureReader | N
 def _infer_bytes_input(name: str, profile: FeatureProfile, encoding: str) -> FeatureReader | None:
     if not profile.is_scalar:
         return None
-    if all(map(_is_printable, profile.examples)):
-        is_id = profile.never_repeats and len(profile.examples) >= FEWEST_TO_JUDGE
-        return None if is_id else _TextReader(Field(name, "categories"), encoding)
+    if _has_one_line(profile):
+        return None if _is_id(profile) else _TextReader(Field(name, "categories"), encoding)
     raise FeedlineError(
         f"The feature {name} holds raw bytes, and no height and width say what they are. "
         f"Leave it out with dataset.drop={name}, or decode it through dataset=python."

@@ -64,6 +64,17 @@ class _ClassConverter(Converter):
         return int(label)
 
 
+class TextConverter(Converter):
+    def convert(self, value: Any, place: str) -> str | None:
+        if is_missing(value):
+            return None
+        if not isinstance(value, str):
+            raise DamagedSample(
+                f"{place}: {self.field.name} is a {type(value).__name__}, not text."
+            )
+        return value
+
+
 class _ArrayConverter(Converter):
     def convert(self, value: Any, place: str) -> np.ndarray:
         array = _copied(value, self.field.name, place)

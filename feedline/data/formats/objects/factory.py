@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.source import Arrays
+from feedline.data.formats.infer.prose import text_names
 from feedline.data.formats.objects.frames import (
     are_frames_alike,
     frame_sources,
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 _KEY = "dataset.factory"
 # A tuple or a list with more items than this is taken to hold samples, not columns.
 _MOST_COLUMNS = 8
+_TEXTS_LOOKED_AT = 64
 #: Makes the data anew. A generator needs this, since it can be read only once.
 _Remake = Callable[[], Any]
 _NO_HINTS = TableHints()
@@ -58,9 +61,12 @@ def object_sources(
         # Read together, all parts get the columns of the training part.
         return dict(frame_sources({part: data[key] for part, key in keys.items()}, config, hints))
     sources = {}
-    for part, key in keys.items():
+    for part, key in sorted(keys.items(), key=lambda item: item[0] != "train"):
         remake_part = partial(_remake_part, remake, key) if remake else None
-        sources[part] = _source(data[key], remake_part, config, columns, hints)
+        source = sources[part] = _source(data[key], remake_part, config, columns, hints)
+        if part == "train" and isinstance(source, IndexedObjects | IterableObjects):
+            # The few examples of another part must not decide otherwise.
+            config = replace(config, text=source.text_names)
     return sources
 
 
@@ -126,7 +132,11 @@ def _source(
     if _is_columns(data):
         return _source_of_columns(data, config, columns)
     if isinstance(data, Mapping):
-        return Arrays({str(name): values for name, values in data.items()}, config)
+        arrays = {str(name): values for name, values in data.items()}
+        if texts := _text_columns(arrays, config):
+            rows = [dict(zip(arrays, row, strict=True)) for row in _rows_of(arrays)]
+            return IndexedObjects(rows, replace(config, text=texts))
+        return Arrays(arrays, config)
     return _source_of_samples(data, remake, config, columns)
 
 
@@ -135,11 +145,32 @@ def _source_of_columns(
 ) -> _AnySource:
     if names and len(names) != len(data):
         raise FeedlineError(f"dataset.columns has {len(names)} names for {len(data)} arrays.")
+    arrays = dict(zip(names or map(str, range(len(data))), data, strict=True))
+    if texts := _text_columns(arrays, config):
+        return IndexedObjects(_rows_of(arrays), replace(config, text=texts), names)
     if not any(map(is_array, data)):
         # Lists may hold anything, such as images, so they are read a sample at a time.
         return IndexedObjects(list(zip(*data, strict=True)), config, names)
-    names = names or [str(index) for index in range(len(data))]
-    return Arrays(dict(zip(names, data, strict=True)), config)
+    return Arrays(arrays, config)
+
+
+def _text_columns(arrays: Mapping[str, Any], config: DatasetConfig) -> list[str]:
+    """Whole columns give better evidence than the few samples that a dataset is asked for."""
+    if config.is_collated:
+        return []
+    examples = {
+        name: list(values[:: len(values) // _TEXTS_LOOKED_AT + 1])
+        for name, values in arrays.items()
+        if isinstance(values, list | tuple) or getattr(values, "ndim", None) == 1
+    }
+    return [name for name in text_names(examples, config, list(arrays)) if name != config.target]
+
+
+def _rows_of(arrays: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    if len(set(map(len, arrays.values()))) > 1:
+        lengths = listing([f"{name} has {len(values):,}" for name, values in arrays.items()])
+        raise FeedlineError(f"The columns need a row for each sample, but {lengths}.")
+    return list(zip(*arrays.values(), strict=True))
 
 
 def _source_of_samples(
@@ -183,12 +214,21 @@ def _is_columns(data: object) -> bool:
     )
     if is_y and is_array(data[0]) and not is_array(data[1]):
         return True
+    # So it is after a list of texts, and zip(*samples) gives two tuples.
+    if is_y and isinstance(data, tuple) and _is_column_of_texts(data[0]):
+        return True
     if not all(is_array(item) or isinstance(item, list) for item in data):
         return False
     if isinstance(data, tuple):
         return any(map(is_array, data)) or len(set(map(len, data))) == 1
     # Samples in a list would all have the same number of axes.
     return all(map(is_array, data)) and len({array.ndim for array in data}) > 1
+
+
+def _is_column_of_texts(data: object) -> bool:
+    if not isinstance(data, list | tuple) or len(data) <= _MOST_COLUMNS:
+        return False
+    return all(isinstance(item, str) for item in data)
 
 
 def _is_dataset(data: object) -> bool:

@@ -49,6 +49,7 @@ class _Objects(InferredSource):
             examples, config, columns, class_names(dataset), keeps_inputs=keeps_inputs
         )
         self.fields = self._structure.fields
+        self.text_names = self._structure.text_names
         self.runs_user_code = runs_user_code
         self.uses_device = any(map(self._structure.is_on_device, examples))
         self.part_column = self._structure.choice.part_column

@@ -1,17 +1,20 @@
 """A Python sample, which may be a tuple, nested tuples or a dict, as named fields and back."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.infer.targets import choose_columns
+from feedline.data.formats.infer.prose import text_names
+from feedline.data.formats.infer.targets import ColumnChoice, Preview, choose_columns
 from feedline.data.formats.infer.values import (
     MOST_NESTING,
     NUMERIC_KINDS,
     Converter,
+    TextConverter,
     as_array,
     check_lists,
     infer_input,
@@ -20,6 +23,7 @@ from feedline.data.formats.infer.values import (
     nested_too_deep,
     preview_of,
 )
+from feedline.data.source import Field
 from feedline.errors import DamagedSample, FeedlineError, listing
 from feedline.runtime.transfer import tensors_in
 
@@ -58,10 +62,19 @@ class SampleStructure:
         rows = [self.named_leaves(sample, "") for sample in alike]
         previews = {name: preview_of([row[name] for row in rows]) for name in self._names}
         self.choice = choose_columns(previews, config)
+        if config.target is None and not keeps_inputs:
+            self.choice = self._with_label_as_target(rows, previews)
+        inputs = {
+            name: [row[name] for row in rows] for name in self._names if name != self.choice.target
+        }
+        texts = [] if keeps_inputs else text_names(inputs, config, self._names)
         self._converters = [
-            self._infer_converter(name, [as_array(row[name]) for row in rows], classes)
+            TextConverter(Field(name, "text"))
+            if name in texts
+            else self._infer_converter(name, [as_array(row[name]) for row in rows], classes)
             for name in self.choice.names
         ]
+        self.text_names = [name for name in self.choice.names if name in texts]
         self.fields = [converter.field for converter in self._converters]
 
     def values(self, sample: Any, place: str) -> dict[str, Any]:
@@ -97,6 +110,18 @@ class SampleStructure:
         except DamagedSample:
             return False
         return not all(tensor.is_cpu for tensor in tensors)
+
+    def _with_label_as_target(
+        self, rows: list[dict[str, Any]], previews: dict[str, Preview]
+    ) -> ColumnChoice:
+        """In (label, text), the last value is no target."""
+        choice, config = self.choice, self._config
+        examples = {name: [row[name] for row in rows] for name in choice.names}
+        texts = text_names(examples, config, self._names)
+        others = [name for name in choice.names if name not in texts]
+        if choice.target not in texts or len(others) != 1:
+            return choice
+        return choose_columns(previews, replace(config, target=others[0]))
 
     def _infer_converter(self, name: str, values: list[Any], classes: Sequence[str]) -> Converter:
         is_target = name == self.choice.target

@@ -14,6 +14,7 @@ from feedline.data.formats.infer.features import (
     first_value_as_text,
     infer_features,
     lost_digits_warnings,
+    texts_among,
 )
 from feedline.data.formats.infer.targets import InferredSource, check_field_count, choose_columns
 from feedline.data.formats.records.framing import (
@@ -89,6 +90,8 @@ class _Schema:
         used = {field.name for field in self.fields}
         left_out = [name for name in names if name not in used]
         self.notes = [f"Features that are left out: {listing(left_out)}."] if left_out else []
+        if texts := texts_among(left_out, profiles, self._config):
+            self.notes.append(f"dataset.text=auto learns from the text in {listing(texts)} too.")
 
     def _profile(self, most_records: int | None) -> dict[str, FeatureProfile]:
         profiles: dict[str, FeatureProfile] = {}

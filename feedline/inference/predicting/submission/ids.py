@@ -55,7 +55,9 @@ class Identifiers:
 class SampleIds:
     """Finds an id as it is written or else, say, as a file's name or as 7 for 007."""
 
-    def __init__(self, sample: Sample, columns: Sequence[str]) -> None:
+    def __init__(self, sample: Sample, columns: Sequence[str], *, are_paths: bool = False) -> None:
+        """With `are_paths`, whatever is looked for is a file's path, even without a suffix."""
+        self._are_paths = are_paths
         rows = zip(*(sample.columns[name] for name in columns), strict=True)
         self.texts = list(map(joined, rows))
         self._place_of = {text: place for place, text in enumerate(self.texts)}
@@ -70,7 +72,7 @@ class SampleIds:
         if text in self._place_of:
             return self._place_of[text]
         endings = [text]
-        if is_image_name(text):
+        if _has_known_suffix(text) or self._are_paths:
             parts = text.replace("\\", "/").split("/")
             endings = ["/".join(parts[start:]) for start in range(len(parts))]
         for ending in endings:
@@ -95,11 +97,15 @@ def joined(cells: Iterable[Any]) -> str:
     return _JOINT.join("" if cell is None else str(cell) for cell in cells)
 
 
+def _has_known_suffix(text: str) -> bool:
+    return is_image_name(text) or text.lower().endswith(".txt")
+
+
 def _loosely(text: str) -> str:
     """The same for `007`, `7.0` and `7.jpg`, and for any ISO spelling of one time."""
     if _JOINT in text:
         return _JOINT.join(map(_loosely, text.split(_JOINT)))
-    if is_image_name(text):
+    if _has_known_suffix(text):
         text = text.rpartition(".")[0]
     if text[4:5] == "-":
         with suppress(ValueError):

@@ -37,9 +37,9 @@ def pair(sample: Sample, candidates: list[str], identifiers: Identifiers, stride
     columns = _id_columns(sample, candidates, identifiers)
     if not columns:
         return _in_order(sample, [], predictions, stride)
-    ids = SampleIds(sample, columns)
     names = [name for name in map(identifiers.named, columns) if name]
     has_file_names = predictions.data.source.train.has_file_names
+    ids = SampleIds(sample, columns, are_paths=has_file_names and not names)
 
     def file_names() -> Iterator[str]:
         return (str(path) for (path,) in predictions.all_keys())

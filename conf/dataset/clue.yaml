@@ -1,0 +1,2 @@
+# A classification task of CLUE: tnews, iflytek, afqmc, ocnli, cmnli, csl or wsc.
+{}

@@ -1,0 +1,124 @@
+"""Opens a file of lines with the reader that its first lines call for."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from feedline.config.schema import Auto, DatasetConfig
+from feedline.data.formats.tables.column_names import made_distinct
+from feedline.data.formats.tables.opening import table_kind
+from feedline.data.formats.tables.text.pieces import TextFile
+from feedline.data.formats.texts.lines import (
+    FastTextLines,
+    LineTable,
+    PlainLines,
+    TabbedLines,
+    have_fasttext_labels,
+    have_tabs,
+    split_lines,
+)
+from feedline.data.formats.texts.roles import (
+    LABEL,
+    TEXT,
+    Roles,
+    are_class_numbers,
+    is_header,
+    names_as_trained,
+    training_roles,
+)
+from feedline.errors import FeedlineError, listing
+
+Layout = Literal["auto", "files", "tabs", "fasttext", "plain"]
+_LINES_LOOKED_AT = 4000
+
+
+@dataclass(frozen=True)
+class OpenedLines:
+    table: LineTable
+    roles: Roles
+    #: Whether the labels are classes even where they look like numbers.
+    has_classes: bool = False
+
+
+@dataclass(frozen=True)
+class TabbedRows:
+    """Some lines that have the usual number of tabs, by column."""
+
+    header: list[str] | None
+    columns: list[list[str]]
+
+    @classmethod
+    def of(cls, lines: list[str], header: Auto | bool) -> Self:
+        rows = [[cell.strip() for cell in line.split("\t")] for line in lines]
+        widths = Counter(map(len, rows))
+        width = max(widths, key=lambda count: (widths[count], -count))
+        rows = [row for row in rows if len(row) == width or row is rows[0]]
+        # Some programs end every line with a tab.
+        while width > 1 and not any(cell for row in rows for cell in row[width - 1 : width]):
+            width -= 1
+        first = (rows[0] + [""] * width)[:width]
+        below = [[row[at] for row in rows[1:]] for at in range(width)]
+        if header is True or (header == "auto" and is_header(first, below)):
+            return cls(first, below)
+        return cls(None, [[cell, *cells] for cell, cells in zip(first, below, strict=True)])
+
+    @property
+    def names(self) -> list[str] | None:
+        return None if self.header is None else list(made_distinct(self.header))
+
+
+def sample_lines(text: str) -> list[str]:
+    """The first line that is not blank, and others from all over the text, which may be sorted."""
+    lines = [line for line in split_lines(text) if line.strip()]
+    return lines[:: len(lines) // _LINES_LOOKED_AT + 1]
+
+
+def layout_of(lines: list[str]) -> Layout:
+    if have_fasttext_labels(lines):
+        return "fasttext"
+    return "tabs" if have_tabs(lines) else "plain"
+
+
+def open_lines(
+    path: Path, config: DatasetConfig, trained: Roles | None, layout: Layout, header: Auto | bool
+) -> OpenedLines:
+    """With the roles of the training data, the columns get the names that they have there."""
+    if (kind := table_kind(path, config)) != "text":
+        choice = "csv" if kind == "arff" else kind
+        raise FeedlineError(f"{path} is a table, not lines of text. Use dataset={choice}.")
+    file = TextFile.from_config(path, config)
+    lines = sample_lines(file.head())
+    if not lines:
+        raise FeedlineError(f"{path} holds no text.")
+    if layout == "auto":
+        layout = layout_of(lines)
+    if layout == "tabs":
+        return _open_tabbed(file, TabbedRows.of(lines, header), config, trained)
+    if trained and len(trained.texts) > 1:
+        raise FeedlineError(
+            f"The run takes {listing(trained.texts)}, but {path} has one text on each line. "
+            "Put a tab between the texts."
+        )
+    text = trained.texts[0] if trained else TEXT
+    if layout == "plain":
+        return OpenedLines(
+            PlainLines(file, text, has_header=header is True), Roles([text], [text], None)
+        )
+    label = (trained and trained.label) or LABEL
+    roles = Roles([label, text], [text], label)
+    return OpenedLines(FastTextLines(file, label, text), roles, has_classes=True)
+
+
+def _open_tabbed(
+    file: TextFile, rows: TabbedRows, config: DatasetConfig, trained: Roles | None
+) -> OpenedLines:
+    if trained:
+        names = names_as_trained(rows.names, rows.columns, trained, file.path)
+        roles = Roles(names, trained.texts, trained.label if trained.label in names else None)
+    else:
+        roles = training_roles(rows.names, rows.columns, config, file.path)
+    has_classes = roles.label is not None and are_class_numbers(
+        roles.label, rows.columns[roles.names.index(roles.label)]
+    )
+    return OpenedLines(TabbedLines(file, roles.names, roles.texts, rows.header), roles, has_classes)
