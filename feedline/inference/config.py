@@ -112,9 +112,8 @@ def _for_texts(
         if dataset.format != "tfrecord" or not (is_plain or _holds_only_txt(path)):
             return None
     pointed = replace(dataset, path=str(path), val_path=None, test_path=None, encoding=encoding)
-    choice = format_of_texts(
-        path, replace(pointed, target=None if with_target else "none"), columns
-    )
+    pointed = replace(pointed, target=None if with_target else "none")
+    choice = format_of_texts(path, pointed, columns)
     if choice is None:
         return None
     # How the training file was laid out says nothing about this one.

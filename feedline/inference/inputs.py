@@ -76,9 +76,8 @@ def _source(inputs: Any, config: DatasetConfig, saved: SavedData) -> Source:
     # The run's names for a tuple's fields include the target's.
     names = config.options.get("columns", ())
     if names and not config.has_target and not isinstance(inputs[0], Mapping):
-        texts_at = [
-            at for at, field in enumerate(saved.fields) if field.name in (config.text or ())
-        ]
+        text_names = text_field_names(saved)
+        texts_at = [at for at, field in enumerate(saved.fields) if field.name in text_names]
         config = replace(config, text=list(map(str, texts_at)))
     return IndexedObjects(inputs, config, names if config.has_target else ())
 
@@ -108,9 +107,8 @@ def _images_in_table(frame: Any, config: DatasetConfig, saved: SavedData) -> Sou
     if config.target is not None and config.has_target and len(targets) == 1:
         targets = [replace(targets[0], name=config.target)]
     inferred = inferred_from([ImageColumn(tidy_name(names[0])), *targets])
-    return frame_sources({"train": frame}, replace(config, inferred=inferred), TableHints())[
-        "train"
-    ]
+    config = replace(config, inferred=inferred)
+    return frame_sources({"train": frame}, config, TableHints())["train"]
 
 
 def _is_image(cell: object) -> bool:

@@ -1,4 +1,4 @@
-"""Which files in a folder of CLUE, OCNLI or FewCLUE are the parts. Several hold the same records."""
+"""Which files in a folder of CLUE, OCNLI or FewCLUE are the parts. Some repeat others."""
 
 import re
 from contextlib import suppress

@@ -58,7 +58,8 @@ def _marked_and_resolved(record: Record) -> list[str]:
     marks = [(noun.stop, "_"), (pronoun.stop, "]"), (noun.start, "_"), (pronoun.start, "[")]
     marked = text
     # From the end, so that each place still holds. At one place, a span closes before one opens.
-    for place, mark in reversed(sorted(marks, key=lambda item: item[0])):
+    marks.sort(key=lambda item: item[0])
+    for place, mark in reversed(marks):
         marked = marked[:place] + mark + marked[place:]
     return [marked, text[: pronoun.start] + text[noun] + text[pronoun.stop :]]
 

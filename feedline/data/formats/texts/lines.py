@@ -1,4 +1,4 @@
-"""Files with a sample on each line, as tables. Quotes mean nothing, and only LF and CR end a line."""
+"""Files with a sample on each line, as tables. Quotes are text. Only LF and CR end a line."""
 
 import re
 from abc import abstractmethod

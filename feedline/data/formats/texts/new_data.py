@@ -21,7 +21,7 @@ def inferred_from(columns: Sequence[Column]) -> saved.Inferred:
 
 
 def as_trained(table: TableFile, inferred: saved.Inferred) -> TableFile:
-    """The table, where the columns that evidently hold the texts and labels have the run's names."""
+    """The table, with the run's names for the columns that evidently hold the texts and labels."""
     trained = Roles.of_run(inferred)
     if trained is None or not ANY_NAMES.items() <= inferred.items():
         return table

@@ -1,4 +1,4 @@
-"""Which columns of a few rows hold the texts, which holds the label, and whether there is a header."""
+"""Tells from some rows which columns hold the texts and the label, and if there is a header."""
 
 import re
 from collections.abc import Sequence
