@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from text_helpers import contents, reviews, samples, write_documents, write_lines
 
 import feedline
+from benchmarks.formats import example, framed
 from feedline.data.formats.tables.table_file import unparsed_cells
 from feedline.data.formats.tables.text import pieces
 from feedline.data.formats.tables.text.pieces import TextFile
@@ -56,7 +57,7 @@ def test_tabbed_lines_come_back_as_written(rows, layout, is_label_last):
     step = -1 if is_label_last else 1
     lines = ["\t".join(row[::step]) if row else "" for row in rows]
     names = ["label", "text"][::step]
-    found = read_back(lines, layout, lambda file: TabbedLines(file, names, ["text"], None))
+    found = read_back(lines, layout, lambda file: TabbedLines(file, names, ["text"]))
     assert found == [(number, *row[::step]) for number, row in enumerate(rows, 1) if row]
 
 
@@ -76,6 +77,13 @@ def test_stray_quotes_and_tabs_are_text():
 @pytest.mark.parametrize("header", [[], [("sentence", "verdict")], [("v2", "v1")]])
 def test_the_label_may_come_last(header):
     assert samples(write_lines("a.txt", header + [row[::-1] for row in ROWS])) == ROWS
+
+
+def test_a_spreadsheets_title_and_quotes_are_no_data():
+    rows = [*ROWS, ("good", 'a "great" film')]
+    quoted = [['"' + cell.replace('"', '""') + '"' for cell in row] for row in rows]
+    overrides = write_lines("a.tsv", [("My reviews", ""), ('"label"', '"text"'), *quoted])
+    assert samples(["dataset=text", *overrides]) == rows
 
 
 def test_pairs_with_scores_and_numbered_classes():
@@ -195,6 +203,13 @@ def test_free_text_in_python_objects(objects):
     assert samples([], dataset=objects) == ROWS
 
 
+def test_lists_of_labels_beside_texts():
+    labels = [["a"], ["b c", "a"], ["d"], ["a"]] * 10
+    with load_plain(["loader.num_workers=0"], dataset=(TEXTS, labels)) as data:
+        assert (data.spec.task, data.classes) == ("multilabel", ["a", "b c", "d"])
+        assert next(data.train.batches()).targets[:2].tolist() == [[1, 0, 0], [1, 1, 0]]
+
+
 def test_short_strings_and_earlier_runs_keep_their_categories():
     def kinds(overrides, rows):
         return [field.kind for field in load_plain(overrides, dataset=rows).source.facts.fields]
@@ -216,3 +231,18 @@ def test_a_collate_fn_gets_the_texts_untouched():
     seen.clear()
     list(data.train.batches())
     assert seen == TEXTS
+
+
+def test_free_text_in_records():
+    def write(**further):
+        rows = [{"label": [a.encode()], "review": [b.encode()], **further} for a, b in ROWS]
+        Path("r.tfrecord").write_bytes(framed(map(example, rows)))
+        return ["dataset=tfrecord", "dataset.path=r.tfrecord"]
+
+    assert samples(write()) == ROWS
+    beside_a_number = write(stars=[3.0])
+    data = load_plain(beside_a_number)
+    assert len(data.spec.inputs) == 1
+    assert any("dataset.text=auto" in note for note in data.notes)
+    assert samples([*beside_a_number, "dataset.text=auto"]) == ROWS
+    refusal([*beside_a_number, "dataset.text=stars"], "not one utf-8 string")

@@ -95,6 +95,8 @@ def test_pairs(runs):
     write_lines("new.txt", pairs)
     for inputs in (pairs, "new.txt"):
         assert list(runs["pairs"].predict(inputs)["prediction"]) == ANSWERS
+    write_lines("labelled.txt", ROWS)
+    refusal("labelled.txt", "not evident", call=runs["pairs"].predict)
     refusal(NEW, "a list of pairs", call=runs["pairs"].predict)
 
 

@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 
+from feedline.config.schema import DatasetConfig
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.infer.targets import Preview, holds_classes, says_parts, target_field
 from feedline.data.source import Field
+from feedline.data.targets.label_forms import LABEL_SEPARATOR, LabelForm, label_form
 from feedline.errors import DamagedSample, FeedlineError
 
 #: The `dtype.kind` of booleans, integers and floats.
@@ -73,6 +75,25 @@ class TextConverter(Converter):
                 f"{place}: {self.field.name} is a {type(value).__name__}, not text."
             )
         return value
+
+
+class LabelListConverter(Converter):
+    def convert(self, value: Any, place: str) -> str | None:
+        if is_missing(value):
+            return None
+        labels = [value] if isinstance(value, str) else value
+        if not isinstance(labels, list | set):
+            raise DamagedSample(f"{place}: {self.field.name} is no list of labels.")
+        return "".join(f"{label}{LABEL_SEPARATOR}" for label in sorted(map(str, labels)))
+
+
+def are_label_lists(examples: Sequence[object], config: DatasetConfig) -> bool:
+    """Lists of one name each are single labels, unless the task wants lists."""
+    lists = [example for example in examples if isinstance(example, list | set)]
+    labels = [label for labels in lists for label in labels]
+    if not labels or not all(isinstance(label, str) for label in labels):
+        return False
+    return set(map(len, lists)) != {1} or label_form(config) is LabelForm.LABEL_LIST
 
 
 class _ArrayConverter(Converter):

@@ -14,7 +14,9 @@ from feedline.data.formats.infer.values import (
     MOST_NESTING,
     NUMERIC_KINDS,
     Converter,
+    LabelListConverter,
     TextConverter,
+    are_label_lists,
     as_array,
     check_lists,
     infer_input,
@@ -61,20 +63,16 @@ class SampleStructure:
         self._names = list(columns or self._paths)
         rows = [self.named_leaves(sample, "") for sample in alike]
         previews = {name: preview_of([row[name] for row in rows]) for name in self._names}
-        self.choice = choose_columns(previews, config)
-        if config.target is None and not keeps_inputs:
-            self.choice = self._with_label_as_target(rows, previews)
-        inputs = {
-            name: [row[name] for row in rows] for name in self._names if name != self.choice.target
-        }
-        texts = [] if keeps_inputs else text_names(inputs, config, self._names)
+        columns_of = {name: [row[name] for row in rows] for name in self._names}
+        texts = [] if keeps_inputs else text_names(columns_of, config, self._names)
+        self.choice = _choose_beside_texts(previews, texts, config)
+        self.text_names = [
+            name for name in self.choice.names if name in texts and name != self.choice.target
+        ]
         self._converters = [
-            TextConverter(Field(name, "text"))
-            if name in texts
-            else self._infer_converter(name, [as_array(row[name]) for row in rows], classes)
+            self._infer_converter(name, list(map(as_array, columns_of[name])), classes)
             for name in self.choice.names
         ]
-        self.text_names = [name for name in self.choice.names if name in texts]
         self.fields = [converter.field for converter in self._converters]
 
     def values(self, sample: Any, place: str) -> dict[str, Any]:
@@ -111,20 +109,12 @@ class SampleStructure:
             return False
         return not all(tensor.is_cpu for tensor in tensors)
 
-    def _with_label_as_target(
-        self, rows: list[dict[str, Any]], previews: dict[str, Preview]
-    ) -> ColumnChoice:
-        """In (label, text), the last value is no target."""
-        choice, config = self.choice, self._config
-        examples = {name: [row[name] for row in rows] for name in choice.names}
-        texts = text_names(examples, config, self._names)
-        others = [name for name in choice.names if name not in texts]
-        if choice.target not in texts or len(others) != 1:
-            return choice
-        return choose_columns(previews, replace(config, target=others[0]))
-
     def _infer_converter(self, name: str, values: list[Any], classes: Sequence[str]) -> Converter:
         is_target = name == self.choice.target
+        if name in self.text_names:
+            return TextConverter(Field(name, "text"))
+        if is_target and self.text_names and are_label_lists(values, self._config):
+            return LabelListConverter(Field(name, "labels", "target"))
         if not self._config.reads_as_version_1:
             values = [value for value in values if not is_missing(value)] or values
             values = _most_alike(values, _target_form if is_target else _input_form)
@@ -143,6 +133,18 @@ class SampleStructure:
             if value is not _BRANCH:
                 leaves[path] = value
         return leaves
+
+
+def _choose_beside_texts(
+    previews: dict[str, Preview], texts: list[str], config: DatasetConfig
+) -> ColumnChoice:
+    """A text is no class, and in (label, text) it is no target for being the last."""
+    previews = previews | {name: replace(previews[name], is_class=False) for name in texts}
+    choice = choose_columns(previews, config)
+    others = [name for name in choice.names if name not in texts]
+    if config.target is None and choice.target in texts and len(others) == 1:
+        return choose_columns(previews, replace(config, target=others[0]))
+    return choice
 
 
 def _below(branch: Any, prefix: str, depth: int, place: str) -> Iterator[tuple[str, Any]]:

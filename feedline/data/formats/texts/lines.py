@@ -1,4 +1,4 @@
-"""Files with a sample on each line, as tables. Quotes are text. Only LF and CR end a line."""
+"""Files with a sample on each line, as tables. Only LF and CR end a line, even in quotes."""
 
 import re
 from abc import abstractmethod
@@ -9,11 +9,12 @@ import pyarrow as pa
 from feedline.data.formats.tables.table_file import Cells, TableFile
 from feedline.data.formats.tables.text.pieces import Piece, Span, TextFile
 from feedline.data.targets.label_forms import LABEL_SEPARATOR
-from feedline.errors import DamagedSample
+from feedline.errors import DamagedSample, counted
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _DOS_END_OF_FILE = "\x1a"
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 #: With this share of its lines in one form, a file's other lines are mistakes.
 _MOSTLY = 0.6
 
@@ -124,13 +125,21 @@ class TabbedLines(LineTable):
     delimiter = "\t"
 
     def __init__(
-        self, file: TextFile, names: Sequence[str], texts: Sequence[str], header: list[str] | None
+        self,
+        file: TextFile,
+        names: Sequence[str],
+        texts: Sequence[str],
+        headings: Sequence[list[str]] = (),
+        *,
+        is_quoted: bool = False,
     ) -> None:
+        """`headings` are the rows above the data. Files that were joined repeat them."""
         super().__init__(file, names)
-        self._header = header
+        self._headings, self._is_quoted = headings, is_quoted
         self._text_place = self.names.index(texts[0]) if len(texts) == 1 else None
         self._form = "<TAB>".join(names)
-        self.notes = [f"Each line is {self._form}{', below a header' if header else ''}."]
+        below = f", below {counted(len(headings), 'line')} of header" if headings else ""
+        self.notes = [f"Each line is {self._form}{below}."]
 
     def row(self, line: str, number: int) -> list[str] | None:
         if not line.strip():
@@ -143,5 +152,25 @@ class TabbedLines(LineTable):
             cells[text] = ["\t".join(cells[text])]
         if len(cells) != width:
             raise DamagedSample(f"{self.place(number)}, is not {self._form}: {line[:60]!r}.")
-        cells = [cell.strip() for cell in cells]
-        return None if cells == self._header else cells
+        cells = [unquoted(cell) if self._is_quoted else cell.strip() for cell in cells]
+        return None if cells in self._headings else cells
+
+
+def quoted_cells(lines: Sequence[str]) -> list[str]:
+    return [cell.strip() for line in lines for cell in line.split("\t") if cell.startswith('"')]
+
+
+def have_stray_quotes(lines: Sequence[str]) -> bool:
+    return not all(map(_QUOTED_CELL.fullmatch, quoted_cells(lines)))
+
+
+def are_quoted(lines: Sequence[str]) -> bool:
+    """Whether a CSV writer put the quotes there: around every cell, or doubled inside one."""
+    quoted = quoted_cells(lines)
+    is_evident = len(quoted) >= len(lines) or any('""' in cell[1:-1] for cell in quoted)
+    return is_evident and not have_stray_quotes(lines)
+
+
+def unquoted(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:-1].replace('""', '"').strip() if _QUOTED_CELL.fullmatch(cell) else cell

@@ -1,5 +1,6 @@
 """Tables as new data for a run whose texts came from no table, and so have made-up names."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from feedline.data.formats.tables.columns.kinds import Column
 from feedline.data.formats.tables.table_file import Cells, TableFile, WrappedTable, unparsed_cells
 from feedline.data.formats.texts.roles import Roles, names_as_trained
 
+log = logging.getLogger(__name__)
 #: In what a source infers, this says that new data need not have the same names.
 ANY_NAMES = {"takes_any_names": True}
 _ROWS_LOOKED_AT = 1000
@@ -34,13 +36,16 @@ def as_trained(table: TableFile, inferred: saved.Inferred) -> TableFile:
     ]
     has_names = table.has_names and not table.declared.is_numbered
     names = names_as_trained(table.names if has_names else None, columns, trained, table.path)
-    return table if names == table.names else _RenamedTable(table, names, trained.texts)
+    for old, new in zip(table.names, names, strict=True):
+        if has_names and old != new and new in trained.texts:
+            log.info(f"The run's {new} is read from the column {old}.")
+    return table if names == table.names else _RenamedTable(table, names)
 
 
 class _RenamedTable(WrappedTable):
     """The old names can still be read, as `keep=` does."""
 
-    def __init__(self, table: TableFile, names: list[str], texts: list[str]) -> None:
+    def __init__(self, table: TableFile, names: list[str]) -> None:
         super().__init__(table)
         self.names, self.has_names = names, True
         self._old_name = dict(zip(names, table.names, strict=True))
@@ -51,11 +56,6 @@ class _RenamedTable(WrappedTable):
             targets=[new_name[name] for name in table.declared.targets],
             is_numbered=False,
         )
-        self.notes = [
-            f"The run's {name} is read from the column {self._old_name[name]}."
-            for name in texts
-            if self._old_name[name] != name
-        ]
 
     def cells(self, piece: Any, names: list[str], numbers: list[str] | None) -> Cells:
         old_name = {name: self._old_name.get(name, name) for name in names}

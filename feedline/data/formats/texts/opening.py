@@ -2,11 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal, Self
 
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.tables.column_names import made_distinct
+from feedline.data.formats.tables.columns.evidence import FEWEST_TO_JUDGE
 from feedline.data.formats.tables.opening import table_kind
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.texts.lines import (
@@ -14,9 +16,11 @@ from feedline.data.formats.texts.lines import (
     LineTable,
     PlainLines,
     TabbedLines,
+    are_quoted,
     have_fasttext_labels,
     have_tabs,
     split_lines,
+    unquoted,
 )
 from feedline.data.formats.texts.roles import (
     LABEL,
@@ -27,10 +31,12 @@ from feedline.data.formats.texts.roles import (
     names_as_trained,
     training_roles,
 )
+from feedline.data.targets.stored import parse_number
 from feedline.errors import FeedlineError, listing
 
 Layout = Literal["auto", "files", "tabs", "fasttext", "plain"]
 _LINES_LOOKED_AT = 4000
+_MOST_TITLES = 4
 
 
 @dataclass(frozen=True)
@@ -47,31 +53,51 @@ class TabbedRows:
 
     header: list[str] | None
     columns: list[list[str]]
+    #: The titles and the header.
+    headings: list[list[str]]
+    is_quoted: bool
 
     @classmethod
     def of(cls, lines: list[str], header: Auto | bool) -> Self:
-        rows = [[cell.strip() for cell in line.split("\t")] for line in lines]
+        is_quoted = are_quoted(lines)
+        rows = [list(map(unquoted if is_quoted else str.strip, line.split("\t"))) for line in lines]
         widths = Counter(map(len, rows))
         width = max(widths, key=lambda count: (widths[count], -count))
         rows = [row for row in rows if len(row) == width or row is rows[0]]
         # Some programs end every line with a tab.
         while width > 1 and not any(cell for row in rows for cell in row[width - 1 : width]):
             width -= 1
-        first = (rows[0] + [""] * width)[:width]
-        below = [[row[at] for row in rows[1:]] for at in range(width)]
+        rows = [(row + [""] * width)[:width] for row in rows]
+        titles = [] if header is False else _titles(rows)
+        first, *others = rows[len(titles) :]
+        below = [[row[at] for row in others] for at in range(width)]
         if header is True or (header == "auto" and is_header(first, below)):
-            return cls(first, below)
-        return cls(None, [[cell, *cells] for cell, cells in zip(first, below, strict=True)])
+            return cls(first, below, [*titles, first], is_quoted)
+        columns = [[cell, *cells] for cell, cells in zip(first, below, strict=True)]
+        return cls(None, columns, titles, is_quoted)
 
     @property
     def names(self) -> list[str] | None:
         return None if self.header is None else list(made_distinct(self.header))
 
 
+def _titles(rows: list[list[str]]) -> list[list[str]]:
+    """A spreadsheet pads a title with tabs. It would pass for a class of one empty text."""
+    counts = Counter(cell for row in rows for cell in row)
+
+    def is_title(row: list[str]) -> bool:
+        filled = [cell for cell in row if cell]
+        return len(filled) == 1 and counts[filled[0]] == 1 and parse_number(filled[0]) is None
+
+    is_judged = len(rows) >= FEWEST_TO_JUDGE and len(rows[0]) > 1
+    return list(takewhile(is_title, rows[:_MOST_TITLES])) if is_judged else []
+
+
 def sample_lines(text: str) -> list[str]:
-    """The first line that is not blank, and others from all over the text, which may be sorted."""
+    """The first lines that are not blank, and others from all over the text, which may be sorted."""
     lines = [line for line in split_lines(text) if line.strip()]
-    return lines[:: len(lines) // _LINES_LOOKED_AT + 1]
+    top = _MOST_TITLES + 1
+    return lines[:top] + lines[top :: len(lines) // _LINES_LOOKED_AT + 1]
 
 
 def layout_of(lines: list[str]) -> Layout:
@@ -121,4 +147,5 @@ def _open_tabbed(
     has_classes = roles.label is not None and are_class_numbers(
         roles.label, rows.columns[roles.names.index(roles.label)]
     )
-    return OpenedLines(TabbedLines(file, roles.names, roles.texts, rows.header), roles, has_classes)
+    table = TabbedLines(file, roles.names, roles.texts, rows.headings, is_quoted=rows.is_quoted)
+    return OpenedLines(table, roles, has_classes)

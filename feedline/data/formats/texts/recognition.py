@@ -9,6 +9,7 @@ from feedline.data.formats.infer.prose import are_wordy, is_free_text
 from feedline.data.formats.tables.opening import table_kind
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.texts.documents import folders_with_texts, is_remark, is_text_name
+from feedline.data.formats.texts.lines import are_quoted, have_stray_quotes
 from feedline.data.formats.texts.opening import TabbedRows, layout_of, sample_lines
 from feedline.errors import FeedlineError
 from feedline.files.listing import list_files
@@ -27,7 +28,6 @@ _START_CHARACTERS = 2**16
 _FEWEST_LINES = 3
 #: A larger file is a corpus, and no single text.
 _LARGEST_DOCUMENT = 2**20
-_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 
 def holds_texts(config: DatasetConfig) -> bool:
@@ -48,8 +48,8 @@ def holds_texts(config: DatasetConfig) -> bool:
         if holds_documents(path, config):
             starts = [_first_lines(file, config) for file in _spread(_documents(path))]
             has_labels = len(folders_with_texts(path)) > 1 or not config.has_target
-            is_prose = _is_prose([line for lines in starts for line in lines])
-            return has_labels and is_prose and not any(map(_is_delimited, starts))
+            has_words = _are_words([line for lines in starts for line in lines])
+            return has_labels and has_words and not any(map(_is_delimited, starts))
         return _are_lines_of_text(texts[0], config)
     except FeedlineError:
         return False
@@ -130,23 +130,22 @@ def _are_lines_of_text(file: Path, config: DatasetConfig) -> bool:
     if layout == "fasttext":
         return True
     if layout == "plain":
-        return not config.has_target and _is_prose(lines) and not _is_delimited(lines)
+        is_prose = are_wordy(lines) and _are_words(lines) and not _is_delimited(lines)
+        return is_prose and not config.has_target
     columns = TabbedRows.of(lines, "auto").columns
     text_count = sum(map(are_wordy, columns))
     if text_count > 2 or len(columns) - text_count > 1 or not any(map(is_free_text, columns)):
         return False
-    quoted = [cell for line in lines for cell in line.split("\t") if cell.startswith('"')]
-    has_stray_quotes = not all(map(_QUOTED_CELL.fullmatch, quoted))
-    if has_stray_quotes:
+    if have_stray_quotes(lines):
         # A quote that opens a cell of several lines is followed by a line that is no sample.
         return all("\t" in line for line in lines)
-    return ".tsv" not in file.name.lower() and len(quoted) < len(lines)
+    return ".tsv" not in file.name.lower() and not are_quoted(lines)
 
 
-def _is_prose(lines: list[str]) -> bool:
-    """Rows of numbers or of names have few words, or few letters among their characters."""
+def _are_words(lines: list[str]) -> bool:
+    """Rows of measurements, or of boxes, are mostly digits."""
     text = "".join("".join(lines).split())
-    return are_wordy(lines) and 4 * sum(map(str.isdigit, text)) < len(text)
+    return 4 * sum(map(str.isdigit, text)) < len(text)
 
 
 def _is_delimited(lines: list[str]) -> bool:

@@ -52,6 +52,7 @@ class Roles:
 class _Holds(Enum):
     TEXTS = auto()
     LABELS = auto()
+    #: Or nothing at all.
     IDS = auto()
 
 
@@ -116,7 +117,10 @@ def names_as_trained(
     elif len(texts) != len(trained.texts):
         if not header and len(columns) == len(trained.names):
             return trained.names
-        if len(columns) != len(trained.texts) or any(map(_are_numbers, columns)):
+        has_label = any(
+            _are_numbers(cells) or (_repeat(cells) and not are_wordy(cells)) for cells in columns
+        )
+        if len(columns) != len(trained.texts) or has_label:
             raise FeedlineError(
                 f"The run takes {listing(trained.texts)}, and it is not evident which columns of "
                 f"{place} those are. Give them these names in a header."
@@ -166,7 +170,7 @@ def _what_columns_hold(header: list[str] | None, columns: Columns) -> list[_Hold
 def _what_column_holds(name: str, cells: Sequence[str]) -> _Holds:
     if _is_label_name(name):
         return _Holds.LABELS
-    if _ID_NAME.fullmatch(name):
+    if _ID_NAME.fullmatch(name) or not (name or any(cells)):
         return _Holds.IDS
     if _TEXT_NAME.fullmatch(name) or are_wordy(cells):
         return _Holds.TEXTS
@@ -194,6 +198,10 @@ def _is_label_name(name: str) -> bool:
 
 def _places(holds: list[_Holds], wanted: _Holds) -> list[int]:
     return [at for at, held in enumerate(holds) if held is wanted]
+
+
+def _repeat(cells: Sequence[str]) -> bool:
+    return 2 * len(set(cells)) <= len(cells)
 
 
 def _are_numbers(cells: Sequence[str]) -> bool:

@@ -1,5 +1,6 @@
 """The sources of `dataset=text`: lines in one of their forms, or a file for each text."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from feedline.data.formats.tables.schema import Schema, table_schema
 from feedline.data.formats.tables.source import TableSource
 from feedline.data.formats.tables.table_file import Declared, TableFile
 from feedline.data.formats.texts.documents import document_sources, is_remark
-from feedline.data.formats.texts.lines import FastTextLines
+from feedline.data.formats.texts.lines import FastTextLines, TabbedLines
 from feedline.data.formats.texts.new_data import ANY_NAMES, as_trained
 from feedline.data.formats.texts.opening import Layout, open_lines
 from feedline.data.formats.texts.recognition import (
@@ -25,6 +26,8 @@ from feedline.data.source import IndexedSource, StreamedSource
 from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import files_by_part
+
+log = logging.getLogger(__name__)
 
 
 class CorpusSource(TableSource):
@@ -50,6 +53,8 @@ def text_sources(
             part: [_open_new(path, config, trained, layout, header) for path in part_files]
             for part, part_files in files.items()
         }
+        if isinstance(first_table := tables["train"][0], TabbedLines):
+            log.info(f"{first_table.notes[0]} dataset.layout=plain reads whole lines.")
         return corpus_sources(tables, config, trained)
 
     first = open_lines(files["train"][0], config, None, layout, header)
