@@ -1,6 +1,5 @@
 """A trained run's config, pointed at new data."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -15,15 +14,20 @@ from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.layouts.recognition import holds_image_list
 from feedline.data.formats.tables.columns.saved import with_target_named
-from feedline.data.formats.texts.recognition import is_named_like_table
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
-from feedline.files.listing import existing_path, list_folder, walk
+from feedline.files.listing import list_folder, walk
 from feedline.files.local import is_file, is_folder, names_a_file, real_path
 from feedline.files.mentions import exists
 from feedline.files.reading import open_file
 from feedline.inference.predicting.options import OPTION_KEYS
-from feedline.inference.text_runs import columns_of_text_run, format_of_texts, text_field_names
+from feedline.inference.text_runs import (
+    columns_of_text_run,
+    format_of_texts,
+    input_path,
+    is_named_as_texts,
+    text_field_names,
+)
 from feedline.plugins.guard import UntrustedCode, takes_path
 from feedline.plugins.references import is_placeholder, resolve_reference
 from feedline.runs.resume_config import Settings, flat_settings, whole_settings, with_settings
@@ -53,7 +57,7 @@ def inference_config(
         if may_be_set_for_inference(key_of(override), trained)
         or not repeats_setting(override, stored)
     }
-    path = _input_path(inputs, saved)
+    path = input_path(inputs, saved)
     format_choice = asked.pop("dataset", None)
     dataset = trained.dataset
     if dataset.format in _FORMATS_OF_SAMPLES and not saved.inferred:
@@ -84,19 +88,6 @@ def inference_config(
     return replace(config, dataset=replace(config.dataset, inferred=inferred))
 
 
-def _input_path(inputs: Any, saved: SavedData) -> Path | None:
-    if not isinstance(inputs, str | os.PathLike):
-        return None
-    try:
-        return existing_path(os.fspath(inputs), "input")
-    except FeedlineError as error:
-        if text_field_names(saved) and " " in str(inputs):
-            raise FeedlineError(
-                f"{error} If this is a text, put it into a file or, in Python, into a list."
-            ) from None
-        raise
-
-
 def _for_texts(
     path: Path, dataset: DatasetConfig, saved: SavedData, with_target: bool, encoding: str
 ) -> DatasetConfig | None:
@@ -108,8 +99,7 @@ def _for_texts(
         return None
     if dataset.format not in (*_TEXT_FORMATS, *_TABLE_FORMATS):
         # A user's format may read files of any name in its own way.
-        is_plain = is_named_like_table(path) or path.suffix.lower() in (".txt", ".tsv")
-        if dataset.format != "tfrecord" or not (is_plain or _holds_only_txt(path)):
+        if dataset.format != "tfrecord" or not is_named_as_texts(path):
             return None
     pointed = replace(dataset, path=str(path), val_path=None, test_path=None, encoding=encoding)
     pointed = replace(pointed, target=None if with_target else "none")
@@ -119,10 +109,6 @@ def _for_texts(
     # How the training file was laid out says nothing about this one.
     options = compose([f"dataset={choice}"]).config.dataset.options
     return replace(dataset, format=choice, options=options, target=None, drop=[])
-
-
-def _holds_only_txt(path: Path) -> bool:
-    return is_folder(path) and all(file.lower().endswith(".txt") for file in walk(path))
 
 
 def _with_scoring_of(trained: TrainerConfig, config: Config) -> Config:

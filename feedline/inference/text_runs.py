@@ -22,18 +22,18 @@ from feedline.data.formats.tables.columns.kinds import (
 )
 from feedline.data.formats.tables.columns.saved import Inferred
 from feedline.data.formats.tables.infer_types import TableHints
-from feedline.data.formats.tables.opening import table_kind
 from feedline.data.formats.tables.source import table_sources
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.texts.clue import holds_clue, trained_task
 from feedline.data.formats.texts.documents import TextFiles
 from feedline.data.formats.texts.new_data import ANY_NAMES, as_trained, inferred_from
+from feedline.data.formats.texts.opening import table_format
 from feedline.data.formats.texts.recognition import is_named_like_table
 from feedline.data.formats.texts.roles import Roles
 from feedline.data.loading.context import SavedData
 from feedline.data.source import Source
 from feedline.errors import FeedlineError, listing
-from feedline.files.listing import list_files
+from feedline.files.listing import existing_path, list_files, walk
 from feedline.files.local import is_folder, names_a_file
 from feedline.files.survey import has_file_below
 
@@ -73,11 +73,31 @@ def format_of_texts(path: Path, dataset: DatasetConfig, columns: Inferred) -> st
     if is_folder(path) and has_file_below(path, _names_a_table):
         return None
     file = list_files(path)[0]
-    if _names_a_table(file.name) or table_kind(file, dataset) != "text":
+    if _names_a_table(file.name) or table_format(file, dataset):
         return None
     roles = Roles.of_run(columns)
     assert roles is not None
     return None if _has_header(file, dataset, roles.texts) else "text"
+
+
+def input_path(inputs: Any, saved: SavedData) -> Path | None:
+    if not isinstance(inputs, str | os.PathLike):
+        return None
+    try:
+        return existing_path(os.fspath(inputs), "input")
+    except FeedlineError as error:
+        if text_field_names(saved) and " " in str(inputs):
+            raise FeedlineError(
+                f"{error} If this is a text, put it into a file or, in Python, into a list."
+            ) from None
+        raise
+
+
+def is_named_as_texts(path: Path) -> bool:
+    """Whether it is a table, a .txt file or a folder of nothing else."""
+    if is_folder(path):
+        return all(file.lower().endswith(".txt") for file in walk(path))
+    return _names_a_table(path.name) or path.suffix.lower() == ".txt"
 
 
 def _names_a_table(name: str) -> bool:

@@ -3,8 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -12,16 +11,13 @@ import numpy as np
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.digits import lost_digits_warning
-from feedline.data.formats.infer.prose import text_names
+from feedline.data.formats.infer.profiles import FeatureProfile, texts_among
 from feedline.data.formats.infer.targets import (
-    Preview,
     holds_classes,
     repeats_target,
-    says_parts,
     target_field,
 )
 from feedline.data.formats.tables.cells import IMAGE_MAGIC
-from feedline.data.formats.tables.columns.evidence import FEWEST_TO_JUDGE
 from feedline.data.source import Field
 from feedline.errors import DamagedSample, FeedlineError
 
@@ -30,52 +26,6 @@ Example = dict[str, tuple[str, Any]]
 _ABSENT = ("", ())
 _ID_NAME = re.compile(r"(?i)(.*[\W_])?(id|index|key|filename)")
 _MASK_NAME = re.compile(r"(?i)(?<![a-z])(mask|segmentation|trimap|label)s?(?![a-z])")
-_MOST_EXAMPLES = 256
-# Of an encoded image, only the start is kept as an example.
-_IMAGE_START_BYTES = 4096
-
-
-@dataclass
-class FeatureProfile:
-    """What one feature has looked like in the records so far."""
-
-    types: set[str] = field(default_factory=set)
-    lengths: set[int] = field(default_factory=set)
-    #: Its first value in each of the first records.
-    examples: list[Any] = field(default_factory=list)
-    #: Whether it has said nothing but `train`, `val` or `test`.
-    only_parts: bool = True
-
-    def add(self, value_type: str, values: Sequence[Any]) -> None:
-        self.types.add(value_type)
-        self.lengths.add(len(values))
-        if self.only_parts:
-            self.only_parts = value_type == "bytes" and _names_a_part(values[0])
-        if len(self.examples) < _MOST_EXAMPLES:
-            first = values[0]
-            is_image = value_type == "bytes" and IMAGE_MAGIC.match(first)
-            self.examples.append(first[:_IMAGE_START_BYTES] if is_image else first)
-
-    def preview(self) -> Preview:
-        is_text = self.types == {"bytes"} and all(map(_is_printable, self.examples))
-        return Preview(
-            is_single=self.is_scalar and (is_text or "bytes" not in self.types),
-            is_class=self.is_scalar and (is_text or self.types == {"int"}),
-            is_regular=len(self.lengths) == 1,
-            says_parts=self.is_scalar and self.only_parts and any(self.examples),
-        )
-
-    def allows(self, value_type: str, values: Sequence[Any]) -> bool:
-        """Whether these values would change nothing about the feature's field."""
-        return value_type in self.types and (len(values) == 1 or self.lengths != {1})
-
-    @property
-    def is_scalar(self) -> bool:
-        return self.lengths == {1}
-
-    @property
-    def never_repeats(self) -> bool:
-        return len(set(self.examples)) == len(self.examples)
 
 
 @dataclass(frozen=True)
@@ -158,7 +108,7 @@ def infer_features(
     others = [name for name in inputs if name not in texts]
     if config.text is None and (images or any(_is_of_use(name, profiles[name]) for name in others)):
         # Released shapes stay: beside other inputs, a text is one only if it was refused before.
-        texts = [name for name in texts if not (images or _has_one_line(profiles[name]))]
+        texts = [name for name in texts if not (images or profiles[name].is_printable)]
     used = {*inputs, *texts, target}
     readers = []
     for name in names:
@@ -205,38 +155,10 @@ def first_value_as_text(example: Example, name: str, encoding: str) -> str | Non
     return str(values[0]) if values else None
 
 
-def texts_among(
-    names: Sequence[str], profiles: Mapping[str, FeatureProfile], config: DatasetConfig
-) -> list[str]:
-    """Those that `dataset.text` lists, or else those that hold free text."""
-    examples = {}
-    for name in names:
-        profile = profiles[name]
-        if profile.is_scalar and profile.types == {"bytes"}:
-            with suppress(UnicodeError):
-                examples[name] = [content.decode(config.encoding) for content in profile.examples]
-    examples = {name: texts for name, texts in examples.items() if "\0" not in "".join(texts)}
-    texts = text_names(examples, config, list(profiles))
-    if unfit := [name for name in texts if name in names and name not in examples]:
-        raise FeedlineError(
-            f"dataset.text names {unfit[0]}, which is not one {config.encoding} string in each "
-            "record."
-        )
-    return [name for name in texts if name in names]
-
-
-def _has_one_line(profile: FeatureProfile) -> bool:
-    return all(map(_is_printable, profile.examples))
-
-
 def _is_of_use(name: str, profile: FeatureProfile) -> bool:
     if "bytes" not in profile.types:
         return _infer_number_input(name, profile) is not None
-    return profile.is_scalar and not _is_id(profile)
-
-
-def _is_id(strings: FeatureProfile) -> bool:
-    return strings.never_repeats and len(strings.examples) >= FEWEST_TO_JUDGE
+    return profile.is_scalar and not profile.is_unique
 
 
 def _images_among(names: Sequence[str], profiles: Mapping[str, FeatureProfile]) -> list[str]:
@@ -251,7 +173,7 @@ def _images_among(names: Sequence[str], profiles: Mapping[str, FeatureProfile]) 
             continue
         if any(map(IMAGE_MAGIC.match, profile.examples)):
             images.append(name)
-        elif has_image_size and not all(map(_is_printable, profile.examples)):
+        elif has_image_size and not profile.is_printable:
             is_image = not pixel_bytes.isdisjoint(map(len, profile.examples))
             (images if is_image else other_bytes).append(name)
     # Beside an image, bytes of another length are a hash, or a text in another encoding. Without
@@ -301,22 +223,12 @@ def _infer_number_input(name: str, profile: FeatureProfile) -> FeatureReader | N
 def _infer_bytes_input(name: str, profile: FeatureProfile, encoding: str) -> FeatureReader | None:
     if not profile.is_scalar:
         return None
-    if _has_one_line(profile):
-        return None if _is_id(profile) else _TextReader(Field(name, "categories"), encoding)
+    if profile.is_printable:
+        return None if profile.is_unique else _TextReader(Field(name, "categories"), encoding)
     raise FeedlineError(
         f"The feature {name} holds raw bytes, and no height and width say what they are. "
         f"Leave it out with dataset.drop={name}, or decode it through dataset=python."
     )
-
-
-def _names_a_part(content: bytes) -> bool:
-    """An empty text contradicts nothing."""
-    return not content or says_parts([content[:_IMAGE_START_BYTES].decode(errors="replace")])
-
-
-def _is_printable(content: bytes) -> bool:
-    text = content.decode(errors="replace")
-    return "\N{REPLACEMENT CHARACTER}" not in text and text.isprintable()
 
 
 def _raw_pixels(content: bytes, example: Example, place: object) -> np.ndarray:

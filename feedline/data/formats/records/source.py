@@ -10,12 +10,11 @@ import numpy as np
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.features import (
     Example,
-    FeatureProfile,
     first_value_as_text,
     infer_features,
     lost_digits_warnings,
-    texts_among,
 )
+from feedline.data.formats.infer.profiles import FeatureProfile, texts_among
 from feedline.data.formats.infer.targets import InferredSource, check_field_count, choose_columns
 from feedline.data.formats.records.framing import (
     SHARD_BYTES,

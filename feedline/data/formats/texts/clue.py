@@ -132,6 +132,7 @@ def clue_sources(config: DatasetConfig) -> dict[str, ClueSource]:
     records = first_records(first_file, config)
     task = trained_task(config.inferred) or task_of(records)
     if task is None:
+        TextFile.from_config(first_file, config).head()  # It names a wrong encoding.
         raise FeedlineError(
             f"{first_file} is not JSON lines with the keys of one of CLUE's classification tasks: "
             f"{listing(list(TASKS), 7)}. dataset=json reads any other."

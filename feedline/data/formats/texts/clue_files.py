@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.tables.text.pieces import TextFile
+from feedline.data.formats.tables.text.pieces import PIECE_BYTES, TextFile
 from feedline.data.formats.texts.clue_tasks import Record, label_of
 from feedline.data.formats.texts.opening import sample_lines
 from feedline.errors import FeedlineError, listing
@@ -23,10 +23,11 @@ _WHOLE_PARTS = (r"[a-z]+", r"[a-z]+_few_all", r"[a-z]+\.\d+k", r"[a-z]+1\.\d")
 def first_records(path: Path, config: DatasetConfig) -> list[Record]:
     """Some of those in the first megabyte. A damaged line is left for the reader to report."""
     records = []
-    for line in sample_lines(TextFile.from_config(path, config).head()):
-        with suppress(FeedlineError):
-            records.append(parse_json(line, path))
-    return [record for record in records if isinstance(record, dict)]
+    for line in sample_lines(TextFile.from_config(path, config).start(PIECE_BYTES)):
+        if line.lstrip().startswith("{"):
+            with suppress(FeedlineError):
+                records.append(parse_json(line, path))
+    return records
 
 
 def choose_files(config: DatasetConfig) -> tuple[dict[str, list[Path]], list[str]]:

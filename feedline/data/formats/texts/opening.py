@@ -37,6 +37,7 @@ from feedline.errors import FeedlineError, listing
 Layout = Literal["auto", "files", "tabs", "fasttext", "plain"]
 _LINES_LOOKED_AT = 4000
 _MOST_TITLES = 4
+_FORMAT_OF_KIND = {"parquet": "parquet", "json": "json", "arff": "csv"}
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _titles(rows: list[list[str]]) -> list[list[str]]:
 
 
 def sample_lines(text: str) -> list[str]:
-    """The first lines that are not blank, and others from all over the text, which may be sorted."""
+    """The first lines that are not blank, and others from all over, since it may be sorted."""
     lines = [line for line in split_lines(text) if line.strip()]
     top = _MOST_TITLES + 1
     return lines[:top] + lines[top :: len(lines) // _LINES_LOOKED_AT + 1]
@@ -106,13 +107,19 @@ def layout_of(lines: list[str]) -> Layout:
     return "tabs" if have_tabs(lines) else "plain"
 
 
+def table_format(path: Path, config: DatasetConfig) -> str | None:
+    """The `dataset=` for a file whose first bytes show that it holds no mere lines."""
+    return _FORMAT_OF_KIND.get(table_kind(path, config))
+
+
 def open_lines(
     path: Path, config: DatasetConfig, trained: Roles | None, layout: Layout, header: Auto | bool
 ) -> OpenedLines:
     """With the roles of the training data, the columns get the names that they have there."""
-    if (kind := table_kind(path, config)) != "text":
-        choice = "csv" if kind == "arff" else kind
-        raise FeedlineError(f"{path} is a table, not lines of text. Use dataset={choice}.")
+    if layout == "auto" and (choice := table_format(path, config)):
+        raise FeedlineError(
+            f"{path} is a table, not lines of text. Use dataset={choice}, or set dataset.layout."
+        )
     file = TextFile.from_config(path, config)
     lines = sample_lines(file.head())
     if not lines:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.prose import are_wordy, is_free_text
-from feedline.data.formats.tables.opening import table_kind
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.texts.documents import folders_with_texts, is_remark, is_text_name
 from feedline.data.formats.texts.lines import are_quoted, have_stray_quotes
-from feedline.data.formats.texts.opening import TabbedRows, layout_of, sample_lines
+from feedline.data.formats.texts.opening import TabbedRows, layout_of, sample_lines, table_format
 from feedline.errors import FeedlineError
 from feedline.files.listing import list_files
 from feedline.files.local import file_size, is_file, is_folder
@@ -123,7 +122,7 @@ def _has_labelled_lines(file: Path, config: DatasetConfig) -> bool:
 
 
 def _are_lines_of_text(file: Path, config: DatasetConfig) -> bool:
-    if table_kind(file, config) != "text":
+    if table_format(file, config):
         return False
     lines = _first_lines(file, config)
     layout = layout_of(lines)

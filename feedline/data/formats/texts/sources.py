@@ -8,14 +8,14 @@ from typing import Any
 
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.tables.infer_types import TableHints
-from feedline.data.formats.tables.opening import open_table, table_kind
+from feedline.data.formats.tables.opening import open_table
 from feedline.data.formats.tables.schema import Schema, table_schema
 from feedline.data.formats.tables.source import TableSource
 from feedline.data.formats.tables.table_file import Declared, TableFile
 from feedline.data.formats.texts.documents import document_sources, is_remark
 from feedline.data.formats.texts.lines import FastTextLines, TabbedLines
 from feedline.data.formats.texts.new_data import ANY_NAMES, as_trained
-from feedline.data.formats.texts.opening import Layout, open_lines
+from feedline.data.formats.texts.opening import Layout, open_lines, table_format
 from feedline.data.formats.texts.recognition import (
     holds_documents,
     is_named_like_table,
@@ -134,7 +134,7 @@ def _data_files(files: list[Path]) -> list[Path]:
 def _open_new(
     path: Path, config: DatasetConfig, trained: Roles, layout: Layout, header: Auto | bool
 ) -> TableFile:
-    if layout == "auto" and (is_named_like_table(path) or table_kind(path, config) != "text"):
+    if layout == "auto" and (is_named_like_table(path) or table_format(path, config)):
         return as_trained(open_table(path, config, header=header), config.inferred)
     return open_lines(path, config, trained, layout, header).table
 
