@@ -9,6 +9,8 @@ from text_helpers import contents, samples, write_records
 
 import feedline
 from feedline.commands import predict
+from feedline.config.compose import compose
+from feedline.data.formats import clue_sources
 
 FIRST, SECOND = "今天的比赛非常精彩", "股票市场再次上涨"
 PAIR = {"sentence1": FIRST, "sentence2": SECOND}
@@ -45,11 +47,14 @@ def news(count):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_each_task_is_known_by_its_keys(task, caplog):
+def test_each_task_is_known_by_its_keys(task):
     record, labels, texts = TASKS[task]
     write_records("task/train.json", [record | {"label": label} for label in labels])
     assert samples(["dataset.path=task"]) == [(str(label).lower(), *texts) for label in labels]
-    assert f"This is CLUE's {task}." in feedline.load(["dataset.path=task", "split.val=0"]).notes
+    notes = clue_sources(compose(["dataset=clue", "dataset.path=task"]).config.dataset)[
+        "train"
+    ].notes
+    assert notes[0] == f"This is CLUE's {task}."
 
 
 def test_labels_and_keys_that_are_left_out():
@@ -99,7 +104,9 @@ def test_predict_writes_the_submission():
     test = [{"id": 7, "sentence": SECOND}, {"id": "2", "sentence": FIRST}, {"sentence": FIRST}]
     write_records("tnews/test.json", test)
     write_records("tnews/test1.0.json", test[:1])
-    feedline.train(["dataset.path=tnews", "hydra.run.dir=run", "loader.num_workers=0"])
+    feedline.train(
+        ["dataset.path=tnews", "hydra.run.dir=run", "loader.num_workers=0", "trainer.max_epochs=3"]
+    )
     for source in ("tnews/test.json", "tnews"):
         predict.run(["run=run", f"input={source}", "output=out.json"])
         assert list(map(json.loads, Path("out.json").read_text("utf-8").splitlines())) == [

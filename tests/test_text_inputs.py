@@ -14,7 +14,7 @@ from feedline.commands import predict
 ROWS = reviews()
 NEW = ['a "lovely, superb film', "so boring and awful", "charming, I say"]
 ANSWERS = ["good", "bad", "good"]
-QUICK = ["loader.num_workers=0", "trainer.max_epochs=3"]
+QUICK = ["loader.num_workers=0", "trainer.max_epochs=2"]
 
 
 @pytest.fixture(scope="module")

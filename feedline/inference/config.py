@@ -97,17 +97,17 @@ def _for_texts(
         return None
     if dataset.format == "python" and _factory_takes_path(dataset):
         return None
-    if dataset.format not in (*_TEXT_FORMATS, *_TABLE_FORMATS):
-        # A user's format may read files of any name in its own way.
-        if dataset.format != "tfrecord" or not is_named_as_texts(path):
-            return None
+    # A user's format may read files of any name in its own way.
+    is_beside_records = dataset.format == "tfrecord" and is_named_as_texts(path)
+    if dataset.format not in (*_TEXT_FORMATS, *_TABLE_FORMATS) and not is_beside_records:
+        return None
     pointed = replace(dataset, path=str(path), val_path=None, test_path=None, encoding=encoding)
     pointed = replace(pointed, target=None if with_target else "none")
     choice = format_of_texts(path, pointed, columns)
     if choice is None:
         return None
     # How the training file was laid out says nothing about this one.
-    options = compose([f"dataset={choice}"]).config.dataset.options
+    options = _default_options(choice)
     return replace(dataset, format=choice, options=options, target=None, drop=[])
 
 
@@ -210,15 +210,17 @@ def _with_format(dataset: DatasetConfig, saved: SavedData, choice: object) -> Da
         if not _is_table(dataset, saved):
             return dataset
         # A run on Parquet has none of the keys for text, such as the delimiter.
-        options = {
-            name: value for name, value in keys.items() if f"dataset.{name}" not in SHARED_KEYS
-        }
-        return replace(dataset, options=options | dataset.options)
+        return replace(dataset, options=_default_options(str(choice)) | dataset.options)
     other = compose([f"dataset={choice}"]).config.dataset
     if _is_table(dataset, saved) and other.format in _TABLE_FORMATS:
         options = {name: dataset.options.get(name, value) for name, value in other.options.items()}
         return replace(dataset, format=other.format, options=options)
     return replace(dataset, format=other.format, options=other.options, target=None, drop=[])
+
+
+def _default_options(choice: str) -> dict[str, Any]:
+    keys = groups.keys_of("dataset", choice)
+    return {name: value for name, value in keys.items() if f"dataset.{name}" not in SHARED_KEYS}
 
 
 def _pointing_at(path: Path | None, config: Config, with_target: bool) -> dict[str, Any]:
