@@ -1,6 +1,5 @@
 """A trained run's config, pointed at new data."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -17,11 +16,18 @@ from feedline.data.formats.layouts.recognition import holds_image_list
 from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
-from feedline.files.listing import existing_path, list_folder, walk
+from feedline.files.listing import list_folder, walk
 from feedline.files.local import is_file, is_folder, names_a_file, real_path
 from feedline.files.mentions import exists
 from feedline.files.reading import open_file
 from feedline.inference.predicting.options import OPTION_KEYS
+from feedline.inference.text_runs import (
+    columns_of_text_run,
+    format_of_texts,
+    input_path,
+    is_named_as_texts,
+    text_field_names,
+)
 from feedline.plugins.guard import UntrustedCode, takes_path
 from feedline.plugins.references import is_placeholder, resolve_reference
 from feedline.runs.resume_config import Settings, flat_settings, whole_settings, with_settings
@@ -32,6 +38,10 @@ _LIST_BYTES = 2**13
 _TABLE_FORMATS = ("csv", "json", "python")
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+#: These give texts of their own, and leave any other container to `text`.
+_TEXT_FORMATS = ("text", "clue")
+#: These guess from a few samples which strings are texts.
+_FORMATS_OF_SAMPLES = ("python", "tfrecord")
 #: These take plain images too, and leave the targets that lie beside them alone.
 _FORMATS_FOR_UNLABELLED_IMAGES = ("segmentation",)
 
@@ -47,15 +57,18 @@ def inference_config(
         if may_be_set_for_inference(key_of(override), trained)
         or not repeats_setting(override, stored)
     }
-    path = (
-        existing_path(os.fspath(inputs), "input") if isinstance(inputs, str | os.PathLike) else None
-    )
+    path = input_path(inputs, saved)
     format_choice = asked.pop("dataset", None)
     dataset = trained.dataset
+    if dataset.format in _FORMATS_OF_SAMPLES and not saved.inferred:
+        dataset = replace(dataset, text=text_field_names(saved))
     if format_choice:
         dataset = _with_format(dataset, saved, format_choice)
     elif path and not asked.keys() & {"dataset.format", "dataset.factory"}:
-        dataset = _for_path(path, dataset, saved, with_target)
+        encoding = str(asked.get("dataset.encoding", dataset.encoding))
+        dataset = _for_texts(path, dataset, saved, with_target, encoding) or _for_path(
+            path, dataset, saved, with_target
+        )
     config = replace(
         trained,
         dataset=dataset,
@@ -71,8 +84,34 @@ def inference_config(
         del asked["loader.batch_size"]
     _check_keys(asked, config)
     config = _with_scoring_of(trained.trainer, with_settings(config, asked))
-    inferred = with_target_named(saved.inferred, asked.get("dataset.target"))
+    inferred = saved.inferred
+    if config.dataset.format != trained.dataset.format:
+        inferred = inferred or columns_of_text_run(saved)
+    inferred = with_target_named(inferred, asked.get("dataset.target"))
     return replace(config, dataset=replace(config.dataset, inferred=inferred))
+
+
+def _for_texts(
+    path: Path, dataset: DatasetConfig, saved: SavedData, with_target: bool, encoding: str
+) -> DatasetConfig | None:
+    """For a run on texts alone. None unless the path is for `text` or `clue` to read."""
+    columns = columns_of_text_run(saved)
+    if columns is None or _is_runs_own(path, dataset):
+        return None
+    if dataset.format == "python" and _factory_takes_path(dataset):
+        return None
+    # A user's format may read files of any name in its own way.
+    is_beside_records = dataset.format == "tfrecord" and is_named_as_texts(path)
+    if dataset.format not in (*_TEXT_FORMATS, *_TABLE_FORMATS) and not is_beside_records:
+        return None
+    pointed = replace(dataset, path=str(path), val_path=None, test_path=None, encoding=encoding)
+    pointed = replace(pointed, target=None if with_target else "none")
+    choice = format_of_texts(path, pointed, columns)
+    if choice is None:
+        return None
+    # How the training file was laid out says nothing about this one.
+    options = _default_options(choice)
+    return replace(dataset, format=choice, options=options, target=None, drop=[])
 
 
 def _with_scoring_of(trained: TrainerConfig, config: Config) -> Config:
@@ -174,15 +213,17 @@ def _with_format(dataset: DatasetConfig, saved: SavedData, choice: object) -> Da
         if not _is_table(dataset, saved):
             return dataset
         # A run on Parquet has none of the keys for text, such as the delimiter.
-        options = {
-            name: value for name, value in keys.items() if f"dataset.{name}" not in SHARED_KEYS
-        }
-        return replace(dataset, options=options | dataset.options)
+        return replace(dataset, options=_default_options(str(choice)) | dataset.options)
     other = compose([f"dataset={choice}"]).config.dataset
     if _is_table(dataset, saved) and other.format in _TABLE_FORMATS:
         options = {name: dataset.options.get(name, value) for name, value in other.options.items()}
         return replace(dataset, format=other.format, options=options)
     return replace(dataset, format=other.format, options=other.options, target=None, drop=[])
+
+
+def _default_options(choice: str) -> dict[str, Any]:
+    keys = groups.keys_of("dataset", choice)
+    return {name: value for name, value in keys.items() if f"dataset.{name}" not in SHARED_KEYS}
 
 
 def _pointing_at(path: Path | None, config: Config, with_target: bool) -> dict[str, Any]:

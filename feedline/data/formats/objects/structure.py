@@ -1,17 +1,22 @@
 """A Python sample, which may be a tuple, nested tuples or a dict, as named fields and back."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.infer.targets import choose_columns
+from feedline.data.formats.infer.prose import text_names
+from feedline.data.formats.infer.targets import ColumnChoice, Preview, choose_columns
 from feedline.data.formats.infer.values import (
     MOST_NESTING,
     NUMERIC_KINDS,
     Converter,
+    LabelListConverter,
+    TextConverter,
+    are_label_lists,
     as_array,
     check_lists,
     infer_input,
@@ -20,6 +25,7 @@ from feedline.data.formats.infer.values import (
     nested_too_deep,
     preview_of,
 )
+from feedline.data.source import Field
 from feedline.errors import DamagedSample, FeedlineError, listing
 from feedline.runtime.transfer import tensors_in
 
@@ -57,9 +63,14 @@ class SampleStructure:
         self._names = list(columns or self._paths)
         rows = [self.named_leaves(sample, "") for sample in alike]
         previews = {name: preview_of([row[name] for row in rows]) for name in self._names}
-        self.choice = choose_columns(previews, config)
+        columns_of = {name: [row[name] for row in rows] for name in self._names}
+        texts = [] if keeps_inputs else text_names(columns_of, config, self._names)
+        self.choice = _choose_beside_texts(previews, texts, config)
+        self.text_names = [
+            name for name in self.choice.names if name in texts and name != self.choice.target
+        ]
         self._converters = [
-            self._infer_converter(name, [as_array(row[name]) for row in rows], classes)
+            self._infer_converter(name, list(map(as_array, columns_of[name])), classes)
             for name in self.choice.names
         ]
         self.fields = [converter.field for converter in self._converters]
@@ -100,6 +111,10 @@ class SampleStructure:
 
     def _infer_converter(self, name: str, values: list[Any], classes: Sequence[str]) -> Converter:
         is_target = name == self.choice.target
+        if name in self.text_names:
+            return TextConverter(Field(name, "text"))
+        if is_target and self.text_names and are_label_lists(values, self._config):
+            return LabelListConverter(Field(name, "labels", "target"))
         if not self._config.reads_as_version_1:
             values = [value for value in values if not is_missing(value)] or values
             values = _most_alike(values, _target_form if is_target else _input_form)
@@ -118,6 +133,18 @@ class SampleStructure:
             if value is not _BRANCH:
                 leaves[path] = value
         return leaves
+
+
+def _choose_beside_texts(
+    previews: dict[str, Preview], texts: list[str], config: DatasetConfig
+) -> ColumnChoice:
+    """A text is no class, and in (label, text) it is no target for being the last."""
+    previews = previews | {name: replace(previews[name], is_class=False) for name in texts}
+    choice = choose_columns(previews, config)
+    others = [name for name in choice.names if name not in texts]
+    if config.target is None and choice.target in texts and len(others) == 1:
+        return choose_columns(previews, replace(config, target=others[0]))
+    return choice
 
 
 def _below(branch: Any, prefix: str, depth: int, place: str) -> Iterator[tuple[str, Any]]:

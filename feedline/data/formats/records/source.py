@@ -10,11 +10,11 @@ import numpy as np
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.features import (
     Example,
-    FeatureProfile,
     first_value_as_text,
     infer_features,
     lost_digits_warnings,
 )
+from feedline.data.formats.infer.profiles import FeatureProfile, texts_among
 from feedline.data.formats.infer.targets import InferredSource, check_field_count, choose_columns
 from feedline.data.formats.records.framing import (
     SHARD_BYTES,
@@ -89,6 +89,8 @@ class _Schema:
         used = {field.name for field in self.fields}
         left_out = [name for name in names if name not in used]
         self.notes = [f"Features that are left out: {listing(left_out)}."] if left_out else []
+        if texts := texts_among(left_out, profiles, self._config):
+            self.notes.append(f"dataset.text=auto learns from the text in {listing(texts)} too.")
 
     def _profile(self, most_records: int | None) -> dict[str, FeatureProfile]:
         profiles: dict[str, FeatureProfile] = {}
