@@ -1,11 +1,13 @@
 """A small convolutional network that halves the image until it is about four pixels wide."""
 
 import math
+from typing import Any
 
 import torch
 from torch import nn
 
 from feedline import Count, DataSpec, Features, FeedlineError, Share
+from feedline.nn import fused_around, fusion_recipe, image_alone
 
 _MIN_STAGES = 2
 _MAX_STAGES = 8
@@ -87,7 +89,14 @@ def _stage(
     return layers
 
 
+def model_recipe(spec: DataSpec) -> dict[str, Any]:
+    return fusion_recipe(spec) if spec.is_mixed else {}
+
+
 def build(spec: DataSpec, *, width: Count, dropout: Share, depth: Count = 1) -> nn.Module:
+    if spec.is_mixed:
+        shared = CNN(image_alone(spec, "cnn", any_size=False), width, depth, dropout)
+        return fused_around(spec, shared, [shared.head], pretrained=False)
     if len(spec.inputs) > 1 or len(spec.shape) not in (2, 3) or spec.inputs[0].has_columns:
         inputs = " and ".join(
             f"a {input_spec.kind} of shape {input_spec.shape}" for input_spec in spec.inputs

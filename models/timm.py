@@ -1,13 +1,22 @@
 """Any of timm's models, with a head of the right size."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
 from feedline import DataSpec, FeedlineError, suggestion
-from feedline.nn import check_images, fetching, import_extra, last_layer
+from feedline.nn import (
+    check_images,
+    fetching,
+    fused_around,
+    fusion_recipe,
+    image_alone,
+    import_extra,
+    last_layer,
+)
 
 timm = import_extra("timm")
 
@@ -23,7 +32,16 @@ def image_defaults(*, name: str, pretrained: bool) -> dict[str, object]:
     return {}
 
 
+def model_recipe(spec: DataSpec, *, pretrained: bool) -> dict[str, Any]:
+    return fusion_recipe(spec, encodes_images=pretrained) if spec.is_mixed else {}
+
+
 def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
+    if spec.is_mixed:
+        # With no classes, timm's models give their pooled features.
+        alone = replace(image_alone(spec, "timm"), outputs=0)
+        encoder = build(alone, name=name, pretrained=pretrained)
+        return fused_around(spec, encoder, pretrained=pretrained)
     check_images(spec, "timm")
     name = _registry_name(name)
     with fetching(name):
@@ -33,7 +51,7 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
             num_classes=spec.outputs,
             in_chans=spec.shape[0],
         )
-    if pretrained:
+    if pretrained and spec.outputs:
         # timm keeps the pretrained head if the number of classes happens to be the same.
         for layer in model_head(model):
             layer.reset_parameters()

@@ -1,11 +1,13 @@
 """Any of torchvision's classifiers, with a head of the right size."""
 
+from typing import Any
+
 import torch
 from torch import nn
 from torchvision import models
 
 from feedline import DataSpec, FeedlineError, listing, suggestion
-from feedline.nn import fetching, last_layer
+from feedline.nn import fetching, fused_around, fusion_recipe, image_alone, last_layer
 
 # Models whose names start with these take one image size only, or fail on small images.
 _NEEDS_PRESET_SIZE = (
@@ -32,7 +34,14 @@ def image_defaults(*, name: str, pretrained: bool) -> dict[str, object]:
     return {"channels": 3}
 
 
+def model_recipe(spec: DataSpec, *, pretrained: bool) -> dict[str, Any]:
+    return fusion_recipe(spec, encodes_images=pretrained) if spec.is_mixed else {}
+
+
 def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
+    if spec.is_mixed:
+        model = build(image_alone(spec, "torchvision"), name=name, pretrained=pretrained)
+        return fused_around(spec, model, [model_head(model)], pretrained=pretrained)
     if len(spec.inputs) > 1 or len(spec.shape) != 3 or spec.shape[0] != 3:
         raise FeedlineError(
             f"model=torchvision takes RGB images, but the data has the shape {spec.shape}."

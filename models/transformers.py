@@ -1,64 +1,53 @@
-"""An image model of Hugging Face's, with a head of the right size. No code comes from the hub."""
+"""Hugging Face's encoders of text and of images, with a head of the right size."""
 
-import json
-import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
-from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 
-from feedline import DataSpec, FeedlineError, listing
+from feedline import DataSpec, FeedlineError, InputSpec
 from feedline.nn import (
     Fusion,
     Pretrained,
     TextEncoder,
     check_images,
-    fetching,
     fusion_recipe,
-    import_extra,
-    last_layer,
+    holds_image,
+    holds_tokens,
+    hub,
+    image_alone,
 )
 
-transformers = import_extra("transformers")
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+FOR_IMAGES = "facebook/dinov2-small"
+FOR_ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+FOR_ANY_LANGUAGE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+Pairs = Literal["auto", "together", "apart"]
 
-# These keys of a hub's config describe its labels, code and number format, not the architecture.
-_UNSAVED_CONFIG_KEYS = ("id2label", "label2id", "auto_map", "dtype", "torch_dtype")
-# These take tokens, or an image with a text. The model for that text may fetch kernels.
-_NOT_FOR_PIXELS = ("imagegpt", "shieldgemma2")
-_KERNEL_KEY = re.compile(r"(attn|experts)_implementation")
-_TORCH_KERNELS = ("eager", "sdpa", "flex_attention")
-_HEAD_INIT_STD = 0.002
-_USUAL_SIDE = 224
-# Black and white give each channel's scale. The third colour shows their order.
-_TRIAL_COLORS = ((0, 0, 0), (255, 255, 255), (40, 120, 220))
-ChannelOrder = Literal["auto", "rgb", "bgr"]
+model_head = hub.head_layers
 
 
-@dataclass(frozen=True)
-class _Preprocessing:
-    """What an image processor does to pixels. `mean` and `std` are for red, green and blue."""
-
-    size: list[int]
-    mean: list[float]
-    std: list[float]
-    channel_order: ChannelOrder
-
-
-def image_defaults(*, name: str, **_: object) -> dict[str, object]:
+def image_defaults(*, name: str, text_name: str | None = None, **_: object) -> dict[str, object]:
     """The image settings of the model's image processor."""
-    steps = _preprocessing(name)
+    named, _for_text = _names_by_kind(name, text_name)
+    with _explaining_a_default(name, named, "images"):
+        steps = hub.preprocessing_of(named or FOR_IMAGES)
     return {"image_size": steps.size, "channels": 3, "mean": steps.mean, "std": steps.std}
 
 
-def text_defaults(*, text_name: str, ngrams: bool, **_: object) -> dict[str, object]:
+def text_defaults(
+    *, name: str, text_name: str | None = None, ngrams: bool = False, **_: object
+) -> dict[str, object]:
+    """Nothing is fetched unless the data has text, and the codec calls `tokenizer`."""
+
     def tokenizer(examples: list[str]) -> Pretrained:
-        with fetching(text_name):
-            loaded = transformers.AutoTokenizer.from_pretrained(text_name, trust_remote_code=False)
-        definition = loaded.backend_tokenizer.to_str()
-        return Pretrained(text_name, definition, loaded.pad_token_id, loaded.model_max_length)
+        if named := text_name or _names_by_kind(name, text_name)[1]:
+            return hub.tokenizer_of(named)
+        with _explaining_a_default(name, named, "text"):
+            english = hub.tokenizer_of(FOR_ENGLISH)
+            if hub.is_english(examples, english):
+                return english
+            return hub.tokenizer_of(FOR_ANY_LANGUAGE)
 
     return {"tokenizer": tokenizer, "ngrams": ngrams}
 
@@ -67,33 +56,40 @@ def model_recipe(spec: DataSpec) -> dict[str, Any]:
     return fusion_recipe(spec, encodes_images=True) if spec.is_mixed else {}
 
 
-def _fused(spec: DataSpec, name: str, text_name: str) -> nn.Module:
-    text_encoder = image_encoder = None
-    if tokens := [text for text in spec.inputs if text.details.get("form") == "tokens"]:
-        transformer = transformers.AutoModel.from_pretrained(text_name)
-        text_encoder = TextEncoder(transformer, tokens[0].details["padding"])
-    if any(image.kind == "image" for image in spec.inputs):
-        image_encoder = transformers.AutoModelForImageClassification.from_pretrained(name)
-        image_encoder.classifier = nn.Identity()
-        image_encoder.register_forward_hook(lambda module, inputs, outputs: outputs.logits)
-    return Fusion(spec, text_encoder=text_encoder, image_encoder=image_encoder)
-
-
 def settle(
     spec: DataSpec,
     *,
     name: str,
     architecture: str | None,
-    channel_order: ChannelOrder = "rgb",
+    channel_order: hub.ChannelOrder = "rgb",
+    text_name: str | None = None,
+    text_architecture: str | None = None,
+    pooling: hub.Pooling | Literal["auto"] = "mean",
+    pairs: Pairs = "apart",
     **_: object,
 ) -> dict[str, str]:
-    """Keep what the hub says about the model in its keys, so that a saved run needs no hub."""
-    settled: dict[str, str] = {}
-    if not architecture:
-        settled["architecture"] = _architecture(name)
+    """Keep what the hub says about the models in their keys, so that a saved run needs no hub."""
+    texts = list(filter(holds_tokens, spec.inputs))
+    has_images = any(map(holds_image, spec.inputs)) if spec.is_mixed else _is_one_image(spec)
+    if not (architecture or text_architecture):
+        name = _name_for_data(name, text_name, has_images=has_images, has_text=bool(texts))
+    settled = {}
+    if texts:
+        # The codec has chosen the encoder, with its tokenizer.
+        settled["text_name"] = text_name = texts[0].details["encoder"]
+        settled["text_architecture"] = text_architecture or hub.architecture_of(text_name)
+        name = name if has_images else text_name
+    if has_images:
+        name = FOR_IMAGES if name == "auto" else name
+        settled["architecture"] = architecture or hub.architecture_of(name)
     if channel_order == "auto":
-        settled["channel_order"] = _preprocessing(name).channel_order
-    return settled
+        order = hub.preprocessing_of(name).channel_order if has_images else "rgb"
+        settled["channel_order"] = order
+    if pooling == "auto":
+        settled["pooling"] = hub.pooling_of(settled["text_name"]) if texts else "mean"
+    if pairs == "auto":
+        settled["pairs"] = "together" if _can_join(texts) and not spec.is_frozen else "apart"
+    return settled | {"name": name}
 
 
 def build(
@@ -102,131 +98,96 @@ def build(
     name: str,
     pretrained: bool,
     architecture: str | None,
-    channel_order: ChannelOrder = "rgb",
-    text_name: str = "",
+    channel_order: hub.ChannelOrder = "rgb",
+    text_name: str | None = None,
+    text_architecture: str | None = None,
+    pooling: hub.Pooling | Literal["auto"] = "mean",
+    pairs: Pairs = "apart",
     ngrams: bool = False,
 ) -> nn.Module:
-    if spec.is_mixed:
-        return _fused(spec, name, text_name)
+    fetches = pretrained and spec.needs_weights
+
+    def classifier() -> nn.Module:
+        return hub.image_classifier(
+            name, str(architecture), spec.outputs, channel_order, fetches=fetches
+        )
+
+    if not spec.is_mixed:
+        check_images(spec, "transformers")
+        return classifier()
+    texts = list(filter(holds_tokens, spec.inputs))
+    if pairs == "together" and not _can_join(texts):
+        raise FeedlineError(
+            "model.pairs=together needs exactly two texts, and a tokenizer that puts a separator "
+            "between them. Set model.pairs=apart."
+        )
+    text_encoder = image_encoder = None
+    if texts:
+        assert pooling != "auto"
+        transformer = hub.text_transformer(str(text_name), str(text_architecture), fetches=fetches)
+        text_encoder = TextEncoder(
+            transformer, texts[0], pooling=pooling, joins_pairs=pairs == "together"
+        )
+    if any(map(holds_image, spec.inputs)):
+        image_alone(spec, "transformers")
+        image_encoder = hub.image_encoder(classifier())
+    return Fusion(spec, text_encoder=text_encoder, image_encoder=image_encoder)
+
+
+def _is_one_image(spec: DataSpec) -> bool:
+    """It is that, or an error."""
+    if any(model_input.has_columns for model_input in spec.inputs):
+        raise FeedlineError(
+            "experiment=finetune and model=transformers are for text and images, but this table "
+            "has neither. Leave them out to train a model for tables, or name such columns in "
+            "dataset.text or dataset.images."
+        )
     check_images(spec, "transformers")
-    settings = json.loads(str(architecture), object_hook=_without_hub_kernels)
-    config = transformers.AutoConfig.for_model(**settings)
-    config.num_labels = spec.outputs
-    is_classifier = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
-    if not is_classifier or config.model_type in _NOT_FOR_PIXELS:
+    return True
+
+
+def _can_join(texts: list[InputSpec]) -> bool:
+    return len(texts) == 2 and texts[0].details.get("pair") is not None
+
+
+def _names_by_kind(name: str, text_name: str | None) -> tuple[str | None, str | None]:
+    """The encoders that the user has named for images, and for text."""
+    if name in ("auto", text_name):
+        return None, text_name
+    if not hub.is_for_text(name):
+        return name, text_name
+    if text_name:
         raise FeedlineError(
-            f"model.name={name} is a {config.model_type}, and classifies no plain images."
+            f"model.name={name} is a text encoder, and model.text_name={text_name} names another. "
+            "All texts share one: leave out either."
         )
-    if pretrained and spec.needs_weights:
-        model = _pretrained_model(name, config)
-    else:
-        auto_class = transformers.AutoModelForImageClassification
-        model = auto_class.from_config(config, trust_remote_code=False)
-    if channel_order == "bgr":
-        # A hook leaves the weights' names alone. Batches, pictures and exports stay RGB.
-        model.register_forward_pre_hook(_to_bgr)
-    return model
+    return None, name
 
 
-def model_head(model: nn.Module) -> list[nn.Linear]:
-    """The last layer and, in a distilled model, its twin."""
-    shape = last_layer(model).get_parameter("weight").shape
-    layers = map(last_layer, model.children())
-    return [
-        layer for layer in layers if isinstance(layer, nn.Linear) and layer.weight.shape == shape
-    ]
-
-
-def _without_hub_kernels(settings: dict[str, Any]) -> dict[str, Any]:
-    """Even `flash_attention_2` is fetched from the hub, unless its own package is installed."""
-    return {
-        key: value
-        for key, value in settings.items()
-        if not _KERNEL_KEY.search(key) or value in _TORCH_KERNELS
-    }
-
-
-def _to_bgr(model: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    images, *others = arguments
-    return images.flip(1), *others
-
-
-def _architecture(name: str) -> str:
-    """The hub's config as JSON."""
-    with fetching(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    settings = json.loads(config.to_json_string(use_diff=False))
-    saved = {key: value for key, value in settings.items() if key not in _UNSAVED_CONFIG_KEYS}
-    return json.dumps(saved)
-
-
-def _preprocessing(name: str) -> _Preprocessing:
-    """Measured on plain colours, since each processor has steps and keys of its own."""
-    with fetching(name):
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    batch = _processed_trial_colors(processor)
-    if batch is not None and batch.ndim == 4 and batch.shape[1] == 3:
-        height, width = batch.shape[2:]
-        # The border may be padding.
-        centres = batch[:, :, height // 2, width // 2].double()
-        colors_in: dict[ChannelOrder, Tensor] = {"rgb": centres, "bgr": centres.flip(1)}
-        for channel_order, (black, white, color) in colors_in.items():
-            std = 1 / (white - black)
-            mean = -black * std
-            if ((color * std + mean) * 255).round().tolist() == list(_TRIAL_COLORS[-1]):
-                return _Preprocessing([height, width], _rounded(mean), _rounded(std), channel_order)
-    raise FeedlineError(
-        f"model.name={name} does not take plain images: its {type(processor).__name__} does more "
-        "than resize and normalise them. Choose another model."
-    )
-
-
-def _processed_trial_colors(processor: Any) -> Tensor | None:
-    for key in ("image_mean", "image_std"):
-        values = getattr(processor, key, None)
-        # A processor for grey images, or for many bands, would refuse three colours.
-        if isinstance(values, list | tuple) and len(values) != 3:
-            setattr(processor, key, [values[0]] * 3)
-    lengths = dict(getattr(processor, "size", None) or {})
-    side = lengths.get("shortest_edge") or _USUAL_SIDE
-    size = (lengths.get("width") or side, lengths.get("height") or side)
-    images = [Image.new("RGB", size, color) for color in _TRIAL_COLORS]
-    return processor(images, return_tensors="pt").get("pixel_values")
-
-
-def _rounded(values: Tensor) -> list[float]:
-    """To the six digits that float32 is sure of. Equal ones become one, which suits grey too."""
-    rounded = [float(f"{value:.6g}") or 0.0 for value in values.tolist()]
-    return rounded[:1] if len(set(rounded)) == 1 else rounded
-
-
-def _pretrained_model(name: str, config: Any) -> nn.Module:
-    """The model with a pretrained backbone and a new head, in fp32."""
-    if getattr(config, "quantization_config", None):
+def _name_for_data(name: str, text_name: str | None, *, has_images: bool, has_text: bool) -> str:
+    """`model.name`, if it is for the images. A name must not be passed over in silence."""
+    for_images, for_text = _names_by_kind(name, text_name)
+    if for_images and not has_images:
         raise FeedlineError(
-            f"model.name={name} has quantised weights, which cannot be trained and may need "
-            "kernels from the hub. Name the model that they were made from."
+            f"model.name={name} is no text encoder, and the data has text but no images. Name a "
+            f"text encoder, such as {FOR_ENGLISH}, or leave model.name out."
         )
-    auto_class = transformers.AutoModelForImageClassification
-    with fetching(name):
-        model, loading_info = auto_class.from_pretrained(
-            name,
-            config=config,
-            trust_remote_code=False,
-            # By default, layers are replaced by kernels from the hub where there is a GPU.
-            use_kernels=False,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
+    if for_text and not has_text:
+        raise FeedlineError(
+            f"{for_text} is a text encoder, and the data has images but no text. Name an image "
+            f"model, such as {FOR_IMAGES}, or name the columns of text in dataset.text."
         )
-    head_tensors = [tensor for layer in model_head(model) for tensor in layer.parameters()]
-    # Some backbones hold the head, and some classifiers add a normalisation to theirs.
-    backbone = set(model.base_model.state_dict(keep_vars=True).values()) - set(head_tensors)
-    mismatched_keys = [key for key, *_shapes in loading_info["mismatched_keys"]]
-    unfilled_keys = {*loading_info["missing_keys"], *mismatched_keys}
-    state = model.state_dict(keep_vars=True)
-    if lacking := sorted(key for key in unfilled_keys if state.get(key) in backbone):
-        raise FeedlineError(f"The pretrained weights of {name} lack {listing(lacking, 4)}.")
-    # transformers keeps the pretrained head if the number of classes happens to be the same.
-    for tensor in head_tensors:
-        nn.init.normal_(tensor, std=_HEAD_INIT_STD)
-    return model.float()
+    return for_images or "auto"
+
+
+@contextmanager
+def _explaining_a_default(name: str, named: str | None, kind: str) -> Iterator[None]:
+    """Says why a model is fetched that the user has not named, if that fails."""
+    try:
+        yield
+    except FeedlineError as error:
+        if named or name == "auto":
+            raise
+        raise FeedlineError(
+            f"model.name={name} takes no {kind}, so the default is needed for that. {error}"
+        ) from None

@@ -1,5 +1,6 @@
 """A file in `models/`: its `build`, and the hooks with which it may say more about its model."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -54,7 +55,11 @@ class ModelFile:
     def recipe(self, spec: DataSpec) -> dict[str, Any]:
         """Values for shared keys that are `auto`, such as `trainer.max_epochs`."""
         hook = self._hook("model_recipe")
-        return hook(spec) if hook else {}
+        if hook is None:
+            return {}
+        # It may ask for some of the model's keys, by name.
+        _, *asked = inspect.signature(hook).parameters
+        return hook(spec, **{name: self._options[name] for name in asked if name in self._options})
 
     @property
     def loss(self) -> ModelLoss | None:

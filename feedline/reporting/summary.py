@@ -17,6 +17,7 @@ from feedline.runs.format.result import Result
 Lines = list[tuple[str, str]]
 #: The terminal lists all classes up to the first number, and of more only the weakest few.
 _MOST_CLASSES, _WEAKEST_CLASSES = 10, 5
+_NAME_KEYS = ("name", "text_name")
 
 
 def aligned(lines: Lines) -> str:
@@ -97,10 +98,12 @@ def describe_training(
 
 def _describe_model(config: ModelConfig, model: nn.Module) -> str:
     facts = [config.family]
-    if name := config.options.get("name"):
-        facts.append(str(name))
+    if names := [str(config.options[key]) for key in _NAME_KEYS if config.options.get(key)]:
+        facts.append(" and ".join(dict.fromkeys(names)))
     elif (factory := config.options.get("factory")) is not None:
         facts.append(name_of(factory))
+    if config.options.get("pairs") == "together":
+        facts.append("both texts in one pass")
     size = sum(parameter.numel() for parameter in model.parameters())
     return ", ".join([*facts, f"{size:,} parameters"])
 

@@ -52,7 +52,7 @@ def guarded(config: Config, run_folder: Path | None, consent: Consent) -> Iterat
     }
     guard = Guard(run_folder, whole_settings(config), options, consent)
     if config.model.family == "transformers" and not consent.trusts_all:
-        guard.check_options("model", _with_parsed_architecture(model_options))
+        guard.check_options("model", _with_parsed_architectures(model_options))
     with guard.active():
         yield
 
@@ -73,9 +73,10 @@ def folder_around(checkpoint: Path) -> Path | None:
     )
 
 
-def _with_parsed_architecture(options: dict[str, Any]) -> dict[str, Any]:
+def _with_parsed_architectures(options: dict[str, Any]) -> dict[str, Any]:
     """transformers takes more than sizes from a model's config, such as kernels on the hub."""
-    architecture = options.get("architecture")
-    if not isinstance(architecture, str):
-        return options
-    return options | {"architecture": parse_json(architecture, "model.architecture")}
+    return options | {
+        key: parse_json(options[key], f"model.{key}")
+        for key in ("architecture", "text_architecture")
+        if isinstance(options.get(key), str)
+    }

@@ -9,6 +9,7 @@ from zlib_ng.zlib_ng import crc32
 from feedline.config.schema import Config
 from feedline.data.columns.rows import Column, Rows, damage_error, join
 from feedline.data.fields.array import ArrayCodec
+from feedline.data.fields.text.tokens import TOKENS
 from feedline.data.formats.infer.digits import lost_digits_warning
 from feedline.data.formats.infer.targets import InferredSource
 from feedline.data.reading.blocks import BlockReader
@@ -19,6 +20,8 @@ from feedline.runtime.timeouts import call_with_timeout
 log = logging.getLogger(__name__)
 #: Of image files only the header is read, so many can be looked at.
 _IMAGE_FILES = 1024
+#: Their language chooses the encoder, and some of them may be in another.
+_TEXTS = 256
 _OTHER_SAMPLES = 32
 _MOST_FROM_A_STREAM = 256
 
@@ -29,6 +32,8 @@ def first_look(source: CombinedSource, config: Config) -> Rows:
         return Rows.empty()
     has_image_files = source.layout.has_images and not source.runs_user_code
     count = _IMAGE_FILES if has_image_files and not config.dataset.limit else _OTHER_SAMPLES
+    if any(group.form == TOKENS for group in source.layout.groups):
+        count = max(count, _TEXTS)
     if source.is_indexed:
         rows = _spread(source, count, config.loader.timeout)
     else:

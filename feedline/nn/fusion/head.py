@@ -13,6 +13,7 @@ from feedline.nn.fusion.encoders import Encoders, holds_ngrams
 from feedline.nn.fusion.term_features import Part, TermFeatures, Values
 from feedline.nn.fusion.terms import DenseTerm, SparseTerm, Term
 from feedline.nn.fusion.tfidf import Bag
+from feedline.nn.fusion.tuned_term import TunedTerm
 
 #: Given a part and its outputs, what is added up in their place.
 Replacement = Callable[[Part, Tensor], Tensor]
@@ -31,7 +32,7 @@ class FusionHead(nn.Module):
         self.spec, self._widths = spec, encoders.widths
         #: The places, among the model's inputs, of those that no encoder takes.
         self.places = [place for place in range(len(spec.inputs)) if place not in encoders.places]
-        self._encoded = [spec.inputs[place].name for place in encoders.places]
+        self._encoded = encoders.names
         self._direct = [spec.inputs[place] for place in self.places]
         self.network_inputs = [direct for direct in self._direct if not holds_ngrams(direct)]
         self.networks = nn.ModuleList(map(network_for, self.network_inputs))
@@ -40,9 +41,9 @@ class FusionHead(nn.Module):
         self.register_buffer("is_weighed", torch.tensor(False))
 
         example = self.by_name(torch.zeros(1, sum(self._widths)), *map(_example, self._direct))
-        self.features = TermFeatures(spec.inputs, self._encoded, example)
+        self.features = TermFeatures(encoders.specs_for_head, self._encoded, example)
         features = self._term_features(example, {"compared", "crossed"})
-        self._terms = {part: self._term_for(value) for part, value in features.items()}
+        self._terms = {part: self._term_for(part, value) for part, value in features.items()}
         self.terms = nn.ModuleList(self._terms.values())
         self._used_terms = self._terms
         self._replacement: Replacement | None = None
@@ -92,10 +93,12 @@ class FusionHead(nn.Module):
             features |= self.features.crossed(self.features.summaries(values))
         return features
 
-    def _term_for(self, features: Bag | Tensor) -> Term:
+    def _term_for(self, part: Part, features: Bag | Tensor) -> Term:
         if isinstance(features, Bag):
             ngrams = next(filter(holds_ngrams, self._direct))
             return SparseTerm(ngrams.details["known"], self.spec.outputs)
+        if part.what == "encoder" and not self.spec.is_frozen:
+            return TunedTerm(features.shape[1], self.spec.outputs)
         return DenseTerm(features.shape[1], self.spec.outputs)
 
 

@@ -67,6 +67,7 @@ class TermFeatures(nn.Module):
             if holds_ngrams(spec):
                 features[Part(fields, "n-grams")] = self._bag(value)
             elif holds_tokens(spec):
+                fields = (spec.field, *spec.details.get("joined_with", ()))
                 features[Part(fields, "encoder")] = functional.normalize(value, dim=1)
             elif spec.name in self._encoded:
                 features[Part(fields, "encoder")] = value
