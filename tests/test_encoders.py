@@ -82,7 +82,7 @@ def transformer_of(name):
 
 @pytest.mark.parametrize("pooling", ["mean", "cls", "max", "last"])
 def test_a_batch_sorted_by_length_gives_each_texts_own_vector(pooling, monkeypatch):
-    monkeypatch.setattr("feedline.nn.text_encoder._TOKENS_AT_ONCE", 30)
+    monkeypatch.setattr("feedline.nn.pretrained.text_encoder._TOKENS_AT_ONCE", 30)
     bert, (spec, batch_of) = save_bert().bert.eval(), tokenized("bert")
     reference = transformers.AutoTokenizer.from_pretrained("bert")
     expected = []
@@ -221,7 +221,8 @@ def test_a_name_for_the_wrong_kind_of_input_is_refused(table, monkeypatch):
     refused([*write_samples("front"), "model=transformers", "model.name=bert"], "but no text")
 
     both = [*write_samples("front", "first"), "model=transformers", "model.name=bert"]
-    result = feedline.train([*both, "model.unfreeze_after=1", "trainer.max_epochs=2"])
+    result = feedline.train([*both, "model.unfreeze_after=10", "trainer.max_epochs=auto"])
+    assert result.epochs > 10
     model = checkpoint(result.folder)["config"]["model"]
     assert (model["name"], model["text_name"]) == ("vit", "bert")
 

@@ -10,8 +10,8 @@ from feedline.nn.fusion.model import Fusion, fusion_recipe
 from feedline.nn.heads import last_layer
 from feedline.nn.pretrained.checks import check_images, fetching, import_extra
 from feedline.nn.pretrained.fused import fused_around, image_alone
+from feedline.nn.pretrained.text_encoder import TextEncoder
 from feedline.nn.row_noise import RowNoise
-from feedline.nn.text_encoder import TextEncoder
 
 if TYPE_CHECKING:
     from feedline.nn.pretrained import hub

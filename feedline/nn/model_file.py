@@ -59,7 +59,12 @@ class ModelFile:
             return {}
         # It may ask for some of the model's keys, by name.
         _, *asked = inspect.signature(hook).parameters
-        return hook(spec, **{name: self._options[name] for name in asked if name in self._options})
+        keys = {name: self._options[name] for name in asked if name in self._options}
+        recipe = dict(hook(spec, **keys))
+        if spec.is_mixed and self.config.unfreeze_after and "trainer.max_epochs" in recipe:
+            # Fine-tuning takes so few epochs that the encoder might else never be unfrozen.
+            recipe["trainer.max_epochs"] += self.config.unfreeze_after
+        return recipe
 
     @property
     def loss(self) -> ModelLoss | None:

@@ -11,7 +11,6 @@ from feedline.data.fields.text.ngrams import NGRAMS
 from feedline.data.fields.text.tokens import TOKENS
 from feedline.data.spec import InputSpec
 from feedline.nn.forward import scores_in
-from feedline.nn.text_encoder import TextEncoder
 
 
 def holds_tokens(spec: InputSpec) -> bool:
@@ -39,7 +38,7 @@ class Encoders(nn.Module):
     def __init__(
         self, specs: Sequence[InputSpec], text: nn.Module | None, image: nn.Module | None
     ) -> None:
-        """Each encoder gives a vector for each sample."""
+        """Each encoder gives a vector for each sample. One that `joins_pairs` takes two texts."""
         super().__init__()
         self.text, self.image = text, image
         self._specs = specs
@@ -49,7 +48,7 @@ class Encoders(nn.Module):
         self.specs_for_head = list(specs)
         #: For each vector, the places of the inputs that it is made of.
         self._sources = {place: [place] for place in self.places}
-        if isinstance(text, TextEncoder) and text.joins_pairs:
+        if getattr(text, "joins_pairs", False):
             self._join(*(place for place in self.places if holds_tokens(specs[place])))
         #: The name and the size of each vector.
         self.names = [specs[place].name for place in self._sources]

@@ -10,7 +10,7 @@ from feedline.nn.pretrained.hub.images import (
 from feedline.nn.pretrained.hub.language import is_english
 from feedline.nn.pretrained.hub.loading import architecture_of
 from feedline.nn.pretrained.hub.text import is_for_text, pooling_of, text_transformer, tokenizer_of
-from feedline.nn.text_encoder import Pooling
+from feedline.nn.pretrained.text_encoder import Pooling
 
 __all__ = [
     "ChannelOrder",

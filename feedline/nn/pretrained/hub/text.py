@@ -18,7 +18,7 @@ from feedline.nn.pretrained.hub.loading import (
     transformers,
     with_weights,
 )
-from feedline.nn.text_encoder import Pooling
+from feedline.nn.pretrained.text_encoder import Pooling
 
 #: For a model whose positions are relative, if its tokenizer names no limit either.
 _USUAL_LIMIT = 512

@@ -36,7 +36,7 @@ class TextEncoder(nn.Module):
         if second is not None:
             assert self._pairs
             tokens, types, lengths = self._pairs(tokens, second)
-        if not tokens.is_cpu or torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if not tokens.is_cpu or torch.compiler.is_compiling():
             return self._vectors(tokens, types, lengths)
         # On a CPU, padding costs as much as text. So texts of like length pass together.
         order = lengths.argsort(descending=True, stable=True)
