@@ -125,9 +125,9 @@ def build(
     if texts:
         assert pooling != "auto"
         transformer = hub.text_transformer(str(text_name), str(text_architecture), fetches=fetches)
-        text_encoder = TextEncoder(
-            transformer, texts[0], pooling=pooling, joins_pairs=pairs == "together"
-        )
+        details = texts[0].details
+        pair = details["pair"] if pairs == "together" else None
+        text_encoder = TextEncoder(transformer, details["padding"], pooling=pooling, pair=pair)
     if any(map(holds_image, spec.inputs)):
         image_alone(spec, "transformers")
         image_encoder = hub.image_encoder(classifier())

@@ -65,7 +65,7 @@ def write_samples(*columns, rows=24):
 
 
 def tokenized(name, max_tokens="auto"):
-    """The input's spec, and a function from texts to a batch."""
+    """The input's details, and a function from texts to a batch."""
     tokenizer = PretrainedTokenizer.cut_at(max_tokens, hub.tokenizer_of(name))
     state = tokenizer.fit(None, [])
     to_indices = tokenizer.to_indices(state)
@@ -73,7 +73,7 @@ def tokenized(name, max_tokens="auto"):
     def batch_of(texts):
         return torch.from_numpy(to_indices(tokenizer.encode(texts)[0]))
 
-    return tokenizer.spec("text", state), batch_of
+    return tokenizer.spec("text", state).details, batch_of
 
 
 def transformer_of(name):
@@ -83,14 +83,14 @@ def transformer_of(name):
 @pytest.mark.parametrize("pooling", ["mean", "cls", "max", "last"])
 def test_a_batch_sorted_by_length_gives_each_texts_own_vector(pooling, monkeypatch):
     monkeypatch.setattr("feedline.nn.pretrained.text_encoder._TOKENS_AT_ONCE", 30)
-    bert, (spec, batch_of) = save_bert().bert.eval(), tokenized("bert")
+    bert, (details, batch_of) = save_bert().bert.eval(), tokenized("bert")
     reference = transformers.AutoTokenizer.from_pretrained("bert")
     expected = []
     for text in TEXTS:
         hidden = bert(**reference(text, truncation=True, max_length=24, return_tensors="pt"))[0][0]
         pooled = {"mean": hidden.mean(0), "cls": hidden[0], "max": hidden.amax(0)}
         expected.append(pooled.get(pooling, hidden[-1]))
-    encoder = TextEncoder(transformer_of("bert"), spec, pooling=pooling)
+    encoder = TextEncoder(transformer_of("bert"), details["padding"], pooling=pooling)
     torch.testing.assert_close(encoder(batch_of(TEXTS)), torch.stack(expected))
     with torch.autocast("cpu", torch.bfloat16):
         rounded = encoder(batch_of(TEXTS))
@@ -98,12 +98,12 @@ def test_a_batch_sorted_by_length_gives_each_texts_own_vector(pooling, monkeypat
 
 
 def test_a_joined_pair_is_the_tokenizers_own_also_when_exported():
-    bert, (spec, batch_of) = save_bert().bert.eval(), tokenized("bert")
+    bert, (details, batch_of) = save_bert().bert.eval(), tokenized("bert")
     seconds = ["blue", "stone tree", "small stone " * 20, "green " * 30]
     reference = transformers.AutoTokenizer.from_pretrained("bert")
     pairs = reference(TEXTS, seconds, truncation=True, max_length=24, padding=True)
     expected = bert(**pairs.convert_to_tensors("pt"))[0][:, 0]
-    encoder = TextEncoder(transformer_of("bert"), spec, pooling="cls", joins_pairs=True).eval()
+    encoder = TextEncoder(transformer_of("bert"), 0, pooling="cls", pair=details["pair"]).eval()
     torch.testing.assert_close(encoder(batch_of(TEXTS), batch_of(seconds)), expected)
 
     short = (batch_of(["red", "a tree"]), batch_of(["a blue river", "house"]))
@@ -141,8 +141,8 @@ def test_other_families_give_a_text_the_same_vector_in_any_batch(
     config = getattr(transformers, f"{family}Config")(vocab_size=13, **settings)
     model = getattr(transformers, f"{family}Model")(config).eval()
     save_with_word_tokenizer(model, template, pad_token=padding)
-    spec, batch_of = tokenized("other", limit)
-    vectors = TextEncoder(transformer_of("other"), spec)(batch_of(TEXTS))
+    details, batch_of = tokenized("other", limit)
+    vectors = TextEncoder(transformer_of("other"), details["padding"])(batch_of(TEXTS))
     own = model.encoder if family == "T5" else model
     torch.testing.assert_close(vectors[3], own(batch_of(["river"]))[0][0].mean(0))
     assert vectors.isfinite().all()
@@ -264,7 +264,8 @@ def test_images_share_one_encoder_which_no_array_enters(family, options):
     spec = DataSpec(inputs, "regression", (), outputs=2, samples=9, needs_weights=False)
     model = import_plugin("models", family, "build").build(spec, **options).eval()
     assert isinstance(model, Fusion)
-    encoder = model.encoders.image or model.head.networks[0].encoder
+    encoders = {getattr(module, "encoder", None) for module in model.modules()}
+    (encoder,) = {model.encoders.image, *encoders} - {None}
     batch, seen = torch.randn(3, 4, 3, 32, 32), []
     encoder.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
     assert model(*batch).shape == (4, 2)

@@ -63,11 +63,10 @@ class TermFeatures(nn.Module):
     def single(self, values: Values) -> dict[Part, Bag | Tensor]:
         features: dict[Part, Bag | Tensor] = {}
         for spec in self._specs:
-            fields, value = (spec.field,), values[spec.name]
+            fields, value = (spec.field, *spec.details.get("joined_with", ())), values[spec.name]
             if holds_ngrams(spec):
                 features[Part(fields, "n-grams")] = self._bag(value)
             elif holds_tokens(spec):
-                fields = (spec.field, *spec.details.get("joined_with", ()))
                 features[Part(fields, "encoder")] = functional.normalize(value, dim=1)
             elif spec.name in self._encoded:
                 features[Part(fields, "encoder")] = value

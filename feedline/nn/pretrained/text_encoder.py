@@ -1,11 +1,9 @@
 """A transformer that gives one vector for each text, or for each pair of texts."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-
-from feedline.data.spec import InputSpec
 
 Pooling = Literal["mean", "cls", "max", "last"]
 #: About this many tokens pass through the transformer at once, padding included.
@@ -18,18 +16,21 @@ class TextEncoder(nn.Module):
     def __init__(
         self,
         transformer: nn.Module,
-        tokens: InputSpec,
+        padding: int,
         *,
         pooling: Pooling = "mean",
-        joins_pairs: bool = False,
+        pair: dict[str, Any] | None = None,
     ) -> None:
-        """With `joins_pairs`, a fused model gives it both texts of a sample at once."""
+        """`padding` and `pair` are among the `details` of an input of tokens.
+
+        With the template for a `pair`, a fused model gives it both texts of a sample at once.
+        """
         super().__init__()
-        self.transformer, self._pooling, self.joins_pairs = transformer, pooling, joins_pairs
-        self._padding = tokens.details["padding"]
-        self._pairs = _PairJoiner(tokens) if joins_pairs else None
+        self.transformer, self._padding, self._pooling = transformer, padding, pooling
+        self.joins_pairs = pair is not None
+        self._pairs = _PairJoiner(pair, padding) if pair else None
         config = getattr(transformer, "config", None)
-        self._takes_types = joins_pairs and getattr(config, "type_vocab_size", 0) > 1
+        self._takes_types = self.joins_pairs and getattr(config, "type_vocab_size", 0) > 1
 
     def forward(self, tokens: Tensor, second: Tensor | None = None) -> Tensor:
         lengths, types = _lengths(tokens, self._padding), torch.zeros_like(tokens)
@@ -76,10 +77,9 @@ class _PairJoiner(nn.Module):
     tokens: Tensor
     types: Tensor
 
-    def __init__(self, spec: InputSpec) -> None:
+    def __init__(self, template: dict[str, Any], padding: int) -> None:
         super().__init__()
-        template = spec.details["pair"]
-        self._padding, self._limit = spec.details["padding"], template["most_tokens"]
+        self._padding, self._limit = padding, template["most_tokens"]
         self._opening, self._closing = template["around_one"]
         self._first, self._second = template["places"]
         self.register_buffer("tokens", torch.tensor(template["tokens"]), persistent=False)
