@@ -15,6 +15,7 @@ import feedline
 from feedline import DataSpec, InputSpec
 from feedline.data.fields.text.tokens import PretrainedTokenizer
 from feedline.nn import Fusion, TextEncoder
+from feedline.nn.model_file import ModelFile
 from feedline.plugins.guard import Consent, UntrustedCode
 from feedline.plugins.search import import_plugin
 from feedline.runs.resume_config import with_settings
@@ -221,10 +222,10 @@ def test_a_name_for_the_wrong_kind_of_input_is_refused(table, monkeypatch):
     refused([*write_samples("front"), "model=transformers", "model.name=bert"], "but no text")
 
     both = [*write_samples("front", "first"), "model=transformers", "model.name=bert"]
-    result = feedline.train([*both, "model.unfreeze_after=10", "trainer.max_epochs=auto"])
-    assert result.epochs > 10
-    model = checkpoint(result.folder)["config"]["model"]
-    assert (model["name"], model["text_name"]) == ("vit", "bert")
+    with feedline.load([*both, "model.unfreeze_after=10"]) as data:
+        settled = ModelFile(data.config.model).settled(data.spec)
+        assert settled.recipe(data.spec)["trainer.max_epochs"] > 10
+    assert [settled.config.options[key] for key in ("name", "text_name")] == ["vit", "bert"]
 
 
 def test_an_encoder_that_would_be_partly_random_or_run_code_is_refused():
