@@ -1,5 +1,6 @@
 """A file in `models/`: its `build`, and the hooks with which it may say more about its model."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -54,7 +55,16 @@ class ModelFile:
     def recipe(self, spec: DataSpec) -> dict[str, Any]:
         """Values for shared keys that are `auto`, such as `trainer.max_epochs`."""
         hook = self._hook("model_recipe")
-        return hook(spec) if hook else {}
+        if hook is None:
+            return {}
+        # It may ask for some of the model's keys, by name.
+        _, *asked = inspect.signature(hook).parameters
+        keys = {name: self._options[name] for name in asked if name in self._options}
+        recipe = dict(hook(spec, **keys))
+        if spec.is_mixed and self.config.unfreeze_after and "trainer.max_epochs" in recipe:
+            # Fine-tuning takes so few epochs that the encoder might else never be unfrozen.
+            recipe["trainer.max_epochs"] += self.config.unfreeze_after
+        return recipe
 
     @property
     def loss(self) -> ModelLoss | None:
