@@ -1,8 +1,12 @@
-"""What a pretrained encoder finds: likely wrong labels, outliers, look-alikes across the split."""
+"""What a pretrained encoder finds: likely wrong labels, outliers, look-alikes across the split.
+
+Without one, the n-grams of texts still rank the labels.
+"""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +14,11 @@ import numpy as np
 from feedline.audit.labels import LabelDoubts, judge_for, label_doubts
 from feedline.audit.neighbours import look_alikes, of_length_one, outlier_scores
 from feedline.audit.samples import sides_of
+from feedline.audit.texts import NgramVectors
+from feedline.data.fields.text.field import text_fields
 from feedline.data.loading.data import Data
-from feedline.errors import FeedlineError, counted
+from feedline.data.spec import InputSpec
+from feedline.errors import FeedlineError, counted, listing
 from feedline.training.setup.pretrained import is_pretrained, pretrained_vectors
 
 TABLE_COLUMNS = ["id", "side", "label", "prediction", "suggestion", "label_score", "outlier_score"]
@@ -20,6 +27,12 @@ _LISTED_SHARE, _MOST_LISTED = 0.1, 10_000
 _DECIMALS = 6
 #: Where the features explain less of the labels than this, most doubts are their own fault.
 _LITTLE_EXPLAINED = 0.3
+#: Nobody has asked for a ranking by n-grams, so its time is bounded.
+_MOST_RANKED_BY_NGRAMS = 50_000
+_ADD_AN_ENCODER = (
+    "To rank likely wrong labels and outliers too, add experiment=finetune, which downloads a "
+    "pretrained encoder."
+)
 
 
 @dataclass(frozen=True)
@@ -29,9 +42,12 @@ class Doubts:
     #: The arrays below have an entry for each.
     positions: np.ndarray
     labels: LabelDoubts | None
-    outlier_scores: np.ndarray
-    #: Pairs of positions.
-    look_alikes: np.ndarray
+    #: None without an encoder.
+    outlier_scores: np.ndarray | None
+    #: For each input of images, pairs of positions.
+    look_alikes: dict[str, np.ndarray]
+    #: The inputs that the vectors say nothing of.
+    unseen: list[str]
 
     def findings(self) -> dict[str, Any]:
         """For check.json. Each list has the top tenth of the samples, and all that are flagged."""
@@ -40,8 +56,10 @@ class Doubts:
         findings: dict[str, Any] = {
             "encoder": {"model": self.model_name, "samples": len(self.positions)},
             "label_issues": None,
-            "outliers": self._ranked(self.outlier_scores, predictions, tenth),
+            "outliers": None,
         }
+        if self.outlier_scores is not None:
+            findings["outliers"] = self._ranked(self.outlier_scores, predictions, tenth)
         if labels:
             flagged = int(labels.is_flagged.sum())
             issues = self._ranked(labels.scores, labels.suggestions, max(tenth, flagged))
@@ -83,7 +101,9 @@ class Doubts:
             if labels:
                 score = round(float(labels.scores[row]), _DECIMALS)
                 about_label = [labels.predictions[row], labels.suggestions[row], score]
-            outlier_score = round(float(self.outlier_scores[row]), _DECIMALS)
+            outlier_score = None
+            if self.outlier_scores is not None:
+                outlier_score = round(float(self.outlier_scores[row]), _DECIMALS)
             yield [*keys[row], sides[position], self._label(row), *about_label, outlier_score]
 
     def warnings(self) -> list[str]:
@@ -101,12 +121,17 @@ class Doubts:
         if self.labels is None:
             return (
                 f"Outliers are ranked by the features of {self.model_name}. Labels are not: that "
-                "takes classes or numbers for the whole image."
+                "takes classes or numbers for the whole sample."
             )
+        ranked = f"Labels and outliers are ranked by the features of {self.model_name}"
+        if self.outlier_scores is None:
+            ranked = f"{counted(len(self.positions), 'label')} are ranked by {self.model_name}"
         text = (
-            f"Labels and outliers are ranked by the features of {self.model_name}, which explain "
-            f"{self.labels.explained:.0%} of the labels' variance out of sample."
+            f"{ranked}, which explain {self.labels.explained:.0%} of the labels' variance out of "
+            "sample."
         )
+        if self.unseen:
+            text += f" The ranking does not see {listing(self.unseen, 4)}."
         if self.labels.explained < _LITTLE_EXPLAINED:
             text += " That is little, so many labels that rank high will be right."
         return text
@@ -121,10 +146,7 @@ def find_doubts(data: Data) -> Doubts:
     if data.config.model.weights:
         raise NotRanked("Labels are not ranked with model.weights, which may have learnt them.")
     if not is_pretrained(data.config.model):
-        raise NotRanked(
-            "To rank likely wrong labels and outliers too, add experiment=finetune, which "
-            "downloads a pretrained encoder."
-        )
+        return _by_ngrams(data, positions)
     if len(positions) < _FEWEST_SAMPLES:
         raise NotRanked(f"Ranking labels and outliers takes {_FEWEST_SAMPLES} samples or more.")
     try:
@@ -132,8 +154,9 @@ def find_doubts(data: Data) -> Doubts:
     except FeedlineError as error:
         raise NotRanked(f"Labels and outliers are not ranked. {error}") from None
 
-    def vectors(rows: np.ndarray) -> np.ndarray:
-        values = pretrained.at(positions[rows])
+    def vectors(rows: np.ndarray, name: str | None = None) -> np.ndarray:
+        at = positions[rows]
+        values = pretrained.at(at) if name is None else pretrained.by_input(at)[name]
         if not np.isfinite(values).all():
             raise NotRanked(
                 f"Labels and outliers are not ranked: {pretrained.model_name} gives features "
@@ -144,12 +167,42 @@ def find_doubts(data: Data) -> Doubts:
     stored = data.splits.index.targets[positions]
     judge = judge_for(data.target, stored) if data.target else None
     is_training = np.isin(positions, data.splits.positions["train"])
-    pairs = look_alikes(vectors, np.flatnonzero(is_training), np.flatnonzero(~is_training))
+    pairs = {}
+    # Texts that mean the same are what a class is made of, so only images are compared.
+    images = {"", *(image.spec.name for image in data.inputs if image.has_pixels)}
+    for name in filter(images.__contains__, pretrained.by_input(positions[:1])):
+        of_image = partial(vectors, name=name)
+        # An image that a sample lacks has a vector of zeros, which is far from all.
+        rows = look_alikes(of_image, np.flatnonzero(is_training), np.flatnonzero(~is_training))
+        pairs[name] = positions[rows]
+    direct = pretrained.parts.direct_inputs
+    encoded = [spec for place, spec in enumerate(data.spec.inputs) if place not in direct]
     return Doubts(
         data,
         pretrained.model_name,
         positions,
         label_doubts(judge, vectors, stored) if judge else None,
         outlier_scores(vectors, len(positions)),
-        positions[pairs],
+        pairs,
+        _unseen(data, encoded),
     )
+
+
+def _by_ngrams(data: Data, positions: np.ndarray) -> Doubts:
+    ngrams = NgramVectors(data, text_fields(data.inputs))
+    positions = positions[:: math.ceil(len(positions) / _MOST_RANKED_BY_NGRAMS) or 1]
+    if not (ngrams.forms and data.target) or len(positions) < _FEWEST_SAMPLES:
+        raise NotRanked(_ADD_AN_ENCODER)
+    stored = data.splits.index.targets[positions]
+    judge = judge_for(data.target, stored)
+    labels = label_doubts(judge, lambda rows: ngrams.at(positions[rows]), stored) if judge else None
+    if labels is None or labels.explained < _LITTLE_EXPLAINED:
+        raise NotRanked(f"The texts' n-grams say too little of the labels. {_ADD_AN_ENCODER}")
+    unseen = _unseen(data, [form.spec for form in ngrams.forms])
+    return Doubts(data, "the texts' n-grams", positions, labels, None, {}, unseen)
+
+
+def _unseen(data: Data, seen: list[InputSpec]) -> list[str]:
+    fields = {spec.field for spec in seen}
+    others = [spec for spec in data.spec.inputs if spec.field not in fields]
+    return [name for spec in others for name in spec.column_names or [spec.field]]

@@ -1,11 +1,12 @@
 """The report as one HTML page that needs no other file."""
 
 from feedline.audit.pictures import Picture, mask_colors, pictures_of
-from feedline.audit.report import Report, first_image
+from feedline.audit.report import Report
 from feedline.data.loading.data import Data
 from feedline.reporting.pages import rendering
 
 _GROUPS_SHOWN, _CLASSES_SHOWN, _IMAGES_OF_EACH = 24, 30, 6
+_TEXTS_OF_EACH = 3
 _LABEL_ISSUES_SHOWN, _OUTLIERS_SHOWN, _EXAMPLES_SHOWN = 48, 18, 24
 
 
@@ -16,11 +17,13 @@ def render(report: Report, title: str, data: Data | None) -> str:
     }
     examples: dict[str, list[int]] = {}
     pictures: dict[int, Picture] = {}
-    if data and (image := first_image(data)):
-        examples = _examples(data)
+    has_images = data is not None and any(model_input.has_pixels for model_input in data.inputs)
+    if data and (has_images or report["texts"]):
+        # Each text has examples in its own section.
+        examples = _examples(data) if has_images else {}
         positions = {position for of_class in examples.values() for position in of_class}
         positions |= {sample["position"] for samples in shown.values() for sample in samples}
-        pictures = pictures_of(data, image, positions | _shown_duplicates(report))
+        pictures = pictures_of(data, positions | _shown_duplicates(report))
     return rendering.render(
         "audit/page.html",
         **(report | shown),
@@ -29,7 +32,7 @@ def render(report: Report, title: str, data: Data | None) -> str:
         pictures=pictures,
         mask_colors=mask_colors(data) if data else {},
         most=_GROUPS_SHOWN,
-        each=_IMAGES_OF_EACH,
+        each=_TEXTS_OF_EACH if report.get("texts") else _IMAGES_OF_EACH,
     )
 
 

@@ -1,4 +1,4 @@
-"""The samples that the page shows: each with its name, and with its mask or its points."""
+"""The samples that the page shows: each with its name, its texts, and its mask or its points."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from feedline.audit.samples import label_of
-from feedline.data.fields.base import ModelInput
+from feedline.audit.samples import have_image, label_of
 from feedline.data.fields.image.decoding import with_channels
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
@@ -17,8 +16,10 @@ from feedline.reporting.pages.rendering import in_base64
 from feedline.tasks.base import Task
 from feedline.tasks.pictures import PALETTE
 from feedline.tasks.registry import make_task
+from feedline.tasks.review.samples import texts_of
 
 _SIZE = (192, 192)
+_LONGEST_TEXT = 300
 
 
 @dataclass(frozen=True)
@@ -28,21 +29,24 @@ class Picture:
     place: str
     #: None where the picture shows the target itself.
     label: str | None
-    #: In base64.
-    jpeg: str
+    #: Each image that it has, in base64, and each of its texts, by the input's name.
+    jpegs: dict[str, str]
+    texts: dict[str, str]
 
 
-def pictures_of(data: Data, image: ModelInput, positions: Collection[int]) -> dict[int, Picture]:
+def pictures_of(data: Data, positions: Collection[int]) -> dict[int, Picture]:
     ordered = np.array(sorted(positions), np.int64)
     task = _task_that_draws(data)
-    images = _with_targets(data, task, ordered) if task else _plain(data, image, ordered)
+    images = _with_targets(data, task, ordered) if task else _plain(data, ordered)
+    texts = texts_of(data, ordered, _LONGEST_TEXT)
     is_spatial = data.target is not None and data.target.is_spatial
     pictures = {}
-    for position, pixels in zip(ordered.tolist(), images, strict=True):
+    for position, by_name in zip(ordered.tolist(), images, strict=True):
         place = data.source.locate(position)
         name = PurePath(place).name if data.source.train.has_file_names else f"sample {position}"
         label = None if is_spatial else label_of(data, position)
-        pictures[position] = Picture(name, place, label, _as_jpeg(pixels))
+        jpegs = {title: _as_jpeg(image) for title, image in by_name.items()}
+        pictures[position] = Picture(name, place, label, jpegs, texts.get(position, {}))
     return pictures
 
 
@@ -69,18 +73,29 @@ def _task_that_draws(data: Data) -> Task | None:
         return None  # The report says what is wrong with the target.
 
 
-def _plain(data: Data, image: ModelInput, positions: np.ndarray) -> Iterator[Image.Image]:
+def _plain(data: Data, positions: np.ndarray) -> Iterator[dict[str, Image.Image]]:
+    images = [model_input for model_input in data.inputs if model_input.has_pixels]
     for rows in data.access.rows(positions, 16):
-        for pixels in image.viewable(rows):
-            yield Image.fromarray(with_channels(np.ascontiguousarray(pixels), 3))
+        columns = [
+            (image.spec.name, image.viewable(rows), have_image(image, rows)) for image in images
+        ]
+        for row in range(len(rows)):
+            yield {
+                name: Image.fromarray(with_channels(np.ascontiguousarray(column[row]), 3))
+                for name, column, is_present in columns
+                if is_present[row]
+            }
 
 
-def _with_targets(data: Data, task: Task, positions: np.ndarray) -> Iterator[Image.Image]:
+def _with_targets(
+    data: Data, task: Task, positions: np.ndarray
+) -> Iterator[dict[str, Image.Image]]:
     """As the model is given them. They come one by one, since they may differ in size."""
     for position in positions[:, None]:
         (batch,) = data.look_at(position)
         sheet = task.draw_batch(data.draw(batch.inputs), batch.targets).convert("RGB")
-        yield sheet.crop(ImageOps.invert(sheet).getbbox())  # The task draws on a white sheet.
+        # The task draws on a white sheet.
+        yield {"": sheet.crop(ImageOps.invert(sheet).getbbox())}
 
 
 def _as_jpeg(image: Image.Image) -> str:

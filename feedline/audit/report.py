@@ -1,59 +1,68 @@
 """Reads every sample once, and gathers what `feedline check` reports."""
 
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from feedline.audit.doubts import Doubts
-from feedline.audit.duplicates import digest, equal_groups, near_pairs, sketch
-from feedline.audit.samples import label_of, sides_of
-from feedline.data.columns.rows import Rows
-from feedline.data.fields.base import ModelInput
+from feedline.audit.repeats import DuplicateSearch, duplicate_warnings
+from feedline.audit.samples import label_of, names_in_label
 from feedline.data.fields.extras import AuditContext, FieldAudit
+from feedline.data.fields.text.audit import TextAudit
+from feedline.data.fields.text.field import text_fields
 from feedline.data.loading.data import Data
 from feedline.data.reading.scanner import check_damage
-from feedline.errors import FeedlineError, counted
+from feedline.errors import FeedlineError, listing
 from feedline.runtime.terminal import Progress
 from feedline.tasks.registry import check_learnable
 
-_MOST_GROUPS_LISTED, _MOST_SAMPLES_LISTED = 1000, 20
-_IMAGES_AT_ONCE, _ROWS_AT_ONCE = 64, 4096
+#: Images and texts may be large, so fewer are read at a time.
+_LARGE_AT_ONCE, _ROWS_AT_ONCE = 64, 4096
 #: The commonest class has this many times the samples of the rarest.
 _IMBALANCE = 10
 #: Scripts find these keys whatever the inputs and the model are.
-_OPTIONAL_FINDINGS = ("images", "columns", "encoder", "label_issues", "outliers")
+_OPTIONAL_FINDINGS = (
+    *("images", "image_columns", "texts", "columns"),
+    *("encoder", "label_issues", "outliers"),
+)
 Report = dict[str, Any]
 
 
-def audit(data: Data, doubts: Doubts | None) -> Report:
-    positions, image = data.splits.readable_rows(), first_image(data)
-    audits = _field_audits(data, len(positions))
-    digests: list[int] = []
-    sketches: list[np.ndarray] = []
+def audit(data: Data, doubts: Doubts | None) -> tuple[Report, list[tuple[str, str]]]:
+    """The report, and titles and lines for the terminal."""
+    positions = data.splits.readable_rows()
+    audits, search = _field_audits(data, len(positions)), DuplicateSearch(data, positions)
+    is_large = data.spec.is_mixed or any(model_input.has_pixels for model_input in data.inputs)
     with Progress("Checking", len(positions)) as bar:
-        for rows in data.access.rows(positions, _IMAGES_AT_ONCE if image else _ROWS_AT_ONCE):
-            digests += _digests(data, rows)
-            if image:
-                sketches += map(sketch, image.viewable(rows))
+        for rows in data.access.rows(positions, _LARGE_AT_ONCE if is_large else _ROWS_AT_ONCE):
+            search.add(rows)
             for field_audit in audits.values():
                 field_audit.add(rows)
             bar.advance(len(rows))
-    findings = {key: field_audit.findings() for key, field_audit in audits.items()}
-    groups = {
-        likeness: [positions[group] for group in of_likeness]
-        for likeness, of_likeness in _duplicate_groups(digests, sketches).items()
-    }
-    if doubts:
-        groups["visual"] = _not_yet_found(doubts.look_alikes, [*groups["exact"], *groups["near"]])
-    duplicates = {likeness: _describe_duplicates(data, groups[likeness]) for likeness in groups}
+    duplicates = search.findings(doubts.look_alikes if doubts else None)
     classes = _classes(data)
-    warnings = _duplicate_warnings(duplicates) + _imbalance_warnings(data, classes)
-    for key, field_audit in audits.items():
-        warnings += field_audit.warnings(findings[key])
+    warnings = duplicate_warnings(duplicates) + _imbalance_warnings(data, classes)
+    findings: Report = {}
+    lines = []
+    in_training = search.texts_in_training()
+    for name, field_audit in audits.items():
+        found = field_audit.findings()
+        about = field_audit.describe(found)
+        if counts := in_training.get(name):
+            found["in_training"] = counts
+            shares = [
+                f"{count:,} of {data.samples[side]:,} {side}" for side, count in counts.items()
+            ]
+            about.insert(1, f"the same text is in training for {listing(shares)}")
+        if field_audit.key:
+            findings.setdefault(field_audit.key, found)
+        if field_audit.key_by_field:
+            findings.setdefault(field_audit.key_by_field, {})[name] = found
+        warnings += field_audit.warnings(found)
+        lines += [(name if not number else "", line) for number, line in enumerate(about)]
     if doubts:
         warnings += doubts.warnings()
         findings |= doubts.findings()
-    return {
+    report = {
         "errors": _errors(data),
         "warnings": warnings,
         "samples": data.samples,
@@ -64,14 +73,11 @@ def audit(data: Data, doubts: Doubts | None) -> Report:
         "duplicates": duplicates,
         "notes": data.notes,
     }
-
-
-def first_image(data: Data) -> ModelInput | None:
-    return next((model_input for model_input in data.inputs if model_input.has_pixels), None)
+    return report, lines
 
 
 def _field_audits(data: Data, samples: int) -> dict[str, FieldAudit]:
-    """Of several inputs of one kind, the first is audited."""
+    """By each field's name."""
     target = data.target
     context = AuditContext(
         samples,
@@ -79,74 +85,19 @@ def _field_audits(data: Data, samples: int) -> dict[str, FieldAudit]:
         target_name=target.name if target else None,
         has_classes=bool(data.classes),
         leak_threshold=target.leak_threshold if target else None,
+        label_at=partial(label_of, data),
+        names_at=partial(names_in_label, data),
     )
-    audits: dict[str, FieldAudit] = {}
+    audits: dict[str, FieldAudit] = {
+        field.name: TextAudit(field, context, is_only_field=len(field.forms) == len(data.inputs))
+        for field in text_fields(data.inputs)
+    }
     for model_input in data.inputs:
         if field_audit := model_input.audit(context):
-            audits.setdefault(field_audit.key, field_audit)
+            # A table's input has a name of the engine's, which a column of text may have too.
+            name = model_input.spec.name
+            audits[f"{name} ({model_input.spec.kind})" if name in audits else name] = field_audit
     return audits
-
-
-def _digests(data: Data, rows: Rows) -> list[int]:
-    """There are none of samples that go to a collate_fn as the user's code made them."""
-    columns = [column for model_input in data.inputs for column in model_input.content(rows)]
-    return [
-        digest(*(np.asarray(value).tobytes() for value in sample))
-        for sample in zip(*columns, strict=True)
-    ]
-
-
-def _duplicate_groups(
-    digests: list[int], sketches: list[np.ndarray]
-) -> dict[str, list[np.ndarray]]:
-    """As indices among the samples that were read."""
-    hashes = np.array(digests, np.uint64)
-    near = []
-    if sketches:
-        distinct = np.sort(np.unique(hashes, return_index=True)[1])
-        near = list(distinct[near_pairs(np.array(sketches)[distinct])])
-    return {"exact": equal_groups(hashes), "near": near}
-
-
-def _not_yet_found(pairs: np.ndarray, groups: list[np.ndarray]) -> list[np.ndarray]:
-    """Without those whose two samples are known as duplicates already."""
-    known = {position for group in groups for position in group.tolist()}
-    return [pair for pair in pairs if not known.issuperset(pair.tolist())]
-
-
-def _describe_duplicates(data: Data, groups: list[np.ndarray]) -> Report:
-    index = data.splits.index
-    split_of = sides_of(data)
-    crosses = [len(set(split_of[group]) - {""}) > 1 for group in groups]
-    differs = [len(np.unique(np.nan_to_num(index.targets[group]), axis=0)) > 1 for group in groups]
-    worst_first = sorted(
-        range(len(groups)), key=lambda number: (not differs[number], not crosses[number])
-    )
-    listed = []
-    for number in worst_first[:_MOST_GROUPS_LISTED]:
-        samples = [
-            {
-                "id": position,
-                "place": data.source.locate(position),
-                "side": str(split_of[position]),
-                "label": label_of(data, position),
-            }
-            for position in groups[number][:_MOST_SAMPLES_LISTED].tolist()
-        ]
-        listed.append(
-            {
-                "across_split": crosses[number],
-                "labels_differ": differs[number],
-                "size": len(groups[number]),
-                "samples": samples,
-            }
-        )
-    return {
-        "count": len(groups),
-        "across_split": sum(crosses),
-        "labels_differ": sum(differs),
-        "groups": listed,
-    }
 
 
 def _classes(data: Data) -> list[Report]:
@@ -168,19 +119,6 @@ def _errors(data: Data) -> list[str]:
     except FeedlineError as error:
         errors.append(str(error))
     return errors
-
-
-def _duplicate_warnings(duplicates: dict[str, Report]) -> list[str]:
-    warnings = []
-    for likeness, about in duplicates.items():
-        if about["count"]:
-            example = " and ".join(sample["place"] for sample in about["groups"][0]["samples"][:2])
-            warnings.append(
-                f"{counted(about['count'], 'group')} of {likeness} duplicates: "
-                f"{about['across_split']:,} across the split, {about['labels_differ']:,} with "
-                f"different labels. For example {example}."
-            )
-    return warnings
 
 
 def _imbalance_warnings(data: Data, classes: list[Report]) -> list[str]:

@@ -14,7 +14,7 @@ from feedline.config.job import Job
 from feedline.config.overrides import quote_overrides
 from feedline.data.loading.context import Purpose
 from feedline.data.loading.data import Data
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, printable
 from feedline.files.spreadsheets import write_rows
 from feedline.files.writing import write_json, write_text
 from feedline.reporting.summary import aligned, describe_data
@@ -44,7 +44,7 @@ def run(arguments: list[str]) -> int:
     else:
         _remove_table_of_earlier_check(folder / _TABLE)
     for warning in report["warnings"]:
-        log.warning(warning)
+        log.warning(printable(warning))
     for error in report["errors"]:
         log.error(error)
     verdict = "" if report["errors"] else "Nothing would stop training. "
@@ -54,7 +54,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _check(job: Job, *, trusts_all: bool) -> tuple[Report, str, list[list[Any]]]:
-    """The report, its page and, with a pretrained encoder, a row for each sample."""
+    """The report, its page and, where labels or outliers are ranked, a row for each sample."""
     # This command takes nothing from a run that `resume` names.
     config = replace(job.config, resume=None)
     job = replace(job, config=config)
@@ -64,9 +64,11 @@ def _check(job: Job, *, trusts_all: bool) -> tuple[Report, str, list[list[Any]]]
         with load_without_training(job, consent, purpose=Purpose.CHECK) as data:
             log.info(aligned(describe_data(data)))
             doubts, about_doubts = _doubts(data)
-            report = audit(data, doubts)
+            report, lines = audit(data, doubts)
+            if lines:
+                log.info(aligned([(printable(title), printable(line)) for title, line in lines]))
             if about_doubts:
-                log.info(about_doubts)
+                log.info(printable(about_doubts))
                 report["notes"] = [*report["notes"], about_doubts]
             return report, render(report, title, data), list(doubts.table()) if doubts else []
     except FeedlineError as error:
@@ -79,8 +81,8 @@ def _doubts(data: Data) -> tuple[Doubts | None, str]:
     try:
         doubts = find_doubts(data)
     except NotRanked as reason:
-        # The bundled encoders take one image, so the hint would not help with other data.
-        is_relevant = data.is_one_image or is_pretrained(data.config.model)
+        # The bundled encoders take images and texts, so the hint would not help with a table.
+        is_relevant = data.is_one_image or data.spec.is_mixed or is_pretrained(data.config.model)
         return None, str(reason) if is_relevant else ""
     return doubts, doubts.describe()
 

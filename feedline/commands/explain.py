@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from feedline.commands.arguments import parse_options
-from feedline.errors import FeedlineError, listing, printable, suggestion
+from feedline.errors import FeedlineError, counted, listing, printable, suggestion
 from feedline.inference.explain.explanation import explain
 from feedline.inference.explain.findings import Findings, decimals_for
 from feedline.inference.explain.output.folder import PAGE, output_folder
@@ -86,4 +86,18 @@ def _summary(findings: Findings) -> list[str]:
             lines.append(
                 f"  {name:<{max(map(len, names))}}  {value:>{max(map(len, values))}}{spread}"
             )
+    return lines + _top_word_lines(findings)
+
+
+def _top_word_lines(findings: Findings) -> list[str]:
+    top_words = findings.top_words
+    if not top_words:
+        return []
+    samples = counted(findings.word_tally.samples, "sample")
+    lines = [f"The words that speak most for each answer, in {samples}:"]
+    for heading, words in list(top_words.items())[:_MOST_PRINTED]:
+        texts = list(dict.fromkeys(word.text[:_LONGEST_NAME] for word in words))[:_MOST_PRINTED]
+        lines.append(f"  {heading[:_LONGEST_NAME]}: {'  '.join(texts)}")
+    if len(top_words) > _MOST_PRINTED:
+        lines.append(f"  and {len(top_words) - _MOST_PRINTED:,} more")
     return lines

@@ -5,10 +5,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from feedline.data.loading.loader import Batch
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.writing import FileInUse, write_text
 from feedline.reporting.advice import after_a_run
+from feedline.reporting.inputs import what_inputs_add
 from feedline.reporting.pages.rendering import PAGE, going_on_without
 from feedline.reporting.pages.run import write_run_page
 from feedline.reporting.pages.sections import Exhibits, gather_exhibits
@@ -21,10 +24,14 @@ from feedline.runs.format.result import Result, Status, write_metrics
 from feedline.runs.progress import TrainingProgress
 from feedline.runtime.terminal import log
 from feedline.runtime.transfer import map_tensors
+from feedline.tasks.review import Sample, Samples
+from feedline.tasks.review.samples import name_of, texts_of
 from feedline.tasks.scoring.evaluator import Evaluation
 
 #: Of the first batch, TensorBoard gets two cards with this many images each.
 _IMAGES_ON_A_CARD = 6
+_SAMPLES_SHOWN = 2 * _IMAGES_ON_A_CARD
+_FIRST_BATCH = "train/first_batch"
 
 
 @dataclass(frozen=True)
@@ -101,13 +108,29 @@ class MainReport(Report):
             self._board.describe(run.config, summary)
 
     def first_batch(self, batch: Batch) -> None:
-        if images := self._run.data.draw(batch.inputs)[: 2 * _IMAGES_ON_A_CARD]:
+        data = self._run.data
+        for number, (place, drawn) in enumerate(data.draw_each(batch.inputs).items()):
+            images = drawn[:_SAMPLES_SHOWN]
             targets = map_tensors(lambda tensor: tensor.cpu(), batch.targets[: len(images)])
             cards = []
             for start in range(0, len(images), _IMAGES_ON_A_CARD):
                 card = slice(start, start + _IMAGES_ON_A_CARD)
                 cards.append(self._run.task.draw_batch(images[card], targets[card]))
-            self._board.show_cards("train/first_batch", cards, 0)
+            tag = f"{_FIRST_BATCH}/{data.inputs[place].spec.name}" if number else _FIRST_BATCH
+            self._board.show_cards(tag, cards, 0)
+        # A collate_fn may reorder a batch, and then an id does not name its sample.
+        if not data.config.loader.collate_fn:
+            with going_on_without(f"TensorBoard's {_FIRST_BATCH}"):
+                self._show_texts(batch)
+
+    def _show_texts(self, batch: Batch) -> None:
+        data, task, ids = self._run.data, self._run.task, batch.ids[:_SAMPLES_SHOWN].tolist()
+        if texts := texts_of(data, np.unique(ids)):
+            samples = [
+                Sample(name_of(data, at), {"Target": task.caption(target)}, texts=texts[at])
+                for at, target in zip(ids, batch.targets, strict=False)
+            ]
+            self._board.show(_FIRST_BATCH, Samples("The first batch", samples), 0)
 
     def after_step(self) -> None:
         if self._profiler:
@@ -180,9 +203,9 @@ class MainReport(Report):
     def _draw(self, result: Result, review: Review | None) -> Path | None:
         """Gives the page, if it could be written."""
         run = self._run
-        exhibits: Exhibits = []
+        exhibits: Exhibits = what_inputs_add(result, result.metrics)
         if review:
-            exhibits = gather_exhibits(run.task, review.evaluation, run.data, result.per_class)
+            exhibits += gather_exhibits(run.task, review.evaluation, run.data, result.per_class)
         for tag, exhibit in exhibits:
             with going_on_without(f"TensorBoard's {tag}"):
                 self._board.show(tag, exhibit, result.steps)

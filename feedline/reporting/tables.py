@@ -1,12 +1,16 @@
 """The table by class, and any table as plain text."""
 
 import math
+import re
+import textwrap
 import unicodedata
 
 from feedline.errors import printable
 from feedline.tasks.review import ClassScores, Samples, Table, number_text
 
 _MOST_LETTERS = 30
+_LINE_WIDTH = 80
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def class_table(per_class: ClassScores) -> Table:
@@ -37,6 +41,28 @@ def sample_table(exhibit: Samples) -> Table:
         [sample.name, *sample.facts.values(), *sample.cells.values()] for sample in exhibit.samples
     ]
     return Table(exhibit.title, ["", *first.facts, *first.cells], rows, exhibit.note)
+
+
+def sample_lines(exhibit: Samples) -> list[str]:
+    """For samples with texts, which no table has room for: a paragraph for each."""
+    lines = []
+    for sample in exhibit.samples:
+        facts = (f"{title}: {fact}" for title, fact in sample.facts.items())
+        lines.append(without_controls("   ".join([sample.name, *facts])))
+        paragraphs = [f"{name}: {text or '(empty)'}" for name, text in sample.texts.items()]
+        paragraphs.append(", ".join(f"{name}: {cell}" for name, cell in sample.cells.items()))
+        for paragraph in filter(None, map(without_controls, paragraphs)):
+            letters = _LINE_WIDTH * len(paragraph) // max(_width(paragraph), 1)
+            lines += textwrap.wrap(
+                paragraph, letters, initial_indent="  ", subsequent_indent="    "
+            )
+        lines.append("")
+    return lines
+
+
+def without_controls(text: str) -> str:
+    """A direction override in a name would turn the 0.361 after it into 163.0."""
+    return _CONTROLS.sub(lambda match: printable(match[0]), text)
 
 
 def cell_text(value: str | float | None, is_share: bool = False) -> str:

@@ -7,6 +7,7 @@ import struct
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,11 @@ from feedline.config.overrides import key_of
 from feedline.config.schema import Config, flatten, to_plain
 from feedline.data.formats.records.framing import masked_crc
 from feedline.reporting.cards import chart_card, confusion_card, sample_cards
-from feedline.reporting.tables import sample_table, text_lines
+from feedline.reporting.tables import sample_lines, sample_table, text_lines
 from feedline.runs.format.result import Result
 from feedline.runs.progress import MetricsRow, TrainingProgress
 from feedline.runtime.terminal import log
+from feedline.tasks.pictures import can_write
 from feedline.tasks.review import Charts, Confusion, Curve, Exhibit, Samples, Table
 
 #: The HParams tab has these columns, and one for each key on the command line.
@@ -108,12 +110,24 @@ class Board:
                 self._add(summary.text(_legal(tag), text), step)
             case Table():
                 self.show(tag, "\n".join(text_lines(exhibit, _MOST_TABLE_ROWS)), step)
-            case Samples(samples=samples) if samples and not samples[0].pictures:
-                self.show(tag, sample_table(exhibit), step)
             case Samples():
+                # Texts are never drawn, since the pictures' font has only Latin letters.
+                if exhibit.has_texts:
+                    self.show(tag, "\n".join(sample_lines(exhibit)), step)
+                elif exhibit.samples and not exhibit.has_pictures:
+                    self.show(tag, sample_table(exhibit), step)
                 self.show_cards(tag, sample_cards(exhibit), step)
             case Charts():
                 self.show_cards(tag, list(map(chart_card, exhibit.charts)), step)
+            case Confusion(counts=counts, names=names) if not all(map(can_write, names)):
+                # The picture has numbers for the classes, and a table in the Text tab their names.
+                numbers = [str(number) for number in range(1, len(names) + 1)]
+                self.show(tag, replace(exhibit, names=numbers), step)
+                rows = [
+                    [*named, *row]
+                    for *named, row in zip(numbers, names, counts.tolist(), strict=True)
+                ]
+                self.show(tag, Table("", ["", "true", *numbers], rows), step)
             case Confusion():
                 self.show_cards(tag, [confusion_card(exhibit)], step)
             case _:

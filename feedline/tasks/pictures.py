@@ -25,6 +25,7 @@ _GRID_GAP = 8
 _TINT = 0.35
 _OUTLINE = 2
 _KEYPOINT_RADIUS = 5
+_FIRST_LETTER_LACKED = 128
 
 
 def _class_palette() -> np.ndarray:
@@ -150,6 +151,11 @@ def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 @cache
 def _letter_width(letter: str) -> float:
     return _font().getlength(letter)
+
+
+def can_write(text: str) -> bool:
+    """Whether the font has all of its letters."""
+    return all(ord(letter) < _FIRST_LETTER_LACKED for letter in text)
 
 
 def text_width(text: str) -> float:

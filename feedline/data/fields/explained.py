@@ -1,8 +1,8 @@
 """An input in `feedline explain`.
 
-There are two ways to explain one, and an input may have both. Its columns, which all samples
-have, are swapped with those of other samples. What only one sample has, such as a region of an
-image, gets a heat map.
+An input may be explained in two ways at once. Its columns, which all samples have, are swapped
+with those of other samples. What only one sample has is taken out of it: a region of an image,
+which gives a heat map, or a word of a text.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -54,10 +54,12 @@ class ExplainedInput:
 
     has_columns = False
     has_heat_map = False
+    #: What fills a sample up to its batch's longest, if samples differ in length.
+    padding: int | None = None
 
     def __init__(self, spec: InputSpec) -> None:
         self.spec = spec
-        self.names = [spec.name]
+        self.names = [spec.field]
         #: For each place on the last axis, its index in `names`. A single entry covers them all.
         self.columns = [0]
 

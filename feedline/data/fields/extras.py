@@ -1,7 +1,7 @@
 """The optional parts of a field codec: a codebook, an audit, and its form in an export."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,11 +40,16 @@ class AuditContext:
     leak_threshold: float | None
     #: The inputs that a model never sees for the row whose target it gives, so that none leaks.
     past_only: frozenset[str] = frozenset()
+    #: A position's label as text, and each class or number in it as a text would spell it.
+    label_at: Callable[[int], str | None] = lambda position: None
+    names_at: Callable[[int], Sequence[str]] = lambda position: ()
 
 
 class FieldAudit(ABC):
-    #: The key in check.json.
-    key: str
+    #: The key in check.json. Of several inputs with one key, it has the first one's findings.
+    key: str = ""
+    #: The key under which check.json has each such input's findings, by the input's name.
+    key_by_field: str = ""
 
     @abstractmethod
     def add(self, rows: Rows) -> None: ...
@@ -52,6 +57,10 @@ class FieldAudit(ABC):
     @abstractmethod
     def findings(self) -> Any:
         """Plain values, for check.json."""
+
+    def describe(self, findings: Any) -> list[str]:
+        """Lines for the terminal."""
+        return []
 
     def warnings(self, findings: Any) -> list[str]:
         return []

@@ -108,14 +108,19 @@ class Data:
 
     @property
     def can_draw(self) -> bool:
-        return bool(self.inputs) and type(self.inputs[0]).draw is not ModelInput.draw
+        return any(type(model_input).draw is not ModelInput.draw for model_input in self.inputs)
 
     def draw(self, inputs: Any) -> list[np.ndarray]:
-        """A picture of each sample in a batch, if its first input can be drawn."""
-        if not self.can_draw:
-            return []
+        """A picture of each sample in a batch, of the first input that can be drawn."""
+        return next(iter(self.draw_each(inputs).values()), [])
+
+    def draw_each(self, inputs: Any) -> dict[int, list[np.ndarray]]:
+        """By its place, each input of a batch that can be drawn."""
         has_several = len(self.spec.inputs) > 1 and isinstance(inputs, tuple)
-        return self.inputs[0].draw(inputs[0] if has_several else inputs)
+        # A collate_fn or stored features may leave the batch with more inputs, or fewer.
+        pairs = zip(self.inputs, inputs if has_several else [inputs], strict=False)
+        drawn = (model_input.draw(values) for model_input, values in pairs)
+        return {place: images for place, images in enumerate(drawn) if images}
 
     def look_at(self, positions: np.ndarray) -> Iterator[Batch]:
         """Some samples, in source order, as validation sees them. No other rank takes part."""

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from feedline.data.fields.explained import ExplainedInput
 from feedline.errors import FeedlineError, counted
@@ -22,20 +23,29 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
-    """An input without columns of its own, such as an image beside a table, counts as one."""
+    """An input without columns of its own, such as an image beside a table, counts as one.
+
+    So does a text, whose forms are always swapped together.
+    """
 
     all: list[Column]
     #: For each input, the index in `all` of each place on its last axis.
     places: list[Tensor]
+    #: For each input, what it is padded with, if its samples differ in length.
+    paddings: list[int | None]
 
     @classmethod
     def of(cls, inputs: Sequence[ExplainedInput]) -> Self:
         columns: list[Column] = []
-        places = []
+        places: list[Tensor] = []
+        forms = [(explained.spec.kind, explained.spec.field) for explained in inputs]
         for number, explained in enumerate(inputs):
+            if (first_form := forms.index(forms[number])) < number:
+                places.append(places[first_form])
+                continue
             places.append(len(columns) + torch.tensor(explained.columns))
             columns += [Column(name, number, index) for index, name in enumerate(explained.names)]
-        return cls(columns, places)
+        return cls(columns, places, [explained.padding for explained in inputs])
 
     def __len__(self) -> int:
         return len(self.all)
@@ -45,7 +55,7 @@ class Columns:
         columns: list[Column] = []
         new_index = torch.zeros(len(self), dtype=torch.int64)
         for number, places in enumerate(self.places):
-            of_input = places.unique().tolist()
+            of_input = [at for at in places.unique().tolist() if self.all[at].input == number]
             others = [index for index in of_input if index not in kept]
             if len(others) == 1:
                 others = []
@@ -55,7 +65,7 @@ class Columns:
             if others:
                 new_index[others] = len(columns)
                 columns.append(Column(f"({counted(len(others), 'other column')})", number, None))
-        return Columns(columns, [new_index[places] for places in self.places])
+        return Columns(columns, [new_index[places] for places in self.places], self.paddings)
 
     def differ(self, own: Samples, others: Samples) -> Tensor:
         """Samples x columns: where a swap would change anything. `own` may be a single sample."""
@@ -80,9 +90,9 @@ class Columns:
     def _pairs(self, own: Samples, others: Samples) -> list[tuple[Tensor, Tensor, Tensor]]:
         """For each input of each run: its places, and its two tensors."""
         pairs = [
-            pair
+            (places, *_of_one_length(pair, padding))
             for of_run in zip(own.inputs, others.inputs, strict=True)
-            for pair in zip(self.places, *of_run, strict=True)
+            for places, padding, *pair in zip(self.places, self.paddings, *of_run, strict=True)
         ]
         for places, mine, theirs in pairs:
             if mine.shape[1:] != theirs.shape[1:]:
@@ -91,3 +101,14 @@ class Columns:
                     f"{self.all[places[0]].name}, so one cannot take another's."
                 )
         return pairs
+
+
+def _of_one_length(pair: list[Tensor], padding: int | None) -> tuple[Tensor, Tensor]:
+    first, second = pair
+    if padding is None:
+        return first, second
+    lacking = first.shape[1] - second.shape[1]
+    return (
+        functional.pad(first, (0, max(-lacking, 0)), value=padding),
+        functional.pad(second, (0, max(lacking, 0)), value=padding),
+    )

@@ -1,6 +1,6 @@
-"""Explains samples one by one: the contributions of their columns, and their heat maps."""
+"""Explains samples one by one: the contributions of their columns, their heat maps and words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +14,12 @@ from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.errors import counted, listing, printable
 from feedline.inference.explain.columns import Column
-from feedline.inference.explain.findings import Account, ExplainedSample, HeatMap
+from feedline.inference.explain.findings import Account, ExplainedSample, ExplainedText, HeatMap
 from feedline.inference.explain.model import Model
 from feedline.inference.explain.output.folder import OutputFolder
 from feedline.inference.explain.samples import Samples, batches_of, stored_rows, written_cells
 from feedline.inference.explain.swapping import Shapley
+from feedline.inference.explain.words import WordExplainer
 from feedline.runtime.terminal import Progress
 from feedline.tasks.predictions import Marks
 
@@ -44,25 +45,37 @@ class SampleExplainer:
     model: Model
     datas: Sequence[Data]
     inputs: Sequence[ExplainedInput]
-    #: None where the only input is a picture.
+    #: None where the only input is a picture or a text.
     shapley: Shapley | None
+    words: WordExplainer | None
     output: OutputFolder
 
     def explain(self, positions: np.ndarray, fold: str | None) -> list[ExplainedSample]:
-        data, explained = self.datas[0], []
+        explained = [
+            self._explained(sample, fold) for sample in self._each("Explaining", positions)
+        ]
+        self._show_as_written(explained, positions)
+        return explained
+
+    def only_words(self, positions: np.ndarray) -> Iterator[list[ExplainedText]]:
+        assert self.words
+        for sample in self._each("Trying more words", positions) if len(positions) else []:
+            yield self.words.explain(sample.inputs, sample.row, sample.places)
+
+    def _each(self, title: str, positions: np.ndarray) -> Iterator[_Sample]:
+        data = self.datas[0]
         # Images that keep their own sizes cannot share a batch.
-        size = 1 if data.varies_in_shape else _BATCH_SIZE
+        can_stack = all(item.is_uniform or item.is_padded for item in data.inputs)
+        size = _BATCH_SIZE if can_stack else 1
         batches, stored = (
             batches_of(self.datas, positions, size),
             stored_rows(data, positions, size),
         )
-        with Progress("Explaining", len(positions)) as bar:
+        with Progress(title, len(positions)) as bar:
             for (samples, batch), rows in zip(batches, stored, strict=True):
                 for sample in self._one_by_one(samples, batch, rows):
-                    explained.append(self._explained(sample, fold))
+                    yield sample
                     bar.advance(1)
-        self._show_as_written(explained, positions)
-        return explained
 
     def _one_by_one(self, samples: Samples, batch: Batch, rows: Rows) -> list[_Sample]:
         answers = self.model.answers(samples)
@@ -105,8 +118,12 @@ class SampleExplainer:
                 account = Account(keys_of[index], model.names[place], base, prediction, of_answer)
                 explained.accounts.append(account)
         for index, model_input in enumerate(self.inputs):
-            if model_input.has_heat_map:
+            # An image that a sample lacks is all zeros.
+            is_missing = data.spec.is_mixed and not sample.inputs.inputs[0][index].any()
+            if model_input.has_heat_map and not is_missing:
                 explained.heat_maps.append(self._heat_map(sample, index, explained, marks))
+        if self.words:
+            explained.texts = self.words.explain(sample.inputs, sample.row, sample.places)
         return explained
 
     def _marks(self, sample: _Sample) -> Marks:

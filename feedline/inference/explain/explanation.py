@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from feedline.data.fields.text.field import text_fields
 from feedline.data.loading.context import Purpose
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
@@ -26,6 +28,7 @@ from feedline.inference.explain.swapping import (
     sensitivities,
     typical_rows,
 )
+from feedline.inference.explain.words import WordExplainer
 from feedline.inference.trained_run import TrainedRun
 from feedline.nn.forward import Forward
 from feedline.plugins.guard import UntrustedCode
@@ -91,8 +94,7 @@ class _Explanation:
             if folds > 1:
                 findings.source += f" of {folds} folds, each by its own fold's model"
             opened = _Opened([run], [data], Model([run], [forward], request.answer), positions)
-            count = ceil_div(self._effort.samples, folds)
-            self._add(opened, count, run.folder.name if folds > 1 else None)
+            self._add(opened, folds, run.folder.name if folds > 1 else None)
 
     def add_input(self, runs: Sequence[TrainedRun]) -> None:
         request, findings = self._request, self._findings
@@ -107,17 +109,22 @@ class _Explanation:
                 log.warning(f"No explanation for {why}")
             model = Model(runs, forwards, request.answer)
             opened = _Opened(runs, datas, model, datas[0].splits.positions["test"])
-            self._add(opened, self._effort.samples, None)
+            self._add(opened, 1, None)
 
-    def _add(self, opened: _Opened, count: int, fold: str | None) -> None:
+    def _add(self, opened: _Opened, folds: int, fold: str | None) -> None:
+        """`folds` is how many share the samples that are explained."""
+        count = ceil_div(self._effort.samples, folds)
         findings, data = self._findings, opened.datas[0]
         if not len(opened.positions):
             raise FeedlineError("The input has no samples that can be read.")
         inputs = explained_inputs(data)
+        columns = Columns.of(inputs)
         self._output.take_data_of(data)
         findings.available += len(opened.positions)
         findings.key_columns = data.splits.view.key_columns
-        findings.input_names = [model_input.spec.name for model_input in inputs]
+        findings.input_names = {
+            column.input: inputs[column.input].spec.field for column in columns.all
+        }
         findings.gives_probabilities = opened.model.gives_probabilities
         if data.splits.view.window:
             findings.notes.append(
@@ -125,10 +132,23 @@ class _Explanation:
                 "latest or, with dataset.known, that of the first step."
             )
         shapley = None
-        if len(inputs) > 1 or inputs[0].has_columns:
-            shapley = self._measure_columns(opened, Columns.of(inputs))
-        explainer = SampleExplainer(opened.model, opened.datas, inputs, shapley, self._output)
-        findings.samples += explainer.explain(drawn(opened.positions, count), fold)
+        if len(columns) > 1 or inputs[0].has_columns:
+            shapley = self._measure_columns(opened, columns)
+        words = None
+        if text_fields(data.inputs):
+            words = WordExplainer(opened.model, opened.datas, opened.positions)
+        explainer = SampleExplainer(
+            opened.model, opened.datas, inputs, shapley, words, self._output
+        )
+        positions = drawn(opened.positions, count)
+        samples = explainer.explain(positions, fold)
+        findings.samples += samples
+        if words:
+            wider = drawn(opened.positions, max(words.affordable_samples() // folds, count))
+            further = explainer.only_words(np.setdiff1d(wider, positions))
+            for texts in chain((sample.texts for sample in samples), further):
+                findings.word_tally.add(texts)
+            findings.word_tally.opposites = opened.model.opposites
         names, explained = opened.model.names, len(findings.samples[-1].accounts)
         if 0 < explained < len(names) and not opened.model.gives_probabilities:
             findings.notes.append(f"answer=NAME explains another, as in 'answer={names[-1]}'.")
@@ -138,7 +158,7 @@ class _Explanation:
         findings, model = self._findings, opened.model
         held, batch = one_batch(opened.datas, drawn(opened.positions, self._effort.held))
         candidates, source = self._background_candidates(opened, held)
-        background = typical_rows(model, candidates, self._effort.background_rows)
+        background = typical_rows(model, columns, candidates, self._effort.background_rows)
         findings.background = f"{counted(len(background), 'sample')} of {source}"
         # The first fold chooses the columns for all, so that their results can be pooled.
         if findings.columns is None and len(columns) > self._request.columns + 1:

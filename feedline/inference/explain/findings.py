@@ -1,13 +1,19 @@
 """What an explanation has found, and the ranking that follows from it."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.data.fields.explained import Cell
+from feedline.data.fields.text.words import Span
 from feedline.inference.explain.columns import Column, Columns
+
+#: A word's mean effect counts this many samples without any, so that a rare one must do more.
+_DOUBT = 3
+_MOST_TOP_WORDS = 30
 
 
 class Account(NamedTuple):
@@ -32,6 +38,71 @@ class HeatMap(NamedTuple):
     thumbnail: str | None
 
 
+class Word(NamedTuple):
+    #: In lower case.
+    text: str
+    #: Each place where it stands.
+    spans: list[Span]
+    #: How far the answer falls without it: in log-odds, or in the target's units.
+    effect: float
+
+
+class ExplainedText(NamedTuple):
+    input: str
+    answer: str
+    #: As much of it as the model reads.
+    text: str
+    words: list[Word]
+    is_cut: bool
+    #: How many different words of a long text were only tried in groups.
+    untried: int
+
+
+class TopWord(NamedTuple):
+    input: str
+    text: str
+    #: Its mean effect over the samples that have it.
+    effect: float
+    samples: int
+
+    @property
+    def strength(self) -> float:
+        return self.effect * self.samples / (self.samples + _DOUBT)
+
+
+@dataclass
+class WordTally:
+    """Each word's effects on each answer, over many samples."""
+
+    samples: int = 0
+    #: Of exactly two classes, the one that gains what the other loses.
+    opposites: dict[str, str] = field(default_factory=dict)
+    _effects: dict[tuple[str, str, str], list[float]] = field(default_factory=dict)
+
+    def add(self, texts: list[ExplainedText]) -> None:
+        self.samples += 1
+        for text in texts:
+            for word in text.words:
+                key = text.answer, text.input, word.text
+                self._effects.setdefault(key, []).append(word.effect)
+
+    def top(self, are_classes: bool) -> dict[str, list[TopWord]]:
+        """By what they speak for: a class, or a higher or a lower value. The strongest first."""
+        words: dict[str, list[TopWord]] = defaultdict(list)
+        for (answer, name, text), effects in self._effects.items():
+            mean = float(np.mean(effects))
+            if are_classes:
+                heading = answer if mean > 0 else self.opposites.get(answer)
+            else:
+                heading = f"{'higher' if mean > 0 else 'lower'} {answer}"
+            if mean and heading is not None:
+                words[heading].append(TopWord(name, text, abs(mean), len(effects)))
+        return {
+            heading: sorted(words[heading], key=lambda word: -word.strength)[:_MOST_TOP_WORDS]
+            for heading in sorted(words)
+        }
+
+
 @dataclass
 class ExplainedSample:
     id: Any
@@ -44,6 +115,7 @@ class ExplainedSample:
     cells: list[Cell] = field(default_factory=list)
     accounts: list[Account] = field(default_factory=list)
     heat_maps: list[HeatMap] = field(default_factory=list)
+    texts: list[ExplainedText] = field(default_factory=list)
 
 
 class Importance(NamedTuple):
@@ -63,10 +135,11 @@ class Findings:
     source: str = ""
     available: int = 0
     key_columns: list[str] = field(default_factory=list)
-    input_names: list[str] = field(default_factory=list)
+    #: Each field's, by the place of its first form among the model's inputs.
+    input_names: dict[int, str] = field(default_factory=dict)
     gives_probabilities: bool = False
     samples: list[ExplainedSample] = field(default_factory=list)
-    #: None where the only input is a picture.
+    #: None where the only input is a picture or a text.
     columns: Columns | None = None
     #: The background, in words.
     background: str = ""
@@ -76,7 +149,16 @@ class Findings:
     scored_samples: int = 0
     #: Of every column, where there are too many to tell them all apart.
     sensitivities: dict[Column, float] = field(default_factory=dict)
+    word_tally: WordTally = field(default_factory=WordTally)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def top_words(self) -> dict[str, list[TopWord]]:
+        return self.word_tally.top(self.gives_probabilities)
+
+    @property
+    def has_several_texts(self) -> bool:
+        return len({text.input for text in self.samples[0].texts}) > 1
 
     @property
     def accounts(self) -> list[Account]:
@@ -117,7 +199,8 @@ class Findings:
         inputs = [column.input for column in self.columns.all]
         by_input = [np.bincount(inputs, account.contributions) for account in self.accounts]
         sizes = np.abs(by_input).mean(0)
-        return list(zip(self.input_names, (sizes / (sizes.sum() or 1)).tolist(), strict=True))
+        shares = (sizes / (sizes.sum() or 1)).tolist()
+        return [(name, shares[place]) for place, name in self.input_names.items()]
 
 
 def decimals_for(largest: float) -> int:

@@ -1,6 +1,7 @@
 """What is explained: the answers of a run, or the mean answers of several."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from feedline.data.fields.explained import Probe
 from feedline.data.loading.loader import Batch
 from feedline.errors import FeedlineError, listing, suggestion
+from feedline.inference.explain.remembering import remember_in
 from feedline.inference.explain.request import values_in_a_sample
 from feedline.inference.explain.samples import Samples
 from feedline.inference.trained_run import TrainedRun
@@ -40,6 +42,7 @@ class Model:
     ) -> None:
         self._run, self._forwards, device = runs[0], forwards, forwards[0].device
         self._tasks = [run.plain_task(device) for run in runs]
+        self._memories = [remember_in(forward.model) for forward in forwards]
         self.names = answer_names(runs[0])
         if any(answer_names(run) != self.names for run in runs[1:]):
             raise FeedlineError("The folds differ in their classes or targets. Name one of them.")
@@ -52,6 +55,10 @@ class Model:
         #: The task of the answers' mean. It has the run's score, under `score_name`.
         self.task, self.score_name = self._scoring_task(device)
         self.gives_probabilities = bool(self.task.probability_columns())
+        #: Of two classes that exclude each other, the other one of each.
+        self.opposites: dict[str, str] = {}
+        if len(self.names) == 2 and self.task.target_codec.has_one_class:
+            self.opposites = dict(zip(self.names, reversed(self.names), strict=True))
         config = runs[0].config
         affordable = min(_VALUES_AT_ONCE // values_in_a_sample(runs[0].spec), _MOST_AT_ONCE)
         self.batch_size = config.trainer.micro_batch_size or max(
@@ -76,13 +83,21 @@ class Model:
         )
         return task, name
 
+    def scores(self, samples: Samples) -> Tensor:
+        """The answers, with log-odds for probabilities, which still move where a model is sure."""
+        answers = self.answers(samples, is_exact=self.gives_probabilities)
+        return answers.logit(_LEAST_PROBABILITY) if self.gives_probabilities else answers
+
     @torch.no_grad()
-    def answers(self, samples: Samples) -> Tensor:
+    def answers(self, samples: Samples, *, is_exact: bool = False) -> Tensor:
         """Samples x answers, in float64 on the CPU."""
         pieces = []
         for rows in torch.arange(len(samples)).split(self.batch_size):
             inputs = samples.take(rows).inputs  # It is a copy, which a model may change in place.
-            of_runs = [self._answers_of(run, of_run) for run, of_run in enumerate(inputs)]
+            of_runs = [
+                self._answers_of(run, of_run, is_exact=is_exact)
+                for run, of_run in enumerate(inputs)
+            ]
             pieces.append(torch.stack(of_runs).mean(0))
         answers = torch.cat(pieces)
         if not answers.isfinite().all():
@@ -118,8 +133,11 @@ class Model:
         def score(altered: Tensor) -> Tensor:
             given = [values.repeat_interleave(len(altered), 0) for values in inputs]
             given[input_index] = altered
-            # In float32, the probability of a model that is sure is 1, and has no gradient.
-            answers = self._answers_of(run, given, is_exact=self.gives_probabilities)[:, places]
+            with ExitStack() as stack:
+                for memory in self._memories[run]:
+                    stack.enter_context(memory.watching(inputs[input_index][0]))
+                # In float32, the probability of a model that is sure is 1, and has no gradient.
+                answers = self._answers_of(run, given, is_exact=self.gives_probabilities)[:, places]
             if unaltered is not None:
                 return -(answers - unaltered).norm(dim=1)
             return (

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from feedline.data.spec import DataSpec
+from feedline.data.spec import DataSpec, InputSpec
+from feedline.nn.fusion.encoders import holds_ngrams, holds_tokens
 
 #: A sample with more values than this is slow to pass through a model, so fewer are explained.
 _MOST_VALUES_OF_A_SMALL_SAMPLE = 512
 #: The samples that are held at once have about this many values, within the two limits.
 _HELD_VALUES = 2**20
 _FEWEST_HELD, _MOST_HELD = 64, 1000
+#: A text's shape says only where it is cut, so it counts as this many values in each form.
+_VALUES_OF_NGRAMS, _VALUES_OF_TOKENS = 200, 4096
 
 
 @dataclass(frozen=True)
@@ -50,4 +53,10 @@ class Effort:
 
 
 def values_in_a_sample(spec: DataSpec) -> int:
-    return max(sum(math.prod(model_input.shape) for model_input in spec.inputs), 1)
+    return max(sum(map(_values_in, spec.inputs)), 1)
+
+
+def _values_in(spec: InputSpec) -> int:
+    if holds_ngrams(spec):
+        return _VALUES_OF_NGRAMS
+    return _VALUES_OF_TOKENS if holds_tokens(spec) else math.prod(spec.shape)

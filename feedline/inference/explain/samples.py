@@ -10,6 +10,7 @@ from torch import Tensor
 from feedline.data.columns.positions import PIECE
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.explained import ExplainContext, ExplainedInput
+from feedline.data.fields.text.field import text_fields
 from feedline.data.formats.tables.columns.saved import is_of_a_table, read_columns
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch, Loader
@@ -89,7 +90,8 @@ def explained_inputs(data: Data) -> list[ExplainedInput]:
     columns = read_columns(inferred) if is_of_a_table(inferred) else []
     sources = {field.name: column.name for column in columns for field in column.fields()}
     inputs = [model_input.explained(ExplainContext(sources)) for model_input in data.inputs]
-    if len(inputs) == 1 and not (inputs[0].has_columns or inputs[0].has_heat_map):
+    has_parts = inputs[0].has_columns or inputs[0].has_heat_map or text_fields(data.inputs)
+    if len(inputs) == 1 and not has_parts:
         spec = inputs[0].spec
         raise FeedlineError(
             f"This run cannot be explained: its only input, {spec.name}, is of the kind "

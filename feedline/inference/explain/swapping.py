@@ -17,7 +17,7 @@ _BACKGROUNDS_TRIED = 256
 _SCREENING_SWAPS, _FEWEST_SWAPS = 2**15, 16
 
 
-def typical_rows(model: Model, candidates: Samples, count: int) -> Samples:
+def typical_rows(model: Model, columns: Columns, candidates: Samples, count: int) -> Samples:
     """Of many random draws, the one whose mean answers and values are nearest to those of all.
 
     A few rows drawn just once would shift the base value, and each column's zero, by chance.
@@ -27,7 +27,10 @@ def typical_rows(model: Model, candidates: Samples, count: int) -> Samples:
     draws = _orders("background", _BACKGROUNDS_TRIED, len(candidates))[:, :count]
     weights = torch.zeros(len(draws), len(candidates)).scatter(1, draws, 1 / count)
     distances = torch.zeros(len(draws))
-    for values in (model.answers(candidates), *candidates.inputs[0]):
+    # The indices of a text have no mean that says anything.
+    inputs = zip(candidates.inputs[0], columns.paddings, strict=True)
+    measurable = [values for values, padding in inputs if padding is None]
+    for values in (model.answers(candidates), *measurable):
         values = values.reshape(len(candidates), -1).cpu().double()
         standardised = ((values - values.mean(0)) / values.std(0)).nan_to_num(0, 0, 0).float()
         distances += (weights @ standardised).square().mean(1)

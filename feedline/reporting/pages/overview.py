@@ -88,7 +88,7 @@ def title_of(data: Data) -> str:
     spec, path = data.spec, data.source.opened.config.path
     title = "Forecast" if spec.forecast else str(spec.task).capitalize()
     # Outside a table, the target has a name such as `label`, which says nothing.
-    if data.target and spec.inputs[0].has_columns:
+    if data.target and any(model_input.has_columns for model_input in spec.inputs):
         title += f" of {middle_cut(data.target.name, _MOST_LETTERS)}"
     place = "/".join(Path(path).parts[-2:]).lstrip("/") if path else ""
     return f"{title} on {middle_cut(place, _MOST_LETTERS)}" if place else title

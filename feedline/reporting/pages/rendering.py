@@ -3,7 +3,6 @@
 import base64
 import io
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,16 +14,15 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from feedline.errors import FeedlineError, counted, first_line, printable
+from feedline.errors import FeedlineError, counted, first_line
 from feedline.files.writing import write_text
 from feedline.reporting.axes import Layout
-from feedline.reporting.tables import cell_text, middle_cut, sample_table
+from feedline.reporting.tables import cell_text, middle_cut, sample_table, without_controls
 from feedline.runtime.terminal import log
 from feedline.tasks.review import number_text
 
 PAGE = "report.html"
 _PACKAGE = Path(__file__).parents[2]
-_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\u202a-\u202e\u2066-\u2069]")
 _JPEG_QUALITY = 82
 _LONGEST_PHOTO_SIDE = 640
 #: A picture with no longer side keeps every pixel, since the page enlarges it.
@@ -94,10 +92,9 @@ def _duration(seconds: float) -> str:
 
 
 def _without_controls(value: object) -> object:
-    """A direction override in a name would turn the 0.361 after it into 163.0."""
     if not isinstance(value, str) or hasattr(value, "__html__"):
         return value
-    return _CONTROLS.sub(lambda match: printable(match[0]), value)
+    return without_controls(value)
 
 
 def _line_path(points: np.ndarray) -> str:

@@ -81,7 +81,9 @@ def _section(title: str, exhibit: str | Image.Image | Table | Confusion | Sample
             return Section(exhibit.title, "table", exhibit, exhibit.note)
         case Confusion():
             return Section("Confusion matrix", "confusion", exhibit, exhibit.note)
-        case Samples(samples=samples) if samples and not samples[0].pictures:
+        case Samples(has_texts=True):
+            return Section(exhibit.title, "passages", exhibit, exhibit.note)
+        case Samples(samples=samples, has_pictures=False) if samples:
             return Section(exhibit.title, "rows", exhibit, exhibit.note)
         case Samples():
             return Section(exhibit.title, "gallery", exhibit, exhibit.note)

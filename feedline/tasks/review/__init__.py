@@ -106,6 +106,8 @@ class Sample:
     pictures: Mapping[str, Image.Image] = field(default_factory=dict)
     #: For a row of a table, each column's value.
     cells: Mapping[str, str] = field(default_factory=dict)
+    #: Each of its texts, on one line and perhaps shortened.
+    texts: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,14 @@ class Samples:
     note: str = ""
     #: What each RGB colour in the pictures stands for.
     legend: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(sample.pictures for sample in self.samples)
+
+    @property
+    def has_texts(self) -> bool:
+        return any(sample.texts for sample in self.samples)
 
 
 Exhibit = str | Image.Image | Curve | Charts | Table | Confusion | Samples

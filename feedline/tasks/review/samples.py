@@ -1,6 +1,7 @@
 """Finds the samples that went worst again, as their user knows them."""
 
 import copy
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from feedline.data.fields.image.codec import ImageCodec
+from feedline.data.fields.text.field import text_fields
+from feedline.data.fields.text.words import excerpt
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.tasks import pictures
@@ -18,6 +21,7 @@ from feedline.tasks.review.cells import cells_of
 from feedline.tasks.scoring.evaluator import Evaluation
 
 MOST_SAMPLES = 16
+_LONGEST_TEXT = 600
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,19 @@ class FoundSample:
     #: Its row in the evaluation.
     row: int
     name: str
-    picture: Image.Image | None
+    #: One with no title or, of several images, each that it has under its name.
+    pictures: dict[str, Image.Image]
     #: The height and width of the original, if the target is spatial.
     original_size: list[int] | None
     cells: dict[str, str]
+    texts: dict[str, str]
+
+    @property
+    def picture(self) -> Image.Image | None:
+        return next(iter(self.pictures.values()), None)
 
     def shown(self, facts: dict[str, str]) -> Sample:
-        return Sample(self.name, facts, {"": self.picture} if self.picture else {}, self.cells)
+        return Sample(self.name, facts, self.pictures, self.cells, self.texts)
 
 
 def worst_samples(
@@ -47,22 +57,37 @@ def worst_samples(
     if not rows:
         return []
     ids = evaluation.ids[rows].numpy().astype(np.int64)
-    picture_of, size_of = _pictures_and_sizes(data, np.unique(ids))
+    texts_at = texts_of(data, np.unique(ids))
+    pictures_of, size_of = _pictures_and_sizes(data, np.unique(ids))
     target_rows = data.splits.view.target_rows(ids)
     cells_at = cells_of(data, np.unique(target_rows))
     return [
         FoundSample(
             row,
-            _name(data, position),
-            picture_of.get(position),
+            name_of(data, position),
+            pictures_of.get(position, {}),
             size_of.get(position),
             cells_at.get(target_row, {}),
+            texts_at.get(position, {}),
         )
         for row, position, target_row in zip(rows, ids.tolist(), target_rows.tolist(), strict=True)
     ]
 
 
-def _name(data: Data, position: int) -> str:
+def texts_of(
+    data: Data, positions: np.ndarray, most: int = _LONGEST_TEXT
+) -> dict[int, dict[str, str]]:
+    """For each of these ascending positions, its texts by their names, cut to `most` characters."""
+    fields = text_fields(data.inputs)
+    texts: dict[int, dict[str, str]] = {}
+    for rows in data.access.rows(positions, MOST_SAMPLES) if fields and len(positions) else []:
+        for field in fields:
+            for position, text in zip(rows.ids.tolist(), field.texts(rows), strict=True):
+                texts.setdefault(position, {})[field.name] = excerpt(text, most)
+    return texts
+
+
+def name_of(data: Data, position: int) -> str:
     """As val_predictions.csv has it, but without the folder of the data."""
     key = data.keys(np.array([position]))[0][0]
     if not data.source.train.has_file_names:
@@ -76,21 +101,27 @@ def _name(data: Data, position: int) -> str:
 
 def _pictures_and_sizes(
     data: Data, positions: np.ndarray
-) -> tuple[dict[int, Image.Image], dict[int, list[int]]]:
-    picture_of: dict[int, Image.Image] = {}
+) -> tuple[dict[int, dict[str, Image.Image]], dict[int, list[int]]]:
+    pictures_of: dict[int, dict[str, Image.Image]] = defaultdict(dict)
     size_of: dict[int, list[int]] = {}
     for batch in data.look_at(positions) if data.can_draw else []:
-        for index, image in enumerate(data.draw(batch.inputs)):
-            position = int(batch.ids[index])
-            picture_of[position] = _original(data, position) or pictures.as_picture(image)
-            if batch.sizes is not None:
-                size_of[position] = batch.sizes[index].tolist()
-    return picture_of, size_of
+        drawn, ids = data.draw_each(batch.inputs), batch.ids.tolist()
+        for place, images in drawn.items():
+            title = data.inputs[place].spec.name if len(drawn) > 1 else ""
+            for index, (position, image) in enumerate(zip(ids, images, strict=False)):
+                # An image that a sample lacks is all zeros.
+                if data.spec.is_mixed and not batch.inputs[place][index].any():
+                    continue
+                original = _original(data, place, position)
+                pictures_of[position][title] = original or pictures.as_picture(image)
+        if batch.sizes is not None:
+            size_of |= dict(zip(ids, batch.sizes.tolist(), strict=True))
+    return pictures_of, size_of
 
 
-def _original(data: Data, position: int) -> Image.Image | None:
+def _original(data: Data, place: int, position: int) -> Image.Image | None:
     """The whole image from its source, since training may have kept only a few of its pixels."""
-    source, codec = data.source, data.access.scan.reader.codecs[0]
+    source, codec = data.source, data.access.scan.reader.codecs[place]
     # The user's code may give another image on each call, and a stream cannot be asked for one.
     if not isinstance(codec, ImageCodec) or not source.is_indexed or source.runs_user_code:
         return None
@@ -100,6 +131,6 @@ def _original(data: Data, position: int) -> Image.Image | None:
     with suppress(FeedlineError, OSError):
         rows = source.read(np.array([position]))
         if not rows.damaged and not (rows := sharper.decode(rows, source.locate)).damaged:
-            (pixels,) = data.inputs[0].viewable(rows)
+            (pixels,) = data.inputs[place].viewable(rows)
             return Image.fromarray(pixels.squeeze(2) if pixels.shape[2] == 1 else pixels)
     return None

@@ -21,7 +21,7 @@ _MOST_SIZES_LISTED = 1000
 class ImageAudit(FieldAudit):
     """Counts the sizes and the modes of the originals."""
 
-    key = "images"
+    key, key_by_field = "images", "image_columns"
 
     def __init__(self, column: str) -> None:
         self._column = column + ORIGINALS
@@ -32,15 +32,18 @@ class ImageAudit(FieldAudit):
 
     def findings(self) -> dict[str, Any]:
         sizes, modes = Counter[str](), Counter[str]()
-        for original, count in self._originals.items():
+        # An image that a sample lacks has no size.
+        present = Counter({at: count for at, count in self._originals.items() if at.height})
+        for original, count in present.items():
             sizes[f"{original.height} x {original.width}"] += count
             modes[MODES[original.mode]] += count
-        sides = [side for original in self._originals for side in (original.height, original.width)]
+        sides = [side for original in present for side in (original.height, original.width)]
         return {
             "sizes": dict(sizes.most_common(_MOST_SIZES_LISTED)),
             "different_sizes": len(sizes),
-            "shortest_side": min(sides),
-            "longest_side": max(sides),
+            "shortest_side": min(sides, default=0),
+            "longest_side": max(sides, default=0),
+            "missing": self._originals.total() - present.total(),
             "modes": dict(modes.most_common()),
         }
 

@@ -20,7 +20,9 @@ from feedline.data.fields.base import (
     State,
     TrainingRows,
 )
+from feedline.data.fields.explained import ExplainContext
 from feedline.data.fields.extras import Codebook
+from feedline.data.fields.text.explained import SwappedText
 from feedline.data.fields.text.ngrams import NGRAMS, NgramTokenizer
 from feedline.data.fields.text.tokenizer import Tokenizer
 from feedline.data.fields.text.tokens import TOKENS, PretrainedTokenizer
@@ -169,6 +171,14 @@ class TextInput(ModelInput):
         """As they were written."""
         return [text.tobytes().decode() for text in rows.columns[self.column + _WRITTEN]]
 
+    def are_cut(self, rows: Rows) -> np.ndarray:
+        return np.asarray(rows.columns[self.column + _IS_CUT])
+
+    @property
+    def limit(self) -> str:
+        """Where a text is cut, in words."""
+        return self._tokenizer.limit
+
     def indices_of(self, texts: Sequence[str]) -> np.ndarray:
         """A batch of other texts than the stored ones."""
         return self._to_indices(_encoded(texts, self.column, self._tokenizer)[self.column])
@@ -194,6 +204,9 @@ class TextInput(ModelInput):
 
     def content(self, rows: Rows) -> list[Column]:
         return [rows.columns[self.column + _WRITTEN]]
+
+    def explained(self, context: ExplainContext) -> SwappedText:
+        return SwappedText(self.spec, self.texts)
 
 
 def _percent(share: float) -> str:

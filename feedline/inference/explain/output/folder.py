@@ -22,12 +22,14 @@ from feedline.inference.explain.output.tables import (
     CONTRIBUTIONS,
     IMPORTANCE,
     PICTURE_LIST,
+    TOP_WORDS,
+    WORDS,
     tables_of,
 )
 from feedline.reporting.pages.rendering import in_base64, is_own_page
 
 PAGE, PICTURES = "explain.html", "heatmaps"
-_TABLES = (IMPORTANCE, CONTRIBUTIONS, PICTURE_LIST)
+_TABLES = (IMPORTANCE, CONTRIBUTIONS, PICTURE_LIST, WORDS, TOP_WORDS)
 _THUMBNAIL_SIZE = (720, 360)
 
 

@@ -9,13 +9,23 @@ import numpy as np
 from feedline.data.fields.explained import Cell
 from feedline.errors import counted
 from feedline.inference.explain.columns import Column
-from feedline.inference.explain.findings import Account, Findings, decimals_for
+from feedline.inference.explain.findings import Account, ExplainedText, Findings, decimals_for
 from feedline.reporting.pages import rendering
 
 MOST_PICTURES = 60
 _MOST_ACCOUNTS, _MOST_RANKED, _MOST_EFFECTS = 100, 50, 6
 _COLUMNS_OF_A_SAMPLE, _MOST_CATEGORIES, _MOST_DOTS = 7, 8, 500
 _LONGEST_VALUE = 60
+_MOST_WORD_LISTS, _WORDS_IN_A_LIST = 100, 12
+#: A word that does less than this share of what the sample's strongest does stays plain.
+_FAINTEST = 0.05
+
+
+class Piece(NamedTuple):
+    """Of a text. What stands between its highlighted words has no effect."""
+
+    text: str
+    effect: float = 0
 
 
 class Bar(NamedTuple):
@@ -39,6 +49,11 @@ def render(findings: Findings) -> str:
         "inference/explain/output/page.html",
         fixed=_fixed,
         short=_short,
+        pieces=_pieces,
+        top_words={
+            heading: words[:_WORDS_IN_A_LIST]
+            for heading, words in list(findings.top_words.items())[:_MOST_WORD_LISTS]
+        },
         findings=findings,
         ranking=ranking[:_MOST_RANKED],
         unranked=max(len(ranking) - _MOST_RANKED, 0),
@@ -65,6 +80,18 @@ def _short(text: str) -> str:
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
 
 
+def _pieces(text: ExplainedText, all_texts: list[ExplainedText]) -> tuple[list[Piece], float]:
+    """With the largest effect on that answer in any of the sample's texts."""
+    of_answer = (other for other in all_texts if other.answer == text.answer)
+    largest = max((abs(word.effect) for other in of_answer for word in other.words), default=0)
+    strong = (word for word in text.words if abs(word.effect) > _FAINTEST * largest)
+    pieces, plain_from = [], 0
+    for (start, stop), effect in sorted((at, word.effect) for word in strong for at in word.spans):
+        pieces += [Piece(text.text[plain_from:start]), Piece(text.text[start:stop], effect)]
+        plain_from = stop
+    return [*pieces, Piece(text.text[plain_from:])], largest
+
+
 def _bars(findings: Findings, cells: list[Cell], account: Account) -> list[Bar]:
     """A sample's largest contributions, and the sum of the rest."""
     assert findings.columns
@@ -89,7 +116,7 @@ def _effect(findings: Findings, column: Column) -> dict[str, Any] | None:
     by_text = defaultdict(list)
     for cell, size in pairs:
         by_text[cell.text].append(size)
-    if len(by_text) < 2:
+    if len(by_text) < 2 or findings.columns.paddings[column.input] is not None:
         return None
     largest = max(abs(size) for _, size in pairs) or 1
     effect = {"name": column.name, "largest": largest}

@@ -5,6 +5,7 @@ from typing import Any
 from feedline.inference.explain.findings import Findings
 
 IMPORTANCE, CONTRIBUTIONS, PICTURE_LIST = "importance.csv", "contributions.csv", "heatmaps.csv"
+WORDS, TOP_WORDS = "words.csv", "top_words.csv"
 
 
 def tables_of(findings: Findings) -> dict[str, list[list[Any]]]:
@@ -13,9 +14,12 @@ def tables_of(findings: Findings) -> dict[str, list[list[Any]]]:
     if findings.columns:
         tables[IMPORTANCE] = _with_header(_importance_rows(findings))
         tables[CONTRIBUTIONS] = _with_header(_contribution_rows(findings))
-    if pictures := _picture_rows(findings):
-        tables[PICTURE_LIST] = _with_header(pictures)
-    return tables
+    further = {
+        PICTURE_LIST: _picture_rows(findings),
+        WORDS: _word_rows(findings),
+        TOP_WORDS: _top_word_rows(findings),
+    }
+    return tables | {name: _with_header(rows) for name, rows in further.items() if rows}
 
 
 def _with_header(rows: list[dict[str, Any]]) -> list[list[Any]]:
@@ -85,6 +89,38 @@ def _picture_rows(findings: Findings) -> list[dict[str, Any]]:
         }
         for sample in findings.samples
         for heat_map in sample.heat_maps
+    ]
+
+
+def _word_rows(findings: Findings) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": sample.id,
+            "fold": sample.fold,
+            "answer": text.answer,
+            "word": text.text[slice(*word.spans[0])],
+            "start": word.spans[0][0],
+            "count": len(word.spans),
+            "effect": word.effect,
+            "input": text.input if len(findings.input_names) > 1 else None,
+        }
+        for sample in findings.samples
+        for text in sample.texts
+        for word in sorted(text.words, key=lambda word: -abs(word.effect))
+    ]
+
+
+def _top_word_rows(findings: Findings) -> list[dict[str, Any]]:
+    return [
+        {
+            "speaks_for": heading,
+            "word": word.text,
+            "effect": word.effect,
+            "samples": word.samples,
+            "input": word.input if len(findings.input_names) > 1 else None,
+        }
+        for heading, words in findings.top_words.items()
+        for word in words
     ]
 
 
