@@ -62,7 +62,8 @@ class Doubts:
             findings["outliers"] = self._ranked(self.outlier_scores, predictions, tenth)
         if labels:
             flagged = int(labels.is_flagged.sum())
-            issues = self._ranked(labels.scores, labels.suggestions, max(tenth, flagged))
+            count = max(tenth, flagged)
+            issues = self._ranked(labels.scores, labels.suggestions, count, labels.is_flagged)
             findings["label_issues"] = [
                 issue | {"flagged": rank < flagged} for rank, issue in enumerate(issues)
             ]
@@ -73,8 +74,15 @@ class Doubts:
             }
         return findings
 
-    def _ranked(self, scores: np.ndarray, suggestions: list[Any], count: int) -> list[dict]:
-        rows = np.argsort(-scores, kind="stable")[: min(count, _MOST_LISTED)]
+    def _ranked(
+        self,
+        scores: np.ndarray,
+        suggestions: list[Any],
+        count: int,
+        are_first: np.ndarray | None = None,
+    ) -> list[dict]:
+        sort_keys = [-scores] if are_first is None else [-scores, ~are_first]
+        rows = np.lexsort(sort_keys)[: min(count, _MOST_LISTED)]
         positions, sides = self.positions[rows], sides_of(self.data)
         keys = self.data.keys(positions)
         return [
@@ -109,7 +117,7 @@ class Doubts:
     def warnings(self) -> list[str]:
         if not (self.labels and self.labels.is_flagged.any()):
             return []
-        row = int(self.labels.scores.argmax())
+        row = int((self.labels.scores * self.labels.is_flagged).argmax())
         position, flagged = int(self.positions[row]), int(self.labels.is_flagged.sum())
         return [
             f"{counted(flagged, 'label')} of {len(self.positions):,} may well be wrong. For "
@@ -195,7 +203,11 @@ def _by_ngrams(data: Data, positions: np.ndarray) -> Doubts:
         raise NotRanked(_ADD_AN_ENCODER)
     stored = data.splits.index.targets[positions]
     judge = judge_for(data.target, stored)
-    labels = label_doubts(judge, lambda rows: ngrams.at(positions[rows]), stored) if judge else None
+    labels = None
+    if judge:
+        labels = label_doubts(
+            judge, lambda rows: ngrams.at(positions[rows]), stored, is_strict=True
+        )
     if labels is None or labels.explained < _LITTLE_EXPLAINED:
         raise NotRanked(f"The texts' n-grams say too little of the labels. {_ADD_AN_ENCODER}")
     unseen = _unseen(data, [form.spec for form in ngrams.forms])

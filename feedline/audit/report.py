@@ -52,7 +52,10 @@ def audit(data: Data, doubts: Doubts | None) -> tuple[Report, list[tuple[str, st
             shares = [
                 f"{count:,} of {data.samples[side]:,} {side}" for side, count in counts.items()
             ]
-            about.insert(1, f"the same text is in training for {listing(shares)}")
+            short = (
+                "" if len({spec.field for spec in data.spec.inputs}) == 1 else ", short texts aside"
+            )
+            about.insert(1, f"also in training: {listing(shares)}{short}")
         if field_audit.key:
             findings.setdefault(field_audit.key, found)
         if field_audit.key_by_field:

@@ -40,7 +40,8 @@ class WordFinder:
     """Chinese has no blanks, so two characters make a word if these texts repeat that pair."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        runs = (run for text in texts for run in _HAN_RUN.findall(text))
+        runs = [run for text in texts for run in _HAN_RUN.findall(text)]
+        self._characters = Counter("".join(runs))
         self._pairs = Counter(first + second for run in runs for first, second in pairwise(run))
 
     def spans(self, text: str) -> list[Span]:
@@ -58,10 +59,10 @@ class WordFinder:
         return spans
 
     def _joints(self, run: str) -> list[int]:
-        """The place of each pair's second character, for the commonest pairs that fit together."""
+        """The place of each pair's second character, for the best pairs that fit together."""
         best = [0.0, 0.0]  # For each length of the run's beginning, its best score.
         for first, second in pairwise(run):
-            best.append(max(best[-1], best[-2] + math.log(self._pairs[first + second] or 1)))
+            best.append(max(best[-1], best[-2] + self._bond(first, second)))
         joints, length = [], len(run)
         while length > 1:
             if best[length] > best[length - 1]:
@@ -69,3 +70,10 @@ class WordFinder:
                 length -= 1
             length -= 1
         return joints
+
+    def _bond(self, first: str, second: str) -> float:
+        """A character that stands beside anything, as 的 does, binds none of its neighbours."""
+        together = self._pairs[first + second]
+        if together < 2:
+            return 0
+        return math.log(together) * together / (self._characters[first] + self._characters[second])
