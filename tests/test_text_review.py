@@ -172,7 +172,7 @@ def test_two_images_a_text_and_a_column_are_checked_shown_and_explained(check, e
     assert_stays_text(page.source)
     assert {picture.width for picture in page.pictures} == {16, 20}
     gain = result.score - result.without_input["body"][result.score_name]
-    shown = float(page.rows_from("without body")[0][0])
+    shown = float(page.rows_from("body")[0][0])
     assert shown == pytest.approx(gain if result.more_is_better else -gain, abs=1e-3)
     assert shown > 0
     assert {"train/first_batch", "train/first_batch/back"} <= set(images)

@@ -62,8 +62,7 @@ class Doubts:
             findings["outliers"] = self._ranked(self.outlier_scores, predictions, tenth)
         if labels:
             flagged = int(labels.is_flagged.sum())
-            count = max(tenth, flagged)
-            issues = self._ranked(labels.scores, labels.suggestions, count, labels.is_flagged)
+            issues = self._ranked(labels.scores, labels.suggestions, max(tenth, flagged))
             findings["label_issues"] = [
                 issue | {"flagged": rank < flagged} for rank, issue in enumerate(issues)
             ]
@@ -74,15 +73,8 @@ class Doubts:
             }
         return findings
 
-    def _ranked(
-        self,
-        scores: np.ndarray,
-        suggestions: list[Any],
-        count: int,
-        are_first: np.ndarray | None = None,
-    ) -> list[dict]:
-        sort_keys = [-scores] if are_first is None else [-scores, ~are_first]
-        rows = np.lexsort(sort_keys)[: min(count, _MOST_LISTED)]
+    def _ranked(self, scores: np.ndarray, suggestions: list[Any], count: int) -> list[dict]:
+        rows = np.argsort(-scores, kind="stable")[: min(count, _MOST_LISTED)]
         positions, sides = self.positions[rows], sides_of(self.data)
         keys = self.data.keys(positions)
         return [
@@ -117,7 +109,7 @@ class Doubts:
     def warnings(self) -> list[str]:
         if not (self.labels and self.labels.is_flagged.any()):
             return []
-        row = int((self.labels.scores * self.labels.is_flagged).argmax())
+        row = int(self.labels.scores.argmax())
         position, flagged = int(self.positions[row]), int(self.labels.is_flagged.sum())
         return [
             f"{counted(flagged, 'label')} of {len(self.positions):,} may well be wrong. For "

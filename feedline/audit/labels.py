@@ -15,7 +15,6 @@ _SHARPNESSES = np.geomspace(0.1, 100, 40)
 #: The median absolute error of a normal distribution, in standard deviations.
 _MEDIAN_ERROR = 0.6745
 _LEAST_SPREAD = 1e-6
-_CLEAR_CHANCE = 0.9
 
 
 @dataclass(frozen=True)
@@ -61,9 +60,10 @@ class Judge(ABC):
     def suggestions(self, predicted: np.ndarray, stored: np.ndarray) -> list[str]:
         return self.predictions(predicted)
 
-    def are_clear(self, predicted: np.ndarray, unit: np.ndarray | float) -> np.ndarray:
-        """Which predictions leave no doubt of what the label should be instead."""
-        return np.ones(len(predicted), bool)
+    @property
+    def flags_strictly_above(self) -> float:
+        """For vectors that know no meanings, and so take many a hard sample for a wrong one."""
+        return self.flags_above
 
     def labels(self, stored: np.ndarray) -> list[str]:
         return list(map(self.target.label, self.target.encode(stored)))
@@ -93,9 +93,10 @@ class OneClass(Judge):
     def suggestions(self, predicted: np.ndarray, stored: np.ndarray) -> list[str]:
         return self.predictions(self._of_others(predicted, stored))
 
-    def are_clear(self, predicted: np.ndarray, unit: np.ndarray | float) -> np.ndarray:
-        logits = predicted / unit
-        return np.exp(logits.max(axis=1) - np.logaddexp.reduce(logits, axis=1)) > _CLEAR_CHANCE
+    @property
+    def flags_strictly_above(self) -> float:
+        """The more classes there are, the likelier one of them beats the label by chance."""
+        return 1 - (1 - self.flags_above) / (len(self.target.classes) - 1) ** 0.5
 
     def _of_label(self, predicted: np.ndarray, stored: np.ndarray) -> np.ndarray:
         return predicted[self.rows(stored) > 0]
@@ -190,7 +191,6 @@ def judge_for(target: TargetCodec, stored: np.ndarray) -> Judge | None:
 def label_doubts(
     judge: Judge, vectors: Vectors, stored: np.ndarray, *, is_strict: bool = False
 ) -> LabelDoubts:
-    """`is_strict` is for vectors that know no meanings, and take many hard samples for wrong."""
     all_rows = with_progress("Learning the labels", len(stored))
     trial_rows = drawn_rows(len(stored))
     trial = vectors(trial_rows), judge.rows(stored[trial_rows])
@@ -202,20 +202,17 @@ def label_doubts(
     explained = 1 - unexplained / max(trial[1].var(axis=0).sum(), _LEAST_SPREAD)
 
     scores, given, predictions, suggestions = np.empty(len(stored)), [], [], []
-    are_clear = np.ones(len(stored), bool)
     for rows in with_progress("Ranking labels", len(stored)):
         of_rows = vectors(rows)
         predicted = ridge.predict(of_rows, judge.rows(stored[rows]))
         # An empty text or a missing image says nothing against a label.
         scores[rows] = judge.scores(predicted, stored[rows], unit) * of_rows.any(axis=1)
-        if is_strict:
-            are_clear[rows] = judge.are_clear(predicted, unit)
         given += judge.labels(stored[rows])
         predictions += judge.predictions(predicted)
         suggestions += judge.suggestions(predicted, stored[rows])
     return LabelDoubts(
         scores=scores,
-        is_flagged=(scores > judge.flags_above) & are_clear,
+        is_flagged=scores > (judge.flags_strictly_above if is_strict else judge.flags_above),
         given=given,
         predictions=predictions,
         suggestions=suggestions,

@@ -95,9 +95,10 @@ def _top_word_lines(findings: Findings) -> list[str]:
         return []
     samples = counted(findings.word_tally.samples, "sample")
     lines = [f"The words that speak most for each answer, in {samples}:"]
-    for heading, words in list(top_words.items())[:_MOST_PRINTED]:
-        texts = list(dict.fromkeys(word.text[:_LONGEST_NAME] for word in words))[:_MOST_PRINTED]
-        lines.append(f"  {heading[:_LONGEST_NAME]}: {'  '.join(texts)}")
+    for (heading, name), words in list(top_words.items())[:_MOST_PRINTED]:
+        where = f", in {name[:_LONGEST_NAME]}" if findings.has_several_texts else ""
+        texts = [word.text[:_LONGEST_NAME] for word in words[:_MOST_PRINTED]]
+        lines.append(f"  {heading[:_LONGEST_NAME]}{where}: {'  '.join(texts)}")
     if len(top_words) > _MOST_PRINTED:
         lines.append(f"  and {len(top_words) - _MOST_PRINTED:,} more")
     return lines

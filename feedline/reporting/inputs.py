@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from feedline.runs.format.result import Result
 from feedline.tasks.review import Exhibit, Table
 
-_MOST_SCORES = 4
+_MOST_SCORES = 2
 
 
 def what_inputs_add(
@@ -15,7 +15,8 @@ def what_inputs_add(
     if not result.without_input:
         return []
     main = f"val_{result.monitor}"
-    names = list(dict.fromkeys([main, *next(iter(result.without_input.values()))]))[:_MOST_SCORES]
+    others = [name for name in next(iter(result.without_input.values())) if name != "val_loss"]
+    names = list(dict.fromkeys([main, *others]))[:_MOST_SCORES]
     sign = 1 if result.more_is_better else -1
 
     def gain(scores: Mapping[str, float | None]) -> float | None:
@@ -23,13 +24,14 @@ def what_inputs_add(
         return None if whole is None or rest is None else sign * (whole - rest)
 
     ranked = sorted(result.without_input.items(), key=lambda item: -(gain(item[1]) or 0))
-    rows: list[list[str | float | None]] = [["all inputs", None, *map(with_all.get, names)]]
-    rows += [[f"without {name}", gain(scores), *map(scores.get, names)] for name, scores in ranked]
+    rows: list[list[str | float | None]] = [["(nothing)", None, *map(with_all.get, names)]]
+    rows += [[name, gain(scores), *map(scores.get, names)] for name, scores in ranked]
     note = (
-        "Each part of the model that depends on the input gives its mean instead. Nothing is "
-        "trained again, so a model that never had the input may do better."
+        f"An input adds as much as {main} gets worse without it. Each part of the model that "
+        "depends on it then gives its mean. Nothing is trained again, so a model that never had "
+        "the input may do better."
     )
     if result.folds:
         note += " The scores are the means over the folds."
-    header = ["scored with", f"{result.monitor} is worse by", *names]
+    header = ["without", "adds", *names]
     return [("val/inputs", Table("What each input adds", header, rows, note))]

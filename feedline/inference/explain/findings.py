@@ -59,7 +59,6 @@ class ExplainedText(NamedTuple):
 
 
 class TopWord(NamedTuple):
-    input: str
     text: str
     #: Its mean effect over the samples that have it.
     effect: float
@@ -86,20 +85,20 @@ class WordTally:
                 key = text.answer, text.input, word.text
                 self._effects.setdefault(key, []).append(word.effect)
 
-    def top(self, are_classes: bool) -> dict[str, list[TopWord]]:
-        """By what they speak for: a class, or a higher or a lower value. The strongest first."""
-        words: dict[str, list[TopWord]] = defaultdict(list)
+    def top(self, are_classes: bool) -> dict[tuple[str, str], list[TopWord]]:
+        """By the class, or the higher or lower value, that they speak for, and by their input."""
+        words: dict[tuple[str, str], list[TopWord]] = defaultdict(list)
         for (answer, name, text), effects in self._effects.items():
-            mean = float(np.mean(effects))
+            mean = sum(effects) / len(effects)
             if are_classes:
                 heading = answer if mean > 0 else self.opposites.get(answer)
             else:
                 heading = f"{'higher' if mean > 0 else 'lower'} {answer}"
             if mean and heading is not None:
-                words[heading].append(TopWord(name, text, abs(mean), len(effects)))
+                words[heading, name].append(TopWord(text, abs(mean), len(effects)))
         return {
-            heading: sorted(words[heading], key=lambda word: -word.strength)[:_MOST_TOP_WORDS]
-            for heading in sorted(words)
+            key: sorted(words[key], key=lambda word: -word.strength)[:_MOST_TOP_WORDS]
+            for key in sorted(words)
         }
 
 
@@ -153,7 +152,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def top_words(self) -> dict[str, list[TopWord]]:
+    def top_words(self) -> dict[tuple[str, str], list[TopWord]]:
         return self.word_tally.top(self.gives_probabilities)
 
     @property

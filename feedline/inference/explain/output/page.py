@@ -99,10 +99,20 @@ def _bars(findings: Findings, cells: list[Cell], account: Account) -> list[Bar]:
     order = np.argsort(-np.abs(sizes), kind="stable").tolist()
     named = [index for index in order if findings.columns.all[index].own_index is not None]
     shown = named if len(order) <= _COLUMNS_OF_A_SAMPLE + 1 else named[:_COLUMNS_OF_A_SAMPLE]
-    bars = [Bar(findings.columns.all[at].name, cells[at].text, sizes[at]) for at in shown]
+    # A text stands above these bars in full.
+    columns = findings.columns.all
+    values = ["" if _is_text(findings, columns[at]) else cells[at].text for at in shown]
+    bars = [
+        Bar(columns[at].name, value, sizes[at]) for at, value in zip(shown, values, strict=True)
+    ]
     if others := len(findings.sensitivities or order) - len(shown):
         bars.append(Bar(counted(others, "other column"), "", sizes.sum() - sizes[shown].sum()))
     return bars
+
+
+def _is_text(findings: Findings, column: Column) -> bool:
+    name = findings.input_names[column.input]
+    return any(text.input == name for text in findings.samples[0].texts)
 
 
 def _effect(findings: Findings, column: Column) -> dict[str, Any] | None:
@@ -116,7 +126,7 @@ def _effect(findings: Findings, column: Column) -> dict[str, Any] | None:
     by_text = defaultdict(list)
     for cell, size in pairs:
         by_text[cell.text].append(size)
-    if len(by_text) < 2 or findings.columns.paddings[column.input] is not None:
+    if len(by_text) < 2 or _is_text(findings, column):
         return None
     largest = max(abs(size) for _, size in pairs) or 1
     effect = {"name": column.name, "largest": largest}

@@ -117,9 +117,9 @@ def _top_word_rows(findings: Findings) -> list[dict[str, Any]]:
             "word": word.text,
             "effect": word.effect,
             "samples": word.samples,
-            "input": word.input if len(findings.input_names) > 1 else None,
+            "input": name if len(findings.input_names) > 1 else None,
         }
-        for heading, words in findings.top_words.items()
+        for (heading, name), words in findings.top_words.items()
         for word in words
     ]
 
