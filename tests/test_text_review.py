@@ -205,7 +205,7 @@ def test_a_text_in_two_forms_is_one_field(check, explain, cli):
     trained(*overrides)
     words, _ = explain("samples=6")
     assert set(strongest(words)["word"]) == set(SIGNS.values())
-    assert [row["column"] for row in rows_of("why/importance.csv")][0] == "body"
+    assert rows_of("why/importance.csv")[0]["column"] == "body"
     rows = pd.read_csv("why/contributions.csv").groupby("id")
     assert set(rows.size()) == {3}
     np.testing.assert_allclose(

@@ -59,7 +59,7 @@ class Memory(nn.Module):
         for values in sample:
             content = values if self._padding is None else values[values != self._padding]
             key.update(f"{content.shape}".encode())
-            key.update(content.detach().cpu().contiguous().view(torch.uint8).numpy())
+            key.update(content.detach().cpu().contiguous().view(torch.uint8).numpy().data)
         return key.digest()
 
 

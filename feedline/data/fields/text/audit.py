@@ -100,9 +100,9 @@ class TextAudit(FieldAudit):
             return None
         own, others = [], []
         partners = np.random.default_rng(0).permutation(len(labelled)).tolist()
-        for (text, names), partner in zip(labelled, partners, strict=True):
-            own.append(all(_mentions(text, name) for name in names))
-            if other_names := labelled[partner][1] - names:
+        for (text, own_names), partner in zip(labelled, partners, strict=True):
+            own.append(all(_mentions(text, name) for name in own_names))
+            if other_names := labelled[partner][1] - own_names:
                 others.append(all(_mentions(text, name) for name in other_names))
         return round(max(float(np.mean(own) - np.mean(others)), 0), 4) if others else None
 
