@@ -112,5 +112,7 @@ class NgramVectors:
             # A word has another place in each field.
             places = bag.indices + number * _SKETCH_WIDTH // len(self.forms)
             signs = 1 - 2 * (places // _SKETCH_WIDTH % 2)
-            vectors.scatter_add_(1, places % _SKETCH_WIDTH, bag.weights * signs)
+            # Even an empty text has an n-gram: the blanks at its ends.
+            is_filled = torch.tensor([[bool(text.strip())] for text in form.texts(rows)])
+            vectors.scatter_add_(1, places % _SKETCH_WIDTH, bag.weights * signs * is_filled)
         return vectors.numpy()
