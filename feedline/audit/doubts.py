@@ -15,6 +15,7 @@ from feedline.audit.labels import LabelDoubts, judge_for, label_doubts
 from feedline.audit.neighbours import look_alikes, of_length_one, outlier_scores
 from feedline.audit.samples import sides_of
 from feedline.audit.texts import NgramVectors
+from feedline.data.columns.positions import pieces
 from feedline.data.fields.text.field import text_fields
 from feedline.data.loading.data import Data
 from feedline.data.spec import InputSpec
@@ -25,6 +26,7 @@ TABLE_COLUMNS = ["id", "side", "label", "prediction", "suggestion", "label_score
 _FEWEST_SAMPLES = 10
 _LISTED_SHARE, _MOST_LISTED = 0.1, 10_000
 _DECIMALS = 6
+_SAMPLES_AT_ONCE = 2048
 #: Where the features explain less of the labels than this, most doubts are their own fault.
 _LITTLE_EXPLAINED = 0.3
 #: Nobody has asked for a ranking by n-grams, so its time is bounded.
@@ -172,9 +174,16 @@ def find_doubts(data: Data) -> Doubts:
     images = {"", *(image.spec.name for image in data.inputs if image.has_pixels)}
     for name in filter(images.__contains__, pretrained.by_input(positions[:1])):
         of_image = partial(vectors, name=name)
-        # An image that a sample lacks has a vector of zeros, which is far from all.
-        rows = look_alikes(of_image, np.flatnonzero(is_training), np.flatnonzero(~is_training))
-        pairs[name] = positions[rows]
+        # A missing image has a vector of zeros, whose distance from all others is not usual.
+        all_rows = np.arange(len(positions))
+        has_it = np.concatenate(
+            [
+                of_image(all_rows[piece]).any(axis=1)
+                for piece in pieces(len(positions), _SAMPLES_AT_ONCE)
+            ]
+        )
+        sides = all_rows[has_it & is_training], all_rows[has_it & ~is_training]
+        pairs[name] = positions[look_alikes(of_image, *sides)]
     direct = pretrained.parts.direct_inputs
     encoded = [spec for place, spec in enumerate(data.spec.inputs) if place not in direct]
     return Doubts(
