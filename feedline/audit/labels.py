@@ -60,6 +60,11 @@ class Judge(ABC):
     def suggestions(self, predicted: np.ndarray, stored: np.ndarray) -> list[str]:
         return self.predictions(predicted)
 
+    @property
+    def flags_strictly_above(self) -> float:
+        """For vectors that know no meanings, and so take many a hard sample for a wrong one."""
+        return self.flags_above
+
     def labels(self, stored: np.ndarray) -> list[str]:
         return list(map(self.target.label, self.target.encode(stored)))
 
@@ -87,6 +92,11 @@ class OneClass(Judge):
 
     def suggestions(self, predicted: np.ndarray, stored: np.ndarray) -> list[str]:
         return self.predictions(self._of_others(predicted, stored))
+
+    @property
+    def flags_strictly_above(self) -> float:
+        """The more classes there are, the likelier one of them beats the label by chance."""
+        return 1 - (1 - self.flags_above) / (len(self.target.classes) - 1) ** 0.5
 
     def _of_label(self, predicted: np.ndarray, stored: np.ndarray) -> np.ndarray:
         return predicted[self.rows(stored) > 0]
@@ -178,7 +188,9 @@ def judge_for(target: TargetCodec, stored: np.ndarray) -> Judge | None:
     return SeveralLabels(target, stored) if target.classes else Numbers(target, stored)
 
 
-def label_doubts(judge: Judge, vectors: Vectors, stored: np.ndarray) -> LabelDoubts:
+def label_doubts(
+    judge: Judge, vectors: Vectors, stored: np.ndarray, *, is_strict: bool = False
+) -> LabelDoubts:
     all_rows = with_progress("Learning the labels", len(stored))
     trial_rows = drawn_rows(len(stored))
     trial = vectors(trial_rows), judge.rows(stored[trial_rows])
@@ -191,14 +203,16 @@ def label_doubts(judge: Judge, vectors: Vectors, stored: np.ndarray) -> LabelDou
 
     scores, given, predictions, suggestions = np.empty(len(stored)), [], [], []
     for rows in with_progress("Ranking labels", len(stored)):
-        predicted = ridge.predict(vectors(rows), judge.rows(stored[rows]))
-        scores[rows] = judge.scores(predicted, stored[rows], unit)
+        of_rows = vectors(rows)
+        predicted = ridge.predict(of_rows, judge.rows(stored[rows]))
+        # An empty text or a missing image says nothing against a label.
+        scores[rows] = judge.scores(predicted, stored[rows], unit) * of_rows.any(axis=1)
         given += judge.labels(stored[rows])
         predictions += judge.predictions(predicted)
         suggestions += judge.suggestions(predicted, stored[rows])
     return LabelDoubts(
         scores=scores,
-        is_flagged=scores > judge.flags_above,
+        is_flagged=scores > (judge.flags_strictly_above if is_strict else judge.flags_above),
         given=given,
         predictions=predictions,
         suggestions=suggestions,
