@@ -83,7 +83,7 @@ COMMANDS = {
         (_RUNS, ("input=PATH", "labelled data"), _TTA, _INPUT_FORMAT, _TRUST, _JSON),
     ),
     "explain": CommandHelp(
-        "show which inputs a run goes by, overall and for each sample",
+        "show which inputs and words a run goes by, overall and for each sample",
         "run=FOLDER [input=PATH] [output=FOLDER]",
         (
             _RUN,

@@ -1,6 +1,7 @@
 """Picks a model family from the shape of the data, unless the task or the input names one."""
 
 from feedline import DataSpec
+from feedline.nn import holds_ngrams
 
 # A square array of at least this size is taken for a grey image rather than for a sequence.
 _MIN_IMAGE_SIZE = 16
@@ -12,9 +13,7 @@ def choose(spec: DataSpec) -> str:
     if spec.forecast:
         return "forecaster"
     if spec.is_mixed:
-        return (
-            "text" if all(model_input.kind == "text" for model_input in spec.inputs) else "fusion"
-        )
+        return "text" if all(map(holds_ngrams, spec.inputs)) else "fusion"
     if len(spec.inputs) > 1:
         return "sequence" if _is_padded_sequence(spec) else "mlp"
     has_columns = spec.inputs[0].has_columns

@@ -43,7 +43,7 @@ def start_method(request):
 
 
 def test_every_format_is_covered():
-    assert {*formats.FORMATS, "segmentation"} == set(groups.choices("dataset"))
+    assert {*formats.FORMATS, "segmentation", "text", "clue"} == set(groups.choices("dataset"))
 
 
 @pytest.mark.parametrize("name", formats.FORMATS)

@@ -64,7 +64,7 @@ def test_text_and_columns_together_beat_either_and_the_run_says_so(capsys):
     result = feedline.train([*TABLE, "trainer.max_epochs=10"])
     assert result.metrics["val_r2"] > 0.95
     assert result.with_all_inputs["val_r2"] == pytest.approx(result.metrics["val_r2"])
-    assert list(result.without_input) == ["review", "features"]
+    assert list(result.without_input) == ["review", "table columns"]
     # Each explains half of the variance.
     assert all(0.3 < scores["val_r2"] < 0.7 for scores in result.without_input.values())
     assert result_of(result.folder)["without_input"] == result.without_input
@@ -155,7 +155,7 @@ def test_all_folds_share_one_pass_of_a_frozen_encoder():
     overrides += ["dataset.mean=0.5", "dataset.std=0.5", "trainer.max_epochs=2"]
     result = feedline.train([*overrides, "split.folds=2", "split.fold=all"])
     assert Path("encoded.txt").read_text().split().count("60") == 1
-    assert set(result.without_input) == {"photo", "review", "features"}
+    assert set(result.without_input) == {"photo", "review", "table columns"}
 
 
 def test_resuming_is_exact():
@@ -180,3 +180,9 @@ def test_two_ranks_give_what_one_does():
 def test_the_text_model_takes_only_text():
     write_reviews(30)
     refusal([*TABLE, "model=text"], "model=text takes only text", call=feedline.train)
+
+
+def test_a_text_may_have_the_name_of_the_tables_input():
+    columns = {Field("features", "text"): ["a", "b"] * 9, Field("size", "numbers"): np.arange(18.0)}
+    result = train(columns | labels([0, 1] * 9), "trainer.max_epochs=1")
+    assert list(result.without_input) == ["features", "table columns"]

@@ -7,7 +7,7 @@ from helpers import checkpoint, load_plain, refusal, train_until, write_file
 from PIL import Image
 
 import feedline
-from feedline.data.fields.image.codec import ImageInput
+from feedline.data.fields.image.model_input import ImageInput
 from feedline.data.loading import resident
 from feedline.reporting.summary import describe_data
 

@@ -35,7 +35,7 @@ class InputSpec:
     @property
     def field(self) -> str:
         """What the user calls it. A text's n-grams and its tokens are inputs of one field."""
-        return self.details.get("field", self.name)
+        return "table columns" if self.has_columns else self.details.get("field", self.name)
 
     @property
     def has_columns(self) -> bool:

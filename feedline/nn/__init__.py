@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from feedline.data.fields.text.tokens import Pretrained
-from feedline.nn.fusion.encoders import holds_image, holds_tokens
+from feedline.nn.fusion.encoders import holds_image, holds_ngrams, holds_tokens
 from feedline.nn.fusion.model import Fusion, fusion_recipe
 from feedline.nn.heads import last_layer
 from feedline.nn.pretrained.checks import check_images, fetching, import_extra
@@ -26,6 +26,7 @@ __all__ = [
     "fused_around",
     "fusion_recipe",
     "holds_image",
+    "holds_ngrams",
     "holds_tokens",
     "hub",
     "image_alone",

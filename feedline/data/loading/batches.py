@@ -9,7 +9,7 @@ import torch
 
 from feedline.data.columns.rows import Group, Rows
 from feedline.data.fields.base import ModelInput
-from feedline.data.fields.image.codec import ImageInput
+from feedline.data.fields.image.model_input import ImageInput
 from feedline.data.loading.collate import inputs_and_targets
 from feedline.data.reading.combined import CombinedSource
 from feedline.data.sampling.views import RowReader

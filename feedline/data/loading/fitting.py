@@ -82,7 +82,7 @@ def _as_forecast(
 
 
 def _fit_inputs(access: SampleAccess, splits: Splits, saved: SavedData | None) -> list[ModelInput]:
-    inputs = []
+    inputs: list[ModelInput] = []
     for index, codec in enumerate(access.scan.reader.codecs):
         codebook = access.scan.codebooks.by_column.get(codec.column)
         if saved:
@@ -91,7 +91,12 @@ def _fit_inputs(access: SampleAccess, splits: Splits, saved: SavedData | None) -
             state = codec.fit(partial(_training_rows, access, splits), codebook)
             if codec.has_pixels and (target := _target_facts(access.scan)):
                 state = codec.suited_to(state, target)
-        inputs.append(codec.model_input(state, codebook))
+        model_input = codec.model_input(state, codebook)
+        spec = model_input.spec
+        # A table's input is called features, and so may a column of text or images be.
+        if spec.has_columns and any(other.spec.name == spec.name for other in inputs):
+            model_input.spec = replace(spec, name=spec.field)
+        inputs.append(model_input)
     return inputs
 
 

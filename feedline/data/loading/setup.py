@@ -8,7 +8,7 @@ import torch
 
 from feedline.config.schema import Config
 from feedline.data.fields.base import ModelInput
-from feedline.data.fields.image.codec import ImageInput
+from feedline.data.fields.image.model_input import ImageInput
 from feedline.data.loading import resident
 from feedline.data.loading.batches import Assembler, Finisher
 from feedline.data.loading.context import RunContext

@@ -68,9 +68,9 @@ def remember_in(model: nn.Module) -> list[Memory]:
     if not isinstance(model, Fusion) or len({spec.field for spec in model.head.spec.inputs}) == 1:
         return []
     head, encoders = model.head, model.encoders
-    for place, spec in enumerate(head.network_inputs):
+    for spec, gate in zip(head.network_inputs, head.gates, strict=True):
         if holds_image(spec):
-            head.networks[place] = Memory(head.networks[place])
+            gate.network = Memory(gate.get_submodule("network"))
     if encoders.image is not None:
         encoders.image = Memory(encoders.image)
     tokens = next(filter(holds_tokens, head.spec.inputs), None)

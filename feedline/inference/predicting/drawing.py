@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.image.decoding import ORIGINALS, Decoder, is_path, with_channels
-from feedline.data.fields.image.opening import open_image
+from feedline.data.fields.image.raw.opening import open_image
 from feedline.data.fields.image.values.format import PixelFormat
 from feedline.data.fields.image.values.missing import shown_stand_in
 from feedline.data.formats.images.class_folders import list_images

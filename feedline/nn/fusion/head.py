@@ -11,11 +11,10 @@ from feedline.data.spec import DataSpec, InputSpec
 from feedline.nn.fusion.encoders import Encoders, holds_ngrams
 from feedline.nn.fusion.networks import HELD_OUT_EVERY, FixedGate, LearntGate
 from feedline.nn.fusion.term_features import Part, TermFeatures, Values
-from feedline.nn.fusion.terms import DenseTerm, SparseTerm, Term
+from feedline.nn.fusion.terms import DenseTerm, SparseTerm, Term, TunedTerm
 from feedline.nn.fusion.tfidf import Bag
 from feedline.runtime.randomness import hashed, key
 from feedline.runtime.transfer import sent
-from feedline.nn.fusion.tuned_term import TunedTerm
 
 #: Given a part and its outputs, what is added up in their place.
 Replacement = Callable[[Part, Tensor], Tensor]
@@ -71,16 +70,12 @@ class FusionHead(nn.Module):
         outputs = sum(parts.values(), self.bias.expand(vectors.shape[0], -1))
         if not self.training:
             return outputs
-        members = outputs if outputs.ndim == 3 else outputs[None]
-        of_their_own = [
-            (members.mean(0) - parts[part]).detach() + own for part, own in apart.items()
-        ]
-        return {
-            "members": torch.cat([members, *(own[None] for own in of_their_own)]),
-            "penalty": sum(
-                (term.penalty() for term in self._used_terms.values()), outputs.new_zeros(())
-            ),
-        }
+        members = [outputs if outputs.ndim == 3 else outputs[None]]
+        for part, own in apart.items():
+            of_the_others = members[0].mean(0, keepdim=True) - parts[part]
+            members.append(of_the_others.detach() + own)
+        penalties = [term.penalty() for term in self._used_terms.values()]
+        return {"members": torch.cat(members), "penalty": sum(penalties, outputs.new_zeros(()))}
 
     @contextmanager
     def training_on(self, positions: Tensor) -> Iterator[None]:

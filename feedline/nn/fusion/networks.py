@@ -14,7 +14,7 @@ from feedline.nn.forward import scores_in
 
 #: A network with a learnt gate does not train on one sample in this many.
 HELD_OUT_EVERY = 8
-_FIRST_OPENING, _GATE_PACE = 0.3, 3
+_FIRST_OPENING, _GATE_PACE = 0.1, 3
 
 
 class GatedOutputs(NamedTuple):

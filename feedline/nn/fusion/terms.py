@@ -107,3 +107,14 @@ class DenseTerm(Term):
         self.principal.adapt_to(features)
         turned = self.principal(features)
         return turned @ turned.T
+
+
+class TunedTerm(DenseTerm):
+    """On the vectors of an encoder that is being fine-tuned.
+
+    They may explain nothing yet. The encoder learns only through this term, so it is always kept.
+    """
+
+    def set_prior(self, deviation: float, weight_in_loss: float) -> None:
+        # Its features have a variance of 1 in all, so this lets its outputs vary by about 1.
+        super().set_prior(max(deviation, 1.0), weight_in_loss)

@@ -119,7 +119,7 @@ def _start_near_the_optimum(
     for part, values in features.items():
         term, variance = head.term(part), evidence.shares[part] * evidence.units[part]
         term.start_from(values, variance * coefficients)
-        head.bias -= term(values).mean(0)
+        head.bias.sub_(term(values).mean(0))
 
 
 def _base_rate(spec: DataSpec, mean: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from feedline.data.fields.image.augment import resize
-from feedline.data.fields.image.opening import SIGNATURE_BYTES, open_image
 from feedline.data.fields.image.raw.base import MOST_BANDS, ArrayImage, RawImage
+from feedline.data.fields.image.raw.opening import SIGNATURE_BYTES, open_image
 from feedline.data.fields.image.raw.pillow import (
     GREY_MODES,
     DeepColorImage,

@@ -23,7 +23,7 @@ def ngram_hashes(texts: Sequence[str]) -> list[np.ndarray]:
     """For each text, its distinct n-grams in ascending order.
 
     They are its words, its pairs of words, and its runs of two to five characters. A punctuation
-    mark, an emoji or an ideograph counts as a word.
+    mark, an emoji or an ideograph counts as a word. An empty text has one run, of two blanks.
     """
     # A blank at each end lets a run of characters show that a word begins or ends there.
     padded = [

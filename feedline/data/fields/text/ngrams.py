@@ -102,7 +102,7 @@ class _Counter:
 
     def add(self, texts: Iterable[np.ndarray]) -> None:
         for hashes in texts:
-            self.texts += len(hashes) > 0
+            self.texts += 1
             self._waiting.append(hashes)
             self._waiting_size += len(hashes)
         if self._waiting_size > _HASHES_AT_ONCE:

@@ -210,7 +210,7 @@ class _InferredSchema(Schema):
         other_rows = OtherRows(
             partial(self._pieces, tables),
             targets,
-            lambda: test or open_test_beside(first.path, config),
+            partial(_test_file, test, first, config),
         )
         self._inference = ColumnInference(first, targets, self._hints, config, other_rows)
         self.is_final = False
@@ -299,6 +299,12 @@ class _InferredSchema(Schema):
         if doubt := doubt_about(targets[0], profiles):
             log.warning(doubt)
         return targets
+
+
+def _test_file(
+    given: TableFile | None, train: TableFile, config: DatasetConfig
+) -> TableFile | None:
+    return given or open_test_beside(train.path, config)
 
 
 def _with_exact_names(hints: TableHints, names: list[str]) -> TableHints:

@@ -7,11 +7,12 @@ from enum import Enum, auto
 from typing import Self
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.infer.prose import are_wordy, word_count
+from feedline.data.formats.infer.prose import are_wordy
 from feedline.data.formats.tables.column_names import find_column, find_optional_column
 from feedline.data.formats.tables.columns import saved
 from feedline.data.formats.tables.columns.evidence import FEWEST_TO_JUDGE
 from feedline.data.formats.tables.columns.kinds import TextColumn
+from feedline.data.formats.tables.columns.mixed.free_text import word_counts
 from feedline.data.formats.tables.columns.roles import may_be_label
 from feedline.data.targets.stored import parse_number
 from feedline.errors import FeedlineError, listing
@@ -61,7 +62,7 @@ def is_header(first: Sequence[str], below: Columns) -> bool:
     pairs = list(zip(first, below, strict=True))
     for name, cells in pairs:
         is_repeated = bool(name) and 100 * cells.count(name) > len(cells)
-        if is_repeated or word_count(name) > _MOST_WORDS_IN_A_NAME or _are_numbers([name]):
+        if is_repeated or word_counts([name])[0] > _MOST_WORDS_IN_A_NAME or _are_numbers([name]):
             return False
     if any(_TEXT_NAME.fullmatch(name) or _is_label_name(name) for name in first if len(name) > 1):
         return True

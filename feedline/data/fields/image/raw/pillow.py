@@ -11,12 +11,12 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps
 
-from feedline.data.fields.image.opening import (
+from feedline.data.fields.image.raw.base import Alpha, RawImage, turned_upright, upright_size
+from feedline.data.fields.image.raw.opening import (
     exceeds_pillows_limit,
     open_image,
     pillows_limit_raised_to,
 )
-from feedline.data.fields.image.raw.base import Alpha, RawImage, turned_upright, upright_size
 
 GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L")
 _UPRIGHT = 1

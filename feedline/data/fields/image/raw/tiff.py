@@ -16,7 +16,6 @@ from PIL import TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import ImageFileDirectory_v2 as Directory
 
-from feedline.data.fields.image.opening import open_image
 from feedline.data.fields.image.raw.base import (
     MOST_BANDS,
     Alpha,
@@ -26,6 +25,7 @@ from feedline.data.fields.image.raw.base import (
     turned_upright,
     upright_size,
 )
+from feedline.data.fields.image.raw.opening import open_image
 from feedline.data.fields.image.raw.pillow import PillowImage
 
 _BIG_TIFF = 43
