@@ -17,10 +17,10 @@ label_smoothing: 0
 balance: none          # for rare classes: weights, sampling
 average_weights: auto  # the decay of a moving average of the weights, such as 0.99; 0 is none
 refresh_batch_norm: 500 # up to this step, each validation first measures BatchNorm's statistics anew
-calibrate: auto        # fits the probabilities to the validation samples; auto: for tables
+calibrate: auto        # fits the probabilities to the validation samples; auto: for tables, text and mixed samples
 threshold: null        # the probability from which a sample is positive, or in training a metric to choose it by
 metrics: []            # built-in names or module:callable, beside the task's own
-monitor: null          # chooses the best epoch; by default log_loss for tables, else the task's first metric
+monitor: null          # chooses the best epoch; by default log_loss where auto calibrates, else the task's first metric
 monitor_mode: auto     # auto, min, max
 device: auto           # auto, cpu, mps, cuda, cuda:1, ...
 devices: 1             # local processes
