@@ -186,3 +186,54 @@ def test_a_text_may_have_the_name_of_the_tables_input():
     columns = {Field("features", "text"): ["a", "b"] * 9, Field("size", "numbers"): np.arange(18.0)}
     result = train(columns | labels([0, 1] * 9), "trainer.max_epochs=1")
     assert list(result.without_input) == ["features", "table columns"]
+
+
+def test_weights_from_another_target_do_not_keep_an_input_switched_off():
+    write_reviews()
+    table = pd.read_csv("t.csv")
+    table.assign(
+        is_good=table["price"] - table["size"], price=2 * table["size"] + np.arange(300) % 3 / 9
+    ).to_csv("t.csv", index=False)
+    overrides = [*TABLE, "trainer.max_epochs=3"]
+    old = feedline.train([*overrides, "dataset.target=price", "dataset.drop=is_good"])
+    new = [
+        *overrides,
+        "dataset.target=is_good",
+        "dataset.drop=price",
+        f"model.weights={old.folder}",
+    ]
+    assert feedline.train(new).metrics["val_r2"] > 0.8
+
+
+def test_samples_without_weight_have_no_say():
+    write_reviews()
+    table, counts = pd.read_csv("t.csv"), np.arange(300) % 2
+    table["price"] = np.where(counts, 1, -1) * (table["price"] - table.pop("size"))
+    table.insert(0, "counts", counts)
+    table.to_csv("t.csv", index=False)
+    result = feedline.train([*TABLE, "dataset.weight=counts", "trainer.max_epochs=3"])
+    assert result.metrics["val_r2"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("model=mlp", "review is text, and this model takes only numbers"),
+        ("loader.collate_fn=feedline:pad_collate", "text needs a model of your own"),
+    ],
+)
+def test_a_texts_indices_are_never_taken_for_amounts(setting, message):
+    write_reviews(30)
+    refusal([*TABLE, "dataset.drop=size", setting], message, call=feedline.train)
+
+
+@pytest.mark.parametrize("setting", ["optimizer=sgd", "trainer.max_steps=100"])
+def test_the_preset_for_a_lone_image_has_its_released_values(setting):
+    overrides = ["experiment=finetune", "model=cnn", "dataset.limit=20", "trainer.max_time=0.001"]
+    config = checkpoint(feedline.train([*overrides, setting]).folder)["config"]
+    values = (
+        config["optimizer"]["lr"],
+        config["loader"]["batch_size"],
+        config["trainer"]["max_epochs"],
+    )
+    assert values == (0.002, 16, 10)

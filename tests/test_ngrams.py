@@ -122,8 +122,8 @@ def test_counting_in_bounded_memory_keeps_the_common_ngrams(monkeypatch):
     texts = [f"always {row}" for row in range(200)]
     monkeypatch.setattr(ngrams, "_HASHES_AT_ONCE", 100)
     with load(texts, "split.val=0") as data:
-        (words, *_), (characters, *_) = data.spec.inputs[0].details["runs"][:2]
-    assert words == characters == 200
+        runs = data.spec.inputs[0].details["runs"]
+    assert [run[:2] for run in runs[:2]] == [[200, False], [200, True]]
 
 
 def test_the_share_that_is_cut_or_empty_is_told():

@@ -9,5 +9,10 @@ dataset:
   images: auto
 model:
   freeze: true
+loader:
+  batch_size: auto
+optimizer:
+  lr: auto
 trainer:
   recipe: finetune
+  max_epochs: auto

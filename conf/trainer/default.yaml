@@ -1,4 +1,4 @@
-recipe: usual          # what auto means for a lone input; finetune: 10 epochs, batches of 16, a rate of 2e-3
+recipe: usual          # what auto means unless samples have text or are mixed; finetune: 10 epochs, batches of 16, a rate of 2e-3
 max_epochs: auto       # auto: 4 to 40, more for fewer samples
 max_steps: null
 max_time: null         # seconds, or such as 90s, 20m, 2h

@@ -3,7 +3,10 @@
 import torch
 from torch import nn
 
+from feedline.data.fields.text.ngrams import NGRAMS
+from feedline.data.fields.text.tokens import TOKENS
 from feedline.data.spec import InputSpec
+from feedline.errors import FeedlineError
 
 # A category column with more indices than this gets an embedding instead of a one-hot encoding.
 _MAX_ONE_HOT_SIZE = 32
@@ -31,6 +34,10 @@ class Features(nn.Module):
 
     def __init__(self, spec: InputSpec) -> None:
         super().__init__()
+        if spec.details.get("form") in (NGRAMS, TOKENS):
+            raise FeedlineError(
+                f"{spec.field} is text, and this model takes only numbers. Try model=auto."
+            )
         # How many number columns come before the categories; None for an input without columns.
         self._numbers = len(spec.numbers) if spec.has_columns else None
         self.register_buffer("mean", torch.tensor(spec.mean) if spec.mean else None)

@@ -185,8 +185,8 @@ class ModelInput(ABC):
     #: Whether decoding is mostly outside Python, and batches are too large to send through a pipe.
     prefers_threads = False
     has_pixels = False
-    #: Whether it passes through many layers, which keeps a batch small unless they are frozen.
-    needs_deep_model = False
+    #: Whether it passes through a transformer, which keeps a batch small unless that is frozen.
+    needs_transformer = False
     #: The model family that `model=auto` takes if this is the only input.
     default_model: str | None = None
 

@@ -14,7 +14,7 @@ from feedline.data.targets.base import TargetCodec
 
 #: A sample with more values than an RGB image of this side is large.
 _LARGE_SIDE = 128
-_FINETUNE_BATCH, _DEEP_MIXED_BATCH = 16, 32
+_FINETUNE_BATCH, _TRANSFORMER_BATCH = 16, 32
 
 
 def with_fitted_settings(
@@ -49,10 +49,12 @@ def settled_loader(
 
 def _batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> int:
     if are_mixed([model_input.spec for model_input in inputs]):
-        return _mixed_batch_size(config, inputs, samples)
-    if config.trainer.recipe == "finetune":
-        return _FINETUNE_BATCH
-    if len(inputs) == 1 and (preferred := inputs[0].default_batch_size(samples)):
+        preferred = _mixed_batch_size(config, inputs, samples)
+    elif config.trainer.recipe == "finetune":
+        preferred = _FINETUNE_BATCH
+    else:
+        preferred = inputs[0].default_batch_size(samples) if len(inputs) == 1 else None
+    if preferred:
         return preferred
     if samples < 5000:
         return 32
@@ -63,13 +65,15 @@ def _batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> i
     return 512
 
 
-def _mixed_batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> int:
+def _mixed_batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> int | None:
     """A table comes last, and so has the last word: its network is then trained as it is alone."""
-    is_frozen = config.model.freeze and config.model.unfreeze_after is None
-    if not is_frozen and any(model_input.needs_deep_model for model_input in inputs):
-        return _DEEP_MIXED_BATCH
+    if not config.model.freeze or config.model.unfreeze_after:
+        if any(model_input.needs_transformer for model_input in inputs):
+            return _TRANSFORMER_BATCH
+        if any(model_input.has_pixels for model_input in inputs):
+            return None
     preferred = [model_input.default_batch_size(samples) for model_input in inputs]
-    return next(filter(None, reversed(preferred)), _DEEP_MIXED_BATCH)
+    return next(filter(None, reversed(preferred)), None)
 
 
 def _useful_workers(inputs: Sequence[ModelInput], access: SampleAccess) -> int:

@@ -1,7 +1,7 @@
 """The fused model: pretrained encoders, if there are any, and the head."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from feedline.data.spec import DataSpec, InputSpec
 from feedline.errors import FeedlineError
 from feedline.nn.fusion.encoders import Encoders, holds_image, holds_ngrams, holds_tokens
 from feedline.nn.fusion.head import FusionHead
+from feedline.nn.fusion.terms import most_ngrams
 from feedline.nn.heads import ComposedModel, ModelParts
 from feedline.nn.model_file import ModelFile
 
@@ -30,7 +31,9 @@ class Fusion(ComposedModel):
         *,
         text_encoder: nn.Module | None = None,
         image_encoder: nn.Module | None = None,
+        image_network: Callable[[InputSpec], nn.Module] | None = None,
     ) -> None:
+        """`image_network` builds the network for an image, in the place of `model=auto`'s."""
         super().__init__()
         if spec.outputs_per != "sample":
             raise FeedlineError(
@@ -39,13 +42,31 @@ class Fusion(ComposedModel):
         if text_encoder is None and any(map(holds_tokens, spec.inputs)):
             raise FeedlineError("The texts come as tokens, so Fusion needs a text_encoder.")
         self.encoders = Encoders(spec.inputs, text_encoder, image_encoder)
-        self.head = FusionHead(spec, self.encoders, partial(_network_for, spec))
+
+        def network_for(model_input: InputSpec) -> nn.Module:
+            if image_network and holds_image(model_input):
+                return image_network(model_input)
+            return _file_for(spec, model_input).build(_alone(spec, model_input))
+
+        self.head = FusionHead(spec, self.encoders, network_for)
 
     def forward(self, *inputs: Tensor) -> Any:
         return self.head(*self.inputs_of_head(*inputs))
 
     def inputs_of_head(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return self.encoders(*inputs), *(inputs[place] for place in self.head.places)
+
+    def describe(self) -> list[str]:
+        """Lines for the summary."""
+        spec = self.head.spec
+        known = max(
+            (ngrams.details["known"] for ngrams in filter(holds_ngrams, spec.inputs)), default=0
+        )
+        if known <= (most := most_ngrams(spec.outputs)):
+            return []
+        return [
+            f"only for the {most:,} commonest n-grams, since there are {spec.outputs:,} outputs"
+        ]
 
     def parts(self) -> ModelParts:
         return ModelParts(self, self.head, _vectors, _embedding, tuple(self.head.places))
@@ -75,10 +96,6 @@ def _alone(spec: DataSpec, model_input: InputSpec) -> DataSpec:
 def _file_for(spec: DataSpec, model_input: InputSpec) -> ModelFile:
     """What `model=auto` takes for this input alone."""
     return ModelFile(_AUTO).settled(_alone(spec, model_input))
-
-
-def _network_for(spec: DataSpec, model_input: InputSpec) -> nn.Module:
-    return _file_for(spec, model_input).build(_alone(spec, model_input))
 
 
 def fusion_recipe(spec: DataSpec, *, encodes_images: bool = False) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from torch.nn import functional
 from feedline.nn.fusion.principal_axes import PrincipalAxes
 from feedline.nn.fusion.tfidf import Bag
 
-#: With very many classes, only the most common n-grams get weights.
-_MOST_WEIGHTS = 2**23
+#: With many classes, only the most common n-grams get weights. More are allowed where the usual
+#: number would leave too few n-grams to tell the classes apart.
+_USUAL_MOST_WEIGHTS, _MOST_WEIGHTS, _ENOUGH_NGRAMS = 2**23, 2**25, 2**15
 _GRAM_COLUMNS_AT_ONCE = 64
 #: A term learns at this times the deviation of its prior, and so converges in a few hundred steps.
 _PACE = 2
@@ -51,11 +52,15 @@ class Term(nn.Module, ABC):
         return self.strength / 2 * self.weight.square().sum()
 
 
+def most_ngrams(outputs: int) -> int:
+    return max(_USUAL_MOST_WEIGHTS // outputs, min(_ENOUGH_NGRAMS, _MOST_WEIGHTS // outputs))
+
+
 class SparseTerm(Term):
     fastest = 3.0
 
     def __init__(self, known: int, outputs: int) -> None:
-        super().__init__(1 + min(known, _MOST_WEIGHTS // outputs), outputs)
+        super().__init__(1 + min(known, most_ngrams(outputs)), outputs)
 
     def forward(self, bag: Bag) -> Tensor:
         return self.pace * _weighted_sums(self._known(bag), self.weight)

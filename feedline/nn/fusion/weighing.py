@@ -25,8 +25,8 @@ _LINEAR, _SMOOTH = "linear kernel", "smooth kernel"
 
 
 @torch.no_grad()
-def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> dict[Part, float]:
-    """`batches` have the inputs, and the outputs that would be right. Gives each part's share."""
+def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> dict[Part, bool]:
+    """`batches` have the inputs, and the outputs that would be right. Says which parts are kept."""
     features, summaries, targets = _gathered(head, batches)
     head.features.adapt_to(summaries)
     features |= head.features.crossed(summaries)
@@ -45,7 +45,7 @@ def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> d
     _set_priors(head, shares, evidence)
     if table and table.field in summaries:
         share = sum(evidence.shares[Part((table.field,), what)] for what in (_LINEAR, _SMOOTH))
-        shares[Part((table.field,), "network")] = share = max(share, hidden, _LEAST_SHARE)
+        share = max(share, hidden, _LEAST_SHARE)
         gate = head.gates[head.network_inputs.index(table)]
         gate.get_buffer("opening").fill_(min(share / _SHARE_OF_AN_OPEN_GATE, 1))
     head.bias.copy_(_base_rate(head.spec, targets.mean(0)))
@@ -54,7 +54,8 @@ def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> d
     )
     head.is_weighed.fill_(True)
     head.skip_unused_terms()
-    return shares
+    networks = {Part((spec.field,), "network"): True for spec in head.network_inputs}
+    return {part: bool(head.term(part).pace) for part in shares} | networks
 
 
 def _gathered(

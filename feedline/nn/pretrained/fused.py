@@ -6,11 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from feedline.data.spec import DataSpec, InputSpec
+from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError, listing
 from feedline.nn.fusion.encoders import holds_image, image_vectors
-from feedline.nn.fusion.head import FusionHead
-from feedline.nn.fusion.model import Fusion, _network_for
+from feedline.nn.fusion.model import Fusion
 
 
 def image_alone(spec: DataSpec, family: str, *, any_size: bool = True) -> DataSpec:
@@ -47,17 +46,11 @@ def fused_around(
     image_encoder = without_head(image_model, head)
     if pretrained:
         return Fusion(spec, image_encoder=image_encoder)
-
     # An untrained encoder has no vectors to weigh, and must learn at the full rate. So it takes
     # the place of the network that each image would get.
-    def network_for(model_input: InputSpec) -> nn.Module:
-        if holds_image(model_input):
-            return _ImageNetwork(image_encoder, model_input.shape, spec.outputs)
-        return _network_for(spec, model_input)
-
-    model = Fusion(spec)
-    model.head = FusionHead(spec, model.encoders, network_for)
-    return model
+    return Fusion(
+        spec, image_network=lambda image: _ImageNetwork(image_encoder, image.shape, spec.outputs)
+    )
 
 
 class _ImageNetwork(nn.Module):

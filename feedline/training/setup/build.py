@@ -37,6 +37,7 @@ from feedline.training.setup.range_test import find_rate, trial_step
 from feedline.training.setup.recipe import settled_config, usual_rate
 from feedline.training.setup.trial import (
     check_collated,
+    check_collated_text,
     check_settings,
     has_unused_parameters,
     shrink_to_fit,
@@ -77,6 +78,7 @@ def set_up(
     check_learnable(data.spec)
     batch = _trial_batch(data)
     if data.config.loader.collate_fn:
+        check_collated_text(data)
         check_collated(batch, make_task(data.spec, data.target_scale, data.config.trainer, device))
     spec = _spec_for_model(data, needs_weights=not (saved or data.config.model.weights))
     model_file = ModelFile(data.config.model).settled(spec)
@@ -90,7 +92,8 @@ def set_up(
     if device.type == "cpu" and convolves(model):
         machine.keep_freed_memory()
 
-    parts, about_weights = model_file.parts(model), []
+    parts = model_file.parts(model)
+    about_weights = model.describe() if isinstance(model, Fusion) else []
     if saved:
         load_weights(model, saved.weights)
         task.use_calibration(saved.calibration)

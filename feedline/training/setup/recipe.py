@@ -34,13 +34,13 @@ def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new:
         recipe |= {"trainer.early_stopping": _TABLE_PATIENCE, "trainer.calibrate": True}
     recipe |= model_file.recipe(spec)
     stops_early = is_tabular or (spec.is_mixed and recipe["trainer.early_stopping"])
-    if config.trainer.recipe == "finetune" and not spec.is_mixed:
-        recipe |= _FINETUNE
     if recipe["trainer.calibrate"]:
         recipe["trainer.calibrate"] = "calibrate" in task.honours
         if is_new:
             config = replace(config, trainer=_with_proper_score(config.trainer, task))
     recipe |= _required_by(config.trainer, data, task)
+    if config.trainer.recipe == "finetune" and not spec.is_mixed:
+        recipe |= _FINETUNE
     if stops_early and not len(data.val) and not config.trainer.max_steps:
         recipe["trainer.max_epochs"] = min(recipe["trainer.max_epochs"], _UNVALIDATED_TABLE_EPOCHS)
     open_keys = _open_keys(config)

@@ -19,6 +19,7 @@ from feedline.data.targets.numbers import warn_if_float32_collapses
 from feedline.errors import FeedlineError
 from feedline.nn.forward import Forward, member_scores_in, scores_in
 from feedline.nn.micro_batches import MicroBatches
+from feedline.plugins.search import is_bundled, plugin_files
 from feedline.runtime.memory import is_out_of_memory
 from feedline.runtime.transfer import map_tensors
 from feedline.tasks.base import Task
@@ -83,6 +84,17 @@ def _check_validation(config: Config, data: Data) -> None:
         raise FeedlineError(
             "trainer.refit takes its length from validation samples, and there are none. "
             "Raise split.val: the refit trains on those samples too."
+        )
+
+
+def check_collated_text(data: Data) -> None:
+    """What a collate_fn gives counts as arrays, so a text's indices would be taken for amounts."""
+    has_text = any(model_input.is_padded for model_input in data.inputs)
+    family = data.config.model.family
+    if has_text and family != "python" and is_bundled(plugin_files("models")[family]):
+        raise FeedlineError(
+            "Behind a loader.collate_fn, text needs a model of your own. Leave the function out: "
+            "texts are padded without it."
         )
 
 

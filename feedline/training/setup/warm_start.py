@@ -11,6 +11,7 @@ from feedline.config.schema import Config, ModelConfig
 from feedline.data.loading.context import SavedData
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError, listing
+from feedline.nn.fusion.model import Fusion
 from feedline.nn.heads import ModelParts
 from feedline.nn.weights import Weights, load_weights
 from feedline.plugins.guard import Consent
@@ -84,10 +85,20 @@ def start_from(path: Path, parts: ModelParts, data: Data) -> str:
     loaded = _load(path)
     if loaded is None:
         raise FeedlineError(f"model.weights: {path} holds no checkpoint or state dict.")
-    has_other_classes = False
+    needs_new_head = False
     if isinstance(loaded, Checkpoint):
-        has_other_classes = loaded.data.spec.classes != data.spec.classes
-        _warn_of_other_inputs(loaded.data, data, path)
+        needs_new_head = loaded.data.spec.classes != data.spec.classes
+        differences = _other_inputs(loaded.data, data)
+        if isinstance(parts.model, Fusion):
+            # Its head holds the vocabulary's weights, and which inputs the target depends on.
+            has_other_target = loaded.data.target_name != data.saved().target_name
+            needs_new_head = needs_new_head or has_other_target or bool(differences)
+        else:
+            for aspect in differences:
+                log.warning(
+                    f"model.weights: {path} was trained on other {aspect}, or on another order of "
+                    "them, so its first layer starts out wrong."
+                )
     old = loaded.weights if isinstance(loaded, Checkpoint) else loaded
     new, head_keys = parts.model.state_dict(), parts.head_keys()
     unfit = [key for key in new if key not in old or old[key].shape != new[key].shape]
@@ -97,15 +108,14 @@ def start_from(path: Path, parts: ModelParts, data: Data) -> str:
             f"shape: {listing(unfit_outside_head, 4)}. Use the model and the image size that it "
             "was trained with."
         )
-    fresh_keys = head_keys if unfit or has_other_classes else set()
+    fresh_keys = head_keys if unfit or needs_new_head else set()
     load_weights(parts.model, {key: new[key] if key in fresh_keys else old[key] for key in new})
     return f"weights from {path}, with a new head" if fresh_keys else f"weights from {path}"
 
 
-def _warn_of_other_inputs(old: SavedData, data: Data, path: Path) -> None:
-    for old_state, model_input in zip(old.input_states, data.inputs, strict=False):
-        for aspect in model_input.differences_from(old_state):
-            log.warning(
-                f"model.weights: {path} was trained on other {aspect}, or on another order of "
-                "them, so its first layer starts out wrong."
-            )
+def _other_inputs(old: SavedData, data: Data) -> list[str]:
+    return [
+        aspect
+        for old_state, model_input in zip(old.input_states, data.inputs, strict=False)
+        for aspect in model_input.differences_from(old_state)
+    ]

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch, Loader
+from feedline.errors import printable
 from feedline.nn.fusion.model import Fusion
 from feedline.nn.fusion.term_features import Part, Values
 from feedline.nn.fusion.weighing import weigh_parts
 from feedline.nn.micro_batches import MicroBatches
 from feedline.runtime.distributed.ranks import Ranks
-from feedline.runtime.randomness import key, shuffled_order
+from feedline.runtime.randomness import key, shuffled_order, uniform
 from feedline.runtime.terminal import Progress
 from feedline.tasks.base import Task
 from feedline.training.freezing import Freezing
@@ -47,14 +48,18 @@ class Weighing:
     def _weighed_state(self, loader: Loader) -> dict[str, Tensor]:
         head = self.model.eval().head
         if self.task.right_outputs(next(self._batches(loader))) is not None:
-            shares = weigh_parts(head, self._values_and_outputs(loader))
-            if len(shares) > 1:
-                log.info(_describe(shares))
+            parts = weigh_parts(head, self._values_and_outputs(loader))
+            if len(parts) > 1:
+                log.info(printable(_describe(parts)))
         return {name: tensor.cpu() for name, tensor in head.state_dict().items()}
 
     def _positions(self) -> np.ndarray:
         positions = self.data.splits.positions["train"]
         positions = positions[:: len(positions) // _MOST_POSITIONS_DRAWN_FROM + 1]
+        if (weights := self.data.splits.weights) is not None:
+            # A sample that weighs less than the mean is drawn that much less often.
+            (chances,) = uniform(key("weigh by weight"), positions, 1)
+            positions = positions[chances * weights[positions].mean() < weights[positions]]
         return np.sort(positions[shuffled_order(key("weigh"), positions)[:_MOST_SAMPLES]])
 
     def _batches(self, loader: Loader) -> Iterator[Batch]:
@@ -80,12 +85,13 @@ class Weighing:
                 bar.advance(batch.size)
 
 
-def _describe(shares: Mapping[Part, float]) -> str:
+def _describe(is_kept: Mapping[Part, bool]) -> str:
     kept: dict[str, list[str]] = {}
-    for part, share in shares.items():
+    for part in is_kept:
+        name = " and ".join(part.fields)
         if part.role == "single" and part.what != "absence":
-            kept.setdefault(part.fields[0], []).extend([part.what] if share else [])
-        elif part.role != "single" and share:
-            kept[" and ".join(part.fields)] = [part.role]
+            kept.setdefault(name, []).extend([part.what] if is_kept[part] else [])
+        elif part.role != "single" and is_kept[part] and part.role not in kept.get(name, []):
+            kept.setdefault(name, []).append(part.role)
     facts = [f"{name}: {', '.join(parts) or 'left out'}" for name, parts in kept.items()]
     return f"Kept, by what they explain in training: {'; '.join(facts)}"

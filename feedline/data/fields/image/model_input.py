@@ -37,7 +37,6 @@ from feedline.runtime.transfer import Buffers
 
 class ImageInput(ModelInput):
     has_pixels = True
-    needs_deep_model = True
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ from feedline.data.fields.text.tokenizer import Tokenizer
 from feedline.data.fields.text.tokens import TOKENS, PretrainedTokenizer
 from feedline.data.source import Chunk, Field
 from feedline.data.spec import InputSpec
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, printable
 
 #: Beside its tokens, each text is stored as it was written, and whether it was cut.
 _WRITTEN, _IS_CUT = ".written", ".is_cut"
@@ -168,7 +168,7 @@ class TextInput(ModelInput):
         details = spec.details | {"form": state["text_form"], "field": field}
         super().__init__(column, replace(spec, details=details), state)
         self._tokenizer, self._to_indices = tokenizer, tokenizer.to_indices(state)
-        self.needs_deep_model = state["text_form"] == TOKENS
+        self.needs_transformer = state["text_form"] == TOKENS
 
     def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
         return self._to_indices(rows.columns[self.column])
@@ -195,7 +195,7 @@ class TextInput(ModelInput):
             facts.append(f"{_percent(measured['empty'])} are empty")
         if measured["cut"]:
             facts.append(f"{_percent(measured['cut'])} are cut to {self._tokenizer.limit}")
-        return [("Text", f"{self.spec.field}: {'; '.join(facts)}")]
+        return [("Text", f"{printable(self.spec.field)}: {'; '.join(facts)}")]
 
     def default_batch_size(self, samples: int) -> int | None:
         power_of_two = 2 ** int(math.log2(max(samples / _STEPS_IN_AN_EPOCH, 1)))

@@ -17,6 +17,8 @@ NGRAMS = "ngrams"
 _MOST_SAMPLES_COUNTED = 200_000
 _LARGEST_VOCABULARY = 2**18
 _HASHES_AT_ONCE = 2**23
+#: Where not all n-grams can be kept, a word is worth as much as a run that is this much commoner.
+_WORTH_OF_A_WORD = 4
 #: An unknown n-gram keeps this many bits of its hash, so that two texts can still share it.
 _UNKNOWN_BITS = 16
 
@@ -34,7 +36,7 @@ class NgramTokenizer(Tokenizer):
         return self._most_characters
 
     def fit(self, training_rows: TrainingRows, columns: Sequence[str]) -> State:
-        """The vocabulary begins with the n-gram that the most texts have."""
+        """The vocabulary begins with the n-grams that the most texts have."""
         counter = _Counter()
         for rows in training_rows(_MOST_SAMPLES_COUNTED):
             for column in columns:
@@ -114,5 +116,6 @@ class _Counter:
         counts = np.concatenate([self._counts, np.ones(self._waiting_size, np.int64)])
         distinct, places = np.unique(hashes, return_inverse=True)
         totals = np.bincount(places, counts).astype(np.int64)
-        order = np.argsort(-totals, kind="stable")[:most]
+        worth = totals * np.where(distinct < FIRST_CHARACTER_HASH, _WORTH_OF_A_WORD, 1)
+        order = np.argsort(-worth, kind="stable")[:most]
         return distinct[order], totals[order]
