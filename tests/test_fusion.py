@@ -15,6 +15,7 @@ from feedline.doctor.examples import ExampleSource
 from feedline.nn.fusion.evidence import weigh
 from feedline.nn.fusion.pairs import compare_ngrams
 from feedline.nn.fusion.tfidf import Bag
+from feedline.tasks.scoring.metrics import spearman
 
 FILLER = [f"word{number}" for number in range(40)]
 TABLE = ["dataset=csv", "dataset.path=t.csv", "dataset.text=review", "loader.num_workers=0"]
@@ -237,3 +238,26 @@ def test_the_preset_for_a_lone_image_has_its_released_values(setting):
         config["trainer"]["max_epochs"],
     )
     assert values == (0.002, 16, 10)
+
+
+def test_a_similarity_is_scored_by_its_order_too():
+    random = np.random.default_rng(0)
+    firsts, kept = sentences(random, 200), random.integers(0, 6, 200)
+    seconds = [
+        " ".join(text.split()[:count]) + " and so on"
+        for text, count in zip(firsts, kept, strict=True)
+    ]
+    columns = {Field("a", "text"): firsts, Field("b", "text"): seconds}
+    result = train(
+        columns | {Field("score", "numbers", "target"): kept * 0.9}, "trainer.max_epochs=2"
+    )
+    table = pd.read_csv(result.folder / "val_predictions.csv")
+    expected = table["target"].corr(table["prediction"], method="spearman")
+    assert result.metrics["val_spearman"] == pytest.approx(expected) and expected > 0.9
+
+
+def test_in_spearman_a_weight_counts_as_repeated_rows():
+    predictions, targets = torch.tensor([0.1, 0.4, 0.4, 0.2]), torch.tensor([1.0, 3.0, 2.0, 2.0])
+    weights = torch.tensor([1, 3, 2, 1])
+    repeated = (values.repeat_interleave(weights) for values in (predictions, targets))
+    assert spearman(predictions, targets, weights) == pytest.approx(float(spearman(*repeated)))

@@ -113,7 +113,7 @@ def fusion_recipe(spec: DataSpec, *, encodes_images: bool = False) -> dict[str, 
         other for other in spec.inputs if other not in encoded and not holds_ngrams(other)
     ]
     if not with_network:
-        epochs = min(max(round(_SAMPLES_TO_TRAIN_ON / spec.samples), 4), 30)
+        epochs = min(max(round(_SAMPLES_TO_TRAIN_ON / spec.samples), 4), 12)
         return recipe | {"trainer.max_epochs": epochs}
     if all(other.has_columns for other in with_network):
         table = with_network[0]

@@ -14,8 +14,10 @@ from feedline.nn.fusion.tfidf import Bag
 #: number would leave too few n-grams to tell the classes apart.
 _USUAL_MOST_WEIGHTS, _MOST_WEIGHTS, _ENOUGH_NGRAMS = 2**23, 2**25, 2**15
 _GRAM_COLUMNS_AT_ONCE = 64
-#: A term learns at this times the deviation of its prior, and so converges in a few hundred steps.
-_PACE = 2
+#: A pace grows with the prior, so that a term converges in a few hundred steps. Beyond the
+#: fastest, one step would overshoot.
+_DENSE_PACE, _FASTEST_DENSE = 2, 10
+_SPARSE_PACE, _FASTEST_SPARSE = 4, 30
 
 
 class Term(nn.Module, ABC):
@@ -23,8 +25,6 @@ class Term(nn.Module, ABC):
     pace: Tensor
     #: The penalty is this times half the sum of the squares of `weight`.
     strength: Tensor
-    #: At a higher pace, one step would overshoot.
-    fastest: float
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
@@ -36,9 +36,12 @@ class Term(nn.Module, ABC):
     def measure(self, features: Any) -> Tensor:
         """Adapt to some training samples. Gives the dot product of each with each other."""
 
+    @abstractmethod
+    def pace_for(self, deviation: float) -> float: ...
+
     def set_prior(self, deviation: float, weight_in_loss: float) -> None:
         """`weight_in_loss` is what one sample's negative log likelihood counts in the loss."""
-        pace = min(_PACE * deviation, self.fastest)
+        pace = self.pace_for(deviation)
         self.pace.fill_(pace)
         self.strength.fill_(weight_in_loss * (pace / deviation) ** 2 if deviation else 0)
 
@@ -57,16 +60,20 @@ def most_ngrams(outputs: int) -> int:
 
 
 class SparseTerm(Term):
-    fastest = 3.0
-
     def __init__(self, known: int, outputs: int) -> None:
         super().__init__(1 + min(known, most_ngrams(outputs)), outputs)
+        self._usual_sum = 1.0
+
+    def pace_for(self, deviation: float) -> float:
+        """A step must stay below a rare n-gram's best weight, which is less in a longer text."""
+        return min(_SPARSE_PACE * deviation**2, _FASTEST_SPARSE) / self._usual_sum
 
     def forward(self, bag: Bag) -> Tensor:
         return self.pace * _weighted_sums(self._known(bag), self.weight)
 
     def measure(self, features: Bag) -> Tensor:
         bag = self._known(features)
+        self._usual_sum = max(float(bag.weights.sum(1).mean()), 1)
         present, indices = functional.pad(bag.indices, (1, 0)).unique(return_inverse=True)
         bag = Bag(indices[:, 1:], bag.weights)
         columns = []
@@ -99,11 +106,12 @@ def _weighted_sums(bag: Bag, table: Tensor) -> Tensor:
 class DenseTerm(Term):
     """Along principal axes the weights hardly interact, so Adam converges quickly."""
 
-    fastest = 10.0
-
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__(width, outputs)
         self.principal = PrincipalAxes(width)
+
+    def pace_for(self, deviation: float) -> float:
+        return min(_DENSE_PACE * deviation, _FASTEST_DENSE)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.pace * self.principal.centred(features) @ (self.principal.axes @ self.weight)

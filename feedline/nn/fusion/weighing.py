@@ -99,7 +99,7 @@ def _set_priors(head: FusionHead, shares: Mapping[Part, float], evidence: Eviden
     spec, error = head.spec, float(evidence.errors.mean())
     # A probability changes with its score at the rate p * (1 - p), which is its squared error.
     if spec.has_one_class:
-        slope, weight_in_loss = error * spec.outputs / (spec.outputs - 1), 1.0
+        slope, weight_in_loss = error * math.sqrt(spec.outputs / (spec.outputs - 1)), 1.0
     elif spec.classes:
         slope, weight_in_loss = error, 1 / spec.outputs
     else:

@@ -47,9 +47,6 @@ class ForecastTask(RegressionTask):
         columns = self.forecast.target_columns
         self._target_columns = slice(columns[0], columns[-1] + 1)
 
-    def default_metrics(self) -> list[str]:
-        return list(RegressionTask.built_in_metrics)
-
     def past_targets(self, batch: Batch) -> Tensor:
         """Samples x rows x targets, in the units of the model's outputs."""
         return batch.inputs[:, : self.forecast.window, self._target_columns]

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from feedline.config.schema import TrainerConfig
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
+from feedline.data.spec import DataSpec
 from feedline.data.targets.numbers import NumberTarget, needs_float64
+from feedline.nn.fusion.encoders import holds_ngrams, holds_tokens
 from feedline.runtime.transfer import sent
 from feedline.tasks.base import Baseline, Calibration, Task, TaskMetric
 from feedline.tasks.predictions import Columns
@@ -28,6 +31,7 @@ class RegressionTask(Task):
         "rmse": TaskMetric(metrics.rmse, more_is_better=False),
         "mae": TaskMetric(metrics.mae, more_is_better=False),
         "r2": TaskMetric(metrics.r2, more_is_better=True),
+        "spearman": TaskMetric(metrics.spearman, more_is_better=True),
     }
     proper_score = "rmse"
     honours = ("mixup", "weight")
@@ -51,6 +55,15 @@ class RegressionTask(Task):
         if self._needs_float64 and batch.exact_targets is not None:
             return batch.exact_targets
         return batch.targets
+
+    def default_metrics(self) -> list[str]:
+        return ["rmse", "mae", "r2"]
+
+    @classmethod
+    def further_metrics(cls, spec: DataSpec, config: TrainerConfig) -> list[str]:
+        """How alike two texts are is usually judged by the order alone."""
+        texts = {text.field for text in spec.inputs if holds_ngrams(text) or holds_tokens(text)}
+        return ["spearman"] if len(texts) > 1 else []
 
     def right_outputs(self, batch: Batch) -> Tensor:
         standardised = self._standardised(self.targets_for_metrics(batch), batch.targets.device)

@@ -124,6 +124,26 @@ def r2(predictions: Tensor, targets: Tensor, weights: Weights = None) -> Tensor:
     return (1 - _mean_squared_errors(predictions, targets, weights) / variances).mean()
 
 
+def spearman(predictions: Tensor, targets: Tensor, weights: Weights = None) -> Tensor:
+    """The correlation of the ranks in each target column, and then the mean."""
+    weights = torch.ones(len(targets)).double() if weights is None else weights.double()
+    columns = (values.reshape(len(targets), -1).T for values in (predictions, targets))
+    correlations = []
+    for predicted, true in zip(*columns, strict=True):
+        first, second = _centred_ranks(predicted, weights), _centred_ranks(true, weights)
+        spreads = (weights @ first.square()) * (weights @ second.square())
+        correlations.append(weights @ (first * second) / spreads.sqrt())
+    return torch.stack(correlations).mean()
+
+
+def _centred_ranks(values: Tensor, weights: Tensor) -> Tensor:
+    """Equal values share their mean rank, and a sample counts as often as its weight says."""
+    distinct, places = values.unique(return_inverse=True)
+    counts = weights.new_zeros(len(distinct)).index_add(0, places, weights)
+    running = counts.cumsum(0)
+    return (running - counts / 2 - running[-1] / 2)[places]
+
+
 def distance(points: Tensor, targets: Tensor) -> Tensor:
     """The mean Euclidean distance between the predicted keypoints and the true ones."""
     return (points.double() - targets).norm(dim=-1).mean()

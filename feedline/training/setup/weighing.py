@@ -10,7 +10,7 @@ from torch import Tensor
 
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch, Loader
-from feedline.errors import printable
+from feedline.errors import listing, printable
 from feedline.nn.fusion.model import Fusion
 from feedline.nn.fusion.term_features import Part, Values
 from feedline.nn.fusion.weighing import weigh_parts
@@ -87,11 +87,12 @@ class Weighing:
 
 def _describe(is_kept: Mapping[Part, bool]) -> str:
     kept: dict[str, list[str]] = {}
-    for part in is_kept:
-        name = " and ".join(part.fields)
-        if part.role == "single" and part.what != "absence":
-            kept.setdefault(name, []).extend([part.what] if is_kept[part] else [])
-        elif part.role != "single" and is_kept[part] and part.role not in kept.get(name, []):
-            kept.setdefault(name, []).append(part.role)
-    facts = [f"{name}: {', '.join(parts) or 'left out'}" for name, parts in kept.items()]
-    return f"Kept, by what they explain in training: {'; '.join(facts)}"
+    for part in filter(is_kept.__getitem__, is_kept):
+        what = part.what if part.role == "single" else part.role
+        if what not in kept.setdefault(" and ".join(part.fields), []):
+            kept[" and ".join(part.fields)].append(what)
+    facts = [f"{name} ({', '.join(parts)})" for name, parts in kept.items()]
+    line = f"Kept, by what they explain in training: {'; '.join(facts) or 'nothing'}."
+    used = {field for part in is_kept if is_kept[part] for field in part.fields}
+    unused = dict.fromkeys(field for part in is_kept for field in part.fields if field not in used)
+    return f"{line} Left out: {listing(list(unused))}." if unused else line
