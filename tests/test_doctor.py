@@ -42,6 +42,8 @@ def test_a_fit_machine_trains_each_model_and_leaves_nothing(cli, few_samples):
     assert {"System", "Extras", "Host", "Cache", "Device"} < by_check.keys()
     trainings = [one["details"] for one in report["findings"] if one["check"] == "Training"]
     assert {one["model"] for one in trainings} == {
+        "text",
+        "fusion",
         "cnn",
         "forecaster",
         "mlp",

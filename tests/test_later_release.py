@@ -80,7 +80,7 @@ COMMANDS = {
     "asked change": [*RESUME_AUTO, "scheduler=cosine"],
     # Its checkpoint holds the path where the archive was written.
     "no result.json": ["train", f"resume={BY_HISTORY}", "dataset.path=data/arrays.npz"],
-    "new run": ["train", "dataset=csv", *TABLE, "dataset.text=a b,c", "hydra.run.dir=new"],
+    "new run": ["train", "dataset=csv", *TABLE, "dataset.captions=a b,c", "hydra.run.dir=new"],
     "new run resumed": ["train", "resume=new"],
     "not taken": ["train", "--cfg", "dataset=plain", "dataset.text=[a,b]"],
     "declared": ["train", *REVIEWS, "+model.backbone=[1,2]", "hydra.run.dir=reviews"],
@@ -123,8 +123,8 @@ def make_later_release(root):
     append_to(root / "feedline/tasks/classification.py", NEW_DEFAULT_METRIC)
     for name in ("datasets/csv.py", "models/mlp.py", "hydra_plugins/feedline_optuna/sweeper.py"):
         append_to(root / name, "# Edited by the release.\n")
-    text = "Auto | list[str] = key(NAMES, INFERENCE_MAY_SET, neutral=[])"
-    add_shared_key(root, "dataset", "text", text, "auto")
+    names = "Auto | list[str] = key(NAMES, INFERENCE_MAY_SET, neutral=[])"
+    add_shared_key(root, "dataset", "captions", names, "auto")
     add_shared_key(root, "model", "backbone", "str | None = key(neutral=None)", "null")
 
 
@@ -173,7 +173,7 @@ def test_a_later_release_keeps_stored_work_and_users_keys():
 def check_new_runs_get_the_new_defaults():
     config = checkpoint("new")["config"]
     assert (config["scheduler"]["name"], config["optimizer"]["eps"]) == ("cosine", 0.1)
-    assert config["dataset"]["text"] == ["a b", "c"]
+    assert config["dataset"]["captions"] == ["a b", "c"]
     assert result_of("new")["monitor"] == "f1"
     assert result_of("reviews")["code"].keys() == {"datasets/reviews.py", "net.py", "notes.py"}
 

@@ -90,7 +90,9 @@ def _compare(example: Example, model: str, device: torch.device, folder: Path) -
         "samples_per_second": round(trained.samples_per_second),
         "losses": trained.losses.tolist(),
     }
-    if not trained.losses[-1] < trained.losses[0]:
+    # A fused model starts from the optimum of its linear terms, so its loss need only stay there.
+    leeway = _MOST_LOSS_DIFFERENCE if trained.run.spec.is_mixed else 0
+    if not trained.losses[-1] < (1 + leeway) * trained.losses[0]:
         return Finding(
             "Training", f"{summary}; the loss does not fall", "failed", _REPORT_IT, details
         )

@@ -29,6 +29,11 @@ class Evidence(NamedTuple, Generic[Key]):
     #: Samples x outputs. A term's best weights are its variance times its features times these.
     coefficients: Tensor
 
+    def is_ahead_of(self, other: "Evidence[Key]", by: float) -> bool:
+        """Whether it predicts left-out samples better, by this many standard errors."""
+        gains = other.errors - self.errors
+        return bool(gains.mean() > by * gains.std(correction=0) / len(gains) ** 0.5)
+
 
 def weigh(
     grams: Mapping[Key, Tensor], optional: Sequence[Collection[Key]], targets: Tensor
@@ -42,8 +47,7 @@ def weigh(
     for keys in filter(None, optional):
         tried = kept | {key: grams[key] for key in keys}
         evidence = _likeliest(tried, targets, best.shares)
-        gains = best.errors - evidence.errors
-        if gains.mean() > _CLEAR_GAIN * gains.std(correction=0) / len(gains) ** 0.5:
+        if evidence.is_ahead_of(best, by=_CLEAR_GAIN):
             kept, best = tried, evidence
     return best
 

@@ -92,7 +92,12 @@ def _weighted_sums(bag: Bag, table: Tensor) -> Tensor:
     if torch.compiler.is_exporting():
         # ONNX has no bag of embeddings, and would get a slow loop in its place.
         return (bag.weights[:, None] @ functional.embedding(bag.indices, table))[:, 0]
-    is_filled = bag.indices > 0  # Most of a batch is padding.
+    if not table.is_cpu:
+        return functional.embedding_bag(
+            bag.indices, table, mode="sum", per_sample_weights=bag.weights, padding_idx=0
+        )
+    # Most of a batch is padding. Taking it out is quicker on a CPU, but would make a GPU wait.
+    is_filled = bag.indices > 0
     counts = is_filled.sum(1)
     return functional.embedding_bag(
         bag.indices[is_filled],

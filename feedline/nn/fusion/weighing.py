@@ -20,8 +20,9 @@ _LEAST_SHARE = 0.002
 _HIDDEN_SHARE = 0.02
 #: A table with at least this share has its network count in full.
 _SHARE_OF_AN_OPEN_GATE = 0.1
+#: In log-odds.
 _CLEAR_LEAD = 3
-_LINEAR, _SMOOTH = "linear kernel", "smooth kernel"
+_FEW_SAMPLES = 1000
 
 
 @torch.no_grad()
@@ -32,10 +33,15 @@ def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> d
     features |= head.features.crossed(summaries)
     grams = {part: head.term(part).measure(values).cpu() for part, values in features.items()}
     table = next((spec for spec in head.network_inputs if spec.has_columns), None)
-    if table and table.field in summaries:
-        grams |= _stand_ins_for_network(table.field, summaries[table.field].cpu())
+    stand_ins = _stand_ins_for_network(table.field, summaries[table.field].cpu()) if table else {}
     optional = [[part for part in grams if part.role == role] for role in ("compared", "crossed")]
-    evidence = weigh(grams, optional, targets)
+    evidence = weigh(grams | stand_ins, optional, targets)
+    if stand_ins and len(targets) < _FEW_SAMPLES:
+        # So few samples may credit a term by chance, which must not spoil a table that is of use.
+        alone = weigh(stand_ins, [], targets)
+        is_of_use = sum(alone.shares.values()) >= _SHARE_OF_AN_OPEN_GATE
+        if is_of_use and not evidence.is_ahead_of(alone, by=1):
+            evidence = alone
 
     hidden = _HIDDEN_SHARE * (1 - len(targets) / head.spec.samples)
     shares = {part: evidence.shares.get(part, 0.0) for part in features}
@@ -43,9 +49,8 @@ def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> d
         share = max(share, hidden) if part.role == "single" else share
         shares[part] = share if share >= _LEAST_SHARE and evidence.units.get(part) else 0.0
     _set_priors(head, shares, evidence)
-    if table and table.field in summaries:
-        share = sum(evidence.shares[Part((table.field,), what)] for what in (_LINEAR, _SMOOTH))
-        share = max(share, hidden, _LEAST_SHARE)
+    if table:
+        share = max(sum(evidence.shares[part] for part in stand_ins), hidden, _LEAST_SHARE)
         gate = head.gates[head.network_inputs.index(table)]
         gate.get_buffer("opening").fill_(min(share / _SHARE_OF_AN_OPEN_GATE, 1))
     head.bias.copy_(_base_rate(head.spec, targets.mean(0)))
@@ -91,7 +96,7 @@ def _stand_ins_for_network(field: str, columns: Tensor) -> dict[Part, Tensor]:
     centred = columns - columns.mean(0)
     linear = centred @ centred.T / centred.square().sum(1).mean().clamp(min=1e-12)
     squared_distances = linear.diagonal()[:, None] + linear.diagonal() - 2 * linear
-    return {Part((field,), _LINEAR): linear, Part((field,), _SMOOTH): (-squared_distances).exp()}
+    return {Part((field,), "linear"): linear, Part((field,), "smooth"): (-squared_distances).exp()}
 
 
 def _set_priors(head: FusionHead, shares: Mapping[Part, float], evidence: Evidence[Part]) -> None:

@@ -161,9 +161,15 @@ def _text_columns(arrays: Mapping[str, Any], config: DatasetConfig) -> list[str]
     examples = {
         name: list(values[:: len(values) // _TEXTS_LOOKED_AT + 1])
         for name, values in arrays.items()
-        if isinstance(values, list | tuple) or getattr(values, "ndim", None) == 1
+        if isinstance(values, list | tuple) or _is_column_of_objects(values)
     }
     return [name for name in text_names(examples, config, list(arrays)) if name != config.target]
+
+
+def _is_column_of_objects(values: Any) -> bool:
+    """Strings or objects along one axis, as NumPy and pandas hold them."""
+    is_column = getattr(values, "ndim", None) == 1
+    return is_column and getattr(values.dtype, "kind", None) in ("O", "U", "T")
 
 
 def _rows_of(arrays: Mapping[str, Any]) -> list[tuple[Any, ...]]:
