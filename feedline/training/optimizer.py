@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from feedline.config.schema import OptimizerConfig, SchedulerConfig
 from feedline.errors import FeedlineError, suggestion
+from feedline.nn.fusion.networks import GATED_RATE_FACTOR, LearntGate
 from feedline.plugins.references import name_of, resolve_reference
 
 #: An optimiser's class, or anything else that is called like one.
@@ -74,6 +75,9 @@ def _new_optimizer(config: OptimizerConfig, model: nn.Module, head: nn.Module | 
         raise FeedlineError("The model has no parameters to train.")
     at_full_rate = list(head.parameters()) if head else trainable
     backbone = _without(trainable, at_full_rate)
+    gates = [gate for gate in model.modules() if isinstance(gate, LearntGate)]
+    gated = list(nn.ModuleList(gate.network for gate in gates).parameters())
+    at_full_rate = _without(at_full_rate, gated)
 
     factory = _find_factory(config.name)
     keywords = _default_keywords(factory, config, model) | config.options
@@ -81,9 +85,10 @@ def _new_optimizer(config: OptimizerConfig, model: nn.Module, head: nn.Module | 
         optimizer = factory(at_full_rate, **keywords)
     except (TypeError, ValueError) as error:
         raise FeedlineError(f"optimizer.name={name_of(config.name)}: {error}") from None
-    if backbone:
-        backbone_rate = optimizer.param_groups[0]["lr"] * config.backbone_factor
-        optimizer.add_param_group({"params": backbone, "lr": backbone_rate})
+    full_rate = optimizer.param_groups[0]["lr"] if backbone or gated else 0
+    for parameters, factor in ((backbone, config.backbone_factor), (gated, GATED_RATE_FACTOR)):
+        if parameters:
+            optimizer.add_param_group({"params": parameters, "lr": full_rate * factor})
     return optimizer
 
 

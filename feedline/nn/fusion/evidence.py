@@ -29,10 +29,9 @@ class Evidence(NamedTuple, Generic[Key]):
     #: Samples x outputs. A term's best weights are its variance times its features times these.
     coefficients: Tensor
 
-    def is_ahead_of(self, other: "Evidence[Key]", by: float) -> bool:
-        """Whether it predicts left-out samples better, by this many standard errors."""
+    def is_clearly_ahead_of(self, other: "Evidence[Key]") -> bool:
         gains = other.errors - self.errors
-        return bool(gains.mean() > by * gains.std(correction=0) / len(gains) ** 0.5)
+        return bool(gains.mean() > _CLEAR_GAIN * gains.std(correction=0) / len(gains) ** 0.5)
 
 
 def weigh(
@@ -47,7 +46,7 @@ def weigh(
     for keys in filter(None, optional):
         tried = kept | {key: grams[key] for key in keys}
         evidence = _likeliest(tried, targets, best.shares)
-        if evidence.is_ahead_of(best, by=_CLEAR_GAIN):
+        if evidence.is_clearly_ahead_of(best):
             kept, best = tried, evidence
     return best
 

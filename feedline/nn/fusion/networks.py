@@ -14,6 +14,8 @@ from feedline.nn.forward import scores_in
 
 #: A network with a learnt gate does not train on one sample in this many.
 HELD_OUT_EVERY = 8
+#: It trains at this share of a fused model's rate, which gives the rate that it has alone.
+GATED_RATE_FACTOR = 0.3
 _FIRST_OPENING, _GATE_PACE = 0.1, 3
 
 

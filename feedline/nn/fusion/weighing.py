@@ -22,7 +22,6 @@ _HIDDEN_SHARE = 0.02
 _SHARE_OF_AN_OPEN_GATE = 0.1
 #: In log-odds.
 _CLEAR_LEAD = 3
-_FEW_SAMPLES = 1000
 
 
 @torch.no_grad()
@@ -36,12 +35,6 @@ def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> d
     stand_ins = _stand_ins_for_network(table.field, summaries[table.field].cpu()) if table else {}
     optional = [[part for part in grams if part.role == role] for role in ("compared", "crossed")]
     evidence = weigh(grams | stand_ins, optional, targets)
-    if stand_ins and len(targets) < _FEW_SAMPLES:
-        # So few samples may credit a term by chance, which must not spoil a table that is of use.
-        alone = weigh(stand_ins, [], targets)
-        is_of_use = sum(alone.shares.values()) >= _SHARE_OF_AN_OPEN_GATE
-        if is_of_use and not evidence.is_ahead_of(alone, by=1):
-            evidence = alone
 
     hidden = _HIDDEN_SHARE * (1 - len(targets) / head.spec.samples)
     shares = {part: evidence.shares.get(part, 0.0) for part in features}

@@ -53,7 +53,7 @@ class TextAudit(FieldAudit):
         self._lengths["words"].update(map(word_count, texts))
         for form in self._field.forms.values():
             self._cut[form.limit] += int(form.are_cut(rows).sum())
-            if form.needs_deep_model:
+            if form.needs_transformer:
                 tokens = self._lengths.setdefault("tokens", Counter())
                 tokens.update(map(len, rows.columns[form.column]))
         for position, text in zip(rows.ids.tolist(), texts, strict=True):

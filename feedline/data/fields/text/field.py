@@ -18,8 +18,8 @@ class TextField:
         return next(iter(self.forms.values())).texts(rows)
 
     @property
-    def needs_deep_model(self) -> bool:
-        return any(form.needs_deep_model for form in self.forms.values())
+    def needs_transformer(self) -> bool:
+        return any(form.needs_transformer for form in self.forms.values())
 
 
 def text_fields(inputs: Sequence[ModelInput]) -> list[TextField]:
