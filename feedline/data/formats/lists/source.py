@@ -200,6 +200,7 @@ def _origin(image_list: ImageList, columns: Columns) -> Origin:
 def choice_of(columns: Columns) -> list[str]:
     if columns.is_guess:
         log.warning(columns.choice)
+        return []
     return [columns.choice] if columns.choice else []
 
 

@@ -12,7 +12,12 @@ import pyarrow as pa
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.config.validation import check_value
 from feedline.data.formats.tables.cells import DecimalMark
-from feedline.data.formats.tables.columns.cautions import cautions
+from feedline.data.formats.tables.columns.cautions import (
+    NEVER_IN_DOUBT,
+    cautions,
+    notes_on_classes,
+    notes_on_spelling,
+)
 from feedline.data.formats.tables.columns.dates import MILLISECONDS, PERIOD
 from feedline.data.formats.tables.columns.evidence import (
     holds_numbers,
@@ -22,7 +27,6 @@ from feedline.data.formats.tables.columns.evidence import (
 )
 from feedline.data.formats.tables.columns.images import holds_images
 from feedline.data.formats.tables.columns.kinds import (
-    OPTIONAL,
     WITHOUT_ZEROS,
     CategoryColumn,
     ClockColumn,
@@ -41,8 +45,8 @@ from feedline.data.formats.tables.columns.mixed.choice import (
     reads_mixed_samples,
 )
 from feedline.data.formats.tables.columns.mixed.free_text import holds_text
+from feedline.data.formats.tables.columns.mixed.meanings import settle_mixed
 from feedline.data.formats.tables.columns.mixed.other_rows import OtherRows
-from feedline.data.formats.tables.columns.mixed.target import doubt_about_numbers, mixed_target
 from feedline.data.formats.tables.columns.profile import Profile
 from feedline.data.formats.tables.columns.spelling import (
     NeedsAllRows,
@@ -52,12 +56,10 @@ from feedline.data.formats.tables.columns.spelling import (
 )
 from feedline.data.formats.tables.table_file import TableFile
 from feedline.data.targets.label_forms import LabelForm, label_form
-from feedline.errors import FeedlineError, listing
+from feedline.errors import FeedlineError
 
 # No class has one of these names, so they are missing in a target too.
 _NEVER_A_CLASS = {"NaN", "nan", "<NA>", "#N/A", "NULL", "\\N"}
-# These need no note: an empty target is always missing, and None is always a class.
-_NEVER_IN_DOUBT = {"", "None", "none"}
 _NA_IN_WORDS = {"not available", "not applicable"}
 _PADDED_FRACTION = r"[.,]\d*[1-9]\d*0$"
 
@@ -108,14 +110,21 @@ class ColumnInference:
         find_useless = partial(self._other_rows.useless, profiles)
         decision = choose_inputs(candidates, self._config, find_useless)
         if any(column.stands_alone for column in decision.columns):
-            self._settle_mixed(decision, profiles)
-        notes_on_classes = [
+            settle_mixed(
+                decision,
+                profiles,
+                self._table.declared,
+                self._config,
+                named=self._forced,
+                has_names_beside=self._other_rows.name_the_classes,
+            )
+        on_classes = [
             note
             for column in decision.columns
             if column.is_target and isinstance(column, CategoryColumn)
-            for note in _notes_on_classes(column, profiles[column.name])
+            for note in notes_on_classes(column, profiles[column.name])
         ]
-        decision.notes = [*notes_on_classes, *decision.notes, *_notes_on_spelling(decision.columns)]
+        decision.notes = [*on_classes, *decision.notes, *notes_on_spelling(decision.columns)]
         decision.warnings += cautions(decision.columns, profiles, self._config)
         return decision
 
@@ -223,26 +232,6 @@ class ColumnInference:
             return []
         return [cell for cell in numbers.example_counts if cell.casefold() in _NA_IN_WORDS]
 
-    def _settle_mixed(self, decision: Decision, profiles: dict[str, Profile]) -> None:
-        """Beside text or images, the target and an empty cell may mean something else."""
-        config = self._config
-        inputs = [column for column in decision.columns if not column.is_target]
-        for at, column in enumerate(decision.columns):
-            if column.holds_images and len(inputs) > 1 and reads_mixed_samples(config):
-                decision.columns[at] = replace(column, form=OPTIONAL)
-            elif self._targets == [column.name] and column.name not in self._forced:
-                decision.columns[at] = mixed_target(
-                    column,
-                    profiles[column.name],
-                    inputs,
-                    config,
-                    class_names=self._table.declared.class_names.get(column.name, ()),
-                    has_names_beside=self._other_rows.name_the_classes,
-                )
-                decision.warnings += doubt_about_numbers(
-                    decision.columns[at], profiles[column.name], config
-                )
-
 
 def respell(
     column: Column, profiles: dict[str, Profile], hints: TableHints, delimiter: str | None
@@ -305,25 +294,5 @@ def _with_missing_labels(
 ) -> Column:
     """NA may be North America. It is missing only if the file's numbers are missing that way."""
     means_missing = _NEVER_A_CLASS.union(*(other.missing_spellings for other in number_profiles))
-    missing = (profile.missing_spellings & means_missing) - _NEVER_IN_DOUBT - {"-"}
+    missing = (profile.missing_spellings & means_missing) - NEVER_IN_DOUBT - {"-"}
     return replace(target, missing=(*target.missing, *sorted(missing)))
-
-
-def _notes_on_classes(target: Column, profile: Profile) -> list[str]:
-    classes = sorted(profile.missing_spellings - _NEVER_IN_DOUBT - set(target.missing))
-    if not classes:
-        return []
-    return [f"{listing(classes)} in {target.name} is a class (dataset.missing leaves it out)."]
-
-
-def _notes_on_spelling(columns: list[Column]) -> list[str]:
-    notes = []
-    with_commas = [column.name for column in columns if column.form == "comma"]
-    if with_commas:
-        notes.append(f"Decimal commas in {listing(with_commas, 4)} (dataset.decimal).")
-    for column in columns:
-        if column.holds_dates:
-            notes.append(
-                f"{column.name} holds dates ({column.form}): time, weekday and season are used."
-            )
-    return notes

@@ -22,10 +22,10 @@ from feedline.data.formats.tables.columns.mixed.choice import (
     named_texts_and_images,
     reads_mixed_samples,
 )
-from feedline.data.formats.tables.columns.mixed.other_rows import OtherRows, lacked_by
-from feedline.data.formats.tables.columns.mixed.target import other_target, texts_and_images_in
+from feedline.data.formats.tables.columns.mixed.default_target import find_default_targets
+from feedline.data.formats.tables.columns.mixed.meanings import with_empty_lists_of
+from feedline.data.formats.tables.columns.mixed.other_rows import OtherRows
 from feedline.data.formats.tables.columns.profile import Profile
-from feedline.data.formats.tables.columns.roles import default_targets, doubt_about
 from feedline.data.formats.tables.columns.spelling import NeedsAllRows
 from feedline.data.formats.tables.infer_types import (
     ColumnInference,
@@ -163,7 +163,10 @@ class _SavedSchema(Schema):
         if not config.has_target:
             columns = [column for column in columns if not column.is_target]
         profiles = self._profile(tables, [column.name for column in columns], hints, all_rows=False)
-        self.columns = [respell(column, profiles, hints, tables[0].delimiter) for column in columns]
+        self.columns = [
+            with_empty_lists_of(tables, respell(column, profiles, hints, tables[0].delimiter))
+            for column in columns
+        ]
         self.notes = []
         self.is_final = True
 
@@ -200,7 +203,15 @@ class _InferredSchema(Schema):
             del profiles[name]
         if config.target is None and profiles:
             beside = test if config.test_path is None else None
-            targets = self._default_targets(first, beside, profiles)
+            targets, notes = find_default_targets(
+                first,
+                beside,
+                profiles,
+                config,
+                named_inputs=self._named,
+                categorical=self._hints.categorical,
+            )
+            self._role_notes += notes
         if both := dropped.intersection(targets):
             raise FeedlineError(
                 f"{min(both)} is the target, and is in dataset.drop or split.group too, or is "
@@ -265,40 +276,6 @@ class _InferredSchema(Schema):
             if None in parts_of(values).values():
                 return False
         return are_part_names(values) and "train" in parts_of(values).values()
-
-    def _default_targets(
-        self, table: TableFile, test: TableFile | None, profiles: dict[str, Profile]
-    ) -> list[str]:
-        config, names = self._config, list(profiles)
-        if config.reads_as_version_1:
-            return default_targets(table, names)
-        spoken_for = (config.series, config.time, *config.known)
-        others = {find_optional_column(name, names) for name in spoken_for}
-        open_names = [name for name in names if name not in others] or names
-        targets = default_targets(table, open_names)
-        if table.declared.targets:
-            return targets
-        inputs = set()
-        if reads_mixed_samples(config):
-            inputs = {*self._named, *texts_and_images_in(table, profiles, self._hints.categorical)}
-        if test and test.has_names:
-            lacking = [name for name in lacked_by(test, names) if name not in inputs]
-            if len(lacking) == 1 and lacking != targets:
-                self._role_notes.append(
-                    f"The target is {lacking[0]}, since {test.path} lacks it (dataset.target)."
-                )
-                return lacking
-        candidates = {name: profiles[name] for name in open_names}
-        if inputs and (other := other_target(targets[0], table, candidates, inputs, config)):
-            note = f"The target is {other.name}, since {other.reason} (dataset.target)."
-            if other.is_guess:
-                log.warning(f"{note} Another column could be it too.")
-            else:
-                self._role_notes.append(note)
-            return [other.name]
-        if doubt := doubt_about(targets[0], profiles):
-            log.warning(doubt)
-        return targets
 
 
 def _test_file(

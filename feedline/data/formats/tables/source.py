@@ -12,7 +12,7 @@ import pyarrow as pa
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.cells import MISSING, are_missing
 from feedline.data.formats.tables.columns.images import image_path
-from feedline.data.formats.tables.columns.kinds import Column, DateColumn
+from feedline.data.formats.tables.columns.kinds import OPTIONAL, Column, DateColumn
 from feedline.data.formats.tables.columns.times import time_columns
 from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.formats.tables.partitions import with_partition_columns
@@ -21,6 +21,7 @@ from feedline.data.formats.tables.table_file import Cells, TableFile, unparsed_c
 from feedline.data.formats.tables.totals import WithoutTotals
 from feedline.data.source import Chunk, Field, StreamedSource, TimeColumn
 from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
+from feedline.files.local import names_a_file
 
 log = logging.getLogger(__name__)
 #: A table's index in its part, and one of that table's shards.
@@ -211,7 +212,11 @@ class _PieceReader:
         for column in self._columns:
             values, unfit = column.read(cells.columns[self._name_in_table[column.name]])
             if column.holds_images:
-                values = {column.name: self._images(column.name, values[column.name])}
+                images = self._images(column.name, values[column.name])
+                values = {column.name: images}
+                if column.form == OPTIONAL:
+                    # Only here are the row and the column known that name the file.
+                    unfit = np.array([_is_lost(image) for image in images], bool)
             chunk.update(values.items())
             if unfit is not None and unfit.any():
                 for row in np.flatnonzero(unfit).tolist():
@@ -228,6 +233,9 @@ class _PieceReader:
         cell = str(cells.columns[self._name_in_table[column.name]][row])
         table = self._table
         place = f"{table.path}, {table.unit} {cells.row_numbers[row]:,}, column {column.name}"
+        if column.holds_images and column.form == OPTIONAL:
+            path = _image_finder(table, self._name_in_table[column.name])(cell)
+            return f"{place}: there is no file {path}. An empty cell stands for a missing image."
         if column.holds_images:
             return f"{place}: there is no image."
         is_infinite = "inf" in cell.casefold()[:4]
@@ -265,6 +273,10 @@ def _around_damage(
 
 def _image_finder(table: TableFile, name: str) -> Callable[[str], str]:
     return table.declared.image_finders.get(name) or partial(image_path, table=table.path)
+
+
+def _is_lost(image: str | bytes | None) -> bool:
+    return isinstance(image, str) and not names_a_file(image)
 
 
 def _image_files(table: TableFile, name: str) -> Iterator[str]:

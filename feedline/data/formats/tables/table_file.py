@@ -51,6 +51,8 @@ class Declared:
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: Columns in which each cell was a list of labels. They come with commas between them.
     label_lists: frozenset[str] = frozenset()
+    #: Whether an empty cell of those was an empty list, since a missing one is null.
+    has_empty_lists: bool = False
     #: For a column of images whose cells are no plain paths, the way from a cell to its file.
     image_finders: Mapping[str, Callable[[str], str]] = field(default_factory=dict)
     #: The columns that were handed over as the `y` of `(X, y)`, and the name that `y` had.

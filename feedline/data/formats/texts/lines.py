@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from feedline.data.formats.tables.table_file import Cells, TableFile
 from feedline.data.formats.tables.text.pieces import Piece, Span, TextFile
+from feedline.data.formats.tables.text.records import further_fields_note
 from feedline.data.targets.label_forms import LABEL_SEPARATOR
 from feedline.errors import DamagedSample, counted
 
@@ -132,6 +133,7 @@ class TabbedLines(LineTable):
         headings: Sequence[list[str]] = (),
         *,
         is_quoted: bool = False,
+        may_have_further_fields: bool = False,
     ) -> None:
         """`headings` are the rows above the data. Files that were joined repeat them."""
         super().__init__(file, names)
@@ -140,6 +142,14 @@ class TabbedLines(LineTable):
         self._form = "<TAB>".join(names)
         below = f", below {counted(len(headings), 'line')} of header" if headings else ""
         self.notes = [f"Each line is {self._form}{below}."]
+        #: Whether fields after the last text are ignored. The first megabyte must show some.
+        self._is_open_ended = False
+        if may_have_further_fields:
+            lines = enumerate(split_lines(file.head()), 1)
+            longer = (number for number, line in lines if line.rstrip().count("\t") >= len(names))
+            if first_longer := next(longer, None):
+                self._is_open_ended = True
+                self.notes = [*self.notes, further_fields_note(len(names), first_longer)]
 
     def row(self, line: str, number: int) -> list[str] | None:
         if not line.strip():
@@ -150,6 +160,8 @@ class TabbedLines(LineTable):
         if len(cells) > width and self._text_place is not None:
             text = slice(self._text_place, self._text_place + len(cells) - width + 1)
             cells[text] = ["\t".join(cells[text])]
+        if self._is_open_ended:
+            cells = cells[:width]
         if len(cells) != width:
             raise DamagedSample(f"{self.place(number)}, is not {self._form}: {line[:60]!r}.")
         cells = [unquoted(cell) if self._is_quoted else cell.strip() for cell in cells]

@@ -11,6 +11,11 @@ from feedline.data.formats.tables.column_names import made_distinct
 from feedline.data.formats.tables.columns.evidence import FEWEST_TO_JUDGE
 from feedline.data.formats.tables.opening import table_kind
 from feedline.data.formats.tables.text.pieces import TextFile
+from feedline.data.formats.texts.first_words import (
+    FirstWordLines,
+    begin_with_labels,
+    split_first_word,
+)
 from feedline.data.formats.texts.lines import (
     FastTextLines,
     LineTable,
@@ -34,7 +39,7 @@ from feedline.data.formats.texts.roles import (
 from feedline.data.targets.stored import parse_number
 from feedline.errors import FeedlineError, listing
 
-Layout = Literal["auto", "files", "tabs", "fasttext", "plain"]
+Layout = Literal["auto", "files", "tabs", "fasttext", "first_word", "plain"]
 _LINES_LOOKED_AT = 4000
 _MOST_TITLES = 4
 _FORMAT_OF_KIND = {"parquet": "parquet", "json": "json", "arff": "csv"}
@@ -101,10 +106,12 @@ def sample_lines(text: str) -> list[str]:
     return lines[:top] + lines[top :: len(lines) // _LINES_LOOKED_AT + 1]
 
 
-def layout_of(lines: list[str]) -> Layout:
+def layout_of(lines: list[str], *, expects_first_words: bool = False) -> Layout:
     if have_fasttext_labels(lines):
         return "fasttext"
-    return "tabs" if have_tabs(lines) else "plain"
+    if have_tabs(lines):
+        return "tabs"
+    return "first_word" if begin_with_labels(lines, are_expected=expects_first_words) else "plain"
 
 
 def table_format(path: Path, config: DatasetConfig) -> str | None:
@@ -113,7 +120,13 @@ def table_format(path: Path, config: DatasetConfig) -> str | None:
 
 
 def open_lines(
-    path: Path, config: DatasetConfig, trained: Roles | None, layout: Layout, header: Auto | bool
+    path: Path,
+    config: DatasetConfig,
+    trained: Roles | None,
+    layout: Layout,
+    header: Auto | bool,
+    *,
+    expects_first_words: bool = False,
 ) -> OpenedLines:
     """With the roles of the training data, the columns get the names that they have there."""
     if layout == "auto" and (choice := table_format(path, config)):
@@ -125,7 +138,7 @@ def open_lines(
     if not lines:
         raise FeedlineError(f"{path} holds no text.")
     if layout == "auto":
-        layout = layout_of(lines)
+        layout = layout_of(lines, expects_first_words=expects_first_words)
     if layout == "tabs":
         return _open_tabbed(file, TabbedRows.of(lines, header), config, trained)
     if trained and len(trained.texts) > 1:
@@ -140,6 +153,9 @@ def open_lines(
         )
     label = (trained and trained.label) or LABEL
     roles = Roles([label, text], [text], label)
+    if layout == "first_word":
+        are_classes = are_class_numbers(label, [split_first_word(line)[0] for line in lines])
+        return OpenedLines(FirstWordLines(file, label, text), roles, are_classes)
     return OpenedLines(FastTextLines(file, label, text), roles, has_classes=True)
 
 
@@ -154,5 +170,14 @@ def _open_tabbed(
     has_classes = roles.label is not None and are_class_numbers(
         roles.label, rows.columns[roles.names.index(roles.label)]
     )
-    table = TabbedLines(file, roles.names, roles.texts, rows.headings, is_quoted=rows.is_quoted)
+    # A lone text keeps its further tabs.
+    ends_in_a_pair = len(roles.texts) > 1 and roles.names[-1] in roles.texts
+    table = TabbedLines(
+        file,
+        roles.names,
+        roles.texts,
+        rows.headings,
+        is_quoted=rows.is_quoted,
+        may_have_further_fields=ends_in_a_pair and rows.header is None,
+    )
     return OpenedLines(table, roles, has_classes)

@@ -17,7 +17,7 @@ from feedline.files.part_names import part_in
 from feedline.files.survey import survey
 
 _TABLE_SUFFIXES = (".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".arff")
-_LINES_SUFFIXES = (".tsv", ".tab", ".train", ".valid", ".dev", ".test", ".ft")
+_LINES_SUFFIXES = (".tsv", ".tab", ".train", ".valid", ".dev", ".test", ".ft", ".label")
 _OWN_KEYS = {"layout", "header"}
 _DEPTH = 4
 _FILES_LOOKED_AT = 2000
@@ -128,6 +128,8 @@ def _are_lines_of_text(file: Path, config: DatasetConfig) -> bool:
     layout = layout_of(lines)
     if layout == "fasttext":
         return True
+    if layout == "first_word":
+        return _are_words(lines) and not _is_delimited(lines)
     if layout == "plain":
         is_prose = are_wordy(lines) and _are_words(lines) and not _is_delimited(lines)
         return is_prose and not config.has_target

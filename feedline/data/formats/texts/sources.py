@@ -13,6 +13,7 @@ from feedline.data.formats.tables.schema import Schema, table_schema
 from feedline.data.formats.tables.source import TableSource
 from feedline.data.formats.tables.table_file import Declared, TableFile
 from feedline.data.formats.texts.documents import document_sources, is_remark
+from feedline.data.formats.texts.first_words import FirstWordLines
 from feedline.data.formats.texts.lines import FastTextLines, TabbedLines
 from feedline.data.formats.texts.new_data import ANY_NAMES, as_trained
 from feedline.data.formats.texts.opening import Layout, open_lines, table_format
@@ -53,19 +54,21 @@ def text_sources(
             part: [_open_new(path, config, trained, layout, header) for path in part_files]
             for part, part_files in files.items()
         }
-        if isinstance(first_table := tables["train"][0], TabbedLines):
+        if isinstance(first_table := tables["train"][0], TabbedLines | FirstWordLines):
             log.info(f"{first_table.notes[0]} dataset.layout=plain reads whole lines.")
         return corpus_sources(tables, config, trained)
 
     first = open_lines(files["train"][0], config, None, layout, header)
-    roles = first.roles
+    roles, has_first_words = first.roles, isinstance(first.table, FirstWordLines)
     if config.has_target and roles.label is None:
         raise _no_labels(first.table.path)
     tables = {
         part: [
             first.table
             if path == first.table.path
-            else open_lines(path, config, roles, layout, header).table
+            else open_lines(
+                path, config, roles, layout, header, expects_first_words=has_first_words
+            ).table
             for path in part_files
         ]
         for part, part_files in files.items()
@@ -146,6 +149,7 @@ def _has_several_labels(table: TableFile) -> bool:
 def _no_labels(path: Path) -> FeedlineError:
     return FeedlineError(
         f"{path} has no labels. Expected label<TAB>text or __label__x text on each line, or a "
-        "column that dataset.target names. dataset=csv reads other delimiters, and "
+        "column that dataset.target names. dataset.layout=first_word takes each line's first "
+        "word for its label, dataset=csv reads other delimiters, and "
         "dataset.target=none loads texts without labels."
     )

@@ -1,4 +1,4 @@
-"""Warnings about columns that are used, but may not mean what the user expects."""
+"""Notes and warnings about columns that are used, but may not mean what the user expects."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,6 +10,8 @@ from feedline.data.targets.stored import MOST_NUMBERS_AS_CLASSES, parse_number
 from feedline.errors import listing
 from feedline.files.part_names import parts_of
 
+#: These need no note: an empty target is always missing, and None is always a class.
+NEVER_IN_DOUBT = {"", "None", "none"}
 _SAYS_TOTAL = r"(?i)^(sub-? ?)?totals?:?$|. total:?$|^(sub-?total|total for) "
 
 
@@ -42,6 +44,26 @@ def cautions(
                 "dataset.task=classification keeps them as they are written."
             )
     return warnings
+
+
+def notes_on_classes(target: Column, profile: Profile) -> list[str]:
+    classes = sorted(profile.missing_spellings - NEVER_IN_DOUBT - set(target.missing))
+    if not classes:
+        return []
+    return [f"{listing(classes)} in {target.name} is a class (dataset.missing leaves it out)."]
+
+
+def notes_on_spelling(columns: list[Column]) -> list[str]:
+    notes = []
+    with_commas = [column.name for column in columns if column.form == "comma"]
+    if with_commas:
+        notes.append(f"Decimal commas in {listing(with_commas, 4)} (dataset.decimal).")
+    for column in columns:
+        if column.holds_dates:
+            notes.append(
+                f"{column.name} holds dates ({column.form}): time, weekday and season are used."
+            )
+    return notes
 
 
 def _mentions_parts(profile: Profile) -> bool:

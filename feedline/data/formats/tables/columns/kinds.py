@@ -20,6 +20,10 @@ _SENTINEL = re.compile(r"-?[\d.]*\d|-?inf")
 WITHOUT_ZEROS = "without .0"
 #: The form of a column of images in which an empty cell is a missing image, and no damage.
 OPTIONAL = "optional"
+#: The form of a target in which an empty list says that no label applies. Only null is missing.
+MAY_HAVE_NO_LABELS = "may have no labels"
+#: A list that is not blank, and so not missing, but holds no label.
+_NO_LABELS = f"[]{LABEL_SEPARATOR}"
 
 
 class ColumnValues(NamedTuple):
@@ -83,6 +87,8 @@ class CategoryColumn(Column):
         cells = cells.cast(pa.string())
         if self.missing:
             cells = pc.if_else(are_missing(cells, self.missing), None, cells)
+        if self.form == MAY_HAVE_NO_LABELS:
+            cells = pc.if_else(pc.equal(cells, ""), _NO_LABELS, cells)
         if self.form == WITHOUT_ZEROS and pc.any(pc.ends_with(cells, ".0")).as_py():
             cells = pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1")
         return ColumnValues({self.name: cells}, None)

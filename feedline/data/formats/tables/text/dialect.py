@@ -4,10 +4,11 @@ import io
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from feedline.config.schema import Auto
 from feedline.data.formats.tables.cells import is_value
+from feedline.data.formats.tables.columns.mixed.free_text import are_sentences
 from feedline.data.formats.tables.text.delimiter import (
     first_records,
     guess_delimiter,
@@ -46,6 +47,8 @@ class Dialect:
     cell_count: int
     #: The cells of the header and of its units, which come again where files were joined.
     headings: tuple[tuple[str, ...], ...] = ()
+    #: Whether a row may have further fields after its last text, as those of STS-B do.
+    ignores_further_fields: bool = False
 
     def describe(self) -> str:
         delimiter = {"\t": "tabs", BLANKS: "blanks"}.get(self.delimiter, repr(self.delimiter))
@@ -85,7 +88,15 @@ def sniff(
         header = _is_header(first, below, known_names, file)
     if header:
         return _with_header(delimiter, first, below, file)
-    return _without_header(delimiter, first, below)
+    dialect = _without_header(delimiter, first, below)
+    is_open_ended = file.has_stray_quotes(delimiter) and _end_in_texts(records, len(dialect.names))
+    return replace(dialect, ignores_further_fields=is_open_ended)
+
+
+def _end_in_texts(records: list[Record], width: int) -> bool:
+    cells = [cell for record in records if (cell := record.cell(width - 1))]
+    seldom_repeat = 4 * len(set(cells)) > len(cells)
+    return width > 1 and seldom_repeat and bool(are_sentences(cells).mean() > 0.5)
 
 
 def _is_header(

@@ -134,12 +134,15 @@ class JsonTable(TableFile):
             index=index,
             passed_over=frozenset(passed_over),
             label_lists=frozenset(label_lists),
+            has_empty_lists=bool(label_lists),
             has_keys=self._header is None,
         )
 
-    def _texts(self, piece: _Piece, name: str) -> list[str]:
+    def _texts(self, piece: _Piece, name: str) -> list[str | None]:
         key, place = self._sources[name]
         values = [row.get(key) for row in piece.rows]
+        if name in self.declared.label_lists:
+            return [_as_text(value) or ("" if value == [] else None) for value in values]
         if place is None:
             return list(map(_as_text, values))
         index, length = place

@@ -47,6 +47,13 @@ def split_records(text: str, delimiter: str, first_line: int = 1) -> Iterator[Re
     return _split_at_delimiter(lines, delimiter, first_line)
 
 
+def further_fields_note(width: int, line: int) -> str:
+    return (
+        f"Fields after the first {width} are ignored, as on line {line:,}. If such a line has a "
+        "tab inside a text instead, the text is cut there: replace that tab with a blank."
+    )
+
+
 def usual_cell_count(records: Iterable[Record]) -> int:
     """The most common number of cells; of two as common, the larger."""
     frequency = Counter(len(record.cells) for record in records)

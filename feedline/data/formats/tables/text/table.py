@@ -28,7 +28,7 @@ from feedline.data.formats.tables.text.pieces import (
     TextFile,
     count_lines,
 )
-from feedline.data.formats.tables.text.records import Record, split_records
+from feedline.data.formats.tables.text.records import Record, further_fields_note, split_records
 from feedline.data.formats.tables.text.stray_quotes import may_have_stray_quotes, split_loosely
 from feedline.data.targets.stored import parse_number
 
@@ -66,6 +66,16 @@ class TextTable(TableFile):
         self._file = replace(file, columns=len(self.names))
         self._position_of = {name: position for position, name in enumerate(self.names)}
         self._has_warned = False
+        self._has_told_of_further_fields = False
+        if self._dialect.ignores_further_fields:
+            self.notes = [*self.notes, *self._notes_on_further_fields()]
+
+    def _notes_on_further_fields(self) -> list[str]:
+        for record in self._records(self._file.head(), 1):
+            if record.width > len(self.names) and record.line > self._dialect.skip_lines:
+                self._has_told_of_further_fields = True
+                return [further_fields_note(len(self.names), record.line)]
+        return []
 
     def shards(self) -> Iterable[Span | None]:
         if not self._file.is_seekable:
@@ -168,8 +178,10 @@ class TextTable(TableFile):
         for record in self._records(text, piece.line):
             if any(is_heading(record, heading) for heading in self._dialect.headings):
                 continue  # The header comes again where two files were joined.
-            if record.width <= width <= len(record.cells) and not self._is_unclosed(record, text):
+            may_fit = record.width <= width or self._dialect.ignores_further_fields
+            if may_fit and width <= len(record.cells) and not self._is_unclosed(record, text):
                 rows.append(record)
+                self._warn_of_further_fields(record)
                 self._warn_of_stray_quotes(record)
             elif not _is_comment(record):
                 broken.append((len(rows), self._broken_message(record)))
@@ -192,6 +204,12 @@ class TextTable(TableFile):
         if self._file.has_stray_quotes(self.delimiter):
             return record.is_unclosed
         return _is_unclosed(record, text)
+
+    def _warn_of_further_fields(self, record: Record) -> None:
+        """They may begin far down in the file, where the notes could not see them."""
+        if record.width > len(self.names) and not self._has_told_of_further_fields:
+            self._has_told_of_further_fields = True
+            log.warning(f"{self.path}: {further_fields_note(len(self.names), record.line)}")
 
     def _warn_of_stray_quotes(self, record: Record) -> None:
         """Warn once, if a quoted cell holds a row's worth of delimiters on each of its lines."""

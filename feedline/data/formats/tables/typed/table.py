@@ -49,6 +49,7 @@ class TypedTable(TableFile):
             declared,
             index=[leaf.name for leaf in index],
             label_lists=frozenset(label_lists),
+            has_empty_lists=bool(label_lists),
             passed_over=declared.passed_over
             | {name for name in compound if not is_named_like_label(name)},
         )

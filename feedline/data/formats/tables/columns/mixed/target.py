@@ -1,92 +1,23 @@
-"""The target of a table with text or images: which column it is, and what its cells mean."""
+"""What the target's cells mean in a table with text or images."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.tables.column_names import is_named_like_label
-from feedline.data.formats.tables.columns.evidence import (
-    is_named_like_id,
-    likely_kind,
-    reason_to_leave_out,
-)
-from feedline.data.formats.tables.columns.images import holds_images
 from feedline.data.formats.tables.columns.kinds import CategoryColumn, Column, NumberColumn
 from feedline.data.formats.tables.columns.mixed.choice import reads_mixed_samples
-from feedline.data.formats.tables.columns.mixed.free_text import holds_text
 from feedline.data.formats.tables.columns.profile import Profile
-from feedline.data.formats.tables.columns.roles import may_be_label
-from feedline.data.formats.tables.table_file import TableFile
 from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.data.targets.stored import MOST_NUMBERS_AS_CLASSES
 
-_ENDS_IN_LABEL = re.compile(r"(?i)\w+[ _.-](label|target)")
+_NAMES_CLASSES = re.compile(r"(?i)label|class|categor|intent|topic")
+#: As in `label_count` and `topic_score`.
+_NAMES_AN_AMOUNT = re.compile(
+    r"(?i)^(n|num|number)[ _.-]|(?<![a-z])(count|size|score|rating|price|total|length)s?$"
+)
 #: SNLI and OCNLI write this where their annotators did not agree.
 _NO_LABEL = "-"
-
-
-class OtherTarget(NamedTuple):
-    name: str
-    #: Why it is the target.
-    reason: str
-    #: Whether another column could be it as well.
-    is_guess: bool = False
-
-
-def texts_and_images_in(
-    table: TableFile, profiles: Mapping[str, Profile], categorical: Collection[str]
-) -> set[str]:
-    """The columns that are no target, for holding free text or images."""
-    return {
-        name
-        for name, profile in profiles.items()
-        if name not in categorical
-        and name not in table.declared.categorical
-        and not is_named_like_label(name)
-        and (holds_text(name, profile) or holds_images(profile, table.path))
-    }
-
-
-def other_target(
-    last: str,
-    table: TableFile,
-    profiles: Mapping[str, Profile],
-    texts_and_images: Collection[str],
-    config: DatasetConfig,
-) -> OtherTarget | None:
-    """The column that is the target in the place of the last one, if any is."""
-    usable = [
-        name
-        for position, (name, profile) in enumerate(profiles.items())
-        if name not in texts_and_images
-        and name not in table.declared.passed_over
-        and _may_be_predicted(name, profile, position)
-    ]
-    is_useless = last not in usable and last not in table.declared.passed_over
-    has_no_order = table.declared.has_keys or "auto" in (config.text, config.images)
-    if not (is_useless or has_no_order) or (is_named_like_label(last) and not is_useless):
-        return None
-    rules: list[Callable[[str], object]] = [is_named_like_label, _ENDS_IN_LABEL.fullmatch]
-    if is_useless:
-        rules.append(may_be_label)
-    for is_label in rules:
-        if named := [name for name in usable if is_label(name)]:
-            if last in named:
-                return None
-            return OtherTarget(named[0], "it is named like a label", is_guess=len(named) > 1)
-    if last in texts_and_images and (len(usable) == 1 or (usable and not table.has_names)):
-        return OtherTarget(usable[0], "the last column is an input", is_guess=len(usable) > 1)
-    return None
-
-
-def _may_be_predicted(name: str, profile: Profile, position: int) -> bool:
-    kind = likely_kind(profile, is_target=False)
-    is_id = is_named_like_id(name) and not may_be_label(name)
-    if kind.holds_dates or not profile.present or is_id:
-        return False
-    return reason_to_leave_out(name, profile, kind, position) is None
 
 
 def mixed_target(
@@ -107,9 +38,14 @@ def mixed_target(
     # As in a map file, one whole number for each image is a class, however many there are.
     numbers_images = all(column.holds_images for column in inputs) and not _mostly_differs(profile)
     are_many = len(profile.example_counts) > MOST_NUMBERS_AS_CLASSES
-    if may_number_classes and (numbers_images or (has_names_beside and are_many)):
+    is_named_so = _is_named_like_classes(target.name) and not _mostly_differs(profile)
+    if may_number_classes and (numbers_images or is_named_so or (has_names_beside and are_many)):
         target = _as_classes(target, profile)
     return _without_dashes(target, profile, config)
+
+
+def _is_named_like_classes(name: str) -> bool:
+    return bool(_NAMES_CLASSES.search(name)) and not _NAMES_AN_AMOUNT.search(name)
 
 
 def _mostly_differs(profile: Profile) -> bool:
