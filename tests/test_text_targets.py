@@ -76,13 +76,13 @@ def test_further_fields_after_the_last_text_lose_no_row(name, front):
         assert "on line 6. If such a line has a tab inside a text" in " ".join(data.notes)
 
 
-def test_further_fields_far_down_are_warned_of(monkeypatch, caplog):
+def test_further_fields_far_down_are_warned_of(monkeypatch, capsys):
     monkeypatch.setattr(pieces, "PIECE_BYTES", 2048)
     monkeypatch.setattr(pieces.TextFile.head, "__defaults__", (2048,))
     rows = list(zip(SCORES, TEXTS, OTHERS, strict=True))
     path = write_lines("t.tsv", [*rows[:-1], (*rows[-1], "more")])
     assert samples([*path, "dataset=csv", "dataset.text=auto"]) == rows
-    assert "as on line 60" in caplog.text
+    assert "as on line 60" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -132,10 +132,12 @@ def write_photos():
     return [f"{at}.png" for at in range(60)]
 
 
-def test_a_guess_at_a_lists_label_is_told_once(caplog):
+def test_a_guess_at_a_lists_label_is_told_once(capsys):
     lines = [(photo, at % 3, at % 2) for at, photo in enumerate(write_photos())]
     with feedline.load(write_lines("map.txt", lines)) as data:
-        assert " ".join([caplog.text, *data.notes]).count("The labels are column 2") == 1
+        assert (
+            " ".join([capsys.readouterr().err, *data.notes]).count("The labels are column 2") == 1
+        )
 
 
 def test_a_lost_photo_is_named_with_its_row_and_column():
