@@ -114,7 +114,9 @@ def _start_near_the_optimum(
     spec = head.spec
     # A class that is certain gets a score that puts it well ahead of all the others together.
     to_scores = math.log(spec.outputs) + _CLEAR_LEAD if spec.classes else 1.0
-    coefficients = to_scores * evidence.coefficients.to(head.bias.device)
+    # Where they are few of many, their own rare n-grams would stay overrated through all training.
+    trust = len(evidence.errors) / spec.samples
+    coefficients = trust * to_scores * evidence.coefficients.to(head.bias.device)
     for part, values in features.items():
         term, variance = head.term(part), evidence.shares[part] * evidence.units[part]
         term.start_from(values, variance * coefficients)
