@@ -66,7 +66,9 @@ def ultrasound(work: Path) -> None:
     columns = pd.read_csv(folder / "cases.csv", nrows=0).columns
     others = ",".join(columns.drop(["image", "Classification"]))
     alone = [f"dataset.path={folder / 'cases.csv'}", f"dataset.drop={others}", FINETUNE]
-    _report("Ultrasound, the image", [*alone, *FOLDS], "oof_auc", work / "image")
+    _report(
+        "Ultrasound, the image", [*alone, "trainer.metrics=auc", *FOLDS], "oof_auc", work / "image"
+    )
     for name in ("cases", "cases_with_findings"):
         overrides = [f"dataset.path={folder / name}.csv", *FOLDS]
         for title, inputs in {"the table": "dataset.drop=image", "both": FINETUNE}.items():
