@@ -1,7 +1,6 @@
 """Texts: class folders of .txt files, or lines of `label<TAB>text`, `__label__x text` or text."""
 
 from collections.abc import Mapping
-from itertools import islice
 from typing import Literal
 
 from feedline import Auto, DatasetConfig, IndexedSource, StreamedSource
@@ -9,12 +8,12 @@ from feedline.data.formats import (
     holds_image_list,
     holds_texts,
     is_folder,
+    list_folder,
     table_kinds_at,
     text_sources,
     write_requests,
 )
 
-_FILES_LOOKED_AT = 2000
 write_sample = write_requests
 
 
@@ -27,7 +26,8 @@ def _is_left_over(config: DatasetConfig) -> bool:
     folder = config.paths()["train"]
     if config.options or not is_folder(folder):
         return False
-    names = [path.name.lower() for path in islice(folder.glob("[!.]*"), _FILES_LOOKED_AT)]
+    contents = list_folder(folder)
+    names = [name.lower() for name in (*contents.folders, *contents.files)]
     names = [name for name in names if not name.startswith(("readme", "licen"))]
     are_texts = bool(names) and all(name.endswith((".txt", ".txt.gz")) for name in names)
     return are_texts and not table_kinds_at(config) and not holds_image_list(config)

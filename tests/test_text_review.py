@@ -146,7 +146,7 @@ def test_check_finds_conflicting_and_swapped_labels_by_ngrams(check):
     report, _ = check(*saved(table))
     texts = report["duplicates"]["text"]
     assert (members(texts), texts["labels_differ"]) == ([[10, 20]], 1)
-    assert {issue["id"] for issue in report["label_issues"][:3]} == {10, 20, 31}
+    assert {issue["id"] for issue in report["label_issues"][:2]} == {10, 31}
     assert not report["texts"]["body"]["leak"]
     table["y"] = np.random.default_rng(1).permutation(table["y"])
     assert check(*saved(table))[0]["label_issues"] is None

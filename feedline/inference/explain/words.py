@@ -32,7 +32,7 @@ class WordExplainer:
         self._model = model
         #: For each text, its field in each run, since each has a vocabulary of its own.
         self._fields = list(zip(*(text_fields(data.inputs) for data in datas), strict=True))
-        self._is_deep = any(of_runs[0].needs_deep_model for of_runs in self._fields)
+        self._is_deep = any(of_runs[0].needs_transformer for of_runs in self._fields)
         self._characters_tried = self._samples_explained = 0
         self._finder = WordFinder(
             text[:_CHARACTERS_TO_FIND_WORDS_IN]

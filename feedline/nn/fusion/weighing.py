@@ -25,8 +25,13 @@ _CLEAR_LEAD = 3
 
 
 @torch.no_grad()
-def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> dict[Part, bool]:
-    """`batches` have the inputs, and the outputs that would be right. Says which parts are kept."""
+def weigh_parts(
+    head: FusionHead, batches: Iterable[tuple[Values, Tensor]], coverage: float
+) -> dict[Part, bool]:
+    """`batches` have the inputs, and the outputs that would be right. Says which parts are kept.
+
+    `coverage` is the share of the training samples that the batches stand for.
+    """
     features, summaries, targets = _gathered(head, batches)
     head.features.adapt_to(summaries)
     features |= head.features.crossed(summaries)
@@ -36,7 +41,7 @@ def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> d
     optional = [[part for part in grams if part.role == role] for role in ("compared", "crossed")]
     evidence = weigh(grams | stand_ins, optional, targets)
 
-    hidden = _HIDDEN_SHARE * (1 - len(targets) / head.spec.samples)
+    hidden = _HIDDEN_SHARE * (1 - coverage)
     shares = {part: evidence.shares.get(part, 0.0) for part in features}
     for part, share in shares.items():
         share = max(share, hidden) if part.role == "single" else share
@@ -48,7 +53,7 @@ def weigh_parts(head: FusionHead, batches: Iterable[tuple[Values, Tensor]]) -> d
         gate.get_buffer("opening").fill_(min(share / _SHARE_OF_AN_OPEN_GATE, 1))
     head.bias.copy_(_base_rate(head.spec, targets.mean(0)))
     _start_near_the_optimum(
-        head, {part: features[part] for part in features if shares[part]}, evidence
+        head, {part: features[part] for part in features if shares[part]}, evidence, coverage
     )
     head.is_weighed.fill_(True)
     head.skip_unused_terms()
@@ -108,15 +113,14 @@ def _set_priors(head: FusionHead, shares: Mapping[Part, float], evidence: Eviden
 
 
 def _start_near_the_optimum(
-    head: FusionHead, features: Mapping[Part, Any], evidence: Evidence[Part]
+    head: FusionHead, features: Mapping[Part, Any], evidence: Evidence[Part], coverage: float
 ) -> None:
     """That of the squared error on these samples, so that even a few steps give a good model."""
     spec = head.spec
     # A class that is certain gets a score that puts it well ahead of all the others together.
     to_scores = math.log(spec.outputs) + _CLEAR_LEAD if spec.classes else 1.0
     # Where they are few of many, their own rare n-grams would stay overrated through all training.
-    trust = len(evidence.errors) / spec.samples
-    coefficients = trust * to_scores * evidence.coefficients.to(head.bias.device)
+    coefficients = coverage * to_scores * evidence.coefficients.to(head.bias.device)
     for part, values in features.items():
         term, variance = head.term(part), evidence.shares[part] * evidence.units[part]
         term.start_from(values, variance * coefficients)
@@ -125,7 +129,7 @@ def _start_near_the_optimum(
 
 def _base_rate(spec: DataSpec, mean: Tensor) -> Tensor:
     if not spec.classes:
-        return torch.zeros_like(mean)
+        return mean
     if spec.has_one_class:
         log_counts = torch.tensor(spec.counts).clamp(min=0.5).log()
         return log_counts - log_counts.mean()

@@ -48,7 +48,8 @@ class Weighing:
     def _weighed_state(self, loader: Loader) -> dict[str, Tensor]:
         head = self.model.eval().head
         if self.task.right_outputs(next(self._batches(loader))) is not None:
-            parts = weigh_parts(head, self._values_and_outputs(loader))
+            coverage = min(_MOST_SAMPLES / self.data.spec.samples, 1)
+            parts = weigh_parts(head, self._values_and_outputs(loader), coverage)
             if len(parts) > 1:
                 log.info(printable(_describe(parts)))
         return {name: tensor.cpu() for name, tensor in head.state_dict().items()}
