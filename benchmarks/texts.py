@@ -70,7 +70,7 @@ def ultrasound(work: Path) -> None:
         "Ultrasound, the image", [*alone, "trainer.metrics=auc", *FOLDS], "oof_auc", work / "image"
     )
     for name in ("cases", "cases_with_findings"):
-        overrides = [f"dataset.path={folder / name}.csv", *FOLDS]
+        overrides = [f"dataset.path={folder / name}.csv", "trainer.metrics=auc", *FOLDS]
         for title, inputs in {"the table": "dataset.drop=image", "both": FINETUNE}.items():
             _report(f"{name}.csv, {title}", [*overrides, inputs], "oof_auc", work / name / title)
 
