@@ -4,7 +4,7 @@ defaults:
   - loader: default
   - augment: auto
   - model: auto
-  - optimizer: adamw
+  - optimizer: auto
   - scheduler: onecycle
   - trainer: default
   - experiment: null
@@ -22,7 +22,7 @@ dataset:
   test_path: null
   target: null            # name or position, [a,b] or a glob; by default the last; none
   drop: []                # columns to leave out
-  task: auto              # auto, classification, regression, multilabel, keypoints, segmentation, or a file in tasks/
+  task: auto              # auto, classification, regression, multilabel, keypoints, segmentation, detection, or a file in tasks/
   limit: null             # a quick trial on this many samples
   text: null              # a table's columns of free text: a list, or auto; null takes them only if no other input is left
   images: null            # its columns of images, likewise; both are auto where the path decides the format

@@ -1,13 +1,15 @@
 """Picks a model family from the shape of the data, unless the task or the input names one."""
 
 from feedline import DataSpec
-from feedline.nn import holds_ngrams
+from feedline.nn import dense, holds_ngrams
 
 # A square array of at least this size is taken for a grey image rather than for a sequence.
 _MIN_IMAGE_SIZE = 16
 
+model_for_outputs = dense.model_for_outputs
 
-def choose(spec: DataSpec) -> str:
+
+def choose(spec: DataSpec, *, backbone: str | None = None) -> str:
     if spec.default_model:
         return spec.default_model
     if spec.forecast:

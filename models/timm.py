@@ -1,13 +1,12 @@
 """Any of timm's models, with a head of the right size."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
-from feedline import DataSpec, FeedlineError, suggestion
+from feedline import DataSpec
 from feedline.nn import (
     check_images,
     fetching,
@@ -16,6 +15,7 @@ from feedline.nn import (
     image_alone,
     import_extra,
     last_layer,
+    registry_name,
 )
 
 timm = import_extra("timm")
@@ -23,7 +23,9 @@ timm = import_extra("timm")
 
 def image_defaults(*, name: str, pretrained: bool) -> dict[str, object]:
     """The image settings that the pretrained weights expect, or that the architecture needs."""
-    config = timm.get_pretrained_cfg(_registry_name(name)) or timm.models.PretrainedCfg()
+    config = (
+        timm.get_pretrained_cfg(registry_name(name, "model.name")) or timm.models.PretrainedCfg()
+    )
     channels, *size = config.input_size
     if pretrained:
         return {"image_size": size, "channels": channels, "mean": config.mean, "std": config.std}
@@ -43,7 +45,7 @@ def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
         encoder = build(alone, name=name, pretrained=pretrained)
         return fused_around(spec, encoder, pretrained=pretrained)
     check_images(spec, "timm")
-    name = _registry_name(name)
+    name = registry_name(name, "model.name")
     with fetching(name):
         model = timm.create_model(
             name,
@@ -72,13 +74,3 @@ def model_head(model: Any) -> list[nn.Linear | nn.Conv2d]:
 
 def _as_tuple(value: object) -> tuple:
     return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-
-def _registry_name(name: str) -> str:
-    """The model's name in timm's registry, so that a saved run needs no hub to be built again."""
-    bare_name = re.sub(r"^(hf[-_]hub:)?timm/", "", name)
-    known_names = [*timm.list_models(), *timm.list_pretrained()]
-    if bare_name not in known_names:
-        hint = suggestion(bare_name, known_names)
-        raise FeedlineError(f"model.name={name} is no model of timm.{hint}")
-    return bare_name

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Literal
 
 from torch import nn
@@ -12,6 +13,7 @@ from feedline.nn import (
     Pretrained,
     TextEncoder,
     check_images,
+    dense,
     fusion_recipe,
     holds_image,
     holds_tokens,
@@ -25,6 +27,19 @@ FOR_ANY_LANGUAGE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 Pairs = Literal["auto", "together", "apart"]
 
 model_head = hub.head_layers
+
+
+def model_for_outputs(outputs_per: Any, model: Any) -> Any:
+    """For boxes, masks and points, the encoder becomes the backbone of a dense model."""
+    name = model.options["name"]
+    # Any classifier can give points, and one that is named does.
+    gives_points_itself = outputs_per == "point" and name != "auto"
+    if model.options.get("backbone") == "auto" and outputs_per != "sample":
+        if gives_points_itself:
+            return model
+        backbone = FOR_IMAGES if name == "auto" else name
+        model = replace(model, options=model.options | {"backbone": backbone})
+    return dense.model_for_outputs(outputs_per, model)
 
 
 def image_defaults(*, name: str, text_name: str | None = None, **_: object) -> dict[str, object]:
@@ -104,6 +119,7 @@ def build(
     pooling: hub.Pooling | Literal["auto"] = "mean",
     pairs: Pairs = "apart",
     ngrams: bool = False,
+    backbone: str | None = None,
 ) -> nn.Module:
     fetches = pretrained and spec.needs_weights
 

@@ -1,21 +1,22 @@
-"""A U-Net. For keypoints, each point is the centre of mass of a heat map."""
+"""A U-Net, alone or on a pretrained backbone. A point is the centre of mass of a heat map."""
 
 import math
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional
 
 from feedline import Count, DataSpec, FeedlineError
+from feedline.nn import dense
 
-# Keypoints are predicted with -1 and 1 at the image's edges. The heat map spans a little more,
-# because a point may lie just outside the image.
-_HEAT_MAP_EXTENT = 1.1
 _MAX_DEPTH = 5
 # The image is halved as long as at least this many pixels remain along its shorter axis.
 _MIN_COARSEST_SIZE = 4
 # Each level doubles the channels, up to this multiple of `width`.
 _MAX_WIDTH_FACTOR = 8
+
+model_for_outputs = dense.model_for_outputs
 
 
 class UNet(nn.Module):
@@ -59,7 +60,7 @@ class UNet(nn.Module):
             features = block(features)
         scores = self.head(features)
         if self._finds_points:
-            return _centres_of_mass(scores.float())
+            return dense.centres_of_mass(scores.float())
         return scores
 
 
@@ -74,30 +75,34 @@ def _double_convolution(in_channels: int, out_channels: int) -> nn.Module:
     )
 
 
-def _centres_of_mass(scores: torch.Tensor) -> torch.Tensor:
-    """The soft argmax of N x K x H x W scores, as N rows of x1, y1, x2, y2 and so on."""
-    heat_maps = scores.flatten(2).softmax(2).reshape(scores.shape)
-    heat_by_column = heat_maps.sum(2)
-    heat_by_row = heat_maps.sum(3)
-    x = _mean_coordinate(heat_by_column)
-    y = _mean_coordinate(heat_by_row)
-    return torch.stack([x, y], dim=2).flatten(1)
+def image_defaults(*, backbone: str | None = None, **_: object) -> dict[str, Any]:
+    return dense.image_defaults(backbone) if backbone else {}
 
 
-def _mean_coordinate(heat: torch.Tensor) -> torch.Tensor:
-    """The expected coordinate under N x K distributions over the pixels of one axis."""
-    pixel_count = heat.shape[2]
-    coordinates = torch.linspace(
-        -_HEAT_MAP_EXTENT, _HEAT_MAP_EXTENT, pixel_count, device=heat.device
-    )
-    return (heat * coordinates).sum(2)
+def model_recipe(spec: DataSpec, *, backbone: str | None = None) -> dict[str, Any]:
+    return dense.recipe(spec) if backbone else {}
 
 
-def build(spec: DataSpec, *, width: Count) -> nn.Module:
-    if len(spec.inputs) > 1 or spec.outputs_per == "sample":
+def settle(
+    spec: DataSpec, *, backbone: str | None = None, architecture: str | None = None, **_: object
+) -> dict[str, Any]:
+    if len(spec.inputs) > 1 or spec.outputs_per not in ("pixel", "point"):
         raise FeedlineError(
             f"model=unet finds masks or keypoints in one image, and this is {spec.task}. "
             "Try model=auto."
         )
+    return dense.settle(backbone, architecture)
+
+
+def build(
+    spec: DataSpec,
+    *,
+    width: Count,
+    backbone: str | None = None,
+    pretrained: bool = True,
+    architecture: str | None = None,
+) -> nn.Module:
+    if backbone:
+        return dense.build(spec, backbone, architecture, pretrained=pretrained, width=width)
     model = UNet(spec, width)
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

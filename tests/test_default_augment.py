@@ -8,7 +8,7 @@ from helpers import epoch
 from image_files import class_folders, save, warnings_in
 
 import feedline
-from feedline.data.fields.image.default_augment import sided_names
+from feedline.data.fields.image.augmentation.defaults import sided_names
 
 BRIGHTER_RIGHT = np.tile(np.linspace(0, 255, 72).astype(np.uint8), (72, 1))
 

@@ -18,7 +18,7 @@ from image_files import by_opencv, tiff
 from PIL import Image
 
 from feedline.data.columns.categories import Vocabulary, one_spelling
-from feedline.data.fields.image.augment import Augment
+from feedline.data.fields.image.augmentation.augment import Augment
 from feedline.data.fields.image.decoding import EXTENSIONS, Decoder, with_channels
 from feedline.data.fields.image.extras import ExportedImage
 from feedline.data.fields.image.values.conversion import Conversion

@@ -18,8 +18,7 @@ from test_tasks import save, write_boxes, write_dots, write_lamps, write_map
 import feedline
 from feedline.reporting.axes import Layout
 from feedline.reporting.pages.probabilities import rates_of
-from feedline.tasks import pictures
-from feedline.tasks.review import Chart, Curve, Series, classes, number_text
+from feedline.tasks.review import Chart, Curve, Series, classes, number_text, pictures
 
 QUICK = ["model=mlp", "trainer.max_epochs=1", "loader.num_workers=0"]
 TINY_UNET = ["model=unet", "model.width=4", "dataset.image_size=16", *QUICK[1:]]

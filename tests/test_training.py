@@ -11,7 +11,7 @@ from torch.nn import functional
 import feedline
 from feedline.config.schema import SchedulerConfig
 from feedline.tasks.scoring import metrics
-from feedline.training.optimizer import rate_factor
+from feedline.training.optimizers.build import rate_factor
 
 LINE = "x,y\n" + "".join(f"{at / 10},{1000 + 37.5 * at}\n" for at in range(100))
 

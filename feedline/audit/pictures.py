@@ -14,8 +14,8 @@ from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.reporting.pages.rendering import in_base64
 from feedline.tasks.base import Task
-from feedline.tasks.pictures import PALETTE
 from feedline.tasks.registry import make_task
+from feedline.tasks.review.pictures import PALETTE
 from feedline.tasks.review.samples import texts_of
 
 _SIZE = (192, 192)

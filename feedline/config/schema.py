@@ -250,6 +250,14 @@ class ModelConfig:
     #: The keys that the family's `build` or `choose` function gets.
     options: dict[str, Any]
 
+    @property
+    def is_frozen_at_first(self) -> bool:
+        return self.freeze or self.unfreeze_after is not None
+
+    @property
+    def stays_frozen(self) -> bool:
+        return self.freeze and self.unfreeze_after is None
+
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:

@@ -63,7 +63,7 @@ def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = N
         if not is_inference:
             config = with_fitted_settings(config, inputs, samples.task, target)
         training_samples = len(splits.positions["train"])
-        loader = settled_loader(config, inputs, access, training_samples, context.device)
+        loader = settled_loader(config, inputs, access, training_samples, context)
         config = replace(config, loader=loader)
 
         loaders = make_loaders(access, splits, inputs, target, config, context)
@@ -174,13 +174,14 @@ def _codec_context(
         config=replace(config, dataset=dataset),
         examples=examples,
         saved=dict(zip(columns, saved_states, strict=False)),
-        model_defaults=context.model_defaults,
+        model_defaults=partial(context.model_defaults, outputs_per=target_codec.outputs_per),
         has_spatial_target=target_codec.is_spatial,
         default_augment=target_codec.default_augment(dataset),
         window=view_for(dataset).window,
         as_bytes=context.as_bytes,
         is_inference=context.purpose.is_inference,
         has_several_inputs=len(columns) > 1,
+        needed_side=partial(target_codec.needed_side, examples),
     )
 
 

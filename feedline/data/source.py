@@ -29,6 +29,8 @@ class Field:
     - `array`: any shape; it reaches the model unscaled.
     - `labels`, for a target: several names in one text, with commas between them.
     - `mask`, for a target: like an image, with a class for each pixel. `names` are by value.
+    - `boxes`, for a target: a dict of `boxes`, N x 4 corners in pixels, their `labels` and
+      perhaps `iscrowd`. With `names`, a label is an index into them.
 
     Any other kind names a field codec, or is one that a task's target codec takes.
     """
@@ -37,6 +39,8 @@ class Field:
     kind: str
     role: Role = "input"
     names: Sequence[str] = ()
+    #: For boxes: the id that each of the `names` has in the files. By default, its index.
+    ids: Sequence[int] = ()
 
 
 @dataclass(frozen=True)

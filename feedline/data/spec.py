@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 #: The mean and the standard deviation of each regression target in training.
 TargetScale = tuple[list[float], list[float]]
-OutputsPer = Literal["sample", "point", "pixel"]
+OutputsPer = Literal["sample", "point", "pixel", "box"]
 
 
 @dataclass(frozen=True)
@@ -104,11 +104,13 @@ class DataSpec:
     needs_weights: bool = True
     #: The name of each number in a row of targets.
     columns: tuple[str, ...] = ()
-    #: How many training samples have each class.
+    #: How many training samples, or boxes, have each class.
     counts: tuple[int, ...] = ()
     #: Each class's value in a mask. A colour is 2**24 + 0xRRGGBB.
     mask_values: tuple[int, ...] = ()
-    #: What the model gives its outputs for: the whole sample, each point in it, or each pixel.
+    #: In detection, each class's id in the user's files.
+    class_ids: tuple[int, ...] = field(default=(), kw_only=True)
+    #: What the model gives its outputs for: the whole sample, or each point, pixel or box in it.
     outputs_per: OutputsPer = "sample"
     #: The model family that the task, or else the only input, suggests for `model=auto`.
     default_model: str | None = None

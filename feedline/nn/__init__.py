@@ -5,12 +5,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from feedline.data.fields.text.tokens import Pretrained
+from feedline.nn import dense
 from feedline.nn.fusion.encoders import holds_image, holds_ngrams, holds_tokens
 from feedline.nn.fusion.model import Fusion, fusion_recipe
 from feedline.nn.heads import last_layer
 from feedline.nn.pretrained.checks import check_images, fetching, import_extra
 from feedline.nn.pretrained.fused import fused_around, image_alone
 from feedline.nn.pretrained.text_encoder import TextEncoder
+from feedline.nn.pretrained.timm_names import registry_name
 from feedline.nn.row_noise import RowNoise
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ __all__ = [
     "RowNoise",
     "TextEncoder",
     "check_images",
+    "dense",
     "fetching",
     "fused_around",
     "fusion_recipe",
@@ -32,6 +35,7 @@ __all__ = [
     "image_alone",
     "import_extra",
     "last_layer",
+    "registry_name",
 ]
 
 

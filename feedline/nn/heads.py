@@ -1,5 +1,6 @@
 """A model as an encoder and a head. Freezing, cached features and new classes all go by this."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -41,6 +42,17 @@ class ModelParts:
     own_embed: Callable[..., Tensor] | None = None
     #: The places of the inputs that pass by the encoder. The head takes them after the features.
     direct_inputs: tuple[int, ...] = ()
+    #: Whether the encoder takes those too, as a dense model's does.
+    encodes_direct_inputs: bool = False
+    #: The layers that depend on the classes, if they are only a part of the head.
+    last_layers: Sequence[nn.Module] = ()
+    #: Features that take more room for all samples together are computed for each batch.
+    most_kept_bytes: float = math.inf
+
+    @property
+    def unencoded_inputs(self) -> tuple[int, ...]:
+        """The places of the inputs on which the features do not depend."""
+        return () if self.encodes_direct_inputs else self.direct_inputs
 
     def encode(self, *inputs: Any, **named_inputs: Any) -> Tensor:
         """What the head takes: a vector for each sample, or feature maps."""
@@ -114,6 +126,8 @@ class ModelParts:
         )
 
     def head_modules(self) -> list[nn.Module]:
+        if self.last_layers:
+            return list(self.last_layers)
         return list(self.head.layers) if isinstance(self.head, AveragedLayers) else [self.head]
 
     def _head_names(self) -> list[str]:
@@ -126,6 +140,19 @@ class ComposedModel(nn.Module, ABC):
 
     @abstractmethod
     def parts(self) -> ModelParts: ...
+
+    @property
+    @abstractmethod
+    def has_encoder(self) -> bool:
+        """Whether there is anything to freeze."""
+
+    def describe(self) -> list[str]:
+        """Lines for the summary."""
+        return []
+
+    def rate_factors(self) -> dict[nn.Module, float]:
+        """The modules that learn at another rate than the rest, and by which factor."""
+        return {}
 
 
 class Encoder(nn.Module):

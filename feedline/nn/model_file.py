@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from feedline.config import groups
 from feedline.config.schema import ModelConfig
 from feedline.config.validation import check_options
-from feedline.data.spec import DataSpec
+from feedline.data.spec import DataSpec, OutputsPer
 from feedline.nn.heads import AveragedLayers, ComposedModel, ModelParts, last_layer
 from feedline.plugins.search import import_plugin
 
@@ -26,18 +26,25 @@ class ModelFile:
         takes_the_keys = getattr(self._module, "choose", None) or self._module.build
         self._options = check_options(takes_the_keys, config.options, "model")
 
-    def input_defaults(self, kind: str) -> dict[str, Any]:
+    def input_defaults(self, kind: str, outputs_per: OutputsPer = "sample") -> dict[str, Any]:
         """What the model wants of one kind of input: for images, what `image_defaults` gives."""
-        hook = getattr(self._module, f"{kind}_defaults", None)
-        return hook(**self._options) if hook else {}
+        chosen = self if outputs_per == "sample" else self._for_outputs(outputs_per)
+        hook = getattr(chosen._module, f"{kind}_defaults", None)
+        return hook(**chosen._options) if hook else {}
+
+    def _for_outputs(self, outputs_per: OutputsPer) -> "ModelFile":
+        """This choice needs no spec, and so is made before the images are decoded."""
+        hook = self._hook("model_for_outputs")
+        return ModelFile(hook(outputs_per, self.config)) if hook else self
 
     def settled(self, spec: DataSpec) -> "ModelFile":
         """The file that a `choose` picks, with the keys that a `settle` works out."""
-        chosen = self
-        if hasattr(self._module, "choose"):
-            family = self._module.choose(spec, **self._options)
+        chosen = self._for_outputs(spec.outputs_per)
+        if hasattr(chosen._module, "choose"):
+            family = chosen._module.choose(spec, **chosen._options)
             options = groups.keys_of("model", family)
             chosen = ModelFile(replace(self.config, family=family, options=options))
+            chosen = chosen._for_outputs(spec.outputs_per)
         if not hasattr(chosen._module, "settle"):
             return chosen
         options = chosen.config.options | chosen._module.settle(spec, **chosen._options)

@@ -1,7 +1,7 @@
 """What a run that has ended can tell its user to change."""
 
 from feedline.config.schema import ModelConfig
-from feedline.data.fields.image.default_augment import THUMBNAIL_SIDE
+from feedline.data.fields.image.augmentation.defaults import THUMBNAIL_SIDE
 from feedline.data.loading.data import Data
 from feedline.runs.progress import MetricsRow
 from feedline.runtime import machine

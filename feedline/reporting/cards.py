@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from feedline.reporting.axes import Layout, PlacedSeries
-from feedline.tasks.pictures import (
+from feedline.tasks.review import GREY, Chart, Confusion, Samples
+from feedline.tasks.review.pictures import (
     CARD_HEIGHT,
     CARD_WIDTH,
     FONT_SIZE,
@@ -18,7 +19,6 @@ from feedline.tasks.pictures import (
     text_width,
     write,
 )
-from feedline.tasks.review import GREY, Chart, Confusion, Samples
 
 _GRID, _SHADE, _DIAGONAL = "#e2e6eb", "#f0f2f5", "#aab2bd"
 _GAP = 8

@@ -28,8 +28,8 @@ from feedline.reporting.tables import sample_lines, sample_table, text_lines
 from feedline.runs.format.result import Result
 from feedline.runs.progress import MetricsRow, TrainingProgress
 from feedline.runtime.terminal import log
-from feedline.tasks.pictures import can_write
 from feedline.tasks.review import Charts, Confusion, Curve, Exhibit, Samples, Table
+from feedline.tasks.review.pictures import can_write
 
 #: The HParams tab has these columns, and one for each key on the command line.
 _USUAL_COLUMNS = (

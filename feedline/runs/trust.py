@@ -51,7 +51,9 @@ def guarded(config: Config, run_folder: Path | None, consent: Consent) -> Iterat
         "optimizer.name": config.optimizer.options,
     }
     guard = Guard(run_folder, whole_settings(config), options, consent)
-    if config.model.family == "transformers" and not consent.trusts_all:
+    family = config.model.family
+    has_backbone = family in ("detector", "unet") and model_options.get("architecture")
+    if (family == "transformers" or has_backbone) and not consent.trusts_all:
         guard.check_options("model", _with_parsed_architectures(model_options))
     with guard.active():
         yield

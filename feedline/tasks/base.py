@@ -22,9 +22,8 @@ from feedline.nn.forward import member_scores_in, scores_in
 from feedline.nn.model_file import ModelLoss
 from feedline.plugins.references import name_of, resolve_callable
 from feedline.runtime.transfer import map_arrays
-from feedline.tasks import pictures
 from feedline.tasks.predictions import Columns, Marks, PredictionFiles
-from feedline.tasks.review import ClassScores, Exhibit
+from feedline.tasks.review import ClassScores, Exhibit, pictures
 from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
 from feedline.tasks.scoring.metrics import Weights
 from feedline.tasks.scoring.users_loss import loss_of_each_sample, mean_loss, resolve_loss

@@ -12,12 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from feedline.data.loading.data import Data
-from feedline.data.targets.points import PointTarget
+from feedline.data.targets.points.target import PointTarget
 from feedline.errors import FeedlineError
-from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, Task, TaskMetric
 from feedline.tasks.predictions import Columns, Marks
-from feedline.tasks.review import Chart, Charts, Exhibit, Sample, Samples, Series, Table
+from feedline.tasks.review import Chart, Charts, Exhibit, Sample, Samples, Series, Table, pictures
 from feedline.tasks.review.samples import worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation

@@ -18,10 +18,9 @@ from feedline.data.targets.mask_values.colors import are_colors, rgb_of
 from feedline.data.targets.masks import IGNORED, MaskTarget
 from feedline.errors import FeedlineError
 from feedline.files.writing import FreeNames, replacing
-from feedline.tasks import pictures
 from feedline.tasks.base import Baseline, Task, TaskMetric
 from feedline.tasks.predictions import Columns, Marks, PredictionFiles
-from feedline.tasks.review import ClassScores, Exhibit, Sample, Samples
+from feedline.tasks.review import ClassScores, Exhibit, Sample, Samples, pictures
 from feedline.tasks.review.classes import by_class, classes_to_show, confusion
 from feedline.tasks.review.samples import worst_samples
 from feedline.tasks.scoring import metrics

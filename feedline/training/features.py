@@ -22,16 +22,16 @@ from feedline.data.store.cache import CacheEntry, StoreIsBusy, entry_if_writable
 from feedline.data.store.features import FeatureTable, StoredFeatures, finished_features
 from feedline.data.store.key import StoreKey
 from feedline.errors import counted
-from feedline.nn.encoder_digest import (
+from feedline.nn.forward import Forward, scores_in
+from feedline.nn.heads import Encoder, ModelParts
+from feedline.nn.micro_batches import MicroBatches
+from feedline.nn.model_file import ModelFile
+from feedline.nn.pretrained.encoder_digest import (
     arithmetic_of,
     code_digests,
     modules_of_layers,
     weights_digest,
 )
-from feedline.nn.forward import Forward, scores_in
-from feedline.nn.heads import Encoder, ModelParts
-from feedline.nn.micro_batches import MicroBatches
-from feedline.nn.model_file import ModelFile
 from feedline.plugins.references import is_placeholder
 from feedline.runs.code_record import users_files
 from feedline.runtime.distributed.ranks import Ranks
@@ -66,7 +66,7 @@ class FeaturePass:
         """`model` has every `auto` settled."""
         self._parts, self._data, self._model_config, self._ranks = parts, data, model, ranks
         self._forward = replace(forward, substitute=Encoder(parts), training_wrapper=None)
-        self._batch_size = _batch_size(data, parts.direct_inputs)
+        self._batch_size = _batch_size(data, parts.unencoded_inputs)
         self._micro_batches = MicroBatches(None)
 
     def of_training_part(self, between_batches: Callable[[], object] = lambda: None) -> Features:
@@ -75,6 +75,11 @@ class FeaturePass:
         return self.of(
             np.union1d(positions["train"], positions["val"]), "training", between_batches
         )
+
+    def bytes_for(self, batch: Batch) -> int:
+        """What the features of all samples take, going by the first of this batch."""
+        first = replace(batch, inputs=map_tensors(lambda tensor: tensor[:1], batch.inputs), share=1)
+        return self._features_of(first).nbytes * sum(map(len, self._data.splits.positions.values()))
 
     def of_test_part(self) -> Features:
         return self.of(np.sort(self._data.splits.positions["test"]), "test")
@@ -109,7 +114,8 @@ class FeaturePass:
         first_and_last = np.unique(positions[[0, -1]])
         batches = self._data.inputs_at(first_and_last, self._batch_size)
         probe = np.concatenate(list(map(self._features_of, batches)))
-        model = self._model_config.options.get("name") or self._model_config.family
+        options = self._model_config.options
+        model = options.get("name") or options.get("backbone") or self._model_config.family
         title = f"features from {model}, {part} part: {self._data.source.opened.config.path}"
         tolerance = _CPU_TOLERANCE if self._forward.device.type == "cpu" else _GPU_TOLERANCE
         return StoredFeatures(len(positions), entry, title, probe, tolerance)
@@ -156,7 +162,7 @@ class FeaturePass:
         data, model, forward = self._data, self._model_config, self._forward
         transform = data.config.dataset.transform
         references = to_plain([*model.options.values(), transform])
-        inputs = data.inputs_key(without=self._parts.direct_inputs)
+        inputs = data.inputs_key(without=self._parts.unencoded_inputs)
         if inputs is None or any(map(is_placeholder, references)):
             return None
         modules = modules_of_layers(forward.model) | {ModelFile(model).module_name}
@@ -171,9 +177,9 @@ class FeaturePass:
         return StoreKey(settings, [inputs.version, samples, code]).name
 
 
-def _batch_size(data: Data, direct_inputs: tuple[int, ...]) -> int:
+def _batch_size(data: Data, unencoded: tuple[int, ...]) -> int:
     config = data.config
-    inputs = [encoded for place, encoded in enumerate(data.inputs) if place not in direct_inputs]
+    inputs = [encoded for place, encoded in enumerate(data.inputs) if place not in unencoded]
     if config.loader.collate_fn or not all(
         encoded.is_uniform or encoded.is_padded for encoded in inputs
     ):

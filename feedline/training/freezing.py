@@ -59,10 +59,6 @@ class StagedModel(nn.Module):
         return features
 
 
-def is_frozen_at_first(config: Config) -> bool:
-    return config.model.freeze or config.model.unfreeze_after is not None
-
-
 class Freezing:
     """Gives each epoch its loaders, and sets the model's stage to match."""
 
@@ -75,7 +71,10 @@ class Freezing:
         self._frozen_epochs = config.model.unfreeze_after or math.inf
         mixes_samples = config.augment.mixup or config.augment.cutmix or config.loader.collate_fn
         target = data.target
-        is_uniform = target is not None and target.is_uniform()
+        # Beside a direct input, the targets come from the loader, and so may differ in size.
+        is_uniform = target is not None and (
+            target.is_uniform() or staged.parts.encodes_direct_inputs
+        )
         if target and target.is_spatial and data.varies_in_shape:
             is_uniform = False
         self._keeps_features = is_uniform and not (mixes_samples or data.varies_by_epoch)
@@ -90,6 +89,10 @@ class Freezing:
         self._staged.stage = Stage.FROZEN
         in_two_parts = self._forward(inputs)
         self._staged.stage = Stage.UNFROZEN
+        if self._staged.parts.most_kept_bytes < math.inf:
+            self._keeps_features &= (
+                self._pass.bytes_for(batch) <= self._staged.parts.most_kept_bytes
+            )
         try:
             torch.testing.assert_close(whole, task.outputs_in(in_two_parts), atol=1e-3, rtol=1e-5)
         except (AssertionError, TypeError):

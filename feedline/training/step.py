@@ -19,7 +19,7 @@ from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.randomness import key, seed_globals
 from feedline.tasks.base import Task
 from feedline.training.mixing import mix_batch, neighbours
-from feedline.training.optimizer import rate_factor
+from feedline.training.optimizers.build import rate_factor
 
 log = logging.getLogger(__name__)
 

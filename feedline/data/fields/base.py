@@ -65,6 +65,8 @@ class CodecContext:
     is_inference: bool = False
     #: Whether a sample has more than one input, and so may lack one of them.
     has_several_inputs: bool = False
+    #: For a spatial target: `TargetCodec.needed_side` of the examples, given its other arguments.
+    needed_side: Callable[..., int | None] = lambda sizes, decoder: None
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,8 @@ class RunContext:
     ranks: Ranks = field(default_factory=Ranks)
     #: The ranks, and the jobs of a sweep, that share this machine's cores.
     processes_on_machine: int = 1
-    #: Given a kind of input, what the model wants of it, such as the size of an image.
-    model_defaults: Callable[[str], dict[str, Any]] = lambda kind: {}
+    #: Given a kind of input and the task's `outputs_per`: what the model wants, such as a size.
+    model_defaults: Callable[..., dict[str, Any]] = lambda kind, outputs_per="sample": {}
     #: From the checkpoint that is resumed or predicted with.
     saved: SavedData | None = None
     #: The user's own, from Python.

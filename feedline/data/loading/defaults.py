@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-
-import torch
+from functools import partial
 
 from feedline.config.schema import Config, LoaderConfig
 from feedline.data.fields.base import ModelInput
+from feedline.data.loading.context import RunContext
 from feedline.data.reading.access import SampleAccess
 from feedline.data.spec import are_mixed
 from feedline.data.targets.base import TargetCodec
@@ -35,13 +35,16 @@ def settled_loader(
     inputs: Sequence[ModelInput],
     access: SampleAccess,
     training_samples: int,
-    device: torch.device,
+    context: RunContext,
 ) -> LoaderConfig:
     config = run.loader
     if config.batch_size == "auto":
-        config = replace(config, batch_size=_batch_size(run, inputs, training_samples))
+        target = access.scan.source.layout.task.codec
+        of_model = context.model_defaults("image", target.outputs_per) if target.is_spatial else {}
+        size_for = of_model.get("batch_size") or partial(_batch_size, run, inputs)
+        config = replace(config, batch_size=size_for(training_samples))
     if config.pin_memory == "auto":
-        config = replace(config, pin_memory=device.type == "cuda")
+        config = replace(config, pin_memory=context.device.type == "cuda")
     if config.num_workers == "auto":
         config = replace(config, num_workers=_useful_workers(inputs, access))
     return config
@@ -67,7 +70,7 @@ def _batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> i
 
 def _mixed_batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> int | None:
     """A table comes last, and so has the last word: its network is then trained as it is alone."""
-    if not config.model.freeze or config.model.unfreeze_after:
+    if not config.model.stays_frozen:
         if any(model_input.needs_transformer for model_input in inputs):
             return _TRANSFORMER_BATCH
         if any(model_input.has_pixels for model_input in inputs):

@@ -19,7 +19,8 @@ from feedline.data.columns.numbers import as_floats, without_infinite
 from feedline.data.columns.positions import pieces
 from feedline.data.columns.rows import Column, Locate, Rows
 from feedline.data.fields.base import FieldCodec
-from feedline.data.fields.image.placement import Placement
+from feedline.data.fields.image.augmentation.placement import Placement
+from feedline.data.fields.image.decoding import Decoder
 from feedline.data.source import Field
 from feedline.data.spec import DataSpec, OutputsPer, TargetScale
 from feedline.data.targets.label_forms import LabelForm
@@ -126,6 +127,16 @@ class TargetCodec:
     @classmethod
     def default_augment(cls, config: DatasetConfig) -> dict[str, Any] | None:
         """The `shift`, `crop` and `flip` of `augment=auto`, if the usual ones harm the target."""
+        return None
+
+    @classmethod
+    def needed_side(
+        cls, examples: Rows, sizes: list[tuple[int, int]], decoder: Decoder
+    ) -> int | None:
+        """For a spatial target: the side of a square image in which it can still be made out.
+
+        The examples are packed, but not decoded. `sizes` are those of the readable images.
+        """
         return None
 
     @classmethod

@@ -16,9 +16,9 @@ import pyarrow as pa
 from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import Column, Locate, Rows
 from feedline.data.fields.base import EXAMPLE_SIDE, FieldCodec
+from feedline.data.fields.image.augmentation.placement import Placement
 from feedline.data.fields.image.codec import ImageCodec
 from feedline.data.fields.image.decoding import ORIGINALS, Decoder, ImageValue, is_path
-from feedline.data.fields.image.placement import Placement
 from feedline.data.source import Field
 from feedline.data.spec import DataSpec
 from feedline.data.targets.base import TargetCodec, ValueMap, indices_in_trained

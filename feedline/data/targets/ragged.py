@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.columns.rows import Column, Locate, Rows
-from feedline.data.fields.image.placement import Placement
+from feedline.data.fields.image.augmentation.placement import Placement
 from feedline.data.source import Field
 from feedline.data.targets.base import AS_ASKED, TargetCodec
 from feedline.data.targets.label_forms import LabelForm

@@ -15,7 +15,7 @@ from feedline.inference.export.graph import Standalone
 from feedline.inference.export.script.rules import RULES
 from feedline.inference.trained_run import TrainedRun
 from feedline.tasks.base import Task
-from feedline.tasks.pictures import PALETTE
+from feedline.tasks.review.pictures import PALETTE
 
 #: A task that overrides one of these no longer predicts by the `export_rule` that it inherits.
 _RULED_METHODS = ("predictions", "prediction_files", "exported", "decided")

@@ -20,8 +20,8 @@ from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.files.writing import FreeNames, replacing
 from feedline.tasks.base import Task
-from feedline.tasks.pictures import PALETTE
 from feedline.tasks.predictions import Marks
+from feedline.tasks.review.pictures import PALETTE
 
 #: Each picture has this comment, by which a later command knows that it may replace it.
 _SIGNATURE = "A prediction by feedline"

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from feedline.data.fields.image.augment import Augment
+from feedline.data.fields.image.augmentation.augment import Augment
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.tasks.base import Task

@@ -13,6 +13,7 @@ from feedline.data.spec import DataSpec, InputSpec
 from feedline.errors import FeedlineError
 from feedline.nn.fusion.encoders import Encoders, holds_image, holds_ngrams, holds_tokens
 from feedline.nn.fusion.head import FusionHead
+from feedline.nn.fusion.networks import GATED_RATE_FACTOR, LearntGate
 from feedline.nn.fusion.terms import most_ngrams
 from feedline.nn.heads import ComposedModel, ModelParts
 from feedline.nn.model_file import ModelFile
@@ -56,8 +57,15 @@ class Fusion(ComposedModel):
     def inputs_of_head(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return self.encoders(*inputs), *(inputs[place] for place in self.head.places)
 
+    @property
+    def has_encoder(self) -> bool:
+        return bool(self.encoders.places)
+
+    def rate_factors(self) -> dict[nn.Module, float]:
+        gates = [gate for gate in self.modules() if isinstance(gate, LearntGate)]
+        return {gate.network: GATED_RATE_FACTOR for gate in gates}
+
     def describe(self) -> list[str]:
-        """Lines for the summary."""
         spec = self.head.spec
         known = max(
             (ngrams.details["known"] for ngrams in filter(holds_ngrams, spec.inputs)), default=0

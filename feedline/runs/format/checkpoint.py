@@ -108,6 +108,7 @@ def _write_spec(spec: DataSpec) -> Content:
         "columns": spec.columns,
         "counts": spec.counts,
         "mask_values": spec.mask_values,
+        "class_ids": spec.class_ids,
         "positive": spec.positive,
         "forecast": _write_forecast(spec.forecast) if spec.forecast else None,
     }
@@ -123,6 +124,7 @@ def _read_spec(content: Content) -> DataSpec:
         columns=content.get("columns", ()),
         counts=content.get("counts", ()),
         mask_values=content.get("mask_values", ()),
+        class_ids=content.get("class_ids", ()),
         positive=content.get("positive", 1),
         forecast=_read_forecast(content["forecast"]) if content.get("forecast") else None,
     )

@@ -15,8 +15,7 @@ from feedline.data.fields.text.field import text_fields
 from feedline.data.fields.text.words import excerpt
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
-from feedline.tasks import pictures
-from feedline.tasks.review import Sample
+from feedline.tasks.review import Sample, pictures
 from feedline.tasks.review.cells import cells_of
 from feedline.tasks.scoring.evaluator import Evaluation
 

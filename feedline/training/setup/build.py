@@ -16,6 +16,7 @@ from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path
 from feedline.nn.forward import Forward, batch_norms
 from feedline.nn.fusion.model import Fusion
+from feedline.nn.heads import ComposedModel
 from feedline.nn.micro_batches import MicroBatches
 from feedline.nn.model_file import ModelFile
 from feedline.nn.weights import load_weights
@@ -26,8 +27,8 @@ from feedline.runtime.randomness import PrivateRandom, key
 from feedline.runtime.transfer import module_on
 from feedline.tasks.base import Task
 from feedline.tasks.registry import check_learnable, make_task, task_class
-from feedline.training.freezing import Freezing, Stage, StagedModel, is_frozen_at_first
-from feedline.training.optimizer import build_optimizer
+from feedline.training.freezing import Freezing, Stage, StagedModel
+from feedline.training.optimizers.build import build_optimizer
 from feedline.training.setup.precision import (
     convolves,
     fastest_precision,
@@ -93,7 +94,7 @@ def set_up(
         machine.keep_freed_memory()
 
     parts = model_file.parts(model)
-    about_weights = model.describe() if isinstance(model, Fusion) else []
+    about_weights = model.describe() if isinstance(model, ComposedModel) else []
     if saved:
         load_weights(model, saved.weights)
         task.use_calibration(saved.calibration)
@@ -106,10 +107,10 @@ def set_up(
     forward = Forward(model, spec, device, precision, layers_in_fp32=layers_in_fp32)
     freezing = None
     has_unused = ranks.count > 1 and has_unused_parameters(forward, task, batch)
-    has_encoder = not isinstance(model, Fusion) or bool(model.encoders.places)
-    if is_frozen_at_first(config) and not has_encoder:
+    has_encoder = not isinstance(model, ComposedModel) or model.has_encoder
+    if config.model.is_frozen_at_first and not has_encoder:
         about_weights.append("all train, since this model has no pretrained encoder to freeze")
-    elif is_frozen_at_first(config):
+    elif config.model.is_frozen_at_first:
         staged = StagedModel(parts)
         forward = replace(forward, substitute=staged)
         freezing = Freezing(staged, forward, data, config, ranks)
@@ -155,9 +156,7 @@ def _spec_for_model(data: Data, *, needs_weights: bool) -> DataSpec:
     if default_model is None and data.only_input:
         default_model = data.only_input.default_model
     has_one_class = data.target is not None and data.target.has_one_class
-    model = data.config.model
-    is_frozen = model.freeze and model.unfreeze_after is None
-    spec = replace(data.spec, has_one_class=has_one_class, is_frozen=is_frozen)
+    spec = replace(data.spec, has_one_class=has_one_class, is_frozen=data.config.model.stays_frozen)
     return replace(spec, needs_weights=needs_weights, default_model=default_model)
 
 
@@ -186,7 +185,7 @@ def _micro_batches(
     forward: Forward, task: Task, data: Data, ranks: Ranks, *, may_split: bool
 ) -> MicroBatches:
     trainer, norms = data.config.trainer, batch_norms(forward.model)
-    learns_statistics = bool(norms) and not is_frozen_at_first(data.config)
+    learns_statistics = bool(norms) and not data.config.model.is_frozen_at_first
     if learns_statistics and trainer.micro_batch_size == 1:
         raise FeedlineError(
             "The model has BatchNorm, which learns nothing from one sample. "

@@ -9,6 +9,7 @@ from torch.nn import functional
 from feedline.config.schema import ModelConfig
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
+from feedline.nn.dense.hooks import DENSE_FAMILIES
 from feedline.nn.forward import Forward
 from feedline.nn.fusion.model import Fusion
 from feedline.nn.heads import ModelParts
@@ -22,7 +23,8 @@ from feedline.training.features import FeaturePass, Features
 
 def is_pretrained(model: ModelConfig) -> bool:
     """Not with `model.weights`, which may have learnt these very samples."""
-    return model.options.get("pretrained") is True and not model.weights
+    is_encoder = model.family not in DENSE_FAMILIES.values()
+    return is_encoder and model.options.get("pretrained") is True and not model.weights
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def pretrained_vectors(data: Data, *, with_unlabelled: bool = False) -> Pretrain
     config, trainer = data.config, data.config.trainer
     device = devices.choose_device(trainer.device)
     # Without a target it would have no head.
-    spec = replace(data.spec, outputs=data.spec.outputs or 1, is_frozen=True)
+    spec = replace(data.spec, outputs=data.spec.outputs or 1, is_frozen=True, outputs_per="sample")
     with (
         devices.torch_settings(devices.choose_threads(trainer.threads), trainer.deterministic),
         devices.explained_torch_errors(),
@@ -72,7 +74,7 @@ def pretrained_vectors(data: Data, *, with_unlabelled: bool = False) -> Pretrain
     ):
         model_file = ModelFile(config.model).settled(spec)
         parts = model_file.parts(module_on(device, model_file.build(spec)))
-        if len(parts.direct_inputs) == len(spec.inputs):
+        if len(parts.unencoded_inputs) == len(spec.inputs):
             raise FeedlineError(f"model={config.model.family} has no encoder for these inputs.")
         forward = Forward(parts.model, spec, device)
         feature_pass = FeaturePass(parts, forward, data, model_file.config, Ranks())

@@ -25,7 +25,7 @@ from feedline.runtime.memory import is_out_of_memory
 from feedline.runtime.randomness import PrivateRandom
 from feedline.runtime.terminal import Progress
 from feedline.tasks.base import Task
-from feedline.training.optimizer import build_optimizer, takes_rate
+from feedline.training.optimizers.build import build_optimizer, takes_rate
 from feedline.training.setup.rate_choice import RATES, choose_rate, has_blown_up, smoothed
 from feedline.training.setup.snapshot import restored
 from feedline.training.step import TrainingStep

@@ -32,14 +32,16 @@ def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new:
     is_tabular = _is_tabular(spec, data.config.model)
     if is_tabular:
         recipe |= {"trainer.early_stopping": _TABLE_PATIENCE, "trainer.calibrate": True}
-    recipe |= model_file.recipe(spec)
+    own_recipe = model_file.recipe(spec)
+    recipe |= own_recipe
     stops_early = is_tabular or (spec.is_mixed and recipe["trainer.early_stopping"])
     if recipe["trainer.calibrate"]:
         recipe["trainer.calibrate"] = "calibrate" in task.honours
         if is_new:
             config = replace(config, trainer=_with_proper_score(config.trainer, task))
     recipe |= _required_by(config.trainer, data, task)
-    if config.trainer.recipe == "finetune" and not spec.is_mixed:
+    has_own_finetuning = spec.is_mixed or (spec.outputs_per != "sample" and own_recipe)
+    if config.trainer.recipe == "finetune" and not has_own_finetuning:
         recipe |= _FINETUNE
     if stops_early and not len(data.val) and not config.trainer.max_steps:
         recipe["trainer.max_epochs"] = min(recipe["trainer.max_epochs"], _UNVALIDATED_TABLE_EPOCHS)
@@ -87,6 +89,7 @@ def _with_proper_score(config: TrainerConfig, task: type[Task]) -> TrainerConfig
 
 def _usual_recipe(spec: DataSpec, model_file: ModelFile) -> Settings:
     return {
+        "optimizer.name": "AdamW",
         "optimizer.lr": model_file.learning_rate,
         "scheduler.warmup": _WARMUP,
         "trainer.max_epochs": _usual_epochs(spec),

@@ -19,7 +19,8 @@ from feedline.data.fields.base import (
     TrainingRows,
 )
 from feedline.data.fields.extras import Codebook, ExportedInput
-from feedline.data.fields.image.augment import Augment
+from feedline.data.fields.image.augmentation.augment import Augment
+from feedline.data.fields.image.augmentation.defaults import suited_to_target
 from feedline.data.fields.image.columns import ImageColumn
 from feedline.data.fields.image.decoding import (
     MODES,
@@ -28,7 +29,6 @@ from feedline.data.fields.image.decoding import (
     Original,
     is_path,
 )
-from feedline.data.fields.image.default_augment import suited_to_target
 from feedline.data.fields.image.extras import ExportedImage
 from feedline.data.fields.image.model_input import (
     ImageInput,

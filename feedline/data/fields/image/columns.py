@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from feedline.config.schema import Config
 from feedline.data.fields.base import State
-from feedline.data.fields.image.augment import Augment
+from feedline.data.fields.image.augmentation.augment import Augment
 from feedline.data.fields.image.settings import ImageSettings
 from feedline.data.fields.image.values.format import WHITE
 from feedline.data.fields.image.values.missing import MissingCount

@@ -13,7 +13,6 @@ import cv2
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from feedline.data.fields.image.augment import resize
 from feedline.data.fields.image.raw.base import MOST_BANDS, ArrayImage, RawImage
 from feedline.data.fields.image.raw.opening import SIGNATURE_BYTES, open_image
 from feedline.data.fields.image.raw.pillow import (
@@ -25,6 +24,7 @@ from feedline.data.fields.image.raw.pillow import (
 from feedline.data.fields.image.raw.tiff import is_tiff, open_tiff
 from feedline.data.fields.image.values.conversion import Conversion
 from feedline.data.fields.image.values.format import PixelFormat
+from feedline.data.fields.image.values.resizing import resize
 from feedline.errors import DamagedSample
 from feedline.files.local import open_binary, stamp
 from feedline.files.reading import read_file

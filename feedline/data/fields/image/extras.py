@@ -9,7 +9,7 @@ import torch
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import State
 from feedline.data.fields.extras import ExportedInput, FieldAudit, standardised
-from feedline.data.fields.image.augment import MOST_CROPPED_ASPECT, Augment
+from feedline.data.fields.image.augmentation.augment import MOST_CROPPED_ASPECT, Augment
 from feedline.data.fields.image.decoding import MODES, ORIGINALS, Original
 from feedline.data.fields.image.values.format import PixelFormat
 from feedline.data.fields.image.values.transparency import BACKGROUNDS

@@ -16,16 +16,16 @@ from feedline.data.fields.base import (
 from feedline.data.fields.explained import ExplainContext, ExplainedInput
 from feedline.data.fields.extras import AuditContext
 from feedline.data.fields.heat_maps import WHOLE, Box, ExplainedPicture
-from feedline.data.fields.image.augment import Augment
+from feedline.data.fields.image.augmentation.augment import Augment
+from feedline.data.fields.image.augmentation.defaults import THUMBNAIL_SIDE
+from feedline.data.fields.image.augmentation.placement import Placement
 from feedline.data.fields.image.columns import ImageColumn
 from feedline.data.fields.image.decoding import (
     ORIGINALS,
     Original,
     with_channels,
 )
-from feedline.data.fields.image.default_augment import THUMBNAIL_SIDE
 from feedline.data.fields.image.extras import ImageAudit
-from feedline.data.fields.image.placement import Placement
 from feedline.data.fields.image.settings import ImageSettings
 from feedline.data.fields.image.values import missing
 from feedline.data.fields.image.values.format import WHITE

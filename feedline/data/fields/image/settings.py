@@ -1,7 +1,6 @@
 """Chooses each `auto` about images, from a sample of them."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,9 +10,10 @@ import numpy as np
 from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import damage_error
 from feedline.data.fields.base import CodecContext, FieldGroup, State
-from feedline.data.fields.image.augment import Augment, is_much_longer
+from feedline.data.fields.image.augmentation.augment import Augment
+from feedline.data.fields.image.augmentation.defaults import THUMBNAIL_SIDE, choose_augment
 from feedline.data.fields.image.decoding import Decoder, ImageValue, Shape, name_of, with_channels
-from feedline.data.fields.image.default_augment import THUMBNAIL_SIDE, choose_augment
+from feedline.data.fields.image.size import size_for_target, usual_size
 from feedline.data.fields.image.survey import Survey, survey
 from feedline.data.fields.image.values.conversion import Conversion
 from feedline.data.fields.image.values.format import WHITE, PixelFormat
@@ -24,7 +24,6 @@ from feedline.runtime.randomness import PrivateRandom
 from feedline.runtime.timeouts import call_with_timeout
 
 log = logging.getLogger(__name__)
-_LARGEST_AUTO_SIDE = 128
 # Random crops need some room: the usual 256 for 224.
 _CROP_MARGIN = 8 / 7
 _DECODED_EXAMPLES = 4
@@ -121,7 +120,7 @@ def choose_settings(
     asked = config.dataset.image_size
     if asked == "auto" and not transformed.sets_the_size:
         asked = of_model.get("image_size", "auto")
-    size = _size(asked, transformed, follows_strips=not config.dataset.reads_as_version_1)
+    size = _size(asked, transformed, context, conversion, of_model)
     keeps_size = asked == "original"
     channels: int | str = config.dataset.channels
     if channels == "auto":
@@ -279,23 +278,25 @@ def _transformed(
 
 
 def _size(
-    asked: int | str | Sequence[int], transformed: _Transformed, *, follows_strips: bool
+    asked: int | str | Sequence[int],
+    transformed: _Transformed,
+    context: CodecContext,
+    conversion: Conversion,
+    of_model: dict[str, Any],
 ) -> tuple[int, int]:
     if isinstance(asked, int):
         return asked, asked
     if not isinstance(asked, str):
         return asked[0], asked[1]
-    shapes = transformed.shapes
-    height, width = shapes[0][:2]
+    shapes, dataset = transformed.shapes, context.config.dataset
     if asked == "original" or transformed.sets_the_size:
-        return height, width
-    if _any_differs(shapes, (height, width)):
-        height, width = np.median([shape[:2] for shape in shapes], axis=0).astype(int).tolist()
-        if not (follows_strips and is_much_longer(width / height, 1)):
-            side = min(int(np.median([min(shape[:2]) for shape in shapes])), _LARGEST_AUTO_SIDE)
-            return side, side
-    scale = min(_LARGEST_AUTO_SIDE / math.sqrt(height * width), 1)
-    return max(round(height * scale), 1), max(round(width * scale), 1)
+        return shapes[0][0], shapes[0][1]
+    if context.has_spatial_target:
+        decoder = Decoder(None, dataset.max_pixels, conversion)
+        needed_side = context.needed_side([shape[:2] for shape in shapes], decoder)
+        if needed_side or "size_multiple" in of_model:
+            return size_for_target(shapes, needed_side, of_model)
+    return usual_size(shapes, follows_strips=not dataset.reads_as_version_1)
 
 
 def _any_differs(shapes: list[Shape], size: tuple[int, int]) -> bool:

@@ -16,7 +16,7 @@ from feedline.data.formats.tables.column_names import (
 from feedline.data.formats.tables.columns.roles import may_be_label
 from feedline.data.formats.tables.text.records import Record
 from feedline.data.targets.label_forms import LabelForm, label_form
-from feedline.data.targets.point_names import are_point_names
+from feedline.data.targets.points.names import are_point_names
 from feedline.errors import listing
 from feedline.files.part_names import are_part_names, part_named
 

@@ -9,11 +9,11 @@ import numpy as np
 from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import Column, Rows
 from feedline.data.fields.base import EXAMPLE_SIDE
-from feedline.data.fields.image.placement import Placement
+from feedline.data.fields.image.augmentation.placement import Placement
 from feedline.data.source import Field
 from feedline.data.targets.base import AS_ASKED, TargetCodec
 from feedline.data.targets.label_forms import LabelForm
-from feedline.data.targets.point_names import are_point_names, mirrored_pairs
+from feedline.data.targets.points.names import are_point_names, mirrored_pairs
 from feedline.data.targets.stored import TARGET, StoredTargets, holds_numbers
 from feedline.errors import FeedlineError, listing
 

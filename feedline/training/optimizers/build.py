@@ -11,8 +11,9 @@ from torch.optim import Optimizer
 
 from feedline.config.schema import OptimizerConfig, SchedulerConfig
 from feedline.errors import FeedlineError, suggestion
-from feedline.nn.fusion.networks import GATED_RATE_FACTOR, LearntGate
+from feedline.nn.heads import ComposedModel
 from feedline.plugins.references import name_of, resolve_reference
+from feedline.training.optimizers.muon import MuonAdamW
 
 #: An optimiser's class, or anything else that is called like one.
 OptimizerFactory = Callable[..., Optimizer]
@@ -75,9 +76,10 @@ def _new_optimizer(config: OptimizerConfig, model: nn.Module, head: nn.Module | 
         raise FeedlineError("The model has no parameters to train.")
     at_full_rate = list(head.parameters()) if head else trainable
     backbone = _without(trainable, at_full_rate)
-    gates = [gate for gate in model.modules() if isinstance(gate, LearntGate)]
-    gated = list(nn.ModuleList(gate.network for gate in gates).parameters())
-    at_full_rate = _without(at_full_rate, gated)
+    at_other_rates = [(config.backbone_factor, backbone)] if backbone else []
+    for factor, parameters in _with_own_rates(model, backbone).items():
+        at_full_rate = _without(at_full_rate, parameters)
+        at_other_rates.append((factor, parameters))
 
     factory = _find_factory(config.name)
     keywords = _default_keywords(factory, config, model) | config.options
@@ -85,11 +87,22 @@ def _new_optimizer(config: OptimizerConfig, model: nn.Module, head: nn.Module | 
         optimizer = factory(at_full_rate, **keywords)
     except (TypeError, ValueError) as error:
         raise FeedlineError(f"optimizer.name={name_of(config.name)}: {error}") from None
-    full_rate = optimizer.param_groups[0]["lr"] if backbone or gated else 0
-    for parameters, factor in ((backbone, config.backbone_factor), (gated, GATED_RATE_FACTOR)):
-        if parameters:
-            optimizer.add_param_group({"params": parameters, "lr": full_rate * factor})
+    for factor, parameters in at_other_rates:
+        rate = optimizer.param_groups[0]["lr"] * factor
+        optimizer.add_param_group({"params": parameters, "lr": rate})
     return optimizer
+
+
+def _with_own_rates(model: nn.Module, taken: list[nn.Parameter]) -> dict[float, list[nn.Parameter]]:
+    """The parameters, but for those `taken`, for which the model has a factor of its own."""
+    by_factor: dict[float, list[nn.Parameter]] = {}
+    for part in model.modules():
+        for module, factor in (
+            part.rate_factors().items() if isinstance(part, ComposedModel) else ()
+        ):
+            if parameters := _without(list(module.parameters()), taken):
+                by_factor.setdefault(factor, []).extend(parameters)
+    return by_factor
 
 
 def _without(parameters: list[nn.Parameter], unwanted: list[nn.Parameter]) -> list[nn.Parameter]:
@@ -125,10 +138,11 @@ def _find_factory(name: object) -> OptimizerFactory:
 
 
 def _torch_optimizer(name: str) -> type[Optimizer]:
-    """The class of torch.optim with this name, in any mix of upper and lower case."""
+    """The class of torch.optim, or feedline's own, with this name in upper or lower case."""
+    classes = vars(torch.optim) | {MuonAdamW.__name__: MuonAdamW}
     class_names = {
         class_name.casefold(): class_name
-        for class_name, value in vars(torch.optim).items()
+        for class_name, value in classes.items()
         if inspect.isclass(value) and issubclass(value, Optimizer)
     }
     if name.casefold() not in class_names:
@@ -136,4 +150,4 @@ def _torch_optimizer(name: str) -> type[Optimizer]:
         raise FeedlineError(
             f"optimizer.name={name} is not in torch.optim.{hint} Your own: module:Class"
         )
-    return getattr(torch.optim, class_names[name.casefold()])
+    return classes[class_names[name.casefold()]]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from feedline.config.schema import AugmentConfig
 from feedline.data.fields.base import CodecContext, TargetFacts
-from feedline.data.fields.image.augment import Augment, is_much_longer
+from feedline.data.fields.image.augmentation.augment import Augment, is_much_longer
 from feedline.data.fields.image.decoding import Shape
 from feedline.errors import listing
 

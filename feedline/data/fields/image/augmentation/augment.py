@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from feedline.data.fields.image.values.resizing import MOST_CHANNELS, resize
 from feedline.runtime.randomness import key, uniform
 from feedline.runtime.transfer import sent
 
@@ -24,8 +25,6 @@ _MAX_CROP_STRETCH = 4 / 3
 # Up to this difference of aspect ratios, which is just over 16:9 to a square, an image is cropped.
 MOST_CROPPED_ASPECT = 1.8
 _FLIP_PROBABILITY = 0.5
-#: OpenCV takes no more in some of its functions.
-_MOST_CHANNELS = 4
 # An erased rectangle covers from 2% to 32% of the image, and is up to 3 times as long as wide.
 _MIN_ERASED_AREA = 0.02
 _ERASED_AREA_RANGE = 0.3
@@ -99,7 +98,7 @@ class Augment:
         if self.flip:
             if batch is images:
                 batch = batch.copy()  # The flip works in place, and the input is the caller's.
-            if batch.shape[3] > _MOST_CHANNELS:
+            if batch.shape[3] > MOST_CHANNELS:
                 batch[flipped] = batch[flipped, :, ::-1]
             else:
                 for index in np.flatnonzero(flipped):
@@ -233,31 +232,6 @@ class Augment:
 def is_much_longer(aspect: np.ndarray | float, other: float) -> np.ndarray:
     """Whether two ratios of width to height differ too much for a crop, either way."""
     return np.maximum(aspect / other, other / aspect) > MOST_CROPPED_ASPECT
-
-
-def resize(image: np.ndarray, out: np.ndarray, exact: bool = False) -> None:
-    """Write `image` into `out` at the size of `out`. With `exact`, no value is interpolated."""
-    if image.shape == out.shape:
-        out[:] = image
-        return
-    if image.shape[2] > _MOST_CHANNELS:
-        for start in range(0, image.shape[2], _MOST_CHANNELS):
-            bands = slice(start, start + _MOST_CHANNELS)
-            resized = np.empty_like(out[..., bands], order="C")
-            resize(np.ascontiguousarray(image[..., bands]), resized, exact)
-            out[..., bands] = resized
-        return
-    out_height, out_width = out.shape[:2]
-    shrink_factors = (image.shape[0] / out_height, image.shape[1] / out_width)
-    if exact:
-        interpolation = cv2.INTER_NEAREST_EXACT
-    elif max(shrink_factors) > 2 and min(shrink_factors) >= 1:
-        # Linear interpolation skips pixels once it shrinks by more than half, so areas are
-        # averaged instead. That is only right if neither axis grows, or it shifts the image.
-        interpolation = cv2.INTER_AREA
-    else:
-        interpolation = cv2.INTER_LINEAR
-    cv2.resize(image, (out_width, out_height), dst=out, interpolation=interpolation)
 
 
 def _whole_offsets(draws: np.ndarray, limit: int) -> np.ndarray:

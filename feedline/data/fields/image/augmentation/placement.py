@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline.data.columns.rows import Column
-from feedline.data.fields.image.augment import Augment
+from feedline.data.fields.image.augmentation.augment import Augment
 
 
 @dataclass(frozen=True)
@@ -33,3 +33,17 @@ class Placement:
         """
         shares = (points + 0.5) / self.original_sizes[:, None, ::-1]
         return self.augment.transform_points(shares, self.images, self.size, self.ids, self.seed)
+
+    def place_boxes(self, shares: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Boxes x 4 corners in the batch's pixels, and which of the boxes are still in sight.
+
+        The corners come as shares of the originals. `images` has each box's row in the batch.
+        """
+        pictures = [self.images[row] for row in images.tolist()]
+        if not pictures:
+            return shares, np.zeros(0, bool)
+        ends, _ = self.augment.transform_points(
+            shares.reshape(-1, 2, 2), pictures, self.size, self.ids[images], self.seed
+        )
+        ends = (np.sort(ends, axis=1) + 0.5).clip(0, self.size[::-1])
+        return ends.reshape(-1, 4), (ends[:, 1] > ends[:, 0]).all(axis=1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -171,3 +172,27 @@ def shortened(text: str, width: float) -> str:
     while kept > 1 and text_width(f"{text[:kept]}..{text[-kept:]}") > width:
         kept -= 1
     return f"{text[:kept]}..{text[-kept:]}"
+
+
+class DrawnBox(NamedTuple):
+    #: x_min, y_min, x_max and y_max, as shares of the picture's width and height.
+    corners: Sequence[float]
+    color: tuple[int, ...]
+    caption: str = ""
+
+
+def class_color(label: int) -> tuple[int, ...]:
+    return tuple(PALETTE[1 + label % (len(PALETTE) - 1)].tolist())
+
+
+def with_boxes(picture: Image.Image, boxes: Sequence[DrawnBox]) -> Image.Image:
+    """At the picture's own size. The first box lies on top."""
+    picture = picture.convert("RGB")
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(max(max(picture.size) // 45, 11))
+    for corners, color, caption in reversed(boxes):
+        left, top, right, bottom = (np.array(corners) * (picture.size * 2)).tolist()
+        draw.rectangle((left, top, right, bottom), None, color, max(max(picture.size) // 300, 2))
+        if caption := printable(" ".join(caption.split())):
+            draw.rectangle(draw.textbbox((left + 2, top), caption, font), color)
+            draw.text((left + 2, top), caption, "black", font)
+    return picture

@@ -1,0 +1,5 @@
+# AdamW, or what the model family asks for.
+defaults:
+  - adamw
+  - _self_
+name: auto

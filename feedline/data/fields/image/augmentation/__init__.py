@@ -1,0 +1,1 @@
+"""What is drawn for each image in training, and how targets follow it."""

@@ -1,0 +1,1 @@
+"""Images with their boxes, as COCO, Pascal VOC and YOLO lay them out."""

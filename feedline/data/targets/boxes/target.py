@@ -1,0 +1,202 @@
+"""Boxes with a class each.
+
+They are a ragged column of their own. The `TARGET` column counts each image's boxes by class, so
+that the classes are known after the scan without any box being kept in memory.
+"""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.config.schema import DatasetConfig
+from feedline.data.columns.rows import Column, Locate, Rows
+from feedline.data.fields.base import EXAMPLE_SIDE, FieldCodec
+from feedline.data.fields.image.augmentation.placement import Placement
+from feedline.data.fields.image.decoding import ORIGINALS, Decoder
+from feedline.data.source import Field
+from feedline.data.spec import DataSpec
+from feedline.data.targets.base import SplitFacts, TargetCodec
+from feedline.data.targets.boxes.annotation import CORNERS, IS_CROWD, LABEL, Annotation, Contents
+from feedline.data.targets.label_forms import LabelForm
+from feedline.data.targets.stored import TARGET, StoredTargets, class_order
+from feedline.errors import DamagedSample, FeedlineError, counted, listing
+
+log = logging.getLogger(__name__)
+#: The column with each image's stored boxes.
+BOXES = "target_boxes"
+#: By default, images are so large that nine boxes in ten have about this side.
+_LEAST_BOX_SIDE, _SMALL_BOX_QUANTILE = 48, 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxTarget(TargetCodec):
+    kinds = ("boxes",)
+    label_form = LabelForm.OTHER
+    usual_format = "coco"
+    is_spatial = True
+    is_stratified = True
+    outputs_per = "box"
+    ragged_columns = (BOXES,)
+
+    #: The class of each label that a stored box has.
+    class_of_label: dict[int, int]
+    #: Each class's id in the user's files.
+    class_ids: list[int]
+    #: For each code of the `TARGET` column, what those images hold.
+    contents: list[Contents]
+    #: What was wrong with boxes of the training part.
+    clipped: int = 0
+    dropped: int = 0
+
+    @classmethod
+    def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
+        def boxes(number: int) -> dict[str, np.ndarray]:
+            starts = random.uniform(0, EXAMPLE_SIDE / 2, (number, 2))
+            corners = np.hstack([starts, starts + EXAMPLE_SIDE / 2])
+            return {"boxes": corners, "labels": random.integers(0, 2, number)}
+
+        return {Field("boxes", "boxes", "target"): [boxes(sample % 3) for sample in range(count)]}
+
+    @classmethod
+    def is_declared_by(cls, target: Field, has_image: bool) -> bool:
+        return target.kind in cls.kinds
+
+    @classmethod
+    def default_augment(cls, config: DatasetConfig) -> dict[str, Any]:
+        return {"crop": 0.5, "flip": True}
+
+    @classmethod
+    def needed_side(
+        cls, examples: Rows, sizes: list[tuple[int, int]], decoder: Decoder
+    ) -> int | None:
+        sides = [np.empty(0)]
+        for annotation in filter(None, examples.columns.get(BOXES, [])):
+            corners = annotation.stored(annotation.size or sizes[0])[0][:, CORNERS]
+            sides.append(np.sqrt((corners[:, 2:] - corners[:, :2]).prod(axis=1)))
+        shares = np.concatenate(sides)
+        if not len(shares):
+            return None
+        return math.ceil(_LEAST_BOX_SIDE / np.quantile(shares, _SMALL_BOX_QUANTILE))
+
+    @classmethod
+    def pack(cls, target: Field, values: Column, rows: Rows, locate: Locate) -> None:
+        annotations: list[Annotation | None] = [None] * len(rows)
+        for row, position in enumerate(rows.ids.tolist()):
+            try:
+                annotations[row] = Annotation.of(values[row])
+            except DamagedSample as error:
+                rows.damaged[position] = f"{locate(position)}: {error}"
+        rows.columns[BOXES] = annotations
+
+    @classmethod
+    def decode(cls, rows: Rows, image: FieldCodec | None, locate: Locate) -> Rows:
+        assert image is not None
+        stored: list[np.ndarray | None] = [None] * len(rows)
+        texts: list[str | None] = [None] * len(rows)
+        sizes = rows.columns[image.column + ORIGINALS][:, :2].tolist()
+        for row, position in enumerate(rows.ids.tolist()):
+            if position not in rows.damaged:
+                stored[row], contents = rows.columns[BOXES][row].stored(tuple(sizes[row]))
+                texts[row] = contents.text()
+        decoded = {BOXES: stored, TARGET: pa.array(texts, pa.string())}
+        return Rows(rows.ids, rows.columns | decoded, rows.damaged)
+
+    @classmethod
+    def class_names(cls, stored: StoredTargets) -> list[str]:
+        return list(stored.field.names)
+
+    @classmethod
+    def fit(cls, stored: StoredTargets, config: DatasetConfig, reason: str | None) -> Self:
+        """The classes are those that have a box, in an order that no format's ids decide."""
+        contents = list(map(Contents.parse, stored.labels))
+        labels = sorted({label for held in contents for label in held.counts})
+        if not labels:
+            raise FeedlineError("No image has a box, so there is nothing to learn or to score.")
+        names = [stored.class_name(str(label)) for label in labels]
+        order, ids = class_order(names), stored.field.ids
+        images = np.bincount(stored.complete_rows.astype(np.int64), minlength=len(contents))
+        return cls(
+            name=stored.field.name,
+            reason="it holds boxes",
+            classes=[names[place] for place in order],
+            class_of_label={labels[place]: index for index, place in enumerate(order)},
+            class_ids=[ids[labels[place]] if ids else labels[place] for place in order],
+            contents=contents,
+            clipped=int(images @ [held.clipped for held in contents]),
+            dropped=int(images @ [held.dropped for held in contents]),
+        )
+
+    def assemble(self, rows: Rows, placement: Placement | None) -> list[dict[str, np.ndarray]]:
+        """For each image its `boxes` in the batch's pixels, their `labels` and `iscrowd`."""
+        assert placement
+        by_image = list(rows.columns[BOXES])
+        boxes = np.concatenate(by_image)
+        images = np.repeat(np.arange(len(rows)), list(map(len, by_image)))
+        corners, is_kept = placement.place_boxes(boxes[:, CORNERS], images)
+        labels = [self.class_of_label[label] for label in boxes[is_kept, LABEL].tolist()]
+        columns = {
+            "boxes": corners[is_kept].astype(np.float32),
+            "labels": np.array(labels, np.int64),
+            "iscrowd": boxes[is_kept, IS_CROWD].astype(np.int64),
+        }
+        bounds = np.searchsorted(images[is_kept], np.arange(len(rows) + 1)).tolist()
+        return [
+            {name: values[bounds[row] : bounds[row + 1]] for name, values in columns.items()}
+            for row in range(len(rows))
+        ]
+
+    def class_counts(self, stored: Iterable[np.ndarray]) -> list[int]:
+        """Of boxes, and not of images."""
+        images = Counter(code for codes in stored for code in codes.astype(np.int64).tolist())
+        counts = [0] * len(self.classes)
+        for code, times in images.items():
+            for label, boxes in self.contents[code].counts.items():
+                counts[self.class_of_label[label]] += times * boxes
+        return counts
+
+    def strata(self, stored: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Each image's rarest class. Images without a box are a stratum of their own."""
+        counts = self.class_counts([stored[positions]])
+
+        def rarest(held: Contents) -> int:
+            classes = sorted(self.class_of_label[label] for label in held.counts)
+            return min(classes, key=counts.__getitem__, default=len(counts))
+
+        return np.array(list(map(rarest, self.contents)))[stored[positions].astype(np.int64)]
+
+    def check_split(self, facts: SplitFacts) -> list[str]:
+        notes = []
+        if self.clipped:
+            notes.append(f"{counted(self.clipped, 'box', 'boxes')} beyond the image: clipped.")
+        if self.dropped:
+            notes.append(
+                f"{counted(self.dropped, 'box', 'boxes')} inverted or without area: left out."
+            )
+        counts = zip(self.classes, facts.class_counts, strict=True)
+        if absent := [name for name, count in counts if not count]:
+            notes.append(f"No training image has a box of {listing(absent)}.")
+        return notes
+
+    def complete_spec(self, spec: DataSpec) -> DataSpec:
+        return replace(spec, class_ids=tuple(self.class_ids))
+
+    def for_trained_run(self, trained: DataSpec) -> Self:
+        """A class that the run does not know comes after its own, and is never found."""
+        unknown = [name for name in self.classes if name not in trained.classes]
+        if len(unknown) == len(self.classes):
+            raise FeedlineError(
+                f"The run was not trained on the classes {listing(unknown)}. It knows "
+                f"{listing(trained.classes)}."
+            )
+        if unknown:
+            log.warning(f"The run was not trained on {listing(unknown)}, so all those are missed.")
+        classes = [*trained.classes, *unknown]
+        places = [classes.index(name) for name in self.classes]
+        class_of_label = {label: places[old] for label, old in self.class_of_label.items()}
+        return replace(self, classes=classes, class_of_label=class_of_label)

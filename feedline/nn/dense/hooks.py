@@ -1,0 +1,73 @@
+"""From a model's keys to its backbone, and to the images that this wants."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from feedline.config import groups
+from feedline.config.schema import ModelConfig
+from feedline.data.spec import DataSpec, OutputsPer
+from feedline.errors import FeedlineError
+from feedline.nn.dense import backbones, length
+from feedline.nn.dense.model import DenseModel
+
+_PRETRAINED = "facebook/dinov2-small"
+DENSE_FAMILIES = {"box": "detector", "pixel": "unet", "point": "unet"}
+
+
+def model_for_outputs(outputs_per: OutputsPer, model: ModelConfig) -> ModelConfig:
+    """With `model.backbone` settled, and the family for the task if this one is only a choice."""
+    backbone = model.options.get("backbone")
+    if outputs_per == "sample":
+        if backbone not in (None, "auto"):
+            raise FeedlineError(
+                "model.backbone is for boxes, masks and points. For this task, name a pretrained "
+                f"model: model=timm model.name={backbone}, or model=transformers."
+            )
+        return model
+    if backbone == "auto":
+        # Freezing random weights is of no use, and nothing else may start a download.
+        backbone = _PRETRAINED if model.is_frozen_at_first and not model.weights else None
+    if model.family in DENSE_FAMILIES.values():
+        return replace(model, options=model.options | {"backbone": backbone})
+    if backbone is None and outputs_per != "box":
+        return model
+    family = DENSE_FAMILIES[outputs_per]
+    pretrained = model.options.get("pretrained", True)
+    options = groups.keys_of("model", family) | {"backbone": backbone, "pretrained": pretrained}
+    return replace(model, family=family, options=options)
+
+
+def image_defaults(backbone: str | None) -> dict[str, Any]:
+    wanted = {"size_multiple": 32, "batch_size": length.batch_size}
+    if backbone is None:
+        return wanted
+    if backbones.is_of_timm(backbone):
+        mean, std = backbones.timm_normalisation(backbone)
+    else:
+        from feedline.nn.pretrained import hub  # It needs an extra.
+
+        steps = hub.preprocessing_of(backbone)
+        mean, std = steps.mean, steps.std
+    return wanted | {"least_side": length.LEAST_SIDE, "channels": 3, "mean": mean, "std": std}
+
+
+def settle(backbone: str | None, architecture: str | None) -> dict[str, Any]:
+    """Keeps what the hub says about the backbone, so that a saved run needs no hub."""
+    if backbone is None or architecture or backbones.is_of_timm(backbone):
+        return {}
+    from feedline.nn.pretrained import hub
+
+    return {"architecture": hub.architecture_of(backbone)}
+
+
+def build(
+    spec: DataSpec, backbone: str | None, architecture: str | None, *, pretrained: bool, width: int
+) -> nn.Module:
+    fetches, network = pretrained and spec.needs_weights, None
+    if backbone and backbones.is_of_timm(backbone):
+        network = backbones.timm_backbone(backbone, spec.shape, fetches=fetches)
+    elif backbone:
+        network = backbones.hub_backbone(backbone, str(architecture), spec.shape, fetches=fetches)
+    return DenseModel(spec, network, width, is_pretrained=pretrained)
