@@ -14,6 +14,7 @@ early_stopping: auto   # validations without a better score before the run ends;
 refit: false           # then trains again on all rows, for the length that validation chose
 loss: null             # module:callable; by default the task's
 label_smoothing: 0
+dice: auto             # for masks, the weight of a Dice loss beside the cross-entropy; auto: the model's choice, or 0
 balance: none          # for rare classes: weights, sampling
 average_weights: auto  # the decay of a moving average of the weights, such as 0.99; 0 is none
 refresh_batch_norm: 500 # up to this step, each validation first measures BatchNorm's statistics anew

@@ -292,6 +292,7 @@ class TrainerConfig:
     early_stopping: Auto | Count | None = key(MAY_CHANGE_ON_RESUME)
     loss: Reference
     label_smoothing: Share
+    dice: Auto | Amount = key(neutral=0.0)
     balance: Literal["none", "weights", "sampling"]
     average_weights: Auto | Share
     calibrate: Auto | bool = key(neutral=False)

@@ -121,6 +121,7 @@ def _describe_recipe(config: Config, optimizer: Optimizer) -> str:
     ]
     extras = {
         "label smoothing": trainer.label_smoothing,
+        "Dice loss": trainer.dice,
         "MixUp": config.augment.mixup,
         "CutMix": config.augment.cutmix,
         "averaged weights": trainer.average_weights,

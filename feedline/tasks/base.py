@@ -67,7 +67,7 @@ class Task(ABC):
     #: The metric that is best where the predictions are honest. It chooses a table's best epoch.
     proper_score: ClassVar[str | None] = None
     #: Which of these it can honour: `label_smoothing`, `balance`, `mixup`, `cutmix`, `weight`,
-    #: `calibrate` and `threshold`.
+    #: `calibrate`, `threshold` and `dice`.
     honours: ClassVar[tuple[str, ...]] = ()
     #: Whether its methods take whatever the model returns, and not one tensor of scores.
     takes_raw_outputs: ClassVar[bool] = False

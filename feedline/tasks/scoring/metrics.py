@@ -167,6 +167,7 @@ def pixel_scores(predicted: Tensor, targets: Tensor, classes: int = 0) -> dict[s
     unions = predicted_counts + target_counts - intersections
     return {
         "iou": intersections / unions,
+        "dice": 2 * intersections / (predicted_counts + target_counts),
         "precision": intersections / predicted_counts,
         "recall": intersections / target_counts,
         "pixels": target_counts,
@@ -176,6 +177,11 @@ def pixel_scores(predicted: Tensor, targets: Tensor, classes: int = 0) -> dict[s
 def miou(predicted: Tensor, targets: Tensor) -> Tensor:
     """The mean intersection over union of the classes that occur or are predicted."""
     return pixel_scores(predicted, targets)["iou"].nanmean()
+
+
+def dice(predicted: Tensor, targets: Tensor) -> Tensor:
+    """The mean Dice score of the classes that occur or are predicted."""
+    return pixel_scores(predicted, targets)["dice"].nanmean()
 
 
 def pixel_accuracy(predicted: Tensor, targets: Tensor) -> Tensor:

@@ -95,6 +95,7 @@ def _usual_recipe(spec: DataSpec, model_file: ModelFile) -> Settings:
         "trainer.max_epochs": _usual_epochs(spec),
         "trainer.early_stopping": None,
         "trainer.average_weights": 0.0,
+        "trainer.dice": 0.0,
         "trainer.calibrate": False,
         "trainer.threads": torch.get_num_threads(),
     }
@@ -116,6 +117,8 @@ def _required_by(config: TrainerConfig, data: Data, task: type[Task]) -> Setting
         settings["trainer.max_epochs"] = ceil_div(config.max_steps, steps_per_epoch)
     if _has_given_length(config) or not len(data.val):
         settings["scheduler.warmup"] = _WARMUP
+    if config.loss is not None or "dice" not in task.honours:
+        settings["trainer.dice"] = 0.0
     # Another metric may stand still for long, and then improve again.
     monitor = config.monitor and config.monitor.removeprefix("val_")
     is_steady = monitor == task.proper_score if monitor else config.balance == "none"

@@ -35,6 +35,7 @@ def check_settings(task: Task, config: Config, data: Data) -> None:
     trainer, augment = config.trainer, config.augment
     loss_settings = {
         "trainer.label_smoothing": trainer.label_smoothing,
+        "trainer.dice": trainer.dice,
         "trainer.balance": trainer.balance == "weights",
     }
     mixing_settings = {"augment.mixup": augment.mixup, "augment.cutmix": augment.cutmix}

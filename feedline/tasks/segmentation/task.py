@@ -12,8 +12,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from feedline.config.schema import TrainerConfig
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
+from feedline.data.spec import DataSpec
 from feedline.data.targets.mask_values.colors import are_colors, rgb_of
 from feedline.data.targets.masks import IGNORED, MaskTarget
 from feedline.errors import FeedlineError
@@ -25,6 +27,7 @@ from feedline.tasks.review.classes import by_class, classes_to_show, confusion
 from feedline.tasks.review.samples import worst_samples
 from feedline.tasks.scoring import metrics
 from feedline.tasks.scoring.evaluator import Evaluation
+from feedline.tasks.segmentation import loss
 
 _MOST_NAME_BYTES = 255
 _WORST_MASKS, _TYPICAL_MASKS = 6, 4
@@ -35,21 +38,27 @@ class SegmentationTask(Task):
     built_in_metrics: ClassVar = {
         "miou": TaskMetric(metrics.miou, more_is_better=True),
         "accuracy": TaskMetric(metrics.pixel_accuracy, more_is_better=True),
+        "dice": TaskMetric(metrics.dice, more_is_better=True),
     }
     default_model = "unet"
-    honours = ("label_smoothing",)
+    honours = ("label_smoothing", "dice")
     about_export = (
         "a probability for each class at each pixel; `mask_values` has their values or RGB colours"
     )
     export_rule = "mask"
 
     def default_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        # The mean is over ignored pixels too, so that a sample weighs the same in any batch, and
-        # a batch of only ignored pixels does not give 0 / 0.
-        smoothing = self.config.label_smoothing
-        return functional.cross_entropy(
-            outputs, targets, reduction="none", label_smoothing=smoothing
-        ).mean()
+        mean = loss.cross_entropy(outputs, targets, self.config.label_smoothing)
+        weight = 0 if self.config.dice == "auto" else self.config.dice
+        return mean + weight * loss.soft_dice(outputs, targets) if weight else mean
+
+    def default_metrics(self) -> list[str]:
+        # A stored run keeps its metrics, and a new one gets `dice` as a further one.
+        return [name for name in self.built_in_metrics if name != "dice"]
+
+    @classmethod
+    def further_metrics(cls, spec: DataSpec, config: TrainerConfig) -> list[str]:
+        return ["dice"] if "dice" in cls.built_in_metrics else []
 
     def output_shapes(self, targets: Tensor) -> list[tuple[int, ...]]:
         return [(self.spec.outputs, *targets.shape[1:])]
