@@ -51,7 +51,7 @@ dataset:
   max_record_bytes: 268435456
   max_columns: 100000
   max_categories: 1000000 # in one column
-  reading_version: 3      # the rules by which files are read; a stored run keeps its own
+  reading_version: 4      # the rules by which files are read; a stored run keeps its own
 
 split:
   val: 0.2       # a share or a count; 0 trains on everything

@@ -15,6 +15,11 @@ _MAX_DEPTH = 5
 _MIN_COARSEST_SIZE = 4
 # Each level doubles the channels, up to this multiple of `width`.
 _MAX_WIDTH_FACTOR = 8
+# The usual size has about 128 x 128 pixels.
+_LARGE_MASK_PIXELS = 144**2
+# With up to 500 images. Two cores take about ten minutes for so many.
+_PIXELS_IN_TRAINING = 2.2e8
+_FEWEST_EPOCHS = 3
 
 model_for_outputs = dense.model_for_outputs
 
@@ -80,7 +85,17 @@ def image_defaults(*, backbone: str | None = None, **_: object) -> dict[str, Any
 
 
 def model_recipe(spec: DataSpec, *, backbone: str | None = None) -> dict[str, Any]:
-    return dense.recipe(spec) if backbone else {}
+    return dense.recipe(spec) if backbone else _recipe_without_backbone(spec)
+
+
+def _recipe_without_backbone(spec: DataSpec) -> dict[str, Any]:
+    """Masks that are larger than usual get fewer epochs, so that they take about as long."""
+    pixels = math.prod(spec.shape[1:])
+    if spec.outputs_per != "pixel" or pixels < _LARGE_MASK_PIXELS:
+        return {}
+    epochs = round(_PIXELS_IN_TRAINING / (min(spec.samples, 500) * pixels))
+    most = 30 if spec.samples < 3000 else 10
+    return {"trainer.max_epochs": min(max(epochs, _FEWEST_EPOCHS), most)}
 
 
 def settle(

@@ -17,7 +17,7 @@ PAGE = (ROOT / "docs" / "architecture.md").read_text("utf-8")
 SOURCES = sorted([*PACKAGE.rglob("*.py"), *ROOT.glob("datasets/*.py"), *ROOT.glob("models/*.py")])
 #: The names that code may be tempted to test for, each with the places that define it.
 OWNERS = {
-    **{name: [f"feedline/tasks/{name}.py"] for name in TASKS.names()},
+    **{name: [f"feedline/tasks/{name}.py", f"feedline/tasks/{name}/"] for name in TASKS.names()},
     **{name: [f"feedline/data/fields/{name}"] for name in FIELD_CODECS.names()},
     "numbers": ["feedline/data/fields/table/", "feedline/data/targets/stored.py"],
     "categories": ["feedline/data/fields/table/", "feedline/data/targets/stored.py"],

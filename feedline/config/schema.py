@@ -142,7 +142,7 @@ class DatasetConfig:
     weight: str | None = key(TEXT, INFERENCE_MAY_SET, neutral=None)
     positive: str | None = key(TEXT, NOT_IN_STORE, neutral=None)
     #: Raised when a fix reads the same files differently. A stored run keeps its own.
-    reading_version: Literal[1, 2, 3] = key(neutral=1)
+    reading_version: Literal[1, 2, 3, 4] = key(neutral=1)
     #: The keys that the format's `sources` function gets.
     options: dict[str, Any] = key()
     #: When a saved run reads new data, what its own source inferred.
@@ -300,6 +300,7 @@ class TrainerConfig:
     refresh_batch_norm: Whole = key(neutral=0)
     refit: bool = key(MAY_CHANGE_ON_RESUME, neutral=False)
     metrics: list[Reference] = key(NAMES, INFERENCE_MAY_SET)
+    score_masks_at: Literal["auto", "original", "model"] = key(INFERENCE_MAY_SET, neutral="model")
     monitor: str | None
     monitor_mode: Literal["auto", "min", "max"]
     device: Literal["auto", "cpu", "mps", "cuda"] | Device = key(

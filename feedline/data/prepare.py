@@ -181,7 +181,7 @@ def _codec_context(
         as_bytes=context.as_bytes,
         is_inference=context.purpose.is_inference,
         has_several_inputs=len(columns) > 1,
-        needed_side=partial(target_codec.needed_side, examples),
+        needed_side=partial(target_codec.needed_side, examples, config=dataset),
     )
 
 

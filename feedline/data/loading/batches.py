@@ -43,6 +43,8 @@ class Assembled:
     sizes: np.ndarray | None
     #: The targets as float64, where the codec gives them so too. They stay on the CPU.
     exact_targets: np.ndarray | None = None
+    #: Unless the samples are augmented, each one's target as the codec keeps it for scoring.
+    original_targets: list[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,8 @@ class Assembler:
         targets = self.target.assemble(rows, placement) if self.target else None
         sizes = placement.original_sizes if placement else None
         exact_targets = self.target.assemble_exact(rows) if self.target else None
-        return Assembled(rows.ids, [], targets, sizes, exact_targets)
+        originals = self.target.originals(rows) if self.target and seed is None else None
+        return Assembled(rows.ids, [], targets, sizes, exact_targets, originals)
 
     def _by_sample(self, rows: Rows, seed: int | None) -> list[Any]:
         if self.source.keeps_samples:

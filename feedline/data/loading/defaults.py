@@ -15,6 +15,7 @@ from feedline.data.targets.base import TargetCodec
 #: A sample with more values than an RGB image of this side is large.
 _LARGE_SIDE = 128
 _FINETUNE_BATCH, _TRANSFORMER_BATCH = 16, 32
+_MOST_HALVINGS, _FEWEST_MASKS = 3, 4
 
 
 def with_fitted_settings(
@@ -41,7 +42,8 @@ def settled_loader(
     if config.batch_size == "auto":
         target = access.scan.source.layout.task.codec
         of_model = context.model_defaults("image", target.outputs_per) if target.is_spatial else {}
-        size_for = of_model.get("batch_size") or partial(_batch_size, run, inputs)
+        usual = _batch_size_for_masks if target.outputs_per == "pixel" else _batch_size
+        size_for = of_model.get("batch_size") or partial(usual, run, inputs)
         config = replace(config, batch_size=size_for(training_samples))
     if config.pin_memory == "auto":
         config = replace(config, pin_memory=context.device.type == "cuda")
@@ -66,6 +68,16 @@ def _batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> i
     if samples < 200_000 or any(model_input.has_pixels for model_input in inputs):
         return 128
     return 512
+
+
+def _batch_size_for_masks(config: Config, inputs: Sequence[ModelInput], samples: int) -> int:
+    """Large masks come in smaller batches: these fit in memory, and give few epochs more steps."""
+    size = _batch_size(config, inputs, samples)
+    if config.dataset.reading_version < 4:
+        return size
+    pixels = max(math.prod(image.spec.shape[1:]) for image in inputs if image.has_pixels)
+    halvings = min(max(round(math.log2(pixels / _LARGE_SIDE**2)), 0), _MOST_HALVINGS)
+    return max(size >> halvings, _FEWEST_MASKS)
 
 
 def _mixed_batch_size(config: Config, inputs: Sequence[ModelInput], samples: int) -> int | None:

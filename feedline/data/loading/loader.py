@@ -42,6 +42,8 @@ class Batch:
     weights: torch.Tensor | None = None
     #: For a forecast, samples x targets: the naive forecast's error in each sample's series.
     scales: torch.Tensor | None = None
+    #: Outside training, each sample's mask at its original size.
+    original_targets: list[Any] | None = None
 
 
 class _BatchSize(NamedTuple):
@@ -202,6 +204,7 @@ class Loader:
                 _cut(exact, lengths),
                 _cut(weights, lengths),
                 _cut(scales, lengths),
+                _cut(assembled.original_targets, lengths),
             )
         )
 
@@ -237,6 +240,9 @@ def _cut(tensor: Any, lengths: list[int]) -> Any:
     """A piece for each batch. What is not uniform comes one batch at a time."""
     if tensor is None or len(lengths) == 1:
         return repeat(tensor, len(lengths))
+    if isinstance(tensor, list):
+        items = iter(tensor)
+        return [list(islice(items, length)) for length in lengths]
     return tensor.split(lengths)
 
 

@@ -42,7 +42,8 @@ class ResidentSamples:
         targets = None if samples.targets is None else samples.targets[device_rows]
         sizes = None if samples.sizes is None else samples.sizes[rows]
         exact_targets = None if samples.exact_targets is None else samples.exact_targets[rows]
-        return Assembled(ids, inputs, targets, sizes, exact_targets)
+        originals = samples.original_targets and [samples.original_targets[row] for row in rows]
+        return Assembled(ids, inputs, targets, sizes, exact_targets, originals)
 
     def workers(self) -> LazyWorkers:
         """The device does the work, so it is started from the caller's thread."""
@@ -108,10 +109,15 @@ def with_features(
     samples = Assembled(
         joined("ids"), [features], joined("targets"), joined("sizes"), joined("exact_targets")
     )
+    samples.original_targets = _originals_in(pieces)
     if features.nbytes < room_on(device):
         to_device = Transfer(device, pins=False)
         samples = replace(samples, inputs=[to_device(features)], targets=to_device(samples.targets))
     return ResidentSamples(samples, [_as_input(features)])
+
+
+def _originals_in(pieces: Iterable[Assembled]) -> list[Any] | None:
+    return [target for piece in pieces for target in piece.original_targets or ()] or None
 
 
 def move_to_device(assembler: Assembler, splits: Splits, device: torch.device) -> ResidentSamples:

@@ -131,7 +131,7 @@ class TargetCodec:
 
     @classmethod
     def needed_side(
-        cls, examples: Rows, sizes: list[tuple[int, int]], decoder: Decoder
+        cls, examples: Rows, sizes: list[tuple[int, int]], decoder: Decoder, config: DatasetConfig
     ) -> int | None:
         """For a spatial target: the side of a square image in which it can still be made out.
 
@@ -226,6 +226,10 @@ class TargetCodec:
 
     def assemble_exact(self, rows: Rows) -> np.ndarray | None:
         """The same targets as float64, if float32 loses too much of them."""
+        return None
+
+    def originals(self, rows: Rows) -> list[Any] | None:
+        """Each sample's target in its original image, if `assemble` loses some of it for good."""
         return None
 
     def class_counts(self, stored: Iterable[np.ndarray]) -> list[int]:

@@ -1,10 +1,11 @@
 """A class for each pixel. A mask's values are never interpolated.
 
-Masks are a ragged column of their own. The `TARGET` column lists the values that each one holds,
-so that the classes are known after the scan without any mask being kept in memory.
+Masks are a ragged column of their own, and another has them at their original size, compressed. The
+`TARGET` column lists the values that each one holds, so that the classes are known after the scan
+without any mask being kept in memory.
 """
 
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -23,15 +24,17 @@ from feedline.data.source import Field
 from feedline.data.spec import DataSpec
 from feedline.data.targets.base import TargetCodec, ValueMap, indices_in_trained
 from feedline.data.targets.label_forms import LabelForm
-from feedline.data.targets.mask_values import classes, colors
+from feedline.data.targets.mask_values import classes, colors, shrinking
 from feedline.data.targets.mask_values.contents import Contents
 from feedline.data.targets.mask_values.reading import VALUES, read_mask, read_version_1_mask
+from feedline.data.targets.mask_values.runs import Runs
 from feedline.data.targets.stored import TARGET, StoredTargets
 from feedline.errors import DamagedSample, FeedlineError
 
 #: The class of a pixel that is not scored. PyTorch's losses leave this one out by default.
 IGNORED = -100
-_MASK = "mask"
+_MASK, _ORIGINAL_MASK = "mask", "mask.original"
+_EXAMPLES_FOR_THE_SIZE = 48
 _WHITE = 255
 
 
@@ -42,7 +45,7 @@ class MaskTarget(TargetCodec):
     usual_format = "segmentation"
     is_spatial = True
     outputs_per = "pixel"
-    ragged_columns = (_MASK,)
+    ragged_columns = (_MASK, _ORIGINAL_MASK)
 
     #: Each class's value in a mask, which may stand for a colour.
     mask_values: list[int]
@@ -68,6 +71,28 @@ class MaskTarget(TargetCodec):
         return target.kind in cls.kinds
 
     @classmethod
+    def needed_side(
+        cls, examples: Rows, sizes: list[tuple[int, int]], decoder: Decoder, config: DatasetConfig
+    ) -> int | None:
+        are_small = max(height * width for height, width in sizes) <= shrinking.SIDES[0] ** 2
+        if are_small or config.reading_version < 4:
+            return None
+        masks, contents = _read_some(examples.columns.get(_MASK, []), decoder)
+        values = set[int]().union(*classes.value_sets(contents, classes.go_by_colors(contents)))
+        if not values:
+            return None
+        ignored = classes.ignored_value(config, values, contents)
+        target = cls(
+            name="",
+            mask_values=sorted(values - {ignored}),
+            ignored_value=ignored,
+            contents=contents,
+            has_ignored=ignored in values,
+        )
+        masks = [target._as_classes(mask, code) for code, mask in enumerate(masks)]
+        return shrinking.least_side(masks, list(map(colors.name_of, target.mask_values)))
+
+    @classmethod
     def pack(cls, target: Field, values: Column, rows: Rows, locate: Locate) -> None:
         rows.columns[_MASK] = values
 
@@ -76,6 +101,7 @@ class MaskTarget(TargetCodec):
         """Each mask at the size of its decoded image, and the list of its values."""
         assert isinstance(image, ImageCodec)
         masks: list[np.ndarray | None] = [None] * len(rows)
+        originals: list[np.ndarray | None] = [None] * len(rows)
         value_lists: list[str | None] = [None] * len(rows)
         damaged = dict(rows.damaged)
         for row, position in enumerate(rows.ids.tolist()):
@@ -88,10 +114,12 @@ class MaskTarget(TargetCodec):
                 damaged[position] = f"{locate(position)}: {error}"
                 continue
             value_lists[row] = contents.text()
+            originals[row] = Runs.of(colors.packed(mask)).compressed()
             height, width = rows.columns[image.column][row].shape[:2]
             shrunk = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
             masks[row] = shrunk.reshape(height, width, -1)
-        decoded = {_MASK: masks, TARGET: pa.array(value_lists, pa.string())}
+        decoded = {_MASK: masks, _ORIGINAL_MASK: originals}
+        decoded[TARGET] = pa.array(value_lists, pa.string())
         return Rows(rows.ids, rows.columns | decoded, damaged)
 
     @classmethod
@@ -104,14 +132,14 @@ class MaskTarget(TargetCodec):
         counts = np.bincount(codes, minlength=len(stored.labels)).tolist()
         contents = list(map(Contents.parse, stored.labels, counts))
         by_colors = classes.go_by_colors(contents)
-        value_sets = _value_sets(contents, by_colors)
+        value_sets = classes.value_sets(contents, by_colors)
         all_values = set[int]().union(*value_sets)
         if contents and not all_values:
             raise FeedlineError(
                 "No value fills an area in any mask, so they look like photographs. "
                 "If their folder is a class, use dataset=imagefolder."
             )
-        ignored = _ignored_value(config, all_values, contents)
+        ignored = classes.ignored_value(config, all_values, contents, stored.field.names)
         values = sorted(all_values - {ignored})
         if config.reads_as_version_1:
             is_named_pair = values == [0, _WHITE] and len(stored.field.names) == 2
@@ -143,6 +171,19 @@ class MaskTarget(TargetCodec):
         codes = rows.columns[TARGET].astype(int).tolist()
         indices = list(map(self._known_colors, masks, codes))
         return self._class_of_known[placement.place_masks(indices)[..., 0]]
+
+    def originals(self, rows: Rows) -> list[Runs]:
+        """Of class indices."""
+        masks = map(Runs.decompressed, rows.columns[_ORIGINAL_MASK])
+        return list(map(self._as_classes, masks, rows.columns[TARGET].astype(int).tolist()))
+
+    def _as_classes(self, mask: Runs, code: int) -> Runs:
+        if colors.are_colors(self.mask_values):
+            labels = self._class_of_known[self._known_colors(mask.values[None, :, None], code)]
+        else:
+            labels = self._class_of_value[mask.values]
+        dtype = np.int16 if len(self.mask_values) < 2**15 else np.int32
+        return replace(mask, values=labels.reshape(-1).astype(dtype))
 
     def _known_colors(self, mask: np.ndarray, code: int) -> np.ndarray:
         """H x W x 1 indices into `_known`."""
@@ -183,7 +224,7 @@ class MaskTarget(TargetCodec):
         by_colors, ignored = colors.are_colors(trained.mask_values), self.ignored_value
         if by_colors and ignored is not None:
             ignored = colors.as_color(ignored)
-        held = set[int]().union(*_value_sets(self.contents, by_colors, trained.mask_values))
+        held = set[int]().union(*classes.value_sets(self.contents, by_colors, trained.mask_values))
         names = [colors.name_of(value) for value in sorted(held - {ignored})]
         indices_in_trained(names, list(map(colors.name_of, trained.mask_values)), "mask values")
         return replace(
@@ -195,34 +236,25 @@ class MaskTarget(TargetCodec):
         )
 
 
-def _value_sets(
-    contents: list[Contents], by_colors: bool, trained: Sequence[int] = ()
-) -> list[set[int]]:
-    masks = list(map(classes.in_colors, contents)) if by_colors else contents
-    return classes.painted_values(masks, trained)
-
-
-def _ignored_value(config: DatasetConfig, values: set[int], contents: list[Contents]) -> int | None:
-    asked, by_colors = config.ignore_index, colors.are_colors(list(values))
-    if asked == "auto":
-        # Among indices, white marks the borders. In a painted mask, it is a class.
-        has_indices = any(0 < value <= colors.TOLERANCE for value in values)
-        is_smoothed = not has_indices and any(mask.is_smoothed for mask in contents)
-        is_painted = by_colors or is_smoothed or values <= {0, _WHITE}
-        return None if is_painted else _WHITE
-    if isinstance(asked, list):
-        return int(colors.packed(np.array(asked)))
-    return colors.as_color(asked) if by_colors and asked is not None else asked
+def _read_some(values: Column, decoder: Decoder) -> tuple[list[Runs], list[Contents]]:
+    """A few dozen, spread evenly. The scan reports those that cannot be read."""
+    masks, contents = [], []
+    for row in range(0, len(values), len(values) // _EXAMPLES_FOR_THE_SIZE + 1):
+        with suppress(DamagedSample):
+            mask, held = _read(values[row], decoder)
+            masks.append(Runs.of(colors.packed(mask)))
+            contents.append(held)
+    return masks, contents
 
 
 def _read(
-    value: ImageValue | None, decoder: Decoder, size: tuple[int, ...]
+    value: ImageValue | None, decoder: Decoder, size: tuple[int, ...] | None = None
 ) -> tuple[np.ndarray, Contents]:
     if value is None:
         raise DamagedSample("there is no mask for it.")
     is_version_1 = decoder.conversion.format.is_version_1
     mask, contents = decoder.with_image(value, read_version_1_mask if is_version_1 else read_mask)
-    if mask.shape[:2] != size:
+    if size and mask.shape[:2] != size:
         named = f"its mask {value!s}" if is_path(value) else "its mask"
         raise DamagedSample(
             f"the image is {size[0]} x {size[1]}, but {named} is {mask.shape[0]} x {mask.shape[1]}."

@@ -41,9 +41,17 @@ def classes_to_show(scores: Tensor) -> list[int]:
 
 
 def confusion(
-    true: Tensor, predicted: Tensor, names: Sequence[str], shown: list[int], unit: str
+    true: Tensor,
+    predicted: Tensor,
+    names: Sequence[str],
+    shown: list[int],
+    unit: str,
+    times: Tensor | None = None,
 ) -> Confusion:
-    """The classes that are not `shown` share a row and a column. Targets below 0 are ignored."""
+    """The classes that are not `shown` share a row and a column. Targets below 0 are ignored.
+
+    `times` says how often each pair counts.
+    """
     titles = [names[label] for label in shown]
     note = f"The number of {unit}, shaded by their share of the row."
     if len(shown) < len(names):
@@ -51,13 +59,10 @@ def confusion(
         note += f" These are the {len(shown)} weakest of {len(names):,} classes."
     place_of = torch.full((len(names),), len(shown))
     place_of[shown] = torch.arange(len(shown))
-    counts = torch.zeros(len(titles) ** 2, dtype=torch.int64)
-    # Masks are counted in pieces, because counting makes int64 copies of them.
-    pieces = (labels.flatten().split(2**20) for labels in (true, predicted))
-    for rows, columns in zip(*pieces, strict=True):
-        is_scored = rows >= 0
-        cells = place_of[rows[is_scored].long()] * len(titles) + place_of[columns[is_scored].long()]
-        counts += torch.bincount(cells, minlength=len(counts))
+    is_scored = true >= 0
+    rows, columns = (place_of[labels[is_scored].long()] for labels in (true, predicted))
+    weights = None if times is None else times[is_scored].double()
+    counts = torch.bincount(rows * len(titles) + columns, weights, len(titles) ** 2).long()
     return Confusion(counts.reshape(len(titles), -1).numpy(), titles, note, len(shown) < len(names))
 
 

@@ -13,9 +13,6 @@ from torch.nn import functional
 #: How much each sample counts. None is the same for all.
 Weights = Tensor | None
 
-# Masks are counted a few at a time, because counting makes int64 copies of them.
-_MASKS_AT_ONCE = 64
-
 
 def weighted_mean(values: Tensor, weights: Weights) -> Tensor:
     """Over the first axis."""
@@ -149,21 +146,21 @@ def distance(points: Tensor, targets: Tensor) -> Tensor:
     return (points.double() - targets).norm(dim=-1).mean()
 
 
-def pixel_scores(predicted: Tensor, targets: Tensor, classes: int = 0) -> dict[str, Tensor]:
-    """For each class: intersection over union, precision, recall and its number of pixels.
+def pixel_scores(
+    predicted: Tensor, targets: Tensor, pixels: Weights = None, classes: int = 0
+) -> dict[str, Tensor]:
+    """For each class: intersection over union, Dice, precision, recall and its number of pixels.
 
-    Pixels with a negative target are ignored. `classes` is how many classes there are; by
-    default, the highest index in the masks decides.
+    It takes masks or, with how many `pixels` each has, pairs of classes. A negative target is
+    ignored. `classes` is how many there are; by default, the highest index decides.
     """
-    class_count = classes or int(max(predicted.max(), targets.max())) + 1
-    chunk_counts = []
-    chunks = zip(predicted.split(_MASKS_AT_ONCE), targets.split(_MASKS_AT_ONCE), strict=True)
-    for predicted_masks, target_masks in chunks:
-        is_labelled = target_masks >= 0
-        predicted_pixels = predicted_masks[is_labelled].long()
-        target_pixels = target_masks[is_labelled].long()
-        chunk_counts.append(_class_counts(predicted_pixels, target_pixels, class_count))
-    intersections, predicted_counts, target_counts = torch.stack(chunk_counts).sum(0)
+    is_scored = targets >= 0
+    predicted, targets = predicted[is_scored].long(), targets[is_scored].long()
+    pixels = None if pixels is None else pixels[is_scored]
+    if not classes and len(targets):
+        classes = int(max(predicted.max(), targets.max())) + 1
+    counts = _class_counts(predicted, targets, classes, pixels)
+    intersections, predicted_counts, target_counts = counts
     unions = predicted_counts + target_counts - intersections
     return {
         "iou": intersections / unions,
@@ -174,20 +171,20 @@ def pixel_scores(predicted: Tensor, targets: Tensor, classes: int = 0) -> dict[s
     }
 
 
-def miou(predicted: Tensor, targets: Tensor) -> Tensor:
+def miou(predicted: Tensor, targets: Tensor, pixels: Weights = None) -> Tensor:
     """The mean intersection over union of the classes that occur or are predicted."""
-    return pixel_scores(predicted, targets)["iou"].nanmean()
+    return pixel_scores(predicted, targets, pixels)["iou"].nanmean()
 
 
-def dice(predicted: Tensor, targets: Tensor) -> Tensor:
+def dice(predicted: Tensor, targets: Tensor, pixels: Weights = None) -> Tensor:
     """The mean Dice score of the classes that occur or are predicted."""
-    return pixel_scores(predicted, targets)["dice"].nanmean()
+    return pixel_scores(predicted, targets, pixels)["dice"].nanmean()
 
 
-def pixel_accuracy(predicted: Tensor, targets: Tensor) -> Tensor:
-    correct_pixels = (predicted == targets).count_nonzero()
-    labelled_pixels = (targets >= 0).count_nonzero()
-    return correct_pixels.double() / labelled_pixels
+def pixel_accuracy(predicted: Tensor, targets: Tensor, pixels: Weights = None) -> Tensor:
+    is_scored = targets >= 0
+    is_correct = (predicted == targets)[is_scored]
+    return weighted_mean(is_correct, None if pixels is None else pixels[is_scored])
 
 
 def _is_multilabel(targets: Tensor) -> bool:

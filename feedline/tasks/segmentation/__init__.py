@@ -1,1 +1,5 @@
-"""A class for each pixel. The registry takes the class in the last file, `task.py`."""
+"""A class for each pixel."""
+
+from feedline.tasks.segmentation.task import SegmentationTask
+
+__all__ = ["SegmentationTask"]

@@ -73,7 +73,7 @@ class BoxTarget(TargetCodec):
 
     @classmethod
     def needed_side(
-        cls, examples: Rows, sizes: list[tuple[int, int]], decoder: Decoder
+        cls, examples: Rows, sizes: list[tuple[int, int]], decoder: Decoder, config: DatasetConfig
     ) -> int | None:
         sides = [np.empty(0)]
         for annotation in filter(None, examples.columns.get(BOXES, [])):

@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from feedline.config.schema import DatasetConfig
 from feedline.data.targets.mask_values.colors import (
     TOLERANCE,
     are_colors,
@@ -12,6 +15,7 @@ from feedline.data.targets.mask_values.colors import (
     is_near,
     name_of,
     nearest,
+    packed,
     rgb_of,
 )
 from feedline.data.targets.mask_values.contents import Contents
@@ -66,6 +70,30 @@ def painted_values(masks: Sequence[Contents], trained: Sequence[int] = ()) -> li
     if not known:
         return [set() for _ in masks]
     return [{known[index] for index in nearest(mask.values, known)} for mask in masks]
+
+
+def value_sets(
+    contents: list[Contents], by_colors: bool, trained: Sequence[int] = ()
+) -> list[set[int]]:
+    masks = list(map(in_colors, contents)) if by_colors else contents
+    return painted_values(masks, trained)
+
+
+def ignored_value(
+    config: DatasetConfig, values: set[int], contents: list[Contents], names: Sequence[str] = ()
+) -> int | None:
+    asked, by_colors = config.ignore_index, are_colors(list(values))
+    if asked == "auto":
+        # Among indices, white marks the borders. In a painted mask, it is a class.
+        has_indices = any(0 < value <= TOLERANCE for value in values)
+        is_smoothed = not has_indices and any(mask.is_smoothed for mask in contents)
+        is_painted = by_colors or is_smoothed or values <= {0, _WHITE}
+        # So it is where the indices go on beyond it.
+        is_index = config.reading_version >= 4 and (_WHITE + 1 in values or len(names) > _WHITE + 1)
+        return None if is_painted or is_index else _WHITE
+    if isinstance(asked, list):
+        return int(packed(np.array(asked)))
+    return as_color(asked) if by_colors and asked is not None else asked
 
 
 def class_names(values: Sequence[int], names: Sequence[str], ignored: int | None) -> list[str]:
