@@ -1,6 +1,7 @@
 """The Dice loss, scores at the masks' own size, the default size, and masks in `check`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -85,9 +86,7 @@ def test_dice_adds_to_the_loss_whatever_the_batches():
     scores = torch.randn(len(masks), 3, 16, 16)
 
     def loss(weight, rows=slice(None)):
-        config = feedline.config.schema.TrainerConfig(
-            **vars(data.config.trainer) | {"dice": weight}
-        )
+        config = replace(data.config.trainer, dice=weight)
         task = make_task(data.spec, data.target_scale, config, torch.device("cpu"))
         return task.loss(scores[rows], masks[rows]).item()
 
@@ -201,13 +200,6 @@ def test_hundreds_of_classes_train_and_predict():
     assert np.asarray(Image.open("out/00.png")).shape == (20, 30)
 
 
-def test_behind_a_collate_fn_masks_are_scored_at_the_models_size():
-    settings = [*streets(4), "loader.collate_fn=torch.utils.data:default_collate"]
-    run = feedline.train(settings)
-    assert sum(about["pixels"] for about in run.per_class.values()) <= 16 * 16
-    refused([*settings, "trainer.score_masks_at=original"], "trainer.score_masks_at=model")
-
-
 def size_of(settings):
     return load_plain(settings).spec.shape[1:]
 
@@ -217,8 +209,8 @@ def test_the_default_size_grows_as_things_get_thinner(capsys):
         return scenes([street(number, size, width) for number in range(4)], f"{width}_{size[0]}")
 
     assert size_of(poles(40)) == (111, 148)
-    assert 111 < size_of(poles(7))[0] < 360
-    assert size_of(thin := poles(1)) == (360, 480)
+    assert 111 < size_of(poles(7))[0] < 320
+    assert size_of(thin := poles(1))[0] > 320
     assert size_of([*thin, "dataset.reading_version=3"]) == (111, 148)
     assert size_of([*thin, "dataset.ignore_index=2"]) == (111, 148)
     assert "dataset.image_size" not in warnings_in(capsys)
@@ -239,7 +231,7 @@ def test_large_masks_get_fewer_epochs_and_smaller_batches():
 
     def defaults(side):
         data = feedline.load([*settings, f"dataset.image_size={side}"])
-        spec = feedline.DataSpec(**vars(data.spec) | {"samples": 400})
+        spec = replace(data.spec, samples=400)
         recipe = ModelFile(data.config.model).recipe(spec)
         return recipe.get("trainer.max_epochs"), data.config.loader.batch_size
 

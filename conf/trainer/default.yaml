@@ -21,7 +21,7 @@ refresh_batch_norm: 500 # up to this step, each validation first measures BatchN
 calibrate: auto        # fits the probabilities to the validation samples; auto: for tables, text and mixed samples
 threshold: null        # the probability from which a sample is positive, or in training a metric to choose it by
 metrics: []            # built-in names or module:callable, beside the task's own
-score_masks_at: auto   # the size: original, or model; auto: original, unless there is a loader.collate_fn
+score_masks_at: original # the size at which masks are scored: original, or model
 monitor: null          # chooses the best epoch; by default log_loss where auto calibrates, else the task's first metric
 monitor_mode: auto     # auto, min, max
 device: auto           # auto, cpu, mps, cuda, cuda:1, ...

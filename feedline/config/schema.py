@@ -300,7 +300,7 @@ class TrainerConfig:
     refresh_batch_norm: Whole = key(neutral=0)
     refit: bool = key(MAY_CHANGE_ON_RESUME, neutral=False)
     metrics: list[Reference] = key(NAMES, INFERENCE_MAY_SET)
-    score_masks_at: Literal["auto", "original", "model"] = key(INFERENCE_MAY_SET, neutral="model")
+    score_masks_at: Literal["original", "model"] = key(INFERENCE_MAY_SET, neutral="model")
     monitor: str | None
     monitor_mode: Literal["auto", "min", "max"]
     device: Literal["auto", "cpu", "mps", "cuda"] | Device = key(

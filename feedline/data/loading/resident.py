@@ -109,15 +109,12 @@ def with_features(
     samples = Assembled(
         joined("ids"), [features], joined("targets"), joined("sizes"), joined("exact_targets")
     )
-    samples.original_targets = _originals_in(pieces)
+    originals = [target for piece in pieces for target in piece.original_targets or ()]
+    samples = replace(samples, original_targets=originals or None)
     if features.nbytes < room_on(device):
         to_device = Transfer(device, pins=False)
         samples = replace(samples, inputs=[to_device(features)], targets=to_device(samples.targets))
     return ResidentSamples(samples, [_as_input(features)])
-
-
-def _originals_in(pieces: Iterable[Assembled]) -> list[Any] | None:
-    return [target for piece in pieces for target in piece.original_targets or ()] or None
 
 
 def move_to_device(assembler: Assembler, splits: Splits, device: torch.device) -> ResidentSamples:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from feedline.data.loading.loader import Batch
 from feedline.data.targets.mask_values.runs import Runs, confusions
-from feedline.errors import FeedlineError
 from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Keep
 from feedline.tasks.segmentation.enlarging import best_classes
 
@@ -32,11 +31,7 @@ class MaskEvaluator(DenseEvaluator):
         self._images: list[tuple[np.ndarray, np.ndarray]] = []
 
     def add(self, batch: Batch, outputs: Any, mean_loss: Tensor) -> None:
-        if batch.original_targets is None:
-            raise FeedlineError(
-                "The original masks cannot follow samples through a loader.collate_fn. "
-                "Set trainer.score_masks_at=model."
-            )
+        assert batch.original_targets is not None
         super().add(batch, outputs, mean_loss)
         if not batch.share:
             return

@@ -96,7 +96,6 @@ def _usual_recipe(spec: DataSpec, model_file: ModelFile) -> Settings:
         "trainer.early_stopping": None,
         "trainer.average_weights": 0.0,
         "trainer.dice": 0.0,
-        "trainer.score_masks_at": "original",
         "trainer.calibrate": False,
         "trainer.threads": torch.get_num_threads(),
     }
@@ -120,8 +119,6 @@ def _required_by(config: TrainerConfig, data: Data, task: type[Task]) -> Setting
         settings["scheduler.warmup"] = _WARMUP
     if config.loss is not None or "dice" not in task.honours:
         settings["trainer.dice"] = 0.0
-    if data.config.loader.collate_fn:
-        settings["trainer.score_masks_at"] = "model"
     # Another metric may stand still for long, and then improve again.
     monitor = config.monitor and config.monitor.removeprefix("val_")
     is_steady = monitor == task.proper_score if monitor else config.balance == "none"
