@@ -256,7 +256,8 @@ def test_segmentation_learns_and_predicts_masks_at_their_size(cli):
     # The background's IoU is its share of the pixels, and that of the two boxes is 0.
     assert result.baseline["val_miou"] == pytest.approx(result.baseline["val_accuracy"] / 3)
     assert result.baseline["val_accuracy"] > 0.5
-    assert result.metrics["val_accuracy"] == pytest.approx(result.metrics["val_accuracy_score"])
+    small = result.evaluate("seg", ["trainer.score_masks_at=model"])
+    assert small["accuracy"] == pytest.approx(small["accuracy_score"])
     assert {"train/first_batch", "val/overlays"} <= tags(result.folder)
     assert cli("predict", f"run={result.folder}", "input=seg/images")[0] == 0
     for row, mask in zip(rows_of("predictions.csv"), masks, strict=True):

@@ -88,7 +88,7 @@ def ignored_value(
         has_indices = any(0 < value <= TOLERANCE for value in values)
         is_smoothed = not has_indices and any(mask.is_smoothed for mask in contents)
         is_painted = by_colors or is_smoothed or values <= {0, _WHITE}
-        # So it is where the indices go on beyond it.
+        # It is a class too where the indices go on beyond it.
         is_index = config.reading_version >= 4 and (_WHITE + 1 in values or len(names) > _WHITE + 1)
         return None if is_painted or is_index else _WHITE
     if isinstance(asked, list):
