@@ -18,8 +18,8 @@ _MAX_WIDTH_FACTOR = 8
 # The usual size has about 128 x 128 pixels.
 _LARGE_MASK_PIXELS = 144**2
 # With up to 500 images. Two cores take about ten minutes for so many.
-_PIXELS_IN_TRAINING = 2.2e8
-_FEWEST_EPOCHS = 3
+_PIXELS_IN_TRAINING = 2.1e8
+_FEWEST_EPOCHS = 2
 
 model_for_outputs = dense.model_for_outputs
 
@@ -95,7 +95,14 @@ def _recipe_without_backbone(spec: DataSpec) -> dict[str, Any]:
         return {}
     epochs = round(_PIXELS_IN_TRAINING / (min(spec.samples, 500) * pixels))
     most = 30 if spec.samples < 3000 else 10
-    return {"trainer.max_epochs": min(max(epochs, _FEWEST_EPOCHS), most)}
+    return {
+        "trainer.max_epochs": min(max(epochs, _FEWEST_EPOCHS), most),
+        # These learn more in so few steps than AdamW and the cross-entropy alone.
+        "optimizer.name": "MuonAdamW",
+        "optimizer.lr": 5e-3,
+        "scheduler.warmup": 0.1,
+        "trainer.dice": 1.0,
+    }
 
 
 def settle(

@@ -210,7 +210,7 @@ def test_the_default_size_grows_as_things_get_thinner(capsys):
 
     assert size_of(poles(40)) == (111, 148)
     assert 111 < size_of(poles(7))[0] < 320
-    assert size_of(thin := poles(1))[0] > 320
+    assert size_of(thin := poles(1)) == (360, 480)
     assert size_of([*thin, "dataset.reading_version=3"]) == (111, 148)
     assert size_of([*thin, "dataset.ignore_index=2"]) == (111, 148)
     assert "dataset.image_size" not in warnings_in(capsys)
@@ -252,6 +252,6 @@ def test_check_counts_pixels_and_names_what_the_size_loses(capsys):
         )
         assert (splits["train"]["images"], splits["val"]["images"]) == (6, 4)
     assert classes[2]["kept"] < 0.4 < 0.7 < classes[1]["kept"]
-    assert any("much is lost of 2 (" in warning for warning in report["warnings"])
+    assert any("much is lost of class 2 (" in warning for warning in report["warnings"])
     assert "not scored" in capsys.readouterr().out
     assert "Mask classes" in Path("checked/check.html").read_text()

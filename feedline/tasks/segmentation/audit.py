@@ -11,7 +11,7 @@ from feedline.data.targets.mask_values.runs import Runs
 from feedline.data.targets.mask_values.shrinking import TOO_LITTLE, RoundTrip
 from feedline.errors import counted, listing
 from feedline.tasks.review import Exhibit, Table
-from feedline.tasks.review.audit import TargetAudit
+from feedline.tasks.review.audit import CLASSES, TargetAudit
 
 #: Shrinking is tried on a mask until each of its classes has been in this many.
 _MASKS_TO_SHRINK = 200
@@ -95,7 +95,7 @@ class MaskAudit(TargetAudit):
         classes = [about for about in findings["classes"] if about["kept"] is not None]
         if thin := [about for about in classes if about["kept"] < TOO_LITTLE]:
             thin.sort(key=lambda about: about["kept"])
-            overlaps = [f"{about['name']} ({about['kept']:.2f})" for about in thin]
+            overlaps = [f"class {about['name']} ({about['kept']:.2f})" for about in thin]
             warnings.append(
                 f"At {_size_text(findings)}, much is lost of {listing(overlaps, 6)}. That is the "
                 "IoU of the masks with themselves, once shrunk and enlarged again. Raise "
@@ -134,7 +134,7 @@ class MaskAudit(TargetAudit):
             )
         if (others := len(findings["classes"]) - _MOST_CLASSES_ON_PAGE) > 0:
             note += f" check.json has {counted(others, 'more row')}."
-        yield "masks/classes", Table("Mask classes", header, rows, note)
+        yield CLASSES, Table("Mask classes", header, rows, note)
 
 
 def _named_counts(findings: Findings, most: int) -> list[tuple[str, dict, float | None]]:

@@ -35,10 +35,10 @@ def _resized(best: np.ndarray, table: Tensor, size: Sequence[int]) -> np.ndarray
     step = max(_SCORES_AT_ONCE // table.shape[1], 1)
     for start in range(0, len(places), step):
         rows, columns = np.divmod(places[start : start + step], size[1])
-        ends, share = (left[columns], right[columns]), across[columns]
+        first, second, shares = left[columns], right[columns], across[columns]
         upper, lower = (
-            _between(*(_rows_of(table, line * width + end) for end in ends), share)
-            for line in (above[rows], below[rows])
+            _between(_rows_of(table, line + first), _rows_of(table, line + second), shares)
+            for line in (above[rows] * width, below[rows] * width)
         )
         mask[rows, columns] = _best_in_rows(_between(upper, lower, down[rows]))
     return mask

@@ -19,6 +19,8 @@ _NEARLY_ALL = 0.85
 TOO_LITTLE = 0.6
 #: A class with fewer pixels in all examples together may be a slip of the brush.
 _FEWEST_PIXELS = 100
+#: Shrinking to this share of a side blurs the image, and saves little time.
+_NOT_WORTH_SHRINKING = 0.9
 
 
 class RoundTrip:
@@ -52,8 +54,8 @@ def least_side(masks: Sequence[Runs], names: Sequence[str]) -> int | None:
     own_side = math.ceil(math.exp(np.median(heights + widths) / 2))
     stretch = math.exp(np.mean(widths - heights) / 2)
     for side in SIDES:
-        if side >= own_side:
-            return None if side == SIDES[0] else own_side
+        if side > SIDES[0] and side >= _NOT_WORTH_SHRINKING * own_side:
+            return own_side
         size = max(round(side / stretch), 1), max(round(side * stretch), 1)
         trip = RoundTrip(size, len(names))
         for mask in masks:
