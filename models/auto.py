@@ -9,7 +9,7 @@ _MIN_IMAGE_SIZE = 16
 model_for_outputs = dense.model_for_outputs
 
 
-def choose(spec: DataSpec, *, backbone: str | None = None) -> str:
+def choose(spec: DataSpec) -> str:
     if spec.default_model:
         return spec.default_model
     if spec.forecast:

@@ -28,7 +28,7 @@ def settle(
 def build(
     spec: DataSpec,
     *,
-    backbone: str | None,
+    backbone: str | None = None,
     pretrained: bool,
     architecture: str | None,
     width: Count,

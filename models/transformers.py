@@ -34,11 +34,9 @@ def model_for_outputs(outputs_per: Any, model: Any) -> Any:
     name = model.options["name"]
     # Any classifier can give points, and one that is named does.
     gives_points_itself = outputs_per == "point" and name != "auto"
-    if model.options.get("backbone") == "auto" and outputs_per != "sample":
-        if gives_points_itself:
-            return model
+    if model.backbone == "auto":
         backbone = FOR_IMAGES if name == "auto" else name
-        model = replace(model, options=model.options | {"backbone": backbone})
+        model = replace(model, backbone=None if gives_points_itself else backbone)
     return dense.model_for_outputs(outputs_per, model)
 
 
@@ -119,7 +117,6 @@ def build(
     pooling: hub.Pooling | Literal["auto"] = "mean",
     pairs: Pairs = "apart",
     ngrams: bool = False,
-    backbone: str | None = None,
 ) -> nn.Module:
     fetches = pretrained and spec.needs_weights
 

@@ -83,10 +83,10 @@ COMMANDS = {
     "new run": ["train", "dataset=csv", *TABLE, "dataset.captions=a b,c", "hydra.run.dir=new"],
     "new run resumed": ["train", "resume=new"],
     "not taken": ["train", "--cfg", "dataset=plain", "dataset.text=[a,b]"],
-    "declared": ["train", *REVIEWS, "+model.backbone=[1,2]", "hydra.run.dir=reviews"],
+    "declared": ["train", *REVIEWS, "+model.stem=[1,2]", "hydra.run.dir=reviews"],
     "resumed": ["train", "resume=reviews", "trainer.max_epochs=2"],
     "predicted": ["predict", "run=reviews", "input=data/table.csv", "dataset.text=third"],
-    "overridden": ["train", *REVIEWS, "dataset.text=other", "model.backbone=wide"],
+    "overridden": ["train", *REVIEWS, "dataset.text=other", "model.stem=wide"],
     "stored before": ["train", f"resume={OLD_PLUGIN_RUN}"],
 }
 
@@ -125,7 +125,7 @@ def make_later_release(root):
         append_to(root / name, "# Edited by the release.\n")
     names = "Auto | list[str] = key(NAMES, INFERENCE_MAY_SET, neutral=[])"
     add_shared_key(root, "dataset", "captions", names, "auto")
-    add_shared_key(root, "model", "backbone", "str | None = key(neutral=None)", "null")
+    add_shared_key(root, "model", "stem", "str | None = key(neutral=None)", "null")
 
 
 def give_a_stored_run_the_users_format(folder):
@@ -202,10 +202,10 @@ def check_keys_reach_the_users_functions(outputs):
     def seen(command):
         return json.loads(Path("seen", command).read_text())
 
-    declared = {"text": 1.5, "engines_text": [], "backbone": [1, 2]}
+    declared = {"text": 1.5, "engines_text": [], "stem": [1, 2]}
     assert seen("declared") == seen("resumed") == declared
     assert seen("predicted") == declared | {"text": "third"}
-    # Without the plus, `model.backbone` is the engine's key.
+    # Without the plus, `model.stem` is the engine's key.
     assert seen("overridden") == {"text": "other", "engines_text": []}
     assert seen("stored before") == {"text": "body", "engines_text": []}
     assert yaml.safe_load(outputs["not taken"])["dataset"]["text"] == ["a", "b"]

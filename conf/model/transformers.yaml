@@ -1,7 +1,6 @@
 # Encoders of text and images, from Hugging Face or a folder. Needs the extra transformers.
 name: auto  # auto: DINOv2 for images; for text MiniLM, in English or for any language
 text_name: null  # the text encoder, where model.name is the one for images
-backbone: auto  # for boxes, masks and points: a model of timm or Hugging Face; auto is model.name
 pretrained: true
 ngrams: ${model.freeze}  # whether a text's n-grams count too, beside its encoder
 pooling: auto  # mean, cls, max or last; auto is a sentence encoder's own, or else mean

@@ -1,5 +1,2 @@
-# A U-Net, for masks and keypoints.
-backbone: auto  # a model of timm or Hugging Face, or null; auto: DINOv2 if it is frozen, else null
-pretrained: true
-width: 16  # channels of the largest map
-architecture: null  # filled in from the backbone's config.json, so that the run needs no hub later
+# A U-Net, for masks and keypoints: alone, or on model.backbone.
+width: 16  # channels at the full size

@@ -245,6 +245,7 @@ class AugmentConfig:
 class ModelConfig:
     family: str
     weights: str | None = key(PATH)
+    backbone: str | None = key(neutral=None)
     freeze: bool
     unfreeze_after: Count | None
     #: The keys that the family's `build` or `choose` function gets.

@@ -11,6 +11,7 @@ from feedline.config import groups
 from feedline.config.schema import ModelConfig
 from feedline.config.validation import check_options
 from feedline.data.spec import DataSpec, OutputsPer
+from feedline.errors import FeedlineError
 from feedline.nn.heads import AveragedLayers, ComposedModel, ModelParts, last_layer
 from feedline.plugins.search import import_plugin
 
@@ -25,17 +26,24 @@ class ModelFile:
         self._module = import_plugin("models", config.family, "build or choose")
         takes_the_keys = getattr(self._module, "choose", None) or self._module.build
         self._options = check_options(takes_the_keys, config.options, "model")
+        names = inspect.signature(takes_the_keys).parameters
+        #: Another file may have a `backbone` that means something else.
+        self._takes_backbone = bool(self._hook("model_for_outputs")) and "backbone" in names
+        if self._takes_backbone:
+            self._options.setdefault("backbone", config.backbone)
 
     def input_defaults(self, kind: str, outputs_per: OutputsPer = "sample") -> dict[str, Any]:
         """What the model wants of one kind of input: for images, what `image_defaults` gives."""
-        chosen = self if outputs_per == "sample" else self._for_outputs(outputs_per)
+        chosen = self._for_outputs(outputs_per)
         hook = getattr(chosen._module, f"{kind}_defaults", None)
         return hook(**chosen._options) if hook else {}
 
     def _for_outputs(self, outputs_per: OutputsPer) -> "ModelFile":
         """This choice needs no spec, and so is made before the images are decoded."""
         hook = self._hook("model_for_outputs")
-        return ModelFile(hook(outputs_per, self.config)) if hook else self
+        if hook is None or outputs_per == "sample":
+            return self
+        return ModelFile(hook(outputs_per, self.config))
 
     def settled(self, spec: DataSpec) -> "ModelFile":
         """The file that a `choose` picks, with the keys that a `settle` works out."""
@@ -44,7 +52,11 @@ class ModelFile:
             family = chosen._module.choose(spec, **chosen._options)
             options = groups.keys_of("model", family)
             chosen = ModelFile(replace(self.config, family=family, options=options))
-            chosen = chosen._for_outputs(spec.outputs_per)
+        if chosen.config.backbone not in (None, "auto") and not chosen._takes_backbone:
+            raise FeedlineError(
+                "model.backbone is for boxes, masks and points, with model=auto, detector or unet. "
+                f"For other tasks, name a whole model: model=timm model.name={self.config.backbone}"
+            )
         if not hasattr(chosen._module, "settle"):
             return chosen
         options = chosen.config.options | chosen._module.settle(spec, **chosen._options)

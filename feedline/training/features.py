@@ -114,8 +114,9 @@ class FeaturePass:
         first_and_last = np.unique(positions[[0, -1]])
         batches = self._data.inputs_at(first_and_last, self._batch_size)
         probe = np.concatenate(list(map(self._features_of, batches)))
-        options = self._model_config.options
-        model = options.get("name") or options.get("backbone") or self._model_config.family
+        config = self._model_config
+        backbone = None if config.backbone == "auto" else config.backbone
+        model = config.options.get("name") or backbone or config.family
         title = f"features from {model}, {part} part: {self._data.source.opened.config.path}"
         tolerance = _CPU_TOLERANCE if self._forward.device.type == "cpu" else _GPU_TOLERANCE
         return StoredFeatures(len(positions), entry, title, probe, tolerance)

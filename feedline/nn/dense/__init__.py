@@ -1,6 +1,6 @@
 """Models that answer for places in an image: with boxes, masks or points.
 
-These are the hooks of a model's file that has the keys `backbone`, `pretrained` and `architecture`.
+These are the hooks of a model's file that takes `model.backbone`.
 """
 
 from feedline.nn.dense.heads import centres_of_mass

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ _PATCH_STRIDE = 16
 _COARSEST_STRIDE = 32
 #: Finer maps cost much room, and say little that the pixels do not.
 _FINEST_STRIDE = 8
+_TIMM_ON_THE_HUB = ("timm", "hf-hub:timm", "hf_hub:timm")
 
 
 class Backbone(nn.Module):
@@ -75,7 +77,8 @@ class Backbone(nn.Module):
 
 def is_of_timm(name: str) -> bool:
     """Any other name has its publisher before a slash, or is a folder."""
-    return "/" not in name or name.partition("/")[0].endswith("timm")
+    publisher, slash, _ = name.partition("/")
+    return not Path(name).is_dir() and (not slash or publisher in _TIMM_ON_THE_HUB)
 
 
 def timm_normalisation(name: str) -> tuple[Sequence[float], Sequence[float]]:

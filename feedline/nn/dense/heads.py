@@ -17,6 +17,8 @@ _BOX_STRIDES = (8, 16, 32)
 #: At first, each cell gives each class this probability, and a box of this many cells a side.
 _FIRST_PROBABILITY, _FIRST_SIDE = 0.01, 4
 _LARGEST_LOG_DISTANCE = 4
+#: A probe has hundreds of inputs, so a step at the full rate would throw its scores about.
+_PROBE_SCALE = 0.1
 # Keypoints are predicted with -1 and 1 at the image's edges. The heat map spans a little more,
 # because a point may lie just outside the image.
 _HEAT_MAP_EXTENT = 1.1
@@ -44,9 +46,13 @@ class DenseHead(nn.Module, ABC):
     def forward(self, features: Tensor, images: Tensor) -> Any:
         given = self._unpacked(features)
         views = Views.drawn(images) if self.training and given else Views()
-        entered = {stride: views.of(map_) for stride, map_ in self.pyramid.entered(given).items()}
-        probed = [views.of(self.probes[str(stride)](map_)) for stride, map_ in given.items()]
-        return self.outputs(self.pyramid(views.of(images), entered), probed, views, images)
+        entered = self.pyramid.entered(given)
+        entered = {stride: views.mirrored(map_) for stride, map_ in entered.items()}
+        probed = [
+            views.mirrored(_PROBE_SCALE * self.probes[str(stride)](map_))
+            for stride, map_ in given.items()
+        ]
+        return self.outputs(self.pyramid(views.of_images(images), entered), probed, views, images)
 
     @abstractmethod
     def outputs(self, maps: Maps, probed: list[Tensor], views: Views, images: Tensor) -> Any:
@@ -72,24 +78,27 @@ class BoxHead(DenseHead):
         self.classes = nn.ModuleList(_quiet_layer(hidden, spec.outputs, bias) for _ in _BOX_STRIDES)
 
     def outputs(self, maps: Maps, probed: list[Tensor], views: Views, images: Tensor) -> Any:
-        logits, reaches, centres = [], [], []
+        logits, reaches, cells = [], [], []
         for level, stride in enumerate(_BOX_STRIDES):
             hidden = self.towers[level](maps[stride])
             logits.append(_by_cell(_with_probes(self.classes[level](hidden), probed)))
             logarithms = _by_cell(self.distances[level](hidden)).clamp(max=_LARGEST_LOG_DISTANCE)
-            reaches.append(logarithms.exp() * (stride * _FIRST_SIDE / 2))
-            centres.append(_cell_centres(hidden, images))
-        centre, reach = torch.cat(centres).expand(images.shape[0], -1, -1), torch.cat(reaches, 1)
-        first = views.undone_points(centre - reach[..., :2], images)
-        second = views.undone_points(centre + reach[..., 2:], images)
+            reaches.append(logarithms.exp() * (_FIRST_SIDE / 2))
+            cells.append(_cells(hidden, images))
+        centres, sides = torch.cat(cells).expand(images.shape[0], -1, -1).split(2, dim=2)
+        before, after = torch.cat(reaches, dim=1).split(2, dim=2)
+        width = images.shape[3]
+        first = views.mirrored_points(centres - before * sides, width)
+        second = views.mirrored_points(centres + after * sides, width)
         return {
             "boxes": torch.cat([first.minimum(second), first.maximum(second)], dim=2),
             "logits": torch.cat(logits, dim=1),
-            "centres": views.undone_points(centre, images),
+            "centres": views.mirrored_points(centres, width),
+            "strides": sides.mean(dim=2),
         }
 
     def last_layers(self) -> list[nn.Module]:
-        return [self.classes, self.probes]
+        return [*self.classes, *self.probes.values()]
 
 
 class MaskHead(DenseHead):
@@ -101,10 +110,10 @@ class MaskHead(DenseHead):
 
     def outputs(self, maps: Maps, probed: list[Tensor], views: Views, images: Tensor) -> Tensor:
         scores = _with_probes(self.classes(maps[self.finest_stride]), probed)
-        return enlarged(views.undone_map(scores), images)
+        return enlarged(views.mirrored(scores), images)
 
     def last_layers(self) -> list[nn.Module]:
-        return [self.classes, self.probes]
+        return [self.classes, *self.probes.values()]
 
 
 class PointHead(DenseHead):
@@ -117,10 +126,10 @@ class PointHead(DenseHead):
 
     def outputs(self, maps: Maps, probed: list[Tensor], views: Views, images: Tensor) -> Tensor:
         scores = _with_probes(self.heat_maps(maps[self.finest_stride]), probed)
-        return centres_of_mass(views.undone_map(scores).float())
+        return centres_of_mass(views.mirrored(scores).float())
 
     def last_layers(self) -> list[nn.Module]:
-        return [self.heat_maps, self.probes]
+        return [self.heat_maps, *self.probes.values()]
 
 
 def _quiet_layer(in_channels: int, out_channels: int, bias: float) -> nn.Module:
@@ -142,13 +151,15 @@ def _by_cell(values: Tensor) -> Tensor:
     return values.flatten(2).transpose(1, 2).float()
 
 
-def _cell_centres(cells: Tensor, images: Tensor) -> Tensor:
-    """Cells x 2, in the image's pixels."""
-    y, x = (
-        (torch.arange(count, device=cells.device) + 0.5) * (pixels / count)
-        for count, pixels in zip(cells.shape[2:], images.shape[2:], strict=True)
-    )
-    return torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=2).flatten(0, 1)
+def _cells(map_: Tensor, images: Tensor) -> Tensor:
+    """For each cell of the map: the x and y of its centre, and its width and height, in pixels."""
+    rows, columns = map_.shape[2:]
+    height, width = images.shape[2] / rows, images.shape[3] / columns
+    x = (torch.arange(columns, device=map_.device) + 0.5) * width
+    y = (torch.arange(rows, device=map_.device) + 0.5) * height
+    x, y = torch.meshgrid(x, y, indexing="xy")
+    sides = torch.full_like(x, width), torch.full_like(y, height)
+    return torch.stack([x, y, *sides], dim=2).flatten(0, 1)
 
 
 def centres_of_mass(scores: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from torch import nn
 from feedline.config import groups
 from feedline.config.schema import ModelConfig
 from feedline.data.spec import DataSpec, OutputsPer
-from feedline.errors import FeedlineError
 from feedline.nn.dense import backbones, length
 from feedline.nn.dense.model import DenseModel
 
@@ -18,25 +17,18 @@ DENSE_FAMILIES = {"box": "detector", "pixel": "unet", "point": "unet"}
 
 def model_for_outputs(outputs_per: OutputsPer, model: ModelConfig) -> ModelConfig:
     """With `model.backbone` settled, and the family for the task if this one is only a choice."""
-    backbone = model.options.get("backbone")
-    if outputs_per == "sample":
-        if backbone not in (None, "auto"):
-            raise FeedlineError(
-                "model.backbone is for boxes, masks and points. For this task, name a pretrained "
-                f"model: model=timm model.name={backbone}, or model=transformers."
-            )
-        return model
+    # It is an option where the user's YAML file declares it.
+    backbone = model.options.get("backbone", model.backbone)
     if backbone == "auto":
         # Freezing random weights is of no use, and nothing else may start a download.
         backbone = _PRETRAINED if model.is_frozen_at_first and not model.weights else None
-    if model.family in DENSE_FAMILIES.values():
-        return replace(model, options=model.options | {"backbone": backbone})
-    if backbone is None and outputs_per != "box":
-        return model
+    if model.family in DENSE_FAMILIES.values() or (backbone is None and outputs_per != "box"):
+        return replace(model, backbone=backbone)
     family = DENSE_FAMILIES[outputs_per]
-    pretrained = model.options.get("pretrained", True)
-    options = groups.keys_of("model", family) | {"backbone": backbone, "pretrained": pretrained}
-    return replace(model, family=family, options=options)
+    options = groups.keys_of("model", family)
+    if model.options.get("pretrained") is False:
+        options = options | {"pretrained": False}
+    return replace(model, family=family, backbone=backbone, options=options)
 
 
 def image_defaults(backbone: str | None) -> dict[str, Any]:
@@ -66,8 +58,8 @@ def build(
     spec: DataSpec, backbone: str | None, architecture: str | None, *, pretrained: bool, width: int
 ) -> nn.Module:
     fetches, network = pretrained and spec.needs_weights, None
-    if backbone and backbones.is_of_timm(backbone):
-        network = backbones.timm_backbone(backbone, spec.shape, fetches=fetches)
+    if backbone and architecture:
+        network = backbones.hub_backbone(backbone, architecture, spec.shape, fetches=fetches)
     elif backbone:
-        network = backbones.hub_backbone(backbone, str(architecture), spec.shape, fetches=fetches)
+        network = backbones.timm_backbone(backbone, spec.shape, fetches=fetches)
     return DenseModel(spec, network, width, is_pretrained=pretrained)

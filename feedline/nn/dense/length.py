@@ -25,5 +25,6 @@ def recipe(spec: DataSpec) -> dict[str, Any]:
         "optimizer.name": "MuonAdamW",
         "optimizer.lr": 5e-3,
         "scheduler.warmup": 0.1,
+        "trainer.dice": 1.0,
         "trainer.max_epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),
     }

@@ -2,8 +2,8 @@
 
 A model returns a dict in one of two forms, both in the pixels of the batch:
 
-- `boxes`, `logits` and `centres` for each cell of its maps. The task has their loss, and
-  suppresses overlaps.
+- `boxes`, `logits`, `centres` and perhaps `strides` for each cell of its maps. The task has their
+  loss, and suppresses overlaps.
 - `detections` and, if it takes the targets and was given them, its own `loss`.
 
 Detections are images x boxes x 6: x_min, y_min, x_max, y_max, score and class, the best first.

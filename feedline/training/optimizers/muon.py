@@ -36,9 +36,12 @@ class MuonAdamW(torch.optim.Optimizer):
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             weights = [weight for weight in group["params"] if weight.grad is not None]
-            for weight in filter(_is_inner_matrix, weights):
-                self._orthogonal_step(weight, group)
-            self._adamw_step([weight for weight in weights if not _is_inner_matrix(weight)], group)
+            # A later group is a pretrained backbone, which is large and should move little.
+            if group is self.param_groups[0]:
+                for weight in filter(_is_inner_matrix, weights):
+                    self._orthogonal_step(weight, group)
+                weights = [weight for weight in weights if not _is_inner_matrix(weight)]
+            self._adamw_step(weights, group)
 
     def _orthogonal_step(self, weight: Any, group: dict[str, Any]) -> None:
         state, momentum = self.state[weight], group["betas"][0]

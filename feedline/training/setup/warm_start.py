@@ -63,6 +63,7 @@ def _with_model_of(old: Config, config: Config) -> Config:
             "feedline.train. Hand over one like it, or name it: model=python model.factory=..."
         )
     model = replace(config.model, family=old.model.family, options=old.model.options)
+    model = replace(model, backbone=old.model.backbone)
     dataset = config.dataset
     if dataset.image_size == "auto":
         dataset = replace(dataset, image_size=old.dataset.image_size)
