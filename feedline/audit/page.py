@@ -4,13 +4,14 @@ from feedline.audit.pictures import Picture, mask_colors, pictures_of
 from feedline.audit.report import Report
 from feedline.data.loading.data import Data
 from feedline.reporting.pages import rendering
+from feedline.reporting.pages.sections import Exhibits, sections_of
 
 _GROUPS_SHOWN, _CLASSES_SHOWN, _IMAGES_OF_EACH = 24, 30, 6
 _TEXTS_OF_EACH = 3
 _LABEL_ISSUES_SHOWN, _OUTLIERS_SHOWN, _EXAMPLES_SHOWN = 48, 18, 24
 
 
-def render(report: Report, title: str, data: Data | None) -> str:
+def render(report: Report, title: str, data: Data | None, exhibits: Exhibits) -> str:
     shown = {
         "label_issues": (report.get("label_issues") or [])[:_LABEL_ISSUES_SHOWN],
         "outliers": (report.get("outliers") or [])[:_OUTLIERS_SHOWN],
@@ -28,6 +29,7 @@ def render(report: Report, title: str, data: Data | None) -> str:
         "audit/page.html",
         **(report | shown),
         title=title,
+        sections=sections_of(exhibits),
         examples=examples,
         pictures=pictures,
         mask_colors=mask_colors(data) if data else {},

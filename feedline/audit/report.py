@@ -1,7 +1,7 @@
 """Reads every sample once, and gathers what `feedline check` reports."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.audit.doubts import Doubts
 from feedline.audit.repeats import DuplicateSearch, duplicate_warnings
@@ -13,7 +13,8 @@ from feedline.data.loading.data import Data
 from feedline.data.reading.scanner import check_damage
 from feedline.errors import FeedlineError, listing
 from feedline.runtime.terminal import Progress
-from feedline.tasks.registry import check_learnable
+from feedline.tasks.registry import check_learnable, task_class
+from feedline.tasks.review import Exhibit
 
 #: Images and texts may be large, so fewer are read at a time.
 _LARGE_AT_ONCE, _ROWS_AT_ONCE = 64, 4096
@@ -27,10 +28,21 @@ _OPTIONAL_FINDINGS = (
 Report = dict[str, Any]
 
 
-def audit(data: Data, doubts: Doubts | None) -> tuple[Report, list[tuple[str, str]]]:
-    """The report, and titles and lines for the terminal."""
+class Audited(NamedTuple):
+    report: Report
+    #: For the terminal, each with its title.
+    lines: list[tuple[str, str]]
+    #: What the task shows of its target on the page, each with its tag.
+    exhibits: list[tuple[str, Exhibit]]
+
+
+def audit(data: Data, doubts: Doubts | None) -> Audited:
     positions = data.splits.readable_rows()
     audits, search = _field_audits(data, len(positions)), DuplicateSearch(data, positions)
+    target_audit = task_class(data.spec.task).audit(data) if data.spec.task else None
+    if target_audit and data.target:
+        name = data.target.name
+        audits[f"{name} (target)" if name in audits else name] = target_audit
     is_large = data.spec.is_mixed or any(model_input.has_pixels for model_input in data.inputs)
     with Progress("Checking", len(positions)) as bar:
         for rows in data.access.rows(positions, _LARGE_AT_ONCE if is_large else _ROWS_AT_ONCE):
@@ -42,7 +54,7 @@ def audit(data: Data, doubts: Doubts | None) -> tuple[Report, list[tuple[str, st
     classes = _classes(data)
     warnings = duplicate_warnings(duplicates) + _imbalance_warnings(data, classes)
     findings: Report = {}
-    lines = []
+    lines, exhibits = [], []
     in_training = search.texts_in_training()
     for name, field_audit in audits.items():
         found = field_audit.findings()
@@ -60,6 +72,8 @@ def audit(data: Data, doubts: Doubts | None) -> tuple[Report, list[tuple[str, st
             findings.setdefault(field_audit.key, found)
         if field_audit.key_by_field:
             findings.setdefault(field_audit.key_by_field, {})[name] = found
+        if target_audit and field_audit is target_audit:
+            exhibits += target_audit.exhibits(found)
         warnings += field_audit.warnings(found)
         lines += [(name if not number else "", line) for number, line in enumerate(about)]
     if doubts:
@@ -76,7 +90,7 @@ def audit(data: Data, doubts: Doubts | None) -> tuple[Report, list[tuple[str, st
         "duplicates": duplicates,
         "notes": data.notes,
     }
-    return report, lines
+    return Audited(report, lines, exhibits)
 
 
 def _field_audits(data: Data, samples: int) -> dict[str, FieldAudit]:

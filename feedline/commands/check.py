@@ -64,16 +64,17 @@ def _check(job: Job, *, trusts_all: bool) -> tuple[Report, str, list[list[Any]]]
         with load_without_training(job, consent, purpose=Purpose.CHECK) as data:
             log.info(aligned(describe_data(data)))
             doubts, about_doubts = _doubts(data)
-            report, lines = audit(data, doubts)
+            report, lines, exhibits = audit(data, doubts)
             if lines:
                 log.info(aligned([(printable(title), printable(line)) for title, line in lines]))
             if about_doubts:
                 log.info(printable(about_doubts))
                 report["notes"] = [*report["notes"], about_doubts]
-            return report, render(report, title, data), list(doubts.table()) if doubts else []
+            page = render(report, title, data, exhibits)
+            return report, page, list(doubts.table()) if doubts else []
     except FeedlineError as error:
         report = {"errors": [str(error)], "warnings": []}
-        return report, render(report, title, None), []
+        return report, render(report, title, None, []), []
 
 
 def _doubts(data: Data) -> tuple[Doubts | None, str]:

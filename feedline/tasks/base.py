@@ -24,6 +24,7 @@ from feedline.plugins.references import name_of, resolve_callable
 from feedline.runtime.transfer import map_arrays
 from feedline.tasks.predictions import Columns, Marks, PredictionFiles
 from feedline.tasks.review import ClassScores, Exhibit, pictures
+from feedline.tasks.review.audit import TargetAudit
 from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
 from feedline.tasks.scoring.metrics import Weights
 from feedline.tasks.scoring.users_loss import loss_of_each_sample, mean_loss, resolve_loss
@@ -398,6 +399,11 @@ class Task(ABC):
     def review(self, evaluation: Evaluation, data: Data) -> Iterator[tuple[str, Exhibit]]:
         """What the best weights make of the validation samples, for TensorBoard and the page."""
         return iter(())
+
+    @classmethod
+    def audit(cls, data: Data) -> TargetAudit | None:
+        """What `feedline check` says of the target. It is asked even of data that cannot train."""
+        return None
 
 
 def _for_each_member(targets: Any, outputs: Tensor) -> Any:
