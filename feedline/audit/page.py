@@ -5,6 +5,7 @@ from feedline.audit.report import Report
 from feedline.data.loading.data import Data
 from feedline.reporting.pages import rendering
 from feedline.reporting.pages.sections import Exhibits, sections_of
+from feedline.tasks.review.audit import CLASSES, EXAMPLES
 
 _GROUPS_SHOWN, _CLASSES_SHOWN, _IMAGES_OF_EACH = 24, 30, 6
 _TEXTS_OF_EACH = 3
@@ -16,12 +17,15 @@ def render(report: Report, title: str, data: Data | None, exhibits: Exhibits) ->
         "label_issues": (report.get("label_issues") or [])[:_LABEL_ISSUES_SHOWN],
         "outliers": (report.get("outliers") or [])[:_OUTLIERS_SHOWN],
     }
+    tags = [tag for tag, _ in exhibits]
+    if CLASSES in tags:
+        shown["classes"] = []
     examples: dict[str, list[int]] = {}
     pictures: dict[int, Picture] = {}
     has_images = data is not None and any(model_input.has_pixels for model_input in data.inputs)
     if data and (has_images or report["texts"]):
         # Each text has examples in its own section.
-        examples = _examples(data) if has_images else {}
+        examples = _examples(data) if has_images and EXAMPLES not in tags else {}
         positions = {position for of_class in examples.values() for position in of_class}
         positions |= {sample["position"] for samples in shown.values() for sample in samples}
         pictures = pictures_of(data, positions | _shown_duplicates(report))

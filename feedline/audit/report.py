@@ -141,6 +141,8 @@ def _errors(data: Data) -> list[str]:
 def _imbalance_warnings(data: Data, classes: list[Report]) -> list[str]:
     if not (classes and data.target and data.target.is_stratified):
         return []
+    if data.target.outputs_per != "sample":
+        return []  # The counts are not of samples, and the task's own audit judges them.
     by_count = sorted(classes, key=lambda about: about["train"])
     rarest, commonest = by_count[0], by_count[-1]
     if commonest["train"] < _IMBALANCE * rarest["train"]:

@@ -6,6 +6,7 @@ from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import ModelInput
 from feedline.data.fields.image.decoding import ORIGINALS
 from feedline.data.loading.data import Data
+from feedline.tasks.review.classes import counts_text
 
 
 def sides_of(data: Data) -> np.ndarray:
@@ -26,6 +27,8 @@ def label_of(data: Data, position: int) -> str | None:
     stored, target = data.splits.index.targets[position : position + 1], data.target
     if not target or np.isnan(stored).any() or not target.knows(stored).all():
         return None
+    if target.outputs_per == "box":
+        return counts_text(target.class_counts([stored]), target.classes) or "no boxes"
     return target.label(target.encode(stored)[0])
 
 

@@ -53,6 +53,13 @@ def chart_card(chart: Chart) -> Image.Image:
     below = (CARD_WIDTH / 2, CARD_HEIGHT)
     write(draw, below, shortened(chart.x_title, CARD_WIDTH), anchor="md")
     right: float = plot.right
+    names = [placed.series.name for placed in plot.series]
+    if sum(text_width(name) + FONT_SIZE for name in names) > right - text_width(chart.y_title):
+        # They do not fit in a row, so they go where falling curves leave room.
+        for line, placed in enumerate(reversed(plot.series)):
+            corner = (plot.left + 3 * _GAP, bottom - _GAP - line * LINE_HEIGHT)
+            write(draw, corner, shortened(placed.series.name, right / 1.5), placed.color, "ld")
+        return canvas
     for placed in reversed(plot.series):
         write(draw, (right, LINE_HEIGHT), placed.series.name, placed.color, anchor="ra")
         right -= text_width(placed.series.name) + FONT_SIZE
@@ -66,6 +73,8 @@ def _draw_series(draw: ImageDraw.ImageDraw, placed: PlacedSeries) -> None:
         draw.line(line.flatten().tolist(), placed.color, width=4)
     for dot in placed.dots.tolist():
         draw.circle(dot, 3 if len(placed.dots) > _MANY_DOTS else 6, placed.color)
+    if placed.mark is not None:
+        draw.circle(list(placed.mark), 11, outline=placed.color, width=4)
 
 
 def confusion_card(confusion: Confusion) -> Image.Image:
@@ -120,9 +129,11 @@ def sample_cards(exhibit: Samples) -> list[Image.Image]:
     pictures, captions = [], []
     for sample in exhibit.samples:
         about = [*(f"{title}: {text}" for title, text in sample.facts.items()), sample.name]
+        if exhibit.has_fine_detail:
+            about = ["; ".join(about[:-1]), sample.name]
         for index, (title, picture) in enumerate(sample.pictures.items()):
             pictures.append(picture)
             captions.append([*filter(None, [title]), *([] if index else about)])
-    starts = range(0, len(pictures), _PICTURES_ON_A_CARD)
-    cards = [slice(start, start + _PICTURES_ON_A_CARD) for start in starts]
+    on_a_card = 1 if exhibit.has_fine_detail else _PICTURES_ON_A_CARD
+    cards = [slice(start, start + on_a_card) for start in range(0, len(pictures), on_a_card)]
     return [labelled_grid(pictures[card], captions[card]) for card in cards]

@@ -189,7 +189,7 @@ class MainReport(Report):
         if result.ended_by != "trainer.max_epochs":
             ended = "The validated run ended" if result.refit else "Ended"
             log.info(f"{ended} by {result.ended_by} after step {result.steps:,}.")
-        for line in describe_result(result):
+        for line in describe_result(result, run.task):
             log.info(line)
         if review and review.doubt:
             log.warning(review.doubt)

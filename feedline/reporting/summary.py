@@ -12,6 +12,7 @@ from feedline.errors import counted, listing
 from feedline.plugins.references import name_of
 from feedline.reporting.tables import class_table, text_lines
 from feedline.runs.format.result import Result
+from feedline.tasks.base import Task
 from feedline.tasks.review import Table
 
 #: Each line has a title and a text.
@@ -133,7 +134,7 @@ def _describe_recipe(config: Config, optimizer: Optimizer) -> str:
     return ", ".join(facts)
 
 
-def describe_result(result: Result) -> list[str]:
+def describe_result(result: Result, task: Task) -> list[str]:
     lines = []
     baseline = f"Baseline ({result.baseline_answer})"
     if scores := scores_text(result.metrics, "val_"):
@@ -144,7 +145,7 @@ def describe_result(result: Result) -> list[str]:
         lines.append(f"Test, with the {'refitted' if result.refit else 'best'} weights  {scores}")
     if scores := scores_text(result.test_baseline, "test_"):
         lines.append(f"{baseline}  {scores}")
-    if decisions := describe_decisions(result.positive, result.threshold):
+    if decisions := describe_decisions(result, task):
         lines.append(decisions)
     return lines + describe_inputs(result) + describe_classes(result)
 
@@ -178,13 +179,13 @@ def describe_classes(result: Result) -> list[str]:
     return [title, *(f"  {line}" for line in text_lines(class_table(result.per_class), shown))]
 
 
-def describe_decisions(positive: str | None, threshold: float | None) -> str | None:
+def describe_decisions(result: Result, task: Task) -> str | None:
+    positive, threshold = result.positive, result.threshold
     if threshold is None:
         return None if positive is None else f"The positive class is {positive}."
-    rule = f"predicted above a probability of {threshold:.4g}"
     if positive is None:
-        return f"A label is {rule}."
-    return f"The positive class is {positive}, {rule}."
+        return task.about_threshold.format(threshold)
+    return f"The positive class is {positive}, predicted above a probability of {threshold:.4g}."
 
 
 def scores_text(values: Mapping[str, float | None], *prefixes: str) -> str:

@@ -72,6 +72,8 @@ class Task(ABC):
     honours: ClassVar[tuple[str, ...]] = ()
     #: Whether its methods take whatever the model returns, and not one tensor of scores.
     takes_raw_outputs: ClassVar[bool] = False
+    #: What the threshold of `about_decisions` means, where there is no positive class.
+    about_threshold: ClassVar[str] = "A label is predicted above a probability of {:.4g}."
     #: What an exported model gives, in words.
     about_export: ClassVar[str] = "the model's outputs"
     #: The rule by which an export's script makes predictions of that. None writes it as it is.

@@ -54,7 +54,7 @@ def write_folds_page(
             samples=len(evaluation.ids),
             scores=overview.scores_by_part(result, task),
             doubt=doubt,
-            decisions=describe_decisions(result.positive, result.threshold),
+            decisions=describe_decisions(result, task),
             monitor=task.monitor,
             folds=_rows(result, runs),
             metrics=list(dict.fromkeys([task.monitor, *task.metrics])),

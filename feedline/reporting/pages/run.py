@@ -33,7 +33,7 @@ def write_run_page(
         title=overview.title_of(run.data),
         scores=overview.scores_by_part(result, task),
         doubt=doubt,
-        decisions=describe_decisions(result.positive, result.threshold),
+        decisions=describe_decisions(result, task),
         advice=after_a_run(run.progress.history, run.data, run.config.model),
         curves=run_charts(history, task.monitor, result.baseline),
         range_test=_range_test(folder / "lr_find.png"),

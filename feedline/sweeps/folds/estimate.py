@@ -103,7 +103,7 @@ def conclude(
         result.write()
         doubt = doubt_about_folds(result, folds)
         page = write_folds_page(result, task, evaluation, data, doubt)
-    log.info(describe_folds(result, folds))
+    log.info(describe_folds(result, folds, task))
     if doubt:
         log.warning(doubt)
     log.info(about_next_steps(result, page))

@@ -12,12 +12,13 @@ from feedline.reporting.summary import (
     scores_text,
 )
 from feedline.runs.format.result import Result
+from feedline.tasks.base import Task
 
 #: A lead of fewer standard errors may well be chance.
 _CLEAR_LEAD = 2
 
 
-def describe_folds(result: Result, folds: list[Result]) -> str:
+def describe_folds(result: Result, folds: list[Result], task: Task) -> str:
     name, samples = result.score_name, result.samples["val"]
     lines = [""]
     for fold, scores in zip(folds, result.fold_metrics, strict=True):
@@ -32,7 +33,7 @@ def describe_folds(result: Result, folds: list[Result]) -> str:
         lines.append(f"{baseline}  {scores_of_baseline}")
     if test := _with_spreads(result, "test_"):
         lines.append(f"Test, {'with the refit' if result.refit else 'mean of the folds'}  {test}")
-    if decisions := describe_decisions(result.positive, result.threshold):
+    if decisions := describe_decisions(result, task):
         lines.append(decisions)
     return "\n".join([*lines, *describe_inputs(result), *describe_classes(result)])
 

@@ -117,6 +117,8 @@ class Samples:
     note: str = ""
     #: What each RGB colour in the pictures stands for.
     legend: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    #: Whether the pictures need more room than thumbnails have.
+    has_fine_detail: bool = False
 
     @property
     def has_pictures(self) -> bool:

@@ -6,6 +6,9 @@ from typing import Any
 from feedline.data.fields.extras import FieldAudit
 from feedline.tasks.review import Exhibit
 
+#: An exhibit with one of these tags takes the place of the page's own section.
+CLASSES, EXAMPLES = "in_place_of_classes", "in_place_of_examples"
+
 
 class TargetAudit(FieldAudit):
     """`add` is given every readable row once, as it is stored, and `findings` is called after that.

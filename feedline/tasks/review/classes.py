@@ -29,6 +29,11 @@ def by_class(names: Sequence[str], scores: dict[str, Tensor]) -> ClassScores:
     }
 
 
+def counts_text(counts: Sequence[int], names: Sequence[str]) -> str:
+    """Such as "3 cat, 1 dog". The counts are by class, and may end early."""
+    return ", ".join(f"{count} {name}" for count, name in zip(counts, names, strict=False) if count)
+
+
 def percent_text(probability: Tensor) -> str:
     """Near the ends it has a decimal, since 0% and 100% would claim too much."""
     value = float(probability)

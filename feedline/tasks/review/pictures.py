@@ -27,6 +27,11 @@ _TINT = 0.35
 _OUTLINE = 2
 _KEYPOINT_RADIUS = 5
 _FIRST_LETTER_LACKED = 128
+_LEAST_BOX_FONT, _CAPTION_MARGIN = 11, 2
+#: On a colour with more luminance, text is black.
+_LUMINANCE, _BRIGHT = (0.299, 0.587, 0.114), 125
+#: Left, top, right and bottom.
+Rectangle = tuple[float, float, float, float]
 
 
 def _class_palette() -> np.ndarray:
@@ -101,10 +106,9 @@ def labelled_grid(
 ) -> Image.Image:
     """A few pictures on one of TensorBoard's cards, each with a few lines of caption."""
     columns = min(len(pictures), _GRID_COLUMNS)
-    cell_width = CARD_WIDTH // columns
-    cell_height = CARD_HEIGHT // math.ceil(len(pictures) / columns)
-    width = cell_width - _GRID_GAP
-    height = cell_height - _GRID_GAP - LINE_HEIGHT * max(map(len, captions))
+    lines = max(map(len, captions))
+    width, height = room_in_grid(len(pictures), lines)
+    cell_width, cell_height = width + _GRID_GAP, height + _GRID_GAP + LINE_HEIGHT * lines
     canvas, draw = blank_card()
     for index, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
         row, column = divmod(index, columns)
@@ -115,6 +119,13 @@ def labelled_grid(
             corner = (left, top + thumbnail.height + 2 + number * LINE_HEIGHT)
             write(draw, corner, shortened(line, width))
     return canvas
+
+
+def room_in_grid(count: int, caption_lines: int) -> tuple[int, int]:
+    """The width and height that `labelled_grid` has for each of so many pictures."""
+    columns = min(count, _GRID_COLUMNS)
+    cell_height = CARD_HEIGHT // math.ceil(count / columns)
+    return CARD_WIDTH // columns - _GRID_GAP, cell_height - _GRID_GAP - LINE_HEIGHT * caption_lines
 
 
 def blank_card() -> tuple[Image.Image, ImageDraw.ImageDraw]:
@@ -144,9 +155,9 @@ def _letters(text: str, anchor: str) -> tuple[Image.Image, int, int]:
     return letters, left, top
 
 
-@cache
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(FONT_SIZE)
+@lru_cache(maxsize=16)
+def _font(size: int = FONT_SIZE) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
 
 
 @cache
@@ -179,6 +190,8 @@ class DrawnBox(NamedTuple):
     corners: Sequence[float]
     color: tuple[int, ...]
     caption: str = ""
+    #: For a box that should not catch the eye.
+    is_thin: bool = False
 
 
 def class_color(label: int) -> tuple[int, ...]:
@@ -186,13 +199,51 @@ def class_color(label: int) -> tuple[int, ...]:
 
 
 def with_boxes(picture: Image.Image, boxes: Sequence[DrawnBox]) -> Image.Image:
-    """At the picture's own size. The first box lies on top."""
+    """At the picture's own size. The first box lies on top, and no line crosses a caption."""
     picture = picture.convert("RGB")
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(max(max(picture.size) // 45, 11))
-    for corners, color, caption in reversed(boxes):
-        left, top, right, bottom = (np.array(corners) * (picture.size * 2)).tolist()
-        draw.rectangle((left, top, right, bottom), None, color, max(max(picture.size) // 300, 2))
-        if caption := printable(" ".join(caption.split())):
-            draw.rectangle(draw.textbbox((left + 2, top), caption, font), color)
-            draw.text((left + 2, top), caption, "black", font)
+    draw, longest = ImageDraw.Draw(picture), max(picture.size)
+    font, thick = _font(max(longest // 32, _LEAST_BOX_FONT)), max(longest // 160, 2)
+    last_pixel = np.array(picture.size) - 1
+    outlines = []
+    for box in boxes:
+        ends = np.nan_to_num(np.reshape(box.corners, (2, 2))).clip(0, 1) * picture.size
+        outlines.append(np.minimum(np.sort(ends, axis=0).round(), last_pixel).flatten().tolist())
+    for box, outline in zip(boxes[::-1], outlines[::-1], strict=True):
+        width = thick // 2 if box.is_thin else thick
+        # The line lies around the box, so that it does not hide a small object.
+        left, top, right, bottom = np.add(outline, np.array([-1, -1, 1, 1]) * (width // 2)).tolist()
+        draw.rectangle((left, top, right, bottom), None, box.color, width)
+
+    captions: list[tuple[Rectangle, str, tuple[int, ...]]] = []
+    for box, outline in zip(boxes, outlines, strict=True):
+        if text := printable(" ".join(box.caption.split())):
+            size = font.getlength(text) + 2 * _CAPTION_MARGIN, font.getbbox("Ag")[3] + 1
+            taken = [place for place, _, _ in captions]
+            captions.append((_caption_place(outline, size, picture.size, taken), text, box.color))
+    for place, text, color in reversed(captions):
+        is_bright = np.dot(color[:3], _LUMINANCE) > _BRIGHT
+        draw.rectangle(place, color)
+        corner = place[0] + _CAPTION_MARGIN, place[1]
+        draw.text(corner, text, "black" if is_bright else "white", font)
     return picture
+
+
+def _caption_place(
+    box: Sequence[float], size: tuple[float, float], frame: tuple[int, int], taken: list[Rectangle]
+) -> Rectangle:
+    """Above the box, or else wherever along it no other caption is. It stays in the frame."""
+    width, height = size
+    left = max(min(box[0], frame[0] - width), 0)
+    tops = np.clip([box[1] - height, box[3], box[1], box[3] - height], 0, max(frame[1] - height, 0))
+    places = [(left, top, left + width, top + height) for top in tops.tolist()]
+
+    def is_free(place: Rectangle) -> bool:
+        return not any(
+            place[0] < other[2]
+            and other[0] < place[2]
+            and place[1] < other[3]
+            and other[1] < place[3]
+            for other in taken
+        )
+
+    return next(filter(is_free, places), places[0])

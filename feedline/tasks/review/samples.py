@@ -55,7 +55,12 @@ def worst_samples(
     rows = [row for row in ranked if badness[row] > 0]
     if not rows:
         return []
-    ids = evaluation.ids[rows].numpy().astype(np.int64)
+    samples = samples_at(data, evaluation.ids[rows].numpy().astype(np.int64))
+    return [replace(sample, row=rows[sample.row]) for sample in samples]
+
+
+def samples_at(data: Data, ids: np.ndarray) -> list[FoundSample]:
+    """Each one's `row` is its place among the ids."""
     texts_at = texts_of(data, np.unique(ids))
     pictures_of, size_of = _pictures_and_sizes(data, np.unique(ids))
     target_rows = data.splits.view.target_rows(ids)
@@ -69,7 +74,9 @@ def worst_samples(
             cells_at.get(target_row, {}),
             texts_at.get(position, {}),
         )
-        for row, position, target_row in zip(rows, ids.tolist(), target_rows.tolist(), strict=True)
+        for row, (position, target_row) in enumerate(
+            zip(ids.tolist(), target_rows.tolist(), strict=True)
+        )
     ]
 
 

@@ -22,7 +22,7 @@ _GROUPS = 10
 #: A lead of fewer standard errors may well be chance, above all for the best of many epochs.
 _CLEAR_LEAD = 2
 #: A set with more values is slow to score again, and has little noise.
-_MOST_VALUES = 2**22
+_MOST_VALUES, _MOST_RAGGED_SAMPLES = 2**22, 200
 _CAUSES = "The inputs may say little about the target, or the run may be too short."
 
 
@@ -75,7 +75,10 @@ def doubt_about_lead(
 def _standard_error(task: Task, model: Evaluation, baseline: Evaluation) -> float:
     """Of the difference in the monitored score, by the jackknife. 0 where it is not estimated."""
     name, count = task.monitor, len(model.ids)
-    is_small = isinstance(model.outputs, Tensor) and model.outputs.numel() <= _MOST_VALUES
+    if isinstance(model.outputs, Tensor):
+        is_small = model.outputs.numel() <= _MOST_VALUES
+    else:
+        is_small = count <= _MOST_RAGGED_SAMPLES
     if not (is_small and task.is_built_in(name)) or count < 2:
         return 0
     groups = min(_GROUPS, count)

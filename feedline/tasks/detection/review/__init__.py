@@ -1,0 +1,1 @@
+"""What the report and `feedline check` show of boxes."""

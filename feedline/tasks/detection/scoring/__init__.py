@@ -1,0 +1,1 @@
+"""From found and true boxes to scores."""
