@@ -31,10 +31,8 @@ _SAMPLES_AT_ONCE = 2048
 _LITTLE_EXPLAINED = 0.3
 #: Nobody has asked for a ranking by n-grams, so its time is bounded.
 _MOST_RANKED_BY_NGRAMS = 50_000
-_ADD_AN_ENCODER = (
-    "To rank likely wrong labels and outliers too, add experiment=finetune, which downloads a "
-    "pretrained encoder."
-)
+_ADD_AN_ENCODER = "To rank {} too, add experiment=finetune, which downloads a pretrained encoder."
+_BOTH_RANKINGS = "likely wrong labels and outliers"
 
 
 @dataclass(frozen=True)
@@ -201,7 +199,8 @@ def _by_ngrams(data: Data, positions: np.ndarray) -> Doubts:
     ngrams = NgramVectors(data, text_fields(data.inputs))
     positions = positions[:: math.ceil(len(positions) / _MOST_RANKED_BY_NGRAMS) or 1]
     if not (ngrams.forms and data.target) or len(positions) < _FEWEST_SAMPLES:
-        raise NotRanked(_ADD_AN_ENCODER)
+        is_spatial = data.target and data.target.is_spatial
+        raise NotRanked(_ADD_AN_ENCODER.format("outliers" if is_spatial else _BOTH_RANKINGS))
     stored = data.splits.index.targets[positions]
     judge = judge_for(data.target, stored)
     labels = None
@@ -210,7 +209,8 @@ def _by_ngrams(data: Data, positions: np.ndarray) -> Doubts:
             judge, lambda rows: ngrams.at(positions[rows]), stored, is_strict=True
         )
     if labels is None or labels.explained < _LITTLE_EXPLAINED:
-        raise NotRanked(f"The texts' n-grams say too little of the labels. {_ADD_AN_ENCODER}")
+        remedy = _ADD_AN_ENCODER.format(_BOTH_RANKINGS)
+        raise NotRanked(f"The texts' n-grams say too little of the labels. {remedy}")
     unseen = _unseen(data, [form.spec for form in ngrams.forms])
     return Doubts(data, "the texts' n-grams", positions, labels, None, {}, unseen)
 

@@ -25,7 +25,7 @@ _GAP = 8
 _PICTURES_ON_A_CARD = 2
 #: With more rows, a matrix's text would not fit.
 _MOST_CLASSES = 11
-_MOST_LABEL_WIDTH = 200
+_MOST_LABEL_WIDTH, _MOST_NAME_WIDTH = 200, 400
 _EMPTY_CELL, _FULL_CELL = np.array([243, 245, 248]), np.array([31, 99, 190])
 #: A cell with more than this share of its row is dark, and needs white text.
 _DARK_SHARE = 0.55
@@ -35,7 +35,9 @@ _MANY_DOTS = 200
 def chart_card(chart: Chart) -> Image.Image:
     canvas, draw = blank_card()
     bottom = CARD_HEIGHT - LINE_HEIGHT * (2 if chart.x_title else 1) - _GAP
-    plot = Layout(chart, CARD_WIDTH, 2 * LINE_HEIGHT + 2 * _GAP, bottom, FONT_SIZE)
+    legend = _legend_places(chart)
+    lines = 2 + max((line for _, line in legend), default=0)
+    plot = Layout(chart, CARD_WIDTH, lines * LINE_HEIGHT + 2 * _GAP, bottom, FONT_SIZE)
     if chart.shaded_from is not None:
         draw.rectangle((float(plot.x(chart.shaded_from)), plot.top, plot.right, bottom), _SHADE)
     for y, label in plot.y_ticks:
@@ -52,18 +54,23 @@ def chart_card(chart: Chart) -> Image.Image:
     write(draw, (0, LINE_HEIGHT), chart.y_title)
     below = (CARD_WIDTH / 2, CARD_HEIGHT)
     write(draw, below, shortened(chart.x_title, CARD_WIDTH), anchor="md")
-    right: float = plot.right
-    names = [placed.series.name for placed in plot.series]
-    if sum(text_width(name) + FONT_SIZE for name in names) > right - text_width(chart.y_title):
-        # They do not fit in a row, so they go where falling curves leave room.
-        for line, placed in enumerate(reversed(plot.series)):
-            corner = (plot.left + 3 * _GAP, bottom - _GAP - line * LINE_HEIGHT)
-            write(draw, corner, shortened(placed.series.name, right / 1.5), placed.color, "ld")
-        return canvas
-    for placed in reversed(plot.series):
-        write(draw, (right, LINE_HEIGHT), placed.series.name, placed.color, anchor="ra")
-        right -= text_width(placed.series.name) + FONT_SIZE
+    for placed, (right, line) in zip(plot.series, legend, strict=True):
+        name = shortened(placed.series.name, _MOST_NAME_WIDTH)
+        write(draw, (plot.right - right, (1 + line) * LINE_HEIGHT), name, placed.color, anchor="ra")
     return canvas
+
+
+def _legend_places(chart: Chart) -> list[tuple[float, int]]:
+    """For each series, how far from the right its name ends, and in which line."""
+    places, right, line = [], 0.0, 0
+    room = CARD_WIDTH - text_width(chart.y_title) - 2 * FONT_SIZE
+    for series in reversed(chart.series):
+        width = min(text_width(series.name), _MOST_NAME_WIDTH)
+        if right and width and right + width > room:
+            right, line = 0, line + 1
+        places.append((right, line))
+        right += width + FONT_SIZE
+    return [(right, line - from_below) for right, from_below in reversed(places)]
 
 
 def _draw_series(draw: ImageDraw.ImageDraw, placed: PlacedSeries) -> None:

@@ -74,6 +74,8 @@ class Task(ABC):
     takes_raw_outputs: ClassVar[bool] = False
     #: What the threshold of `about_decisions` means, where there is no positive class.
     about_threshold: ClassVar[str] = "A label is predicted above a probability of {:.4g}."
+    #: Why its built-in metrics may be undefined, if there is just one cause.
+    why_undefined: ClassVar[str | None] = None
     #: What an exported model gives, in words.
     about_export: ClassVar[str] = "the model's outputs"
     #: The rule by which an export's script makes predictions of that. None writes it as it is.

@@ -51,6 +51,7 @@ class DetectionTask(Task):
     default_model = "detector"
     takes_raw_outputs = True
     honours = ("threshold",)
+    why_undefined = "those images have no box to find. Choose a split that gives them some"
     about_threshold = "A box counts as found from a score of {:.4g} (trainer.threshold)."
 
     def __init__(self, *arguments: Any) -> None:

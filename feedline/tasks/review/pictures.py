@@ -27,7 +27,7 @@ _TINT = 0.35
 _OUTLINE = 2
 _KEYPOINT_RADIUS = 5
 _FIRST_LETTER_LACKED = 128
-_LEAST_BOX_FONT, _CAPTION_MARGIN = 11, 2
+_LEAST_BOX_FONT, _CAPTION_MARGIN, _LEAST_LINES_IN_A_BOX = 11, 2, 3
 #: On a colour with more luminance, text is black.
 _LUMINANCE, _BRIGHT = (0.299, 0.587, 0.114), 125
 #: Left, top, right and bottom.
@@ -105,7 +105,7 @@ def labelled_grid(
     pictures: Sequence[Image.Image], captions: Sequence[Sequence[str]]
 ) -> Image.Image:
     """A few pictures on one of TensorBoard's cards, each with a few lines of caption."""
-    columns = min(len(pictures), _GRID_COLUMNS)
+    columns = _grid_columns(len(pictures))
     lines = max(map(len, captions))
     width, height = room_in_grid(len(pictures), lines)
     cell_width, cell_height = width + _GRID_GAP, height + _GRID_GAP + LINE_HEIGHT * lines
@@ -121,9 +121,14 @@ def labelled_grid(
     return canvas
 
 
+def _grid_columns(count: int) -> int:
+    """The fewest that need no further row, so that four pictures make a square."""
+    return math.ceil(count / math.ceil(count / _GRID_COLUMNS))
+
+
 def room_in_grid(count: int, caption_lines: int) -> tuple[int, int]:
     """The width and height that `labelled_grid` has for each of so many pictures."""
-    columns = min(count, _GRID_COLUMNS)
+    columns = _grid_columns(count)
     cell_height = CARD_HEIGHT // math.ceil(count / columns)
     return CARD_WIDTH // columns - _GRID_GAP, cell_height - _GRID_GAP - LINE_HEIGHT * caption_lines
 
@@ -234,16 +239,15 @@ def _caption_place(
     """Above the box, or else wherever along it no other caption is. It stays in the frame."""
     width, height = size
     left = max(min(box[0], frame[0] - width), 0)
-    tops = np.clip([box[1] - height, box[3], box[1], box[3] - height], 0, max(frame[1] - height, 0))
-    places = [(left, top, left + width, top + height) for top in tops.tolist()]
+    outside, inside = [box[1] - height, box[3]], [box[1], box[3] - height]
+    # Inside a small box, it would hide the object.
+    is_small = box[3] - box[1] < _LEAST_LINES_IN_A_BOX * height
+    tops = [*outside, *inside] if is_small else [outside[0], *inside, outside[1]]
+    tops = [top for top in tops if 0 <= top <= frame[1] - height] or [0]
+    places = [(left, top, left + width, top + height) for top in tops]
+    others = np.reshape(taken, (-1, 4))
 
     def is_free(place: Rectangle) -> bool:
-        return not any(
-            place[0] < other[2]
-            and other[0] < place[2]
-            and place[1] < other[3]
-            and other[1] < place[3]
-            for other in taken
-        )
+        return not ((others[:, :2] < place[2:]) & (others[:, 2:] > place[:2])).all(axis=1).any()
 
     return next(filter(is_free, places), places[0])

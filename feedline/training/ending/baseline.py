@@ -60,6 +60,8 @@ def doubt_about_lead(
     """A warning, unless the model is clearly ahead in the monitored score."""
     name = task.monitor
     ours, trivial = model.scores[name], baseline.scores[name]
+    if math.isnan(ours) and task.why_undefined and task.is_built_in(name):
+        return f"{split}_{name} is undefined: {task.why_undefined}."
     lead = ours - trivial if more_is_better else trivial - ours
     scores = f"{split}_{name} is {ours:#.4g} against {trivial:#.4g}"
     if lead <= 0:

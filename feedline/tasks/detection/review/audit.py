@@ -16,6 +16,7 @@ from feedline.tasks.detection.review.faults import FAULTS, faulty_boxes
 from feedline.tasks.detection.review.sizes import SIZE_RANGES, ranges_of, sizes_of
 from feedline.tasks.review import Exhibit
 from feedline.tasks.review.audit import TargetAudit
+from feedline.tasks.review.samples import name_of
 
 Findings = dict[str, Any]
 _MOST_FILES_LISTED, _FILES_IN_A_WARNING = 1000, 3
@@ -41,9 +42,8 @@ class BoxAudit(TargetAudit):
 
     def add(self, rows: Rows) -> None:
         codes = self._data.splits.index.targets[rows.ids].astype(np.int64).tolist()
-        for position, code, boxes in zip(
-            rows.ids.tolist(), codes, rows.columns[BOXES], strict=True
-        ):
+        images = zip(rows.ids.tolist(), codes, rows.columns[BOXES], strict=True)
+        for position, code, boxes in images:
             corners = boxes[:, CORNERS] * self._frame
             stored_labels = boxes[:, LABEL].tolist()
             labels = np.array([self._target.class_of_label[at] for at in stored_labels], np.int32)
@@ -74,21 +74,21 @@ class BoxAudit(TargetAudit):
             | {"histogram": {str(n): times for n, times in sorted(self._images_by_count.items())}},
             "without_boxes": {
                 "images": len(self._without_boxes),
-                "files": list(map(self._place, self._without_boxes[:_MOST_FILES_LISTED])),
+                "files": list(map(self._file, self._without_boxes[:_MOST_FILES_LISTED])),
             },
             "bad": {fault: self._about_fault(counts) for fault, counts in self._faults.items()},
             "classes": self._classes(sizes, labels),
         }
 
-    def _place(self, position: int) -> str:
-        return self._data.source.locate(position)
+    def _file(self, position: int) -> Findings:
+        return {"id": position, "place": self._data.source.locate(position)}
 
     def _about_fault(self, counts: dict[int, int]) -> Findings:
         worst = Counter(counts).most_common(_MOST_FILES_LISTED)
         return {
             "boxes": sum(counts.values()),
             "images": len(counts),
-            "files": [{"id": at, "place": self._place(at), "boxes": count} for at, count in worst],
+            "files": [self._file(at) | {"boxes": count} for at, count in worst],
         }
 
     def _classes(self, sizes: np.ndarray, labels: np.ndarray) -> list[Findings]:
@@ -122,12 +122,14 @@ class BoxAudit(TargetAudit):
         warnings = []
         for fault, about in findings["bad"].items():
             if about["boxes"]:
-                files = [file["place"] for file in about["files"][:_FILES_IN_A_WARNING]]
-                where = "See" if about["images"] == len(files) else "For example"
+                files = [
+                    name_of(self._data, file["id"]) for file in about["files"][:_FILES_IN_A_WARNING]
+                ]
+                where = "See" if about["images"] == len(files) else "See, among others,"
                 warnings.append(
                     f"{counted(about['boxes'], f'{fault} box', f'{fault} boxes')} in "
                     f"{counted(about['images'], 'image')}: {FAULTS[fault]}. {where} "
-                    f"{listing(files)}"
+                    f"{listing(files)}."
                 )
         boxes = {about["name"]: about["boxes"] for about in findings["classes"]}
         if rare := [name for name in boxes if boxes[name].get("train", 0) < _FEW_BOXES]:

@@ -12,6 +12,7 @@ from feedline.data.targets.boxes.target import BOXES, BoxTarget
 from feedline.errors import counted
 from feedline.tasks.detection.review import pictures
 from feedline.tasks.detection.review.faults import FAULTS, faulty_boxes
+from feedline.tasks.detection.review.sizes import SIZE_LIMITS
 from feedline.tasks.review import Chart, Charts, Exhibit, Sample, Samples, Series, Table
 from feedline.tasks.review.audit import CLASSES, EXAMPLES
 from feedline.tasks.review.classes import counts_text
@@ -21,8 +22,8 @@ from feedline.tasks.review.samples import FoundSample, name_of, samples_at
 Findings = Mapping[str, Any]
 _EXAMPLES_SHOWN, _BAD_IMAGES_SHOWN = 12, 6
 _MOST_FILES, _MOST_IN_LEGEND, _MOST_BARS = 200, 30, 40
-#: A ring of this share of the image leads the eye to a tiny box.
-_RING = 0.02
+#: A frame of this share of the image leads the eye to a tiny box.
+_FRAME = 0.02
 
 
 def about_counts(findings: Findings) -> str:
@@ -52,18 +53,13 @@ def exhibits(findings: Findings, data: Data) -> Iterator[tuple[str, Exhibit]]:
     yield CLASSES, _table_of_classes(findings)
     if findings["count"]:
         charts = [_chart_of_sizes(findings), _chart_of_counts(findings)]
-        yield "boxes", Charts("Boxes", charts, f"{about_counts(findings)}.")
+        yield "boxes", Charts("Boxes", charts, f"There are {about_counts(findings)}.")
     if files := findings["without_boxes"]["files"]:
         title = f"Images without boxes: {findings['without_boxes']['images']:,}"
         note = "They train as background, and whatever is found in them counts as false."
-        rows = [[_ends_of(file)] for file in files[:_MOST_FILES]]
+        rows = [[name_of(data, file["id"])] for file in files[:_MOST_FILES]]
         yield "without_boxes", Table(title, ["image"], rows, note)
     yield EXAMPLES, _examples(data)
-
-
-def _ends_of(place: str) -> str:
-    """A table's cell has no room for a whole path."""
-    return "/".join(place.replace("\\", "/").split("/")[-2:])
 
 
 def _bad_images(findings: Findings) -> dict[int, dict[str, int]]:
@@ -98,8 +94,10 @@ def _gallery_of_bad_images(
     for sample, shares, labels, is_crowd in _with_their_boxes(data, shown):
         marked = []
         for fault, flags in faulty_boxes(shares * frame, labels, is_crowd).items():
-            ring = np.array([-1, -1, 1, 1]) * (_RING if fault == "tiny" else 0)
-            marked += [DrawnBox(corners + ring, pictures.FALSE, fault) for corners in shares[flags]]
+            margin = np.array([-1, -1, 1, 1]) * (_FRAME if fault == "tiny" else 0)
+            marked += [
+                DrawnBox(corners + margin, pictures.FALSE, fault) for corners in shares[flags]
+            ]
         plain = [DrawnBox(corners, pictures.FOUND, is_thin=True) for corners in shares]
         picture = with_boxes(pictures.in_own_proportions(sample), marked + plain)
         faults = ", ".join(f"{n:,} {fault}" for fault, n in images[shown[sample.row]].items())
@@ -121,11 +119,12 @@ def _table_of_classes(findings: Findings) -> Table:
 
 
 def _chart_of_sizes(findings: Findings) -> Chart:
-    histogram = findings["sizes"]["histogram"]
-    counts = np.array(list(histogram.values()))
+    counts = np.array(list(findings["sizes"]["histogram"].values()))
     filled = np.flatnonzero(counts)
     places = np.arange(filled[0], filled[-1] + 1)
-    titles = {float(place): list(histogram)[place].replace(" to ", "-") for place in places}
+    # The numbers stand between the bars.
+    titles = {place + 0.5: f"{limit:,}" for place, limit in enumerate(SIZE_LIMITS.tolist())}
+    titles = {at: title for at, title in titles.items() if places[0] - 1 < at < places[-1] + 1}
     about = about_sizes(findings)
     return Chart(
         "Sizes",

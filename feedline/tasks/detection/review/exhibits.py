@@ -155,17 +155,13 @@ def _worst_images(
         ]
         return Samples(title, samples, note, legend, has_fine_detail=True)
 
-    false_images, false_scores = (
-        matches.found.images[finds.is_false],
-        matches.scores[finds.is_false],
-    )
     galleries = {
         "val/worst_misses": gallery(
             "Worst misses", tally.missed, "The images with the most missed boxes."
         ),
         "val/worst_false_finds": gallery(
             "Worst false finds",
-            np.bincount(false_images, false_scores, matches.image_count),
+            np.bincount(matches.found.images, matches.scores * finds.is_false, matches.image_count),
             "The images whose false finds have the highest sum of scores. A sure one is often an "
             "object that the labels lack.",
         ),
@@ -176,10 +172,8 @@ def _worst_images(
 def _facts(finds: Finds, tally: Tally, image: int, names: Sequence[str]) -> dict[str, str]:
     true, found = finds.matches.true, finds.matches.found
     facts = {"Found": f"{tally.right[image]:,} of {tally.boxes[image]:,}"}
-    for title, boxes, flags in (
-        ("Missed", true, finds.is_missed),
-        ("False", found, finds.is_false),
-    ):
+    mistakes = ("Missed", true, finds.is_missed), ("False", found, finds.is_false)
+    for title, boxes, flags in mistakes:
         rows = boxes.rows_of(image)
         counts = np.bincount(boxes.labels[rows[flags[rows]]]).tolist()
         facts[title] = counts_text(counts, names) or "none"

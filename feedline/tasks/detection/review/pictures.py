@@ -14,8 +14,8 @@ from feedline.tasks.review.samples import FoundSample
 #: Missed and false differ in brightness too, for readers who cannot tell red from green.
 FOUND, MISSED, FALSE, CROWD = (0, 200, 110), (255, 214, 0), (228, 26, 60), (150, 158, 170)
 _LONGEST_SIDE = 640
-#: Of more boxes in an image, only the first of each kind has a caption.
-_MOST_CAPTIONS = 12
+#: Of more boxes in an image, only the first of each class, or the surest, have a caption.
+_MOST_CAPTIONS = 5
 
 
 def drawable_name(names: Sequence[str], label: int) -> str:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-_LIMITS = 2 ** np.arange(2, 12)
+SIZE_LIMITS = 2 ** np.arange(2, 12)
 #: Each range is twice as wide as the one before it.
 SIZE_RANGES = [
-    f"under {_LIMITS[0]}",
-    *(f"{limit:,} to {2 * limit:,}" for limit in _LIMITS[:-1]),
-    f"{_LIMITS[-1]:,} or more",
+    f"under {SIZE_LIMITS[0]}",
+    *(f"{limit:,} to {2 * limit:,}" for limit in SIZE_LIMITS[:-1]),
+    f"{SIZE_LIMITS[-1]:,} or more",
 ]
 
 
@@ -17,4 +17,4 @@ def sizes_of(corners: np.ndarray) -> np.ndarray:
 
 def ranges_of(sizes: np.ndarray) -> np.ndarray:
     """Each one's place in `SIZE_RANGES`."""
-    return np.searchsorted(_LIMITS, sizes, side="right")
+    return np.searchsorted(SIZE_LIMITS, sizes, side="right")
