@@ -30,7 +30,7 @@ def test_the_review_tells_found_missed_and_false_apart():
     guesses = [LEFT, MIDDLE, [58, 28, 78, 38]]
     with feedline.load(SQUARE, dataset={"train": source, "val": source}) as data:
         task = make_task(data.spec, data.target_scale, data.config.trainer, torch.device("cpu"))
-        batch = next(iter(data.val))
+        batch = next(data.val.batches())
         rows = [[*(np.array(box) * ([32 / 80, 32 / 40] * 2)), 0.9, 0] for box in guesses]
         outputs = {"detections": torch.tensor([rows, np.zeros((3, 6)).tolist()])}
         scored = task.for_metrics(outputs, batch.targets, batch.sizes)
@@ -116,6 +116,6 @@ def test_check_reports_bad_boxes_and_leaks(cli):
 
     Path("checked/check.html").rename("checked/report.html")
     page = Page("checked")
-    assert page.rows_from("red") == [["3", "0", "3", "12"]]
+    assert page.rows_from("red") == [["3", "0", "3", "8"]]
     assert page.text.count("Examples") == 1
     assert [picture.size for picture in page.pictures].count((640, 320)) == 4 + 5

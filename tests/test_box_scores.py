@@ -185,7 +185,7 @@ def test_a_users_metric_gets_dicts_and_its_direction_is_found(new_task):
     assert task.scored(SMALL_CASE).scores["sure_finds"] == 4
     assert task.more_is_better("sure_finds", SMALL_CASE.targets)
     with pytest.raises(feedline.FeedlineError, match="cannot score boxes"):
-        new_task(metrics=["sklearn.metrics:f1_score"]).scored(SMALL_CASE)
+        new_task(metrics=[lambda y_true, y_pred: 0]).scored(SMALL_CASE)
     refused([*TINY, "trainer.threshold=recall"], "does not apply to boxes", dataset=scenes(10))
 
 

@@ -1,5 +1,6 @@
 """What `feedline check` says of boxes."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -41,9 +42,11 @@ class BoxAudit(TargetAudit):
         self._faults: dict[str, dict[int, int]] = {fault: {} for fault in FAULTS}
 
     def add(self, rows: Rows) -> None:
-        codes = self._data.splits.index.targets[rows.ids].astype(np.int64).tolist()
+        codes = self._data.splits.index.targets[rows.ids].tolist()
         images = zip(rows.ids.tolist(), codes, rows.columns[BOXES], strict=True)
         for position, code, boxes in images:
+            if math.isnan(code):
+                continue  # Nobody has labelled it, so it is no background either.
             corners = boxes[:, CORNERS] * self._frame
             stored_labels = boxes[:, LABEL].tolist()
             labels = np.array([self._target.class_of_label[at] for at in stored_labels], np.int32)
@@ -54,7 +57,7 @@ class BoxAudit(TargetAudit):
             self._images_by_class[np.unique(labels)] += 1
             if not len(boxes):
                 self._without_boxes.append(position)
-            contents = self._target.contents[code]
+            contents = self._target.contents[int(code)]
             counts = {"clipped": contents.clipped, "dropped": contents.dropped}
             for fault, flags in faulty_boxes(corners, labels, boxes[:, IS_CROWD] > 0).items():
                 counts[fault] = int(flags.sum())
