@@ -54,7 +54,8 @@ def audit(data: Data, doubts: Doubts | None) -> Audited:
     classes = _classes(data)
     warnings = duplicate_warnings(duplicates) + _imbalance_warnings(data, classes)
     findings: Report = {}
-    lines, exhibits = [], []
+    lines = []
+    exhibits: list[tuple[str, Exhibit]] = []
     in_training = search.texts_in_training()
     for name, field_audit in audits.items():
         found = field_audit.findings()

@@ -169,7 +169,7 @@ def _with_their_boxes(
     # A collate_fn may reorder a batch, and then an id does not name its sample.
     if data.config.loader.collate_fn or not positions:
         return
-    boxes_at = {}
+    boxes_at: dict[int, np.ndarray] = {}
     for rows in data.access.rows(np.sort(positions), len(positions)):
         boxes_at |= dict(zip(rows.ids.tolist(), rows.columns[BOXES], strict=True))
     for sample in samples_at(data, np.array(positions)):
