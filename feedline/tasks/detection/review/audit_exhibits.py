@@ -148,7 +148,8 @@ def _chart_of_counts(findings: Findings) -> Chart:
 
 def _examples(data: Data) -> Samples:
     positions = data.splits.positions["train"]
-    shown = positions[:: max(len(positions) // _EXAMPLES_SHOWN, 1)][:_EXAMPLES_SHOWN].tolist()
+    count = min(len(positions), _EXAMPLES_SHOWN)
+    shown = positions[np.linspace(0, len(positions) - 1, count, dtype=int)].tolist()
     names, samples, seen = data.classes, [], set()
     for sample, shares, labels, is_crowd in _with_their_boxes(data, shown):
         boxes = pictures.labelled_boxes(shares, labels, is_crowd, names)

@@ -1,5 +1,6 @@
 """A detector's review: its curves, its confusions, and its misses and false finds."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -56,9 +57,10 @@ def review(
 def _curves(precisions: Precisions, tally: Tally, names: Sequence[str]) -> Iterator[Chart]:
     curves = {label: of_class[0] for label, of_class in precisions.by_class.items()}
     weakest = sorted(curves, key=lambda label: curves[label].mean())[:_MOST_CLASSES_CHARTED]
-    for start in range(0, len(weakest), _CLASSES_IN_A_CHART):
-        series = []
-        for label in weakest[start : start + _CLASSES_IN_A_CHART]:
+    charts = math.ceil(len(weakest) / _CLASSES_IN_A_CHART)
+    for ranks in np.array_split(np.arange(len(weakest)), charts):
+        series, start = [], int(ranks[0])
+        for label in weakest[start : start + len(ranks)]:
             recall, precision = tally.recall(label), tally.precision(label)
             mark = None if recall is None or precision is None else (recall, precision)
             title = f"{names[label]} ({curves[label].mean():.3f})"
