@@ -11,15 +11,14 @@ The rows after an image's last box are 0.
 """
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from feedline.data.targets.boxes.target import BoxTarget
-from feedline.tasks.base import Task, TaskMetric
-from feedline.tasks.detection import average_precision
 from feedline.tasks.detection.loss import summed_loss
+from feedline.tasks.detection.scored_task import ScoredBoxesTask
 from feedline.tasks.detection.suppression import best_candidates, suppressed
 
 Boxes = dict[str, Tensor]
@@ -27,12 +26,8 @@ Boxes = dict[str, Tensor]
 _CANDIDATES_OF_A_BOX, _FEWEST_CANDIDATES, _MOST_CANDIDATES = 50, 500, 3000
 
 
-class DetectionTask(Task):
+class DetectionTask(ScoredBoxesTask):
     target_codec = BoxTarget
-    built_in_metrics: ClassVar = {
-        "map": TaskMetric(average_precision.mean_ap, more_is_better=True),
-        "map50": TaskMetric(average_precision.mean_ap50, more_is_better=True),
-    }
     default_model = "detector"
     takes_raw_outputs = True
 
@@ -80,12 +75,6 @@ class DetectionTask(Task):
         """For each image, the factors from a box in the batch's pixels to the original's."""
         assert sizes is not None
         return sizes.flip(1).repeat(1, 2) / self._frame["cpu"]
-
-    @property
-    def confident_score(self) -> float:
-        """From this score on, a box is drawn, and counts as a find in the report."""
-        asked = self.config.threshold
-        return asked if isinstance(asked, float) else self.calibration.get("threshold", 0.3)
 
     # Predictions.
 
