@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from box_file_helpers import WRITERS, boxes_of
 from helpers import epoch, ids, labelled_images, pixels
 from PIL import Image
 
@@ -18,6 +19,7 @@ from feedline.doctor.examples import examples
 
 # A change to this list would move samples across the split of every saved run.
 VALIDATION = [1, 3, 9, 15, 20]
+VALIDATION_OF_BOXES = []
 PREDICTED = ("prediction", "probability", "loss")
 DATASET = """
 import numpy as np
@@ -43,7 +45,8 @@ def start_method(request):
 
 
 def test_every_format_is_covered():
-    assert {*formats.FORMATS, "segmentation", "text", "clue"} == set(groups.choices("dataset"))
+    others = {"segmentation", "text", "clue", *WRITERS}
+    assert {*formats.FORMATS, *others} == set(groups.choices("dataset"))
 
 
 @pytest.mark.parametrize("name", formats.FORMATS)
@@ -82,6 +85,22 @@ def test_each_mask_once_and_the_same_split(start_method):
             assert np.array_equal(masks, images[order] // 128)
             orders.add(tuple(order))
     assert len(orders) == 1
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_image_with_boxes_once_and_the_same_split(name, start_method):
+    overrides = [*WRITERS[name]("set", 23), "dataset.image_size=original", "augment=none"]
+    for cache, workers in (("auto", 1), ("off", 0), ("off", 2)):
+        settings = [f"loader.cache={cache}", f"loader.num_workers={workers}", "loader.batch_size=4"]
+        with feedline.load([*overrides, *settings]) as data:
+            assert ids(data.val) == VALIDATION_OF_BOXES
+            order = []
+            for batch in data.train.batches(epoch=1):
+                order += batch.ids.tolist()
+                for position, target in zip(batch.ids.tolist(), batch.targets, strict=True):
+                    corners = target["boxes"].round().tolist()
+                    assert corners == [list(box[1:]) for box in boxes_of(position)]
+            assert sorted(order + VALIDATION_OF_BOXES) == list(range(23))
 
 
 def test_user_code_runs_in_worker_processes(start_method):

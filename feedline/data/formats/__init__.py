@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from feedline.data.formats.images.class_folders import list_classes, list_images
     from feedline.data.formats.images.source import MaskedImages
     from feedline.data.formats.infer.labels import infer_labels
+    from feedline.data.formats.layouts.boxes.sample import box_scenes
+    from feedline.data.formats.layouts.boxes.voc.sources import holds_voc, voc_sources
+    from feedline.data.formats.layouts.boxes.yolo.sources import holds_yolo, yolo_sources
     from feedline.data.formats.layouts.masked import mask_sources
     from feedline.data.formats.layouts.recognition import (
         holds_class_folders,
@@ -53,6 +56,7 @@ _HOMES = {
     "IndexedObjects": "data.formats.objects.source",
     "MaskedImages": "data.formats.images.source",
     "TableHints": "data.formats.tables.infer_types",
+    "box_scenes": "data.formats.layouts.boxes.sample",
     "clue_sources": "data.formats.texts.clue",
     "existing_path": "files.listing",
     "file_size": "files.local",
@@ -62,6 +66,8 @@ _HOMES = {
     "holds_image_list": "data.formats.layouts.recognition",
     "holds_masks": "data.formats.layouts.recognition",
     "holds_texts": "data.formats.texts.recognition",
+    "holds_voc": "data.formats.layouts.boxes.voc.sources",
+    "holds_yolo": "data.formats.layouts.boxes.yolo.sources",
     "image_folder_sources": "data.formats.layouts.sources",
     "image_list_sources": "data.formats.layouts.sources",
     "infer_labels": "data.formats.infer.labels",
@@ -90,11 +96,13 @@ _HOMES = {
     "table_sources": "data.formats.tables.source",
     "text_sources": "data.formats.texts.sources",
     "tfrecord_sources": "data.formats.records.source",
+    "voc_sources": "data.formats.layouts.boxes.voc.sources",
     "with_found_images": "data.formats.lists.tabular.found_images",
     "write_churn": "data.formats.sample_data",
     "write_masks": "data.formats.sample_data",
     "write_requests": "data.formats.sample_data",
     "write_shapes": "data.formats.sample_data",
+    "yolo_sources": "data.formats.layouts.boxes.yolo.sources",
 }
 __all__ = list(_HOMES)
 

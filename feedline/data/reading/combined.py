@@ -18,7 +18,7 @@ from feedline.data.source import (
     Source,
     StreamedSource,
 )
-from feedline.data.targets.stored import holds_numbers, indexes_names
+from feedline.data.targets.stored import holds_numbers
 from feedline.errors import DamagedSample, FeedlineError, listing
 from feedline.files.local import AnyPath
 from feedline.files.stamps import FilesStamp, stamp_files
@@ -66,7 +66,21 @@ class CombinedSource:
         #: Whether a collate_fn gets the user's own samples, as they were made.
         self.keeps_samples = request.has_collate_fn and self.runs_user_code
         self.facts = facts or _facts_of(self.parts, is_revised=False)
-        self.layout = Layout(self.facts.fields, request, keeps_samples=self.keeps_samples)
+        self.layout = self._layout_of_all_parts()
+
+    def _layout_of_all_parts(self) -> Layout:
+        """The target's codec says what becomes of names that only a held-out part has."""
+        fields = self.facts.fields
+        layout = Layout(fields, self._request, keeps_samples=self.keeps_samples)
+        if len(layout.targets) != 1 or len(self.parts) == 1:
+            return layout
+        target = layout.targets[0]
+        held_out = [_target_of(source) for part, source in self.parts.items() if part != "train"]
+        shared = layout.task.codec.shared_field([target, *held_out])
+        if shared is target:
+            return layout
+        fields = [shared if field is target else field for field in fields]
+        return Layout(fields, self._request, keeps_samples=self.keeps_samples)
 
     def revised(self) -> "CombinedSource":
         """With the fields that all of the data allows, after a read raised `FieldsInDoubt`."""
@@ -206,15 +220,17 @@ class CombinedSource:
     def _relabelled(self, source: Source, chunk: Chunk) -> Chunk:
         """Another part may number its classes in its own way, as a second ImageFolder does."""
         target = self.layout.target
-        if source is self.train or not target or not indexes_names(target):
+        if source is self.train or not target or len(self.layout.targets) > 1:
             return chunk
-        names = next(field.names for field in source.fields if field.role == "target")
-        if not names or list(names) == list(target.names):
+        own = _target_of(source)
+        if not own.names or list(own.names) == list(target.names):
             return chunk
-        training_label = {name: str(index) for index, name in enumerate(target.names)}
-        new_label = {str(index): training_label.get(name, name) for index, name in enumerate(names)}
-        labels = [new_label.get(str(label), str(label)) for label in chunk[target.name]]
+        labels = self.layout.task.codec.relabelled(chunk[target.name], own, target)
         return {**chunk, target.name: labels}
+
+
+def _target_of(source: Source) -> Field:
+    return next(field for field in source.fields if field.role == "target")
 
 
 def _in_order(parts: Mapping[str, Source]) -> dict[str, Source]:

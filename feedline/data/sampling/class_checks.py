@@ -34,7 +34,8 @@ def with_checked_classes(
                 "Add training samples, or remove these."
             )
     counts = target.class_counts(splits.stored_targets("train"))
-    facts = SplitFacts(config, counts, len(positions["train"]), splits.index.damaged)
+    index = splits.index
+    facts = SplitFacts(config, counts, len(positions["train"]), index.damaged, index.targets)
     return replace(splits, positions=positions, notes=splits.notes + target.check_split(facts))
 
 

@@ -24,7 +24,13 @@ from feedline.data.fields.image.decoding import Decoder
 from feedline.data.source import Field
 from feedline.data.spec import DataSpec, OutputsPer, TargetScale
 from feedline.data.targets.label_forms import LabelForm
-from feedline.data.targets.stored import TARGET, StoredTargets, holds_numbers, parse_number
+from feedline.data.targets.stored import (
+    TARGET,
+    StoredTargets,
+    holds_numbers,
+    indexes_names,
+    parse_number,
+)
 from feedline.errors import FeedlineError, listing
 
 AS_ASKED = "as dataset.task says"
@@ -65,6 +71,8 @@ class SplitFacts:
     class_counts: list[int]
     training_samples: int
     damaged: dict[int, str]
+    #: The stored target of each position, in all parts. It is NaN where none was read.
+    targets: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +146,20 @@ class TargetCodec:
         The examples are packed, but not decoded. `sizes` are those of the readable images.
         """
         return None
+
+    @classmethod
+    def shared_field(cls, targets: Sequence[Field]) -> Field:
+        """The target of all parts, from each one's own. That of the training part is first."""
+        return targets[0]
+
+    @classmethod
+    def relabelled(cls, values: Column, own: Field, shared: Field) -> Column:
+        """A part's raw targets, where its `names` differ from the shared ones."""
+        if not indexes_names(shared):
+            return values
+        shared_label = {name: str(index) for index, name in enumerate(shared.names)}
+        new_label = {str(at): shared_label.get(name, name) for at, name in enumerate(own.names)}
+        return [new_label.get(str(label), str(label)) for label in values]
 
     @classmethod
     def pack(cls, target: Field, values: Column, rows: Rows, locate: Locate) -> None:

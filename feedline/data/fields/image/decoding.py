@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from feedline.data.fields.image.raw.base import MOST_BANDS, ArrayImage, RawImage
+from feedline.data.fields.image.raw.base import MOST_BANDS, UPRIGHT, ArrayImage, RawImage
 from feedline.data.fields.image.raw.opening import SIGNATURE_BYTES, open_image
 from feedline.data.fields.image.raw.pillow import (
     GREY_MODES,
@@ -61,6 +61,8 @@ class Original(NamedTuple):
     mode: int
     #: Whether it has more than 8 bits.
     is_deep: int = False
+    #: The EXIF orientation, from 1 to 8, by which it was turned upright.
+    orientation: int = UPRIGHT
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ class Decoder:
             mode = MODES.index(image.mode) if image.mode in MODES else 0
             self.conversion.check(image.header(), name)
             pixels = self.conversion.pixels(image, self._scale(image.height, image.width), name)
-            return pixels, Original(image.height, image.width, mode, image.is_deep)
+            orientation = next((tag for tag in range(2, 9) if tag == image.orientation), UPRIGHT)
+            return pixels, Original(image.height, image.width, mode, image.is_deep, orientation)
 
         pixels, original = self.with_image(value, read)
         scale = self._scale(original.height, original.width)

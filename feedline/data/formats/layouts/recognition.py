@@ -8,6 +8,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.config.validation import check_value
 from feedline.data.fields.image.decoding import Decoder
 from feedline.data.formats.images.names import is_image_name, stock_name
+from feedline.data.formats.layouts.boxes.markers import is_laid_out_for_boxes, root_of_list
 from feedline.data.formats.layouts.folders import (
     find_part_folders,
     has_class_folders,
@@ -53,7 +54,7 @@ def holds_class_folders(config: DatasetConfig) -> bool:
         return is_image_name(root.name) and is_file(root)
     if not config.has_target:
         return holds_images(root)
-    if _holds_mask_files(root):
+    if _holds_mask_files(root) or is_laid_out_for_boxes(root):
         return False
     folders, _ = find_part_folders(config)
     if has_plain_class_folders(folders["train"]):
@@ -80,6 +81,9 @@ def holds_image_list(config: DatasetConfig) -> bool:
         return False
     if is_folder(data_path(config.path)):
         return bool(found.for_training()) or "extension" in config.options
+    lacks_labels = config.has_target and not any(one.has_labels for one in found.lists)
+    if lacks_labels and not config.options and root_of_list(data_path(config.path)):
+        return False
     # For a lone list that lacks labels, or is broken, this format's message is the one that helps.
     return bool(found.lists or config.options.keys() & _IMAGE_LOCATION_KEYS)
 

@@ -7,7 +7,7 @@ that the classes are known after the scan without any box being kept in memory.
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,14 +15,16 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.config.schema import DatasetConfig
+from feedline.data.columns.positions import present
 from feedline.data.columns.rows import Column, Locate, Rows
 from feedline.data.fields.base import EXAMPLE_SIDE, FieldCodec
 from feedline.data.fields.image.augmentation.placement import Placement
-from feedline.data.fields.image.decoding import ORIGINALS, Decoder
+from feedline.data.fields.image.decoding import ORIGINALS, Decoder, Original
 from feedline.data.source import Field
 from feedline.data.spec import DataSpec
 from feedline.data.targets.base import SplitFacts, TargetCodec
 from feedline.data.targets.boxes.annotation import CORNERS, IS_CROWD, LABEL, Annotation, Contents
+from feedline.data.targets.boxes.names import with_all_names, with_shared_labels
 from feedline.data.targets.label_forms import LabelForm
 from feedline.data.targets.stored import TARGET, StoredTargets, class_order
 from feedline.errors import DamagedSample, FeedlineError, counted, listing
@@ -30,6 +32,7 @@ from feedline.errors import DamagedSample, FeedlineError, counted, listing
 log = logging.getLogger(__name__)
 #: The column with each image's stored boxes.
 BOXES = "target_boxes"
+_NO_BOXES = np.empty((0, 6))
 #: By default, images are so large that nine boxes in ten have about this side.
 _LEAST_BOX_SIDE, _SMALL_BOX_QUANTILE = 48, 0.1
 
@@ -50,9 +53,6 @@ class BoxTarget(TargetCodec):
     class_ids: list[int]
     #: For each code of the `TARGET` column, what those images hold.
     contents: list[Contents]
-    #: What was wrong with boxes of the training part.
-    clipped: int = 0
-    dropped: int = 0
 
     @classmethod
     def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
@@ -75,6 +75,8 @@ class BoxTarget(TargetCodec):
     def needed_side(
         cls, examples: Rows, sizes: list[tuple[int, int]], decoder: Decoder
     ) -> int | None:
+        if not sizes:
+            return None
         sides = [np.empty(0)]
         for annotation in filter(None, examples.columns.get(BOXES, [])):
             corners = annotation.stored(annotation.size or sizes[0])[0][:, CORNERS]
@@ -85,11 +87,25 @@ class BoxTarget(TargetCodec):
         return math.ceil(_LEAST_BOX_SIDE / np.quantile(shares, _SMALL_BOX_QUANTILE))
 
     @classmethod
+    def shared_field(cls, targets: Sequence[Field]) -> Field:
+        return with_all_names(targets)
+
+    @classmethod
+    def relabelled(cls, values: Column, own: Field, shared: Field) -> Column:
+        return with_shared_labels(values, own, shared)
+
+    @classmethod
     def pack(cls, target: Field, values: Column, rows: Rows, locate: Locate) -> None:
+        """A value of None is an image that nobody has labelled, which is no background."""
         annotations: list[Annotation | None] = [None] * len(rows)
         for row, position in enumerate(rows.ids.tolist()):
             try:
-                annotations[row] = Annotation.of(values[row])
+                if isinstance(values[row], DamagedSample):
+                    raise values[row]
+                if values[row] is not None:
+                    annotation = Annotation.of(values[row])
+                    annotation.check(target.names)
+                    annotations[row] = annotation
             except DamagedSample as error:
                 rows.damaged[position] = f"{locate(position)}: {error}"
         rows.columns[BOXES] = annotations
@@ -97,15 +113,21 @@ class BoxTarget(TargetCodec):
     @classmethod
     def decode(cls, rows: Rows, image: FieldCodec | None, locate: Locate) -> Rows:
         assert image is not None
-        stored: list[np.ndarray | None] = [None] * len(rows)
+        stored: list[np.ndarray] = [_NO_BOXES] * len(rows)
         texts: list[str | None] = [None] * len(rows)
-        sizes = rows.columns[image.column + ORIGINALS][:, :2].tolist()
+        damaged = dict(rows.damaged)
+        originals = rows.columns[image.column + ORIGINALS].tolist()
         for row, position in enumerate(rows.ids.tolist()):
-            if position not in rows.damaged:
-                stored[row], contents = rows.columns[BOXES][row].stored(tuple(sizes[row]))
+            annotation, original = rows.columns[BOXES][row], Original._make(originals[row])
+            if position in damaged or annotation is None:
+                continue
+            try:
+                stored[row], contents = annotation.stored(original[:2], original.orientation)
                 texts[row] = contents.text()
+            except DamagedSample as error:
+                damaged[position] = f"{locate(position)}: {error}"
         decoded = {BOXES: stored, TARGET: pa.array(texts, pa.string())}
-        return Rows(rows.ids, rows.columns | decoded, rows.damaged)
+        return Rows(rows.ids, rows.columns | decoded, damaged)
 
     @classmethod
     def class_names(cls, stored: StoredTargets) -> list[str]:
@@ -117,19 +139,21 @@ class BoxTarget(TargetCodec):
         contents = list(map(Contents.parse, stored.labels))
         labels = sorted({label for held in contents for label in held.counts})
         if not labels:
-            raise FeedlineError("No image has a box, so there is nothing to learn or to score.")
-        names = [stored.class_name(str(label)) for label in labels]
-        order, ids = class_order(names), stored.field.ids
-        images = np.bincount(stored.complete_rows.astype(np.int64), minlength=len(contents))
+            hint = " Raise dataset.limit." if config.limit else ""
+            raise FeedlineError(f"No image has a box, so there is nothing to learn or score.{hint}")
+        name_of = {label: stored.class_name(str(label)) for label in labels}
+        # Labels of the same name are one class, with the first one's id.
+        first_label = {name_of[label]: label for label in reversed(labels)}
+        names, ids = sorted(first_label), stored.field.ids
+        classes = [names[place] for place in class_order(names)]
+        index_of = {name: index for index, name in enumerate(classes)}
         return cls(
             name=stored.field.name,
             reason="it holds boxes",
-            classes=[names[place] for place in order],
-            class_of_label={labels[place]: index for index, place in enumerate(order)},
-            class_ids=[ids[labels[place]] if ids else labels[place] for place in order],
+            classes=classes,
+            class_of_label={label: index_of[name] for label, name in name_of.items()},
+            class_ids=[ids[first_label[name]] if ids else first_label[name] for name in classes],
             contents=contents,
-            clipped=int(images @ [held.clipped for held in contents]),
-            dropped=int(images @ [held.dropped for held in contents]),
         )
 
     def assemble(self, rows: Rows, placement: Placement | None) -> list[dict[str, np.ndarray]]:
@@ -171,12 +195,15 @@ class BoxTarget(TargetCodec):
         return np.array(list(map(rarest, self.contents)))[stored[positions].astype(np.int64)]
 
     def check_split(self, facts: SplitFacts) -> list[str]:
+        codes = facts.targets[present(facts.targets)].astype(np.int64)
+        images = np.bincount(codes, minlength=len(self.contents))
         notes = []
-        if self.clipped:
-            notes.append(f"{counted(self.clipped, 'box', 'boxes')} beyond the image: clipped.")
-        if self.dropped:
+        if clipped := int(images @ [held.clipped for held in self.contents]):
+            notes.append(f"{counted(clipped, 'box', 'boxes')} beyond the image: clipped.")
+        if dropped := int(images @ [held.dropped for held in self.contents]):
             notes.append(
-                f"{counted(self.dropped, 'box', 'boxes')} inverted or without area: left out."
+                f"{counted(dropped, 'box', 'boxes')} inverted, without area or outside the image: "
+                "left out."
             )
         counts = zip(self.classes, facts.class_counts, strict=True)
         if absent := [name for name, count in counts if not count]:

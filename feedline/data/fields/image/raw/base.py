@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 MOST_BANDS = 512
+UPRIGHT = 1
 _SIDEWAYS = (5, 6, 7, 8)
 
 
@@ -46,6 +47,8 @@ class RawImage(ABC):
     #: Pillow's name for its kind of pixels.
     mode = "other"
     is_jpeg = False
+    #: The EXIF or TIFF tag by which the stored pixels are turned upright. It may hold anything.
+    orientation: object = UPRIGHT
     #: Whether the file has further frames or pages, which `read` leaves out.
     has_frames = False
     #: Whether its bands are the pages of its file.
@@ -96,6 +99,7 @@ class StackedPages(RawImage):
     def __init__(self, pages: Sequence[RawImage]) -> None:
         self._pages, self.bands = pages, len(pages)
         self.height, self.width, self.dtype = pages[0].height, pages[0].width, pages[0].dtype
+        self.orientation = pages[0].orientation
 
     @staticmethod
     def fit_together(pages: Sequence[RawImage]) -> bool:

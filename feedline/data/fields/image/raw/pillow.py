@@ -11,7 +11,13 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps
 
-from feedline.data.fields.image.raw.base import Alpha, RawImage, turned_upright, upright_size
+from feedline.data.fields.image.raw.base import (
+    UPRIGHT,
+    Alpha,
+    RawImage,
+    turned_upright,
+    upright_size,
+)
 from feedline.data.fields.image.raw.opening import (
     exceeds_pillows_limit,
     open_image,
@@ -19,7 +25,6 @@ from feedline.data.fields.image.raw.opening import (
 )
 
 GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L")
-_UPRIGHT = 1
 _BYTES = np.dtype(np.uint8)
 _DEEP_TYPES = {"I": np.int32, "F": np.float32} | dict.fromkeys(
     ("I;16", "I;16B", "I;16L", "I;16N"), np.uint16
@@ -33,7 +38,7 @@ class PillowImage(RawImage):
     def __init__(self, image: Image.Image, *, is_callers: bool = False) -> None:
         """An image of the caller's is never changed."""
         self._image, self._is_callers = image, is_callers
-        self._orientation = _orientation(image)
+        self.orientation = self._orientation = _orientation(image)
         self.height, self.width = upright_size(image.height, image.width, self._orientation)
         self.mode, self.dtype = image.mode, _BYTES
         self.is_jpeg = image.format == "JPEG" and not is_callers
@@ -71,7 +76,7 @@ class PillowImage(RawImage):
         if scale <= 0.5 and not self._is_callers:
             # A JPEG can be decoded at a half, a quarter or an eighth of its size, which is faster.
             image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-        if self.is_jpeg and self._orientation == _UPRIGHT:
+        if self.is_jpeg and self._orientation == UPRIGHT:
             values = _plain_jpeg(image)
         if values is None:
             values = self._converted(self._upright())
@@ -95,7 +100,7 @@ class PillowImage(RawImage):
         with _allowed(self.height * self.width):
             image = self._image.copy() if self._is_callers else self._image
             image.load()
-            return image if _orientation(image) == _UPRIGHT else ImageOps.exif_transpose(image)
+            return image if _orientation(image) == UPRIGHT else ImageOps.exif_transpose(image)
 
     def _converted(self, image: Image.Image) -> np.ndarray:
         if self.is_deep:
@@ -145,8 +150,8 @@ def _allowed(pixels: int) -> AbstractContextManager[None]:
 def _orientation(image: Image.Image) -> object:
     # Asking a PNG that has no EXIF data would decode it. Pillow turns a TIFF by itself.
     if "exif" not in image.info or image.format == "TIFF":
-        return _UPRIGHT
-    return image.getexif().get(ExifTags.Base.Orientation, _UPRIGHT)
+        return UPRIGHT
+    return image.getexif().get(ExifTags.Base.Orientation, UPRIGHT)
 
 
 def _plain_jpeg(image: Any) -> np.ndarray | None:

@@ -91,10 +91,13 @@ def _page(file: BinaryIO, index: int, tags: Directory) -> RawImage:
     if all(tile) and math.prod(_whole_tiles(size, tile)) > max(4 * math.prod(size), _LARGE_TILE):
         raise ValueError(f"its tiles of {tile[0]:,} x {tile[1]:,} are far larger than the image")
     if _is_beyond_pillow(tags):
-        return _BandedPage(file, tags)
-    image = open_image(file)
-    image.seek(index)
-    return PillowImage(image)
+        page: RawImage = _BandedPage(file, tags)
+    else:
+        image = open_image(file)
+        image.seek(index)
+        page = PillowImage(image)
+    page.orientation = tags.get(Tag.Orientation)
+    return page
 
 
 def _whole_tiles(size: tuple[int, int], tile: tuple[int, int]) -> list[int]:

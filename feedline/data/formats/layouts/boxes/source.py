@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,11 @@ from feedline.data.formats.images.packed_paths import PackedPaths
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.source import Chunk, Field
 from feedline.data.targets.boxes.annotation import Annotation
+
+
+class Annotations(Protocol):
+    def __getitem__(self, image: int) -> Annotation:
+        """It may raise `DamagedSample`."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,12 @@ class PackedAnnotations:
 
 
 class BoxedImages(ImageFiles):
-    """All parts of a data set must have the same `classes`, into which the labels are indices."""
+    """The labels are indices into `classes`. Those of different parts are matched by name."""
 
     def __init__(
         self,
         images: Iterable[str | os.PathLike],
-        annotations: PackedAnnotations,
+        annotations: Annotations,
         *,
         classes: Sequence[str],
         class_ids: Sequence[int] = (),

@@ -1,0 +1,2 @@
+# Images with their boxes in Pascal VOC's XML files.
+{}

@@ -1,0 +1,2 @@
+# Images with their boxes in YOLO's text files.
+{}
