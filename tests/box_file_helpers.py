@@ -88,7 +88,7 @@ def loaded_boxes(overrides, **objects):
                         strict=True,
                     )
                 ]
-                for batch in loader
+                for batch in loader.batches(epoch=0)
                 for target in batch.targets
             ]
             for part, loader in (("train", data.train), ("val", data.val), ("test", data.test))

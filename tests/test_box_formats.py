@@ -105,7 +105,7 @@ def test_the_same_boxes_give_the_same_batches_in_every_format():
     for name, write in WRITERS.items():
         with feedline.load([*write(name, 20), "loader.batch_size=6"]) as data:
             assert list(data.spec.classes) == ["green", "red"]
-            epochs.append([*data.train.batches(epoch=1), *data.val])
+            epochs.append([*data.train.batches(epoch=1), *data.val.batches(epoch=0)])
     for other in epochs[1:]:
         for batch, expected in zip(other, epochs[0], strict=True):
             assert torch.equal(batch.ids, expected.ids)
@@ -193,7 +193,7 @@ def test_an_edited_label_file_or_name_is_read_anew():
 def test_parts_that_are_named_by_keys():
     root = write_voc_kit()
     write_scenes("more/{}.png", "more/{}.xml", [8, 10])
-    assert numbers("voc", root, val_path="more") == PARTS | {"val": [8, 10]}
+    assert numbers("voc", root, val_path="more") == PARTS | {"val": [10, 8]}
     assert numbers("voc", "more", test_path=str(root)) == {"train": [10, 8], "test": [6, 7]}
     lists = root / "ImageSets/Main"
     keys = {"val_path": str(lists / "val.txt")}
@@ -311,7 +311,7 @@ def parsed_xml(content, names=("a",), **keys):
 @given(
     st.lists(
         st.tuples(
-            st.sampled_from(["a", "two words", "猫"]),
+            st.sampled_from(["a", "two words", "狗"]),
             st.lists(st.integers(4, 4000).map(lambda value: value / 4), min_size=4, max_size=4),
             st.sampled_from(["", "0", "1", " 1 ", "Unspecified"]),
         ),
@@ -321,7 +321,7 @@ def parsed_xml(content, names=("a",), **keys):
     st.sampled_from(["", " ", "\r\n\t"]),
 )
 def test_voc_objects_are_read_as_they_were_written(objects, encoding, blank):
-    names = ["a", "two words", "猫"]
+    names = ["a", "two words", "狗"]
     head = voc_object("head", 1, 1, 2, 2).replace("object>", "part>")
     texts = [
         voc_object(f"{blank}{name}{blank}", *corners, f"{head}<difficult>{flag}</difficult>")
@@ -340,11 +340,11 @@ def test_voc_pixels_of_0_and_a_size_of_0():
 
 
 def test_an_undeclared_encoding_matters_only_in_a_name():
-    assert len(parsed_xml(voc_text([("a", 1, 1, 5, 5)], file_name="猫").encode("gbk")).labels) == 1
-    content = voc_text([("猫", 1, 1, 5, 5)]).encode("gbk")
-    assert len(parsed_xml(content, ["猫"], encoding="gbk").labels) == 1
+    assert len(parsed_xml(voc_text([("a", 1, 1, 5, 5)], file_name="狗").encode("gbk")).labels) == 1
+    content = voc_text([("狗", 1, 1, 5, 5)]).encode("gbk")
+    assert len(parsed_xml(content, ["狗"], encoding="gbk").labels) == 1
     with pytest.raises(DamagedSample, match=r"dataset\.encoding=gbk"):
-        parsed_xml(content, ["猫"])
+        parsed_xml(content, ["狗"])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -553,7 +553,7 @@ def test_any_damage_gives_boxes_or_a_damaged_sample(data):
 def test_real_voc_and_yolo(public):
     root = public / "detection"
     parts = opened("voc", root / "bccd_voc")
-    assert {part: len(source) for part, source in parts.items()} == dict(train=205, val=87, test=72)
+    assert [len(parts[part]) for part in PARTS] == [205, 87, 72]
     all_boxes = (source.read(np.arange(len(source)))["boxes"] for source in parts.values())
     assert sum(len(boxes.labels) for of_part in all_boxes for boxes in of_part) == 4888
     fish = opened("yolo", root / "aquarium_yolo/valid")["train"]
@@ -587,7 +587,7 @@ def test_boxes_stay_on_their_objects_in_all_eight_orientations(suffix):
         "split.val=0",
     ]
     with feedline.load([*keys, "loader.batch_size=12"]) as data:
-        (batch,) = data.train
+        (batch,) = data.train.batches(epoch=0)
     for image, target in zip(batch.inputs, batch.targets, strict=True):
         is_bright = (image[0] > (image.min() + image.max()) / 2).numpy()
         assert np.allclose(Image.fromarray(is_bright).getbbox(), target["boxes"][0], atol=2)
@@ -662,7 +662,7 @@ def test_a_limit_and_folds():
     assert [parts["val"].count([]) for parts, _ in folds] == [1, 1, 1]
 
 
-def test_a_run_scores_and_predicts_a_part_the_whole_or_plain_images():
+def test_a_run_is_scored_on_one_part_or_on_the_whole():
     write_parts("d/PART/images/{}.png", "d/PART/labels/{}.txt")
     write_image("d/valid/images/background.png", 4)
     write_file("d/data.yaml", NAMES)

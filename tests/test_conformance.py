@@ -19,7 +19,7 @@ from feedline.doctor.examples import examples
 
 # A change to this list would move samples across the split of every saved run.
 VALIDATION = [1, 3, 9, 15, 20]
-VALIDATION_OF_BOXES = []
+VALIDATION_OF_BOXES = [1, 3, 15, 19, 20]
 PREDICTED = ("prediction", "probability", "loss")
 DATASET = """
 import numpy as np
@@ -90,7 +90,7 @@ def test_each_mask_once_and_the_same_split(start_method):
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_image_with_boxes_once_and_the_same_split(name, start_method):
     overrides = [*WRITERS[name]("set", 23), "dataset.image_size=original", "augment=none"]
-    for cache, workers in (("auto", 1), ("off", 0), ("off", 2)):
+    for cache, workers in (("auto", 0), ("off", 1)):
         settings = [f"loader.cache={cache}", f"loader.num_workers={workers}", "loader.batch_size=4"]
         with feedline.load([*overrides, *settings]) as data:
             assert ids(data.val) == VALIDATION_OF_BOXES

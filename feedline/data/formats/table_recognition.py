@@ -6,6 +6,7 @@ from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.fields.image.decoding import EXTENSIONS
+from feedline.data.formats.layouts.boxes.yolo.description import is_description
 from feedline.data.formats.layouts.recognition import is_better_as_list
 from feedline.data.formats.tables.opening import TableKind, open_table, table_kind
 from feedline.data.formats.texts.clue import holds_clue
@@ -29,9 +30,9 @@ _SAMPLES_FOR_EACH_TABLE = 3
 
 def table_kinds_at(config: DatasetConfig) -> set[TableKind]:
     """Of the file, glob or folder at `config.path`. A corpus or a list of images is no table."""
-    if holds_texts(config) or holds_clue(config):
-        return set()
     path = data_path(config.path)
+    if holds_texts(config) or holds_clue(config) or is_description(path):
+        return set()
     kinds = _kinds_in_folder(path, config) if is_folder(path) else _kinds_of_file(path, config)
     return set() if kinds and is_better_as_list(config) else kinds
 

@@ -109,7 +109,8 @@ def _no_classes(root: Path, loose_images: list[str], other_files: Counter[str]) 
 def _wrong_layout(root: Path, problem: str, example: str) -> FeedlineError:
     return FeedlineError(
         f"{root} {problem}.\n  Found:    {example}\n  Expected: {root / 'CLASS' / 'image.jpg'}\n"
-        "Where a file lists the labels, use dataset=mapfile."
+        "Where a file lists the labels, use dataset=mapfile. For boxes, use dataset=coco, voc or "
+        "yolo."
     )
 
 

@@ -12,6 +12,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.class_folders import list_images
 from feedline.data.formats.images.names import is_image_name, is_mask_folder, part_of_path
 from feedline.data.formats.images.source import ImageFiles, MaskedImages
+from feedline.data.formats.layouts.boxes.markers import is_laid_out_for_boxes
 from feedline.data.formats.layouts.folders import holds_images
 from feedline.data.formats.layouts.list_files import (
     FoundList,
@@ -265,6 +266,7 @@ def _no_masks(root: Path) -> FeedlineError:
         f"{root} has no masks. It needs two folders, such as images and masks; or a.png beside "
         "a_mask.png; or a list with an image and its mask on each line. Or point dataset.path at "
         "the images, and dataset.masks at the masks."
+        + (" Its boxes are for dataset=voc or dataset=yolo." if is_laid_out_for_boxes(root) else "")
     )
 
 

@@ -8,7 +8,11 @@ from feedline.config.schema import DatasetConfig
 from feedline.config.validation import check_value
 from feedline.data.fields.image.decoding import Decoder
 from feedline.data.formats.images.names import is_image_name, stock_name
-from feedline.data.formats.layouts.boxes.markers import is_laid_out_for_boxes, root_of_list
+from feedline.data.formats.layouts.boxes.markers import (
+    is_file_of_boxes,
+    is_laid_out_for_boxes,
+    root_of_list,
+)
 from feedline.data.formats.layouts.folders import (
     find_part_folders,
     has_class_folders,
@@ -54,9 +58,11 @@ def holds_class_folders(config: DatasetConfig) -> bool:
         return is_image_name(root.name) and is_file(root)
     if not config.has_target:
         return holds_images(root)
-    if _holds_mask_files(root) or is_laid_out_for_boxes(root):
+    if _holds_mask_files(root):
         return False
     folders, _ = find_part_folders(config)
+    if is_laid_out_for_boxes(folders["train"]):
+        return False
     if has_plain_class_folders(folders["train"]):
         return True
     found = _lists(config)
@@ -118,7 +124,9 @@ def _lists(config: DatasetConfig) -> FoundLists:
         path = data_path(config.path)
         options = _list_options(config)
         if is_folder(path):
-            return lists_for(path, config, options)
+            found = lists_for(path, config, options)
+            lists = [one for one in found.lists if not is_file_of_boxes(one.images.file, path)]
+            return FoundLists(lists, found.failures)
         return FoundLists([open_found(path, None, config, options)] if is_file(path) else [])
     except FeedlineError:
         return FoundLists()

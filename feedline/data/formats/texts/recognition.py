@@ -6,6 +6,7 @@ from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.prose import are_wordy, is_free_text
+from feedline.data.formats.layouts.boxes.yolo.description import is_description
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.texts.documents import folders_with_texts, is_remark, is_text_name
 from feedline.data.formats.texts.lines import are_quoted, have_stray_quotes
@@ -41,7 +42,7 @@ def holds_texts(config: DatasetConfig) -> bool:
         files = _some_files(path)
         texts = [file for file in files if may_hold_lines(file)]
         if is_file(path):
-            texts = [] if is_named_like_table(path) else files
+            texts = [] if is_named_like_table(path) or is_description(path) else files
         if 2 * len(texts) <= len(files) or any(map(is_named_like_table, files)):
             return False
         if holds_documents(path, config):

@@ -101,6 +101,7 @@ class Contents:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        clipped, dropped, *counts = text.split()
+        """The text is empty for an image that has no annotation."""
+        clipped, dropped, *counts = (text or "0 0").split()
         pairs = (count.split(":") for count in counts)
         return cls({int(label): int(count) for label, count in pairs}, int(clipped), int(dropped))

@@ -101,11 +101,6 @@ def _decoded(content: bytes, usual_encoding: str) -> str:
         name = declared[1].decode()
         # Many programs declare a UTF, whatever they write.
         encoding = None if name.casefold().startswith("utf") else name
-    if not encoding and usual_encoding != "utf-8":
-        try:
-            return content.decode("utf-8")  # Files from several machines may be mixed.
-        except UnicodeError:
-            pass
     try:
         return content.decode(encoding or usual_encoding, "replace")
     except (LookupError, UnicodeError):

@@ -1,7 +1,6 @@
 """YOLO files as sources."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
@@ -10,6 +9,7 @@ from pathlib import Path
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.layouts.boxes.label_files import LabelFiles, LabelFormat, with_parents
+from feedline.data.formats.layouts.boxes.markers import BOX_LINE
 from feedline.data.formats.layouts.boxes.part_folders import inside_wrappers, is_usual_folder
 from feedline.data.formats.layouts.boxes.parts import Part, labelled_parts, unlabelled_sources
 from feedline.data.formats.layouts.boxes.recognition import is_open_to_boxes, some_labels
@@ -33,7 +33,6 @@ from feedline.files.listing import data_path
 from feedline.files.local import is_folder, real_path
 
 _FORMAT = LabelFormat(".txt", ("labels", "label", "annotations", "annots", "anns", "txt"))
-_BOX_LINE = re.compile(r"\s*\d+(\.0*)?([ \t,]+-?[\d.][\d.eE+-]*){4,}")
 _LEVELS_ABOVE = 3
 
 
@@ -42,7 +41,7 @@ def holds_yolo(config: DatasetConfig) -> bool:
     path = data_path(config.path)
     if is_description(path):
         return True
-    return any(map(_BOX_LINE.match, some_labels(path, _FORMAT))) and is_open_to_boxes(config)
+    return any(map(BOX_LINE.match, some_labels(path, _FORMAT))) and is_open_to_boxes(config)
 
 
 def yolo_sources(config: DatasetConfig) -> Mapping[str, ImageFiles]:
