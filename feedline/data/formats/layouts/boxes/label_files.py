@@ -4,14 +4,16 @@ import codecs
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.names import is_image_name, one_form
 from feedline.data.formats.images.packed_paths import PackedPaths
+from feedline.data.formats.layouts.mask_folders import image_folder_in
 from feedline.data.targets.boxes.annotation import Annotation
-from feedline.errors import DamagedSample
+from feedline.errors import DamagedSample, FeedlineError
 from feedline.files.listing import list_folder
 from feedline.files.local import stamp
 from feedline.files.reading import read_file
@@ -126,11 +128,15 @@ class LabelFinder:
         yield from self._folders_in(folder, self.format.folders)
         for sibling in self._folders_in(folder.parent, self.format.folders):
             yield sibling / folder.name
-            yield sibling
+            # Beside images and labels, the files of a third folder only happen to have like names.
+            if image_folder_in(folder.parent) in (None, folder):
+                yield sibling
 
     def _folders_in(self, parent: Path, names: Iterable[str]) -> list[Path]:
         if parent not in self._subfolders:
-            self._subfolders[parent] = {name.casefold(): name for name in subfolders(parent)}
+            self._subfolders[parent] = {}
+            with suppress(FeedlineError):  # A folder above the data may be closed to the user.
+                self._subfolders[parent] = {name.casefold(): name for name in subfolders(parent)}
         stored = self._subfolders[parent]
         return [parent / stored[name] for name in map(str.casefold, names) if name in stored]
 

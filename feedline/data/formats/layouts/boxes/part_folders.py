@@ -14,6 +14,7 @@ from feedline.files.part_names import part_in
 from feedline.files.survey import subfolders
 
 _MOST_WRAPPERS = 4
+_DESCRIPTIONS = (".yaml", ".yml", ".data", ".names", "classes.txt", "train.txt")
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,25 @@ def images_by_folders(root: Path) -> FoundImages:
     loose = [str(root / name) for name in contents.files if is_image_name(name)]
     names = [name for name in contents.folders if holds_images(root / name)]
     part_of = _parts_of_folders(names, has_loose_images=bool(loose))
-    image_folder = image_folder_in(root)
-    if image_folder and image_folder.name in names and not part_of:
-        inside = images_by_folders(image_folder)
-        others = [name for name in names if name != image_folder.name]
-        return FoundImages(inside.parts, inside.notes + _left_out(root, others, loose))
-
     parts: dict[str, list[str]] = {}
     for name, part in part_of.items():
         parts.setdefault(part, []).extend(images_in(root / name))
     others = [name for name in names if name not in part_of]
     if "train" in parts:
         return FoundImages(parts, _left_out(root, others, loose))
-    rest = [image for name in others for image in images_in(root / name)]
-    return FoundImages(parts | {"train": loose + rest})
+
+    # The training images are the rest, whose own folder may be divided further.
+    inner = image_folder_in(root)
+    if not (inner and inner.name in others):
+        inner = root / others[0] if len(others) == 1 and not loose else None
+    if inner is None:
+        rest = [image for name in others for image in images_in(root / name)]
+        return FoundImages(parts | {"train": loose + rest})
+    inside = images_by_folders(inner)
+    for part, images in inside.parts.items():
+        parts.setdefault(part, []).extend(images)
+    others.remove(inner.name)
+    return FoundImages(parts, inside.notes + _left_out(root, others, loose))
 
 
 def images_in(folder: Path) -> list[str]:
@@ -71,8 +77,8 @@ def is_usual_folder(name: str) -> bool:
 
 
 def _has_own_files(folder: Path) -> bool:
-    names = list_folder(folder).files
-    return any(map(is_image_name, names)) or any(name.endswith((".yaml", ".yml")) for name in names)
+    names = map(str.casefold, list_folder(folder).files)
+    return any(is_image_name(name) or name.endswith(_DESCRIPTIONS) for name in names)
 
 
 def _parts_of_folders(names: list[str], *, has_loose_images: bool) -> dict[str, str]:

@@ -21,12 +21,12 @@ from feedline.files.part_names import part_named
 from feedline.files.reading import read_file
 
 _YAML_SUFFIXES = (".yaml", ".yml")
-_LARGEST_BYTES = 2**22
+_START_BYTES = 2**18
 #: A model's YAML file has `nc` too, but no part.
 _YAML_KEYS = re.compile(
-    r"""(?ms)(^|[{,]) *["']?names["']?\s*:|^train\s*:.*^nc\s*:|^nc\s*:.*^train\s*:"""
+    r"""(?ms)(^|[{,]\s*)["']?names["']?\s*:|^train\s*:.*^nc\s*:|^nc\s*:.*^train\s*:"""
 )
-_DARKNET_KEYS = re.compile(r"(?m)^\s*(names|train)\s*=")
+_DARKNET_KEYS = re.compile(r"(?m)^[ \t]*(names|train)[ \t]*=")
 _NOTHING = ("", "~", "null", "None")
 _NAMES_FILES = ("classes.txt", "_darknet.labels")
 
@@ -61,7 +61,7 @@ def is_description(file: Path) -> bool:
     suffix = file.suffix.casefold()
     if suffix not in (*_YAML_SUFFIXES, ".data") or not is_file(file):
         return False
-    start = read_file(file, 0, _LARGEST_BYTES).decode("utf-8-sig", "replace").replace("\0", "")
+    start = read_file(file, 0, _START_BYTES).decode("utf-8-sig", "replace").replace("\0", "")
     keys = _YAML_KEYS if suffix in _YAML_SUFFIXES else _DARKNET_KEYS
     return bool(keys.search(start.lstrip("\ufffd")))
 
