@@ -12,7 +12,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.class_folders import list_images
 from feedline.data.formats.images.names import is_image_name, is_mask_folder, part_of_path
 from feedline.data.formats.images.source import ImageFiles, MaskedImages
-from feedline.data.formats.layouts.boxes.markers import is_laid_out_for_boxes
+from feedline.data.formats.layouts.box_markers import is_laid_out_for_boxes
 from feedline.data.formats.layouts.folders import holds_images
 from feedline.data.formats.layouts.list_files import (
     FoundList,

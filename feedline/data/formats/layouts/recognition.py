@@ -8,7 +8,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.config.validation import check_value
 from feedline.data.fields.image.decoding import Decoder
 from feedline.data.formats.images.names import is_image_name, stock_name
-from feedline.data.formats.layouts.boxes.markers import (
+from feedline.data.formats.layouts.box_markers import (
     is_file_of_boxes,
     is_laid_out_for_boxes,
     root_of_list,

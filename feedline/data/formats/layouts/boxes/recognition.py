@@ -6,12 +6,12 @@ from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.names import is_image_name
+from feedline.data.formats.layouts.box_markers import root_of_list
 from feedline.data.formats.layouts.boxes.label_files import (
     LabelFinder,
     LabelFormat,
     marked_encoding,
 )
-from feedline.data.formats.layouts.boxes.markers import root_of_list
 from feedline.data.formats.layouts.recognition import (
     holds_class_folders,
     holds_image_list,

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.names import is_image_name, one_form
+from feedline.data.formats.layouts.box_markers import voc_years
 from feedline.data.formats.layouts.boxes.label_files import with_parents
-from feedline.data.formats.layouts.boxes.markers import voc_years
 from feedline.data.formats.layouts.boxes.part_folders import (
     FoundImages,
     images_by_folders,

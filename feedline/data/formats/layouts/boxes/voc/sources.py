@@ -6,8 +6,8 @@ from functools import partial
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.source import ImageFiles
+from feedline.data.formats.layouts.box_markers import voc_years
 from feedline.data.formats.layouts.boxes.label_files import LabelFiles, LabelFormat
-from feedline.data.formats.layouts.boxes.markers import voc_years
 from feedline.data.formats.layouts.boxes.parts import Part, labelled_parts, unlabelled_sources
 from feedline.data.formats.layouts.boxes.recognition import is_open_to_boxes, some_labels
 from feedline.data.formats.layouts.boxes.source import BoxedImages

@@ -126,7 +126,7 @@ def _pairs(text: str) -> dict[str, Any]:
 
 
 def _texts(value: object, key: str, file: Path) -> list[str]:
-    values = value if isinstance(value, list) else [value]
+    values: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(text, str) for text in values):
         raise FeedlineError(f"{file}: {key} needs a path, or a list of paths.")
     return [text.strip() for text in values if text.strip() not in _NOTHING]

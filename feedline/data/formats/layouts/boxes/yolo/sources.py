@@ -8,8 +8,8 @@ from pathlib import Path
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.source import ImageFiles
+from feedline.data.formats.layouts.box_markers import BOX_LINE
 from feedline.data.formats.layouts.boxes.label_files import LabelFiles, LabelFormat, with_parents
-from feedline.data.formats.layouts.boxes.markers import BOX_LINE
 from feedline.data.formats.layouts.boxes.part_folders import inside_wrappers, is_usual_folder
 from feedline.data.formats.layouts.boxes.parts import Part, labelled_parts, unlabelled_sources
 from feedline.data.formats.layouts.boxes.recognition import is_open_to_boxes, some_labels
