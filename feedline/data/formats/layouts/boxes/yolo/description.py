@@ -109,7 +109,7 @@ def only_classes(found: list[Classes]) -> Classes | None:
 def _yaml_keys(text: str, file: Path) -> dict[str, Any]:
     try:
         # This loader builds no objects, and leaves a class such as `no` or `007` as it is written.
-        keys = yaml.load(text, yaml.BaseLoader)
+        keys = yaml.BaseLoader(text).get_single_data()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise FeedlineError(f"{file}, line {line}: broken YAML: {error.problem}.") from None
