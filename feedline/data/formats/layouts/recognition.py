@@ -8,6 +8,11 @@ from feedline.config.schema import DatasetConfig
 from feedline.config.validation import check_value
 from feedline.data.fields.image.decoding import Decoder
 from feedline.data.formats.images.names import is_image_name, stock_name
+from feedline.data.formats.layouts.box_markers import (
+    is_file_of_boxes,
+    is_laid_out_for_boxes,
+    root_of_list,
+)
 from feedline.data.formats.layouts.folders import (
     find_part_folders,
     has_class_folders,
@@ -56,6 +61,8 @@ def holds_class_folders(config: DatasetConfig) -> bool:
     if _holds_mask_files(root):
         return False
     folders, _ = find_part_folders(config)
+    if is_laid_out_for_boxes(folders["train"]):
+        return False
     if has_plain_class_folders(folders["train"]):
         return True
     found = _lists(config)
@@ -80,6 +87,9 @@ def holds_image_list(config: DatasetConfig) -> bool:
         return False
     if is_folder(data_path(config.path)):
         return bool(found.for_training()) or "extension" in config.options
+    lacks_labels = config.has_target and not any(one.has_labels for one in found.lists)
+    if lacks_labels and not config.options and root_of_list(data_path(config.path)):
+        return False
     # For a lone list that lacks labels, or is broken, this format's message is the one that helps.
     return bool(found.lists or config.options.keys() & _IMAGE_LOCATION_KEYS)
 
@@ -114,7 +124,9 @@ def _lists(config: DatasetConfig) -> FoundLists:
         path = data_path(config.path)
         options = _list_options(config)
         if is_folder(path):
-            return lists_for(path, config, options)
+            found = lists_for(path, config, options)
+            lists = [one for one in found.lists if not is_file_of_boxes(one.images.file, path)]
+            return FoundLists(lists, found.failures)
         return FoundLists([open_found(path, None, config, options)] if is_file(path) else [])
     except FeedlineError:
         return FoundLists()
