@@ -17,6 +17,8 @@ from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 log = logging.getLogger(__name__)
 Compose = Callable[[list[str]], Job]
 _TABLES = ("csv", "parquet", "json")
+#: Its files look like tables and lists to other formats, and it knows when to give way to them.
+_ASKED_FIRST = "coco"
 _INPUT_KEYS = ("dataset.text", "dataset.images")
 
 
@@ -80,7 +82,7 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
     objections: list[str] = []
     for choice in _recognised(config, default, objections):
         fitting.append(choice)
-        if choice == default and default in takers:
+        if choice in (_ASKED_FIRST, default) and choice in takers:
             break
     # A key that only one of them has decides between two.
     fitting = [choice for choice in fitting if choice in takers] or fitting
@@ -106,17 +108,18 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
 def _recognised(config: DatasetConfig, default: str, objections: list[str]) -> Iterator[str]:
     """The choices that fit. Why others refuse the path is added to `objections`.
 
-    The default is asked first. csv comes next, since its objection names a foreign format best.
+    The default is asked early. csv comes next, since its objection names a foreign format best.
     A user's file is never imported for this.
     """
     files = plugin_files("datasets")
-    for name in sorted(files, key=lambda name: (name != default, name != "csv", name)):
+    first = [name for name in (_ASKED_FIRST, default, "csv") if name in files]
+    for name in dict.fromkeys([*first, *sorted(files)]):
         if not is_bundled(files[name]) or b"\ndef recognises(" not in files[name].read_bytes():
             continue
         try:
             answer = import_plugin("datasets", name, "recognises").recognises(config)
         except FeedlineError as error:
-            if name != default:
+            if name not in (_ASKED_FIRST, default):
                 objections.append(str(error))
             continue
         if isinstance(answer, list):

@@ -155,6 +155,13 @@ class DatasetConfig:
     is_collated: bool = filled_by_engine(False)
     #: What the task wants of the label cells of a table or a map file, as a `LabelForm`.
     label_form: str = filled_by_engine("any")
+    #: The kinds of field that the task takes as its target, if one was asked for.
+    target_kinds: tuple[str, ...] = filled_by_engine(())
+    #: When a saved run on masks reads new data, the value that each of its classes has in them.
+    trained_mask_values: dict[str, int] | None = filled_by_engine(None)
+    #: What `loader.cache` and `loader.cache_limit` allow a format that keeps a store of its own.
+    uses_cache: bool = filled_by_engine(False)
+    cache_limit: float | str | None = filled_by_engine(None)
 
     @property
     def has_target(self) -> bool:

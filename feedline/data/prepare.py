@@ -93,8 +93,14 @@ def format_config(config: Config, context: RunContext) -> DatasetConfig:
     """The `dataset` keys, with what else a format must know about the run."""
     dataset = replace(config.dataset, is_collated=config.loader.collate_fn is not None)
     if dataset.task != "auto":
-        dataset = replace(dataset, label_form=context.tasks[dataset.task].label_form)
-    split = config.split
+        codec = context.tasks[dataset.task]
+        dataset = replace(dataset, label_form=codec.label_form, target_kinds=tuple(codec.kinds))
+    if context.saved and context.purpose.is_inference:
+        spec = context.saved.spec
+        mask_values = dict(zip(spec.classes, spec.mask_values, strict=False))
+        dataset = replace(dataset, trained_mask_values=mask_values)
+    loader, split = config.loader, config.split
+    dataset = replace(dataset, uses_cache=loader.uses_cache, cache_limit=loader.cache_limit)
     return replace(dataset, group=split.group, time=split.time, split_column=split.column)
 
 

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from feedline.data.formats.images.class_folders import list_classes, list_images
     from feedline.data.formats.images.source import MaskedImages
     from feedline.data.formats.infer.labels import infer_labels
+    from feedline.data.formats.layouts.boxes.coco.recognition import holds_coco
+    from feedline.data.formats.layouts.boxes.coco.sample import write_coco
+    from feedline.data.formats.layouts.boxes.coco.sources import coco_sources
     from feedline.data.formats.layouts.masked import mask_sources
     from feedline.data.formats.layouts.recognition import (
         holds_class_folders,
@@ -54,11 +57,13 @@ _HOMES = {
     "MaskedImages": "data.formats.images.source",
     "TableHints": "data.formats.tables.infer_types",
     "clue_sources": "data.formats.texts.clue",
+    "coco_sources": "data.formats.layouts.boxes.coco.sources",
     "existing_path": "files.listing",
     "file_size": "files.local",
     "files_by_part": "files.listing",
     "holds_class_folders": "data.formats.layouts.recognition",
     "holds_clue": "data.formats.texts.clue",
+    "holds_coco": "data.formats.layouts.boxes.coco.recognition",
     "holds_image_list": "data.formats.layouts.recognition",
     "holds_masks": "data.formats.layouts.recognition",
     "holds_texts": "data.formats.texts.recognition",
@@ -92,6 +97,7 @@ _HOMES = {
     "tfrecord_sources": "data.formats.records.source",
     "with_found_images": "data.formats.lists.tabular.found_images",
     "write_churn": "data.formats.sample_data",
+    "write_coco": "data.formats.layouts.boxes.coco.sample",
     "write_masks": "data.formats.sample_data",
     "write_requests": "data.formats.sample_data",
     "write_shapes": "data.formats.sample_data",

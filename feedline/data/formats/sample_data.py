@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-_SHAPES = ("circle", "cross", "square", "triangle")
+SHAPES = ("circle", "cross", "square", "triangle")
 _IMAGE_SIZE = 32
 _RISK_OF_CONTRACT = {"monthly": 1.5, "one year": -0.5, "two years": -2.0}
 _REQUESTS_OF_TOPIC = {
@@ -23,7 +23,7 @@ def write_shapes(folder: Path) -> Path:
     """Class folders of coloured shapes."""
     random = np.random.default_rng(0)
     root = folder / "shapes"
-    for shape in _SHAPES:
+    for shape in SHAPES:
         (root / shape).mkdir(parents=True, exist_ok=True)
         for number in range(250):
             image, _ = _draw(shape, random)
@@ -38,13 +38,13 @@ def write_masks(folder: Path) -> Path:
     for name in ("images", "masks"):
         (root / name).mkdir(parents=True, exist_ok=True)
     for number in range(600):
-        shape_index = number % len(_SHAPES)
-        image, stencil = _draw(_SHAPES[shape_index], random)
+        shape_index = number % len(SHAPES)
+        image, stencil = _draw(SHAPES[shape_index], random)
         image.save(root / "images" / f"{number:03}.png")
         # The background has the value 0, so the shapes count from 1.
         mask = np.asarray(stencil).astype(np.uint8) * (shape_index + 1)
         Image.fromarray(mask).save(root / "masks" / f"{number:03}.png")
-    (root / "classes.txt").write_text("\n".join(["background", *_SHAPES]), "utf-8")
+    (root / "classes.txt").write_text("\n".join(["background", *SHAPES]), "utf-8")
     return root
 
 
@@ -90,8 +90,15 @@ def _draw(shape: str, random: np.random.Generator) -> tuple[Image.Image, Image.I
     color = tuple(random.integers(120, 256, 3).tolist())
     radius = int(random.integers(7, 12))
     x, y = (_IMAGE_SIZE // 2 + random.integers(-4, 5, 2)).tolist()
+    stencil = shape_stencil(shape, image.size, x, y, radius)
+    image.paste(color, mask=stencil)
+    return image, stencil
+
+
+def shape_stencil(shape: str, size: tuple[int, int], x: int, y: int, radius: int) -> Image.Image:
+    """An image of this width and height that is 1 where the shape is."""
     left, top, right, bottom = x - radius, y - radius, x + radius, y + radius
-    stencil = Image.new("1", image.size)
+    stencil = Image.new("1", size)
     pen = ImageDraw.Draw(stencil)
     if shape == "circle":
         pen.ellipse((left, top, right, bottom), fill=1)
@@ -102,5 +109,4 @@ def _draw(shape: str, random: np.random.Generator) -> tuple[Image.Image, Image.I
     else:
         pen.line((left, y, right, y), fill=1, width=4)
         pen.line((x, top, x, bottom), fill=1, width=4)
-    image.paste(color, mask=stencil)
-    return image, stencil
+    return stencil

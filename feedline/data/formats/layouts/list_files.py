@@ -84,15 +84,19 @@ def find_lists(
     skip: Collection[str] = (),
     images: Path | None = None,
     depth: int = _DEPTH,
+    without: Collection[Path] = (),
 ) -> FoundLists:
     """The files near the top of `root` that list existing images.
 
-    `skip` names folders to stay out of. Names are searched for in `images`, or else in `root`.
+    `skip` names folders to stay out of, and `without` files. Names are searched for in `images`,
+    or else in `root`.
     """
     found = FoundLists()
     nearby = ImageIndex.of_some(images or root)
     for relative in list(_candidates(root, skip, depth))[:_MOST_OPENED]:
         path = root / relative
+        if path in without:
+            continue
         part = part_of_list(path.name) or part_of_path(relative)
         try:
             found.lists.append(open_found(path, part, config, options, nearby))

@@ -53,7 +53,7 @@ def holds_class_folders(config: DatasetConfig) -> bool:
         return is_image_name(root.name) and is_file(root)
     if not config.has_target:
         return holds_images(root)
-    if _holds_mask_files(root):
+    if holds_mask_files(root):
         return False
     folders, _ = find_part_folders(config)
     if has_plain_class_folders(folders["train"]):
@@ -68,7 +68,7 @@ def holds_masks(config: DatasetConfig) -> bool:
     root = data_path(config.path)
     if config.options.keys() & _MASK_KEYS:
         return holds_images(root)
-    if is_folder(root) and _holds_mask_files(root):
+    if is_folder(root) and holds_mask_files(root):
         return True
     return any(found.columns.has_masks for found in _lists(config).lists)
 
@@ -127,7 +127,7 @@ def _list_options(config: DatasetConfig) -> ListOptions:
     return ListOptions(**{key: check_value(hints[key], value, key) for key, value in given.items()})
 
 
-def _holds_mask_files(root: Path) -> bool:
+def holds_mask_files(root: Path) -> bool:
     root = inside_voc_kit(root)
     parts = [root / name for name in subfolders(root) if (stock := stock_name(name)) and stock.part]
     if any(map(_has_two_folders, [root, *parts])):

@@ -36,8 +36,7 @@ def image_folder_sources(config: DatasetConfig) -> Mapping[str, ImageFiles | Str
     if was_trained_on_columns(config):
         return image_list_sources(config)
     if not config.has_target:
-        paths = config.paths()
-        return {part: _unlabelled(path, paths["train"]) for part, path in paths.items()}
+        return unlabelled_sources(config)
     folders, notes = find_part_folders(config)
     root = data_path(config.path)
     may_have_lists = is_folder(root) and not config.reads_as_version_1
@@ -82,6 +81,11 @@ def image_list_sources(
         return table_sources(found_images, config, TableHints.from_options(config.options))
     with_columns = sources_with_columns(lists, config, options)
     return with_columns or sources_of(*read_lists(lists, config), config)
+
+
+def unlabelled_sources(config: DatasetConfig) -> dict[str, ImageFiles]:
+    paths = config.paths()
+    return {part: _unlabelled(path, paths["train"]) for part, path in paths.items()}
 
 
 def _has_held_out_folder(config: DatasetConfig) -> bool:

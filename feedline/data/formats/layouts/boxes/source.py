@@ -59,9 +59,10 @@ class BoxedImages(ImageFiles):
         label_files: Iterable[str | os.PathLike] = (),
         notes: Sequence[str] = (),
         columns: Mapping[str, pa.Array | Sequence[object]] | None = None,
+        part_column: str | None = None,
     ) -> None:
         """A column `image_id` names the images in COCO's results."""
-        super().__init__(images, None, notes=notes, columns=columns)
+        super().__init__(images, None, notes=notes, columns=columns, part_column=part_column)
         self._annotations, self._label_files = annotations, PackedPaths(label_files)
         target = Field("boxes", "boxes", "target", tuple(classes), tuple(class_ids))
         self.fields = [*self.fields, target]

@@ -1,0 +1,1 @@
+"""COCO's JSON files, for boxes and for masks."""
