@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from feedline.data.formats.images.class_folders import list_classes, list_images
     from feedline.data.formats.images.source import MaskedImages
     from feedline.data.formats.infer.labels import infer_labels
-    from feedline.data.formats.layouts.boxes.coco.recognition import holds_coco
     from feedline.data.formats.layouts.boxes.coco.sample import write_coco
     from feedline.data.formats.layouts.boxes.coco.sources import coco_sources
+    from feedline.data.formats.layouts.coco_recognition import holds_coco
     from feedline.data.formats.layouts.masked import mask_sources
     from feedline.data.formats.layouts.recognition import (
         holds_class_folders,
@@ -63,7 +63,7 @@ _HOMES = {
     "files_by_part": "files.listing",
     "holds_class_folders": "data.formats.layouts.recognition",
     "holds_clue": "data.formats.texts.clue",
-    "holds_coco": "data.formats.layouts.boxes.coco.recognition",
+    "holds_coco": "data.formats.layouts.coco_recognition",
     "holds_image_list": "data.formats.layouts.recognition",
     "holds_masks": "data.formats.layouts.recognition",
     "holds_texts": "data.formats.texts.recognition",

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ class _Parser:
         self._without_box = 0
 
     def parse(self) -> CocoFile:
-        adders = {"images": self._add_image}
+        adders: dict[str, Callable[[Entry], None]] = {"images": self._add_image}
         if self._config.has_target:
             adders |= {"annotations": self._add_annotation, "categories": self._add_category}
         numbers = Counter[str]()
