@@ -111,7 +111,10 @@ def main(arguments: list[str]) -> None:
         os.environ["FEEDLINE_CACHE"] = f"{work}/cache"
         file = write_data(Path(work, "coco"), share)
         megabytes = file.stat().st_size / 1e6
-        print(f"{IMAGES * share:,.0f} images, {BOXES * share:,.0f} boxes, {megabytes:,.0f} MB")
+        print(
+            f"{IMAGES * share:,.0f} images, {BOXES * share:,.0f} boxes, {megabytes:,.0f} MB",
+            flush=True,
+        )
         overrides = [f"dataset.path={work}/coco", f"dataset.image_size=[{HEIGHT},{WIDTH}]"]
         overrides += [argument for argument in arguments if "=" in argument]
         steps = {"Opening": open_only, "feedline.load": load, "feedline.load again": load}

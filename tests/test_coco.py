@@ -12,7 +12,7 @@ import pytest
 from helpers import epoch, load_plain, refusal, split_sizes, write_file
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 from pycocotools import mask as reference
 
 import feedline
@@ -492,6 +492,20 @@ def test_a_bad_shape_damages_its_image_alone(segmentation, expected):
     with pytest.raises(DamagedSample, match=rf"a\.png, object 1 in x\.json: .*{expected}"):
         first_mask(source)
     assert np.asarray(source.read(np.array([1]))["mask"][0]).sum() == 32
+
+
+def test_a_mask_is_turned_with_its_photo():
+    write("d/x.json")
+    as_stored = first_mask(opened(**MASKS)["train"])
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (WIDTH, HEIGHT)).save("d/a.png", exif=exif)
+    assert (first_mask(opened(**MASKS)["train"]) == np.rot90(as_stored, -1)).all()
+    Image.new("RGB", (HEIGHT, WIDTH)).save("d/a.png", exif=exif)
+    assert (first_mask(opened(**MASKS)["train"]) == as_stored).all()
+    Image.new("RGB", (HEIGHT, WIDTH)).save("d/a.png")
+    with pytest.raises(DamagedSample, match=r"24 wide and 32 high, but x\.json says 32 and 24"):
+        first_mask(opened(**MASKS)["train"])
 
 
 def test_masks_need_a_segmentation():

@@ -6,18 +6,22 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
+from PIL import ExifTags, Image
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.fields.image.decoding import Decoder
+from feedline.data.fields.image.raw.base import turned_upright, upright_size
+from feedline.data.fields.image.raw.opening import open_image
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.layouts.boxes.coco.contents import CocoFile
 from feedline.data.formats.layouts.boxes.coco.shapes import covered_pixels
 from feedline.data.source import Chunk, Field
 from feedline.data.targets.mask_values.reading import VALUES
 from feedline.errors import DamagedSample, FeedlineError, listing
+from feedline.files.reading import read_file
 
 _BACKGROUND = "background"
+_ORIENTATION = ExifTags.Base.Orientation
 #: A mask with this value is not scored there, unless the user says otherwise.
 _IGNORED = 255
 _GREY_PALETTE = np.arange(256, dtype=np.uint8).repeat(3).tobytes()
@@ -78,12 +82,11 @@ class ImagesWithShapes(ImageFiles):
         yield from super().files
 
     def read(self, positions: np.ndarray) -> Chunk:
-        masks = [_as_image(self._mask(position)) for position in positions.tolist()]
+        masks = [_as_image(self._upright_mask(position)) for position in positions.tolist()]
         return {**super().read(positions), "mask": masks}
 
-    def _mask(self, position: int) -> np.ndarray:
+    def _mask(self, position: int, height: int, width: int) -> np.ndarray:
         """Crowds lie below all single objects, and small objects above large ones."""
-        height, width = self._size(position)
         objects = range(self._bounds[position], self._bounds[position + 1])
 
         def pixels(index: int) -> np.ndarray:
@@ -108,18 +111,23 @@ class ImagesWithShapes(ImageFiles):
             mask[on_top], ranks[on_top] = self._values[index], rank
         return np.ascontiguousarray(mask.reshape(width, height).T)
 
-    def _size(self, position: int) -> tuple[int, int]:
-        height, width = self._sizes[position].tolist()
-        if not (height and width):
-            decoder = Decoder(None, self._max_pixels)
-            path = self.locate(position)
-            return decoder.with_image(path, lambda image: (image.height, image.width))
-        if height * width > self._max_pixels:
+    def _upright_mask(self, position: int) -> np.ndarray:
+        """Shapes are on the upright photo, unless the file's size fits only the stored pixels."""
+        path = self.locate(position)
+        decoder = Decoder(None, self._max_pixels)
+        size = decoder.with_image(path, lambda image: (image.height, image.width))
+        labelled = tuple(self._sizes[position].tolist())
+        has_objects = self._bounds[position] < self._bounds[position + 1]
+        if labelled == size or 0 in labelled or not has_objects:
+            return self._mask(position, *size)
+        orientation = open_image(io.BytesIO(read_file(path))).getexif().get(_ORIENTATION)
+        if labelled != upright_size(*size, orientation):
             raise DamagedSample(
-                f"{self.locate(position)}: {self._label_file.name} gives it {width:,} x {height:,} "
-                f"pixels, which is outside the limit, dataset.max_pixels={self._max_pixels}."
+                f"{path} is {size[1]} wide and {size[0]} high, but {self._label_file.name} says "
+                f"{labelled[1]} and {labelled[0]}. Use the image that was labelled, or correct "
+                "the size."
             )
-        return height, width
+        return turned_upright(self._mask(position, *labelled), orientation)
 
 
 def _as_image(mask: np.ndarray) -> Image.Image | bytes:
