@@ -43,7 +43,8 @@ def start_method(request):
 
 
 def test_every_format_is_covered():
-    assert {*formats.FORMATS, "segmentation", "text", "clue"} == set(groups.choices("dataset"))
+    others = {"segmentation", "text", "clue", "coco"}
+    assert {*formats.FORMATS, *others} == set(groups.choices("dataset"))
 
 
 @pytest.mark.parametrize("name", formats.FORMATS)
