@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from feedline.data.formats.layouts.boxes.sample import box_scenes
     from feedline.data.formats.layouts.boxes.voc.sources import holds_voc, voc_sources
     from feedline.data.formats.layouts.boxes.yolo.sources import holds_yolo, yolo_sources
+    from feedline.data.formats.layouts.boxes.coco.sample import write_coco
+    from feedline.data.formats.layouts.boxes.coco.sources import coco_sources
+    from feedline.data.formats.layouts.coco_recognition import holds_coco
     from feedline.data.formats.layouts.masked import mask_sources
     from feedline.data.formats.layouts.recognition import (
         holds_class_folders,
@@ -58,11 +61,13 @@ _HOMES = {
     "TableHints": "data.formats.tables.infer_types",
     "box_scenes": "data.formats.layouts.boxes.sample",
     "clue_sources": "data.formats.texts.clue",
+    "coco_sources": "data.formats.layouts.boxes.coco.sources",
     "existing_path": "files.listing",
     "file_size": "files.local",
     "files_by_part": "files.listing",
     "holds_class_folders": "data.formats.layouts.recognition",
     "holds_clue": "data.formats.texts.clue",
+    "holds_coco": "data.formats.layouts.coco_recognition",
     "holds_image_list": "data.formats.layouts.recognition",
     "holds_masks": "data.formats.layouts.recognition",
     "holds_texts": "data.formats.texts.recognition",
@@ -99,6 +104,7 @@ _HOMES = {
     "voc_sources": "data.formats.layouts.boxes.voc.sources",
     "with_found_images": "data.formats.lists.tabular.found_images",
     "write_churn": "data.formats.sample_data",
+    "write_coco": "data.formats.layouts.boxes.coco.sample",
     "write_masks": "data.formats.sample_data",
     "write_requests": "data.formats.sample_data",
     "write_shapes": "data.formats.sample_data",
