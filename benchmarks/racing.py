@@ -19,8 +19,11 @@ from typing import Any
 import psutil
 
 from benchmarks.workbench import ROOT, WORK
+from feedline.runtime.machine import cores
 
 ROUNDS = 3
+#: The worker counts that a peer may choose from.
+COUNTS = sorted({0, cores() // 2, cores(), cores() + 1})
 # Installed one by one, so that a peer that will not build stops no other.
 _PEERS = ("pandas", "lightning", "tfrecord", "spdl", "ffcv numba opencv-python-headless")
 
@@ -68,7 +71,7 @@ class Contender:
     def run(self, work: Path, **changes: Any) -> Run:
         """Run once with an empty cache. `changes` replace entries of the task."""
         module, function = self.entry.split(":")
-        needs_only_torch = module == "ours" or function == "tutorial"
+        needs_only_torch = module == "ours" or function in ("tutorial", "dataloader_v2")
         python = sys.executable if needs_only_torch else peers_python()
         task = json.dumps(self.task | changes)
         _read_into_memory(self.task | changes)
@@ -136,6 +139,18 @@ def race(title: str, contenders: list[Contender], samples: int, work: Path) -> N
     for contender in contenders:
         cells = [f"Will not run: {contender.problem}"] if contender.problem else _cells(contender)
         print(f"| {contender.name} | {' | '.join(cells)} |", flush=True)
+
+
+def goal(what: str, ours: Contender, peer: Contender, least: float, figure: str = "rate") -> None:
+    if ours.problem or peer.problem:
+        print(f"- {what}, against {peer.name}: not measured")
+        return
+    if figure == "rate":
+        ratio = ours.typical(figure) / peer.typical(figure)
+    else:  # The other figures are times, so less is better.
+        ratio = peer.typical(figure) / ours.typical(figure)
+    verdict = "met" if ratio >= least else "missed"
+    print(f"- {what}: {ratio:.2f} x {peer.name}; goal {least:g}, {verdict}")
 
 
 def _cells(contender: Contender) -> list[str]:

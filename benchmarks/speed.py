@@ -7,12 +7,11 @@ from statistics import median
 import torch
 
 from benchmarks import chart, workbench
+from benchmarks.box_loader import boxes
 from benchmarks.contenders import BATCH, PHOTO_BATCH, PHOTO_SIDE, RATE, SMALLEST_CROP
-from benchmarks.racing import Contender, loading, measured, race, training, watched
+from benchmarks.racing import COUNTS, Contender, goal, loading, measured, race, training, watched
 from feedline.data.formats.sample_data import write_churn
-from feedline.runtime.machine import cores
 
-COUNTS = sorted({0, cores() // 2, cores(), cores() + 1})
 THREADS = [count for count in COUNTS if count]
 #: For the chart: each workload's title, and each contender's samples per second.
 RATES: dict[str, dict[str, float]] = {}
@@ -23,18 +22,6 @@ def _loop(name: str, function: str, model: str, epochs: int, images: Path, few: 
     task = {"path": str(images), "model": model, "epochs": epochs}
     trial = {"path": str(few), "epochs": 3}
     return Contender(name, f"loops:{function}", task, COUNTS, trial)
-
-
-def _goal(what: str, ours: Contender, peer: Contender, goal: float, figure: str = "rate") -> None:
-    if ours.problem or peer.problem:
-        print(f"- {what}, against {peer.name}: not measured")
-        return
-    if figure == "rate":
-        ratio = ours.typical(figure) / peer.typical(figure)
-    else:  # The other figures are times, so less is better.
-        ratio = peer.typical(figure) / ours.typical(figure)
-    verdict = "met" if ratio >= goal else "missed"
-    print(f"- {what}: {ratio:.2f} x {peer.name}; goal {goal:g}, {verdict}")
 
 
 def _for_chart(title: str, *contenders: Contender) -> None:
@@ -69,10 +56,10 @@ def mlp(work: Path) -> None:
     tutorial = _loop("the tutorial loop", "tutorial", "mlp", 5, images, few)
     lightning = _loop("Lightning", "lightning", "mlp", 2, images, few)
     race("MLP", [ours, step, tutorial, lightning], 60_000, work)
-    for peer, goal in ((tutorial, 10), (lightning, 10), (step, 0.85)):
-        _goal("An epoch from the store", ours, peer, goal)
-    _goal("Five epochs, the whole process", ours, tutorial, 4, "whole")
-    _goal("The store and the first epoch", ours, tutorial, 1, "cold")
+    for peer, least in ((tutorial, 10), (lightning, 10), (step, 0.85)):
+        goal("An epoch from the store", ours, peer, least)
+    goal("Five epochs, the whole process", ours, tutorial, 4, "whole")
+    goal("The store and the first epoch", ours, tutorial, 1, "cold")
     _for_chart("Training an MLP on PNG folders", ours, tutorial, lightning)
 
 
@@ -85,7 +72,7 @@ def race_cnn(images: Path, few: Path, count: int, work: Path) -> None:
     ours = training("feedline", overrides)
     tutorial = _loop("the tutorial loop", "tutorial", "cnn", 2, images, few)
     race("CNN", [ours, tutorial], count, work)
-    _goal("The defaults", ours, tutorial, 20 if torch.cuda.is_available() else 2.5)
+    goal("The defaults", ours, tutorial, 20 if torch.cuda.is_available() else 2.5)
     _for_chart("Training a small CNN on PNG folders", ours, tutorial)
 
 
@@ -106,11 +93,11 @@ def photos(work: Path) -> None:
     spdl = peer("SPDL", "spdl", THREADS)
     contenders = [stored, ffcv, direct, spdl, dataloader, floats, dataloader_floats]
     race("Photos", contenders, workbench.PHOTOS, work)
-    _goal("From the store", stored, dataloader, 8)
-    _goal("From the store", stored, ffcv, 1.2)
-    _goal("Floats from the store", floats, dataloader_floats, 4)
-    _goal("Without a store", direct, dataloader, 2)
-    _goal("Without a store", direct, spdl, 1)
+    goal("From the store", stored, dataloader, 8)
+    goal("From the store", stored, ffcv, 1.2)
+    goal("Floats from the store", floats, dataloader_floats, 4)
+    goal("Without a store", direct, dataloader, 2)
+    goal("Without a store", direct, spdl, 1)
     _for_chart("Loading photos, cropped at random to 224", stored, ffcv, direct, spdl, dataloader)
 
 
@@ -123,8 +110,8 @@ def table(work: Path) -> None:
         "TensorDataset", "loaders:tensor_dataset", {"path": str(path), "epochs": 1}, COUNTS, trial
     )
     race("CSV", [ours, pandas, in_ram], 1_800_000, work)
-    _goal("The first pass", ours, pandas, 1.3, "cold")
-    _goal("Shuffled from the store", ours, in_ram, 5)
+    goal("The first pass", ours, pandas, 1.3, "cold")
+    goal("Shuffled from the store", ours, in_ram, 5)
     _for_chart("Loading shuffled rows of a CSV", ours, in_ram)
 
 
@@ -136,7 +123,7 @@ def records(work: Path) -> None:
         "tfrecord", "loaders:tfrecord", {"path": str(path), "epochs": 1}, COUNTS, trial
     )
     race("TFRecord", [ours, peer], workbench.RECORDS, work)
-    _goal("The first pass", ours, peer, 1, "cold")
+    goal("The first pass", ours, peer, 1, "cold")
 
 
 def resnet(work: Path) -> None:
@@ -152,7 +139,7 @@ def race_resnet(photos: Path, count: int, epochs: int, work: Path) -> None:
     ours = training("feedline", settings)
     step = training("the step alone", settings, replay=count // PHOTO_BATCH)
     race("ResNet-50", [ours, step], count, work)
-    _goal("An epoch from the store", ours, step, 0.95)
+    goal("An epoch from the store", ours, step, 0.95)
 
 
 def table_step(work: Path) -> None:
@@ -190,6 +177,6 @@ def start(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    workbench.run_parts(mlp, cnn, photos, table, records, resnet, table_step, start)
+    workbench.run_parts(mlp, cnn, photos, boxes, table, records, resnet, table_step, start)
     if not sys.argv[1:]:
         chart.draw(RATES, workbench.ROOT / "docs" / "speed.svg")

@@ -76,11 +76,14 @@ augment:
   shift: 0         # the largest shift, as a share of the image's side
   crop: 1          # the smallest share of the area that a random crop keeps
   flip: false
+  vertical_flip: false
+  rotate: 0        # the largest angle either way, in degrees, up to 180
+  scale: 0         # the largest zoom in or out, as a share of the image's side
   color: 0         # the strength of brightness, contrast and saturation changes
   erase: 0         # the chance that a rectangle is blanked
   mixup: 0         # the alpha of MixUp, such as 0.2
   cutmix: 0        # the alpha of CutMix, such as 1
-  transform: null  # module:callable, given a PIL image; takes the preset's place
+  transform: null  # module:callable, given a PIL image and any target in it; takes the preset's place
 
 hydra:
   # feedline writes the run folder itself: Hydra would overwrite a run that is already there.

@@ -10,6 +10,8 @@ BATCH = 128
 PHOTO_BATCH = 64
 PHOTO_SIDE = 224
 SMALLEST_CROP = 0.08
+BOX_BATCH, BOX_SIZE, BOX_CROP = 16, (320, 416), 0.5
+BOX_MEAN, BOX_STD = 0.45, 0.25
 #: The learning rate.
 RATE = 1e-3
 Figures = dict[str, Any]

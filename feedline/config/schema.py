@@ -25,6 +25,7 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False, description="a number
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, description="a number above 0")]
 Share = Annotated[float, Field(ge=0, lt=1, description="a share from 0 to below 1")]
 Fraction = Annotated[float, Field(ge=0, le=1, description="a number from 0 to 1")]
+Degrees = Annotated[float, Field(ge=0, le=180, description="an angle from 0 to 180 degrees")]
 Probability = Annotated[float, Field(gt=0, lt=1, description="a number between 0 and 1")]
 Name = Annotated[str, Field(pattern=r"^[^\W\d]", description="a metric such as f1")]
 Size = Annotated[list[Count], Field(min_length=2, max_length=2, description="[height,width]")]
@@ -234,6 +235,9 @@ class AugmentConfig:
     shift: Auto | Share
     crop: Auto | Fraction
     flip: Auto | bool
+    vertical_flip: bool = key(neutral=False)
+    rotate: Degrees = key(neutral=0)
+    scale: Share = key(neutral=0)
     color: Share
     erase: Fraction
     mixup: Amount

@@ -176,6 +176,7 @@ def _codec_context(
         saved=dict(zip(columns, saved_states, strict=False)),
         model_defaults=partial(context.model_defaults, outputs_per=target_codec.outputs_per),
         has_spatial_target=target_codec.is_spatial,
+        outputs_per=target_codec.outputs_per,
         default_augment=target_codec.default_augment(dataset),
         window=view_for(dataset).window,
         as_bytes=context.as_bytes,

@@ -17,7 +17,7 @@ from feedline.data.columns.rows import Column, Locate, Rows
 from feedline.data.fields.explained import ExplainContext, ExplainedArray, ExplainedInput
 from feedline.data.fields.extras import AuditContext, Codebook, ExportedInput, FieldAudit
 from feedline.data.source import Chunk, Field
-from feedline.data.spec import InputSpec
+from feedline.data.spec import InputSpec, OutputsPer
 from feedline.errors import DamagedSample
 
 #: What a codec has fitted, in plain values. Checkpoints hold it, so its keys must not change.
@@ -65,6 +65,8 @@ class CodecContext:
     is_inference: bool = False
     #: Whether a sample has more than one input, and so may lack one of them.
     has_several_inputs: bool = False
+    #: What the task's model gives its outputs for, which tells boxes, masks and points apart.
+    outputs_per: OutputsPer = "sample"
     #: For a spatial target: `TargetCodec.needed_side` of the examples, given its other arguments.
     needed_side: Callable[..., int | None] = lambda sizes, decoder: None
 

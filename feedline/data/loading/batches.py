@@ -67,7 +67,7 @@ class Assembler:
         seed = request.seed
         rows = self._load(request.group, seed or 0, self.unused_columns)
         if request.with_targets:
-            assembled = self._with_targets(rows, seed)
+            assembled, rows = self._with_targets(rows, seed)
         else:
             assembled = Assembled(rows.ids, [], None, None)
         if self.for_collate_fn:
@@ -81,19 +81,22 @@ class Assembler:
     def targets_alone(self, group: Group) -> Assembled:
         """As validation sees them."""
         unused = [model_input.column for model_input in self.inputs]
-        return self._with_targets(self._load(group, 0, unused), None)
+        return self._with_targets(self._load(group, 0, unused), None)[0]
 
     def _load(self, group: Group, seed: int, unused: Sequence[str]) -> Rows:
         if isinstance(self.reader, Store) and not self.followed_image:
             return self.reader.load(group, seed, without=unused)
         return self.reader.load(group, seed)
 
-    def _with_targets(self, rows: Rows, seed: int | None) -> Assembled:
+    def _with_targets(self, rows: Rows, seed: int | None) -> tuple[Assembled, Rows]:
+        """And the rows for the inputs, since a transform moves an image with its target."""
         placement = self.followed_image.placement(rows, seed) if self.followed_image else None
         targets = self.target.assemble(rows, placement) if self.target else None
         sizes = placement.original_sizes if placement else None
         exact_targets = self.target.assemble_exact(rows) if self.target else None
-        return Assembled(rows.ids, [], targets, sizes, exact_targets)
+        if self.followed_image and placement:
+            rows = self.followed_image.as_placed(rows, placement)
+        return Assembled(rows.ids, [], targets, sizes, exact_targets), rows
 
     def _by_sample(self, rows: Rows, seed: int | None) -> list[Any]:
         if self.source.keeps_samples:

@@ -139,10 +139,10 @@ class MaskTarget(TargetCodec):
         assert placement
         masks = rows.columns[_MASK]
         if not colors.are_colors(self.mask_values):
-            return self._class_of_value[placement.place_masks(masks)[..., 0]]
+            return placement.place_classes(masks, self._class_of_value, IGNORED)
         codes = rows.columns[TARGET].astype(int).tolist()
         indices = list(map(self._known_colors, masks, codes))
-        return self._class_of_known[placement.place_masks(indices)[..., 0]]
+        return placement.place_classes(indices, self._class_of_known, IGNORED)
 
     def _known_colors(self, mask: np.ndarray, code: int) -> np.ndarray:
         """H x W x 1 indices into `_known`."""

@@ -21,6 +21,7 @@ from feedline.data.fields.base import (
 from feedline.data.fields.extras import Codebook, ExportedInput
 from feedline.data.fields.image.augmentation.augment import Augment
 from feedline.data.fields.image.augmentation.defaults import suited_to_target
+from feedline.data.fields.image.augmentation.preprocessing import PerChannel
 from feedline.data.fields.image.columns import ImageColumn
 from feedline.data.fields.image.decoding import (
     MODES,
@@ -37,7 +38,7 @@ from feedline.data.fields.image.model_input import (
     transformed,
     with_depths,
 )
-from feedline.data.fields.image.settings import PerChannel, choose_settings
+from feedline.data.fields.image.settings import choose_settings
 from feedline.data.fields.image.values import missing
 from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.source import Field

@@ -66,6 +66,9 @@ class ImageColumn:
                 flip=chosen.flip,
                 color=chosen.color,
                 erase=chosen.erase,
+                rotate=chosen.rotate,
+                vertical_flip=chosen.vertical_flip,
+                scale=chosen.scale,
             )
         return replace(config, dataset=dataset, augment=augment)
 

@@ -17,8 +17,13 @@ from feedline.data.fields.explained import ExplainContext, ExplainedInput
 from feedline.data.fields.extras import AuditContext
 from feedline.data.fields.heat_maps import WHOLE, Box, ExplainedPicture
 from feedline.data.fields.image.augmentation.augment import Augment
+from feedline.data.fields.image.augmentation.colors import random_erase, recolor
 from feedline.data.fields.image.augmentation.defaults import THUMBNAIL_SIDE
-from feedline.data.fields.image.augmentation.placement import Placement
+from feedline.data.fields.image.augmentation.placement import (
+    FixedTransformPlacement,
+    Placement,
+    RandomTransformPlacement,
+)
 from feedline.data.fields.image.columns import ImageColumn
 from feedline.data.fields.image.decoding import (
     ORIGINALS,
@@ -29,10 +34,14 @@ from feedline.data.fields.image.extras import ImageAudit
 from feedline.data.fields.image.settings import ImageSettings
 from feedline.data.fields.image.values import missing
 from feedline.data.fields.image.values.format import WHITE
+from feedline.data.fields.image.values.transforms import Transform
 from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.spec import InputSpec
 from feedline.runtime.randomness import PrivateRandom, key, seed_globals
 from feedline.runtime.transfer import Buffers
+
+#: The name of a column ends so if it has images that went through a transform with their target.
+_TRANSFORMED = ".transformed"
 
 
 class ImageInput(ModelInput):
@@ -56,13 +65,16 @@ class ImageInput(ModelInput):
         self._range = ValueRange.from_state(state.get("range"))
         self._pixel_buffers, self._float_buffers = Buffers(), Buffers()
         mean, std = np.array(state["mean"]), np.array(state["std"])
+        # The mean colour is zero once it is normalised, like a convolution's padding.
+        self._fill = WHITE * mean
         self._scale = torch.tensor(1 / (255 * std), dtype=torch.float32).view(-1, 1, 1)
         self._offset = torch.tensor(mean / std, dtype=torch.float32).view(-1, 1, 1)
         self.is_uniform = not settings.keeps_size
         is_augmented = settings.augment != self._unaugmented
         self.varies_by_epoch = is_augmented or settings.random_transform is not None
         self.runs_user_code = settings.has_transform
-        self.is_costly = settings.is_resized or settings.has_transform or settings.augment.crop < 1
+        is_resampled = settings.is_resized or settings.augment.crop < 1 or settings.augment.warps
+        self.is_costly = is_resampled or settings.has_transform
         self.prefers_threads = max(settings.size) > THUMBNAIL_SIDE
 
     def _own_seed(self, seed: int | None) -> int | None:
@@ -89,9 +101,12 @@ class ImageInput(ModelInput):
         return missing.with_presence_band(pixels, is_present)
 
     def _pixels(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
-        """Cropped, shifted and flipped."""
-        images = scaled(rows, self.column, self._range)
-        images = transformed(images, rows.ids, self._settings, seed)
+        """After all that moves them."""
+        if self.column + _TRANSFORMED in rows.columns:
+            images = _with_channels(rows.columns[self.column + _TRANSFORMED], self._settings)
+        else:
+            images = scaled(rows, self.column, self._range)
+            images = transformed(images, rows.ids, self._settings, seed)
         size = self._settings.size
         if self._settings.keeps_size:
             remedy = "Set dataset.image_size to a size, or give a loader.collate_fn."
@@ -99,7 +114,7 @@ class ImageInput(ModelInput):
             size = images.shape[1:3]
         augment = self._augment(seed)
         return augment.crop_shift_flip(
-            images, size, rows.ids, key(seed), empty=self._pixel_buffers.empty
+            images, size, rows.ids, key(seed), fill=self._fill, empty=self._pixel_buffers.empty
         )
 
     def finish(self, batch: torch.Tensor, ids: np.ndarray, seed: int | None) -> torch.Tensor:
@@ -122,18 +137,32 @@ class ImageInput(ModelInput):
         else:
             images = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         if augment.color:
-            images = augment.recolor(images, ids, key(seed))
+            images = recolor(images, augment.color, ids, key(seed))
         if self._scale.device != batch.device:
             self._scale, self._offset = self._scale.to(batch.device), self._offset.to(batch.device)
         images.mul_(self._scale).sub_(self._offset)
-        return augment.random_erase(images, ids, key(seed)) if augment.erase else images
+        return random_erase(images, augment.erase, ids, key(seed)) if augment.erase else images
 
     def placement(self, rows: Rows, seed: int | None) -> Placement:
         """How `assemble` moves these images, for a target that must follow."""
-        images = rows.columns[self.column]
-        size = images[0].shape[:2] if self._settings.keeps_size else self._settings.size
+        settings, images = self._settings, rows.columns[self.column]
+        random = None if seed is None else settings.random_transform
+        if settings.fixed_transform or random:
+            images = scaled(rows, self.column, self._range)
+            images = _after([settings.fixed_transform], images, rows.ids, settings, seed)
+        size = images[0].shape[:2] if settings.keeps_size else settings.size
         original_sizes = rows.columns[self.column + ORIGINALS][:, :2]
-        return Placement(self._augment(seed), images, original_sizes, size, rows.ids, key(seed))
+        moves = self._augment(seed), images, original_sizes, size, rows.ids, key(seed)
+        if random:
+            return RandomTransformPlacement(*moves, random, settings.keeps_size)
+        return FixedTransformPlacement(*moves) if settings.fixed_transform else Placement(*moves)
+
+    def as_placed(self, rows: Rows, placement: Placement) -> Rows:
+        """The rows for `assemble`, which must not run a transform that the target has followed."""
+        images = placement.transformed_images()
+        if images is None:
+            return rows
+        return Rows(rows.ids, rows.columns | {self.column + _TRANSFORMED: images}, rows.damaged)
 
     def resident_bytes(self) -> int | None:
         if self.is_costly or not self.is_uniform:
@@ -231,13 +260,27 @@ def transformed(
     if seed is not None:
         transforms.append(settings.random_transform)
     if any(transforms):
-        images = list(images)
-        with PrivateRandom():
-            for row, position in enumerate(ids.tolist()):
-                seed_globals(key("transform", seed, position))
-                images[row] = with_channels(images[row], settings.source_channels)
-                for transform in filter(None, transforms):
-                    images[row] = transform(images[row])
+        images = _after(transforms, images, ids, settings, seed)
+    return _with_channels(images, settings)
+
+
+def _after(
+    transforms: list[Transform | None],
+    images: Column,
+    ids: np.ndarray,
+    settings: ImageSettings,
+    seed: int | None,
+) -> list[np.ndarray]:
+    outputs = [with_channels(image, settings.source_channels) for image in images]
+    with PrivateRandom():
+        for row, position in enumerate(ids.tolist()):
+            seed_globals(key("transform", seed, position))
+            for transform in filter(None, transforms):
+                outputs[row] = transform(outputs[row])
+    return outputs
+
+
+def _with_channels(images: Column, settings: ImageSettings) -> Column:
     if isinstance(images, np.ndarray) and images.shape[3] == settings.channels:
         return images
     return [with_channels(image, settings.channels) for image in images]

@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from feedline.config.schema import Config, DatasetConfig
+from feedline.config.schema import Config
 from feedline.data.columns.rows import damage_error
 from feedline.data.fields.base import CodecContext, FieldGroup, State
 from feedline.data.fields.image.augmentation.augment import Augment
 from feedline.data.fields.image.augmentation.defaults import THUMBNAIL_SIDE, choose_augment
+from feedline.data.fields.image.augmentation.preprocessing import (
+    PerChannel,
+    Transformed,
+    choose_normalisation,
+    names_transform,
+    open_transforms,
+)
 from feedline.data.fields.image.decoding import Decoder, ImageValue, Shape, name_of, with_channels
 from feedline.data.fields.image.size import size_for_target, usual_size
 from feedline.data.fields.image.survey import Survey, survey
@@ -20,7 +27,6 @@ from feedline.data.fields.image.values.format import WHITE, PixelFormat
 from feedline.data.fields.image.values.transforms import Transform
 from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.errors import DamagedSample, FeedlineError
-from feedline.runtime.randomness import PrivateRandom
 from feedline.runtime.timeouts import call_with_timeout
 
 log = logging.getLogger(__name__)
@@ -30,8 +36,6 @@ _DECODED_EXAMPLES = 4
 _MOST_SURVEYED = 1024
 #: What is assumed of a column in which the first samples have no image.
 _SIDE_OF_A_PHOTO = 256
-#: One value for all channels, or one for each. None asks for it to be measured.
-PerChannel = float | Sequence[float] | None
 
 
 @dataclass(frozen=True)
@@ -83,17 +87,6 @@ class ImageSettings:
         }
 
 
-@dataclass(frozen=True)
-class _Transformed:
-    """The user's transforms, and the shapes that the images have after them."""
-
-    fixed: Transform | None
-    random: Transform | None
-    shapes: list[Shape]
-    #: Whether the transforms bring all images to one new size.
-    sets_the_size: bool = False
-
-
 def choose_settings(
     group: FieldGroup, context: CodecContext, *, is_optional: bool
 ) -> ImageSettings:
@@ -114,7 +107,7 @@ def choose_settings(
         shapes, conversion, examples = _assume(group.fields[0].name, saved, context)
     source_channels = saved["source_channels"] if saved else max(shape[2] for shape in shapes)
     examples = [with_channels(example, source_channels) for example in examples]
-    transformed = _transformed(shapes, examples, context)
+    transformed = open_transforms(shapes, examples, context)
     if saved:
         return _as_saved(saved, transformed, conversion)
     asked = config.dataset.image_size
@@ -127,7 +120,7 @@ def choose_settings(
         channels = of_model.get("channels") or max(shape[2] for shape in transformed.shapes)
     # A transform is given the original, so nothing may be shrunk before it.
     may_shrink = not (transformed.fixed or transformed.random or keeps_size)
-    mean, std = _normalisation(config.dataset, transformed, of_model, int(channels))
+    mean, std = choose_normalisation(config.dataset, transformed, of_model, int(channels))
     return ImageSettings(
         size=size,
         keeps_size=keeps_size,
@@ -136,7 +129,7 @@ def choose_settings(
         channels=int(channels),
         source_channels=source_channels,
         conversion=conversion,
-        augment=Augment()
+        augment=Augment(shows_all=context.has_spatial_target)
         if transformed.random
         else choose_augment(size, transformed.shapes, context),
         fixed_transform=transformed.fixed,
@@ -146,7 +139,7 @@ def choose_settings(
     )
 
 
-def _as_saved(saved: State, transformed: _Transformed, conversion: Conversion) -> ImageSettings:
+def _as_saved(saved: State, transformed: Transformed, conversion: Conversion) -> ImageSettings:
     keeps_size = saved["size"] is None
     height, width = saved["size"] or transformed.shapes[0][:2]
     return ImageSettings(
@@ -190,7 +183,7 @@ def _look(
     values: Sequence[ImageValue], saved: State | None, config: Config, of_model: dict[str, Any]
 ) -> tuple[list[Shape], Conversion, list[np.ndarray]]:
     """The examples' shapes and, if there is a transform to try, a few of them decoded."""
-    dataset, has_transform = config.dataset, _has_transform(config)
+    dataset, has_transform = config.dataset, names_transform(config)
     asked = None if dataset.channels == "auto" else dataset.channels
     if asked not in (None, 1, 3) and (has_transform or dataset.reads_as_version_1):
         raise FeedlineError(
@@ -238,48 +231,9 @@ def _decoded(surveyed: Survey, decoder: Decoder) -> list[np.ndarray]:
     return images
 
 
-def _has_transform(config: Config) -> bool:
-    return config.dataset.transform is not None or config.augment.transform is not None
-
-
-def _transformed(
-    shapes: list[Shape], examples: list[np.ndarray], context: CodecContext
-) -> _Transformed:
-    config = context.config
-    if not _has_transform(config):
-        return _Transformed(None, None, shapes)
-    if context.has_spatial_target:
-        raise FeedlineError(
-            f"In {config.dataset.task}, targets must follow the image, and cannot follow a "
-            "transform. Leave out dataset.transform and augment.transform, and choose a preset: "
-            "augment=strong"
-        )
-    fixed = random = None
-    with PrivateRandom():
-        if config.dataset.transform is not None:
-            fixed = Transform(config.dataset.transform, "dataset.transform", examples[0])
-            examples = [fixed(example) for example in examples]
-        if config.augment.transform is not None:
-            first = np.rint(examples[0]).clip(0, 255).astype(np.uint8)
-            random = Transform(config.augment.transform, "augment.transform", first)
-            examples = [random(example) for example in examples]
-    if random and not all(transform.has_scale for transform in (fixed, random) if transform):
-        raise FeedlineError(
-            "The transforms scale each image in their own way, so validation cannot be "
-            "put on the same scale. End them with ToTensor or Normalize, or give all the "
-            "preprocessing as dataset.transform, with a preset as augment."
-        )
-    outputs: list[Shape] = [example.shape for example in examples]
-    original_sizes = {shape[:2] for shape in shapes}
-    if len(set(outputs)) == 1 and outputs[0][:2] not in original_sizes:
-        return _Transformed(fixed, random, outputs, sets_the_size=True)
-    channels = outputs[0][2]
-    return _Transformed(fixed, random, [(*shape[:2], channels) for shape in shapes])
-
-
 def _size(
     asked: int | str | Sequence[int],
-    transformed: _Transformed,
+    transformed: Transformed,
     context: CodecContext,
     conversion: Conversion,
     of_model: dict[str, Any],
@@ -306,28 +260,3 @@ def _any_differs(shapes: list[Shape], size: tuple[int, int]) -> bool:
 def _cover(size: tuple[int, int]) -> tuple[int, int]:
     margin = _CROP_MARGIN if max(size) > THUMBNAIL_SIDE else 1
     return round(size[0] * margin), round(size[1] * margin)
-
-
-def _normalisation(
-    config: DatasetConfig, transformed: _Transformed, of_model: dict[str, Any], channels: int
-) -> tuple[PerChannel, PerChannel]:
-    """That of a transform which normalises; else the config's; else the model's."""
-    for transform in filter(None, (transformed.fixed, transformed.random)):
-        if normalisation := transform.normalisation():
-            mean, std = (np.round(values, 6).tolist() for values in normalisation)
-            _check_agreement("mean", mean, config.mean)
-            _check_agreement("std", std, config.std)
-            return mean, std
-    if channels not in (1, 3):
-        of_model = {}  # Its statistics are those of photos.
-    mean = of_model.get("mean") if config.mean is None else config.mean
-    std = of_model.get("std") if config.std is None else config.std
-    return mean, std
-
-
-def _check_agreement(name: str, of_transform: list[float], configured: PerChannel) -> None:
-    if configured is not None and not np.allclose(configured, of_transform, atol=1e-3):
-        raise FeedlineError(
-            f"A transform normalises with the {name} {of_transform}, but dataset.{name} is "
-            f"{configured}. Keep one of the two."
-        )

@@ -29,7 +29,7 @@ class PointTarget(TargetCodec):
     is_spatial = True
     outputs_per = "point"
 
-    #: The points that change places when the image is flipped, such as the two eyes.
+    #: The points that change places when the image is mirrored, such as the two eyes.
     flip_pairs: list[list[int]] = field(default_factory=list)
     #: Whether a point that is blank, or at -1, -1, becomes NaN.
     hides_points: bool = True
@@ -95,9 +95,12 @@ class PointTarget(TargetCodec):
 
     def settled(self, config: Config) -> Config:
         points = len(self.columns) // 2
-        if config.dataset.flip_pairs == "auto" and config.augment.flip is True and points > 1:
+        augment = config.augment
+        may_flip = augment.flip is True or augment.vertical_flip or augment.transform is not None
+        if config.dataset.flip_pairs == "auto" and may_flip and points > 1:
+            flip = "A flip" if augment.transform is None else "Any flip in augment.transform"
             log.warning(
-                "A flip mirrors the points, but swaps none: a left eye would stay the left eye. "
+                f"{flip} mirrors the points, but swaps none: a left eye would stay the left eye. "
                 "Name the pairs, as in 'dataset.flip_pairs=[[0,1]]', or say [] if there are none."
             )
         paired = [point for pair in self.flip_pairs for point in pair]
@@ -113,11 +116,12 @@ class PointTarget(TargetCodec):
         originals = self.encode(rows.columns[TARGET]).reshape(len(rows), -1, 2)
         if self.hides_points:
             originals[_are_hidden(originals)] = np.nan
-        points, is_flipped = placement.place_points(originals)
+        points, is_mirrored = placement.place_points(originals)
+        points[placement.are_lost(points)] = np.nan
         mirrored_order = np.arange(points.shape[1])
         for pair in self.flip_pairs:
             mirrored_order[pair] = pair[::-1]
-        points[is_flipped] = points[is_flipped][:, mirrored_order]
+        points[is_mirrored] = points[is_mirrored][:, mirrored_order]
         return points.astype(np.float32)
 
 

@@ -1,8 +1,8 @@
 """Augmentation of whole batches, drawn from (seed, epoch, position) alone.
 
-Cropping, shifting and flipping work on NumPy arrays in the workers. Colour changes and erasing
-work on float tensors on the device. Throughout, `ids` has the position of each sample in the
-batch, and `size` is (height, width).
+An image is cropped, rotated and zoomed, brought to the size, shifted, and flipped, as a NumPy array
+in a worker. Throughout, `ids` has the position of each sample in the batch, and `size` is
+(height, width).
 """
 
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from feedline.data.fields.image.augmentation.warping import warp
 from feedline.data.fields.image.values.resizing import MOST_CHANNELS, resize
 from feedline.runtime.randomness import key, uniform
 from feedline.runtime.transfer import sent
@@ -25,10 +26,6 @@ _MAX_CROP_STRETCH = 4 / 3
 # Up to this difference of aspect ratios, which is just over 16:9 to a square, an image is cropped.
 MOST_CROPPED_ASPECT = 1.8
 _FLIP_PROBABILITY = 0.5
-# An erased rectangle covers from 2% to 32% of the image, and is up to 3 times as long as wide.
-_MIN_ERASED_AREA = 0.02
-_ERASED_AREA_RANGE = 0.3
-_MAX_ERASED_ASPECT = 3
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,26 @@ class Augment:
     shows_all: bool = False
     #: Stretch those images of which a centred crop would lose about half, or more.
     shows_long_images: bool = False
+    #: The largest angle, either way, in degrees.
+    rotate: float = 0
+    #: Whether half of the images are mirrored from top to bottom.
+    vertical_flip: bool = False
+    #: The largest zoom, in or out, as a share of the image's sides.
+    scale: float = 0
+
+    @property
+    def warps(self) -> bool:
+        """Whether a pixel may come from outside the image."""
+        return bool(self.rotate or self.scale)
+
+    @property
+    def cuts(self) -> bool:
+        """Whether a part of the image may leave the frame by chance."""
+        return self.warps or self.crop < 1 or self.shift > 0
+
+    @property
+    def _shifts_or_flips(self) -> bool:
+        return bool(self.shift or self.flip or self.vertical_flip)
 
     def for_validation(self) -> "Augment":
         """It frames an image alike, and draws nothing."""
@@ -56,10 +73,16 @@ class Augment:
         steps = []
         if self.crop < 1:
             steps.append(f"random crop of {self.crop:.0%} to 100%")
+        if self.rotate:
+            steps.append(f"rotation by up to {self.rotate:g} degrees")
+        if self.scale:
+            steps.append(f"zoom by up to {100 * self.scale:.2g}%")
         if self.shift:
             steps.append(f"shift by up to {100 * self.shift:.2g}%")
         if self.flip:
             steps.append("flip")
+        if self.vertical_flip:
+            steps.append("vertical flip")
         if self.color:
             steps.append("colour changes")
         if self.erase:
@@ -74,49 +97,58 @@ class Augment:
         seed: int,
         *,
         exact: bool = False,
+        fill: np.ndarray | float = 0,
         empty: Callable[..., np.ndarray] = np.empty,
     ) -> np.ndarray:
-        """One N x H x W x C array: each image cropped to `size`, then shifted and flipped.
+        """One N x H x W x C array: each image at `size`, after all of its moves.
 
-        With `exact`, as for masks, no value is interpolated. `empty` allocates the array, as
-        `np.empty` does. The input is never changed, but may be returned as it is.
+        With `exact`, as for masks, no value is interpolated. `fill` is what lies outside a rotated
+        or zoomed image. `empty` allocates the array, as `np.empty` does. The input is never
+        changed, but may be returned as it is.
         """
+        shape = (len(images), *size, images[0].shape[2])
+        if self.warps:
+            batch, fill = empty(shape, images[0].dtype), np.broadcast_to(fill, shape[3])
+            matrices = self.matrices(images, size, ids, seed)
+            for image, out, matrix in zip(images, batch, matrices, strict=True):
+                warp(image, out, matrix, fill, exact)
+            return batch
         if self.crop == 1 and isinstance(images, np.ndarray) and images.shape[1:3] == size:
             batch = images
         else:
-            channels = images[0].shape[2]
-            batch = empty((len(images), *size, channels), images[0].dtype)
+            batch = empty(shape, images[0].dtype)
             boxes = self._crop_boxes(images, size, ids, seed).T.tolist()
             for image, out, (top, left, height, width) in zip(images, batch, boxes, strict=True):
                 resize(image[top : top + height, left : left + width], out, exact)
-        if not self.shift and not self.flip:
+        if not self._shifts_or_flips:
             return batch
 
-        down, right, flipped = self.draw_moves(size, ids, seed)
+        down, right, flipped, upended = self.draw_moves(size, ids, seed)
         if self.shift:
             batch = self._shifted(batch, size, down, right)
-        if self.flip:
-            if batch is images:
-                batch = batch.copy()  # The flip works in place, and the input is the caller's.
+        if batch is images:
+            batch = batch.copy()  # The flips work in place, and the input is the caller's.
+        for axis, chosen in enumerate((upended, flipped)):
             if batch.shape[3] > MOST_CHANNELS:
-                batch[flipped] = batch[flipped, :, ::-1]
+                batch[chosen] = np.flip(batch[chosen], axis + 1)
             else:
-                for index in np.flatnonzero(flipped):
-                    cv2.flip(batch[index], 1, dst=batch[index])
+                for index in np.flatnonzero(chosen):
+                    cv2.flip(batch[index], axis, dst=batch[index])
         return batch
 
     def shift_flip_on_device(self, batch: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
-        """The same shift and flip as in `place`, for an N x H x W x C batch on the device."""
-        if not self.shift and not self.flip:
+        """The same shift and flips as in `crop_shift_flip`, for N x H x W x C on the device."""
+        if not self._shifts_or_flips:
             return batch
         count, height, width = batch.shape[:3]
         moves = sent(np.array(self.draw_moves((height, width), ids, seed)), batch.device)
-        down, right, flipped = moves[..., None, None]
+        down, right, flipped, upended = moves[..., None, None]
         samples = torch.arange(count, device=batch.device)
         y = torch.arange(height, device=batch.device)
         x = torch.arange(width, device=batch.device)
         # Each output pixel is looked up in the input. Clamping repeats the pixels at the edge.
-        source_rows = (y[:, None] + down).clamp(0, height - 1)
+        mirrored_y = torch.where(upended > 0, height - 1 - y[:, None], y[:, None])
+        source_rows = (mirrored_y + down).clamp(0, height - 1)
         mirrored_x = torch.where(flipped > 0, width - 1 - x, x)
         source_columns = (mirrored_x + right).clamp(0, width - 1)
         return batch[samples[:, None, None], source_rows, source_columns]
@@ -124,51 +156,63 @@ class Augment:
     def transform_points(
         self, points: np.ndarray, images: Images, size: tuple[int, int], ids: np.ndarray, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Where `crop_shift_flip` takes N x K x 2 keypoints, and which samples it flips.
+        """Where `crop_shift_flip` takes N x K x 2 keypoints, and which samples it mirrors.
 
         `points` are shares of each image's width and height. The result is x and y in pixels of
-        the output, with (0, 0) at the centre of the first pixel.
+        the output, with (0, 0) at the centre of the first pixel. Two flips are half a turn, and
+        so mirror nothing.
         """
         out_height, out_width = size
         image_height, image_width = _image_sizes(images)[..., None]
         top, left, crop_height, crop_width = self._crop_boxes(images, size, ids, seed)[..., None]
-        down, right, flipped = self.draw_moves(size, ids, seed)
+        down, right, flipped, upended = self.draw_moves(size, ids, seed)
         x_in_crop = points[..., 0] * image_width - left
         y_in_crop = points[..., 1] * image_height - top
+        if self.warps:
+            # This comes before any stretch to the size, which would make a shear of a rotation.
+            x_in_crop, y_in_crop = self._rotated_and_zoomed(
+                x_in_crop, y_in_crop, crop_width, crop_height, uniform(key(seed, "warp"), ids, 4)
+            )
         x = x_in_crop * out_width / crop_width - right[:, None]
         y = y_in_crop * out_height / crop_height - down[:, None]
         x = np.where(flipped[:, None], out_width - x, x)
-        return np.stack([x, y], axis=-1) - 0.5, flipped
+        y = np.where(upended[:, None], out_height - y, y)
+        return np.stack([x, y], axis=-1) - 0.5, flipped ^ upended
+
+    def matrices(
+        self, images: Images, size: tuple[int, int], ids: np.ndarray, seed: int
+    ) -> np.ndarray:
+        """N x 2 x 3: each takes shares of its image to pixels from the output's corner."""
+        corners = np.broadcast_to([[1, 0], [0, 1], [0, 0]], (len(ids), 3, 2))
+        columns = self.transform_points(corners, images, size, ids, seed)[0] + 0.5
+        columns[:, :2] -= columns[:, 2:]
+        return columns.transpose(0, 2, 1)
 
     def draw_moves(
         self, size: tuple[int, int], ids: np.ndarray, seed: int
     ) -> tuple[np.ndarray, ...]:
-        """How many pixels down and right each sample's window goes, and whether it is flipped."""
+        """How many pixels down and right each sample's window goes, and its two flips."""
         down_draw, right_draw, flip_draw = uniform(key(seed, "move"), ids, 3)
         max_down, max_right = self._max_shift(size)
         down = _whole_offsets(down_draw, max_down)
         right = _whole_offsets(right_draw, max_right)
         flipped = (flip_draw < _FLIP_PROBABILITY) & self.flip
-        return down, right, flipped
+        upended = np.zeros(len(ids), bool)
+        if self.vertical_flip:
+            upended = uniform(key(seed, "vertical flip"), ids, 1)[0] < _FLIP_PROBABILITY
+        return down, right, flipped, upended
 
-    def recolor(self, images: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
-        """Change brightness, saturation and contrast of N x C x H x W values from 0 to 255."""
-        draws = uniform(key(seed, "color"), ids, 3)
-        factors = 1 + self.color * (2 * draws - 1)
-        brightness, contrast, saturation = _per_image(factors, images)
-        images = images * brightness
-        images = torch.lerp(images.mean(1, keepdim=True), images, saturation)
-        images = torch.lerp(images.mean((1, 2, 3), keepdim=True), images, contrast)
-        return images.clamp_(0, 255)
-
-    def random_erase(self, images: torch.Tensor, ids: np.ndarray, seed: int) -> torch.Tensor:
-        """Random erasing: set a rectangle to zero in some normalised images, in place."""
-        top, bottom, left, right = _per_image(self._erased_boxes(ids, seed), images)
-        height, width = images.shape[2:]
-        y = _pixel_centres(height, images.device)[:, None]
-        x = _pixel_centres(width, images.device)
-        is_inside = (y >= top) & (y < bottom) & (x >= left) & (x < right)
-        return images.masked_fill_(is_inside, 0)
+    def _rotated_and_zoomed(
+        self, x: np.ndarray, y: np.ndarray, width: np.ndarray, height: np.ndarray, draws: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Points of each crop, turned about its centre. It lands anywhere in the room it leaves."""
+        angle_draw, zoom_draw, across_draw, down_draw = 2 * draws[..., None] - 1
+        angle, zoom = np.radians(self.rotate * angle_draw), 1 + self.scale * zoom_draw
+        cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
+        x, y = x - width / 2, y - height / 2
+        centre_x = width / 2 * (1 + (1 - zoom) * across_draw)
+        centre_y = height / 2 * (1 + (1 - zoom) * down_draw)
+        return cos * x - sin * y + centre_x, sin * x + cos * y + centre_y
 
     def _max_shift(self, size: tuple[int, int]) -> tuple[int, int]:
         """The largest vertical and horizontal shift in pixels."""
@@ -215,19 +259,6 @@ class Augment:
         left = np.rint((image_width - width) * share_left)
         return np.array([top, left, height, width]).astype(int)
 
-    def _erased_boxes(self, ids: np.ndarray, seed: int) -> np.ndarray:
-        """Four rows, as shares of the image: top, bottom, left and right. A box may be empty."""
-        draws = uniform(key(seed, "erase"), ids, 5)
-        erase_draw, area_draw, aspect_draw, top_draw, left_draw = draws
-        is_erased = erase_draw < self.erase
-        area = np.where(is_erased, _MIN_ERASED_AREA + _ERASED_AREA_RANGE * area_draw, 0)
-        aspect = _MAX_ERASED_ASPECT ** (2 * aspect_draw - 1)
-        height = np.sqrt(area / aspect)
-        width = np.sqrt(area * aspect)
-        top = top_draw * (1 - height)
-        left = left_draw * (1 - width)
-        return np.array([top, top + height, left, left + width])
-
 
 def is_much_longer(aspect: np.ndarray | float, other: float) -> np.ndarray:
     """Whether two ratios of width to height differ too much for a crop, either way."""
@@ -237,16 +268,6 @@ def is_much_longer(aspect: np.ndarray | float, other: float) -> np.ndarray:
 def _whole_offsets(draws: np.ndarray, limit: int) -> np.ndarray:
     """Turn uniform draws from [0, 1) into integers from -limit to limit."""
     return (draws * (2 * limit + 1)).astype(int) - limit
-
-
-def _pixel_centres(length: int, device: torch.device) -> torch.Tensor:
-    """The centre of each pixel along one axis, as a share of that axis."""
-    return (torch.arange(length, device=device) + 0.5) / length
-
-
-def _per_image(rows: np.ndarray, images: torch.Tensor) -> torch.Tensor:
-    """Rows of one number per image, on the device and shaped to broadcast over the images."""
-    return sent(rows.astype(np.float32), images.device)[..., None, None, None]
 
 
 def _image_sizes(images: Images) -> np.ndarray:

@@ -35,8 +35,18 @@ _MIRRORED_SIGNS = (
     *(("cw", "ccw"), ("cw", "acw"), ("ltr", "rtl"), ("e", "w"), ("ne", "nw"), ("se", "sw")),
     *(("<", ">"), ("(", ")"), ("[", "]"), ("{", "}"), ("/", "\\")),
 )
+#: Each turns into the other when the image is upside down.
+_UPENDED_WORDS = (
+    *(("up", "down"), ("upward", "downward"), ("upwards", "downwards"), ("top", "bottom")),
+    *(("upper", "lower"), ("above", "below"), ("north", "south"), ("upright", "inverted")),
+    *(("oben", "unten"), ("haut", "bas"), ("arriba", "abajo"), ("上", "下"), ("↑", "↓")),
+)
+_UPENDED_SIGNS = (("6", "9"), ("n", "u"), ("m", "w"), ("b", "p"), ("d", "q"), ("n", "s"))
+#: Beyond this angle, a direction may come nearer to the next one than to itself.
+_HARMLESS_DEGREES = 45
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _WORD = re.compile(r"[^\W\d_]+|\d+|[^\w\s.-]")
+_Pairs = Sequence[tuple[str, str]]
 
 
 def choose_augment(
@@ -72,6 +82,7 @@ def suited_to_target(
             f"A flip turns one side into the other, and the classes name sides: "
             f"{listing(sided, 4)}. Set augment.flip=false, unless that is harmless here."
         )
+    _warn_of_turns(asked, target.labels, sided)
     harms = (asked.flip == "auto" and chosen.flip) or (asked.crop == "auto" and chosen.crop < 1)
     if not harms:
         return chosen, None
@@ -85,12 +96,34 @@ def suited_to_target(
     return replace(chosen, shift=suited.shift, crop=suited.crop, flip=suited.flip), reason
 
 
+def _warn_of_turns(asked: AugmentConfig, names: Sequence[str], sided: list[str]) -> None:
+    """A vertical flip is a mirror too, and so makes a right hand of a left one."""
+    if not (asked.vertical_flip or asked.rotate > _HARMLESS_DEGREES):
+        return
+    upended = _paired_names(names, set(), _UPENDED_WORDS, _UPENDED_SIGNS)
+    if directed := list(dict.fromkeys([*upended, *sided])):
+        remedies = ["augment.vertical_flip=false"] if asked.vertical_flip else []
+        if asked.rotate > _HARMLESS_DEGREES:
+            remedies.append(f"augment.rotate to {_HARMLESS_DEGREES} or less")
+        log.warning(
+            "A vertical flip or a wide rotation turns one direction into another, and the classes "
+            f"name directions: {listing(directed, 4)}. Set {' and '.join(remedies)}, unless that "
+            "is harmless here."
+        )
+
+
 def sided_names(names: Iterable[str]) -> list[str]:
     """The class names that a flip from left to right would confuse."""
+    return _paired_names(names, _ONE_SIDED, _MIRRORED_WORDS, _MIRRORED_SIGNS)
+
+
+def _paired_names(
+    names: Iterable[str], lone_words: set[str], word_pairs: _Pairs, sign_pairs: _Pairs
+) -> list[str]:
     words_of = {name: tuple(_WORD.findall(_CAMEL_CASE.sub(" ", name).casefold())) for name in names}
     phrases, texts = set(words_of.values()), {"".join(words) for words in words_of.values()}
     all_words = {word for words in phrases for word in words}
-    sided_words = _ONE_SIDED.union(*(pair for pair in _MIRRORED_WORDS if all_words >= set(pair)))
+    sided_words = lone_words.union(*(pair for pair in word_pairs if all_words >= set(pair)))
 
     def is_sided(words: tuple[str, ...]) -> bool:
         text = "".join(words)
@@ -99,19 +132,19 @@ def sided_names(names: Iterable[str]) -> list[str]:
             # A word may be joined to others, as in northeast and turnleft.
             or any(
                 side in text and text.replace(side, other) in texts
-                for side, other in _both_ways(_MIRRORED_WORDS)
+                for side, other in _both_ways(word_pairs)
             )
             or any(
                 sign in words
                 and tuple(other if word == sign else word for word in words) in phrases
-                for sign, other in _both_ways(_MIRRORED_SIGNS)
+                for sign, other in _both_ways(sign_pairs)
             )
         )
 
     return [name for name, words in words_of.items() if is_sided(words)]
 
 
-def _both_ways(pairs: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+def _both_ways(pairs: _Pairs) -> list[tuple[str, str]]:
     return [*pairs, *((second, first) for first, second in pairs)]
 
 
@@ -122,6 +155,9 @@ def _as_asked(default: Augment, asked: AugmentConfig) -> Augment:
         flip=default.flip if asked.flip == "auto" else asked.flip,
         color=asked.color,
         erase=asked.erase,
+        rotate=asked.rotate,
+        vertical_flip=asked.vertical_flip,
+        scale=asked.scale,
     )
 
 
