@@ -17,10 +17,8 @@ def ellipses(seed):
     """A red, a green and a blue ellipse on grey, clockwise. It gives each one's box too."""
     random = np.random.default_rng(seed)
     height, width = SIZES[seed % len(SIZES)]
-    centres = ([[0.25, 0.25], [0.75, 0.25], [0.5, 0.75]] + random.uniform(-0.04, 0.04, (3, 2))) * (
-        width,
-        height,
-    )
+    places = np.array([[0.25, 0.25], [0.75, 0.25], [0.5, 0.75]])
+    centres = (places + random.uniform(-0.04, 0.04, (3, 2))) * (width, height)
     radii = random.uniform(0.1, 0.18, (3, 2)) * (width, height)
     pixels = np.indices((height, width))[::-1].transpose(1, 2, 0) + 0.5
     is_inside = (((pixels[:, :, None] - centres) / radii) ** 2).sum(axis=3) < 1
@@ -124,7 +122,7 @@ def check_mask(image, mask, fill):
 
 
 def check_points(image, points, tolerance=0.6):
-    """Left, right and nose must stay clockwise. Gives whether the image is mirrored, if it shows."""
+    """Left, right and nose must stay clockwise. Gives whether the image is mirrored."""
     found = colours(image)
     if any(is_set.sum() < 8 or touches_edge(is_set) for is_set in found):
         return None

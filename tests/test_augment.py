@@ -211,3 +211,15 @@ def test_classes_that_name_directions_are_warned_of(tmp_path, capsys):
     feedline.load(["dataset.path=arrows", "augment.vertical_flip=true"])
     warning = capsys.readouterr().err
     assert "thumb_up" in warning and "augment.vertical_flip=false" in warning
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_looking_pixels_up_gives_the_same_bits(monkeypatch, channels):
+    data = load(
+        "boxes", "dataset.image_size=130", f"dataset.channels={channels}", "augment.erase=1"
+    )
+    batches = []
+    for threads in (1, 8):
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=threads: count)
+        batches.append(next(data.train.batches()).inputs)
+    assert torch.equal(*batches)

@@ -135,10 +135,11 @@ def test_a_fixed_transform_may_resize(named, kind):
     "step",
     [
         v2.Compose([v2.RandomPhotometricDistort(p=1), v2.RandomErasing(1), v2.RandomEqualize()]),
+        v2.Resize((230, 97)),
         v2.Compose([v2.Lambda(ImageOps.invert, Image.Image), v2.GaussianBlur(3), v2.Grayscale()]),
     ],
 )
-def test_colours_may_change_in_any_way(named, step):
+def test_colours_and_sizes_may_change_in_any_way(named, step):
     assert everything(load("masks", named("dataset", step), named("augment", step)))
 
 

@@ -32,8 +32,9 @@ from feedline.data.fields.image.decoding import (
 )
 from feedline.data.fields.image.extras import ImageAudit
 from feedline.data.fields.image.settings import ImageSettings
-from feedline.data.fields.image.values import missing
+from feedline.data.fields.image.values import missing, normalising
 from feedline.data.fields.image.values.format import WHITE
+from feedline.data.fields.image.values.resizing import MOST_CHANNELS
 from feedline.data.fields.image.values.transforms import Transform
 from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.spec import InputSpec
@@ -133,6 +134,9 @@ class ImageInput(ModelInput):
             return images.round().clamp(0, 255).byte() if images.is_floating_point() else images
         if images.is_cpu:
             floats = torch.from_numpy(self._float_buffers.empty(images.shape, np.float32))
+            if not augment.color and _is_worth_looking_up(batch):
+                normalising.look_up(batch.numpy(), self._scale, self._offset, floats.numpy())
+                return _erased(floats, augment, ids, seed)
             images = floats.copy_(images)
         else:
             images = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
@@ -141,7 +145,7 @@ class ImageInput(ModelInput):
         if self._scale.device != batch.device:
             self._scale, self._offset = self._scale.to(batch.device), self._offset.to(batch.device)
         images.mul_(self._scale).sub_(self._offset)
-        return random_erase(images, augment.erase, ids, key(seed)) if augment.erase else images
+        return _erased(images, augment, ids, seed)
 
     def placement(self, rows: Rows, seed: int | None) -> Placement:
         """How `assemble` moves these images, for a target that must follow."""
@@ -230,6 +234,19 @@ class _ExplainedImage(ExplainedPicture):
         left, top = -first / (last - first)
         right, bottom = (placement.size[::-1] - first) / (last - first)
         return self._image.viewable(row)[0], (top, left, bottom, right)
+
+
+def _is_worth_looking_up(batch: torch.Tensor) -> bool:
+    _, height, width, channels = batch.shape
+    is_plain = batch.dtype == torch.uint8 and batch.is_contiguous() and channels <= MOST_CHANNELS
+    is_large = height * width >= normalising.LEAST_PIXELS
+    return is_plain and is_large and torch.get_num_threads() <= normalising.MOST_THREADS
+
+
+def _erased(
+    images: torch.Tensor, augment: Augment, ids: np.ndarray, seed: int | None
+) -> torch.Tensor:
+    return random_erase(images, augment.erase, ids, key(seed)) if augment.erase else images
 
 
 def are_present(rows: Rows, column: str) -> np.ndarray:

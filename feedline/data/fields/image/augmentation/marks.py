@@ -10,6 +10,7 @@ from typing import ClassVar, Self, TypeVar
 import numpy as np
 import torch
 
+from feedline.data.fields.image.values.resizing import resize
 from feedline.data.fields.image.values.transforms import Target, Transform
 from feedline.errors import FeedlineError
 
@@ -102,9 +103,16 @@ class Masks(Marks):
     is_inside: np.ndarray
 
     @classmethod
+    def whole(cls, mask: np.ndarray, size: Size) -> Self:
+        """Stretched to the size, as `dataset.transform` may have stretched its image."""
+        values = np.empty((*size, mask.shape[2]), mask.dtype)
+        resize(mask, values, exact=True)
+        return cls(values, np.ones(size, bool))
+
+    @classmethod
     def on_grid(cls, size: Size) -> Self:
         rows, columns = (((np.arange(side) + 0.5) * GRID / side).astype(np.uint8) for side in size)
-        return cls((rows[:, None] * GRID + columns)[..., None], np.ones(size, bool))
+        return cls.whole((rows[:, None] * GRID + columns)[..., None], size)
 
     def cells(self) -> tuple[np.ndarray, np.ndarray]:
         size = self.is_inside.shape

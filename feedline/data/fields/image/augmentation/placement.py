@@ -8,7 +8,6 @@ import numpy as np
 from feedline.data.columns.rows import Column
 from feedline.data.fields.image.augmentation.augment import Augment
 from feedline.data.fields.image.augmentation.marks import Boxes, Masks, Points, SomeMarks, followed
-from feedline.data.fields.image.values.resizing import resize
 from feedline.data.fields.image.values.transforms import Transform
 from feedline.errors import FeedlineError
 from feedline.runtime.randomness import PrivateRandom, key, seed_globals
@@ -116,7 +115,7 @@ class FixedTransformPlacement(Placement):
         return self.images
 
     def _placed_masks(self, masks: Column) -> tuple[np.ndarray, np.ndarray | None]:
-        return super()._placed_masks(list(map(_at_size_of, self.images, masks)))
+        return super()._placed_masks([mask.values for mask in _at_sizes_of(self.images, masks)])
 
 
 @dataclass(frozen=True)
@@ -148,8 +147,7 @@ class RandomTransformPlacement(Placement):
         return self._moved_images or None
 
     def _placed_masks(self, masks: Column) -> tuple[np.ndarray, np.ndarray | None]:
-        resized = map(_at_size_of, self.images, masks)
-        moved = self._follow([Masks(mask, np.ones(mask.shape[:2], bool)) for mask in resized])
+        moved = self._follow(_at_sizes_of(self.images, masks))
         stretch = self._stretch()
         is_inside = stretch.place_masks(
             [mask.is_inside.view(np.uint8)[..., None] for mask in moved]
@@ -191,7 +189,5 @@ def _are_outside(points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return ((points < -0.5) | (points + 0.5 > size[::-1])).any(axis=-1)
 
 
-def _at_size_of(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    resized = np.empty((*image.shape[:2], mask.shape[2]), mask.dtype)
-    resize(mask, resized, exact=True)
-    return resized
+def _at_sizes_of(images: Column, masks: Column) -> list[Masks]:
+    return [Masks.whole(mask, image.shape[:2]) for image, mask in zip(images, masks, strict=True)]

@@ -11,7 +11,11 @@ import numpy as np
 from feedline.config.schema import AugmentConfig, Config, DatasetConfig
 from feedline.data.fields.base import CodecContext
 from feedline.data.fields.image.augmentation.marks import Boxes, Marks, Masks, Points, Size
-from feedline.data.fields.image.augmentation.trial import check_moves_together, check_stays_in_place
+from feedline.data.fields.image.augmentation.trial import (
+    check_moves_together,
+    check_on_small_images,
+    check_stays_in_place,
+)
 from feedline.data.fields.image.decoding import Shape
 from feedline.data.fields.image.values.transforms import Target, Transform
 from feedline.errors import FeedlineError
@@ -52,15 +56,13 @@ def open_transforms(
         if config.dataset.transform is not None:
             fixed = Transform(config.dataset.transform, "dataset.transform", examples[0], stand_in)
             if stand_in:
-                with PrivateRandom():
-                    check_stays_in_place(fixed, examples[0].shape)
+                check_on_small_images(partial(check_stays_in_place, fixed), examples[0].shape)
             examples = [fixed(example) for example in examples]
         if config.augment.transform is not None:
             first = np.rint(examples[0]).clip(0, 255).astype(np.uint8)
             random = Transform(config.augment.transform, "augment.transform", first, stand_in)
             if stand_in:
-                with PrivateRandom():
-                    check_moves_together(random, first.shape, kind)
+                check_on_small_images(partial(check_moves_together, random, kind), first.shape)
             _warn_of_unused_keys(config.augment)
             examples = [random(example) for example in examples]
     if random and not all(transform.has_scale for transform in (fixed, random) if transform):

@@ -1,13 +1,19 @@
 """Tries a user's transform on made-up images, to see that the target stays on what it marks."""
 
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
 import numpy as np
 
 from feedline.data.fields.image.augmentation.marks import GRID, Marks, Masks, Size, followed
+from feedline.data.fields.image.decoding import Shape
 from feedline.data.fields.image.values.transforms import Transform
 from feedline.errors import FeedlineError
-from feedline.runtime.randomness import key, seed_globals, shuffled_order
+from feedline.runtime.randomness import PrivateRandom, key, seed_globals, shuffled_order
 
 _TRIALS = 12
+_SMALL_SIDE = 200
 #: Half of the cells are light, in no pattern that a flip or a shift would keep.
 _IS_LIGHT = shuffled_order(key("trial"), np.arange(GRID**2)) % 2 == 0
 #: Neither inverting nor solarising turns one into the other.
@@ -19,17 +25,29 @@ _MISSES_IF_MOVED, _MISSES_IF_FIXED = 0.15, 0.01
 _MISSES_BY_CHANCE = 2
 
 
-def check_stays_in_place(transform: Transform, shape: tuple[int, ...]) -> None:
+def check_on_small_images(check: Callable[[Shape], None], shape: Shape) -> None:
+    """Large ones would take long. They are tried only where small ones fail, as a crop may."""
+    step = max(shape[:2]) // _SMALL_SIDE
+    with PrivateRandom():
+        if step > 1:
+            with suppress(FeedlineError):
+                return check((math.ceil(shape[0] / step), math.ceil(shape[1] / step), shape[2]))
+        return check(shape)
+
+
+def check_stays_in_place(transform: Transform, shape: Shape) -> None:
     """Scores and predictions are in the original's pixels, so only a resize can be undone."""
     height, width, channels = shape
     # A crop or a pad may leave these images as they are, but not those of a later prediction.
     sizes = [(height, width), (height * 3 // 2, width), (height, width * 3 // 2)]
     for seed in range(_TRIALS):
-        outputs = []
-        for image in _opposite_images(sizes[seed % len(sizes)], channels):
+        size, outputs = sizes[seed % len(sizes)], []
+        for image in _opposite_images(size, channels):
             seed_globals(seed)
             outputs.append(transform(image))
-        if _are_misplaced(Masks.on_grid(outputs[0].shape[:2]), *outputs, _MISSES_IF_FIXED):
+        first, second = outputs
+        resized = Masks.whole(Masks.on_grid(size).values, first.shape[:2])
+        if _are_misplaced(resized, first, second, _MISSES_IF_FIXED):
             raise FeedlineError(
                 f"{transform.key} crops, pads, flips or warps the image, and scores and "
                 "predictions cannot follow that back to the original's pixels. It may change "
@@ -37,7 +55,7 @@ def check_stays_in_place(transform: Transform, shape: tuple[int, ...]) -> None:
             )
 
 
-def check_moves_together(transform: Transform, shape: tuple[int, ...], kind: type[Marks]) -> None:
+def check_moves_together(transform: Transform, kind: type[Marks], shape: Shape) -> None:
     height, width, channels = shape
     marks, images = kind.on_grid((height, width)), _opposite_images((height, width), channels)
     for seed in range(_TRIALS):
