@@ -24,6 +24,7 @@ from feedline.data.fields.image.augmentation.placement import (
     Placement,
     RandomTransformPlacement,
 )
+from feedline.data.fields.image.augmentation.preprocessing import after_transforms
 from feedline.data.fields.image.columns import ImageColumn
 from feedline.data.fields.image.decoding import (
     ORIGINALS,
@@ -34,11 +35,9 @@ from feedline.data.fields.image.extras import ImageAudit
 from feedline.data.fields.image.settings import ImageSettings
 from feedline.data.fields.image.values import missing, normalising
 from feedline.data.fields.image.values.format import WHITE
-from feedline.data.fields.image.values.resizing import MOST_CHANNELS
-from feedline.data.fields.image.values.transforms import Transform
 from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.spec import InputSpec
-from feedline.runtime.randomness import PrivateRandom, key, seed_globals
+from feedline.runtime.randomness import key
 from feedline.runtime.transfer import Buffers
 
 #: The name of a column ends so if it has images that went through a transform with their target.
@@ -134,7 +133,7 @@ class ImageInput(ModelInput):
             return images.round().clamp(0, 255).byte() if images.is_floating_point() else images
         if images.is_cpu:
             floats = torch.from_numpy(self._float_buffers.empty(images.shape, np.float32))
-            if not augment.color and _is_worth_looking_up(batch):
+            if not augment.color and normalising.is_worth_looking_up(batch):
                 normalising.look_up(batch.numpy(), self._scale, self._offset, floats.numpy())
                 return _erased(floats, augment, ids, seed)
             images = floats.copy_(images)
@@ -152,8 +151,8 @@ class ImageInput(ModelInput):
         settings, images = self._settings, rows.columns[self.column]
         random = None if seed is None else settings.random_transform
         if settings.fixed_transform or random:
-            images = scaled(rows, self.column, self._range)
-            images = _after([settings.fixed_transform], images, rows.ids, settings, seed)
+            fixed, images = [settings.fixed_transform], scaled(rows, self.column, self._range)
+            images = after_transforms(fixed, images, rows.ids, settings.source_channels, seed)
         size = images[0].shape[:2] if settings.keeps_size else settings.size
         original_sizes = rows.columns[self.column + ORIGINALS][:, :2]
         moves = self._augment(seed), images, original_sizes, size, rows.ids, key(seed)
@@ -236,13 +235,6 @@ class _ExplainedImage(ExplainedPicture):
         return self._image.viewable(row)[0], (top, left, bottom, right)
 
 
-def _is_worth_looking_up(batch: torch.Tensor) -> bool:
-    _, height, width, channels = batch.shape
-    is_plain = batch.dtype == torch.uint8 and batch.is_contiguous() and channels <= MOST_CHANNELS
-    is_large = height * width >= normalising.LEAST_PIXELS
-    return is_plain and is_large and torch.get_num_threads() <= normalising.MOST_THREADS
-
-
 def _erased(
     images: torch.Tensor, augment: Augment, ids: np.ndarray, seed: int | None
 ) -> torch.Tensor:
@@ -277,24 +269,8 @@ def transformed(
     if seed is not None:
         transforms.append(settings.random_transform)
     if any(transforms):
-        images = _after(transforms, images, ids, settings, seed)
+        images = after_transforms(transforms, images, ids, settings.source_channels, seed)
     return _with_channels(images, settings)
-
-
-def _after(
-    transforms: list[Transform | None],
-    images: Column,
-    ids: np.ndarray,
-    settings: ImageSettings,
-    seed: int | None,
-) -> list[np.ndarray]:
-    outputs = [with_channels(image, settings.source_channels) for image in images]
-    with PrivateRandom():
-        for row, position in enumerate(ids.tolist()):
-            seed_globals(key("transform", seed, position))
-            for transform in filter(None, transforms):
-                outputs[row] = transform(outputs[row])
-    return outputs
 
 
 def _with_channels(images: Column, settings: ImageSettings) -> Column:

@@ -1,4 +1,4 @@
-"""Opens and tries the user's transforms, and finds the size and the scale that they give."""
+"""Opens, tries and runs the user's transforms, and finds the size and scale that they give."""
 
 import logging
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.config.schema import AugmentConfig, Config, DatasetConfig
+from feedline.data.columns.rows import Column
 from feedline.data.fields.base import CodecContext
 from feedline.data.fields.image.augmentation.marks import Boxes, Marks, Masks, Points, Size
 from feedline.data.fields.image.augmentation.trial import (
@@ -16,10 +17,10 @@ from feedline.data.fields.image.augmentation.trial import (
     check_on_small_images,
     check_stays_in_place,
 )
-from feedline.data.fields.image.decoding import Shape
+from feedline.data.fields.image.decoding import Shape, with_channels
 from feedline.data.fields.image.values.transforms import Target, Transform
 from feedline.errors import FeedlineError
-from feedline.runtime.randomness import PrivateRandom
+from feedline.runtime.randomness import PrivateRandom, key, seed_globals
 
 log = logging.getLogger(__name__)
 #: By what a model gives its outputs for. Any other target in the image is placed as points.
@@ -77,6 +78,23 @@ def open_transforms(
         return Transformed(fixed, random, outputs, sets_the_size=True)
     channels = outputs[0][2]
     return Transformed(fixed, random, [(*shape[:2], channels) for shape in shapes])
+
+
+def after_transforms(
+    transforms: list[Transform | None],
+    images: Column,
+    ids: np.ndarray,
+    channels: int,
+    seed: int | None,
+) -> list[np.ndarray]:
+    """Each image, with the `channels` that transforms are given, after them all in turn."""
+    outputs = [with_channels(image, channels) for image in images]
+    with PrivateRandom():
+        for row, position in enumerate(ids.tolist()):
+            seed_globals(key("transform", seed, position))
+            for transform in filter(None, transforms):
+                outputs[row] = transform(outputs[row])
+    return outputs
 
 
 def _made_up_target(kind: type[Marks], size: Size) -> Target:
