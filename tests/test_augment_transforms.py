@@ -131,6 +131,11 @@ def test_a_fixed_transform_may_resize(named, kind):
             (check_boxes if kind == "boxes" else check_points)(image, target)
 
 
+def test_the_size_of_a_fixed_transform_outlasts_random_crops(named):
+    transforms = named("dataset", v2.Resize((40, 56))), named("augment", DETECTION)
+    assert load("boxes", *transforms, "dataset.image_size=auto").spec.shape == (3, 40, 56)
+
+
 @pytest.mark.parametrize(
     "step",
     [

@@ -59,6 +59,7 @@ def open_transforms(
             if stand_in:
                 check_on_small_images(partial(check_stays_in_place, fixed), examples[0].shape)
             examples = [fixed(example) for example in examples]
+        in_validation: list[Shape] = [example.shape for example in examples]
         if config.augment.transform is not None:
             first = np.rint(examples[0]).clip(0, 255).astype(np.uint8)
             random = Transform(config.augment.transform, "augment.transform", first, stand_in)
@@ -73,10 +74,12 @@ def open_transforms(
             "preprocessing as dataset.transform, with a preset as augment."
         )
     outputs: list[Shape] = [example.shape for example in examples]
-    original_sizes = {shape[:2] for shape in shapes}
-    if len(set(outputs)) == 1 and outputs[0][:2] not in original_sizes:
+    if _have_one_new_size(outputs, shapes):
         return Transformed(fixed, random, outputs, sets_the_size=True)
     channels = outputs[0][2]
+    # Crops for boxes differ in size, which must not undo the size that dataset.transform has set.
+    if stand_in and fixed and _have_one_new_size(in_validation, shapes):
+        return Transformed(fixed, random, [(*in_validation[0][:2], channels)], sets_the_size=True)
     return Transformed(fixed, random, [(*shape[:2], channels) for shape in shapes])
 
 
@@ -95,6 +98,10 @@ def after_transforms(
             for transform in filter(None, transforms):
                 outputs[row] = transform(outputs[row])
     return outputs
+
+
+def _have_one_new_size(outputs: list[Shape], originals: list[Shape]) -> bool:
+    return len(set(outputs)) == 1 and outputs[0][:2] not in {shape[:2] for shape in originals}
 
 
 def _made_up_target(kind: type[Marks], size: Size) -> Target:
