@@ -1,4 +1,4 @@
-"""Any of torchvision's classification datasets, by name."""
+"""Any of torchvision's datasets for classification or detection, by name."""
 
 import inspect
 from dataclasses import replace
@@ -63,18 +63,27 @@ def _attempts_by_part(dataset_class: type, arguments: Keywords) -> dict[str, lis
     parameters = inspect.signature(dataset_class).parameters
     if "train" in parameters or issubclass(dataset_class, datasets.MNIST):
         return {"train": [{"train": True}], "test": [{"train": False}]}
+    if issubclass(dataset_class, datasets.VOCDetection) and "image_set" not in arguments:
+        return {part: [{"image_set": part}] for part in _SPLIT_NAMES}
     if "split" in parameters and "split" not in arguments:
         return {part: [{"split": name} for name in names] for part, names in _SPLIT_NAMES.items()}
     return {"train": [{}]}
 
 
 def _source(dataset: datasets.VisionDataset, config: DatasetConfig) -> IndexedObjects:
+    if type(dataset) in (datasets.CocoDetection, datasets.VOCDetection):
+        return IndexedObjects(_with_boxes(dataset), config, runs_user_code=False)
     if hasattr(dataset, "attr_names"):
         _choose_attribute(dataset, config)
     if config.has_target:
         # Here dataset.target names an attribute of CelebA. The target's field is always the label.
         config = replace(config, target=None)
     return IndexedObjects(dataset, config, ["image", "label"], runs_user_code=False)
+
+
+def _with_boxes(dataset: datasets.VisionDataset) -> datasets.VisionDataset:
+    crowds = "iscrowd" if isinstance(dataset, datasets.CocoDetection) else "annotation"
+    return datasets.wrap_dataset_for_transforms_v2(dataset, ["boxes", "labels", crowds])
 
 
 def _choose_attribute(celeba: datasets.CelebA, config: DatasetConfig) -> None:

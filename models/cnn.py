@@ -94,6 +94,8 @@ def model_recipe(spec: DataSpec) -> dict[str, Any]:
 
 
 def build(spec: DataSpec, *, width: Count, dropout: Share, depth: Count = 1) -> nn.Module:
+    if spec.outputs_per == "box":
+        raise FeedlineError("model=cnn answers for a whole image. For boxes, use model=detector.")
     if spec.is_mixed:
         shared = CNN(image_alone(spec, "cnn", any_size=False), width, depth, dropout)
         return fused_around(spec, shared, [shared.head], pretrained=False)

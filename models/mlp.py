@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from feedline import Count, DataSpec, Features, Share
+from feedline import Count, DataSpec, Features, FeedlineError, Share
 
 
 class MLP(nn.Module):
@@ -46,4 +46,6 @@ def build(
     dropout: Share,
     batch_norm: bool,
 ) -> nn.Module:
+    if spec.outputs_per == "box":
+        raise FeedlineError("model=mlp answers for a whole sample. For boxes, use model=detector.")
     return MLP(spec, hidden, dropout, batch_norm)

@@ -9,8 +9,17 @@ from typing import Any
 from torch import nn
 
 from feedline import DataSpec, FeedlineError, call_factory, resolve_reference
+from feedline.nn import conventional
 
 _KEY = "model.factory"
+
+
+def model_recipe(spec: DataSpec, *, factory: Any) -> dict[str, Any]:
+    """A detector that is handed over with some layers frozen has pretrained weights to keep."""
+    if spec.outputs_per != "box" or not isinstance(factory, nn.Module):
+        return {}
+    is_pretrained = not all(weight.requires_grad for weight in factory.parameters())
+    return {"optimizer.lr": conventional.FINE_TUNING_RATE} if is_pretrained else {}
 
 
 def build(spec: DataSpec, *, factory: Any, **arguments: Any) -> nn.Module:
@@ -25,12 +34,37 @@ def build(spec: DataSpec, *, factory: Any, **arguments: Any) -> nn.Module:
     if callable(resolved) and not isinstance(resolved, nn.Module):
         wanted = _unbound_parameters(resolved)
         keywords = {name: value for name, value in _data_arguments(spec).items() if name in wanted}
-        model = call_factory(resolved, _KEY, **(keywords | arguments))
+        if spec.outputs_per == "box":
+            model = _detector(resolved, spec, keywords, arguments)
+        else:
+            model = call_factory(resolved, _KEY, **(keywords | arguments))
     else:
         model = resolved
     if not isinstance(model, nn.Module):
         raise FeedlineError(f"{_KEY} gave a {type(model).__name__}, and not an nn.Module.")
     return model
+
+
+def _detector(
+    factory: Callable[..., Any], spec: DataSpec, keywords: dict[str, Any], arguments: dict[str, Any]
+) -> Any:
+    """In torchvision's convention `num_classes` counts the background, and otherwise not."""
+    definition = factory.func if isinstance(factory, partial) else factory
+    if getattr(definition, "__module__", "").startswith("torchvision.models.detection."):
+        if isinstance(factory, partial) and factory.keywords.get("weights"):
+            raise FeedlineError(
+                f"{_KEY}: COCO's weights need new last layers for your classes. Use "
+                f"model=torchvision model.name={definition.__name__} model.pretrained=true"
+            )
+        # Left to themselves, these functions download a backbone.
+        if "weights_backbone" in _unbound_parameters(factory):
+            keywords = keywords | {"weights_backbone": None}
+    if "num_classes" in keywords and "num_classes" not in arguments:
+        with_background = keywords | {"num_classes": spec.outputs + 1}
+        model = call_factory(factory, _KEY, **(with_background | arguments))
+        if not isinstance(model, nn.Module) or conventional.follows_convention(model, spec):
+            return model
+    return call_factory(factory, _KEY, **(keywords | arguments))
 
 
 def _data_arguments(spec: DataSpec) -> dict[str, object]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from feedline import DataSpec
+from feedline import DataSpec, FeedlineError
 from feedline.nn import (
     check_images,
     fetching,
@@ -39,6 +39,11 @@ def model_recipe(spec: DataSpec, *, pretrained: bool) -> dict[str, Any]:
 
 
 def build(spec: DataSpec, *, name: str, pretrained: bool) -> nn.Module:
+    if spec.outputs_per == "box":
+        raise FeedlineError(
+            "model=timm answers for a whole image. For boxes, put a detector on it: "
+            f"model=detector model.backbone={name}"
+        )
     if spec.is_mixed:
         # With no classes, timm's models give their pooled features.
         alone = replace(image_alone(spec, "timm"), outputs=0)

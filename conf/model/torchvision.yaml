@@ -1,3 +1,3 @@
-# Any of torchvision's classifiers, by model.name.
+# Any of torchvision's classifiers or detectors, by model.name.
 name: resnet18
 pretrained: false

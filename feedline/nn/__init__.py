@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from feedline.data.fields.text.tokens import Pretrained
-from feedline.nn import dense
+from feedline.nn import conventional, dense
 from feedline.nn.fusion.encoders import holds_image, holds_ngrams, holds_tokens
 from feedline.nn.fusion.model import Fusion, fusion_recipe
 from feedline.nn.heads import last_layer
@@ -24,6 +24,7 @@ __all__ = [
     "RowNoise",
     "TextEncoder",
     "check_images",
+    "conventional",
     "dense",
     "fetching",
     "fused_around",

@@ -1,9 +1,9 @@
 """Calling a model, whatever it takes and gives."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from feedline.data.fields.registry import codec_for
 from feedline.data.spec import DataSpec
-from feedline.nn.fp32_layers import Fp32Layers
+from feedline.nn.conventional.adapter import Adapter, adapter_for
 from feedline.runtime.transfer import map_tensors, tensors_in
 
 _AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -36,9 +36,17 @@ class Forward:
     substitute: nn.Module | None = None
     #: What is called in training only: a wrapper for many ranks, or a compiled one.
     training_wrapper: Any = None
+    #: For a detector that follows torchvision's convention.
+    adapter: Adapter | None = field(init=False)
 
-    def __call__(self, inputs: Any) -> Any:
-        """Whatever the model returns. A tuple or a dict is spread over its arguments."""
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "adapter", adapter_for(self.model, self.spec))
+
+    def __call__(self, inputs: Any, targets: Any = None) -> Any:
+        """Whatever the model returns. A tuple or a dict is spread over its arguments.
+
+        The targets reach only a model that takes them, to give its own loss.
+        """
         module = self.model if self.substitute is None else self.substitute
         if self.model.training and self.training_wrapper is not None:
             module = self.training_wrapper
@@ -47,12 +55,33 @@ class Forward:
         arguments, keywords = self._arguments(map_tensors(self._cast, inputs))
         precision = self.precision if self.model.training else self.scoring_precision
         if precision == "fp32":
-            return module(*arguments, **keywords)
+            return self._call(module, arguments, keywords, targets)
         with (
             torch.autocast(self.device.type, _AUTOCAST_TYPES[precision]),
             self._fp32_layers.applied(),
         ):
-            return module(*arguments, **keywords)
+            return self._call(module, arguments, keywords, targets)
+
+    def _call(self, module: Any, arguments: tuple, keywords: dict[str, Any], targets: Any) -> Any:
+        # A substitute that does not wrap the model gives something else, such as its features.
+        gives_outputs = self.substitute is None or self.model in self.substitute.children()
+        if self.adapter and gives_outputs:
+            (images,) = arguments
+            if self.model.training:
+                return self.adapter.losses(module, images, targets)
+            return self.adapter.evaluated(self.model, images, targets)
+        if targets is not None and self.takes_targets:
+            return module(*arguments, **keywords, targets=targets)
+        return module(*arguments, **keywords)
+
+    @cached_property
+    def takes_targets(self) -> bool:
+        """Only a model for boxes is asked."""
+        if self.spec.outputs_per != "box":
+            return False
+        is_written_in_python = inspect.isroutine(self.model.forward)
+        names = inspect.signature(self.model.forward).parameters if is_written_in_python else {}
+        return self.adapter is not None or "targets" in names
 
     def _stop_tuning_if_shapes_vary(self, inputs: Any) -> None:
         """cuDNN times its kernels anew for each shape, which pays only if shapes come again."""
@@ -65,8 +94,8 @@ class Forward:
         return set()
 
     @cached_property
-    def _fp32_layers(self) -> Fp32Layers:
-        return Fp32Layers(self.layers_in_fp32, self.device)
+    def _fp32_layers(self) -> "_Fp32Layers":
+        return _Fp32Layers(self.layers_in_fp32, self.device)
 
     def _arguments(self, inputs: Any) -> tuple[tuple, dict[str, Any]]:
         if isinstance(inputs, Mapping):
@@ -104,6 +133,42 @@ class Forward:
         finally:
             for norm in norms:
                 norm.train()
+
+
+class _Fp32Layers:
+    """Layers that compute in fp32 while the rest of a model is under autocast."""
+
+    def __init__(self, layers: Sequence[nn.Module], device: torch.device) -> None:
+        # These are made once, or `torch.compile` would take each call for new code.
+        self._forwards = {layer: _in_fp32(layer.forward, device.type) for layer in layers}
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """The layers are changed only within this block, so the user's model stays as it was."""
+        # A layer has `forward` from its class, unless it is scripted or someone has patched it.
+        own_forwards = {layer: vars(layer).get("forward") for layer in self._forwards}
+        for layer, forward in self._forwards.items():
+            vars(layer)["forward"] = forward
+        try:
+            yield
+        finally:
+            for layer, own_forward in own_forwards.items():
+                del vars(layer)["forward"]
+                if own_forward is not None:
+                    vars(layer)["forward"] = own_forward
+
+
+def _in_fp32(forward: Callable[..., Any], device_type: str) -> Callable[..., Any]:
+    def forward_in_fp32(*features: Any, **named_features: Any) -> Any:
+        with torch.autocast(device_type, enabled=False):
+            features, named_features = map_tensors(_widened, (features, named_features))
+            return forward(*features, **named_features)
+
+    return forward_in_fp32
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor
 
 
 def batch_norms(model: nn.Module) -> list[nn.Module]:

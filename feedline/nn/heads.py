@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -153,6 +153,14 @@ class ComposedModel(nn.Module, ABC):
     def rate_factors(self) -> dict[nn.Module, float]:
         """The modules that learn at another rate than the rest, and by which factor."""
         return {}
+
+    def averaged_part(self) -> nn.Module:
+        """The layers that `trainer.average_weights` averages."""
+        return self
+
+    def training_on(self, positions: Tensor) -> AbstractContextManager[None]:
+        """Within this block, the model trains on the samples at these positions."""
+        return nullcontext()
 
 
 class Encoder(nn.Module):

@@ -11,6 +11,7 @@ from feedline.config import groups
 from feedline.config.schema import ModelConfig
 from feedline.config.validation import check_options
 from feedline.data.spec import DataSpec, OutputsPer
+from feedline.nn.conventional import adapter, defaults, layers
 from feedline.nn.heads import AveragedLayers, ComposedModel, ModelParts, last_layer
 from feedline.plugins.search import import_plugin
 
@@ -30,7 +31,12 @@ class ModelFile:
         """What the model wants of one kind of input: for images, what `image_defaults` gives."""
         chosen = self if outputs_per == "sample" else self._for_outputs(outputs_per)
         hook = getattr(chosen._module, f"{kind}_defaults", None)
-        return hook(**chosen._options) if hook else {}
+        wanted = hook(**chosen._options) if hook else {}
+        return defaults.image_defaults() | wanted if chosen._is_plain_for(outputs_per) else wanted
+
+    def _is_plain_for(self, outputs_per: OutputsPer) -> bool:
+        """Whether it is given boxes, and has no hook with which it would choose all for them."""
+        return outputs_per == "box" and self._hook("model_for_outputs") is None
 
     def _for_outputs(self, outputs_per: OutputsPer) -> "ModelFile":
         """This choice needs no spec, and so is made before the images are decoded."""
@@ -61,13 +67,16 @@ class ModelFile:
 
     def recipe(self, spec: DataSpec) -> dict[str, Any]:
         """Values for shared keys that are `auto`, such as `trainer.max_epochs`."""
+        recipe = {}
+        if self._is_plain_for(spec.outputs_per):
+            recipe = defaults.recipe(getattr(self._module, "LEARNING_RATE", defaults.LEARNING_RATE))
         hook = self._hook("model_recipe")
         if hook is None:
-            return {}
+            return recipe
         # It may ask for some of the model's keys, by name.
         _, *asked = inspect.signature(hook).parameters
         keys = {name: self._options[name] for name in asked if name in self._options}
-        recipe = dict(hook(spec, **keys))
+        recipe |= hook(spec, **keys)
         if spec.is_mixed and self.config.unfreeze_after and "trainer.max_epochs" in recipe:
             # Fine-tuning takes so few epochs that the encoder might else never be unfrozen.
             recipe["trainer.max_epochs"] += self.config.unfreeze_after
@@ -84,6 +93,10 @@ class ModelFile:
     def parts(self, model: nn.Module) -> ModelParts:
         if isinstance(model, ComposedModel):
             return model.parts()
+        if adapter.is_adapted(model):
+            last = (self._hook("model_head") or layers.class_layers)(model)
+            last_layers = list(last) if isinstance(last, list | tuple) else [last]
+            return layers.detector_parts(model, last_layers, self._hook("model_embedding"))
         find_head = self._hook("model_head") or last_layer
         head = find_head(model)
         if isinstance(head, list | tuple):

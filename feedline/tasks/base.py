@@ -96,6 +96,9 @@ class Task(ABC):
         """What `decode` and `predictions` take, of whatever the model returned."""
         return model_outputs if self.takes_raw_outputs else scores_in(model_outputs)
 
+    def check_outputs(self, model_outputs: Any) -> None:  # noqa: B027
+        """With `takes_raw_outputs`, refuse those of the trial batch if they are of no use."""
+
     # The loss.
 
     @abstractmethod

@@ -35,11 +35,12 @@ def run_model(
     forward.model.eval()
 
     def outputs_and_loss(part: Batch) -> tuple[Any, torch.Tensor]:
-        model_outputs = forward(part.inputs)
+        targets = task.targets_for_loss(part)
+        model_outputs = forward(part.inputs, targets)
         # An ensemble is scored as a whole, though its members train apart.
         outputs = task.outputs_in(model_outputs)
         for_loss = model_outputs if task.model_loss else outputs
-        return outputs, task.loss(for_loss, task.targets_for_loss(part), part.weights)
+        return outputs, task.loss(for_loss, targets, part.weights)
 
     return gather_outputs(outputs_and_loss, task, loader, ranks, title, between_batches)
 

@@ -12,7 +12,7 @@ from feedline.config.schema import Config
 from feedline.data.loading.loader import Batch
 from feedline.nn.averaging import WeightAverage
 from feedline.nn.forward import Forward, penalty_in
-from feedline.nn.fusion.model import Fusion
+from feedline.nn.heads import ComposedModel
 from feedline.nn.micro_batches import MicroBatches
 from feedline.nn.row_noise import RowNoise
 from feedline.runtime.distributed.ranks import Ranks
@@ -37,8 +37,8 @@ class TrainingStep:
         self.forward, self.task, self.optimizer = forward, task, optimizer
         self._config, self._ranks = config, ranks
         self._parameters = list(forward.model.parameters())
-        # A fused model's encoders are large, and move little if at all.
-        averaged = forward.model.head if isinstance(forward.model, Fusion) else forward.model
+        self._composed = forward.model if isinstance(forward.model, ComposedModel) else None
+        averaged = self._composed.averaged_part() if self._composed else forward.model
         self.average = WeightAverage(averaged, float(config.trainer.average_weights))
         # L-BFGS compares gradients with losses inside its step, where none can be unscaled.
         scales_loss = config.trainer.precision == "fp16" and not isinstance(optimizer, LBFGS)
@@ -99,8 +99,8 @@ class TrainingStep:
             with ExitStack() as stack:
                 if part.share <= 1:
                     stack.enter_context(self.forward.with_running_statistics())
-                if isinstance(self.forward.model, Fusion):
-                    stack.enter_context(self.forward.model.head.training_on(part.ids))
+                if self._composed:
+                    stack.enter_context(self._composed.training_on(part.ids))
                 if part is not parts[-1] and self._ranks.count > 1:
                     stack.enter_context(self.forward.training_wrapper.no_sync())
                 loss, penalty = self._loss_and_penalty(part)
@@ -115,9 +115,9 @@ class TrainingStep:
         neighbours_share = 0.0
         if augment.mixup or augment.cutmix:
             inputs, neighbours_share = mix_batch(inputs, augment)
-        model_outputs = self.forward(inputs)
-        outputs = self.task.for_loss(model_outputs)
         targets = self.task.targets_for_loss(batch)
+        model_outputs = self.forward(inputs, targets)
+        outputs = self.task.for_loss(model_outputs)
         loss = self.task.loss(outputs, targets, batch.weights)
         if neighbours_share:
             weights = None if batch.weights is None else neighbours(batch.weights)

@@ -1,6 +1,7 @@
 """The fused model: pretrained encoders, if there are any, and the head."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -64,6 +65,13 @@ class Fusion(ComposedModel):
     def rate_factors(self) -> dict[nn.Module, float]:
         gates = [gate for gate in self.modules() if isinstance(gate, LearntGate)]
         return {gate.network: GATED_RATE_FACTOR for gate in gates}
+
+    def averaged_part(self) -> nn.Module:
+        """The encoders are large, and move little if at all."""
+        return self.head
+
+    def training_on(self, positions: Tensor) -> AbstractContextManager[None]:
+        return self.head.training_on(positions)
 
     def describe(self) -> list[str]:
         spec = self.head.spec

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from feedline.data.targets.boxes.target import BoxTarget
+from feedline.errors import FeedlineError
 from feedline.tasks.base import Task, TaskMetric
 from feedline.tasks.detection import average_precision
 from feedline.tasks.detection.loss import summed_loss
@@ -44,9 +45,30 @@ class DetectionTask(Task):
         wanted = round(_CANDIDATES_OF_A_BOX * self._boxes_of_an_image)
         self._candidates = min(max(wanted, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
 
+    def check_outputs(self, model_outputs: Any) -> None:
+        names = set(model_outputs) if isinstance(model_outputs, Mapping) else set()
+        has_loss = bool("loss" in names or self.users_loss or self.model_loss)
+        needed = {"detections"} if "detections" in names else {"boxes", "logits"}
+        if not (needed <= names and (has_loss or "centres" in names)):
+            given = f"a dict of {sorted(names)}" if names else f"a {type(model_outputs).__name__}"
+            raise FeedlineError(
+                f"The data has boxes, but the model returns {given}. Use model=detector, or "
+                "follow torchvision's convention: model(images, targets) gives a dict of losses in "
+                "training, and model(images) a dict of boxes, labels and scores for each image. "
+                "Or return a dict of boxes, logits and centres for each cell. See "
+                "docs/own-detectors.md."
+            )
+        if "detections" not in names and model_outputs["logits"].shape[-1] != self.spec.outputs:
+            raise FeedlineError(
+                f"The model's logits have the shape {list(model_outputs['logits'].shape)}. They "
+                f"must be images x cells x {self.spec.outputs} classes, without a background."
+            )
+
     def default_loss(self, outputs: Any, targets: Any) -> Tensor:
+        if "loss" in outputs:
+            return outputs["loss"]
         if "detections" in outputs:
-            return outputs.get("loss", outputs["detections"].new_tensor(torch.nan))
+            return outputs["detections"].new_tensor(torch.nan)
         # A constant divisor lets each box weigh the same, however the images are batched.
         return summed_loss(outputs, targets) / (self._boxes_of_an_image * len(targets))
 

@@ -109,11 +109,11 @@ def check_collated(batch: Batch, task: Task) -> None:
 
 
 @torch.no_grad()
-def try_inputs(forward: Forward, inputs: Any) -> Any:
+def try_inputs(forward: Forward, inputs: Any, targets: Any = None) -> Any:
     """What the model returns."""
     forward.model.eval()
     try:
-        return forward(inputs)
+        return forward(inputs, targets)
     except _MISMATCHES as error:
         if is_out_of_memory(error):
             raise
@@ -132,11 +132,16 @@ def try_batch(forward: Forward, task: Task, batch: Batch) -> None:
 
 @torch.no_grad()
 def _try_part(forward: Forward, task: Task, batch: Batch) -> None:
-    outputs = try_inputs(forward, batch.inputs)
-    if not task.takes_raw_outputs:
+    targets = task.targets_for_loss(batch)
+    if forward.adapter:
+        forward.adapter.check(forward.model, batch.inputs)
+    outputs = try_inputs(forward, batch.inputs, targets)
+    if task.takes_raw_outputs:
+        task.check_outputs(outputs)
+    else:
         _check_shape(_scores(outputs), task, batch)
     try:
-        task.loss(task.for_loss(outputs), task.targets_for_loss(batch), batch.weights)
+        task.loss(task.for_loss(outputs), targets, batch.weights)
     except _MISMATCHES as error:
         if is_out_of_memory(error):
             raise
@@ -190,6 +195,8 @@ def _are_softmax(scores: torch.Tensor) -> bool:
 
 def has_unused_parameters(forward: Forward, task: Task, batch: Batch) -> bool:
     """Ranks must know of parameters that get no gradient, or they wait for them."""
+    if forward.takes_targets:
+        return True  # Which layers its own loss reaches may depend on each batch's boxes.
     with _training_for_a_trial(forward):
         MicroBatches(task.config.micro_batch_size).map(partial(_backward, forward, task), batch)
         trained = [parameter for parameter in forward.model.parameters() if parameter.requires_grad]
@@ -233,8 +240,9 @@ def _training_for_a_trial(forward: Forward) -> Iterator[None]:
 
 def _backward(forward: Forward, task: Task, batch: Batch) -> None:
     with forward.with_running_statistics():
-        outputs = forward(batch.inputs)
+        targets = task.targets_for_loss(batch)
+        outputs = forward(batch.inputs, targets)
         if task.model_loss or task.takes_raw_outputs:
-            task.loss(outputs, task.targets_for_loss(batch)).backward()
+            task.loss(outputs, targets).backward()
         else:
             member_scores_in(outputs).sum().backward()

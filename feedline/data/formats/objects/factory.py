@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.source import Arrays
 from feedline.data.formats.infer.prose import text_names
+from feedline.data.formats.objects.box_labels import BoxLabels
 from feedline.data.formats.objects.frames import (
     are_frames_alike,
     frame_sources,
@@ -60,13 +61,14 @@ def object_sources(
     if all(is_table(data[key]) for key in keys.values()):
         # Read together, all parts get the columns of the training part.
         return dict(frame_sources({part: data[key] for part, key in keys.items()}, config, hints))
-    sources = {}
+    sources, box_labels = {}, None
     for part, key in sorted(keys.items(), key=lambda item: item[0] != "train"):
         remake_part = partial(_remake_part, remake, key) if remake else None
-        source = sources[part] = _source(data[key], remake_part, config, columns, hints)
+        source = sources[part] = _source(data[key], remake_part, config, columns, hints, box_labels)
         if part == "train" and isinstance(source, IndexedObjects | IterableObjects):
             # The few examples of another part must not decide otherwise.
             config = replace(config, text=source.text_names)
+            box_labels = source.box_labels
     return sources
 
 
@@ -111,6 +113,7 @@ def _source(
     config: DatasetConfig,
     columns: Sequence[str],
     hints: TableHints,
+    box_labels: BoxLabels | None = None,
 ) -> _AnySource:
     if _is_factory(data):
         remake = data
@@ -137,7 +140,7 @@ def _source(
             rows = [dict(zip(arrays, row, strict=True)) for row in _rows_of(arrays)]
             return IndexedObjects(rows, replace(config, text=texts))
         return Arrays(arrays, config)
-    return _source_of_samples(data, remake, config, columns)
+    return _source_of_samples(data, remake, config, columns, box_labels)
 
 
 def _source_of_columns(
@@ -180,23 +183,27 @@ def _rows_of(arrays: Mapping[str, Any]) -> list[tuple[Any, ...]]:
 
 
 def _source_of_samples(
-    data: object, remake: _Remake | None, config: DatasetConfig, columns: Sequence[str]
+    data: object,
+    remake: _Remake | None,
+    config: DatasetConfig,
+    columns: Sequence[str],
+    box_labels: BoxLabels | None,
 ) -> _AnySource:
     if isinstance(data, DataLoader):
         raise FeedlineError(f"{_KEY} gave a DataLoader, which yields batches. Give its .dataset.")
     if isinstance(data, IterableDataset):
-        return IterableObjects(partial(iter, data), config, columns)
+        return IterableObjects(partial(iter, data), config, columns, box_labels=box_labels)
     if isinstance(data, Iterator):
         if remake is None:
             raise FeedlineError(
                 "A generator can be read only once. Give the function that makes it."
             )
-        return IterableObjects(remake, config, columns)
+        return IterableObjects(remake, config, columns, box_labels=box_labels)
     if not isinstance(data, str):
         if isinstance(data, Sized) and hasattr(data, "__getitem__"):
-            return IndexedObjects(data, config, columns)
+            return IndexedObjects(data, config, columns, box_labels=box_labels)
         if isinstance(data, Iterable):
-            return IterableObjects(partial(iter, data), config, columns)
+            return IterableObjects(partial(iter, data), config, columns, box_labels=box_labels)
     raise FeedlineError(
         f"{_KEY} gave a {type(data).__name__}, which has no items and is not iterable."
     )

@@ -5,7 +5,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.columns.rows import Column
 from feedline.data.formats.infer.targets import InferredSource
 from feedline.data.formats.infer.values import as_array
+from feedline.data.formats.objects.box_labels import BoxLabels
+from feedline.data.formats.objects.boxed import BoxedStructure, are_boxed
 from feedline.data.formats.objects.generators import HeldGenerators
 from feedline.data.formats.objects.metadata import class_names, listed_column, listed_targets
 from feedline.data.formats.objects.structure import SampleStructure
@@ -38,16 +40,24 @@ class _Objects(InferredSource):
         columns: Sequence[str],
         *,
         runs_user_code: bool,
+        box_labels: BoxLabels | None,
     ) -> None:
+        """`box_labels` are those of the training part, if this is another and that has boxes."""
         if not examples:
             raise FeedlineError(
                 "dataset.factory gave no samples: the source is empty, or gives None."
             )
-        # A collate_fn gets the user's samples as the user's code made them.
-        keeps_inputs = config.is_collated and runs_user_code
-        self._structure = SampleStructure(
-            examples, config, columns, class_names(dataset), keeps_inputs=keeps_inputs
-        )
+        self._structure: SampleStructure | BoxedStructure
+        self.box_labels = None
+        if box_labels or (not columns and are_boxed(dataset, examples, config)):
+            self.box_labels = BoxLabels.of(dataset, chain(examples, self._some_more()), box_labels)
+            self._structure = BoxedStructure(examples, config, self.box_labels)
+        else:
+            # A collate_fn gets the user's samples as the user's code made them.
+            keeps_inputs = config.is_collated and runs_user_code
+            self._structure = SampleStructure(
+                examples, config, columns, class_names(dataset), keeps_inputs=keeps_inputs
+            )
         self.fields = self._structure.fields
         self.text_names = self._structure.text_names
         self.runs_user_code = runs_user_code
@@ -61,6 +71,10 @@ class _Objects(InferredSource):
 
     @abstractmethod
     def _column(self, leaf: str) -> Iterable[Column]: ...
+
+    @abstractmethod
+    def _some_more(self) -> Iterator[Any]:
+        """Samples beyond the examples, which are read only as far as they are asked for."""
 
     def _cell(self, sample: Any, position: int, leaf: str) -> object:
         """The value by which the split places a sample. None if the sample is damaged."""
@@ -100,13 +114,22 @@ class IndexedObjects(_Objects, IndexedSource):
         columns: Sequence[str] = (),
         *,
         runs_user_code: bool = True,
+        box_labels: BoxLabels | None = None,
     ) -> None:
         self._dataset = dataset
         self._length = len(dataset)
         self._generators: HeldGenerators | None = None
         self._examples = self._read_examples()
         examples = list(self._examples.values())
-        super().__init__(dataset, examples, config, columns, runs_user_code=runs_user_code)
+        with PrivateRandom():
+            super().__init__(
+                dataset,
+                examples,
+                config,
+                columns,
+                runs_user_code=runs_user_code,
+                box_labels=box_labels,
+            )
         # The search follows the examples, since a dataset may make its generator on first use.
         if runs_user_code and not config.reads_as_version_1:
             self._generators = HeldGenerators(dataset) or None
@@ -119,6 +142,8 @@ class IndexedObjects(_Objects, IndexedSource):
         return self._chunk(rows)
 
     def targets(self) -> np.ndarray | None:
+        if self.box_labels:
+            return None
         name = next(field.name for field in self.fields if field.role == "target")
         targets = listed_targets(self._dataset, name)
         if targets is None or len(targets) != self._length:
@@ -155,6 +180,9 @@ class IndexedObjects(_Objects, IndexedSource):
                     break
         return examples
 
+    def _some_more(self) -> Iterator[Any]:
+        return map(self._usable_sample, range(0, self._length, self._length // _MOST_TRIED + 1))
+
     def _usable_sample(self, position: int) -> Any:
         try:
             return self._sample(position)
@@ -187,13 +215,17 @@ class IterableObjects(_Objects, StreamedSource):
         restart: Callable[[], Iterable[Any]],
         config: DatasetConfig,
         columns: Sequence[str] = (),
+        *,
+        box_labels: BoxLabels | None = None,
     ) -> None:
         self._restart = restart
         with PrivateRandom():
             samples = restart()
             usable = (sample for sample in islice(samples, _MOST_TRIED) if sample is not None)
             examples = list(islice(usable, _EXAMPLE_COUNT))
-            super().__init__(samples, examples, config, columns, runs_user_code=True)
+            super().__init__(
+                samples, examples, config, columns, runs_user_code=True, box_labels=box_labels
+            )
             if inspect.isgenerator(samples) and restart() is samples:
                 raise FeedlineError(
                     "A generator can be read only once. Make a new one in each call."
@@ -212,6 +244,9 @@ class IterableObjects(_Objects, StreamedSource):
             if not cells:
                 return
             yield cells
+
+    def _some_more(self) -> Iterator[Any]:
+        yield from islice(self._restart(), _MOST_TRIED)
 
     def shards(self) -> list[None]:
         return [None]
