@@ -46,7 +46,8 @@ def make_task(
 def check_learnable(spec: DataSpec) -> None:
     if spec.task is None:
         raise FeedlineError("Training needs a target, and this data has none. Set dataset.target.")
-    if len(spec.classes) == 1:
+    # Boxes of one class must still be told from the background.
+    if len(spec.classes) == 1 and spec.outputs_per != "box":
         raise FeedlineError(
             f"The data has only one class, {spec.classes[0]}, so there is nothing to learn. "
             "Check dataset.path and dataset.target."
