@@ -45,10 +45,8 @@ _FINE_TUNING_EPOCHS = 12
 
 def image_defaults(*, name: str, pretrained: bool) -> dict[str, object]:
     """The image settings that the pretrained weights expect, or that the architecture needs."""
-    if name in _FIXED_SIZES:
-        return {"channels": 3, "image_size": _FIXED_SIZES[name]}
     if name in _DETECTORS:
-        return {"channels": 3, "least_side": _LEAST_SIDE}
+        return _image_defaults_of_detector(name, pretrained=pretrained)
     preset = _default_weights(name).transforms()
     size = preset.crop_size[0]
     if pretrained:
@@ -56,6 +54,16 @@ def image_defaults(*, name: str, pretrained: bool) -> dict[str, object]:
     if name.startswith(_NEEDS_PRESET_SIZE):
         return {"channels": 3, "image_size": size}
     return {"channels": 3}
+
+
+def _image_defaults_of_detector(name: str, *, pretrained: bool) -> dict[str, object]:
+    wanted: dict[str, object] = {"channels": 3, "least_side": _LEAST_SIDE}
+    if name in _FIXED_SIZES:
+        wanted["image_size"] = _FIXED_SIZES[name]
+    if not (pretrained and name in _FROZEN_NORMS):
+        # With fewer images, BatchNorm's statistics in training are far from those in use.
+        wanted["batch_size"] = lambda samples: 16 if "mobilenet" in name else 8
+    return wanted
 
 
 def model_recipe(spec: DataSpec, *, name: str, pretrained: bool) -> dict[str, Any]:

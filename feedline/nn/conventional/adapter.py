@@ -151,7 +151,7 @@ def is_adapted(model: nn.Module) -> bool:
 def _new_adapter(model: nn.Module, spec: DataSpec) -> Adapter | None:
     if not _takes_two_arguments(model):
         return None
-    if keep_image_size(model, spec):
+    if keep_image_size(model, spec) and spec.needs_weights:  # A stored run has said it before.
         log.info(
             f"The model's min_size is now {min(spec.shape[1:])} and its max_size "
             f"{max(spec.shape[1:])}, so that it takes the images as they are. For larger ones, set "

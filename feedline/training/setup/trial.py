@@ -104,7 +104,7 @@ def check_collated(batch: Batch, task: Task) -> None:
         targets = "class indices" if task.spec.classes else "targets"
         raise FeedlineError(
             f"loader.collate_fn must give tensors: the inputs, and last one of {targets}. "
-            "In a dict, that one goes under the target's name."
+            "In a dict, that one goes under the target's name. Boxes need no collate_fn."
         )
 
 

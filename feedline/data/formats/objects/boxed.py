@@ -1,6 +1,6 @@
 """Python samples as torchvision's detectors take them: an image, and a dict of boxes and labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,13 +37,23 @@ def are_boxed(dataset: object, examples: list[Any], config: DatasetConfig) -> bo
     )
 
 
+def doubts_about(dataset: object, config: DatasetConfig) -> list[str]:
+    """Unwrapped, some number of the annotation would be taken for each image's class."""
+    name = type(dataset).__name__
+    if name not in ("CocoDetection", "VOCDetection") or config.target is not None:
+        return []
+    return [
+        f"The boxes of a plain {name} are not read. To learn them, hand over "
+        "torchvision.datasets.wrap_dataset_for_transforms_v2(dataset)."
+    ]
+
+
 class BoxedStructure:
     """It answers as `SampleStructure` does. Of the dict's other keys, only the split uses any."""
 
-    text_names: Sequence[str] = ()
-
     def __init__(self, examples: list[Any], config: DatasetConfig, labels: BoxLabels) -> None:
         self._labels = labels
+        self.text_names: list[str] = []
         self.fields = [_IMAGE, labels.field] if config.has_target else [_IMAGE]
         keys = {key for sample in filter(is_pair, examples) for key in sample[1]}
         for_split = {

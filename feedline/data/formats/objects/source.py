@@ -16,7 +16,7 @@ from feedline.data.columns.rows import Column
 from feedline.data.formats.infer.targets import InferredSource
 from feedline.data.formats.infer.values import as_array
 from feedline.data.formats.objects.box_labels import BoxLabels
-from feedline.data.formats.objects.boxed import BoxedStructure, are_boxed
+from feedline.data.formats.objects.boxed import BoxedStructure, are_boxed, doubts_about
 from feedline.data.formats.objects.generators import HeldGenerators
 from feedline.data.formats.objects.metadata import class_names, listed_column, listed_targets
 from feedline.data.formats.objects.structure import SampleStructure
@@ -64,6 +64,8 @@ class _Objects(InferredSource):
         self.uses_device = any(map(self._structure.is_on_device, examples))
         self.part_column = self._structure.choice.part_column
         self.doubts = self._structure.choice.doubts
+        if not self.box_labels:
+            self.doubts = [*self.doubts, *doubts_about(dataset, config)]
 
     def column(self, name: str) -> Iterable[Column] | None:
         leaf = self._structure.choice.for_split.get(name)
