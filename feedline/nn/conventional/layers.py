@@ -74,18 +74,19 @@ class _BeyondBackbone(nn.Module):
 
     def forward(self, features: Tensor, images: list[Tensor], targets: Any) -> Any:
         (model,) = self._model
-        # BatchNorm cannot take statistics of one sample.
-        with _frozen(_backbone(model), model if len(images) == 1 else None):
+        if len(images) == 1:
+            # BatchNorm cannot take statistics of one sample. Each call sets the modes anew.
+            for layer in model.modules():
+                if isinstance(layer, _BatchNorm):
+                    layer.eval()
+        with _frozen(_backbone(model)):
             return model(images, targets)
 
 
 @contextmanager
-def _frozen(backbone: nn.Module, with_kept_statistics: nn.Module | None) -> Iterator[None]:
+def _frozen(backbone: nn.Module) -> Iterator[None]:
     trained = [weight for weight in backbone.parameters() if weight.requires_grad]
     backbone.eval().requires_grad_(False)
-    for layer in with_kept_statistics.modules() if with_kept_statistics else ():
-        if isinstance(layer, _BatchNorm):
-            layer.eval()
     try:
         yield
     finally:

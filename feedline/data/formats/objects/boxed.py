@@ -16,6 +16,7 @@ from feedline.errors import DamagedSample, FeedlineError
 from feedline.runtime.transfer import tensors_in
 
 _IMAGE = Field("image", "image")
+_KEYS = frozenset(("boxes", "labels"))
 #: Resizing with a cubic filter overshoots black and white by up to about this much.
 _OVERSHOOT = 0.25
 
@@ -32,9 +33,7 @@ def are_boxed(dataset: object, examples: list[Any], config: DatasetConfig) -> bo
     pairs = list(filter(is_pair, examples))
     if pairs and stated_classes(dataset):
         return "boxes" in pairs[0][1] or set(pairs[0][1]) <= {"image_id"}
-    return any(
-        {"boxes", "labels"} <= target.keys() and _has_pixels(image) for image, target in pairs
-    )
+    return any(_KEYS <= target.keys() and _has_pixels(image) for image, target in pairs)
 
 
 def doubts_about(dataset: object, config: DatasetConfig) -> list[str]:
