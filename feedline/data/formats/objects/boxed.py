@@ -33,7 +33,7 @@ def are_boxed(dataset: object, examples: list[Any], config: DatasetConfig) -> bo
     pairs = list(filter(is_pair, examples))
     if pairs and stated_classes(dataset):
         return "boxes" in pairs[0][1] or set(pairs[0][1]) <= {"image_id"}
-    return any(_KEYS <= target.keys() and _has_pixels(image) for image, target in pairs)
+    return any(target.keys() >= _KEYS and _has_pixels(image) for image, target in pairs)
 
 
 def doubts_about(dataset: object, config: DatasetConfig) -> list[str]:
