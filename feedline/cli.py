@@ -63,6 +63,7 @@ COMMANDS = {
             _RUNS,
             ("input=PATH", "an image, a folder, a map file or a table"),
             ("output=predictions.csv", "the table to write; with like=, submission.csv"),
+            ("output=boxes.json", "for boxes: COCO's results format"),
             ("like=FILE", "a sample submission, whose ids, columns and order the output gets"),
             ("fill=class|probability", "what like= gets, if unclear; or [a,b], columns to take"),
             ("keep=[NAME]", "columns of the input to copy"),
@@ -116,6 +117,7 @@ COMMANDS = {
         (
             _RUN,
             ("output=model.onnx", "ONNX and a script that predicts; .pt2 is for torch.export"),
+            ("trainer.threshold=0.5", "the least score of a box, or the threshold of a class"),
             _TRUST,
         ),
     ),

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from feedline.commands.arguments import output_path, parse_options, refuse_unknown
+from feedline.config.overrides import key_of, value_of
 from feedline.errors import FeedlineError, listing
+from feedline.inference.config import with_threshold
 from feedline.inference.export import Standalone, description, export, files
 from feedline.inference.export.assembly import (
     install_command,
@@ -38,8 +40,8 @@ def run(arguments: list[str]) -> int:
     earlier = files.earlier_files(output)
     with ExitStack() as guards:
         for trained in runs:
-            refuse_unknown(trained.changes_in(overrides))
             guards.enter_context(trained.guarded())
+            _apply_threshold(trained, trained.changes_in(overrides))
         by_ending = Standalone(*runs).files()
         vocabularies = {files.beside(output, ending): file for ending, file in by_ending.items()}
         files.check_may_be_written(vocabularies, earlier)
@@ -68,6 +70,15 @@ def run(arguments: list[str]) -> int:
             f"{json_file} says what the model takes."
         )
     return 0
+
+
+def _apply_threshold(trained: TrainedRun, changes: list[str]) -> None:
+    """No other setting may change."""
+    takes_one = "threshold" in trained.plain_task().honours
+    thresholds = [item for item in changes if takes_one and key_of(item) == "trainer.threshold"]
+    refuse_unknown([item for item in changes if item not in thresholds])
+    if thresholds:
+        trained.config = with_threshold(trained.config, trained.saved, value_of(thresholds[-1]))
 
 
 def _say_how_to_call(script: Path, about: dict[str, Any]) -> None:

@@ -14,9 +14,10 @@ from feedline.files.writing import replacing
 from feedline.inference.ensemble import open_runs
 from feedline.inference.predicting.options import split_options
 from feedline.inference.predicting.predictions import Predictions, PredictionTable
-from feedline.inference.predicting.submission import benchmark
+from feedline.inference.predicting.submission import benchmark, coco_results
 from feedline.inference.predicting.submission.submission import Submission
 from feedline.runtime.terminal import log
+from feedline.tasks.detection.task import DetectionTask
 from feedline.tasks.predictions import PredictionFiles
 
 _HEADER_STARTS = (b"id,prediction", b"series,step,time,prediction")
@@ -29,17 +30,23 @@ def run(arguments: list[str]) -> int:
     source = Path(values["input"]).expanduser()
     output = values.get("output", "submission.csv" if options.like else "predictions.csv")
     first, *others = runs.weight_of
-    files = first.plain_task().prediction_files(Path(output).expanduser(), source)
+    task = first.plain_task()
+    files = task.prediction_files(Path(output).expanduser(), source)
     table = output_path(str(files.table))
     for name, path in (("the input", source), ("the sample", options.like)):
         if path and path.exists() and table.exists() and table.samefile(path):
             raise FeedlineError(f"output={table} is {name}. Name another file.")
     may_be_lines = not options.like and benchmark.is_named_as_json(table)
-    if not options.like and not may_be_lines:
+    is_coco = may_be_lines and isinstance(task, DetectionTask) and table.suffix.lower() == ".json"
+    if is_coco:
+        _check_may_be_replaced(table, coco_results.holds_results)
+    elif not options.like and not may_be_lines:
         _check_may_be_replaced(table, _holds_predictions)
     with runs.predicting(values["input"], overrides, options) as predictions:
         if options.like:
             count = _write_submission(table, predictions)
+        elif is_coco:
+            count = coco_results.write(table, predictions)
         elif may_be_lines and (lines := benchmark.submission_lines(predictions)):
             count = _write_lines(table, lines)
         else:
@@ -47,11 +54,27 @@ def run(arguments: list[str]) -> int:
                 _check_may_be_replaced(table, _holds_predictions)
                 log.warning(f"{table} gets CSV, since this input is of no benchmark that has JSON.")
             count = _write(table, _table_rows(predictions, files))
-    whose = f", the mean of {len(others) + 1} runs," if others else ""
-    log.info(f"Wrote {counted(count, 'prediction')}{whose} to {files.describe()}")
+    if isinstance(predictions.task, DetectionTask):
+        whose = f", fused from {len(others) + 1} runs," if others else ""
+        written = "the boxes" if options.like else counted(count, "box", "boxes")
+        images = counted(predictions.count, "image")
+        log.info(f"Wrote {written} of {images}{whose} to {files.describe()}")
+        _describe_boxes(predictions.task, predictions.count_without_rows)
+    else:
+        whose = f", the mean of {len(others) + 1} runs," if others else ""
+        log.info(f"Wrote {counted(count, 'prediction')}{whose} to {files.describe()}")
     if painter := predictions.painter:
         log.info(f"Painted {counted(painter.count, 'image')} in {painter.folder}")
     return 0
+
+
+def _describe_boxes(task: DetectionTask, images_without: int) -> None:
+    least, confident = f"{task.least_score:.3g}", f"{task.confident_score:.3g}"
+    log.info(f"Boxes score at least {least}. Images without any: {images_without:,}")
+    if task.confident_score > task.least_score:
+        log.info(
+            f"They are confident from {confident} on. For only those: trainer.threshold={confident}"
+        )
 
 
 def _table_rows(predictions: Predictions, files: PredictionFiles) -> Iterator[list[Any]]:

@@ -13,11 +13,13 @@ import torch
 
 from feedline import api
 from feedline.config import groups
+from feedline.data.loading.context import Purpose
 from feedline.doctor.examples import Example, ExampleSource, bundled_models, example_for, examples
 from feedline.doctor.finding import Finding
 from feedline.errors import FeedlineError, first_line
 from feedline.inference.trained_run import TrainedRun
 from feedline.runs.format.result import Result
+from feedline.runtime.transfer import tensors_in
 
 _SAMPLES = 128
 _RECIPE = (
@@ -143,6 +145,22 @@ def _prediction_difference(run: TrainedRun, source: ExampleSource, device: torch
 
 def _predicted_numbers(run: TrainedRun, source: ExampleSource, device: str) -> np.ndarray:
     """Probabilities, values and the pixels of masks. A class's name follows from the first."""
-    predictions = run.predictions(source, [f"trainer.device={device}"])
+    overrides = [f"trainer.device={device}"]
+    if run.plain_task().takes_raw_outputs:
+        return _raw_outputs(run, source, overrides)
+    predictions = run.predictions(source, overrides)
     cells = [cell for _, row in predictions for cell in row or [] if not isinstance(cell, str)]
     return np.concatenate([np.ravel(cell).astype(float) for cell in cells])
+
+
+@torch.no_grad()
+def _raw_outputs(run: TrainedRun, source: ExampleSource, overrides: list[str]) -> np.ndarray:
+    """Rounding may reorder boxes, or tip one over a limit, so what they are made of is compared."""
+    numbers = []
+    with run.opened(source, overrides, Purpose.PREDICT) as (data, forward):
+        task = run.plain_task(forward.device)
+        for batch in data.test.batches():
+            outputs = forward(batch.inputs)
+            task.predictions(outputs, batch.sizes)  # The device must be able to make them too.
+            numbers += [tensor.flatten().float().cpu() for tensor in tensors_in(outputs)]
+    return torch.cat(numbers).numpy()

@@ -20,6 +20,7 @@ from feedline.files.listing import list_folder, walk
 from feedline.files.local import is_file, is_folder, names_a_file, real_path
 from feedline.files.mentions import exists
 from feedline.files.reading import open_file
+from feedline.inference.box_runs import annotated_format, finds_boxes, reads_annotations
 from feedline.inference.predicting.options import OPTION_KEYS
 from feedline.inference.text_runs import (
     columns_of_text_run,
@@ -83,7 +84,7 @@ def inference_config(
     if asked.get("loader.batch_size") == "auto":
         del asked["loader.batch_size"]
     _check_keys(asked, config)
-    config = _with_scoring_of(trained.trainer, with_settings(config, asked))
+    config = _with_scoring_of(trained.trainer, saved, with_settings(config, asked))
     inferred = saved.inferred
     if config.dataset.format != trained.dataset.format:
         inferred = inferred or columns_of_text_run(saved)
@@ -114,7 +115,12 @@ def _for_texts(
     return replace(dataset, format=choice, options=options, target=None, drop=[])
 
 
-def _with_scoring_of(trained: TrainerConfig, config: Config) -> Config:
+def with_threshold(trained: Config, saved: SavedData, threshold: object) -> Config:
+    config = with_settings(trained, {"trainer.threshold": threshold})
+    return _with_scoring_of(trained.trainer, saved, config)
+
+
+def _with_scoring_of(trained: TrainerConfig, saved: SavedData, config: Config) -> Config:
     """Metrics that are asked for now come beside the run's own."""
     trainer = config.trainer
     if isinstance(trainer.threshold, str) and trainer.threshold != trained.threshold:
@@ -122,7 +128,7 @@ def _with_scoring_of(trained: TrainerConfig, config: Config) -> Config:
             f"trainer.threshold={trainer.threshold} is chosen on validation samples, in training. "
             "Here it takes a number."
         )
-    if trainer.threshold is None and trained.threshold is not None:
+    if trainer.threshold is None and trained.threshold is not None and not finds_boxes(saved):
         trainer = replace(trainer, threshold=0.5)  # That is the likeliest class.
     further = [metric for metric in trainer.metrics if metric not in trained.metrics]
     return replace(config, trainer=replace(trainer, metrics=[*trained.metrics, *further]))
@@ -147,6 +153,14 @@ def _for_path(
         if dataset.format == "python" and _factory_takes_path(dataset):
             return dataset
         return _with_format(dataset, saved, _format_for_table_run(path, dataset, saved))
+    if reads_annotations(dataset, saved):
+        has_own_reader = dataset.format == "python" and _factory_takes_path(dataset)
+        if with_target and has_own_reader:
+            return dataset
+        if annotated := annotated_format(path, dataset, saved, with_target):
+            return (
+                dataset if annotated == dataset.format else _with_format(dataset, saved, annotated)
+            )
     may_be_listed = dataset.format == "mapfile" and with_target and is_folder(path)
     if may_be_listed and holds_image_list(replace(dataset, path=str(path), options={})):
         return dataset

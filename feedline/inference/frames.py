@@ -7,21 +7,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feedline.config.schema import DatasetConfig
+from feedline.tasks.predictions import FoundBox
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def as_frame(
-    rows: list[list[Any]], columns: list[str], inputs: Any, dataset: DatasetConfig
+    rows: list[list[Any]], columns: list[str], inputs: Any, dataset: DatasetConfig, samples: int
 ) -> "pd.DataFrame":
+    """Each of the input's `samples` may have any number of rows, as an image has boxes."""
     import pandas as pd
 
     frame = pd.DataFrame(rows, columns=columns)
+    if not rows:
+        return frame.astype({name: float for name in FoundBox._fields[1:] if name in columns})
     if dataset.steps:
         return _with_types_of(inputs, frame, dataset)
     # A Series is a column of samples, unless it is one row with the columns' names as its index.
-    is_column = isinstance(inputs, pd.Series) and len(inputs) == len(frame) and not dataset.window
+    is_column = isinstance(inputs, pd.Series) and len(inputs) == samples and not dataset.window
     if is_column and (len(inputs) > 1 or not isinstance(inputs.index[0], str)):
         inputs = inputs.to_frame()
     # A window's forecast may be for a row that is yet to come, and so has no label.
@@ -40,7 +44,7 @@ def with_copies_typed(
     if isinstance(inputs, pd.DataFrame) and inputs.columns.is_unique:
         for title, name in kept.items():
             if name in inputs.columns:
-                frame[title] = inputs[name].array
+                frame[title] = inputs[name].array.take(frame["id"].to_numpy(int))
     for title in number_columns:
         with suppress(ValueError, TypeError):
             frame[title] = pd.to_numeric(frame[title])

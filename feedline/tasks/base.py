@@ -1,9 +1,9 @@
 """A task is a target codec, a loss, metrics, and the way from a model's outputs to predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -320,6 +320,10 @@ class Task(ABC):
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         """Each sample's cells in those columns."""
 
+    def table_rows(self, cells: list[Any]) -> Sequence[Sequence[Any]]:
+        """The rows that one sample's cells of `predictions` take in a table."""
+        return [cells]
+
     def probability_columns(self) -> dict[str, str]:
         """For each class, the one of those columns that has its probability."""
         return {}
@@ -343,6 +347,10 @@ class Task(ABC):
         """What else the user of an exported model must know."""
         return {}
 
+    def export_difference(self, actual: Tensor, expected: Tensor) -> float:
+        """Of two results of `exported`: relative to the largest value, if that is over 1."""
+        return float((actual - expected).abs().max() / expected.abs().max().clamp(min=1))
+
     # Answers: outputs in a form that means the same for every run, and so can be averaged.
 
     def answers(self, outputs: Tensor) -> Tensor:
@@ -352,6 +360,10 @@ class Task(ABC):
     def outputs_for(self, answers: Tensor) -> Tensor:
         """The inverse of `answers`."""
         return answers
+
+    def pooled(self, weighted: Iterable[tuple[float, Tensor]]) -> Tensor:
+        """From the answers of several runs or views, each with its share of the whole."""
+        return reduce(torch.add, (share * answers for share, answers in weighted))
 
     def mirrored(self, answers: Tensor, data: Data) -> Tensor:
         """Given those for images that were flipped from left to right, those for the images."""

@@ -3,12 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 #: Columns of a table by their names, each with a value for every row.
 Columns = dict[str, Sequence[Any] | np.ndarray]
+
+
+class FoundBox(NamedTuple):
+    """A row of a detector's predictions, in the upright original's pixels."""
+
+    prediction: str
+    score: float
+    x_min: float
+    y_min: float
+    x_max: float
+    y_max: float
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,7 @@ class Marks:
     points: Sequence[tuple[str, float, float]] = ()
     #: The index of each pixel's class.
     mask: np.ndarray | None = None
+    boxes: Sequence[FoundBox] = ()
 
 
 class PredictionFiles:

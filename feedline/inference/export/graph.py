@@ -30,7 +30,7 @@ Export = tuple[bytes, Callable[..., Tensor]]
 class Standalone(nn.Module):
     """From inputs in the user's units to probabilities, or to values in the user's units.
 
-    Several runs are an ensemble, which gives what the mean of their answers stands for.
+    Several runs are an ensemble, which gives what their pooled answers stand for.
     """
 
     def __init__(self, *runs: TrainedRun) -> None:
@@ -55,8 +55,9 @@ class Standalone(nn.Module):
         outputs = [member(*values) for member in self.members]
         if len(outputs) == 1:
             return self.task.exported(outputs[0])
-        answers = [task.answers(own) for task, own in zip(self._tasks, outputs, strict=True)]
-        return self.task.exported(self.task.outputs_for(torch.stack(answers).mean(0)))
+        pairs = zip(self._tasks, outputs, strict=True)
+        answers = self.task.pooled((1 / len(outputs), task.answers(own)) for task, own in pairs)
+        return self.task.exported(self.task.outputs_for(answers))
 
     def example(self, batch_size: int) -> tuple[Tensor, ...]:
         generator = torch.Generator().manual_seed(batch_size)
@@ -176,10 +177,8 @@ def _check_fits_onnx(module: Standalone, runs: Sequence[TrainedRun]) -> None:
 
 @torch.no_grad()
 def _difference(module: Standalone, run_export: Callable[..., Tensor], batch_size: int) -> float:
-    """Relative to the largest output, if that is over 1."""
     example = module.example(batch_size)
-    actual, expected = run_export(*example), module(*example)
-    return float((actual - expected).abs().max() / expected.abs().max().clamp(min=1))
+    return module.task.export_difference(run_export(*example), module(*example))
 
 
 def _as_program(module: Standalone) -> Export:

@@ -12,13 +12,13 @@ from feedline.data.sampling.choice import view_for
 from feedline.data.targets.numbers import digits_to_write
 from feedline.inference.export.columns import NoScript, about_table, about_windows
 from feedline.inference.export.graph import Standalone
-from feedline.inference.export.script.rules import RULES
+from feedline.inference.export.script.rules import RULES, RULES_WITH_MANY_ROWS
 from feedline.inference.trained_run import TrainedRun
 from feedline.tasks.base import Task
 from feedline.tasks.review.pictures import PALETTE
 
 #: A task that overrides one of these no longer predicts by the `export_rule` that it inherits.
-_RULED_METHODS = ("predictions", "prediction_files", "exported", "decided")
+_RULED_METHODS = ("predictions", "table_rows", "prediction_files", "exported", "decided")
 #: The rule for a task without one.
 _AS_IT_IS = "numbers"
 
@@ -36,6 +36,8 @@ def instructions(*runs: TrainedRun) -> dict[str, Any]:
         "columns": module.task.prediction_columns(),
         "digits": max(digits_to_write(member.saved.target_scale) for member in runs),
     }
+    if script["rule"] in RULES_WITH_MANY_ROWS:
+        script["has_many_rows"] = True
     if "table" in reading:
         script["encoders"] = [exported.script_encoder for exported in module.inputs]
         script["values_at_once"] = [

@@ -20,8 +20,8 @@ from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.files.writing import FreeNames, replacing
 from feedline.tasks.base import Task
-from feedline.tasks.predictions import Marks
-from feedline.tasks.review.pictures import PALETTE
+from feedline.tasks.predictions import FoundBox, Marks
+from feedline.tasks.review.pictures import PALETTE, DrawnBox, class_color, with_boxes
 
 #: Each picture has this comment, by which a later command knows that it may replace it.
 _SIGNATURE = "A prediction by feedline"
@@ -131,12 +131,22 @@ def painted(pixels: np.ndarray, marks: Marks, classes: Sequence[str]) -> Image.I
     legend: list[Entry] = [(str(line), None) for line in marks.lines]
     if marks.mask is not None:
         legend += _paint_mask(picture, marks.mask, classes)
+    if marks.boxes:
+        picture = with_boxes(picture, [_drawn(box, picture, classes) for box in marks.boxes])
     draw, radius = ImageDraw.Draw(picture), max(min(picture.size) / 60, 1.5)
     for number, (name, x, y) in enumerate(marks.points):
         box = (x - radius, y - radius, x + radius, y + radius)
         draw.ellipse(box, _color(number + 1), outline="black" if radius > 3 else None)
         legend.append((name, _color(number + 1)))
+    if not legend:
+        return picture
     return _with_legend(picture, legend, size, may_cover=not marks.points and marks.mask is None)
+
+
+def _drawn(box: FoundBox, picture: Image.Image, classes: Sequence[str]) -> DrawnBox:
+    shares = np.array(box[2:]) / (picture.size * 2)
+    color = class_color(classes.index(box.prediction))
+    return DrawnBox(shares.tolist(), color, f"{box.prediction} {box.score:.2f}")
 
 
 def _paint_mask(picture: Image.Image, mask: np.ndarray, classes: Sequence[str]) -> list[Entry]:

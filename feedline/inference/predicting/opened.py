@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -50,7 +49,7 @@ class OpenedMember:
                 )
             return view.undone(answers, self.task, self.data)
 
-        return reduce(torch.add, map(of_view, self.views)) / len(self.views)
+        return self.task.pooled((1 / len(self.views), of_view(view)) for view in self.views)
 
 
 @contextmanager
@@ -73,7 +72,7 @@ def opened_members(
                 data, forward = stack.enter_context(run.opened(inputs, overrides, purpose))
                 members.append(OpenedMember(run, weight, data, forward, tta))
         if tta and all(len(member.views) == 1 for member in members):
-            raise without_views(members[0].data)
+            raise without_views(members[0].data, members[0].task)
         yield members
 
 

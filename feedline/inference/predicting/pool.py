@@ -1,4 +1,4 @@
-"""The mean of the members' answers, as predictions or as scores.
+"""The members' answers, pooled as the task says, as predictions or as scores.
 
 The members go through the input side by side, so only a batch of answers is ever held.
 """
@@ -6,7 +6,7 @@ The members go through the input side by side, so only a batch of answers is eve
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from feedline.inference.predicting.opened import OpenedMember, shared_positions
 from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.terminal import Progress
 from feedline.tasks.base import Task
+from feedline.tasks.detection.task import DetectionTask
 from feedline.tasks.registry import make_task
 from feedline.tasks.scoring.evaluator import Evaluation
 from feedline.training.evaluate import evaluate
@@ -46,7 +47,8 @@ class Pool:
     def _pooled_task(self, model: Task) -> Task:
         """Like `model`. A loss of the user's may need one model's own outputs, so it has none."""
         config = replace(model.config, loss=None)
-        if not isinstance(config.threshold, str):
+        thresholds = {(one.task.config.threshold, one.task.spec.positive) for one in self._members}
+        if len(thresholds) > 1 and not isinstance(config.threshold, str):
             config = replace(config, threshold=None)  # It is in the members' calibrations.
         task = make_task(model.spec, model.scale, config, model.device)
         calibrations = [
@@ -88,7 +90,7 @@ class Pool:
     def _pooled_rows(
         self, batch: Batch, of_members: Sequence[Batch], level: float | None
     ) -> list[Cells]:
-        answers = self._mean_answers(of_members)
+        answers = self._pooled_answers(of_members)
         rows = self.task.predictions(self.task.outputs_for(answers), batch.sizes)
         if level is None:
             return rows
@@ -112,10 +114,13 @@ class Pool:
         task = self._pooled_task(self.lead.run.scoring_task(forward.device, config))
         evaluator = task.evaluator(len(self.positions))
         for batch, of_members in self._batches("Scoring"):
-            outputs = task.outputs_for(self._mean_answers(of_members))
+            outputs = task.outputs_for(self._pooled_answers(of_members))
             loss = task.loss(outputs, task.targets_for_loss(batch), batch.weights)
             evaluator.add(replace(batch, targets=task.targets_for_metrics(batch)), outputs, loss)
-        return task.scored(evaluator.merged([evaluator.state()]))
+        evaluation = task.scored(evaluator.merged([evaluator.state()]))
+        if isinstance(task, DetectionTask):
+            del evaluation.scores["loss"]  # It is of one model's cells, which fused boxes lack.
+        return evaluation
 
     def _batches(self, title: str) -> Iterator[tuple[Batch, Sequence[Batch]]]:
         """The lead's batch, and the same samples as each member takes them."""
@@ -131,15 +136,18 @@ class Pool:
                 yield batch, batches
                 bar.advance(batch.size)
 
-    def _mean_answers(self, of_members: Sequence[Batch]) -> Tensor:
+    def _pooled_answers(self, of_members: Sequence[Batch]) -> Tensor:
         batch_of = dict(zip(self._members, of_members, strict=True))
-        total = self.lead.weight * self.lead.answers(batch_of.pop(self.lead))
-        for member, batch in batch_of.items():
+        of_lead = self.lead.answers(batch_of.pop(self.lead))
+
+        def like_the_leads(member: OpenedMember, batch: Batch) -> tuple[float, Tensor]:
             answers = _reordered(member.answers(batch), member.answer_names, self.lead.answer_names)
-            if self.task.spec.outputs_per == "pixel" and answers.shape != total.shape:
-                answers = functional.interpolate(answers, total.shape[2:], mode="bilinear")
-            total += member.weight * answers
-        return total
+            if self.task.spec.outputs_per == "pixel" and answers.shape != of_lead.shape:
+                answers = functional.interpolate(answers, of_lead.shape[2:], mode="bilinear")
+            return member.weight, answers
+
+        of_others = starmap(like_the_leads, batch_of.items())
+        return self.task.pooled(chain([(self.lead.weight, of_lead)], of_others))
 
 
 def _reordered(values: Any, names: list[str], wanted: list[str]) -> Any:

@@ -18,6 +18,7 @@ from feedline.inference.predicting.drawing import Painter
 from feedline.inference.predicting.input_columns import InputColumns, Row
 from feedline.inference.predicting.options import PredictOptions
 from feedline.inference.predicting.pool import Cells, Pool
+from feedline.tasks.detection.task import DetectionTask
 
 log = logging.getLogger(__name__)
 #: What a row is about, such as a sample's path, and its cells: None if the sample cannot be read.
@@ -35,6 +36,8 @@ class Predictions:
         self.key_columns = self._view.key_columns
         self.columns = pool.columns(options.interval)
         self.painter = Painter(options.draw, self.data, self.task) if options.draw else None
+        #: How many samples have been predicted so far, and how many of those take no row.
+        self.count = self.count_without_rows = 0
 
     def __iter__(self) -> Iterator[Prediction]:
         # A damaged row is a sample of its own only where samples are single rows.
@@ -53,6 +56,8 @@ class Predictions:
                 yield from skipped_before(position)
                 if self.painter:
                     self.painter.paint(position, cells)
+                self.count += 1
+                self.count_without_rows += not self.task.table_rows(cells)
                 yield keys, cells
         yield from skipped_before(math.inf)
 
@@ -98,6 +103,8 @@ class PredictionTable:
         self.columns = self._top.columns if self._top else predictions.columns
         # The steps of a forecast lie after the last label.
         wants_labels = (with_labels or TARGET in keep) and not predictions.run.config.dataset.steps
+        # Neither a folder's name nor a cell is the label of a box.
+        wants_labels = wants_labels and predictions.task.spec.outputs_per != "box"
         labels = predictions.input.label_names if wants_labels else []
         self.label_columns = [TARGET] if len(labels) == 1 else [f"{TARGET}_{one}" for one in labels]
         #: For each further column, the input's name for it.
@@ -139,7 +146,8 @@ class PredictionTable:
         for (keys, cells), copied in zip(predictions, copies, strict=bool(sources)):
             if cells and self._top:
                 cells = self._top.of(cells)
-            yield keys, cells, list(chain.from_iterable(copied))
+            for row in [None] if cells is None else predictions.task.table_rows(cells):
+                yield keys, None if row is None else list(row), list(chain.from_iterable(copied))
 
 
 class _TopClasses:
@@ -149,9 +157,10 @@ class _TopClasses:
         task, columns = predictions.task, predictions.columns
         column_of = task.probability_columns()
         if not column_of:
+            remedy = " or, for fewer boxes, set trainer.threshold=0.5"
             raise FeedlineError(
                 f"top= limits the probabilities of classes, and {task.spec.task} has no such "
-                "columns. Leave it out."
+                f"columns. Leave it out{remedy if isinstance(task, DetectionTask) else ''}."
             )
         place_of = {column: place for place, column in enumerate(columns)}
         self._classes = list(column_of)

@@ -54,8 +54,8 @@ class Predictor:
     ) -> "pd.DataFrame":
         """A DataFrame with a row for each input: texts, paths, images, an array or a DataFrame.
 
-        With `dataset.steps`, it has a row for each step after each series' end. With `like`, it
-        has the rows and the columns of that sample submission.
+        A detector's has a row for each box. With `dataset.steps`, it has a row for each step after
+        each series' end. With `like`, it has the rows and the columns of that sample submission.
         """
         overrides, options = split_options(
             overrides,
@@ -79,7 +79,8 @@ class Predictor:
             table = PredictionTable(predictions, with_labels=False)
             blank = [None] * len(table.columns)
             rows = [[*keys, *(cells or blank), *copied] for keys, cells, copied in table]
-        frame = as_frame(rows, table.header, inputs, dataset)
+        samples = predictions.data.splits.index.count
+        frame = as_frame(rows, table.header, inputs, dataset, samples)
         number_columns = [] if self.classes else table.label_columns
         return with_copies_typed(
             frame, {} if dataset.window else table.kept, number_columns, inputs

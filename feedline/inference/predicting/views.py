@@ -56,12 +56,11 @@ def safe_views(data: Data, task: Task) -> list[View]:
         return [View()]
     augment, is_spatial = Augment(**images[0].state["augment"]), task.target_codec.is_spatial
     flips = augment.flip and not (is_spatial and type(task).mirrored is Task.mirrored)
-    can_shift = not is_spatial or task.spec.outputs_per != "sample"
     views = [View()]
     if augment.crop < 1 and not is_spatial:
         # It has the area halfway between the whole image and the mean training crop.
         views.append(View(zoom=((3 + augment.crop) / 4) ** 0.5))
-    elif augment.shift and can_shift and not flips:
+    elif augment.shift and _can_shift(task) and not flips:
         down, right = (max(round(augment.shift * side / 2), 1) for side in images[0].spec.shape[1:])
         views += [View(down=down), View(down=-down), View(right=right), View(right=-right)]
     if flips:
@@ -69,7 +68,11 @@ def safe_views(data: Data, task: Task) -> list[View]:
     return views
 
 
-def without_views(data: Data) -> FeedlineError:
+def _can_shift(task: Task) -> bool:
+    return not task.target_codec.is_spatial or task.spec.outputs_per in ("point", "pixel")
+
+
+def without_views(data: Data, task: Task) -> FeedlineError:
     """Why `safe_views` gave nothing but the image itself."""
     if not any(model_input.has_pixels for model_input in data.inputs):
         reason = "this run takes no images"
@@ -78,7 +81,7 @@ def without_views(data: Data) -> FeedlineError:
     else:
         reason = (
             "this run's training does not show any to be safe for its target. "
-            "Train with augment.flip=true or augment.shift=0.04"
+            f"Train with augment.flip=true{' or augment.shift=0.04' if _can_shift(task) else ''}"
         )
     return FeedlineError(f"tta=true averages over views of an image, but {reason}. Leave it out.")
 

@@ -10,17 +10,19 @@ Detections are images x boxes x 6: x_min, y_min, x_max, y_max, score and class, 
 The rows after an image's last box are 0.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from feedline.data.loading.data import Data
 from feedline.data.targets.boxes.target import BoxTarget
-from feedline.tasks.base import Task, TaskMetric
-from feedline.tasks.detection import average_precision
+from feedline.tasks.base import Calibration, Task, TaskMetric
+from feedline.tasks.detection import average_precision, fusion
 from feedline.tasks.detection.loss import summed_loss
-from feedline.tasks.detection.suppression import best_candidates, suppressed
+from feedline.tasks.detection.suppression import LEAST_SCORE, best_candidates, suppressed
+from feedline.tasks.predictions import FoundBox, Marks
 
 Boxes = dict[str, Tensor]
 #: Suppression looks at this many candidates for each box of a usual image, within these limits.
@@ -34,6 +36,7 @@ class DetectionTask(Task):
         "map50": TaskMetric(average_precision.mean_ap50, more_is_better=True),
     }
     default_model = "detector"
+    honours = ("threshold",)
     takes_raw_outputs = True
 
     def __init__(self, *arguments: Any) -> None:
@@ -89,11 +92,76 @@ class DetectionTask(Task):
 
     # Predictions.
 
+    about_export = (
+        "detections, batch x boxes x 6: x_min, y_min, x_max and y_max in the pixels of the input "
+        "with 0 at its left and top edge, the score, and the class's place in `classes` from 0; "
+        "overlaps are suppressed, the best box comes first, and the rows after an image's last "
+        "box are 0; for the original's pixels, multiply x by its width / the input's width, and y "
+        "by its height / the input's height"
+    )
+    export_rule = "boxes"
+
+    @property
+    def least_score(self) -> float:
+        """From this score on, a box is written. Average precision counts the doubtful ones too."""
+        asked = self.config.threshold
+        return max(asked, LEAST_SCORE) if isinstance(asked, float) else LEAST_SCORE
+
     def prediction_columns(self) -> list[str]:
-        return ["prediction", "score", "x_min", "y_min", "x_max", "y_max"]
+        return list(FoundBox._fields)
 
     def predictions(self, outputs: Any, sizes: Tensor | None) -> list[list[Any]]:
-        return [[boxes] for boxes in self._found(outputs, sizes)]
+        """Each image has one cell, with the list of its boxes."""
+        cells = []
+        for found in self._found({"detections": self.exported(outputs)}, sizes):
+            names = [self.spec.classes[label] for label in found["labels"].tolist()]
+            rows = zip(names, found["scores"].tolist(), found["boxes"].tolist(), strict=True)
+            cells.append([[FoundBox(name, score, *corners) for name, score, corners in rows]])
+        return cells
+
+    def table_rows(self, cells: list[Any]) -> list[FoundBox]:
+        return cells[0]
+
+    def marks(self, cells: list[Any]) -> Marks:
+        return Marks(boxes=[box for box in cells[0] if box.score >= self.confident_score])
+
+    def exported(self, outputs: Any) -> Tensor:
+        return fusion.from_score(self.decode(outputs), self.least_score)
+
+    def export_details(self) -> dict[str, Any]:
+        return {
+            "class_ids": list(self.spec.class_ids),
+            "least_score": self.least_score,
+            "confident_score": self.confident_score,
+        }
+
+    def export_difference(self, actual: Tensor, expected: Tensor) -> float:
+        units = self._units(actual, side=1)
+        return fusion.mismatch(actual / units, expected / units)
+
+    def answers(self, outputs: Any) -> Tensor:
+        """Detections in a square of one size, since runs may differ in the size of their images."""
+        detections = self.decode(outputs)
+        return detections / self._units(detections, fusion.SIDE)
+
+    def outputs_for(self, answers: Tensor) -> Any:
+        return {"detections": answers * self._units(answers, fusion.SIDE)}
+
+    def _units(self, detections: Tensor, side: int) -> Tensor:
+        """The factors from detections in a square image to those in the batch's pixels."""
+        _, height, width = self.spec.shape
+        return detections.new_tensor([width / side, height / side] * 2 + [1, 1])
+
+    def pooled(self, weighted: Iterable[tuple[float, Tensor]]) -> Tensor:
+        return fusion.fused(weighted)
+
+    def mirrored(self, answers: Tensor, data: Data) -> Tensor:
+        left, top, right, *others = answers.unbind(2)
+        return torch.stack([fusion.SIDE - right, top, fusion.SIDE - left, *others], dim=2)
+
+    def pooled_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
+        thresholds = [member["threshold"] for member in calibrations if "threshold" in member]
+        return {"threshold": sum(thresholds) / len(thresholds)} if thresholds else {}
 
     def answer_names(self) -> list[str]:
-        return []
+        return []  # A box shows by itself where the model has seen an object.

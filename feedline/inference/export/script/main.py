@@ -53,7 +53,8 @@ class Model:
             (outputs,) = self.session.run(None, dict(zip(names, batch.arrays, strict=True)))
             for keys, cells in zip(batch.keys, self.rule(outputs, batch, self.about), strict=True):
                 is_empty = False
-                yield [*keys, *cells]
+                for row in cells if self.about["script"].get("has_many_rows") else [cells]:
+                    yield [*keys, *row]
         if is_empty:
             raise InputError("The input has no samples.")
 

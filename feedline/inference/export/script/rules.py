@@ -49,10 +49,24 @@ def mask_of_original(outputs: np.ndarray, batch: Batch, about: About) -> Iterato
         yield [values[classes]]
 
 
+def boxes_in_original(outputs: np.ndarray, batch: Batch, about: About) -> Iterator[list[Any]]:
+    """Each image has a list of rows, one for each box."""
+    height, width = about["inputs"][0]["shape"][2:]
+    for detections, (original_height, original_width) in zip(outputs, batch.sizes, strict=True):
+        stretch = np.array([original_width / width, original_height / height] * 2, np.float32)
+        yield [
+            [about["classes"][int(box[5])], float(box[4]), *(box[:4] * stretch).tolist()]
+            for box in detections[detections[:, 4] > 0]
+        ]
+
+
+#: These give each sample any number of rows.
+RULES_WITH_MANY_ROWS = ("boxes",)
 RULES: dict[str, Callable[[np.ndarray, Batch, About], Iterator[list[Any]]]] = {
     "class": likeliest_class,
     "labels": likely_labels,
     "numbers": plain_numbers,
     "points": points_in_original,
     "mask": mask_of_original,
+    "boxes": boxes_in_original,
 }

@@ -11,11 +11,13 @@ import numpy as np
 
 from feedline.errors import FeedlineError, counted, listing
 from feedline.inference.predicting.predictions import Predictions
+from feedline.inference.predicting.submission.box_strings import BoxStrings
 from feedline.inference.predicting.submission.cells import Filling, Fillings
 from feedline.inference.predicting.submission.ids import NOWHERE, Identifiers
 from feedline.inference.predicting.submission.pairing import pair
 from feedline.inference.predicting.submission.sample import read_sample
 from feedline.tasks.base import Task
+from feedline.tasks.detection.task import DetectionTask
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,10 @@ class Submission:
             )
         self._predictions = predictions
         self.sample = sample = read_sample(options.like, predictions.data.config.dataset)
-        fillings, identifiers = Fillings(sample, predictions), Identifiers(predictions)
+        fillings = (BoxStrings if isinstance(task, DetectionTask) else Fillings)(
+            sample, predictions
+        )
+        identifiers = Identifiers(predictions)
         targets = {predictions.run.saved.target_name, predictions.run.config.dataset.target}
         answers = {*fillings.named, *targets}
         candidates = [name for name in sample.names if name not in answers]
