@@ -22,7 +22,7 @@ from feedline.nn.forward import member_scores_in, scores_in
 from feedline.nn.model_file import ModelLoss
 from feedline.plugins.references import name_of, resolve_callable
 from feedline.runtime.transfer import map_arrays
-from feedline.tasks.predictions import Columns, Marks, PredictionFiles
+from feedline.tasks.predictions import Columns, Marks, PredictionFiles, relative_difference
 from feedline.tasks.review import ClassScores, Exhibit, pictures
 from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
 from feedline.tasks.scoring.metrics import Weights
@@ -348,8 +348,12 @@ class Task(ABC):
         return {}
 
     def export_difference(self, actual: Tensor, expected: Tensor) -> float:
-        """Of two results of `exported`: relative to the largest value, if that is over 1."""
-        return float((actual - expected).abs().max() / expected.abs().max().clamp(min=1))
+        """Between two results of `exported`."""
+        return relative_difference(actual, expected)
+
+    def export_steps(self, outputs: Any) -> list[Tensor]:
+        """What an export must match too, where `exported` may be blank for made-up inputs."""
+        return []
 
     # Answers: outputs in a form that means the same for every run, and so can be averaged.
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 #: Columns of a table by their names, each with a value for every row.
 Columns = dict[str, Sequence[Any] | np.ndarray]
@@ -46,3 +47,8 @@ class PredictionFiles:
 
     def describe(self) -> str:
         return str(self.table)
+
+
+def relative_difference(actual: Tensor, expected: Tensor) -> float:
+    """The largest one, relative to the largest expected value if that is over 1."""
+    return float((actual - expected).abs().max() / expected.abs().max().clamp(min=1))

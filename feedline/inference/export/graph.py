@@ -5,8 +5,10 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from importlib.util import find_spec
 from io import BytesIO
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +18,7 @@ from feedline.errors import FeedlineError, first_line
 from feedline.files.writing import size_text
 from feedline.inference.trained_run import CPU, TrainedRun
 from feedline.nn.forward import Forward
+from feedline.tasks.predictions import relative_difference
 
 _LARGEST_DIFFERENCE = 1e-3
 _LARGEST_ONNX_FILE = 2**31
@@ -23,8 +26,10 @@ _TRACED_BATCH_SIZE = 2
 #: Batch sizes other than the traced one show that it is free.
 _TESTED_BATCH_SIZES = (1, 5)
 OUTPUT_NAME = "output"
+#: It gives an export's output, and after that any of `Standalone.with_steps`.
+RunExport = Callable[..., Sequence[Tensor]]
 #: A file's content, and a function that runs that content.
-Export = tuple[bytes, Callable[..., Tensor]]
+Export = tuple[bytes, RunExport]
 
 
 class Standalone(nn.Module):
@@ -52,7 +57,14 @@ class Standalone(nn.Module):
         return ["input"] if count == 1 else [f"input{index}" for index in range(count)]
 
     def forward(self, *values: Tensor) -> Tensor:
+        return self.with_steps(*values)[0]
+
+    def with_steps(self, *values: Tensor) -> tuple[Tensor, ...]:
+        """The output, and then those steps on the way to it that the task wants compared too."""
         outputs = [member(*values) for member in self.members]
+        return self._exported(outputs), *chain(*map(self.task.export_steps, outputs))
+
+    def _exported(self, outputs: Sequence[Any]) -> Tensor:
         if len(outputs) == 1:
             return self.task.exported(outputs[0])
         pairs = zip(self._tasks, outputs, strict=True)
@@ -100,8 +112,8 @@ class _TakesTuple(nn.Module):
         super().__init__()
         self.module = module
 
-    def forward(self, values: tuple[Tensor, ...]) -> Tensor:
-        return self.module(*values)
+    def forward(self, values: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return self.module.with_steps(*values)
 
 
 def exported_inputs(run: TrainedRun) -> list[ExportedInput]:
@@ -146,7 +158,7 @@ def export(*runs: TrainedRun, as_onnx: bool) -> tuple[bytes, float]:
     except Exception as error:  # The exporters have no common error type.
         cause = first_line(error.__cause__ or error)
         raise FeedlineError(f"This model cannot be exported: {cause}") from None
-    difference = max(differences)
+    difference = float(np.max(differences))
     if not difference < _LARGEST_DIFFERENCE:  # NaN fails too.
         raise FeedlineError(
             f"The export differs from the model by {difference:.2g}, and is not kept."
@@ -176,16 +188,19 @@ def _check_fits_onnx(module: Standalone, runs: Sequence[TrainedRun]) -> None:
 
 
 @torch.no_grad()
-def _difference(module: Standalone, run_export: Callable[..., Tensor], batch_size: int) -> float:
+def _difference(module: Standalone, run_export: RunExport, batch_size: int) -> float:
     example = module.example(batch_size)
-    return module.task.export_difference(run_export(*example), module(*example))
+    (actual, *actual_steps), (expected, *steps) = run_export(*example), module.with_steps(*example)
+    differences = map(relative_difference, actual_steps, steps)
+    return float(np.max([module.task.export_difference(actual, expected), *differences]))
 
 
 def _as_program(module: Standalone) -> Export:
     example, file = module.example(_TRACED_BATCH_SIZE), BytesIO()
     program = torch.export.export(module, example, dynamic_shapes=module.dynamic_shapes())
     torch.export.save(program, file)
-    return file.getvalue(), torch.export.load(BytesIO(file.getvalue())).module()
+    loaded = torch.export.load(BytesIO(file.getvalue())).module()
+    return file.getvalue(), lambda *inputs: [loaded(*inputs)]
 
 
 def _as_onnx(module: Standalone) -> Export:
@@ -202,11 +217,15 @@ def _as_onnx(module: Standalone) -> Export:
         input_names=names,
         output_names=[OUTPUT_NAME],
     )
-    content = program.model_proto.SerializeToString()
+    model = program.model_proto
+    content = model.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    if len(model.graph.output) > 1:
+        del model.graph.output[1:]  # The steps are outputs only for the comparison.
+        content = model.SerializeToString()
 
-    def run_session(*inputs: Tensor) -> Tensor:
+    def run_session(*inputs: Tensor) -> list[Tensor]:
         arrays = {name: tensor.numpy() for name, tensor in zip(names, inputs, strict=True)}
-        return torch.from_numpy(session.run(None, arrays)[0])
+        return list(map(torch.from_numpy, session.run(None, arrays)))
 
     return content, run_session

@@ -139,6 +139,9 @@ class DetectionTask(Task):
         units = self._units(actual, side=1)
         return fusion.mismatch(actual / units, expected / units)
 
+    def export_steps(self, outputs: Any) -> list[Tensor]:
+        return [] if "detections" in outputs else [outputs["boxes"], outputs["logits"]]
+
     def answers(self, outputs: Any) -> Tensor:
         """Detections in a square of one size, since runs may differ in the size of their images."""
         detections = self.decode(outputs)
