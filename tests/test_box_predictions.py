@@ -191,10 +191,9 @@ def test_what_has_no_meaning_for_boxes_is_refused_and_embedding_works(runs, phot
 
 def test_a_class_that_the_run_lacks_is_missed(runs):
     run, known = feedline.load_run(runs[0]), Scenes(NEW.values())
-    image, blank = NEW[104]
-    unknown = Scenes([*NEW.values()][:4] + [(image, {"boxes": [[5, 5, 40, 40]], "labels": [2]})])
+    with_blue = NEW[104][0], {"boxes": [[5, 5, 40, 40]], "labels": [2]}
+    unknown = Scenes((NEW | {104: with_blue}).values())
     unknown.fields = [known.fields[0], Field("boxes", "boxes", "target", (*CLASSES, "blue"))]
-    assert not len(blank["boxes"])
     for tta in (False, True):
         expected = run.evaluate(known, tta=tta)["map"] * 2 / 3
         assert run.evaluate(unknown, tta=tta)["map"] == pytest.approx(expected)

@@ -59,4 +59,7 @@ def _bundled_formats() -> list[str]:
 def _recognises(choice: str, path: Path) -> bool:
     defaults = compose([f"dataset={choice}"]).config.dataset
     reader = import_plugin("datasets", choice, "recognises")
-    return bool(reader.recognises(replace(defaults, path=str(path))))
+    try:
+        return bool(reader.recognises(replace(defaults, path=str(path))))
+    except FeedlineError:
+        return False

@@ -10,7 +10,7 @@ Detections are images x boxes x 6: x_min, y_min, x_max, y_max, score and class, 
 The rows after an image's last box are 0.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -18,7 +18,7 @@ from torch import Tensor
 
 from feedline.data.loading.data import Data
 from feedline.data.targets.boxes.target import BoxTarget
-from feedline.tasks.base import Calibration, Task, TaskMetric
+from feedline.tasks.base import Task, TaskMetric
 from feedline.tasks.detection import average_precision, fusion
 from feedline.tasks.detection.loss import summed_loss
 from feedline.tasks.detection.suppression import LEAST_SCORE, best_candidates, suppressed
@@ -36,8 +36,8 @@ class DetectionTask(Task):
         "map50": TaskMetric(average_precision.mean_ap50, more_is_better=True),
     }
     default_model = "detector"
-    honours = ("threshold",)
     takes_raw_outputs = True
+    honours = ("threshold",)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -161,10 +161,6 @@ class DetectionTask(Task):
     def mirrored(self, answers: Tensor, data: Data) -> Tensor:
         left, top, right, *others = answers.unbind(2)
         return torch.stack([fusion.SIDE - right, top, fusion.SIDE - left, *others], dim=2)
-
-    def pooled_calibration(self, calibrations: Sequence[Calibration]) -> Calibration:
-        thresholds = [member["threshold"] for member in calibrations if "threshold" in member]
-        return {"threshold": sum(thresholds) / len(thresholds)} if thresholds else {}
 
     def answer_names(self) -> list[str]:
         return []  # A box shows by itself where the model has seen an object.
