@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from box_helpers import CLASSES, Scenes, scene, scenes
-from helpers import rows_of, write_file
+from helpers import ROOT, rows_of, write_file
 from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -90,6 +90,8 @@ def test_each_box_has_a_row_and_the_confident_ones_are_drawn(runs, photos, cli):
     assert status == 0 and "confident from 0." in output
     assert list(everything) == ["id", "prediction", "score", *CORNERS]
     assert 0.01 <= everything.score.min() < 0.1
+    assert (everything[CORNERS] >= 0).all(axis=None)
+    assert (everything[CORNERS] <= [120, 80, 120, 80]).all(axis=None)
     assert everything.groupby("id").score.is_monotonic_decreasing.all()
     for number, (image, true) in NEW.items():
         painted = np.array(Image.open(f"painted/{number}.prediction.png"))
@@ -187,6 +189,36 @@ def test_what_has_no_meaning_for_boxes_is_refused_and_embedding_works(runs, phot
         assert status == 1 and expected in output
     vectors = feedline.load_run(runs[0]).embed("photos").iloc[:, 1:]
     assert len(vectors.drop_duplicates()) == len(NEW)
+
+
+@pytest.mark.skipif(not (ROOT / "datasets" / "yolo.py").exists(), reason="needs the readers")
+def test_a_run_takes_each_of_the_three_formats_whatever_it_was_trained_on(runs, cli):
+    (image, true), run = NEW[100], feedline.load_run(runs[0])
+    (left, top, right, bottom), label = true["boxes"][0].tolist(), int(true["labels"][0])
+    width, height = right - left, bottom - top
+    corners = {"xmin": left + 1, "ymin": top + 1, "xmax": right, "ymax": bottom}
+    bndbox = "".join(f"<{name}>{value:g}</{name}>" for name, value in corners.items())
+    xml = f"<object><name>{CLASSES[label]}</name><bndbox>{bndbox}</bndbox></object>"
+    write_file("voc/a.xml", f"<annotation>{xml}</annotation>")
+    shares = np.array([left + width / 2, top + height / 2, width, height]) / [120, 80, 120, 80]
+    write_file("yolo/labels/a.txt", " ".join(map(str, [label, *shares])))
+    write_file("yolo/data.yaml", "train: images\nnames: [green, red]")
+    box = {"id": 1, "image_id": 42, "category_id": 1, "bbox": [left, top, width, height]}
+    listed = {"images": [{"id": 42, "file_name": "a.png"}], "annotations": [box]}
+    listed["categories"] = [{"id": 1, "name": CLASSES[label]}]
+    write_file("coco/_annotations.coco.json", json.dumps(listed))
+    Path("yolo/images").mkdir()
+    for folder in ("voc", "yolo/images", "coco"):
+        Image.fromarray(image).save(f"{folder}/a.png")
+
+    only_box = {"boxes": true["boxes"][:1], "labels": [label]}
+    expected = run.evaluate(Scenes([(image, only_box)]))
+    for folder in ("voc", "yolo", "coco"):
+        assert run.evaluate(folder) == pytest.approx(expected, abs=1e-4)
+    Image.fromarray(image).save("voc/unlabelled.png")
+    assert run.predict("voc").id.nunique() == 2
+    assert cli("predict", f"run={runs[0]}", "input=coco", "output=x.json")[0] == 0
+    assert json.loads(Path("x.json").read_text())[0]["image_id"] == 42
 
 
 def test_a_class_that_the_run_lacks_is_missed(runs):

@@ -112,10 +112,14 @@ class DetectionTask(Task):
 
     def predictions(self, outputs: Any, sizes: Tensor | None) -> list[list[Any]]:
         """Each image has one cell, with the list of its boxes."""
-        cells = []
-        for found in self._found({"detections": self.exported(outputs)}, sizes):
+        assert sizes is not None
+        cells, by_image = [], self._found({"detections": self.exported(outputs)}, sizes)
+        for found, edges in zip(by_image, sizes.flip(1).repeat(1, 2), strict=True):
+            # Rounding puts a box that touches an edge just beyond it.
+            inside = found["boxes"].clamp(min=0).minimum(edges)
+            boxes = inside.where(inside.isclose(found["boxes"], atol=0.01), found["boxes"])
             names = [self.spec.classes[label] for label in found["labels"].tolist()]
-            rows = zip(names, found["scores"].tolist(), found["boxes"].tolist(), strict=True)
+            rows = zip(names, found["scores"].tolist(), boxes.tolist(), strict=True)
             cells.append([[FoundBox(name, score, *corners) for name, score, corners in rows]])
         return cells
 

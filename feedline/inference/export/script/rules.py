@@ -52,11 +52,15 @@ def mask_of_original(outputs: np.ndarray, batch: Batch, about: About) -> Iterato
 def boxes_in_original(outputs: np.ndarray, batch: Batch, about: About) -> Iterator[list[Any]]:
     """Each image has a list of rows, one for each box."""
     height, width = about["inputs"][0]["shape"][2:]
-    for detections, (original_height, original_width) in zip(outputs, batch.sizes, strict=True):
-        stretch = np.array([original_width / width, original_height / height] * 2, np.float32)
+    for detections, size in zip(outputs, batch.sizes, strict=True):
+        rows, edges = detections[detections[:, 4] > 0], np.array(size[::-1] * 2, np.float32)
+        boxes = rows[:, :4] * (edges / np.array([width, height] * 2, np.float32))
+        # Rounding puts a box that touches an edge just beyond it.
+        inside = boxes.clip(0, edges)
+        boxes = np.where(np.isclose(inside, boxes, atol=0.01), inside, boxes)
         yield [
-            [about["classes"][int(box[5])], float(box[4]), *(box[:4] * stretch).tolist()]
-            for box in detections[detections[:, 4] > 0]
+            [about["classes"][int(label)], score, *corners]
+            for (score, label), corners in zip(rows[:, 4:].tolist(), boxes.tolist(), strict=True)
         ]
 
 
