@@ -1,9 +1,9 @@
 """A task is a target codec, a loss, metrics, and the way from a model's outputs to predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -22,7 +22,7 @@ from feedline.nn.forward import member_scores_in, scores_in
 from feedline.nn.model_file import ModelLoss
 from feedline.plugins.references import name_of, resolve_callable
 from feedline.runtime.transfer import map_arrays
-from feedline.tasks.predictions import Columns, Marks, PredictionFiles
+from feedline.tasks.predictions import Columns, Marks, PredictionFiles, relative_difference
 from feedline.tasks.review import ClassScores, Exhibit, pictures
 from feedline.tasks.review.audit import TargetAudit
 from feedline.tasks.scoring.evaluator import DenseEvaluator, Evaluation, Evaluator, RaggedEvaluator
@@ -328,6 +328,10 @@ class Task(ABC):
     def predictions(self, outputs: Tensor, sizes: Tensor | None) -> list[list[Any]]:
         """Each sample's cells in those columns."""
 
+    def table_rows(self, cells: list[Any]) -> Sequence[Sequence[Any]]:
+        """The rows that one sample's cells of `predictions` take in a table."""
+        return [cells]
+
     def probability_columns(self) -> dict[str, str]:
         """For each class, the one of those columns that has its probability."""
         return {}
@@ -351,6 +355,14 @@ class Task(ABC):
         """What else the user of an exported model must know."""
         return {}
 
+    def export_difference(self, actual: Tensor, expected: Tensor) -> float:
+        """Between two results of `exported`."""
+        return relative_difference(actual, expected)
+
+    def export_steps(self, outputs: Any) -> list[Tensor]:
+        """What an export must match too, where `exported` may be blank for made-up inputs."""
+        return []
+
     # Answers: outputs in a form that means the same for every run, and so can be averaged.
 
     def answers(self, outputs: Tensor) -> Tensor:
@@ -360,6 +372,10 @@ class Task(ABC):
     def outputs_for(self, answers: Tensor) -> Tensor:
         """The inverse of `answers`."""
         return answers
+
+    def pooled(self, weighted: Iterable[tuple[float, Tensor]]) -> Tensor:
+        """From the answers of several runs or views, each with its share of the whole."""
+        return reduce(torch.add, (share * answers for share, answers in weighted))
 
     def mirrored(self, answers: Tensor, data: Data) -> Tensor:
         """Given those for images that were flipped from left to right, those for the images."""

@@ -3,12 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 #: Columns of a table by their names, each with a value for every row.
 Columns = dict[str, Sequence[Any] | np.ndarray]
+
+
+class FoundBox(NamedTuple):
+    """A row of a detector's predictions, in the upright original's pixels."""
+
+    prediction: str
+    score: float
+    x_min: float
+    y_min: float
+    x_max: float
+    y_max: float
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,7 @@ class Marks:
     points: Sequence[tuple[str, float, float]] = ()
     #: The index of each pixel's class.
     mask: np.ndarray | None = None
+    boxes: Sequence[FoundBox] = ()
 
 
 class PredictionFiles:
@@ -34,3 +47,8 @@ class PredictionFiles:
 
     def describe(self) -> str:
         return str(self.table)
+
+
+def relative_difference(actual: Tensor, expected: Tensor) -> float:
+    """The largest one, relative to the largest expected value if that is over 1."""
+    return float((actual - expected).abs().max() / expected.abs().max().clamp(min=1))

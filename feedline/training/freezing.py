@@ -103,7 +103,8 @@ class Freezing:
             "" if self._frozen_epochs == math.inf else f" until epoch {self._frozen_epochs} ends"
         )
         when = "once" if self._keeps_features else "for each batch, since the samples vary"
-        head = "the head" if isinstance(self._staged.model, ComposedModel) else "the last layer"
+        is_more = isinstance(self._staged.model, ComposedModel) or self._staged.parts.direct_inputs
+        head = "the head" if is_more else "the last layer"
         return f"{head} trains alone{until}; its inputs are computed {when}"
 
     def enter(self, epoch: int, between_batches: Callable[[], object]) -> tuple[Loader, Loader]:

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from feedline.data.formats.images.class_folders import list_classes, list_images
     from feedline.data.formats.images.source import MaskedImages
     from feedline.data.formats.infer.labels import infer_labels
+    from feedline.data.formats.layouts.boxes.coco.sample import write_coco
+    from feedline.data.formats.layouts.boxes.coco.sources import coco_sources
     from feedline.data.formats.layouts.boxes.sample import box_scenes
     from feedline.data.formats.layouts.boxes.voc.sources import holds_voc, voc_sources
     from feedline.data.formats.layouts.boxes.yolo.sources import holds_yolo, yolo_sources
-    from feedline.data.formats.layouts.boxes.coco.sample import write_coco
-    from feedline.data.formats.layouts.boxes.coco.sources import coco_sources
     from feedline.data.formats.layouts.coco_recognition import holds_coco
     from feedline.data.formats.layouts.masked import mask_sources
     from feedline.data.formats.layouts.recognition import (

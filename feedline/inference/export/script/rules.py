@@ -49,10 +49,28 @@ def mask_of_original(outputs: np.ndarray, batch: Batch, about: About) -> Iterato
         yield [values[classes]]
 
 
+def boxes_in_original(outputs: np.ndarray, batch: Batch, about: About) -> Iterator[list[Any]]:
+    """Each image has a list of rows, one for each box."""
+    height, width = about["inputs"][0]["shape"][2:]
+    for detections, size in zip(outputs, batch.sizes, strict=True):
+        rows, edges = detections[detections[:, 4] > 0], np.array(size[::-1] * 2, np.float32)
+        boxes = rows[:, :4] * (edges / np.array([width, height] * 2, np.float32))
+        # Rounding puts a box that touches an edge just beyond it.
+        inside = boxes.clip(0, edges)
+        boxes = np.where(np.isclose(inside, boxes, atol=0.01), inside, boxes)
+        yield [
+            [about["classes"][int(label)], score, *corners]
+            for (score, label), corners in zip(rows[:, 4:].tolist(), boxes.tolist(), strict=True)
+        ]
+
+
+#: These give each sample any number of rows.
+RULES_WITH_MANY_ROWS = ("boxes",)
 RULES: dict[str, Callable[[np.ndarray, Batch, About], Iterator[list[Any]]]] = {
     "class": likeliest_class,
     "labels": likely_labels,
     "numbers": plain_numbers,
     "points": points_in_original,
     "mask": mask_of_original,
+    "boxes": boxes_in_original,
 }
