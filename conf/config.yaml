@@ -66,7 +66,7 @@ split:
 model:
   family: null          # the file in models/; by default, named like the YAML file
   weights: null         # a checkpoint or run folder to start from
-  backbone: auto        # for boxes, masks and points: a model of timm or Hugging Face, or null; auto: DINOv2 if frozen
+  backbone: auto        # for boxes, masks and points: a model of timm or Hugging Face, or null; auto: DINOv2 in experiment=finetune
   freeze: false         # trains the last layer alone
   unfreeze_after: null  # epochs with the last layer alone, before all layers train
 

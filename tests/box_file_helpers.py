@@ -1,5 +1,6 @@
 """Made-up images with boxes, written in each format."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -69,8 +70,25 @@ def write_yolo(root, count):
     return ["dataset=yolo", f"dataset.path={root}"]
 
 
+def write_coco(root, count):
+    """Its ids have gaps, its images are listed backwards, and its first category is a parent."""
+    id_of = {"things": 0, "red": 3, "green": 17}
+    images, annotations = [], []
+    for number in reversed(range(count)):
+        write_image(f"{root}/images/{number:02}.png", number)
+        size = {"height": HEIGHT, "width": WIDTH}
+        images.append({"id": 2 * number, "file_name": f"{number:02}.png", **size})
+        for name, left, top, right, bottom in boxes_of(number):
+            box = {"bbox": [left, top, right - left, bottom - top], "category_id": id_of[name]}
+            annotations.append({"id": len(annotations), "image_id": 2 * number, **box})
+    categories = [{"id": number, "name": name} for name, number in id_of.items()]
+    content = {"images": images, "annotations": annotations, "categories": categories}
+    write_file(f"{root}/annotations/instances_default.json", json.dumps(content))
+    return ["dataset=coco", f"dataset.path={root}"]
+
+
 #: Each writes the first `count` scenes, as 00.png and so on, and gives the overrides for them.
-WRITERS = {"voc": write_voc, "yolo": write_yolo}
+WRITERS = {"coco": write_coco, "voc": write_voc, "yolo": write_yolo}
 
 
 def loaded_boxes(overrides, **objects):

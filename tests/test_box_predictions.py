@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from box_helpers import CLASSES, Scenes, scene, scenes
-from helpers import ROOT, rows_of, write_file
+from helpers import rows_of, write_file
 from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -191,7 +191,6 @@ def test_what_has_no_meaning_for_boxes_is_refused_and_embedding_works(runs, phot
     assert len(vectors.drop_duplicates()) == len(NEW)
 
 
-@pytest.mark.skipif(not (ROOT / "datasets" / "yolo.py").exists(), reason="needs the readers")
 def test_a_run_takes_each_of_the_three_formats_whatever_it_was_trained_on(runs, cli):
     (image, true), run = NEW[100], feedline.load_run(runs[0])
     (left, top, right, bottom), label = true["boxes"][0].tolist(), int(true["labels"][0])

@@ -261,6 +261,8 @@ class ModelConfig:
     unfreeze_after: Count | None
     #: The keys that the family's `build` or `choose` function gets.
     options: dict[str, Any]
+    #: Whether `trainer.recipe` is `finetune`, which alone may fetch a model that was not named.
+    is_finetuning: bool = filled_by_engine(False)
 
     @property
     def is_frozen_at_first(self) -> bool:

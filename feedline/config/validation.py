@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -36,7 +36,8 @@ def check_config(
     config: Config = _check_group(Config, settings, "", engine_values or {})
     _check_windows(config.dataset)
     _check_split(config)
-    return config
+    is_finetuning = config.trainer.recipe == "finetune"
+    return replace(config, model=replace(config.model, is_finetuning=is_finetuning))
 
 
 def _check_group(schema: Any, settings: Any, group: str, engine_values: Mapping[str, Any]) -> Any:

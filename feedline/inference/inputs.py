@@ -56,6 +56,9 @@ def _source(inputs: Any, config: DatasetConfig, saved: SavedData) -> Source:
     is_list = isinstance(inputs, list | tuple)
     if is_list and all(isinstance(item, str | os.PathLike) for item in inputs):
         return ImageFiles(inputs, None)
+    if is_list and saved.spec.class_ids and all(map(is_array, inputs)):
+        # As in training, such images may be floats with their channels first.
+        inputs = [(image, {"boxes": [], "labels": []}) for image in inputs]
     has_named_columns = isinstance(inputs, Mapping) or is_table(inputs)
     are_records = is_list and isinstance(inputs[0], Mapping)
     if is_of_a_table(config.inferred) and (

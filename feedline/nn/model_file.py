@@ -57,7 +57,7 @@ class ModelFile:
         if hasattr(chosen._module, "choose"):
             family = chosen._module.choose(spec, **chosen._options)
             options = groups.keys_of("model", family)
-            chosen = ModelFile(replace(self.config, family=family, options=options))
+            chosen = ModelFile(replace(chosen.config, family=family, options=options))
         if chosen.config.backbone not in (None, "auto") and not chosen._takes_backbone:
             raise FeedlineError(
                 "model.backbone is for boxes, masks and points, with model=auto, detector or unet. "

@@ -20,8 +20,7 @@ def model_for_outputs(outputs_per: OutputsPer, model: ModelConfig) -> ModelConfi
     # It is an option where the user's YAML file declares it.
     backbone = model.options.get("backbone", model.backbone)
     if backbone == "auto":
-        # Freezing random weights is of no use, and nothing else may start a download.
-        backbone = _PRETRAINED if model.is_frozen_at_first and not model.weights else None
+        backbone = _PRETRAINED if model.is_finetuning and not model.weights else None
     if model.family in DENSE_FAMILIES.values() or (backbone is None and outputs_per != "box"):
         return replace(model, backbone=backbone)
     family = DENSE_FAMILIES[outputs_per]

@@ -24,7 +24,7 @@ _OVERSHOOT = 0.25
 def are_boxed(dataset: object, examples: list[Any], config: DatasetConfig) -> bool:
     """Not if the settings ask for something else, such as `dataset.target=1.labels`."""
     if config.task == "auto":
-        is_open = config.target is None and not (config.is_collated or config.reads_as_version_1)
+        is_open = config.target is None and not config.is_collated and config.reading_version >= 4
     else:
         has_own_target = config.target is not None and config.has_target
         is_open = label_form(config) is LabelForm.OTHER and not has_own_target

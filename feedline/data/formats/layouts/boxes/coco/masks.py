@@ -6,22 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-from PIL import ExifTags, Image
+from PIL import Image
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.fields.image.decoding import Decoder
 from feedline.data.fields.image.raw.base import turned_upright, upright_size
-from feedline.data.fields.image.raw.opening import open_image
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.layouts.boxes.coco.contents import CocoFile
 from feedline.data.formats.layouts.boxes.coco.shapes import covered_pixels
 from feedline.data.source import Chunk, Field
 from feedline.data.targets.mask_values.reading import VALUES
 from feedline.errors import DamagedSample, FeedlineError, listing
-from feedline.files.reading import read_file
 
 _BACKGROUND = "background"
-_ORIENTATION = ExifTags.Base.Orientation
 #: A mask with this value is not scored there, unless the user says otherwise.
 _IGNORED = 255
 _GREY_PALETTE = np.arange(256, dtype=np.uint8).repeat(3).tobytes()
@@ -115,12 +112,13 @@ class ImagesWithShapes(ImageFiles):
         """Shapes are on the upright photo, unless the file's size fits only the stored pixels."""
         path = self.locate(position)
         decoder = Decoder(None, self._max_pixels)
-        size = decoder.with_image(path, lambda image: (image.height, image.width))
+        size, orientation = decoder.with_image(
+            path, lambda image: ((image.height, image.width), image.orientation)
+        )
         labelled = tuple(self._sizes[position].tolist())
         has_objects = self._bounds[position] < self._bounds[position + 1]
         if labelled == size or 0 in labelled or not has_objects:
             return self._mask(position, *size)
-        orientation = open_image(io.BytesIO(read_file(path))).getexif().get(_ORIENTATION)
         if labelled != upright_size(*size, orientation):
             raise DamagedSample(
                 f"{path} is {size[1]} wide and {size[0]} high, but {self._label_file.name} says "

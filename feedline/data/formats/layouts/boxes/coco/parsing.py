@@ -47,7 +47,7 @@ class _Parser:
     def __init__(self, file: Path, config: DatasetConfig, *, for_masks: bool) -> None:
         self._file, self._config, self._for_masks = file, config, for_masks
         self._file_names: dict[str, str] = {}
-        self._sizes = array("q")
+        self._sizes: list[tuple[int, int]] = []
         self._columns: dict[str, list[str]] = {
             name: [] for name in (*PART_FIELDS, *config.split_columns)
         }
@@ -80,7 +80,17 @@ class _Parser:
                 f"{self._file} lists no images. A COCO file has the arrays images, annotations "
                 "and categories."
             )
+        self._sort_images()
         return self._joined()
+
+    def _sort_images(self) -> None:
+        """By name, as in the other formats, so that the same images get the same split."""
+        listed = list(self._file_names.items())
+        order = sorted(range(len(listed)), key=lambda place: listed[place][1])
+        self._file_names = dict(listed[place] for place in order)
+        self._sizes = [self._sizes[place] for place in order]
+        for name, cells in self._columns.items():
+            self._columns[name] = [cells[place] for place in order]
 
     def _add_image(self, image: Entry) -> None:
         image_id = _as_text(_id_in(image, "id"))
@@ -95,7 +105,7 @@ class _Parser:
                 "When files are joined, their images need new ids"
             )
         self._file_names[image_id] = name
-        self._sizes.extend((_side(image.get("height")), _side(image.get("width"))))
+        self._sizes.append((_side(image.get("height")), _side(image.get("width"))))
         for column, cells in self._columns.items():
             cells.append(_cell(image, column))
 
@@ -129,7 +139,7 @@ class _Parser:
         images, notes = self._image_of_each_object()
         order = np.argsort(images, kind="stable")[np.count_nonzero(images < 0) :]
         names, categories = self._category_of_each_object()
-        sizes = np.asarray(self._sizes).reshape(-1, 2)
+        sizes = np.array(self._sizes, np.int64)
         corners, spans = np.empty((0, 4)), np.empty((0, 2), np.int64)
         if self._for_masks:
             ends = np.asarray(self._shape_bounds)
