@@ -278,7 +278,7 @@ def test_broken_json(text, expected):
 
 
 def test_text_ids_and_the_columns_of_the_split():
-    names = [f"{number}.png" for number in range(12)]
+    names = [f"{number:02}.png" for number in range(12)]
     document = content(names, categories=[{"id": "n7", "name": "dog"}])
     for number, image in enumerate(document["images"]):
         image |= {"id": f"{number:03}", "clip": {"id": number // 4}}
