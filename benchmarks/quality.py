@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 from statistics import mean, stdev
 
+from benchmarks.detection import boxes, boxes_from_scratch, masks, ultralytics
 from benchmarks.folds import folds
 from benchmarks.forecasts import forecasts, intervals
 from benchmarks.label_errors import label_errors
@@ -69,4 +70,8 @@ if __name__ == "__main__":
         pairs,
         ultrasound,
         houses,
+        boxes,
+        boxes_from_scratch,
+        ultralytics,
+        masks,
     )

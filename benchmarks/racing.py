@@ -25,7 +25,14 @@ ROUNDS = 3
 #: The worker counts that a peer may choose from.
 COUNTS = sorted({0, cores() // 2, cores(), cores() + 1})
 # Installed one by one, so that a peer that will not build stops no other.
-_PEERS = ("pandas", "lightning", "tfrecord", "spdl", "ffcv numba opencv-python-headless")
+_PEERS = (
+    "pandas",
+    "lightning",
+    "tfrecord",
+    "spdl",
+    "ffcv numba opencv-python-headless",
+    "ultralytics",
+)
 
 
 class WillNotRun(Exception):

@@ -72,6 +72,7 @@ model:
 
 optimizer:
   backbone_factor: 0.002  # the share of optimizer.lr for layers that were frozen
+  with_muon: false        # whether AdamW leaves the inner layers to Muon; auto: as the model family asks
 
 augment:
   shift: 0         # the largest shift, as a share of the image's side

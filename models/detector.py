@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from feedline import Count, DataSpec, FeedlineError
+from feedline import Auto, Count, DataSpec, FeedlineError
 from feedline.nn import dense
 
 model_for_outputs = dense.model_for_outputs
@@ -32,5 +32,8 @@ def build(
     pretrained: bool,
     architecture: str | None,
     width: Count,
+    mirror: Auto | bool,
 ) -> nn.Module:
-    return dense.build(spec, backbone, architecture, pretrained=pretrained, width=width)
+    return dense.build(
+        spec, backbone, architecture, pretrained=pretrained, width=width, mirror=mirror
+    )

@@ -32,8 +32,8 @@ model_head = hub.head_layers
 def model_for_outputs(outputs_per: Any, model: Any) -> Any:
     """For boxes, masks and points, the encoder becomes the backbone of a dense model."""
     name = model.options["name"]
-    # Any classifier can give points, and one that is named does.
-    gives_points_itself = outputs_per == "point" and name != "auto"
+    # Any classifier can give points, and one that is named or has weights does.
+    gives_points_itself = outputs_per == "point" and (name != "auto" or model.weights)
     if model.backbone == "auto":
         backbone = FOR_IMAGES if name == "auto" else name
         model = replace(model, backbone=None if gives_points_itself else backbone)

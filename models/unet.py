@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from feedline import Count, DataSpec, FeedlineError
+from feedline import Auto, Count, DataSpec, FeedlineError
 from feedline.nn import dense
 
 _MAX_DEPTH = 5
@@ -85,7 +85,7 @@ def image_defaults(*, backbone: str | None = None, **_: object) -> dict[str, Any
 
 
 def model_recipe(spec: DataSpec, *, backbone: str | None = None) -> dict[str, Any]:
-    return dense.recipe(spec) if backbone else _recipe_without_backbone(spec)
+    return dense.recipe(spec, backbone=backbone) if backbone else _recipe_without_backbone(spec)
 
 
 def _recipe_without_backbone(spec: DataSpec) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def _recipe_without_backbone(spec: DataSpec) -> dict[str, Any]:
     return {
         "trainer.max_epochs": min(max(epochs, _FEWEST_EPOCHS), most),
         # These learn more in so few steps than AdamW and the cross-entropy alone.
-        "optimizer.name": "MuonAdamW",
+        "optimizer.with_muon": True,
         "optimizer.lr": 5e-3,
         "scheduler.warmup": 0.1,
         "trainer.dice": 1.0,
@@ -123,8 +123,11 @@ def build(
     backbone: str | None = None,
     pretrained: bool = True,
     architecture: str | None = None,
+    mirror: Auto | bool = "auto",
 ) -> nn.Module:
     if backbone:
-        return dense.build(spec, backbone, architecture, pretrained=pretrained, width=width)
+        return dense.build(
+            spec, backbone, architecture, pretrained=pretrained, width=width, mirror=mirror
+        )
     model = UNet(spec, width)
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,5 +1,5 @@
-# AdamW, or what the model family asks for.
+# AdamW, with Muon where the model family asks for that.
 defaults:
   - adamw
   - _self_
-name: auto
+with_muon: auto

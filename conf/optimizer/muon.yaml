@@ -1,4 +1,5 @@
-# Muon for the inner layers and AdamW for the rest. It learns more from each step.
-name: MuonAdamW
-lr: auto
-weight_decay: 0.01
+# Muon for the inner layers, and AdamW for the rest.
+defaults:
+  - adamw
+  - _self_
+with_muon: true

@@ -279,6 +279,7 @@ class OptimizerConfig:
     lr: Literal["auto", "find"] | Amount
     weight_decay: Amount
     backbone_factor: Amount
+    with_muon: Auto | bool = key(neutral=False)
     #: Further arguments of the optimiser's class.
     options: dict[str, Any]
 

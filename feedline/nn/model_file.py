@@ -49,7 +49,11 @@ class ModelFile:
         hook = self._hook("model_for_outputs")
         if hook is None or outputs_per == "sample":
             return self
-        return ModelFile(hook(outputs_per, self.config))
+        chosen = ModelFile(hook(outputs_per, self.config))
+        # A file of the user's may hide the bundled one, and take no backbone.
+        if self.config.backbone == "auto" and not chosen._takes_backbone:
+            return ModelFile(replace(chosen.config, backbone=None))
+        return chosen
 
     def settled(self, spec: DataSpec) -> "ModelFile":
         """The file that a `choose` picks, with the keys that a `settle` works out."""

@@ -51,10 +51,11 @@ def guarded(config: Config, run_folder: Path | None, consent: Consent) -> Iterat
         "optimizer.name": config.optimizer.options,
     }
     guard = Guard(run_folder, whole_settings(config), options, consent)
-    family = config.model.family
-    has_backbone = family in ("detector", "unet") and model_options.get("architecture")
-    if (family == "transformers" or has_backbone) and not consent.trusts_all:
-        guard.check_options("model", _with_parsed_architectures(model_options))
+    backbone = model_options.get("backbone", config.model.backbone)
+    has_backbone = config.model.family in ("detector", "unet") and backbone not in (None, "auto")
+    if (config.model.family == "transformers" or has_backbone) and not consent.trusts_all:
+        checked = _with_parsed_architectures(model_options) | {"backbone": backbone}
+        guard.check_options("model", checked)
     with guard.active():
         yield
 

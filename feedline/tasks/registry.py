@@ -13,6 +13,9 @@ from feedline.tasks.regression.forecast import ForecastTask
 from feedline.tasks.regression.multi_step import MultiStepTask
 from feedline.tasks.regression.task import RegressionTask
 
+#: A user's file of such a name may be older than the bundled task, so it is used only if asked for.
+_ADDED = ("detection",)
+
 
 def task_class(name: str) -> type[Task]:
     found = TASKS.load(name, Task)
@@ -23,7 +26,9 @@ def task_class(name: str) -> type[Task]:
 
 def target_codecs(asked: str) -> Tasks:
     """Those that `dataset.task=auto` chooses from, and that of the task which is asked for."""
-    names = list(TASKS.bundled(Task))
+    names = [
+        name for name in TASKS.bundled(Task) if not (name in _ADDED and TASKS.users_file(name))
+    ]
     if asked != "auto":
         names.append(asked)
     return {name: task_class(name).target_codec for name in names}

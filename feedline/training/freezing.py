@@ -78,6 +78,7 @@ class Freezing:
         if target and target.is_spatial and data.varies_in_shape:
             is_uniform = False
         self._keeps_features = is_uniform and not (mixes_samples or data.varies_by_epoch)
+        self._are_too_large = False
         self._feature_loaders: tuple[Loader, Loader] | None = None
 
     @torch.no_grad()
@@ -89,10 +90,10 @@ class Freezing:
         self._staged.stage = Stage.FROZEN
         in_two_parts = self._forward(inputs)
         self._staged.stage = Stage.UNFROZEN
-        if self._staged.parts.most_kept_bytes < math.inf:
-            self._keeps_features &= (
-                self._pass.bytes_for(batch) <= self._staged.parts.most_kept_bytes
-            )
+        most_bytes = self._staged.parts.most_kept_bytes
+        if self._keeps_features and most_bytes < math.inf:
+            self._are_too_large = self._pass.bytes_for(batch) > most_bytes
+            self._keeps_features = not self._are_too_large
         try:
             torch.testing.assert_close(whole, task.outputs_in(in_two_parts), atol=1e-3, rtol=1e-5)
         except (AssertionError, TypeError):
@@ -102,7 +103,10 @@ class Freezing:
         until = (
             "" if self._frozen_epochs == math.inf else f" until epoch {self._frozen_epochs} ends"
         )
-        when = "once" if self._keeps_features else "for each batch, since the samples vary"
+        reason = (
+            "since they are too large to keep" if self._are_too_large else "since the samples vary"
+        )
+        when = "once" if self._keeps_features else f"for each batch, {reason}"
         is_more = isinstance(self._staged.model, ComposedModel) or self._staged.parts.direct_inputs
         head = "the head" if is_more else "the last layer"
         return f"{head} trains alone{until}; its inputs are computed {when}"

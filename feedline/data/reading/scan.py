@@ -109,6 +109,8 @@ def store_key(reader: SourceReader, dataset: DatasetConfig, *target_codecs: type
         dataset.split_columns,
         source.opened.code_digest,
         [field.name for field in source.train.fields],
+        # A mask that is drawn from shapes has the values of a trained run's classes.
+        [list(map(str, field.names)) for field in source.train.fields if field.role == "target"],
         reader.store_key(),
     ]
     codec_classes = [*map(type, reader.codecs), *target_codecs]

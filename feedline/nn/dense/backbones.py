@@ -78,7 +78,8 @@ class Backbone(nn.Module):
 def is_of_timm(name: str) -> bool:
     """Any other name has its publisher before a slash, or is a folder."""
     publisher, slash, _ = name.partition("/")
-    return not Path(name).is_dir() and (not slash or publisher in _TIMM_ON_THE_HUB)
+    is_folder = Path(name, "config.json").is_file()
+    return not is_folder and (not slash or publisher in _TIMM_ON_THE_HUB)
 
 
 def timm_normalisation(name: str) -> tuple[Sequence[float], Sequence[float]]:
@@ -112,8 +113,10 @@ def timm_backbone(name: str, shape: Sequence[int], *, fetches: bool) -> Backbone
 def hub_backbone(name: str, architecture: str, shape: Sequence[int], *, fetches: bool) -> Backbone:
     from feedline.nn.pretrained.hub import loading  # It needs an extra.
 
-    auto_class, config = loading.transformers.AutoBackbone, loading.config_from(architecture)
-    if type(config) not in loading.transformers.MODEL_FOR_BACKBONE_MAPPING:
+    # AutoBackbone would ask the hub about the name, even offline or for a folder.
+    classes = loading.transformers.MODEL_FOR_BACKBONE_MAPPING
+    config = loading.config_from(architecture)
+    if type(config) not in classes:
         raise FeedlineError(
             f"{name} is a {config.model_type}, and gives no feature maps. Name another, as in "
             "model.backbone=facebook/dinov2-small, or one of timm's."
@@ -124,12 +127,12 @@ def hub_backbone(name: str, architecture: str, shape: Sequence[int], *, fetches:
     layers = _layers_to_use(stages) if is_plain else range(stages)
     config.out_indices = [layer + 1 for layer in layers]  # The stem is 0.
     if fetches:
-        network, unfilled_keys = loading.with_weights(auto_class, name, config)
+        network, unfilled_keys = loading.with_weights(classes[type(config)], name, config)
         # A backbone may add a normalisation for each map, which no classifier has.
         needed = [tensor for tensor in network.parameters() if tensor.ndim > 1]
         loading.check_filled(name, network, unfilled_keys, needed)
     else:
-        network = auto_class.from_config(config)
+        network = classes[type(config)](config)
     size = _input_size(shape, patch=config.patch_size if is_plain else None)
     return Backbone(network, network.channels, (3, *size))
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from feedline.data.spec import DataSpec
 from feedline.nn.dense.backbones import Backbone
 from feedline.nn.dense.pyramid import Maps, Pyramid, convolution, enlarged
-from feedline.nn.dense.views import Views
+from feedline.nn.dense.views import Views, is_safe_to_mirror
 
 _BOX_STRIDES = (8, 16, 32)
 #: At first, each cell gives each class this probability, and a box of this many cells a side.
@@ -33,6 +33,8 @@ class DenseHead(nn.Module, ABC):
         """`scores` is how many each cell has: one for each class, or for each point."""
         super().__init__()
         widths = backbone.widths if backbone else {}
+        #: Whether it mirrors half of its images in training, if it has a backbone.
+        self.mirrors = is_safe_to_mirror(spec)
         # Only the function is kept, since the backbone's weights are no part of the head.
         self._unpacked: Callable[[Tensor], Maps] = backbone.unpacked if backbone else lambda _: {}
         self.pyramid = Pyramid(spec.shape[0], widths, width, self.finest_stride)
@@ -45,7 +47,7 @@ class DenseHead(nn.Module, ABC):
 
     def forward(self, features: Tensor, images: Tensor) -> Any:
         given = self._unpacked(features)
-        views = Views.drawn(images) if self.training and given else Views()
+        views = Views.drawn(images, mirrors=self.mirrors) if self.training and given else Views()
         entered = self.pyramid.entered(given)
         entered = {stride: views.mirrored(map_) for stride, map_ in entered.items()}
         probed = [

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from feedline.config import groups
-from feedline.config.schema import ModelConfig
+from feedline.config.schema import Auto, ModelConfig
 from feedline.data.spec import DataSpec, OutputsPer
 from feedline.nn.dense import backbones, length
 from feedline.nn.dense.model import DenseModel
@@ -20,7 +20,7 @@ def model_for_outputs(outputs_per: OutputsPer, model: ModelConfig) -> ModelConfi
     # It is an option where the user's YAML file declares it.
     backbone = model.options.get("backbone", model.backbone)
     if backbone == "auto":
-        backbone = _PRETRAINED if model.is_finetuning and not model.weights else None
+        backbone = _PRETRAINED if model.is_finetuning else None
     if model.family in DENSE_FAMILIES.values() or (backbone is None and outputs_per != "box"):
         return replace(model, backbone=backbone)
     family = DENSE_FAMILIES[outputs_per]
@@ -54,11 +54,20 @@ def settle(backbone: str | None, architecture: str | None) -> dict[str, Any]:
 
 
 def build(
-    spec: DataSpec, backbone: str | None, architecture: str | None, *, pretrained: bool, width: int
+    spec: DataSpec,
+    backbone: str | None,
+    architecture: str | None,
+    *,
+    pretrained: bool,
+    width: int,
+    mirror: Auto | bool,
 ) -> nn.Module:
     fetches, network = pretrained and spec.needs_weights, None
     if backbone and architecture:
         network = backbones.hub_backbone(backbone, architecture, spec.shape, fetches=fetches)
     elif backbone:
         network = backbones.timm_backbone(backbone, spec.shape, fetches=fetches)
-    return DenseModel(spec, network, width, is_pretrained=pretrained)
+    model = DenseModel(spec, network, width, is_pretrained=pretrained)
+    if mirror != "auto":
+        model.head.mirrors = mirror
+    return model

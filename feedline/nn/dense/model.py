@@ -38,6 +38,11 @@ class DenseModel(ComposedModel):
     def has_encoder(self) -> bool:
         return self.backbone is not None
 
+    def describe(self) -> list[str]:
+        if not (self.backbone and self.head.mirrors):
+            return []
+        return ["the head learns from mirrored images too (model.mirror)"]
+
     def parts(self) -> ModelParts:
         return ModelParts(
             self,

@@ -10,14 +10,21 @@ from torch.nn import functional
 Maps = dict[int, Tensor]
 STRIDES = (2, 4, 8, 16, 32)
 _ATTENTION_HEADS = 4
+_CHANNELS_OF_A_GROUP = 8
 
 
 def convolution(in_channels: int, out_channels: int, size: int = 3, stride: int = 1) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(in_channels, out_channels, size, stride, padding=size // 2, bias=False),
-        nn.BatchNorm2d(out_channels),
+        _normalisation(out_channels),
         nn.ReLU(inplace=True),
     )
+
+
+def _normalisation(channels: int) -> nn.Module:
+    """Unlike BatchNorm, it is the same in small batches, on many ranks and beside frozen layers."""
+    groups, rest = divmod(channels, _CHANNELS_OF_A_GROUP)
+    return nn.GroupNorm(1 if rest else groups, channels)
 
 
 def enlarged(coarse: Tensor, fine: Tensor) -> Tensor:
@@ -44,7 +51,7 @@ class Pyramid(nn.Module):
             {
                 str(stride): nn.Sequential(
                     nn.Conv2d(given, self.widths[stride], 1, bias=False),
-                    nn.BatchNorm2d(self.widths[stride]),
+                    _normalisation(self.widths[stride]),
                 )
                 for stride, given in backbone_widths.items()
             }

@@ -7,10 +7,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from feedline.data.fields.image.augmentation.defaults import sided_names
+from feedline.data.spec import DataSpec
+
 #: Factors of the height and the width. They are few, since kernels are set up for each shape.
 _STRETCHES = ((1, 1), (1, 1), (0.75, 0.75), (0.85, 0.9), (1, 0.8), (0.8, 1), (1.15, 1.15))
 #: In standard deviations of the pixels.
 _COLOR_CHANGE = 0.2
+_DIGITS = 10
+
+
+def is_safe_to_mirror(spec: DataSpec) -> bool:
+    """Not for points, which mostly have a side, nor for classes with a side, digits or letters."""
+    are_characters = sum(len(name) == 1 for name in spec.classes) >= _DIGITS
+    return not (spec.outputs_per == "point" or are_characters or sided_names(spec.classes))
 
 
 @dataclass(frozen=True)
@@ -18,7 +28,7 @@ class Views:
     """Mirrors some images with their feature maps, and resizes the batch.
 
     Nothing is cut away, and the outputs are taken back to the images as they came. So the targets
-    stay as they are, and a class that names a side keeps the backbone's word for it.
+    stay as they are.
     """
 
     #: Images x 1 x 1. None leaves all as it is.
@@ -26,8 +36,8 @@ class Views:
     stretch: tuple[float, float] = (1, 1)
 
     @classmethod
-    def drawn(cls, images: Tensor) -> Self:
-        is_flipped = torch.rand(images.shape[0], 1, 1, device=images.device) < 0.5
+    def drawn(cls, images: Tensor, *, mirrors: bool) -> Self:
+        is_flipped = torch.rand(images.shape[0], 1, 1, device=images.device) < 0.5 * mirrors
         if torch.compiler.is_compiling():
             return cls(is_flipped)  # Each size would be compiled anew.
         return cls(is_flipped, _STRETCHES[int(torch.randint(len(_STRETCHES), ()))])

@@ -39,5 +39,5 @@ def fetching(name: str, remedy: str = "") -> Iterator[None]:
             raise
         raise FeedlineError(
             f"The pretrained model {name} cannot be fetched: {first_line(error)}\n"
-            f"Check model.name and the network{remedy}. Code from a hub is never run."
+            f"Check its name and the network{remedy}. Code from a hub is never run."
         ) from None

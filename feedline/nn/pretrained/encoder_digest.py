@@ -15,7 +15,7 @@ from feedline.plugins.search import PACKAGE
 
 def weights_digest(parts: ModelParts) -> str:
     """Of the parameters and the buffers outside the head, also those that no checkpoint holds."""
-    of_head = {id(tensor) for module in parts.head_modules() for _, tensor in _tensors(module)}
+    of_head = {id(tensor) for _, tensor in _tensors(parts.head)}
     digest = hashlib.sha256()
     for name, tensor in _tensors(parts.model):
         if id(tensor) in of_head:

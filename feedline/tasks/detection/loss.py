@@ -68,7 +68,8 @@ def summed_loss(outputs: Mapping[str, Tensor], targets: Sequence[Mapping[str, Te
         preferences = scores**_SCORE_POWER * _suitability(offsets, sides, outputs.get("strides"))
         assigned = _assign(preferences, iou(true.corners[:, :, None], boxes[:, None]), may_learn)
         by_box = torch.zeros_like(scores).scatter(2, assigned.cells, assigned.scores)
-        wanted = by_box.transpose(1, 2) @ is_class
+        # Two copies of a box tie for the same cells.
+        wanted = (by_box.transpose(1, 2) @ is_class).clamp(max=1)
         in_crowd = (is_inside & true.is_crowd[..., None]).float().transpose(1, 2) @ is_class
         counts = (in_crowd == 0) | (wanted > 0)
 

@@ -6,12 +6,12 @@ All shapes are fixed, so a batch takes a few tensor operations, and an export ca
 import torch
 from torch import Tensor
 
-from feedline.tasks.detection.geometry import iou
+from feedline.tasks.detection.geometry import area, iou
 
 #: A box with a lower score is never given, scored or written.
 LEAST_SCORE = 0.01
 MOST_BOXES = 300
-_OVERLAP = 0.6
+_OVERLAP = 0.55
 #: Each round settles one more link of a chain of boxes that overlap in turn.
 _ROUNDS = 6
 
@@ -39,7 +39,7 @@ def suppressed(candidates: Tensor) -> Tensor:
         stays = (stays @ outranks == 0).float()
     votes = are_alike.triu() * overlaps**4 * scores[:, None]
     voted = votes @ corners / votes.sum(2, keepdim=True).clamp(min=1e-12)
-    scores = scores * stays[:, 0] * (scores >= LEAST_SCORE)
+    scores = scores * stays[:, 0] * ((scores >= LEAST_SCORE) & (area(corners) > 0))
     detections = torch.cat([voted, scores[..., None], labels[..., None]], dim=2)
     scores, places = scores.topk(min(MOST_BOXES, scores.shape[1]))
     return detections.gather(1, places[..., None].expand(-1, -1, 6)) * (scores > 0)[..., None]

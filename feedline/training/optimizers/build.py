@@ -82,6 +82,10 @@ def _new_optimizer(config: OptimizerConfig, model: nn.Module, head: nn.Module | 
         at_other_rates.append((factor, parameters))
 
     factory = _find_factory(config.name)
+    if config.with_muon is True:
+        if factory is not torch.optim.AdamW:
+            raise FeedlineError("optimizer.with_muon works only with optimizer.name=AdamW.")
+        factory = MuonAdamW
     keywords = _default_keywords(factory, config, model) | config.options
     try:
         optimizer = factory(at_full_rate, **keywords)
@@ -138,11 +142,10 @@ def _find_factory(name: object) -> OptimizerFactory:
 
 
 def _torch_optimizer(name: str) -> type[Optimizer]:
-    """The class of torch.optim, or feedline's own, with this name in upper or lower case."""
-    classes = vars(torch.optim) | {MuonAdamW.__name__: MuonAdamW}
+    """The class of torch.optim with this name, in any mix of upper and lower case."""
     class_names = {
         class_name.casefold(): class_name
-        for class_name, value in classes.items()
+        for class_name, value in vars(torch.optim).items()
         if inspect.isclass(value) and issubclass(value, Optimizer)
     }
     if name.casefold() not in class_names:
@@ -150,4 +153,4 @@ def _torch_optimizer(name: str) -> type[Optimizer]:
         raise FeedlineError(
             f"optimizer.name={name} is not in torch.optim.{hint} Your own: module:Class"
         )
-    return classes[class_names[name.casefold()]]
+    return getattr(torch.optim, class_names[name.casefold()])

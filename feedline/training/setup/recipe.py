@@ -41,6 +41,8 @@ def settled_config(data: Data, spec: DataSpec, model_file: ModelFile, *, is_new:
             config = replace(config, trainer=_with_proper_score(config.trainer, task))
     recipe |= _required_by(config.trainer, data, task)
     has_own_finetuning = spec.is_mixed or (spec.outputs_per != "sample" and own_recipe)
+    if config.optimizer.name != "AdamW" or config.optimizer.options:
+        recipe["optimizer.with_muon"] = False
     if config.trainer.recipe == "finetune" and not has_own_finetuning:
         recipe |= _FINETUNE
     if stops_early and not len(data.val) and not config.trainer.max_steps:
@@ -89,7 +91,7 @@ def _with_proper_score(config: TrainerConfig, task: type[Task]) -> TrainerConfig
 
 def _usual_recipe(spec: DataSpec, model_file: ModelFile) -> Settings:
     return {
-        "optimizer.name": "AdamW",
+        "optimizer.with_muon": False,
         "optimizer.lr": model_file.learning_rate,
         "scheduler.warmup": _WARMUP,
         "trainer.max_epochs": _usual_epochs(spec),

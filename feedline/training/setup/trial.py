@@ -58,6 +58,11 @@ def check_settings(task: Task, config: Config, data: Data) -> None:
         raise FeedlineError("dataset.weight cannot follow samples through a loader.collate_fn.")
     if config.dataset.positive and not (data.target and data.target.has_one_class):
         raise FeedlineError(f"dataset.positive does not apply to {task.spec.task}. Leave it out.")
+    if task.spec.outputs_per == "box" and data.varies_in_shape:
+        raise FeedlineError(
+            "With boxes, dataset.image_size=original needs images of one size. Give the size to "
+            "stretch them to, as in 'dataset.image_size=[480,640]'."
+        )
     _check_validation(config, data)
     objects = config.model.options.get("factory"), config.optimizer.name
     if trainer.refit and any(isinstance(given, nn.Module | Optimizer) for given in objects):

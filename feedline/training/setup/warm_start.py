@@ -36,12 +36,25 @@ def model_of_weights(config: Config, consent: Consent) -> Iterator[Config]:
     if not isinstance(loaded, Checkpoint):
         yield config
         return
+    config = _with_backbone_of(loaded.config.model, config)
     if config.model.family != "auto":
         yield replace(config, model=_as_first_built(loaded.config.model, config.model))
         return
     config = _with_model_of(loaded.config, config)
     with guarded(config, path if path.is_dir() else folder_around(path), consent):
         yield config
+
+
+def _with_backbone_of(old: ModelConfig, config: Config) -> Config:
+    if "backbone" in config.model.options:
+        return config  # It is a key of the user's model.
+    backbone = None if old.backbone == "auto" else old.backbone
+    if config.model.backbone not in ("auto", backbone):
+        raise FeedlineError(
+            f"model.weights: {config.model.weights} has the backbone {backbone}, and not "
+            f"{config.model.backbone}. Leave model.backbone out."
+        )
+    return replace(config, model=replace(config.model, backbone=backbone))
 
 
 def _as_first_built(old: ModelConfig, model: ModelConfig) -> ModelConfig:
@@ -63,7 +76,6 @@ def _with_model_of(old: Config, config: Config) -> Config:
             "feedline.train. Hand over one like it, or name it: model=python model.factory=..."
         )
     model = replace(config.model, family=old.model.family, options=old.model.options)
-    model = replace(model, backbone=old.model.backbone)
     dataset = config.dataset
     if dataset.image_size == "auto":
         dataset = replace(dataset, image_size=old.dataset.image_size)

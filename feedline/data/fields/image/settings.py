@@ -114,7 +114,9 @@ def choose_settings(
     if asked == "auto" and not transformed.sets_the_size:
         asked = of_model.get("image_size", "auto")
     size = _size(asked, transformed, context, conversion, of_model)
-    keeps_size = asked == "original"
+    # Boxes are scored in one frame, so a common size is kept as if it had been given.
+    has_one_frame = context.outputs_per == "box" and not _any_differs(transformed.shapes, size)
+    keeps_size = asked == "original" and not has_one_frame
     channels: int | str = config.dataset.channels
     if channels == "auto":
         channels = of_model.get("channels") or max(shape[2] for shape in transformed.shapes)

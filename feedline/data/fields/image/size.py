@@ -10,7 +10,7 @@ from feedline.data.fields.image.augmentation.augment import is_much_longer
 from feedline.data.fields.image.decoding import Shape
 
 #: Each side here is that of a square with the image's area.
-_USUAL_SIDE, _LARGEST_SIDE = 128, 448
+_USUAL_SIDE = 128
 #: A pretrained backbone has finer cells on an enlarged image, which gains up to this factor.
 _MOST_ENLARGEMENT = 1.5
 
@@ -36,7 +36,7 @@ def size_for_target(
     heights, widths = np.log([shape[:2] for shape in shapes]).T
     own_side = math.exp(np.median(heights + widths) / 2)
     least_side = of_model.get("least_side")
-    side = min(max(needed_side or 0, least_side or _USUAL_SIDE), _LARGEST_SIDE)
+    side = max(needed_side or 0, least_side or _USUAL_SIDE)
     side = min(side, own_side * (_MOST_ENLARGEMENT if least_side else 1))
     stretch = math.exp(np.mean(widths - heights) / 2)
     multiple = of_model.get("size_multiple", 1)

@@ -33,8 +33,8 @@ log = logging.getLogger(__name__)
 #: The column with each image's stored boxes.
 BOXES = "target_boxes"
 _NO_BOXES = np.empty((0, 6))
-#: By default, images are so large that nine boxes in ten have about this side.
-_LEAST_BOX_SIDE, _SMALL_BOX_QUANTILE = 48, 0.1
+#: By default, images are so large that nine boxes in ten have about this side, up to a limit.
+_LEAST_BOX_SIDE, _SMALL_BOX_QUANTILE, _LARGEST_SIDE = 64, 0.1, 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +84,8 @@ class BoxTarget(TargetCodec):
         shares = np.concatenate(sides)
         if not len(shares):
             return None
-        return math.ceil(_LEAST_BOX_SIDE / np.quantile(shares, _SMALL_BOX_QUANTILE))
+        needed = math.ceil(_LEAST_BOX_SIDE / np.quantile(shares, _SMALL_BOX_QUANTILE))
+        return min(needed, _LARGEST_SIDE)
 
     @classmethod
     def shared_field(cls, targets: Sequence[Field]) -> Field:
