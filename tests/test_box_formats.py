@@ -29,6 +29,7 @@ from PIL import Image
 
 import feedline
 from feedline import Field
+from feedline.cli import main
 from feedline.config.compose import compose
 from feedline.data.formats import box_scenes, voc_sources, yolo_sources
 from feedline.data.formats.layouts.boxes.voc.xml_file import XmlParser
@@ -680,3 +681,12 @@ def test_a_run_is_scored_on_one_part_or_on_the_whole():
         assert run.evaluate(path, ["dataset=yolo"])["samples"] == samples
     with pytest.raises(FeedlineError, match="No image of plain has a label file"):
         run.evaluate("plain", ["dataset=yolo"])
+
+
+def test_check_takes_boxes_of_one_size_and_notes_more_than_are_scored(capsys):
+    write_image("d/a.png")
+    boxes = [("red", x, y, x + 3, y + 3) for x in range(0, 36, 3) for y in range(0, 20, 2)]
+    write_file("d/a.xml", voc_text(boxes))
+    main(["check", "dataset=voc", "dataset.path=d", "split.val=0"])
+    assert "1 image with more than 100 boxes of one class" in capsys.readouterr().out
+    assert list(Path().rglob("check.json"))

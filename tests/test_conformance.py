@@ -20,7 +20,7 @@ from feedline.doctor.examples import examples
 # A change to this list would move samples across the split of every saved run.
 VALIDATION = [1, 3, 9, 15, 20]
 VALIDATION_OF_BOXES = [1, 3, 15, 19, 20]
-PREDICTED = ("prediction", "probability", "loss")
+PREDICTED = ("misses", "false_finds", "prediction", "probability", "loss")
 DATASET = """
 import numpy as np
 

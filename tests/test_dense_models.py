@@ -37,7 +37,9 @@ def tiny_dino():
 
 
 def test_the_detector_learns_without_a_backbone():
-    result = feedline.train(["trainer.max_epochs=8", "model=detector"], dataset=scenes(80))
+    result = feedline.train(
+        ["trainer.max_epochs=8", "model=detector", "model.width=8"], dataset=scenes(80)
+    )
     assert result.metrics["val_map50"] > 0.8
     config = checkpoint(result.folder)["config"]
     assert (config["model"]["backbone"], config["optimizer"]["with_muon"]) == (None, True)
@@ -254,3 +256,19 @@ def test_muon_steps_evenly_in_all_directions_and_leaves_the_rest_to_adamw():
     strengths = torch.linalg.svdvals(matrix.flatten(1))
     assert strengths.min() > 0.5 * strengths.max()
     assert (matrix * matrix.grad).sum() < 0
+
+
+def test_validation_without_a_box_keeps_the_last_epoch():
+    parts = {"train": scenes(8), "val": Scenes([scene(4), scene(9)])}
+    result = feedline.train(["model=detector", *QUICK, "trainer.max_epochs=3"], dataset=parts)
+    assert result.best_epoch == 3
+
+
+def test_an_image_in_memory_is_one_image_in_any_form():
+    run = feedline.load_run(feedline.train(["model=detector", *QUICK], dataset=scenes(6)).folder)
+    pixels = scene(0)[0]
+    tensor = torch.from_numpy(pixels).permute(2, 0, 1)
+    expected = run.predict([Image.fromarray(pixels)])
+    assert len(expected)
+    for form in (pixels, pixels[None], tensor, tensor / 255, tensor[None] / 255, [tensor / 255]):
+        assert run.predict(form).equals(expected)

@@ -69,6 +69,8 @@ def train_resume_and_predict(device, overrides, source):
     assert on_device["loss"] == pytest.approx(on_cpu["loss"], rel=1e-6 if device else 1e-2)
     interval = 0.5 if run.spec.task == "regression" else None
     predictions = run.predict(without_targets(source), interval=interval)
+    if run.spec.outputs_per == "box":
+        predictions = predictions.drop_duplicates("id")
     assert len(predictions) == (run.config.dataset.steps or SAMPLES)
 
 

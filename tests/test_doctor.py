@@ -45,6 +45,7 @@ def test_a_fit_machine_trains_each_model_and_leaves_nothing(cli, few_samples):
         "text",
         "fusion",
         "cnn",
+        "detector",
         "forecaster",
         "mlp",
         "sequence",

@@ -44,6 +44,10 @@ def _source(inputs: Any, config: DatasetConfig, saved: SavedData) -> Source:
         inputs = [inputs]
     elif isinstance(inputs, Iterator):
         inputs = list(inputs)
+    elif saved.spec.class_ids and is_array(inputs):
+        inputs = [inputs] if _is_one_image(inputs) else list(inputs)
+    if isinstance(inputs, list) and not inputs:
+        raise FeedlineError("The input has no samples.")
     if columns := columns_of_text_run(saved):
         columns = config.inferred if is_of_a_table(config.inferred) else columns
         if (texts := text_source(inputs, config, columns)) is not None:
@@ -83,6 +87,12 @@ def _source(inputs: Any, config: DatasetConfig, saved: SavedData) -> Source:
         texts_at = [at for at, field in enumerate(saved.fields) if field.name in text_names]
         config = replace(config, text=list(map(str, texts_at)))
     return IndexedObjects(inputs, config, names if config.has_target else ())
+
+
+def _is_one_image(array: Any) -> bool:
+    """Or else several. A tensor has its channels first, and NumPy's array has them last."""
+    channels = array.shape[-1 if isinstance(array, np.ndarray) else 0]
+    return array.ndim == 2 or (array.ndim == 3 and channels in (1, 3, 4))
 
 
 def _are_strings(inputs: object) -> bool:

@@ -88,7 +88,7 @@ class Layout:
         lines, dots = [], points[:0]
         bars: list[tuple[float, float, float, float]] = []
         if series.style == "bars":
-            half = 0.46 * np.diff(points[:, 0]).min()
+            half = 0.46 * np.diff(points[:, 0]).min(initial=(self.right - self.left) / 2)
             bars = [(x - half, y, x + half, self.bottom) for x, y in points if y < self.bottom]
         elif series.style == "dots":
             dots = points[is_known]

@@ -140,11 +140,11 @@ def describe_result(result: Result, task: Task) -> list[str]:
     baseline = f"Baseline ({result.baseline_answer})"
     if scores := scores_text(result.metrics, "val_"):
         lines.append(f"Best: epoch {result.best_epoch}  {scores}")
-    if scores := scores_text(result.baseline, "val_"):
+    if scores := scores_text(_without_missing_loss(result.baseline), "val_"):
         lines.append(f"{baseline}  {scores}")
     if scores := scores_text(result.metrics, "test_"):
         lines.append(f"Test, with the {'refitted' if result.refit else 'best'} weights  {scores}")
-    if scores := scores_text(result.test_baseline, "test_"):
+    if scores := scores_text(_without_missing_loss(result.test_baseline), "test_"):
         lines.append(f"{baseline}  {scores}")
     if decisions := describe_decisions(result, task):
         lines.append(decisions)
@@ -178,6 +178,15 @@ def describe_classes(result: Result) -> list[str]:
         shown = _WEAKEST_CLASSES
         title = f"The {shown} weakest of {count:,} classes, {scored_on}:"
     return [title, *(f"  {line}" for line in text_lines(class_table(result.per_class), shown))]
+
+
+def _without_missing_loss(scores: Mapping[str, float | None]) -> dict[str, float | None]:
+    """A baseline has no loss if that needs what only the model returns."""
+    return {
+        name: value
+        for name, value in scores.items()
+        if value is not None or name not in ("val_loss", "test_loss")
+    }
 
 
 def describe_decisions(result: Result, task: Task) -> str | None:

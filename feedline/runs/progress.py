@@ -34,8 +34,11 @@ class TrainingProgress:
     def best(self) -> MetricsRow:
         return {} if self.best_row is None else self.history[self.best_row]
 
-    def add_row(self, scores: dict[str, float], monitor: str) -> bool:
-        """Close a stretch of training. Says whether it is the best; without scores, the last is."""
+    def add_row(self, scores: dict[str, float], monitor: str, *, can_choose: bool = True) -> bool:
+        """Close a stretch of training. Says whether it is the best.
+
+        The last is, without scores, or with scores that cannot choose.
+        """
         row = {
             "epoch": self.epoch + 1,
             "step": self.step,
@@ -44,7 +47,9 @@ class TrainingProgress:
             "train_seconds": round(self.train_seconds, 4),
             "data_wait_seconds": round(self.wait_seconds, 4),
         }
-        is_best = not scores or not self.best or self._is_better(row, self.best, monitor)
+        is_best = not (scores and can_choose and self.best) or self._is_better(
+            row, self.best, monitor
+        )
         self.history.append(row)
         if is_best:
             self.best_row = len(self.history) - 1

@@ -194,7 +194,9 @@ class Trainer:
                     self._step.forward, self._data.train, self._config.micro_batch_size
                 )
         scores = self._validation_scores() if len(self._data.val) else {}
-        is_best = progress.add_row(scores, monitor)
+        # With nothing to find, the loss is lowest for a model that has not learnt to find a thing.
+        has_no_targets = self._run.task.why_undefined and math.isnan(scores.get(monitor, 0))
+        is_best = progress.add_row(scores, monitor, can_choose=not has_no_targets)
         if ends_epoch:
             progress.epoch, progress.batch = progress.epoch + 1, 0
         if self._on_validation and scores:

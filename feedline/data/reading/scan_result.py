@@ -133,6 +133,7 @@ def revision_in(state: dict[str, Any]) -> SourceFacts | None:
     if revision is None:
         return None
     fields = [
-        Field(name, kind, role, tuple(names)) for name, kind, role, names in revision["fields"]
+        Field(name, kind, role, tuple(names), tuple(ids))
+        for name, kind, role, names, ids in revision["fields"]
     ]
     return SourceFacts(fields, revision["notes"], revision["inferred"], is_revised=True)

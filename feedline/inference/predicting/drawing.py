@@ -1,14 +1,13 @@
 """`draw=`: each full-size image, with its prediction painted on it and a legend."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageDraw, PngImagePlugin
 
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.image.decoding import ORIGINALS, Decoder, is_path, with_channels
@@ -21,7 +20,7 @@ from feedline.errors import FeedlineError
 from feedline.files.writing import FreeNames, replacing
 from feedline.tasks.base import Task
 from feedline.tasks.predictions import FoundBox, Marks
-from feedline.tasks.review.pictures import PALETTE, DrawnBox, class_color, with_boxes
+from feedline.tasks.review.pictures import PALETTE, DrawnBox, class_color, system_font, with_boxes
 
 #: Each picture has this comment, by which a later command knows that it may replace it.
 _SIGNATURE = "A prediction by feedline"
@@ -31,7 +30,8 @@ _MOST_STEM_BYTES = 225
 _JPEG_QUALITY, _MOST_JPEG_SIDE = 92, 65_000
 _MASK_OPACITY = 0.45
 _LEAST_FONT_SIZE, _LINES_IN_AN_IMAGE = 12, 32
-_FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")
+#: Of more boxes, only the surest have a caption, and a legend names the colours.
+_MOST_CAPTIONS = 12
 _MOST_LEGEND_LINES, _MOST_LEGEND_CHARACTERS = 24, 48
 #: A legend that would hide more of the image than this goes beside it.
 _MOST_HIDDEN = 0.2
@@ -132,7 +132,12 @@ def painted(pixels: np.ndarray, marks: Marks, classes: Sequence[str]) -> Image.I
     if marks.mask is not None:
         legend += _paint_mask(picture, marks.mask, classes)
     if marks.boxes:
-        picture = with_boxes(picture, [_drawn(box, picture, classes) for box in marks.boxes])
+        boxes = [_drawn(box, picture, classes) for box in marks.boxes]
+        boxes[_MOST_CAPTIONS:] = [box._replace(caption="") for box in boxes[_MOST_CAPTIONS:]]
+        picture = with_boxes(picture, boxes)
+    if len(marks.boxes) > _MOST_CAPTIONS:
+        counts = Counter(box.prediction for box in marks.boxes).most_common()
+        legend += [(f"{name}: {count}", class_color(classes.index(name))) for name, count in counts]
     draw, radius = ImageDraw.Draw(picture), max(min(picture.size) / 60, 1.5)
     for number, (name, x, y) in enumerate(marks.points):
         box = (x - radius, y - radius, x + radius, y + radius)
@@ -140,7 +145,8 @@ def painted(pixels: np.ndarray, marks: Marks, classes: Sequence[str]) -> Image.I
         legend.append((name, _color(number + 1)))
     if not legend:
         return picture
-    return _with_legend(picture, legend, size, may_cover=not marks.points and marks.mask is None)
+    may_cover = not (marks.points or marks.boxes) and marks.mask is None
+    return _with_legend(picture, legend, size, may_cover=may_cover)
 
 
 def _drawn(box: FoundBox, picture: Image.Image, classes: Sequence[str]) -> DrawnBox:
@@ -162,15 +168,6 @@ def _paint_mask(picture: Image.Image, mask: np.ndarray, classes: Sequence[str]) 
     ]
 
 
-@lru_cache(maxsize=8)
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """Pillow's own font has no accents, so one of the system's is tried first."""
-    for name in _FONTS:
-        with suppress(OSError):
-            return ImageFont.truetype(name, size)
-    return ImageFont.load_default(size)
-
-
 def _color(number: int) -> Color:
     return tuple(PALETTE[(number - 1) % (len(PALETTE) - 1) + 1].tolist())
 
@@ -178,11 +175,11 @@ def _color(number: int) -> Color:
 def _with_legend(
     picture: Image.Image, entries: list[Entry], size: int, *, may_cover: bool
 ) -> Image.Image:
-    """A legend never covers points or a mask."""
+    """A legend never covers points, boxes or a mask."""
     if len(entries) > _MOST_LEGEND_LINES:
         further = f"and {len(entries) - _MOST_LEGEND_LINES + 1} more"
         entries = [*entries[: _MOST_LEGEND_LINES - 1], (further, None)]
-    font, gap, line_height = _font(size), size // 2, round(1.3 * size)
+    font, gap, line_height = system_font(size), size // 2, round(1.3 * size)
     texts = [" ".join(text.split())[:_MOST_LEGEND_CHARACTERS] for text, _ in entries]
     indent = gap + (line_height if any(color for _, color in entries) else 0)
     width = indent + round(max(map(font.getlength, texts), default=0)) + gap

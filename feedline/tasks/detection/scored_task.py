@@ -34,7 +34,7 @@ class ScoredBoxesTask(Task):
         "map50": TaskMetric(average_precision.mean_ap50, more_is_better=True),
     }
     honours = ("threshold",)
-    why_undefined = "those images have no box to find. Choose a split that gives them some"
+    why_undefined = "those images have no box to find, so they cannot choose an epoch either"
     about_threshold = "A box counts as found from a score of {:.4g} (trainer.threshold)."
 
     def __init__(self, *arguments: Any) -> None:
@@ -122,7 +122,7 @@ class ScoredBoxesTask(Task):
         return {"threshold": self.confident_score}
 
     def describe(self) -> list[tuple[str, str]]:
-        rule = "the score with the best F1 on validation"
+        rule = f"the score with the best F1 on validation, or else {_USUAL_THRESHOLD}"
         if isinstance(self.config.threshold, float):
             rule = f"a score of {self.config.threshold:g}"
         return [("Threshold", f"{rule} (trainer.threshold); map does not depend on it")]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _TINT = 0.35
 _OUTLINE = 2
 _KEYPOINT_RADIUS = 5
 _FIRST_LETTER_LACKED = 128
+_SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")
 _LEAST_BOX_FONT, _CAPTION_MARGIN, _LEAST_LINES_IN_A_BOX = 11, 2, 3
 #: On a colour with more luminance, text is black.
 _LUMINANCE, _BRIGHT = (0.299, 0.587, 0.114), 125
@@ -160,8 +162,17 @@ def _letters(text: str, anchor: str) -> tuple[Image.Image, int, int]:
     return letters, left, top
 
 
+@cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(FONT_SIZE)
+
+
 @lru_cache(maxsize=16)
-def _font(size: int = FONT_SIZE) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def system_font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font has no accents, so one of the system's is tried first."""
+    for name in _SYSTEM_FONTS:
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
     return ImageFont.load_default(size)
 
 
@@ -207,7 +218,7 @@ def with_boxes(picture: Image.Image, boxes: Sequence[DrawnBox]) -> Image.Image:
     """At the picture's own size. The first box lies on top, and no line crosses a caption."""
     picture = picture.convert("RGB")
     draw, longest = ImageDraw.Draw(picture), max(picture.size)
-    font, thick = _font(max(longest // 32, _LEAST_BOX_FONT)), max(longest // 160, 2)
+    font, thick = system_font(max(longest // 32, _LEAST_BOX_FONT)), max(longest // 160, 2)
     last_pixel = np.array(picture.size) - 1
     outlines = []
     for box in boxes:

@@ -32,6 +32,8 @@ from feedline.errors import DamagedSample, FeedlineError, counted, listing
 log = logging.getLogger(__name__)
 #: The column with each image's stored boxes.
 BOXES = "target_boxes"
+#: Of each class in each image, only so many of the best found boxes count in a score.
+MOST_SCORED = 100
 _NO_BOXES = np.empty((0, 6))
 #: By default, images are so large that nine boxes in ten have about this side, up to a limit.
 _LEAST_BOX_SIDE, _SMALL_BOX_QUANTILE, _LARGEST_SIDE = 64, 0.1, 512
@@ -206,6 +208,13 @@ class BoxTarget(TargetCodec):
                 f"{counted(dropped, 'box', 'boxes')} inverted, without area or outside the image: "
                 "left out."
             )
+        are_full = [max(held.counts.values(), default=0) > MOST_SCORED for held in self.contents]
+        if full := int(images @ are_full):
+            notes.append(
+                f"{counted(full, 'image')} with more than {MOST_SCORED} boxes of one class. As in "
+                "COCO, map counts no more, and predict gives at most 300 in all. Cut such "
+                "images into tiles."
+            )
         counts = zip(self.classes, facts.class_counts, strict=True)
         if absent := [name for name, count in counts if not count]:
             notes.append(f"No training image has a box of {listing(absent)}.")
@@ -218,9 +227,12 @@ class BoxTarget(TargetCodec):
         """A class that the run does not know comes after its own, and is never found."""
         unknown = [name for name in self.classes if name not in trained.classes]
         if len(unknown) == len(self.classes):
+            by_id = sorted(zip(trained.class_ids, trained.classes, strict=True))
+            known = listing([f"{name} ({class_id})" for class_id, name in by_id])
             raise FeedlineError(
-                f"The run was not trained on the classes {listing(unknown)}. It knows "
-                f"{listing(trained.classes)}."
+                f"The run was not trained on the classes {listing(unknown)}. Classes are matched "
+                f"by name, which YOLO files get from a classes.txt. With their ids, the run "
+                f"knows {known}."
             )
         if unknown:
             log.warning(f"The run was not trained on {listing(unknown)}, so all those are missed.")

@@ -44,7 +44,7 @@ def review(
     by_class = finds.by_class(len(names))
     if precisions.by_class:
         charts = [*_curves(precisions, by_class, names), *_by_threshold(finds, threshold)]
-        note = "A find is right if it has an IoU of 0.5 with a true box of its class."
+        note = "A find is right if it has an IoU of at least 0.5 with a true box of its class."
         yield "val/precision_recall", Charts("Precision and recall", charts, note)
     if not (by_class.boxes.any() or by_class.false.any()):
         return

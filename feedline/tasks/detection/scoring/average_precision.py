@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline.data.targets.boxes.target import MOST_SCORED
 from feedline.tasks.detection.scoring.matching import FALSE, IOU_LEVELS, RIGHT, Matches
 
 #: Precision is averaged over these.
 RECALLS = np.linspace(0, 1, 101)
-#: Of each class in each image, only so many of the best boxes count.
-_MOST_BOXES = 100
 
 
 class Precisions(NamedTuple):
@@ -38,7 +37,7 @@ def precisions_of(matches: Matches) -> Precisions:
         rows = np.flatnonzero(matches.found.labels == label)
         # Equal scores stay in the order of the images.
         rows = rows[np.argsort(-matches.scores[rows], kind="stable")]
-        outcomes = matches.outcomes[rows[_ranks_in_image(images[rows]) < _MOST_BOXES]]
+        outcomes = matches.outcomes[rows[_ranks_in_image(images[rows]) < MOST_SCORED]]
         by_class[label] = np.array(
             [_curve(outcomes[:, level], true_boxes) for level in range(len(IOU_LEVELS))]
         )
