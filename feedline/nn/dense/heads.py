@@ -19,6 +19,8 @@ _FIRST_PROBABILITY, _FIRST_SIDE = 0.01, 4
 _LARGEST_LOG_DISTANCE = 4
 #: A probe has hundreds of inputs, so a step at the full rate would throw its scores about.
 _PROBE_SCALE = 0.1
+#: A mask's last layers have few inputs, and would take long to grow sure of a rare class.
+_MASK_SCALE, _COARSE_MASK_STRIDE = 10, 8
 # Keypoints are predicted with -1 and 1 at the image's edges. The heat map spans a little more,
 # because a point may lie just outside the image.
 _HEAT_MAP_EXTENT = 1.1
@@ -104,18 +106,22 @@ class BoxHead(DenseHead):
 
 
 class MaskHead(DenseHead):
+    """The finest map has the edges, but too few channels to tell many classes apart."""
+
     finest_stride = 2
 
     def __init__(self, spec: DataSpec, backbone: Backbone | None, width: int) -> None:
         super().__init__(spec, backbone, width, spec.outputs)
-        self.classes = _quiet_layer(self.pyramid.widths[self.finest_stride], spec.outputs, 0)
+        self.fine = _quiet_layer(self.pyramid.widths[self.finest_stride], spec.outputs, 0)
+        self.coarse = _quiet_layer(self.pyramid.widths[_COARSE_MASK_STRIDE], spec.outputs, 0)
 
     def outputs(self, maps: Maps, probed: list[Tensor], views: Views, images: Tensor) -> Tensor:
-        scores = _with_probes(self.classes(maps[self.finest_stride]), probed)
-        return enlarged(views.mirrored(scores), images)
+        fine = _MASK_SCALE * self.fine(maps[self.finest_stride])
+        coarse = _with_probes(_MASK_SCALE * self.coarse(maps[_COARSE_MASK_STRIDE]), probed)
+        return enlarged(views.mirrored(fine + enlarged(coarse, fine)), images)
 
     def last_layers(self) -> list[nn.Module]:
-        return [self.classes, *self.probes.values()]
+        return [self.fine, self.coarse, *self.probes.values()]
 
 
 class PointHead(DenseHead):
