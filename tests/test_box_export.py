@@ -84,3 +84,24 @@ def test_export_takes_only_a_number_as_its_threshold(run, cli):
     assert "takes a number" in cli("export", f"run={run}", "trainer.threshold=f1")[1]
     assert cli("export", f"run={run}", "trainer.threshold=2")[0] != 0
     assert not Path("model.onnx").exists()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchvisions_detector_is_refused_and_the_manuals_way_works(cli):
+    settings = ["trainer.max_epochs=1", "dataset.image_size=[64,96]", "hydra.run.dir=outputs/RUN"]
+    model = ["model=python", "model.factory=test_conventional_detectors:small_rcnn"]
+    feedline.train([*settings, *model], dataset=scenes(8))
+    status, output = cli("export", "run=outputs/RUN")[:2]
+    assert status != 0 and "docs/own-detectors.md" in output
+
+    page = (Path(__file__).parents[1] / "docs/own-detectors.md").read_text()
+    code = page.partition("## ONNX")[2].split("```")[1].removeprefix("python")
+    names = {"feedline": feedline, "torch": torch}
+    exec(code, names)
+    image = torch.from_numpy(scene(1, (64, 96))[0]).permute(2, 0, 1) / 255
+    session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+    (expected,) = names["model"]([image])
+    assert len(expected["boxes"])
+    for name, values in expected.items():
+        (actual,) = session.run([name], {"image": image.numpy()})
+        np.testing.assert_allclose(actual, values.detach(), atol=1e-3)

@@ -167,12 +167,17 @@ def test_without_boxes_or_detections(new_task):
         assert task.scored_columns(no_boxes)["false_finds"] == [len(found)]
 
 
-def test_a_run_whose_validation_has_no_box_says_so():
+def test_a_run_and_evaluate_say_why_images_without_a_box_have_no_score(caplog):
     parts = {"train": scenes(4), "val": Scenes([scene(4), scene(9)])}
     result = feedline.train(TINY, dataset=parts)
     assert result.metrics["val_map"] is None and (result.folder / "report.html").is_file()
     log = (result.folder / "train.log").read_text()
     assert "val_map is undefined: those images have no box" in log and "is missing" not in log
+    crowd = {"boxes": [[1, 1, 9, 9]], "labels": [0], "iscrowd": [1]}
+    assert math.isnan(result.evaluate(Scenes([(scene(0)[0], crowd)] * 2))["map"])
+    assert "There is no map and no map50: those images have no box to find." in caplog.text
+    caplog.clear()
+    assert result.evaluate(parts["train"])["map"] >= 0 and "There is no" not in caplog.text
 
 
 def sure_finds(found, true):

@@ -1,6 +1,7 @@
 """`predict` and `evaluate`, which one run and an ensemble have alike."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -106,7 +107,14 @@ class Predictor:
                     "These runs have trained on this data, so the scores flatter them. For a fair "
                     "estimate, see the folds' oof_* scores, or give other data."
                 )
-            evaluation = pool.evaluation()
+            evaluation, task = pool.evaluation(), pool.task
+        undefined = [
+            name
+            for name, score in evaluation.scores.items()
+            if math.isnan(score) and task.is_built_in(name)
+        ]
+        if undefined and task.why_undefined:
+            log.warning(f"There is no {' and no '.join(undefined)}: {task.why_undefined}.")
         return {"samples": len(evaluation.ids), **evaluation.scores}
 
     def predictions(self, inputs: Any, overrides: Overrides = ()) -> Iterator[Prediction]:

@@ -56,8 +56,8 @@ class Adapter:
         """Of a model in evaluation mode. The losses take a second pass."""
         if torch.compiler.is_exporting():
             raise FeedlineError(
-                "a detector in torchvision's convention gives lists of any length. Use its own "
-                "exporter on feedline.load_run(...).model, or train model=detector."
+                "a detector in torchvision's convention gives lists of any length. Train "
+                "model=detector, or see docs/own-detectors.md for a graph of one image."
             )
         found = model(list(images))
         if not _is_dict_for_each(found, len(images)):

@@ -34,7 +34,7 @@ class ScoredBoxesTask(Task):
         "map50": TaskMetric(average_precision.mean_ap50, more_is_better=True),
     }
     honours = ("threshold",)
-    why_undefined = "those images have no box to find, so they cannot choose an epoch either"
+    why_undefined = "those images have no box to find"
     about_threshold = "A box counts as found from a score of {:.4g} (trainer.threshold)."
 
     def __init__(self, *arguments: Any) -> None:

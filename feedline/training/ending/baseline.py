@@ -61,7 +61,7 @@ def doubt_about_lead(
     name = task.monitor
     ours, trivial = model.scores[name], baseline.scores[name]
     if math.isnan(ours) and task.why_undefined and task.is_built_in(name):
-        return f"{split}_{name} is undefined: {task.why_undefined}."
+        return f"{split}_{name} is undefined: {task.why_undefined}, so they cannot choose an epoch."
     lead = ours - trivial if more_is_better else trivial - ours
     scores = f"{split}_{name} is {ours:#.4g} against {trivial:#.4g}"
     if lead <= 0:
