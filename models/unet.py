@@ -17,7 +17,7 @@ _MIN_COARSEST_SIZE = 4
 _MAX_WIDTH_FACTOR = 8
 # The usual size has about 128 x 128 pixels.
 _LARGE_MASK_PIXELS = 144**2
-# With up to 500 images. Two cores take about ten minutes for so many.
+# With up to 500 images. Two cores take a little over ten minutes for so many.
 _PIXELS_IN_TRAINING = 2.1e8
 _FEWEST_EPOCHS = 2
 

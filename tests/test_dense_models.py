@@ -15,8 +15,9 @@ from torchvision.ops import batched_nms
 
 import feedline
 from feedline.data.fields.image.size import size_for_target
-from feedline.data.spec import DataSpec
+from feedline.data.spec import DataSpec, InputSpec
 from feedline.doctor.examples import Example
+from feedline.nn.dense import recipe
 from feedline.nn.dense.views import Views, is_safe_to_mirror
 from feedline.tasks.detection.loss import summed_loss
 from feedline.tasks.detection.suppression import suppressed
@@ -272,3 +273,23 @@ def test_an_image_in_memory_is_one_image_in_any_form():
     assert len(expected)
     for form in (pixels, pixels[None], tensor, tensor / 255, tensor[None] / 255, [tensor / 255]):
         assert run.predict(form).equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("outputs_per", "images", "side", "with_backbone", "without"),
+    [
+        ("box", 50, 512, 32, 53),
+        ("box", 500, 288, 10, 17),
+        ("box", 500, 512, 6, 11),
+        ("box", 50_000, 512, 6, 11),
+        ("box", 500, 2048, 4, 4),
+        ("pixel", 500, 448, 4, 6),
+    ],
+)
+def test_the_default_length_leaves_time_for_the_backbone(
+    outputs_per, images, side, with_backbone, without
+):
+    image = InputSpec("image", "image", (3, side, side))
+    spec = DataSpec((image,), None, ("a",), 1, images, outputs_per=outputs_per)
+    assert recipe(spec, backbone="any")["trainer.max_epochs"] == with_backbone
+    assert recipe(spec)["trainer.max_epochs"] == without

@@ -1,7 +1,7 @@
 """How a dense model trains by default."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.data.spec import DataSpec
 
@@ -9,9 +9,22 @@ from feedline.data.spec import DataSpec
 LEAST_SIDE = 288
 #: The epochs are this over the root of the samples. Any longer, a head learns them by heart.
 _EPOCHS_FOR_ONE_SAMPLE = 220
-#: With up to so many images, at most so many pixels pass through a head. A mask costs more.
-_FEW_IMAGES, _MOST_PIXELS = 500, {"box": 1.1e9, "point": 1e9, "pixel": 0.7e9}
-_MOST_EPOCHS = 60
+#: Without a backbone, there is more to learn.
+_LONGER_FROM_SCRATCH = 1.7
+_FEWEST_EPOCHS, _MOST_EPOCHS = 4, 60
+#: Up to so many images are to take under ten minutes on two cores.
+_FEW_IMAGES = 500
+
+
+class _Budget(NamedTuple):
+    #: How many pixels a head learns from in that time.
+    pixels: float
+    #: A backbone's one pass over the images takes as long as so many of the head's epochs.
+    backbone_epochs: int
+
+
+#: The finer a head's outputs, the more a pixel costs.
+_BUDGETS = {"box": _Budget(1.45e9, 5), "point": _Budget(1.1e9, 4), "pixel": _Budget(0.6e9, 2)}
 
 
 def batch_size(samples: int) -> int:
@@ -22,15 +35,21 @@ def batch_size(samples: int) -> int:
 
 
 def recipe(spec: DataSpec, *, backbone: str | None = None) -> dict[str, Any]:
-    few = min(spec.samples, _FEW_IMAGES)
-    affordable = _MOST_PIXELS[spec.outputs_per] / (few * math.prod(spec.shape[1:]))
-    epochs = min(_EPOCHS_FOR_ONE_SAMPLE / math.sqrt(few), affordable)
-    if backbone is None:
-        epochs *= 1.7  # There is more to learn, and no time goes into a backbone.
     return {
         "optimizer.with_muon": True,
         "optimizer.lr": 5e-3,
         "scheduler.warmup": 0.1,
         "trainer.dice": 1.0,
-        "trainer.max_epochs": min(math.ceil(epochs), _MOST_EPOCHS),
+        "trainer.max_epochs": _epochs(spec, has_backbone=backbone is not None),
     }
+
+
+def _epochs(spec: DataSpec, *, has_backbone: bool) -> int:
+    images, budget = min(spec.samples, _FEW_IMAGES), _BUDGETS[spec.outputs_per]
+    wanted = _EPOCHS_FOR_ONE_SAMPLE / math.sqrt(images)
+    affordable = budget.pixels / (images * math.prod(spec.shape[1:]))
+    if has_backbone:
+        affordable -= budget.backbone_epochs
+    else:
+        wanted *= _LONGER_FROM_SCRATCH
+    return max(min(math.ceil(wanted), round(affordable), _MOST_EPOCHS), _FEWEST_EPOCHS)
