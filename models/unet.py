@@ -17,8 +17,8 @@ _MIN_COARSEST_SIZE = 4
 _MAX_WIDTH_FACTOR = 8
 # The usual size has about 128 x 128 pixels.
 _LARGE_MASK_PIXELS = 144**2
-# With up to 500 images. Two cores take a little over ten minutes for so many.
-_PIXELS_IN_TRAINING = 2.1e8
+# With up to 500 images. It is about what 500 images of the usual size get.
+_PIXELS_IN_TRAINING = 1.5e8
 _FEWEST_EPOCHS = 2
 
 model_for_outputs = dense.model_for_outputs
