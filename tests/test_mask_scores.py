@@ -235,7 +235,7 @@ def test_large_masks_get_fewer_epochs_and_smaller_batches():
         recipe = ModelFile(data.config.model).recipe(spec)
         return recipe.get("trainer.max_epochs"), data.config.loader.batch_size
 
-    assert list(map(defaults, (128, 256, 448))) == [(None, 32), (6, 8), (2, 4)]
+    assert list(map(defaults, (128, 256, 448))) == [(None, 32), (6, 4), (2, 4)]
 
 
 def test_check_counts_pixels_and_names_what_the_size_loses(capsys):

@@ -76,7 +76,8 @@ def _batch_size_for_masks(config: Config, inputs: Sequence[ModelInput], samples:
     if config.dataset.reading_version < 4:
         return size
     pixels = max(math.prod(image.spec.shape[1:]) for image in inputs if image.has_pixels)
-    halvings = min(max(round(math.log2(pixels / _LARGE_SIDE**2)), 0), _MOST_HALVINGS)
+    # Such masks get fewer epochs too, so each doubling of the pixels halves the batch twice.
+    halvings = min(max(round(2 * math.log2(pixels / _LARGE_SIDE**2)), 0), _MOST_HALVINGS)
     return max(size >> halvings, _FEWEST_MASKS)
 
 
