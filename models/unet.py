@@ -17,7 +17,7 @@ _MIN_COARSEST_SIZE = 4
 _MAX_WIDTH_FACTOR = 8
 # The usual size has about 128 x 128 pixels.
 _LARGE_MASK_PIXELS = 144**2
-# With up to 500 images. It is about what 500 images of the usual size get.
+# Over all epochs, with up to 500 images. A run on 500 images of the usual size sees about as many.
 _PIXELS_IN_TRAINING = 1.5e8
 _FEWEST_EPOCHS = 2
 

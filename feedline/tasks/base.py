@@ -1,5 +1,6 @@
 """A task is a target codec, a loss, metrics, and the way from a model's outputs to predictions."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -243,6 +244,10 @@ class Task(ABC):
 
     def is_built_in(self, name: str) -> bool:
         return isinstance(self.metrics.get(name), partial)
+
+    def is_undefined_for_known_cause(self, name: str, score: float) -> bool:
+        """Whether `why_undefined` explains this score. A user's metric may have other causes."""
+        return math.isnan(score) and bool(self.why_undefined) and self.is_built_in(name)
 
     def _chosen_metrics(self) -> dict[str, Metric]:
         chosen = {name: self._metric(name) for name in self.default_metrics()}

@@ -1,7 +1,6 @@
 """`predict` and `evaluate`, which one run and an ensemble have alike."""
 
 import logging
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -111,9 +110,9 @@ class Predictor:
         undefined = [
             name
             for name, score in evaluation.scores.items()
-            if math.isnan(score) and task.is_built_in(name)
+            if task.is_undefined_for_known_cause(name, score)
         ]
-        if undefined and task.why_undefined:
+        if undefined:
             log.warning(f"There is no {' and no '.join(undefined)}: {task.why_undefined}.")
         return {"samples": len(evaluation.ids), **evaluation.scores}
 

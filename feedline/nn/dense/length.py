@@ -12,12 +12,12 @@ _EPOCHS_FOR_ONE_SAMPLE = 220
 #: Without a backbone, there is more to learn.
 _LONGER_FROM_SCRATCH = 1.7
 _FEWEST_EPOCHS, _MOST_EPOCHS = 4, 60
-#: Up to so many images are to take under ten minutes on two cores.
+#: A run on up to this many images should take under ten minutes on two cores.
 _FEW_IMAGES = 500
 
 
 class _Budget(NamedTuple):
-    #: How many pixels a head learns from in that time.
+    #: How many pixels a head can learn from in such a run, over all its epochs.
     pixels: float
     #: A backbone's one pass over the images takes as long as so many of the head's epochs.
     backbone_epochs: int
@@ -52,4 +52,5 @@ def _epochs(spec: DataSpec, *, has_backbone: bool) -> int:
         affordable -= budget.backbone_epochs
     else:
         wanted *= _LONGER_FROM_SCRATCH
-    return max(min(math.ceil(wanted), round(affordable), _MOST_EPOCHS), _FEWEST_EPOCHS)
+    epochs = min(math.ceil(wanted), round(affordable), _MOST_EPOCHS)
+    return max(epochs, _FEWEST_EPOCHS)

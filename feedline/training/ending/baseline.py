@@ -60,7 +60,7 @@ def doubt_about_lead(
     """A warning, unless the model is clearly ahead in the monitored score."""
     name = task.monitor
     ours, trivial = model.scores[name], baseline.scores[name]
-    if math.isnan(ours) and task.why_undefined and task.is_built_in(name):
+    if task.is_undefined_for_known_cause(name, ours):
         return f"{split}_{name} is undefined: {task.why_undefined}, so they cannot choose an epoch."
     lead = ours - trivial if more_is_better else trivial - ours
     scores = f"{split}_{name} is {ours:#.4g} against {trivial:#.4g}"
