@@ -17,10 +17,10 @@ from pycocotools import mask as reference
 
 import feedline
 from feedline import FeedlineError
+from feedline.cache import stores
 from feedline.config.compose import compose
 from feedline.data.formats import coco_sources, holds_coco
 from feedline.data.formats.layouts.boxes.coco import json_stream, parsing, shapes
-from feedline.data.store.cache import stores
 from feedline.errors import DamagedSample
 
 HEIGHT, WIDTH = 24, 32

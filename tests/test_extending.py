@@ -20,7 +20,7 @@ from helpers import (
 
 import feedline
 from benchmarks.resume import outcome
-from feedline.data.store.cache import stores
+from feedline.cache import stores
 
 LETTERS = ["dataset=jsonl", "dataset.inputs=word", "dataset.kind=letters"]
 COUNTS = [

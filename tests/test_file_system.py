@@ -105,7 +105,7 @@ def test_a_direct_access_is_noticed(code):
 @pytest.mark.parametrize(
     "code",
     [
-        "from feedline.files.local import is_file\nis_file(path)",
+        "from feedline.files.system import is_file\nis_file(path)",
         "np.memmap(local_path(path))",
         "with open_file(path) as file:\n    torch.load(file)",
         "def write_sample(folder):\n    (folder / 'a').open('w')",

@@ -15,7 +15,7 @@ from layout_helpers import images, recognised, sources
 
 from feedline import FeedlineError, list_files
 from feedline.data.formats.lists.text.separators import split_lines
-from feedline.files import local
+from feedline.files import system
 from feedline.files.listing import existing_path
 
 
@@ -115,13 +115,13 @@ def test_the_last_word_is_cut_where_a_search_from_the_front_cuts_it(line):
 def test_recognising_a_large_tree_lists_few_of_its_folders(monkeypatch):
     images(*(f"d/{name}/{{}}.png" for name in range(60)), count=1)
     monkeypatch.setattr("feedline.files.survey._ENOUGH_ENTRIES", 10)
-    listed, scan = set(), local.scan_folder
+    listed, scan = set(), system.scan_folder
 
     def recording(folder, most=None):
         listed.add(os.fspath(folder))
         assert most is not None or os.fspath(folder) == "d"
         return scan(folder, most)
 
-    monkeypatch.setattr(local, "scan_folder", recording)
+    monkeypatch.setattr(system, "scan_folder", recording)
     assert recognised("d") == ["imagefolder"]
     assert len(listed) < 15

@@ -9,7 +9,7 @@ import pytest
 from helpers import checkpoint, rows_of, write_file, write_folder
 
 import feedline
-from feedline.data.store.cache import stores
+from feedline.cache import stores
 
 QUICK = ["trainer.max_steps=1", "loader.num_workers=0"]
 

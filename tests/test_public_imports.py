@@ -52,7 +52,7 @@ def test_a_bundled_plugin_imports_only_public_names(file):
         "from feedline.data.formats import tables",
         "from feedline.errors import FieldsInDoubt",
         "from feedline import runtime",
-        "import feedline.files.local",
+        "import feedline.files.system",
         "from . import csv",
         "def sources():\n    from feedline.files.listing import walk",
     ],

@@ -21,10 +21,10 @@ from helpers import (
 from PIL import Image
 
 import feedline
+from feedline.cache import stores
 from feedline.data.fields.image.decoding import Decoder
 from feedline.data.store import column_files as store
 from feedline.data.store import key
-from feedline.data.store.cache import stores
 
 LONG = "x,y\n" + "".join(f"{at}.5,{'ab'[at % 2]}\n" for at in range(500))
 

@@ -13,7 +13,7 @@ from PIL import Image
 from tiny_encoder import seen, tiny_encoder
 
 import feedline
-from feedline.data.store.cache import CacheEntry, stores
+from feedline.cache import CacheEntry, stores
 from feedline.data.store.column_files import StoreWriter
 from feedline.training.setup.pretrained import pretrained_vectors
 

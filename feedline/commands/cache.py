@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from feedline.cache import cache_folder, stores
 from feedline.commands.arguments import refuse_unknown
-from feedline.data.store.cache import cache_folder, stores
 from feedline.errors import counted
 from feedline.files.writing import size_text
 from feedline.runtime.terminal import show

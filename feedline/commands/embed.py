@@ -15,7 +15,7 @@ from feedline.data.formats.registry import open_format
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path
-from feedline.files.local import is_folder
+from feedline.files.system import is_folder
 from feedline.inference.embed import Embeddings, embeddings_from_run, pretrained_embeddings
 from feedline.inference.embedding_files import embedding_file
 from feedline.inference.trained_run import TrainedRun

@@ -11,7 +11,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.config.traits import SHARED_KEYS
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import existing_path
-from feedline.files.local import is_file
+from feedline.files.system import is_file
 from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from feedline.data.store.cache import cache_folder, is_on_network
+from feedline.cache import cache_folder, is_on_network
 from feedline.doctor.finding import Finding
 from feedline.errors import counted, first_line
 from feedline.files.writing import size_text

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feedline.errors import FeedlineError, listing, suggestion
-from feedline.files import local
+from feedline.files import system
 from feedline.files.part_names import PARTS, part_in, part_named
 
 log = logging.getLogger(__name__)
@@ -31,13 +31,13 @@ class FolderContents(NamedTuple):
 def existing_path(text: str, key: str) -> Path:
     """The path that the setting `key` gives. It must exist, or be a glob that matches."""
     path = Path(as_stored(os.path.expanduser(text)))  # noqa: PTH111 (a Path raises on ~nobody)
-    if obstacle := local.obstacle(path):
+    if obstacle := system.obstacle(path):
         raise FeedlineError(f"{key}: {text[:200]} cannot be reached: {obstacle}.")
-    if text and (local.exists(path) or _glob_matches(path)):
+    if text and (system.exists(path) or _glob_matches(path)):
         return path
     siblings = []
-    if local.is_folder(path.parent):
-        siblings = [entry.name for entry in local.scan_folder(path.parent)]
+    if system.is_folder(path.parent):
+        siblings = [entry.name for entry in system.scan_folder(path.parent)]
     hint = suggestion(path.name, siblings) or " A relative path starts from the working directory."
     shown = path.absolute() if text else "an empty path"
     raise FeedlineError(f"{key}: {shown} does not exist.{hint}")
@@ -48,12 +48,12 @@ def as_stored(path: str) -> str:
 
     macOS stores an accent as a character of its own, where most other programs write one letter.
     """
-    if path.isascii() or local.exists(path):
+    if path.isascii() or system.exists(path):
         return path
     stored = Path()
     for name in Path(path).parts:
         forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-        existing = [form for form in forms if local.exists(stored / form)]
+        existing = [form for form in forms if system.exists(stored / form)]
         if not existing:
             return path
         stored /= existing[0]
@@ -62,10 +62,10 @@ def as_stored(path: str) -> str:
 
 def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
     """A file, a glob's matches, or a folder's files: those with `suffixes`, if it has any."""
-    matches = [path] if local.exists(path) else _glob_matches(path)
+    matches = [path] if system.exists(path) else _glob_matches(path)
     files: list[Path] = []
     for match in matches:
-        if local.is_folder(match):
+        if system.is_folder(match):
             files += _data_files_below(match, suffixes)
         else:
             files.append(match)
@@ -77,9 +77,9 @@ def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
 def list_folder(folder: Path) -> FolderContents:
     """What lies directly in a folder. Anything but a folder holds nothing."""
     contents = FolderContents([], [])
-    if local.is_folder(folder):
+    if system.is_folder(folder):
         for entry in entries(folder):
-            names = contents.folders if local.entry_is_folder(entry) else contents.files
+            names = contents.folders if system.entry_is_folder(entry) else contents.files
             names.append(entry.name)
     return contents
 
@@ -90,7 +90,7 @@ def walk(folder: str | Path, *, with_folders: bool = False) -> Iterator[str]:
 
     def below(current: str | Path, above: tuple[Path, ...]) -> Iterator[str]:
         """`above` holds the real paths of the folders that led here."""
-        real_folder = local.real_path(current)
+        real_folder = system.real_path(current)
         if any(ancestor.is_relative_to(real_folder) for ancestor in above):
             return  # This link leads back up the tree, so following it would never end.
         visits[real_folder] += 1
@@ -104,7 +104,7 @@ def walk(folder: str | Path, *, with_folders: bool = False) -> Iterator[str]:
         if with_folders:
             yield os.fspath(current)
         for entry in entries(current):
-            if local.entry_is_folder(entry):
+            if system.entry_is_folder(entry):
                 yield from below(entry.path, (*above, real_folder))
             else:
                 yield entry.path
@@ -112,10 +112,10 @@ def walk(folder: str | Path, *, with_folders: bool = False) -> Iterator[str]:
     return below(folder, ())
 
 
-def entries(folder: str | Path, most: int | None = None) -> list[local.Entry]:
+def entries(folder: str | Path, most: int | None = None) -> list[system.Entry]:
     """A folder's files and folders by name, without hidden ones and other clutter."""
     try:
-        kept = [entry for entry in local.scan_folder(folder, most) if not _is_clutter(entry.name)]
+        kept = [entry for entry in system.scan_folder(folder, most) if not _is_clutter(entry.name)]
     except OSError as error:
         raise FeedlineError(f"Cannot list {folder}: {error.strerror}.") from None
     return sorted(kept, key=lambda entry: entry.name)
@@ -161,13 +161,13 @@ def files_by_part(paths: dict[str, Path], suffixes: Collection[str]) -> dict[str
     """Each part's files. In a folder, a name such as `x_train.csv` tells the part."""
     files = {part: list_files(path, suffixes) for part, path in paths.items()}
     root = paths["train"]
-    if local.is_file(root):
+    if system.is_file(root):
         return files
     held_out = {part: part_files for part, part_files in files.items() if part != "train"}
     candidates = _without_held_out(files["train"], held_out)
     if not candidates:
         raise FeedlineError(f"All files in {root} are in the validation or the test part.")
-    by_name = _group_by_name(candidates) if local.is_folder(root) else None
+    by_name = _group_by_name(candidates) if system.is_folder(root) else None
     if by_name is None:
         return held_out | {"train": candidates}
     parts = by_name | held_out
@@ -176,8 +176,8 @@ def files_by_part(paths: dict[str, Path], suffixes: Collection[str]) -> dict[str
 
 
 def _without_held_out(files: list[Path], held_out: dict[str, list[Path]]) -> list[Path]:
-    taken = {local.real_path(file) for part_files in held_out.values() for file in part_files}
-    return [file for file in files if local.real_path(file) not in taken]
+    taken = {system.real_path(file) for part_files in held_out.values() for file in part_files}
+    return [file for file in files if system.real_path(file) not in taken]
 
 
 def _group_by_name(files: list[Path]) -> dict[str, list[Path]] | None:
@@ -225,7 +225,7 @@ def part_folders(root: Path) -> dict[str, Path]:
 def _part_of_folder(folder: Path) -> str | None:
     # seg_train is a part if it holds class folders. test_tube, which holds images, is a class.
     mentioned = part_in(folder.name)
-    if mentioned and not any(map(local.entry_is_folder, entries(folder))):
+    if mentioned and not any(map(system.entry_is_folder, entries(folder))):
         mentioned = None
     return part_named(folder.name) or mentioned
 
@@ -239,14 +239,14 @@ def _glob_matches(pattern: Path) -> list[Path]:
     if len(pattern.parts) > MOST_DEPTH:
         return []
     if "**" not in pattern.parts:
-        return [path for path in local.expand_glob(pattern) if not _is_clutter(path.name)]
+        return [path for path in system.expand_glob(pattern) if not _is_clutter(path.name)]
     at = pattern.parts.index("**")
     start, rest = Path(*pattern.parts[:at]), pattern.parts[at + 1 :]
-    folders = filter(local.is_folder, local.expand_glob(start))
+    folders = filter(system.is_folder, system.expand_glob(start))
     below = [path for folder in folders for path in walk(folder, with_folders=True)]
     if not rest:
         return list(map(Path, below))
-    patterns = [Path(glob.escape(path), *rest) for path in filter(local.is_folder, below)]
+    patterns = [Path(glob.escape(path), *rest) for path in filter(system.is_folder, below)]
     return [match for deeper in patterns for match in _glob_matches(deeper)]
 
 

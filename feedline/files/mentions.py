@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from feedline.errors import FeedlineError
-from feedline.files import local
+from feedline.files import system
 from feedline.files.listing import walk
 from feedline.files.reading import open_file, read_file
 
@@ -17,7 +17,7 @@ _FILES_LOOKED_AT = 8
 def exists(text: str) -> bool:
     """Any text may be asked about, also one that is too long to be a path."""
     with suppress(OSError, RuntimeError, ValueError):
-        return local.exists(Path(text).expanduser())
+        return system.exists(Path(text).expanduser())
     return False
 
 
@@ -34,13 +34,13 @@ def is_mentioned_in(text: str, path: str) -> bool:
     files = (
         Path(file)
         for match in _matches(path)
-        for file in (walk(match) if local.is_folder(match) else [match])
+        for file in (walk(match) if system.is_folder(match) else [match])
     )
     with suppress(FeedlineError):
-        for file in filter(local.is_file, islice(files, _FILES_LOOKED_AT)):
+        for file in filter(system.is_file, islice(files, _FILES_LOOKED_AT)):
             with open_file(file) as opened:
                 start = opened.read(_BYTES_AT_EACH_END)
-            end = read_file(file, max(local.file_size(file) - _BYTES_AT_EACH_END, 0))
+            end = read_file(file, max(system.file_size(file) - _BYTES_AT_EACH_END, 0))
             if any(spelling in start or spelling in end for spelling in spellings):
                 return True
     return False
@@ -50,5 +50,5 @@ def _matches(text: str) -> list[Path]:
     with suppress(RuntimeError, ValueError):  # It names an unknown user, or has a null character.
         path = Path(text).expanduser()
         if text:
-            return [path] if exists(text) else local.expand_glob(path)
+            return [path] if exists(text) else system.expand_glob(path)
     return []

@@ -12,7 +12,7 @@ from typing import IO, TypeVar
 from zlib_ng import gzip_ng, zlib_ng
 
 from feedline.errors import DamagedSample, FeedlineError
-from feedline.files.local import AnyPath, file_size, open_binary
+from feedline.files.system import AnyPath, file_size, open_binary
 from feedline.runtime.activity import announce
 
 Result = TypeVar("Result")

@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from feedline.files.local import AnyPath, open_binary, stamp, working_folder
+from feedline.files.system import AnyPath, open_binary, stamp, working_folder
 
 # Data up to this size is hashed whole. Of more, this much is hashed, at even distances.
 _MOST_BYTES = 2**29

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feedline.errors import FeedlineError
-from feedline.files import local
+from feedline.files import system
 from feedline.files.listing import MOST_DEPTH, entries
 
 _MOST_FOLDERS = 1000
@@ -38,7 +38,7 @@ def survey(
             return
         names = waiting.popleft()
         folder = root.joinpath(*names)
-        real_folder = local.real_path(folder)
+        real_folder = system.real_path(folder)
         if real_folder in seen:
             continue
         seen.add(real_folder)
@@ -49,7 +49,7 @@ def survey(
         entry_count += len(inside)
         files = []
         for entry in inside:
-            if not local.entry_is_folder(entry):
+            if not system.entry_is_folder(entry):
                 files.append(entry.name)
             elif len(names) < depth and (names or entry.name not in skip):
                 waiting.append((*names, entry.name))
@@ -58,10 +58,10 @@ def survey(
 
 def subfolders(folder: Path) -> list[str]:
     """The names of the folders directly in one. Anything but a folder holds none."""
-    if not local.is_folder(folder):
+    if not system.is_folder(folder):
         return []
     inside = entries(folder, _MOST_IN_ONE_FOLDER)
-    return [entry.name for entry in inside if local.entry_is_folder(entry)]
+    return [entry.name for entry in inside if system.entry_is_folder(entry)]
 
 
 def has_file_below(folder: Path, is_wanted: Callable[[str], bool]) -> bool:

@@ -8,7 +8,7 @@ from feedline.config.compose import compose
 from feedline.config.schema import DatasetConfig
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError
-from feedline.files.local import is_file
+from feedline.files.system import is_file
 from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 log = logging.getLogger(__name__)

@@ -17,9 +17,9 @@ from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
 from feedline.files.listing import list_folder, walk
-from feedline.files.local import is_file, is_folder, names_a_file, real_path
 from feedline.files.mentions import exists
 from feedline.files.reading import open_file
+from feedline.files.system import is_file, is_folder, names_a_file, real_path
 from feedline.inference.box_runs import annotated_format, finds_boxes, reads_annotations
 from feedline.inference.predicting.options import OPTION_KEYS
 from feedline.inference.text_runs import (

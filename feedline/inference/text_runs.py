@@ -34,8 +34,8 @@ from feedline.data.loading.context import SavedData
 from feedline.data.source import Source
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import existing_path, list_files, walk
-from feedline.files.local import is_folder, names_a_file
 from feedline.files.survey import has_file_below
+from feedline.files.system import is_folder, names_a_file
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -19,7 +19,7 @@ from feedline.data.loading.data import Data
 from feedline.data.prepare import format_config, prepare
 from feedline.data.sampling.choice import view_for
 from feedline.errors import FeedlineError, listing
-from feedline.files.local import names_a_file
+from feedline.files.system import names_a_file
 from feedline.inference.config import inference_config, repeats_setting
 from feedline.inference.embed import embed
 from feedline.inference.inputs import open_objects

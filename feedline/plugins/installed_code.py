@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedline.files.local import names_a_file
 from feedline.files.mentions import exists
+from feedline.files.system import names_a_file
 from feedline.plugins.origins import defining_module
 
 # Libraries take these to run code from a hub, or to unpickle a file.

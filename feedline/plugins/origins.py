@@ -9,7 +9,7 @@ from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from feedline.files.local import names_a_file
+from feedline.files.system import names_a_file
 from feedline.plugins.search import BUNDLED, is_bundled
 
 #: The file, relative to a folder, that makes it the folder of a run.

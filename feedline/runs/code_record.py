@@ -4,7 +4,7 @@ import hashlib
 import sys
 from pathlib import Path
 
-from feedline.files.local import names_a_file
+from feedline.files.system import names_a_file
 from feedline.files.writing import replacing
 from feedline.plugins.search import is_bundled
 

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from feedline.config.job import Job
 from feedline.config.schema import Config
 from feedline.errors import FeedlineError, listing
-from feedline.files.local import names_a_file
+from feedline.files.system import names_a_file
 from feedline.files.writing import FileInUse, move
 from feedline.plugins.origins import RUN_MARKER
 from feedline.runs.format.job import (

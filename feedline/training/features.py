@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feedline.cache import CacheEntry, StoreIsBusy, entry_if_writable
 from feedline.config.schema import ModelConfig, to_plain
 from feedline.data.columns.positions import pieces
 from feedline.data.loading.data import Data
 from feedline.data.loading.loader import Batch
 from feedline.data.sampling.order import ceil_div
-from feedline.data.store.cache import CacheEntry, StoreIsBusy, entry_if_writable
 from feedline.data.store.features import FeatureTable, StoredFeatures, finished_features
 from feedline.data.store.key import StoreKey
 from feedline.errors import counted

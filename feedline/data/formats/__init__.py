@@ -49,9 +49,9 @@ if TYPE_CHECKING:
     from feedline.data.formats.texts.sources import text_sources
     from feedline.files.json_text import parse_json
     from feedline.files.listing import existing_path, files_by_part, list_folder, natural_key
-    from feedline.files.local import file_size, is_file, is_folder, local_path, real_path
     from feedline.files.part_names import part_in, part_named
     from feedline.files.reading import open_file
+    from feedline.files.system import file_size, is_file, is_folder, local_path, real_path
 
 # The module that defines each name, below `feedline`.
 _HOMES = {
@@ -63,7 +63,7 @@ _HOMES = {
     "clue_sources": "data.formats.texts.clue",
     "coco_sources": "data.formats.layouts.boxes.coco.sources",
     "existing_path": "files.listing",
-    "file_size": "files.local",
+    "file_size": "files.system",
     "files_by_part": "files.listing",
     "holds_class_folders": "data.formats.layouts.recognition",
     "holds_clue": "data.formats.texts.clue",
@@ -76,14 +76,14 @@ _HOMES = {
     "image_folder_sources": "data.formats.layouts.sources",
     "image_list_sources": "data.formats.layouts.sources",
     "infer_labels": "data.formats.infer.labels",
-    "is_file": "files.local",
-    "is_folder": "files.local",
+    "is_file": "files.system",
+    "is_folder": "files.system",
     "is_map_file": "data.formats.layouts.recognition",
     "list_classes": "data.formats.images.class_folders",
     "list_folder": "files.listing",
     "list_images": "data.formats.images.class_folders",
     "load_arrays": "data.formats.arrays.files",
-    "local_path": "files.local",
+    "local_path": "files.system",
     "map_file_sources": "data.formats.lists.source",
     "mask_sources": "data.formats.layouts.masked",
     "natural_key": "files.listing",
@@ -95,7 +95,7 @@ _HOMES = {
     "part_named": "files.part_names",
     "read_id_labels": "data.formats.lists.id_labels",
     "read_text": "data.formats.tables.text.pieces",
-    "real_path": "files.local",
+    "real_path": "files.system",
     "table_kind": "data.formats.tables.opening",
     "table_kinds_at": "data.formats.table_recognition",
     "table_sources": "data.formats.tables.source",

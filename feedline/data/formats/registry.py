@@ -3,10 +3,10 @@
 import logging
 from dataclasses import replace
 
+from feedline.cache import sample_folder
 from feedline.config.schema import DatasetConfig
 from feedline.config.validation import check_options
 from feedline.data.source import OpenedFormat
-from feedline.data.store.cache import sample_folder
 from feedline.plugins.search import import_plugin, source_digest
 
 log = logging.getLogger(__name__)

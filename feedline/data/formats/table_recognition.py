@@ -13,8 +13,8 @@ from feedline.data.formats.texts.clue import holds_clue
 from feedline.data.formats.texts.recognition import holds_texts
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path, list_files
-from feedline.files.local import is_folder
 from feedline.files.survey import survey
+from feedline.files.system import is_folder
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".pq")
 #: These count only in a folder that holds nothing else.

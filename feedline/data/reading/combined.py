@@ -20,8 +20,8 @@ from feedline.data.source import (
 )
 from feedline.data.targets.stored import holds_numbers
 from feedline.errors import DamagedSample, FeedlineError, listing
-from feedline.files.local import AnyPath
 from feedline.files.stamps import FilesStamp, stamp_files
+from feedline.files.system import AnyPath
 from feedline.runtime.activity import announce
 from feedline.runtime.randomness import PrivateRandom, key, seed_globals
 

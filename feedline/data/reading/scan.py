@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from feedline.cache import CacheEntry, entry_if_writable
 from feedline.config.schema import Config, DatasetConfig
 from feedline.config.traits import store_settings
 from feedline.data.columns.rows import Rows
@@ -16,7 +17,6 @@ from feedline.data.reading.readers import SourceReader
 from feedline.data.reading.scan_result import ScanResult, revision_in
 from feedline.data.reading.scanner import Scanner, ScanOptions
 from feedline.data.store.builder import StoreBuilder
-from feedline.data.store.cache import CacheEntry, entry_if_writable
 from feedline.data.store.key import StoreKey, data_version
 from feedline.errors import FieldsInDoubt
 from feedline.runtime import machine

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 
-from feedline.data.store.cache import CacheEntry, entry_if_writable
+from feedline.cache import CacheEntry, entry_if_writable
 from feedline.data.store.column_files import StoreWriter, mapped_columns
 from feedline.data.store.key import StoreKey
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from feedline.cache import CacheEntry, is_on_network
 from feedline.data.columns.rows import Rows
-from feedline.data.store.cache import CacheEntry, is_on_network
 from feedline.data.store.column_files import Store, StoreWriter, Unstorable
 from feedline.files.writing import size_text
 

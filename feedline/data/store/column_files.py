@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
+from feedline.cache import STATE_FILE
 from feedline.data.columns.ragged import Ragged
 from feedline.data.columns.rows import Column, Group, Rows
-from feedline.data.store.cache import STATE_FILE
 from feedline.files.writing import write_text
 
 _SHAPES = ".shapes"

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from feedline.cache import CacheEntry
 from feedline.data.store import builder
-from feedline.data.store.cache import CacheEntry
 from feedline.data.store.column_files import StoreWriter, mapped_columns
 from feedline.files.writing import size_text
 

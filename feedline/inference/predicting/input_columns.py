@@ -27,7 +27,7 @@ from feedline.data.loading.data import Data
 from feedline.data.source import IndexedSource, Source
 from feedline.data.spec import DataSpec
 from feedline.errors import FeedlineError
-from feedline.files.local import is_file
+from feedline.files.system import is_file
 
 Row = Sequence[Any]
 

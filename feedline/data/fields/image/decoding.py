@@ -26,8 +26,8 @@ from feedline.data.fields.image.values.conversion import Conversion
 from feedline.data.fields.image.values.format import PixelFormat
 from feedline.data.fields.image.values.resizing import resize
 from feedline.errors import DamagedSample
-from feedline.files.local import open_binary, stamp
 from feedline.files.reading import read_file
+from feedline.files.system import open_binary, stamp
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".png", ".apng", ".webp"),

@@ -18,8 +18,8 @@ from safetensors.torch import load_file
 from feedline.data.formats.arrays.sparse import is_sparse
 from feedline.data.formats.infer.values import as_array, check_lists
 from feedline.errors import DamagedSample, FeedlineError
-from feedline.files.local import file_size, local_path, open_binary
 from feedline.files.reading import check_unpacked_size, read_file, retrying
+from feedline.files.system import file_size, local_path, open_binary
 from feedline.runtime.activity import announce
 
 _MOST_ARRAYS = 100_000

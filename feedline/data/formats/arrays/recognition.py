@@ -8,9 +8,9 @@ from typing import Literal
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.files import kind_by_signature
 from feedline.files.listing import list_files
-from feedline.files.local import is_file, is_folder
 from feedline.files.part_names import part_named
 from feedline.files.survey import survey
+from feedline.files.system import is_file, is_folder
 
 #: A file for each sample, or files of arrays that have a row for each sample.
 ArrayLayout = Literal["samples", "rows"]

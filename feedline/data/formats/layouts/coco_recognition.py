@@ -16,8 +16,8 @@ from feedline.data.formats.layouts.recognition import holds_mask_files
 from feedline.data.formats.lists.listed_paths import ListOptions
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path, list_folder
-from feedline.files.local import is_folder
 from feedline.files.survey import subfolders
+from feedline.files.system import is_folder
 
 
 def holds_coco(config: DatasetConfig) -> bool:

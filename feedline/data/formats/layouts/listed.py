@@ -33,9 +33,9 @@ from feedline.data.formats.lists.tabular.source import sources_with_columns
 from feedline.data.source import StreamedSource
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import data_path, named_parts
-from feedline.files.local import is_folder, real_path
 from feedline.files.part_names import PARTS
 from feedline.files.survey import subfolders
+from feedline.files.system import is_folder, real_path
 
 log = logging.getLogger(__name__)
 # Parts may lie one level down, as in images/train. Among more folders, that is a class.

@@ -36,8 +36,8 @@ from feedline.data.formats.layouts.pairing import (
 from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions
 from feedline.errors import DamagedSample, FeedlineError
 from feedline.files.listing import data_path
-from feedline.files.local import is_file, is_folder
 from feedline.files.survey import subfolders
+from feedline.files.system import is_file, is_folder
 
 _IMAGE_LOCATION_KEYS = {"root", "extension"}
 _LIST_KEYS = {*_IMAGE_LOCATION_KEYS, "header"}

@@ -26,7 +26,7 @@ from feedline.data.formats.tables.source import table_sources
 from feedline.data.source import StreamedSource
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path, files_by_part, named_parts
-from feedline.files.local import is_file, is_folder
+from feedline.files.system import is_file, is_folder
 
 _MAP_SUFFIXES = (".txt", ".csv", ".manifest")
 

@@ -12,8 +12,8 @@ from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.images.names import is_image_name, mask_marks, one_form, part_of_path
 from feedline.errors import FeedlineError
 from feedline.files.listing import as_stored, existing_path, walk
-from feedline.files.local import names_a_file
 from feedline.files.survey import survey
+from feedline.files.system import names_a_file
 
 _PATH_NAME = re.compile(r"(?i)(.*[\W_])?(id|path|file|filename|filepath|image|img)")
 _ID_WORD = re.compile(r"(?i)id|name|file|image|img|photo|key")

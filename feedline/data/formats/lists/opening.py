@@ -14,7 +14,7 @@ from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions, wa
 from feedline.data.formats.lists.text.map_file import MapFile
 from feedline.data.formats.lists.text.map_layout import infer_layout
 from feedline.data.formats.tables.opening import is_parquet
-from feedline.files.local import real_path
+from feedline.files.system import real_path
 
 # JSON allows no comment or code fence above it, but it must not be cut at its commas either.
 _JSON_START = re.compile(r'(\s*+(//|#|```).*+)*+\s*+(\{\s*+["}]|\[\s*+[\[\]{"])')

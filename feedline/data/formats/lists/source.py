@@ -22,8 +22,8 @@ from feedline.data.formats.lists.opening import open_list
 from feedline.data.formats.lists.repeats import warn_of_repeats, with_repeats_merged
 from feedline.data.formats.tables.cells import MISSING
 from feedline.errors import FeedlineError, counted, listing
-from feedline.files.local import real_path
 from feedline.files.part_names import PARTS, part_in
+from feedline.files.system import real_path
 
 log = logging.getLogger(__name__)
 #: Gives the part of an image, by its path. None leaves it in the part of its list.

@@ -16,8 +16,8 @@ import google_crc32c
 from feedline.data.formats.infer.features import Example
 from feedline.data.formats.records.example import parse_example
 from feedline.errors import DamagedSample, FeedlineError
-from feedline.files.local import file_size
 from feedline.files.reading import is_gzip, open_file
+from feedline.files.system import file_size
 from feedline.runtime.activity import announce
 
 SHARD_BYTES = 2**20

@@ -12,8 +12,8 @@ from feedline.data.formats.tables.text.json_table import JsonTable
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.tables.text.table import TextTable
 from feedline.errors import FeedlineError
-from feedline.files.local import is_file
 from feedline.files.reading import open_file, read_file
+from feedline.files.system import is_file
 
 TableKind = Literal["parquet", "json", "arff", "text"]
 _START_BYTES = 2**16

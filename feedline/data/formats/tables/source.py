@@ -21,7 +21,7 @@ from feedline.data.formats.tables.table_file import Cells, TableFile, unparsed_c
 from feedline.data.formats.tables.totals import WithoutTotals
 from feedline.data.source import Chunk, Field, StreamedSource, TimeColumn
 from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
-from feedline.files.local import names_a_file
+from feedline.files.system import names_a_file
 
 log = logging.getLogger(__name__)
 #: A table's index in its part, and one of that table's shards.

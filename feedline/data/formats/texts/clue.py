@@ -28,7 +28,7 @@ from feedline.data.formats.texts.roles import LABEL, Roles
 from feedline.data.formats.texts.sources import CorpusSource, corpus_schema
 from feedline.errors import DamagedSample, FeedlineError, listing
 from feedline.files.json_text import parse_json
-from feedline.files.local import is_file
+from feedline.files.system import is_file
 
 _LABELS_FILE = "labels.json"
 

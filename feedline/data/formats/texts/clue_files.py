@@ -11,8 +11,8 @@ from feedline.data.formats.texts.opening import sample_lines
 from feedline.errors import FeedlineError, listing
 from feedline.files.json_text import parse_json
 from feedline.files.listing import data_path, list_files, list_folder, named_parts, natural_key
-from feedline.files.local import is_folder
 from feedline.files.part_names import PARTS, part_in
+from feedline.files.system import is_folder
 
 _JSON_NAME = re.compile(r"(?i)(.*)\.jsonl?(\.gz)?")
 #: The names of files that hold a whole part, of which the others beside them are subsets or older

@@ -19,9 +19,9 @@ from feedline.data.formats.texts.roles import LABEL, TEXT
 from feedline.data.source import Chunk, IndexedSource
 from feedline.errors import DamagedSample, FeedlineError, counted, listing
 from feedline.files.listing import list_files, list_folder, natural_key, walk
-from feedline.files.local import is_folder, real_path
 from feedline.files.part_names import part_in
 from feedline.files.survey import has_file_below
+from feedline.files.system import is_folder, real_path
 
 _UNLABELLED = re.compile(r"(?i)unsup(ervised)?|unlabell?ed")
 _REMARK = re.compile(r"(?i)(readme|licen[cs]e|copying)(\.\w+)?|_.*")

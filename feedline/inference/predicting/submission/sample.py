@@ -11,7 +11,7 @@ from feedline.data.formats.tables.opening import open_table
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path
-from feedline.files.local import is_file
+from feedline.files.system import is_file
 
 _UNNAMED = re.compile(r"Unnamed: \d+")
 

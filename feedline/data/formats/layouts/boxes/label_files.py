@@ -15,9 +15,9 @@ from feedline.data.formats.layouts.mask_folders import image_folder_in
 from feedline.data.targets.boxes.annotation import Annotation
 from feedline.errors import DamagedSample, FeedlineError
 from feedline.files.listing import list_folder
-from feedline.files.local import stamp
 from feedline.files.reading import read_file
 from feedline.files.survey import subfolders
+from feedline.files.system import stamp
 
 _IMAGE_WORD = re.compile(r"(?i)(?<![a-z])(jpegimages|images?|imgs?|photos|frames)(?![a-z])")
 _BYTE_ORDER_MARKS = {

@@ -15,8 +15,8 @@ from feedline.data.formats.layouts.folders import holds_images
 from feedline.data.formats.layouts.listed import not_scored
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.listing import data_path, named_parts
-from feedline.files.local import is_folder, real_path
 from feedline.files.part_names import PARTS, part_in
+from feedline.files.system import is_folder, real_path
 
 #: A format's way to the images at a path.
 FindImages = Callable[[Path, DatasetConfig], FoundImages]

@@ -17,9 +17,9 @@ from feedline.data.formats.layouts.recognition import (
     holds_image_list,
     holds_masks,
 )
-from feedline.files.local import is_folder
 from feedline.files.reading import read_file
 from feedline.files.survey import survey
+from feedline.files.system import is_folder
 
 _DEPTH = 5
 _ENTRIES_OF_A_FOLDER = 1000

@@ -6,7 +6,7 @@ from pathlib import Path
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.tables.columns.kinds import ImageColumn
 from feedline.data.formats.tables.columns.profile import Profile
-from feedline.files.local import names_a_file
+from feedline.files.system import names_a_file
 
 _CELLS_LOOKED_AT = 20
 

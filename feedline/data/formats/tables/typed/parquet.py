@@ -16,7 +16,7 @@ from feedline.data.formats.tables.typed.arrow_types import Holds, Leaf, leaves, 
 from feedline.data.formats.tables.typed.table import TypedTable
 from feedline.errors import FeedlineError
 from feedline.files.json_text import parse_json
-from feedline.files.local import local_path
+from feedline.files.system import local_path
 
 _CELLS_IN_A_PIECE = 2**18
 _FEWEST_ROWS_IN_A_PIECE = 256

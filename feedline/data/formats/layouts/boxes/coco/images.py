@@ -9,9 +9,9 @@ from feedline.data.formats.images.names import is_list_folder, mask_marks
 from feedline.data.formats.lists.listed_paths import ImageIndex, SearchedPaths
 from feedline.errors import FeedlineError, printable
 from feedline.files.listing import as_stored
-from feedline.files.local import is_folder, names_a_file, real_path
 from feedline.files.part_names import part_in
 from feedline.files.survey import subfolders
+from feedline.files.system import is_folder, names_a_file, real_path
 
 _IMAGE_FOLDERS = ("images", "data")
 _NAMES_TRIED = 24

@@ -16,8 +16,8 @@ from feedline.data.formats.layouts.boxes.coco.json_stream import JsonStream
 from feedline.data.store.arrays import stored_arrays
 from feedline.data.store.key import StoreKey, parser_version
 from feedline.errors import FeedlineError, counted, listing, printable
-from feedline.files.local import file_size, real_path
 from feedline.files.stamps import stamp_files
+from feedline.files.system import file_size, real_path
 
 Entry = dict[str, Any]
 #: Fields of an image that may say which part it is in, without being named.

@@ -17,9 +17,9 @@ from feedline.data.formats.layouts.mask_folders import image_folder_in
 from feedline.data.formats.tables.text.pieces import read_text
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import list_folder
-from feedline.files.local import is_folder
 from feedline.files.part_names import part_named
 from feedline.files.survey import subfolders
+from feedline.files.system import is_folder
 
 #: After the name, a class's own list has 1, 0 or -1, and PaddleDetection's has the XML file.
 _AFTER_NAME = re.compile(r"\s+(-?[01]|\S+\.xml)$")

@@ -30,7 +30,7 @@ from feedline.data.formats.layouts.boxes.yolo.images import (
 from feedline.data.formats.layouts.boxes.yolo.text_file import TextParser
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path
-from feedline.files.local import is_folder, real_path
+from feedline.files.system import is_folder, real_path
 
 _FORMAT = LabelFormat(".txt", ("labels", "label", "annotations", "annots", "anns", "txt"))
 _LEVELS_ABOVE = 3

@@ -1,0 +1,1 @@
+"""The places where files lie. `files/system.py` chooses among them by the path."""
