@@ -14,8 +14,10 @@ from feedline import (
     StreamedSource,
     resolve_reference,
 )
-from feedline.data.formats import TableHints, object_sources
+from feedline.data.formats import ARCHIVE_SUFFIXES, TableHints, object_sources
 
+#: The user's function gets an archive as it is.
+packed_suffixes = ARCHIVE_SUFFIXES
 _KEY = "dataset.factory"
 
 

@@ -1,6 +1,7 @@
 """The cache folder: which stores it holds, who uses them, and their shared disk budget."""
 
 import atexit
+import hashlib
 import json
 import logging
 import os
@@ -19,6 +20,8 @@ from platformdirs import user_cache_path
 
 log = logging.getLogger(__name__)
 STATE_FILE = "state.json"
+#: An entry of many files says here what they take, since counting them would be slow.
+_SIZE_FILE = "size.json"
 _STORE_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}")
 _NETWORK_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.sshfs")
 
@@ -35,10 +38,10 @@ class StoreOnDisk:
     last_used: float
 
     def source(self) -> str:
-        try:
-            return json.loads((self.folder / STATE_FILE).read_bytes())["source"]
-        except (OSError, ValueError, KeyError):
-            return "(unfinished)"
+        for name in (STATE_FILE, _SIZE_FILE):
+            with suppress(OSError, ValueError, KeyError):
+                return json.loads((self.folder / name).read_bytes())["source"]
+        return "(unfinished)"
 
     def in_use(self) -> bool:
         for file in _locks().glob(f"{self.folder.name}.*.reader"):
@@ -69,9 +72,29 @@ def stores() -> list[StoreOnDisk]:
     for folder in (cache_folder() / "stores").glob("*"):
         if _STORE_NAME.fullmatch(folder.name) and not folder.is_symlink():
             with suppress(OSError):  # Another run may be removing it.
-                size = sum(file.stat().st_size for file in folder.iterdir())
+                size = recorded_size(folder)
+                if size is None:
+                    size = sum(file.stat().st_size for file in folder.iterdir())
                 on_disk.append(StoreOnDisk(folder, size, folder.stat().st_mtime))
     return sorted(on_disk, key=lambda store: store.last_used)
+
+
+def entry_name(settings: object, version: object) -> str:
+    """From plain values. A new entry takes the place of those with the same settings."""
+    texts = (json.dumps(content, sort_keys=True) for content in (settings, version))
+    return "-".join(hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts)
+
+
+def record_size(folder: Path, source: str, size: int) -> None:
+    partial = folder / f"{_SIZE_FILE}.partial"
+    partial.write_text(json.dumps({"source": source, "size": size}), "utf-8")
+    partial.replace(folder / _SIZE_FILE)
+
+
+def recorded_size(folder: Path) -> int | None:
+    with suppress(OSError, ValueError, KeyError):
+        return int(json.loads((folder / _SIZE_FILE).read_bytes())["size"])
+    return None
 
 
 class StoreIsBusy(Exception):
@@ -82,13 +105,20 @@ class CacheEntry:
     """The folder of the store that this run uses. No one removes it until it is released."""
 
     def __init__(self, name: str, limit: float | str | None) -> None:
-        self.folder = cache_folder() / "stores" / name
-        self._limit = _bytes(limit) if isinstance(limit, str) else limit
+        self.folder = self.folder_of(name)
+        self.set_limit(limit)
         _locks().mkdir(parents=True, exist_ok=True)
         self.folder.parent.mkdir(exist_ok=True)
         self._reader = FileLock(_locks() / f"{name}.{uuid.uuid4().hex}.reader", thread_local=False)
         self._reader.acquire()
         self._has_waited = False
+
+    @staticmethod
+    def folder_of(name: str) -> Path:
+        return cache_folder() / "stores" / name
+
+    def set_limit(self, limit: float | str | None) -> None:
+        self._limit = _bytes(limit) if isinstance(limit, str) else limit
 
     def release(self) -> None:
         self._reader.release()

@@ -6,12 +6,17 @@ The command line prints a `FeedlineError` without a traceback.
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher, get_close_matches
 
+from feedline.addresses import shown
+
 #: How alike two names must be, from 0 to 1. One wrong letter in four still counts.
 _CLOSE = 0.75
 
 
 class FeedlineError(Exception):
     """A mistake in the data or the settings. The message gives the cause, place and remedy."""
+
+    def __str__(self) -> str:
+        return shown(super().__str__())
 
 
 class DamagedSample(FeedlineError):
@@ -20,6 +25,21 @@ class DamagedSample(FeedlineError):
 
 class ChangedData(FeedlineError):
     """The data differs from that which a stored run, or another rank, has read."""
+
+
+class Unreachable(FeedlineError):
+    """A server does not give a file. That is never the file's damage, and so is never skipped."""
+
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return shown(f"Cannot read {self.path}: {self.cause}.")
+
+
+class Refused(Unreachable):
+    """The server has answered, and will not give it."""
 
 
 class FieldsInDoubt(Exception):

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from server_helpers import s3, server, web  # noqa: F401 (they are fixtures)
 
 from feedline.config.compose import compose_as_given
+from feedline.files.system import look_afresh
 
 settings.register_profile(
     "quick",
@@ -23,6 +25,8 @@ settings.register_profile(
 settings.load_profile("quick")
 # The tests run side by side, and their models are too small to gain from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Without it, a cloud's client that finds no credentials asks the machine's metadata address.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 torch.set_num_threads(1)
 COMPOSED = {}
 
@@ -49,7 +53,9 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(sys, "path", list(sys.path))
     imported_before = set(sys.modules)
+    look_afresh()
     yield
+    os.environ.pop("FEEDLINE_URL_SECRETS", None)
     for name in sys.modules.keys() - imported_before:
         file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.startswith(str(tmp_path)):

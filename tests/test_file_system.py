@@ -67,7 +67,7 @@ def called_name(call: ast.Call) -> str:
 def comes_from_files(argument: ast.expr) -> bool:
     """Whether a library is handed a local path, bytes in memory, or a file that is open."""
     if isinstance(argument, ast.Call):
-        return called_name(argument) in ("local_path", "py_buffer", "BytesIO")
+        return called_name(argument) in ("local_path", "path_or_file", "py_buffer", "BytesIO")
     return isinstance(argument, ast.Name) and argument.id == "file"
 
 

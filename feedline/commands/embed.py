@@ -14,7 +14,7 @@ from feedline.config.overrides import key_of, quote_overrides
 from feedline.data.formats.registry import open_format
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
-from feedline.files.listing import existing_path
+from feedline.files.listing import existing_path, located, unpacked
 from feedline.files.system import is_folder
 from feedline.inference.embed import Embeddings, embeddings_from_run, pretrained_embeddings
 from feedline.inference.embedding_files import embedding_file
@@ -30,7 +30,7 @@ def run(arguments: list[str]) -> int:
     output = values.get("output") or "embeddings.parquet"
     file = embedding_file(Path(output).expanduser())
     source = existing_path(values["input"], "input")
-    if file.path.exists() and file.path.samefile(source):
+    if file.path.exists() and source.exists() and file.path.samefile(source):
         raise FeedlineError(f"output={output} is the input. Name another file.")
     output_path(output)
     file.check_may_be_replaced()
@@ -83,7 +83,7 @@ def _files_without_labels(overrides: list[str]) -> set[str]:
     """Those in the folder. A list or a table says by itself which files are meant."""
     with suppress(FeedlineError):
         job = _job(overrides)
-        if is_folder(Path(str(job.config.dataset.path))):
+        if is_folder(unpacked(located(str(job.config.dataset.path)))):
             return _files_of(job)
     return set()
 

@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from feedline.addresses import as_path, shown
 from feedline.commands.arguments import output_path, parse_options, run_paths
 from feedline.data.targets.numbers import digits_to_write
 from feedline.errors import FeedlineError, counted
@@ -27,7 +28,7 @@ def run(arguments: list[str]) -> int:
     values, overrides = parse_options(arguments, ["run", "input"], ["output"])
     overrides, options = split_options(overrides)
     runs = open_runs(run_paths(values["run"]), overrides=overrides)
-    source = Path(values["input"]).expanduser()
+    source = Path(shown(str(as_path(values["input"]))))
     output = values.get("output", "submission.csv" if options.like else "predictions.csv")
     first, *others = runs.weight_of
     task = first.plain_task()

@@ -1,7 +1,9 @@
 """Hydra's config loader, extended to tell what the user's own YAML files say."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import CachingConfigRepository
@@ -11,12 +13,14 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.default_element import ConfigDefault, GroupDefault
 from hydra.core.override_parser.types import Override, OverrideType
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
+from feedline.addresses import without_secrets
 from feedline.config import groups
 from feedline.config.overrides import key_of
 from feedline.config.schema import flatten
-from feedline.config.traits import SHARED_KEYS
+from feedline.config.traits import SHARED_KEYS, is_path_key
 from feedline.plugins.search import folders, is_bundled
 
 # Under a name of its own, another project's conf/config.yaml cannot hide the bundled one.
@@ -47,6 +51,17 @@ class ConfigLoader(ConfigLoaderImpl):
             if folder.is_dir():
                 search_path.prepend("feedline", f"file://{folder}")
         super().__init__(search_path)
+
+    def load_configuration(self, *arguments: Any, **options: Any) -> DictConfig:
+        """A URL in a YAML file loses its secrets here, before a sweep stores its config."""
+        composed = super().load_configuration(*arguments, **options)
+        dataset = composed.get("dataset")
+        for name in list(dataset) if isinstance(dataset, DictConfig) else []:
+            with suppress(OmegaConfBaseException):  # It shows again when the job is made.
+                value = dataset[name] if is_path_key(f"dataset.{name!s}") else None
+                if isinstance(value, str) and without_secrets(value) != value:
+                    dataset[name] = without_secrets(value)
+        return composed
 
     def users_yaml(self, overrides: list[str]) -> list[UsersYaml]:
         """The user's files among those that these overrides compose."""

@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from feedline.addresses import without_secrets
 from feedline.config.schema import Config, Trait, flatten, key_names
 from feedline.config.traits import GROUPS_WITH_OPTIONS, SHARED_KEYS, traits_by_name, traits_of
 from feedline.errors import FeedlineError
@@ -19,6 +20,8 @@ _CALL = re.compile(r"[\w.]+:[\w.]+\(.*\)")
 # An item of a list: commas inside quotes or round brackets do not end it.
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|[^,])+""")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+# A URL ends with the value, or where the next of a sweep's values begins.
+_URL_IN_A_VALUE = re.compile(r"""(?i)\b(s3|gs|https?)://.*?(?=['"]?(,\s*['"]?\w+://|$))""")
 _PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _COLUMN_KEYS = re.compile(
     r"dataset\.(target|drop|numeric|categorical|columns|series|images)|split\.(group|time|column)"
@@ -36,8 +39,17 @@ def quote_overrides(
     """`columns` are those of a table that is handed over from Python."""
     for argument in arguments:
         check_limits(argument)
+    arguments = list(map(_without_url_secrets, arguments))
     escaped = [_escape_names(argument, arguments, sweep, columns) for argument in arguments]
     return [_quote(argument, sweep) for argument in escaped]
+
+
+def _without_url_secrets(argument: str) -> str:
+    """Overrides are stored, and name the jobs of a sweep."""
+    left, equals, value = argument.partition("=")
+    if "://" not in value or "${" in value or Trait.PATH not in traits_of(key_of(argument)):
+        return argument
+    return left + equals + _URL_IN_A_VALUE.sub(lambda url: without_secrets(url[0]), value)
 
 
 def as_overrides(overrides: Sequence[str] | Mapping[str, Any]) -> list[str]:

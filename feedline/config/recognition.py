@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from feedline.config import groups
 from feedline.config.job import Job
+from feedline.config.locations import located_dataset
 from feedline.config.overrides import key_of, parse
 from feedline.config.schema import DatasetConfig
 from feedline.config.traits import SHARED_KEYS
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import existing_path
-from feedline.files.system import is_file
+from feedline.files.system import is_file, opening
 from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,9 @@ def format_override(overrides: list[str], compose: Compose) -> list[str]:
     if dataset.path is None or not _leaves_the_format_open(job, default):
         return []
     options = {key_of(item).removeprefix("dataset."): parse(item).value() for item in of_formats}
-    choice = _choice_for(replace(dataset, options=options), default)
+    loader = job.config.loader
+    with opening(uses_cache=loader.uses_cache, cache_limit=loader.cache_limit):
+        choice = _choice_for(located_dataset(replace(dataset, options=options)), default)
     if choice in (None, default):
         return []
     asked = keys | job.yaml_keys

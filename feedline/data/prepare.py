@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from feedline.config.locations import name_hosts
 from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import CodecContext
@@ -36,6 +37,7 @@ from feedline.data.reading.scanner import ScanOptions, check_damage
 from feedline.data.sampling.choice import view_for
 from feedline.data.sampling.order import OrderPlan
 from feedline.data.source import OpenedFormat
+from feedline.files.system import finish_opening, opening
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +128,13 @@ def _open_source(
             source.stamp  # noqa: B018 (it is cached now, so that the other ranks get it too)
         return source
 
-    return context.ranks.once_per_machine(open_and_stamp, lambda source: source.could_be_stored)
+    name_hosts(config.dataset)
+    with opening(uses_cache=uses_cache, cache_limit=config.loader.cache_limit):
+        source = context.ranks.once_per_machine(
+            open_and_stamp, lambda source: source.could_be_stored
+        )
+    finish_opening(source.files(), is_trial=config.dataset.limit is not None)
+    return source
 
 
 def _without_workers(config: Config) -> Config:

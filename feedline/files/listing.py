@@ -7,10 +7,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from feedline.errors import FeedlineError, listing, suggestion
+from feedline.addresses import ARCHIVE_MARK, ARCHIVE_SUFFIXES, as_path, is_url, shown
+from feedline.errors import FeedlineError, Refused, listing, suggestion
 from feedline.files import system
 from feedline.files.part_names import PARTS, part_in, part_named
 
@@ -30,17 +32,77 @@ class FolderContents(NamedTuple):
 
 def existing_path(text: str, key: str) -> Path:
     """The path that the setting `key` gives. It must exist, or be a glob that matches."""
-    path = Path(as_stored(os.path.expanduser(text)))  # noqa: PTH111 (a Path raises on ~nobody)
-    if obstacle := system.obstacle(path):
-        raise FeedlineError(f"{key}: {text[:200]} cannot be reached: {obstacle}.")
-    if text and (system.exists(path) or _glob_matches(path)):
+    path = located(text)
+    obstacle = system.obstacle(path)
+    # A server may refuse a pattern's own name, and yet give the files that it stands for.
+    may_be_there = bool(text) and (obstacle is None or system.is_remote(path))
+    if may_be_there and (system.exists(path) or _glob_matches(path)):
         return path
+    if obstacle:
+        raise FeedlineError(f"{key}: {str(path)[:200]} cannot be reached: {obstacle}.")
+    missing = path.absolute() if text else "an empty path"
+    raise FeedlineError(f"{key}: {missing} does not exist.{_hint_for(path, text)}")
+
+
+def _hint_for(missing: Path, text: str) -> str:
     siblings = []
-    if system.is_folder(path.parent):
-        siblings = [entry.name for entry in system.scan_folder(path.parent)]
-    hint = suggestion(path.name, siblings) or " A relative path starts from the working directory."
-    shown = path.absolute() if text else "an empty path"
-    raise FeedlineError(f"{key}: {shown} does not exist.{hint}")
+    with suppress(Refused):
+        if system.is_folder(missing.parent):
+            siblings = [entry.name for entry in system.scan_folder(missing.parent)]
+    if hint := suggestion(missing.name, siblings):
+        return hint
+    if str(missing).startswith(("/http:", "/https:")):
+        return " A folder on the web needs a page that lists its files."
+    if "://" in text and not is_url(text):
+        return " A URL starts with s3://, gs://, http:// or https://."
+    return "" if missing.is_absolute() else " A relative path starts from the working directory."
+
+
+def located(text: str) -> Path:
+    """A path as the user has typed it. It may be a URL, and may lead through archives."""
+    path = Path(as_stored(str(system.named_path(text))))
+    if not any(map(is_archive_name, path.parts[:-1])):
+        return path
+    reached = Path(path.anchor)
+    for name in path.parts[bool(path.anchor) :]:
+        if is_archive(reached):
+            top, content = Path(f"{reached}{ARCHIVE_MARK}"), content_of(reached)
+            # The one folder that an archive wraps all else in may be named, or left out.
+            is_at_top = system.exists(top / name) or not system.is_folder(content)
+            reached = top if is_at_top else content
+        reached /= name
+    return Path(as_stored(str(reached)))
+
+
+def is_archive_name(name: str) -> bool:
+    return name.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def is_archive(path: Path) -> bool:
+    return is_archive_name(path.name) and system.is_file(path)
+
+
+def content_of(archive: Path) -> Path:
+    """The folder that it holds or, if that has nothing but one folder or file, that one."""
+    top = Path(f"{archive}{ARCHIVE_MARK}")
+    inside = entries(top)
+    return Path(inside[0].path) if len(inside) == 1 else top
+
+
+def unpacked(path: Path) -> Path:
+    """What an archive holds, in place of the archive. Any other path stays as it is."""
+    return content_of(path) if is_archive(path) else path
+
+
+def plain_place(path: str | Path) -> Path:
+    """To compare paths by, however they are spelled. It asks no server, and unpacks nothing."""
+    return Path(shown(str(system.real_path(as_path(str(path))))))
+
+
+def is_same_place(path: str | Path, named: str) -> bool:
+    """An archive also stands for the one folder or file in it."""
+    place, named_place = plain_place(path), plain_place(named)
+    return place == named_place or (is_archive_name(named) and place.parent == named_place)
 
 
 def as_stored(path: str) -> str:

@@ -12,6 +12,7 @@ from typing import IO, TypeVar
 from zlib_ng import gzip_ng, zlib_ng
 
 from feedline.errors import DamagedSample, FeedlineError
+from feedline.files.places.copies import MOST_PACKING
 from feedline.files.system import AnyPath, file_size, open_binary
 from feedline.runtime.activity import announce
 
@@ -28,8 +29,6 @@ _FILE_ERRORS = {
 if sys.platform == "win32":
     _FILE_ERRORS.add(errno.EINVAL)  # The name has a character that Windows forbids.
 _GZIP_MAGIC = b"\x1f\x8b\x08"
-#: Data packs to a tenth or so, and a run of zeros to a thousandth.
-_MOST_PACKING = 200
 _PACKED_BLOCK_BYTES = 2**14
 _GZIP_WINDOW_BITS = 31
 RETRY_SECONDS = (0.5, 1, 2, 4, 8, 16, 32)
@@ -91,7 +90,7 @@ def open_file(path: Path) -> Iterator[IO[bytes]]:
 
 def check_unpacked_size(path: Path, unpacked_bytes: int, max_record_bytes: int) -> None:
     """Refuses a small file that would fill the memory."""
-    if unpacked_bytes > max_record_bytes and unpacked_bytes > _MOST_PACKING * file_size(path):
+    if unpacked_bytes > max_record_bytes and unpacked_bytes > MOST_PACKING * file_size(path):
         raise _unpacks_too_far(path, max_record_bytes)
 
 
@@ -113,15 +112,15 @@ def check_gzip_ratio(path: Path, max_record_bytes: int) -> None:
             packed_bytes += len(block) - len(stream.unused_data)
             if (
                 packed_bytes >= _PACKED_BLOCK_BYTES
-                and unpacked_bytes <= _MOST_PACKING * packed_bytes
+                and unpacked_bytes <= MOST_PACKING * packed_bytes
             ):
                 return
-            if unpacked_bytes > max(max_record_bytes, _MOST_PACKING * packed_bytes):
+            if unpacked_bytes > max(max_record_bytes, MOST_PACKING * packed_bytes):
                 raise _unpacks_too_far(path, max_record_bytes)
 
 
 def _unpacks_too_far(path: Path, max_record_bytes: int) -> FeedlineError:
     return DamagedSample(
-        f"{path} unpacks to more than {_MOST_PACKING} times its size, and to more than "
+        f"{path} unpacks to more than {MOST_PACKING} times its size, and to more than "
         f"dataset.max_record_bytes={max_record_bytes}. If that is as it should be, raise the key."
     )

@@ -2,15 +2,22 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, tee
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from feedline.files.system import AnyPath, open_binary, stamp, working_folder
+from feedline.files.system import (
+    AnyPath,
+    look_ahead,
+    open_binary,
+    read_ahead,
+    stamp,
+    working_folder,
+)
 
 # Data up to this size is hashed whole. Of more, this much is hashed, at even distances.
 _MOST_BYTES = 2**29
@@ -31,7 +38,7 @@ def stamp_files(files: Iterable[AnyPath]) -> FilesStamp:
     digest = hashlib.sha256()
     total_bytes = 0
     here = os.fsencode(working_folder())
-    for file in files:
+    for file in look_ahead(files):
         file_stamp = stamp(file)
         absolute = os.path.normpath(os.path.join(here, os.fsencode(file)))  # noqa: PTH118 (faster)
         digest.update(b"%b %d %d %d %d\n" % (absolute, *file_stamp))
@@ -51,20 +58,27 @@ def content_digest(files: Callable[[], Iterable[AnyPath]], *, is_trial: bool) ->
     def chosen_files() -> Iterable[AnyPath]:
         return islice(files(), 0, None, file_step)
 
-    sizes = np.fromiter((stamp(file).size for file in chosen_files()), np.int64)
+    sizes = np.fromiter((stamp(file).size for file in look_ahead(chosen_files())), np.int64)
     most_bytes = _MOST_BYTES_IN_A_TRIAL if is_trial else _MOST_BYTES
     piece_step = int(sizes.sum()) // most_bytes + 1
     crc = crc32(sizes.data)
-    pieces_before = 0
-    for path, size in zip(chosen_files(), map(int, sizes), strict=True):
-        starts = range(0, size, _PIECE_BYTES)
-        # The even distances run on from one file into the next.
-        chosen_starts = starts[-pieces_before % piece_step :: piece_step]
-        pieces_before += len(starts)
-        if not chosen_starts:
-            continue
+    pieces, paths = tee(_chosen_pieces(chosen_files(), sizes, piece_step))
+    for (_, size, starts), path in zip(pieces, read_ahead(path for path, *_ in paths), strict=True):
         with suppress(OSError), open_binary(path, buffered=False) as file:
-            for start in chosen_starts:
+            for start in starts:
                 file.seek(start)
                 crc = crc32(file.read(min(_PIECE_BYTES, size - start)), crc)
     return f"{crc:08x}"
+
+
+def _chosen_pieces(
+    files: Iterable[AnyPath], sizes: np.ndarray, step: int
+) -> Iterator[tuple[AnyPath, int, range]]:
+    """The files that have any, each with its size and the starts of those pieces."""
+    pieces_before = 0
+    for path, size in zip(files, map(int, sizes), strict=True):
+        starts = range(0, size, _PIECE_BYTES)
+        # The even distances run on from one file into the next.
+        if chosen_starts := starts[-pieces_before % step :: step]:
+            yield path, size, chosen_starts
+        pieces_before += len(starts)

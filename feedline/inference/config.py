@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from feedline.addresses import is_url
 from feedline.config import groups
 from feedline.config.compose import compose
+from feedline.config.locations import packed_suffixes
 from feedline.config.overrides import key_of, value_of
 from feedline.config.schema import Config, DatasetConfig, TrainerConfig
 from feedline.config.traits import SHARED_KEYS, is_path_key, may_be_set_for_inference
@@ -16,10 +18,10 @@ from feedline.data.formats.layouts.recognition import holds_image_list
 from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
-from feedline.files.listing import list_folder, walk
+from feedline.files.listing import is_archive, is_same_place, list_folder, located, unpacked, walk
 from feedline.files.mentions import exists
 from feedline.files.reading import open_file
-from feedline.files.system import is_file, is_folder, names_a_file, real_path
+from feedline.files.system import is_file, is_folder
 from feedline.inference.box_runs import annotated_format, finds_boxes, reads_annotations
 from feedline.inference.predicting.options import OPTION_KEYS
 from feedline.inference.text_runs import (
@@ -61,6 +63,9 @@ def inference_config(
     path = input_path(inputs, saved)
     format_choice = asked.pop("dataset", None)
     dataset = trained.dataset
+    if path and is_archive(path):
+        reader = asked.get("dataset.format") or _format_of(format_choice) or dataset.format
+        path = path if _stays_packed(path, str(reader), dataset) else unpacked(path)
     if dataset.format in _FORMATS_OF_SAMPLES and not saved.inferred:
         dataset = replace(dataset, text=text_field_names(saved))
     if format_choice:
@@ -90,6 +95,17 @@ def inference_config(
         inferred = inferred or columns_of_text_run(saved)
     inferred = with_target_named(inferred, asked.get("dataset.target"))
     return replace(config, dataset=replace(config.dataset, inferred=inferred))
+
+
+def _format_of(choice: object) -> object:
+    return choice and groups.keys_of("dataset", str(choice)).get("format", choice)
+
+
+def _stays_packed(archive: Path, reader: str, dataset: DatasetConfig) -> bool:
+    """The user's function gets an archive as it is, but one that takes no path reads nothing."""
+    if reader == dataset.format == "python":
+        return _factory_takes_path(dataset)
+    return archive.name.lower().endswith(packed_suffixes(reader))
 
 
 def _for_texts(
@@ -256,11 +272,9 @@ def _pointing_at(path: Path | None, config: Config, with_target: bool) -> dict[s
 
 def _paths_that_still_apply(path: Path, dataset: DatasetConfig, with_target: bool) -> list[str]:
     """The keys of the format's own paths, such as `dataset.root`, that hold for this input too."""
-    existing = [
-        name for name, value in dataset.options.items() if isinstance(value, str) and exists(value)
-    ]
+    existing = [name for name, value in dataset.options.items() if _may_be_there(value)]
     kept = []
-    if with_target and dataset.path and real_path(path) == real_path(dataset.path):
+    if with_target and dataset.path and is_same_place(path, dataset.path):
         kept = existing
     elif "root" in existing and (_is_runs_own(path, dataset) or _lists_from_root(path, dataset)):
         kept = ["root"]
@@ -269,7 +283,11 @@ def _paths_that_still_apply(path: Path, dataset: DatasetConfig, with_target: boo
 
 def _is_runs_own(path: Path, dataset: DatasetConfig) -> bool:
     own_paths = filter(None, (dataset.path, dataset.val_path, dataset.test_path))
-    return real_path(path) in map(real_path, own_paths)
+    return any(is_same_place(path, own) for own in own_paths)
+
+
+def _may_be_there(value: object) -> bool:
+    return isinstance(value, str) and (is_url(value) or exists(value))
 
 
 def _lists_from_root(path: Path, dataset: DatasetConfig) -> bool:
@@ -287,9 +305,9 @@ def _lists_from_root(path: Path, dataset: DatasetConfig) -> bool:
     names = {f"{cell.strip()}{end}" for cell in cells for end in ("", ending)}
 
     def has_any(folder: Path) -> bool:
-        return any(names_a_file(f"{folder}/{name}") for name in names)
+        return any(is_file(f"{folder}/{name}") for name in names)
 
-    return has_any(dataset.options["root"]) and not has_any(lists[0].parent)
+    return has_any(unpacked(located(dataset.options["root"]))) and not has_any(lists[0].parent)
 
 
 def _for_this_machine(trainer: TrainerConfig) -> TrainerConfig:

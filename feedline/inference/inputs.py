@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from feedline.addresses import is_url
 from feedline.config.schema import DatasetConfig
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.arrays.source import Arrays
@@ -25,6 +26,7 @@ from feedline.data.formats.texts.new_data import inferred_from
 from feedline.data.loading.context import SavedData
 from feedline.data.source import OpenedFormat, Source
 from feedline.errors import FeedlineError, listing
+from feedline.files.system import look_afresh, named_path
 from feedline.inference.text_runs import (
     columns_of_text_run,
     target_columns,
@@ -59,7 +61,9 @@ def _source(inputs: Any, config: DatasetConfig, saved: SavedData) -> Source:
         )
     is_list = isinstance(inputs, list | tuple)
     if is_list and all(isinstance(item, str | os.PathLike) for item in inputs):
-        return ImageFiles(inputs, None)
+        look_afresh()
+        paths = (named_path(item) if is_url(os.fspath(item)) else item for item in inputs)
+        return ImageFiles(paths, None)
     if is_list and saved.spec.class_ids and all(map(is_array, inputs)):
         # As in training, such images may be floats with their channels first.
         inputs = [(image, {"boxes": [], "labels": []}) for image in inputs]

@@ -35,7 +35,7 @@ from feedline.data.source import Source
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import existing_path, list_files, walk
 from feedline.files.survey import has_file_below
-from feedline.files.system import is_folder, names_a_file
+from feedline.files.system import is_folder, look_afresh
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,6 +83,7 @@ def format_of_texts(path: Path, dataset: DatasetConfig, columns: Inferred) -> st
 def input_path(inputs: Any, saved: SavedData) -> Path | None:
     if not isinstance(inputs, str | os.PathLike):
         return None
+    look_afresh()
     try:
         return existing_path(os.fspath(inputs), "input")
     except FeedlineError as error:
@@ -143,7 +144,7 @@ def _are_texts_with_labels(inputs: object) -> bool:
 
 def _are_files(inputs: object) -> bool:
     def is_file(item: object) -> bool:
-        is_named = isinstance(item, str) and item.endswith(".txt") and names_a_file(item)
+        is_named = isinstance(item, str) and item.endswith(".txt") and is_file(item)
         return is_named or isinstance(item, os.PathLike)
 
     return isinstance(inputs, list | tuple) and bool(inputs) and all(map(is_file, inputs))

@@ -19,7 +19,7 @@ from feedline.data.loading.data import Data
 from feedline.data.prepare import format_config, prepare
 from feedline.data.sampling.choice import view_for
 from feedline.errors import FeedlineError, listing
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 from feedline.inference.config import inference_config, repeats_setting
 from feedline.inference.embed import embed
 from feedline.inference.inputs import open_objects
@@ -219,7 +219,7 @@ class TrainedRun(Predictor):
         try:
             yield
         except FeedlineError as error:
-            lacking = [name for name in self._code_files if not names_a_file(name)]
+            lacking = [name for name in self._code_files if not is_file(name)]
             if not lacking or isinstance(error, UntrustedCode):
                 raise
             raise FeedlineError(

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from feedline.files.mentions import exists
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 from feedline.plugins.origins import defining_module
 
 # Libraries take these to run code from a hub, or to unpickle a file.
@@ -60,9 +60,9 @@ def loaded_paths(arguments: object) -> Iterator[Path]:
         # timm writes a folder as local-dir:PATH.
         path = re.sub(r"^local[-_]dir:", "", text)
         # A run's folder may be named like its model. Libraries take it only if it has a config.
-        is_model_folder = names_a_file(f"{path}/config.json")
+        is_model_folder = is_file(f"{path}/config.json")
         has_folders = "/" in path or os.sep in path
-        if path and (is_model_folder or names_a_file(path) or (has_folders and exists(path))):
+        if path and (is_model_folder or is_file(path) or (has_folders and exists(path))):
             yield Path(path).expanduser()
 
 

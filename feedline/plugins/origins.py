@@ -9,7 +9,7 @@ from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 from feedline.plugins.search import BUNDLED, is_bundled
 
 #: The file, relative to a folder, that makes it the folder of a run.
@@ -52,7 +52,7 @@ def is_in_a_run(path: Path, run_folder: Path | None) -> bool:
         return True
     here = Path.cwd()
     folders_below_here = [folder for folder in (path, *path.parents) if here in folder.parents]
-    return any(names_a_file(str(folder / RUN_MARKER)) for folder in folders_below_here)
+    return any(is_file(str(folder / RUN_MARKER)) for folder in folders_below_here)
 
 
 def origin_of_spec(spec: ModuleSpec, run_folder: Path | None) -> Origin:

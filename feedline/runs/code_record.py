@@ -4,7 +4,7 @@ import hashlib
 import sys
 from pathlib import Path
 
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 from feedline.files.writing import replacing
 from feedline.plugins.search import is_bundled
 
@@ -56,7 +56,7 @@ def edited(hashes: dict[str, str]) -> list[str]:
     names = []
     for name in source_names(hashes):
         path = Path(name)
-        if names_a_file(name) and not is_bundled(path) and _hash(path) != hashes[name]:
+        if is_file(name) and not is_bundled(path) and _hash(path) != hashes[name]:
             names.append(name)
     return names
 

@@ -14,10 +14,11 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from feedline.addresses import shown
 from feedline.config.job import Job
 from feedline.config.schema import Config
 from feedline.errors import FeedlineError, listing
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 from feedline.files.writing import FileInUse, move
 from feedline.plugins.origins import RUN_MARKER
 from feedline.runs.format.job import (
@@ -64,7 +65,7 @@ def runs_below(root: Path) -> list[Path]:
     """At any depth up to the limit. Links are not followed, so they cannot lead round in a loop."""
     runs, level = [], [root]
     for _ in range(MOST_FOLDER_DEPTH + 1):
-        runs += [folder for folder in level if names_a_file(str(folder / RUN_MARKER))]
+        runs += [folder for folder in level if is_file(str(folder / RUN_MARKER))]
         level = [inner for folder in level for inner in _folders_in(folder)]
     if level:
         log.warning(f"Folders more than {MOST_FOLDER_DEPTH} levels below {root} are left out.")
@@ -84,6 +85,9 @@ class _LogFile(logging.FileHandler):
     def __init__(self, path: Path) -> None:
         super().__init__(path, encoding="utf-8", errors="backslashreplace", delay=True)
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+
+    def format(self, record: logging.LogRecord) -> str:
+        return shown(super().format(record))
 
     def handleError(self, record: logging.LogRecord) -> None:
         """A full disk is reported by the checkpoint that fails, and not for every line."""

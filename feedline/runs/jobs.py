@@ -5,11 +5,13 @@ from pathlib import Path
 from feedline.config.compose import compose
 from feedline.config.job import Job
 from feedline.config.overrides import key_of, value_of
+from feedline.files.system import look_afresh
 from feedline.runs.folder import RunFolder
 from feedline.runs.resume_config import resuming_job
 
 
 def single_job(overrides: list[str]) -> Job:
+    look_afresh()
     resume = None
     for override in overrides:
         if key_of(override) == "resume":

@@ -11,6 +11,8 @@ from typing import Self, TextIO
 
 from tqdm import tqdm
 
+from feedline.addresses import shown
+
 log = logging.getLogger("feedline")
 _SECONDS_BETWEEN_LINES = 10
 
@@ -20,7 +22,7 @@ def show(text: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     # A file name may have characters that the terminal cannot encode, so they are escaped.
     encoding = stream.encoding or "utf-8"
-    text = text.encode(encoding, "backslashreplace").decode(encoding)
+    text = shown(text).encode(encoding, "backslashreplace").decode(encoding)
     try:
         tqdm.write(text, file=stream)
         stream.flush()
@@ -69,7 +71,7 @@ class _Collector(logging.Handler):
         self.messages: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
+        self.messages.append(shown(record.getMessage()))
 
 
 @contextmanager
@@ -92,8 +94,8 @@ class Progress:
     Where stderr is not a terminal, a plain line is logged every few seconds instead.
     """
 
-    def __init__(self, title: str, total: int | None, done: int = 0) -> None:
-        self._title = title
+    def __init__(self, title: str, total: int | None, done: int = 0, unit: str = "samples") -> None:
+        self._title, self._unit = title, unit
         self._total = total
         self._done = done
         self._done_at_start = done
@@ -105,7 +107,7 @@ class Progress:
                 desc=title,
                 total=total,
                 initial=done,
-                unit=" samples",
+                unit=f" {unit}",
                 unit_scale=True,
                 leave=False,
                 dynamic_ncols=True,
@@ -127,7 +129,7 @@ class Progress:
 
     def _status_line(self, now: float) -> str:
         rate = (self._done - self._done_at_start) / (now - self._start_time)
-        line = f"{self._title}: {self._done:,} samples, {rate:,.0f}/s"
+        line = f"{self._title}: {self._done:,} {self._unit}, {rate:,.0f}/s"
         if self._total and rate:
             samples_left = max(self._total - self._done, 0)
             time_left = tqdm.format_interval(samples_left / rate)

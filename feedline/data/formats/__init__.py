@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from feedline.addresses import ARCHIVE_SUFFIXES
     from feedline.data.formats.arrays.files import load_arrays
     from feedline.data.formats.arrays.sample_files import ArrayFiles
     from feedline.data.formats.images.class_folders import list_classes, list_images
@@ -51,10 +52,18 @@ if TYPE_CHECKING:
     from feedline.files.listing import existing_path, files_by_part, list_folder, natural_key
     from feedline.files.part_names import part_in, part_named
     from feedline.files.reading import open_file
-    from feedline.files.system import file_size, is_file, is_folder, local_path, real_path
+    from feedline.files.system import (
+        file_size,
+        is_file,
+        is_folder,
+        local_path,
+        read_ahead,
+        real_path,
+    )
 
 # The module that defines each name, below `feedline`.
 _HOMES = {
+    "ARCHIVE_SUFFIXES": "addresses",
     "ArrayFiles": "data.formats.arrays.sample_files",
     "IndexedObjects": "data.formats.objects.source",
     "MaskedImages": "data.formats.images.source",
@@ -93,6 +102,7 @@ _HOMES = {
     "parse_json": "files.json_text",
     "part_in": "files.part_names",
     "part_named": "files.part_names",
+    "read_ahead": "files.system",
     "read_id_labels": "data.formats.lists.id_labels",
     "read_text": "data.formats.tables.text.pieces",
     "real_path": "files.system",

@@ -4,9 +4,11 @@ import logging
 from dataclasses import replace
 
 from feedline.cache import sample_folder
+from feedline.config.locations import located_dataset, packed_suffixes
 from feedline.config.schema import DatasetConfig
 from feedline.config.validation import check_options
 from feedline.data.source import OpenedFormat
+from feedline.files.system import opening
 from feedline.plugins.search import import_plugin, source_digest
 
 log = logging.getLogger(__name__)
@@ -14,7 +16,6 @@ log = logging.getLogger(__name__)
 
 def open_format(config: DatasetConfig, *, use_cache: bool) -> OpenedFormat:
     plugin = import_plugin("datasets", config.format, "sources")
-    options = check_options(plugin.sources, config.options, "dataset")
     digest = source_digest(plugin)
     if config.path is None and hasattr(plugin, "write_sample"):
         path = sample_folder(f"{config.format}-{digest[:8]}", plugin.write_sample, keep=use_cache)
@@ -23,4 +24,7 @@ def open_format(config: DatasetConfig, *, use_cache: bool) -> OpenedFormat:
             f"To train on your own data: dataset={config.format} dataset.path=YOUR_DATA"
         )
         config = replace(config, path=str(path))
-    return OpenedFormat(dict(plugin.sources(config, **options)), digest, config)
+    with opening(uses_cache=use_cache, cache_limit=config.cache_limit):
+        config = located_dataset(config, packed_suffixes(config.format))
+        options = check_options(plugin.sources, config.options, "dataset")
+        return OpenedFormat(dict(plugin.sources(config, **options)), digest, config)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.addresses import shown
 from feedline.data.columns.rows import Column, Rows, join
 from feedline.data.reading.layout import Layout, LayoutRequest, outline
 from feedline.data.source import (
@@ -127,7 +128,7 @@ class CombinedSource:
         if not self.is_indexed:
             return f"sample {position:,}"
         part = self._part_at(position)
-        return self.parts[part].locate(position - self.bounds[part].start)
+        return shown(self.parts[part].locate(position - self.bounds[part].start))
 
     def read(self, positions: np.ndarray, seed: int = 0) -> Rows:
         """Undecoded rows. Positions from several parts must come part by part."""

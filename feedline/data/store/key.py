@@ -1,7 +1,6 @@
 """Names a store by all that its content depends on."""
 
 import hashlib
-import json
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -9,6 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import NamedTuple
 
+from feedline.cache import entry_name
 from feedline.plugins.search import PACKAGE, source_digest
 
 #: The packages of feedline whose code decides what is stored of a file.
@@ -32,7 +32,7 @@ class StoreKey(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{_digest(self.settings)}-{_digest(self.version)}"
+        return entry_name(self.settings, self.version)
 
 
 def data_version(files_digest: str, codecs: Iterable[type]) -> list[object]:
@@ -56,7 +56,3 @@ def _library_version(name: str) -> str:
         return version(name)
     except PackageNotFoundError:
         return ""  # OpenCV and Pillow are also distributed under other names.
-
-
-def _digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -30,6 +30,7 @@ from feedline.data.targets.mask_values.reading import VALUES, read_mask, read_ve
 from feedline.data.targets.mask_values.runs import Runs
 from feedline.data.targets.stored import TARGET, StoredTargets
 from feedline.errors import DamagedSample, FeedlineError
+from feedline.files.system import read_ahead
 
 #: The class of a pixel that is not scored. PyTorch's losses leave this one out by default.
 IGNORED = -100
@@ -104,12 +105,13 @@ class MaskTarget(TargetCodec):
         originals: list[np.ndarray | None] = [None] * len(rows)
         value_lists: list[str | None] = [None] * len(rows)
         damaged = dict(rows.damaged)
-        for row, position in enumerate(rows.ids.tolist()):
+        for row, value in enumerate(read_ahead(rows.columns[_MASK])):
+            position = int(rows.ids[row])
             if position in damaged:
                 continue
             original_size = tuple(rows.columns[image.column + ORIGINALS][row, :2])
             try:
-                mask, contents = _read(rows.columns[_MASK][row], image.decoder, original_size)
+                mask, contents = _read(value, image.decoder, original_size)
             except DamagedSample as error:
                 damaged[position] = f"{locate(position)}: {error}"
                 continue

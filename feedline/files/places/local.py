@@ -1,16 +1,12 @@
-"""The local file system: the only code that asks the operating system about the user's data."""
+"""The local file system."""
 
 import errno
-import glob
 import os
 from itertools import islice
 from pathlib import Path
 from stat import S_ISREG
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol
 
-AnyPath = str | bytes | os.PathLike
-#: A file or folder in a listing. Other modules use only its `name` and its `path`.
-Entry = os.DirEntry[str]
 # Windows gives this error for a name that no file may have, such as any with a glob's * or ?.
 _WINDOWS_INVALID_NAME = 123
 
@@ -24,8 +20,30 @@ class Stamp(NamedTuple):
     inode: int = 0
 
 
-def stamp(path: AnyPath) -> Stamp:
-    """All zeros for anything but a file."""
+class Entry(Protocol):
+    """A file or a folder in a listing."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def path(self) -> str: ...
+
+    def is_dir(self) -> bool: ...
+
+
+class ListedEntry(NamedTuple):
+    """An `Entry` of any other place than the local disk."""
+
+    name: str
+    path: str
+    is_folder: bool
+
+    def is_dir(self) -> bool:
+        return self.is_folder
+
+
+def stamp(path: str) -> Stamp:
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
     except (OSError, ValueError):
@@ -35,36 +53,29 @@ def stamp(path: AnyPath) -> Stamp:
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
-def open_binary(path: AnyPath, *, buffered: bool = True) -> BinaryIO:
+def open_binary(path: str, *, buffered: bool = True) -> BinaryIO:
     return open(path, "rb", buffering=-1 if buffered else 0)  # noqa: PTH123 (as for `stamp`)
 
 
-def local_path(path: str | Path) -> str:
-    """The path to hand to a library that opens or memory-maps the file by itself."""
-    return os.fspath(path)
-
-
-def exists(path: str | Path) -> bool:
+def exists(path: str) -> bool:
     return os.path.exists(path)  # noqa: PTH110 (a Path raises where a name is too long)
 
 
-def is_file(path: Path) -> bool:
-    return path.is_file()
-
-
-def is_folder(path: str | Path) -> bool:
+def is_folder(path: str) -> bool:
     return os.path.isdir(path)  # noqa: PTH112 (as for `exists`)
 
 
-def names_a_file(text: str) -> bool:
-    """Like `is_file`, for any text. Text that is too long to be a path raises no error."""
-    return os.path.isfile(text)  # noqa: PTH113 (a Path would raise)
+def is_file(path: str) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (as for `exists`)
 
 
-def obstacle(path: Path) -> str | None:
-    """What keeps a path from being reached, other than that nothing is there."""
+def local_path(path: str) -> str:
+    return path
+
+
+def obstacle(path: str) -> str | None:
     try:
-        path.stat()
+        Path(path).stat()
     except OSError as error:
         if error.errno == errno.ELOOP:
             return "it is a link that leads back to itself"
@@ -76,33 +87,6 @@ def obstacle(path: Path) -> str | None:
     return None
 
 
-def file_size(path: Path) -> int:
-    return path.stat().st_size
-
-
-def real_path(path: str | Path) -> Path:
-    """The absolute path with all links followed. Two paths to one file give the same."""
-    return Path(os.path.realpath(path))
-
-
-def working_folder() -> Path:
-    return Path.cwd()
-
-
-def scan_folder(folder: str | Path, most: int | None = None) -> list[Entry]:
-    """Everything in a folder, or the first `most` entries, in the file system's order."""
+def scan_folder(folder: str, most: int | None = None) -> list[Entry]:
     with os.scandir(folder) as entries:
         return list(islice(entries, most))
-
-
-def entry_is_folder(entry: Entry) -> bool:
-    """Faster than `is_folder`, since the listing mostly holds the answer already."""
-    try:
-        return entry.is_dir()
-    except OSError:
-        return False  # The entry is a link that leads to itself.
-
-
-def expand_glob(pattern: Path) -> list[Path]:
-    """`**` is like `*` here, since the library would follow it into loops and to any depth."""
-    return [Path(match) for match in glob.glob(str(pattern))]  # noqa: PTH207 (it may be absolute)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, PngImagePlugin
 
+from feedline.addresses import as_path
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.image.decoding import ORIGINALS, Decoder, is_path, with_channels
 from feedline.data.fields.image.raw.opening import open_image
@@ -17,6 +18,7 @@ from feedline.data.fields.image.values.missing import shown_stand_in
 from feedline.data.formats.images.class_folders import list_images
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
+from feedline.files.system import is_folder
 from feedline.files.writing import FreeNames, replacing
 from feedline.tasks.base import Task
 from feedline.tasks.predictions import FoundBox, Marks
@@ -48,13 +50,13 @@ class Painter:
             raise FeedlineError("draw= paints on images, and this run takes none. Leave it out.")
         dataset = data.config.dataset
         source = Path(dataset.path or ".").absolute()
-        if dataset.path and source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
+        if dataset.path and is_folder(source) and folder.resolve().is_relative_to(source.resolve()):
             raise FeedlineError(f"draw={folder} lies inside the input. Name another folder.")
         _check_holds_only_pictures(folder)
         self.folder, self.count = folder, 0
         self._data, self._task, self._image = data, task, image
-        self._root = Path(dataset.options.get("root") or "").absolute()
-        self._source_folder = source if source.is_dir() else source.parent
+        self._root = as_path(dataset.options.get("root") or "").absolute()
+        self._source_folder = source if is_folder(source) else source.parent
         self._decoder = Decoder.of(
             PixelFormat.from_state(image.state.get("format")), dataset.max_pixels
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from feedline.addresses import as_path
 from feedline.config.overrides import as_overrides, as_typed, split_names
 from feedline.errors import FeedlineError
 
@@ -81,7 +82,7 @@ def _names(key: str, text: str) -> list[str]:
 def _path(key: str, text: str) -> Path:
     if text.casefold() in ("", "true", "false"):
         raise _invalid(key, text, "a path")
-    return Path(as_typed(f"{key}={text}").partition("=")[2]).expanduser()
+    return as_path(as_typed(f"{key}={text}").partition("=")[2])
 
 
 def _invalid(key: str, text: str, expected: str) -> FeedlineError:

@@ -12,7 +12,7 @@ import numpy as np
 from feedline.data.columns.rows import Rows
 from feedline.data.loading.context import Purpose
 from feedline.data.loading.fingerprint import take_fingerprint
-from feedline.files.system import real_path
+from feedline.files.listing import is_same_place, plain_place
 from feedline.inference.frames import as_frame, submission_frame, with_copies_typed
 from feedline.inference.predicting.member import Member, with_intervals
 from feedline.inference.predicting.opened import opened_members
@@ -140,10 +140,10 @@ def _has_trained_on(pool: Pool, run: Member) -> bool:
     if not np.isin(view.target_rows(pool.positions[:1]), data.splits.training_rows).all():
         return False  # A part that was held out is being scored.
     path, trained_path = data.config.dataset.path, run.config.dataset.path
-    if path and trained_path and real_path(path).is_relative_to(real_path(trained_path)):
+    if path and trained_path and plain_place(path).is_relative_to(plain_place(trained_path)):
         samples = trained.get("samples", {})
         is_training_part = len(pool.positions) == samples.get("train", 0) + samples.get("val", 0)
-        if is_training_part or real_path(path) == real_path(trained_path):
+        if is_training_part or is_same_place(path, trained_path):
             return True
     digest = take_fingerprint(data.access.scan, data.splits, [], Rows.empty(), {}).get("targets")
     # Class folders of equal sizes have the same labels, whatever images they hold.

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from feedline.addresses import shown
 from feedline.data.loading.data import Data
 from feedline.reporting.tables import middle_cut
 from feedline.runs.format.result import Result
@@ -85,7 +86,7 @@ def files_in(folder: Path, *names: str) -> list[str]:
 
 def title_of(data: Data) -> str:
     """Such as "Classification of species on data/penguins.csv"."""
-    spec, path = data.spec, data.source.opened.config.path
+    spec, path = data.spec, shown(data.source.opened.config.path or "")
     title = "Forecast" if spec.forecast else str(spec.task).capitalize()
     # Outside a table, the target has a name such as `label`, which says nothing.
     if data.target and any(model_input.has_columns for model_input in spec.inputs):

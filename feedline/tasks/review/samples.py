@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from feedline.addresses import shown
 from feedline.data.fields.image.codec import ImageCodec
 from feedline.data.fields.text.field import text_fields
 from feedline.data.fields.text.words import excerpt
@@ -98,7 +99,7 @@ def name_of(data: Data, position: int) -> str:
     key = data.keys(np.array([position]))[0][0]
     if not data.source.train.has_file_names:
         return f"id {key}"
-    file, root = Path(key), Path(data.source.opened.config.path or "")
+    file, root = Path(key), Path(shown(data.source.opened.config.path or ""))
     for folder in (root, root.parent):
         if folder.name and file != folder and file.is_relative_to(folder):
             return file.relative_to(folder).as_posix()

@@ -50,7 +50,7 @@ class MaskFiles(PredictionFiles):
         return [str(path)]
 
     def _free_name(self, image: Path) -> str:
-        is_inside = self._source.is_dir() and image.is_relative_to(self._source)
+        is_inside = self._source in image.parents
         stem = (image.relative_to(self._source) if is_inside else Path(image.name)).with_suffix("")
         return self._names.take(lambda number: _with_ending(stem, f"{number}.png"))
 

@@ -44,6 +44,7 @@ from feedline.data.fields.image.values.value_range import ValueRange
 from feedline.data.source import Field
 from feedline.data.spec import InputSpec
 from feedline.errors import DamagedSample, FeedlineError
+from feedline.files.system import read_ahead
 from feedline.runtime.randomness import key
 
 _MEASURED_IMAGES = 512
@@ -111,7 +112,7 @@ class ImageCodec(FieldCodec):
             originals[:] = Original(height, width, MODES.index(mode))
         else:
             images = [None] * len(rows)
-            for row, value in enumerate(values):
+            for row, value in enumerate(read_ahead(values)):
                 if value is None and self._image.is_optional:
                     images[row] = missing.stored_stand_in(self.decoder.conversion.format)
                     continue

@@ -15,6 +15,7 @@ from feedline.data.fields.image.raw.base import Alpha, Header, RawImage
 from feedline.data.fields.image.values import transparency
 from feedline.data.fields.image.values.format import PixelFormat, depth_of
 from feedline.errors import DamagedSample
+from feedline.files.system import read_ahead
 from feedline.runtime.randomness import key, shuffled_order
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class Survey:
     def of(cls, values: Sequence[ImageValue], form: PixelFormat, max_pixels: int) -> Self:
         """With a format that is settled already."""
         decoder, opened, headers, damaged = Decoder.of(form, max_pixels), [], [], {}
-        for index, value in enumerate(values):
+        for index, value in enumerate(read_ahead(values)):
             try:
                 headers.append(decoder.with_image(value, RawImage.header))
                 opened.append(value)

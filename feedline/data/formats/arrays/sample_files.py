@@ -15,6 +15,7 @@ from feedline.data.formats.infer.labels import Labels, label_field
 from feedline.data.formats.infer.values import NUMERIC_KINDS, infer_input
 from feedline.data.source import Chunk, IndexedSource
 from feedline.errors import DamagedSample
+from feedline.files.system import read_ahead
 
 # The input's field is inferred from the first of this many files that can be read.
 _FILES_TRIED = 20
@@ -74,9 +75,10 @@ class ArrayFiles(IndexedSource):
         return str(self._paths[position])
 
     def read(self, positions: np.ndarray) -> Chunk:
+        paths = read_ahead(self._paths[position] for position in positions.tolist())
         arrays = [
             self._input.order_axes(self._load(position), is_batch=False)
-            for position in positions.tolist()
+            for position, _ in zip(positions.tolist(), paths, strict=True)
         ]
         labels = None if self._labels is None else self._labels.take(positions)
         return {"x": arrays, "label": labels}

@@ -8,12 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+from feedline.addresses import listed_path
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.images.names import is_image_name, mask_marks, one_form, part_of_path
 from feedline.errors import FeedlineError
 from feedline.files.listing import as_stored, existing_path, walk
 from feedline.files.survey import survey
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 
 _PATH_NAME = re.compile(r"(?i)(.*[\W_])?(id|path|file|filename|filepath|image|img)")
 _ID_WORD = re.compile(r"(?i)id|name|file|image|img|photo|key")
@@ -55,11 +56,11 @@ class ListedPaths:
         start, rest = self.root, self._spelled(written)
         if rest.startswith(_BESIDE_THE_LIST):
             start, rest = self._list_folder, rest.removeprefix(_BESIDE_THE_LIST).lstrip("/")
-        path = os.path.join(start, rest)  # noqa: PTH118 (faster)
+        path = listed_path(start, rest)
         return as_stored(path) if self._in_either_form else path
 
     def has_file(self, written: str) -> bool:
-        return 0 < len(written) <= _LONGEST_PATH and names_a_file(self.complete(written))
+        return 0 < len(written) <= _LONGEST_PATH and is_file(self.complete(written))
 
     def example(self, written: str) -> str:
         """One of the files that a cell leads to, even if there are several."""

@@ -28,6 +28,7 @@ from feedline.data.source import IndexedSource, StreamedSource
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import existing_path
 from feedline.files.part_names import PARTS, part_named
+from feedline.files.system import local_path
 from feedline.plugins.references import call_factory
 from feedline.runtime.randomness import PrivateRandom
 
@@ -75,7 +76,7 @@ def object_sources(
 def _with_path(factory: Callable[..., Any], config: DatasetConfig) -> Callable[..., Any]:
     """The factory, with `dataset.path` bound if it has an argument for it."""
     if config.path and "path" in inspect.signature(factory).parameters:
-        return partial(factory, path=str(existing_path(config.path, "dataset.path")))
+        return partial(factory, path=local_path(existing_path(config.path, "dataset.path")))
     return factory
 
 

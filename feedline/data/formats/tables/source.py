@@ -21,7 +21,7 @@ from feedline.data.formats.tables.table_file import Cells, TableFile, unparsed_c
 from feedline.data.formats.tables.totals import WithoutTotals
 from feedline.data.source import Chunk, Field, StreamedSource, TimeColumn
 from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 
 log = logging.getLogger(__name__)
 #: A table's index in its part, and one of that table's shards.
@@ -276,7 +276,7 @@ def _image_finder(table: TableFile, name: str) -> Callable[[str], str]:
 
 
 def _is_lost(image: str | bytes | None) -> bool:
-    return isinstance(image, str) and not names_a_file(image)
+    return isinstance(image, str) and not is_file(image)
 
 
 def _image_files(table: TableFile, name: str) -> Iterator[str]:

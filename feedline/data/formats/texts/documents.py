@@ -17,11 +17,11 @@ from feedline.data.formats.tables.text.pieces import read_text
 from feedline.data.formats.texts.new_data import inferred_from
 from feedline.data.formats.texts.roles import LABEL, TEXT
 from feedline.data.source import Chunk, IndexedSource
-from feedline.errors import DamagedSample, FeedlineError, counted, listing
+from feedline.errors import DamagedSample, FeedlineError, Unreachable, counted, listing
 from feedline.files.listing import list_files, list_folder, natural_key, walk
 from feedline.files.part_names import part_in
 from feedline.files.survey import has_file_below
-from feedline.files.system import is_folder, real_path
+from feedline.files.system import is_folder, read_ahead, real_path
 
 _UNLABELLED = re.compile(r"(?i)unsup(ervised)?|unlabell?ed")
 _REMARK = re.compile(r"(?i)(readme|licen[cs]e|copying)(\.\w+)?|_.*")
@@ -69,7 +69,8 @@ class TextFiles(IndexedSource):
         return len(self._paths)
 
     def read(self, positions: np.ndarray) -> Chunk:
-        chunk = {TEXT: list(map(self._text, positions.tolist()))}
+        paths = map(self.locate, positions.tolist())
+        chunk = {TEXT: list(map(self._text, read_ahead(paths)))}
         return chunk if self._labels is None else {**chunk, LABEL: self._labels.take(positions)}
 
     def targets(self) -> pa.Array | None:
@@ -78,9 +79,11 @@ class TextFiles(IndexedSource):
     def locate(self, position: int) -> str:
         return self._paths[position]
 
-    def _text(self, position: int) -> str:
+    def _text(self, path: str) -> str:
         try:
-            text = read_text(Path(self._paths[position]), self._config)
+            text = read_text(Path(path), self._config)
+        except Unreachable:
+            raise
         except FeedlineError as error:
             raise DamagedSample(str(error)) from None
         return text.replace("\r\n", "\n").strip()

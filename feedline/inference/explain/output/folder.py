@@ -12,9 +12,11 @@ from typing import Any
 
 from PIL import Image
 
+from feedline.addresses import shown
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
 from feedline.files.spreadsheets import write_rows
+from feedline.files.system import is_folder
 from feedline.files.writing import FreeNames, move, write_text
 from feedline.inference.explain.findings import Findings
 from feedline.inference.explain.output.page import MOST_PICTURES, render
@@ -79,7 +81,8 @@ class OutputFolder:
                     f"{self.path} lies inside {path}, where its files would pass for data. "
                     "Name another output."
                 )
-        self._data_folders = [path if path.is_dir() else path.parent for path in paths]
+        folders = (path if is_folder(path) else path.parent for path in paths)
+        self._data_folders = [_absolute(shown(str(folder))) for folder in folders]
 
     def nested(self, file: str) -> Path:
         """A sample's path below the data's folder or, if it lies elsewhere, below its own."""

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from feedline.errors import FeedlineError, counted, listing
+from feedline.files.system import is_folder
 from feedline.inference.predicting.predictions import Predictions
 from feedline.inference.predicting.submission.ids import NOWHERE, Identifiers, SampleIds, joined
 from feedline.inference.predicting.submission.sample import Sample
@@ -158,7 +158,7 @@ def _in_order(sample: Sample, columns: list[str], predictions: Predictions, stri
 def _is_folder_of_images(predictions: Predictions) -> bool:
     path = predictions.data.config.dataset.path
     has_file_names = predictions.data.source.train.has_file_names
-    return bool(path and Path(path).is_dir() and has_file_names and not predictions.input.names)
+    return bool(path and is_folder(path) and has_file_names and not predictions.input.names)
 
 
 def _advice(predictions: Predictions) -> str:

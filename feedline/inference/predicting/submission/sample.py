@@ -10,7 +10,7 @@ from feedline.data.formats.objects.frames import is_frame
 from feedline.data.formats.tables.opening import open_table
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
 from feedline.errors import FeedlineError
-from feedline.files.listing import existing_path
+from feedline.files.listing import existing_path, unpacked
 from feedline.files.system import is_file
 
 _UNNAMED = re.compile(r"Unnamed: \d+")
@@ -58,6 +58,8 @@ def _open(like: Any, config: DatasetConfig) -> TableFile:
         from feedline.data.formats.tables.typed.frame import FrameTable
 
         return FrameTable(like, config)
-    if not isinstance(like, Path) or not is_file(existing_path(str(like), "like")):
+    if isinstance(like, Path):
+        like = unpacked(existing_path(str(like), "like"))
+    if not isinstance(like, Path) or not is_file(like):
         raise FeedlineError("like= takes a sample submission: a file, or in Python a DataFrame.")
     return open_table(like, config, header=True, skip_rows=0)

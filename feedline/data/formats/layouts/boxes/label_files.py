@@ -17,7 +17,7 @@ from feedline.errors import DamagedSample, FeedlineError
 from feedline.files.listing import list_folder
 from feedline.files.reading import read_file
 from feedline.files.survey import subfolders
-from feedline.files.system import stamp
+from feedline.files.system import read_ahead, stamp
 
 _IMAGE_WORD = re.compile(r"(?i)(?<![a-z])(jpegimages|images?|imgs?|photos|frames)(?![a-z])")
 _BYTE_ORDER_MARKS = {
@@ -46,9 +46,9 @@ class LabelFiles:
     paths: PackedPaths
     parse: Callable[[str], Annotation]
 
-    def __getitem__(self, image: int) -> Annotation:
-        path = self.paths[image]
-        return self.parse(path) if path else Annotation.empty()
+    def take(self, images: list[int]) -> list[Annotation]:
+        paths = read_ahead(self.paths[image] for image in images)
+        return [self.parse(path) if path else Annotation.empty() for path in paths]
 
 
 class LabelFinder:

@@ -15,7 +15,7 @@ from feedline.data.targets.boxes.annotation import Annotation
 
 
 class Annotations(Protocol):
-    def __getitem__(self, image: int) -> Annotation:
+    def take(self, images: list[int]) -> list[Annotation]:
         """It may raise `DamagedSample`."""
 
 
@@ -43,7 +43,10 @@ class PackedAnnotations:
             any(boxes.in_shares for boxes in annotations),
         )
 
-    def __getitem__(self, image: int) -> Annotation:
+    def take(self, images: list[int]) -> list[Annotation]:
+        return list(map(self._of, images))
+
+    def _of(self, image: int) -> Annotation:
         rows = slice(self.bounds[image], self.bounds[image + 1])
         height, width = self.sizes[image].tolist()
         size = (height, width) if height and width else None
@@ -78,5 +81,5 @@ class BoxedImages(ImageFiles):
         yield from super().files
 
     def read(self, positions: np.ndarray) -> Chunk:
-        boxes = [self._annotations[position] for position in positions.tolist()]
+        boxes = self._annotations.take(positions.tolist())
         return {**super().read(positions), "boxes": boxes}

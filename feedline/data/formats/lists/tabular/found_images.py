@@ -27,7 +27,7 @@ from feedline.data.formats.tables.table_file import Cells, TableFile, WrappedTab
 from feedline.errors import FeedlineError, listing
 from feedline.files.part_names import are_part_names
 from feedline.files.survey import subfolders
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 
 
 def with_found_images(
@@ -180,7 +180,7 @@ def _score_as_ids(
 
 def _are_plain_paths(cells: Sequence[str], table: TableFile) -> bool:
     """Whether the table reader finds them by itself."""
-    return any(names_a_file(image_path(cell, table.path)) for cell in cells)
+    return any(is_file(image_path(cell, table.path)) for cell in cells)
 
 
 class _WithImageFinders(WrappedTable):

@@ -1,12 +1,12 @@
 """Finds a table's columns of images, and the files that their cells name."""
 
-import os
 from pathlib import Path
 
+from feedline.addresses import listed_path
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.tables.columns.kinds import ImageColumn
 from feedline.data.formats.tables.columns.profile import Profile
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 
 _CELLS_LOOKED_AT = 20
 
@@ -24,11 +24,11 @@ def holds_images(profile: Profile, table: Path, *, may_repeat: bool = False) -> 
     are_many = may_repeat and len(profile.example_counts) >= _CELLS_LOOKED_AT
     if profile.distinct_share <= 0.5 and not are_many:
         return False
-    return any(names_a_file(image_path(cell, table)) for cell in cells)
+    return any(is_file(image_path(cell, table)) for cell in cells)
 
 
 def image_path(cell: str, table: Path) -> str:
     """A relative path starts from the table's folder, or else from the working directory."""
     written = cell.replace("\\", "/")
-    beside_table = os.path.join(table.parent, written)  # noqa: PTH118 (faster, on many rows)
-    return written if not names_a_file(beside_table) and names_a_file(written) else beside_table
+    beside_table = listed_path(str(table.parent), written)
+    return written if not is_file(beside_table) and is_file(written) else beside_table

@@ -16,7 +16,7 @@ from feedline.data.formats.tables.typed.arrow_types import Holds, Leaf, leaves, 
 from feedline.data.formats.tables.typed.table import TypedTable
 from feedline.errors import FeedlineError
 from feedline.files.json_text import parse_json
-from feedline.files.system import local_path
+from feedline.files.system import path_or_file
 
 _CELLS_IN_A_PIECE = 2**18
 _FEWEST_ROWS_IN_A_PIECE = 256
@@ -95,7 +95,7 @@ class ParquetTable(TypedTable):
 def _open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(
-            local_path(path), buffer_size=2**16, page_checksum_verification=True
+            path_or_file(path), buffer_size=2**16, page_checksum_verification=True
         ) as file:
             yield file
     except (pa.ArrowException, OSError, UnicodeError) as error:

@@ -11,7 +11,7 @@ from feedline.errors import FeedlineError, printable
 from feedline.files.listing import as_stored
 from feedline.files.part_names import part_in
 from feedline.files.survey import subfolders
-from feedline.files.system import is_folder, names_a_file, real_path
+from feedline.files.system import is_file, is_folder, look_ahead, real_path
 
 _IMAGE_FOLDERS = ("images", "data")
 _NAMES_TRIED = 24
@@ -54,7 +54,8 @@ def _paths_from(starts: list[Path], names: list[str], file: Path, part: str | No
     folders = [folder for start in starts for folder in _folders(start, file, part)]
     way = _best_way(folders, names[:: len(names) // _NAMES_TRIED + 1])
     paths = list(map(way.path_of, names))
-    missing = {place: names[place] for place, path in enumerate(paths) if not names_a_file(path)}
+    are_there = map(is_file, look_ahead(paths))
+    missing = {place: names[place] for place, is_there in enumerate(are_there) if not is_there}
     found = _search(starts[-1], part, missing)
     if len(missing) == len(paths) and not found:
         return []
@@ -95,7 +96,7 @@ def _best_way(folders: Sequence[Path], names: Sequence[str]) -> _Way:
     ways = [
         _Way(str(folder), ending) for ending in endings for folder in filter(is_folder, folders)
     ]
-    return max(ways, key=lambda way: sum(names_a_file(way.path_of(name)) for name in names))
+    return max(ways, key=lambda way: sum(is_file(way.path_of(name)) for name in names))
 
 
 def _search(folder: Path, part: str | None, names: dict[int, str]) -> dict[int, str]:
@@ -109,7 +110,7 @@ def _search(folder: Path, part: str | None, names: dict[int, str]) -> dict[int, 
     return {
         place: path
         for place, path in paths.items()
-        if names_a_file(path) and not _is_a_mask(path.removeprefix(str(folder)), names[place])
+        if is_file(path) and not _is_a_mask(path.removeprefix(str(folder)), names[place])
     }
 
 

@@ -22,6 +22,7 @@ from feedline.data.formats.layouts.boxes.voc.xml_file import (
 from feedline.data.targets.stored import class_order
 from feedline.errors import DamagedSample
 from feedline.files.listing import data_path
+from feedline.files.system import read_ahead
 
 _FOLDERS = (
     *("annotations", "annotation", "annots", "annot", "anns", "ann"),
@@ -63,7 +64,7 @@ def _class_names(parts: Iterable[Part], config: DatasetConfig) -> list[str]:
     """No file lists them, so this reads every label file. The scan reports the damaged ones."""
     found: set[str] = set()
     for part in parts:
-        for path in filter(None, part.labels):
+        for path in read_ahead(filter(None, part.labels)):
             with suppress(DamagedSample):
                 found.update(map(name_of, objects_in(read_root(path, config))))
     names = sorted(found - {""})

@@ -24,7 +24,7 @@ from feedline.data.formats.tables.text.pieces import read_text
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import list_folder
 from feedline.files.part_names import part_named
-from feedline.files.system import exists, is_file, is_folder, names_a_file, working_folder
+from feedline.files.system import exists, is_file, is_folder, working_folder
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +128,7 @@ def _listed_in(file: Path, config: DatasetConfig) -> list[str]:
     for line in lines:
         written_folder, _, name = line.replace("\\", "/").rpartition("/")
         if written_folder not in located:
-            image = locate(line, bases, is_file) or (Path(line) if names_a_file(line) else None)
+            image = locate(line, bases, is_file) or (Path(line) if is_file(line) else None)
             if image:
                 located[written_folder] = image.parent
         images.append((written_folder, name))

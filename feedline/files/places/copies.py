@@ -1,0 +1,67 @@
+"""Where downloads and unpacked archives go: to the cache, or to a folder that ends with the run."""
+
+import atexit
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+#: No file may unpack further. Data packs to a tenth or so, and a run of zeros to a thousandth.
+MOST_PACKING = 200
+#: Workers inherit the environment, however they are started.
+_VARIABLE = "FEEDLINE_COPIES"
+
+
+@dataclass(frozen=True)
+class Policy:
+    #: What `loader.cache` and `loader.cache_limit` allow.
+    uses_cache: bool = False
+    limit: float | str | None = None
+    #: While a format is `opening`, it only peeks into large files. Then all of its files are
+    #: `copied` as they are read, or none is, and they are `streamed`.
+    stage: Literal["opening", "copied", "streamed"] = "opening"
+    #: Those that the user has named. No other is asked, whatever a data file says.
+    hosts: list[str] = field(default_factory=list)
+    #: The process that removes the temporary folder when it ends.
+    owner: int = field(default_factory=os.getpid)
+    temporary_name: str = field(default_factory=lambda: f"feedline-{uuid.uuid4().hex[:16]}")
+
+    @property
+    def temporary_path(self) -> Path:
+        return Path(tempfile.gettempdir(), self.temporary_name)
+
+    def temporary_folder(self) -> Path:
+        """It is made only when there is something to put into it."""
+        self.temporary_path.mkdir(mode=0o700, exist_ok=True)
+        return self.temporary_path
+
+
+def policy() -> Policy:
+    """A worker has that of the process that started it."""
+    if _VARIABLE not in os.environ:
+        set_policy()
+    return _parsed(os.environ[_VARIABLE])
+
+
+@cache
+def _parsed(text: str) -> Policy:
+    return Policy(**json.loads(text))
+
+
+def set_policy(**changes: Any) -> None:
+    """For the main process of a run."""
+    current = policy() if _VARIABLE in os.environ else None
+    if current is None or current.owner != os.getpid():
+        current = Policy(hosts=current.hosts if current else [])
+        atexit.register(_remove_temporary_folder, current)
+    os.environ[_VARIABLE] = json.dumps(asdict(replace(current, **changes)))
+
+
+def _remove_temporary_folder(owners: Policy) -> None:
+    if owners.owner == os.getpid():
+        shutil.rmtree(owners.temporary_path, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Files in a bucket or on the web."""

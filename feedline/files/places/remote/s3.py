@@ -1,0 +1,78 @@
+"""S3 and the servers that speak its protocol."""
+
+import asyncio
+from typing import Any
+
+import fsspec
+
+from feedline.errors import first_line
+from feedline.files.places.remote.buckets import BucketClient
+from feedline.files.places.remote.client import Hiccup, NoConnection, Refusal, may_pass
+
+_CONNECTIONS = 64
+
+
+class S3Client(BucketClient):
+    # Otherwise s3fs asks for each object's size first.
+    read_options = {"max_concurrency": 1}  # noqa: RUF012
+
+    def __init__(self) -> None:
+        super().__init__("s3")
+        self._opening = asyncio.Lock()
+        self._credentials: Any = None
+
+    async def files(self) -> Any:
+        if self._files is None:
+            async with self._opening:
+                self._files = self._files or await self._opened()
+        return self._files
+
+    async def _opened(self) -> Any:
+        """Without any credentials, a public bucket can still be read."""
+        users = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        retries = {"mode": "standard", "total_max_attempts": 2}
+        settings = {"max_pool_connections": _CONNECTIONS, "retries": retries} | users
+        files = self.file_system(config_kwargs=settings)
+        client = await files.set_session()
+        self._credentials = client._get_credentials()
+        if self._credentials is None and not files.anon:
+            await client.close()
+            files = self.file_system(config_kwargs=settings, anon=True)
+            await files.set_session()
+        # Parsing each object's date would take most of a listing's time.
+        parsers = files.session.get_component("response_parser_factory")
+        parsers.set_parser_defaults(timestamp_parser=str)
+        return files
+
+    async def close(self) -> None:
+        if self._files is not None:
+            await (await self._files.set_session()).close()
+
+    def failure(self, error: Exception) -> Refusal | Hiccup:
+        from botocore import exceptions
+
+        answer = getattr(error.__cause__ or error, "response", None)
+        if isinstance(answer, dict) and "Error" in answer:
+            return self._failure_in(answer)
+        cause = first_line(error).rstrip(".")
+        if isinstance(error, exceptions.SSLError):
+            return Refusal(cause)
+        if isinstance(error, exceptions.ConnectionError):
+            return NoConnection(cause)
+        if isinstance(error, exceptions.HTTPClientError | exceptions.IncompleteReadError):
+            return Hiccup(cause)
+        return super().failure(error)
+
+    def _failure_in(self, answer: dict[str, Any]) -> Refusal | Hiccup:
+        """The server's own message is left out, since some quote a key or a token."""
+        status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        code = str(answer["Error"].get("Code", status))
+        cause = f"the server answers {status} {'' if code.isdecimal() else code}".strip()
+        if may_pass(status) or code == "RequestTimeout":
+            return Hiccup(cause)
+        if self._credentials is None:
+            return Refusal(
+                f"{cause}, and no credentials were found. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID "
+                "and AWS_SECRET_ACCESS_KEY"
+            )
+        return Refusal(f"{cause}. Check the credentials, and that they may list and get objects")
