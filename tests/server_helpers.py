@@ -115,7 +115,7 @@ def backdate(folder="bucket"):
 
 def downloads(relay):
     """The requests for files' content."""
-    return [line for line in relay.requests if re.match(r"GET /[^?]*\.\w+($|\?)", line)]
+    return [line for line in relay.requests if re.match(r"GET /[^?]*(\.\w+|ubyte)($|\?)", line)]
 
 
 def answer(status, body="", headers=""):

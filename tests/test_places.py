@@ -1,5 +1,6 @@
 """Every format gives the same from a bucket, from the web and from an archive as from a folder."""
 
+import json
 import multiprocessing
 import shutil
 from pathlib import Path
@@ -44,6 +45,14 @@ def written(name):
     plugin = import_plugin(
         "datasets", groups.keys_of("dataset", name).get("format", name), "sources"
     )
+    if name == "clue":
+        lines = [{"sentence": f"第{at}句话", "label": str(100 + at % 2)} for at in range(20)]
+        text = "".join(
+            f"{json.dumps(line | {'label_desc': 'news', 'keywords': ''})}\n" for line in lines
+        )
+        for part in ("train", "dev"):
+            write_file(root / name / f"{part}.json", text)
+        return [f"dataset={name}", f"dataset.path={root / name}"]
     if name == "segmentation":
         write_folder(root / name / "images", "a", 9)
         shutil.copytree(root / name / "images", root / name / "masks")

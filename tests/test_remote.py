@@ -173,7 +173,7 @@ def test_a_public_bucket_needs_no_credentials(photos, s3, monkeypatch):
 
 
 def test_a_policy_may_allow_one_prefix_alone(photos, s3):
-    denied = answer(403, "<Error><Code>AccessDenied</Code></Error>")
+    denied = answer(403)
     s3.interfere = lambda line: None if "photos/" in line or "photos%2F" in line else denied
     assert loaded("dataset.path=s3://bucket/photos") == loaded("dataset.path=bucket/photos")
 
@@ -210,8 +210,7 @@ def test_data_cannot_name_another_server(photos, web):
         )
         backdate()
         for path in ("bucket/t.csv", f"{web.url}/t.csv"):
-            with feedline.load([f"dataset.path={path}"]) as data:
-                assert [one.kind for one in data.spec.inputs] == ["table"]
+            assert len(loaded(f"dataset.path={path}")[0]) == 16
         assert other.requests == []
 
 
@@ -290,12 +289,12 @@ def test_predict_and_evaluate_name_files_by_their_urls(photos, server, cli):
 def test_a_run_resumes_exactly_from_the_bucket_or_from_a_copy(photos, s3):
     overrides = ["trainer.max_epochs=2", "loader.batch_size=4", "loader.num_workers=0"]
     whole = feedline.train(["dataset.path=bucket/photos", *overrides]).folder
-    for name, change in (("same", []), ("copy", ["dataset.path=bucket/photos"])):
-        train_until(["dataset.path=s3://bucket/photos", *overrides, f"hydra.run.dir={name}"], 7)
-        feedline.train([f"resume={name}", *change])
-        torch.testing.assert_close(
-            checkpoint(name)["model"], checkpoint(whole)["model"], rtol=0, atol=0
-        )
+    for change in ([], ["dataset.path=bucket/photos"]):
+        shutil.rmtree("run", ignore_errors=True)
+        train_until(["dataset.path=s3://bucket/photos", *overrides], 7)
+        feedline.train(["resume=run", *change])
+        resumed, unbroken = checkpoint("run")["model"], checkpoint(whole)["model"]
+        torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 
 def test_the_ranks_of_one_machine_fetch_each_object_once(photos, s3):

@@ -21,6 +21,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from feedline.addresses import is_url
 from feedline.config import groups
 from feedline.config.clashes import PLUGIN_NAMES, find_clashes
 from feedline.config.job import Job, Search
@@ -126,7 +127,11 @@ def _private_hydra(overrides: list[str]) -> Iterator[tuple[Hydra, ConfigLoader]]
 
 
 def _make_job(composed: DictConfig, hydra: HydraConf, folder: str, loader: ConfigLoader) -> Job:
-    overrides = list(hydra.overrides.task)
+    # These are interpolated by now, and a URL from the environment still has its secrets.
+    overrides = [
+        quote_overrides([override])[0] if is_url(override.partition("=")[2]) else override
+        for override in hydra.overrides.task
+    ]
     choices = {group: hydra.runtime.choices.get(group) for group in groups.GROUPS}
     settings = _resolved_settings(composed)
     for group, name in PLUGIN_NAMES.items():

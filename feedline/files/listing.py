@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from feedline.addresses import ARCHIVE_MARK, ARCHIVE_SUFFIXES, as_path, is_url, shown
+from feedline.addresses import ARCHIVE_MARK, ARCHIVE_SUFFIXES, as_path, is_url, request_for, shown
 from feedline.errors import FeedlineError, Refused, listing, suggestion
 from feedline.files import system
 from feedline.files.part_names import PARTS, part_in, part_named
@@ -38,10 +38,16 @@ def existing_path(text: str, key: str) -> Path:
     may_be_there = bool(text) and (obstacle is None or system.is_remote(path))
     if may_be_there and (system.exists(path) or _glob_matches(path)):
         return path
+    if key.endswith(".root") and _is_on_the_web(path):
+        return path  # A list's entries start from it, so it needs no page of its own.
     if obstacle:
         raise FeedlineError(f"{key}: {str(path)[:200]} cannot be reached: {obstacle}.")
     missing = path.absolute() if text else "an empty path"
     raise FeedlineError(f"{key}: {missing} does not exist.{_hint_for(path, text)}")
+
+
+def _is_on_the_web(path: Path) -> bool:
+    return system.is_remote(path) and request_for(str(path)).is_for_web
 
 
 def _hint_for(missing: Path, text: str) -> str:
@@ -51,7 +57,7 @@ def _hint_for(missing: Path, text: str) -> str:
             siblings = [entry.name for entry in system.scan_folder(missing.parent)]
     if hint := suggestion(missing.name, siblings):
         return hint
-    if str(missing).startswith(("/http:", "/https:")):
+    if _is_on_the_web(missing):
         return " A folder on the web needs a page that lists its files."
     if "://" in text and not is_url(text):
         return " A URL starts with s3://, gs://, http:// or https://."

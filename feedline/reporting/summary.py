@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import nn
 from torch.optim import Optimizer
 
+from feedline.addresses import shown
 from feedline.config.schema import Config, ModelConfig
 from feedline.data.loading.data import Data
 from feedline.errors import counted, listing
@@ -34,7 +35,7 @@ def describe_data(data: Data) -> Lines:
     if config.limit:
         samples += f" (dataset.limit={config.limit})"
     lines = [
-        ("Data", f"{config.format}, {config.path}" if config.path else config.format),
+        ("Data", f"{config.format}, {shown(config.path)}" if config.path else config.format),
         ("Samples", samples),
         ("Split", _describe_split(data)),
     ]

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from feedline.addresses import shown
 from feedline.config.schema import Config, to_plain
 from feedline.data.columns.positions import pieces
 from feedline.data.fields.base import ModelInput
@@ -66,7 +67,7 @@ class Data:
     @property
     def notes(self) -> list[str]:
         """What was inferred or left out."""
-        return [*self.source.facts.notes, *self.splits.notes]
+        return list(map(shown, [*self.source.facts.notes, *self.splits.notes]))
 
     @property
     def varies_by_epoch(self) -> bool:

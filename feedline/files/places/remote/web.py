@@ -86,10 +86,11 @@ class WebClient(Client):
 
     async def read(self, request: Request, span: range | None = None) -> bytes:
         async with self.response(request, "GET", span) as response:
-            if span and response.status != HTTPStatus.PARTIAL_CONTENT and span.start:
-                raise Refusal("the server offers ranges of bytes, but does not send them")
-            if span is None or response.status == HTTPStatus.PARTIAL_CONTENT:
+            if span is None or "Content-Range" in response.headers:
                 return await response.read()
+            # A proxy that has not cached the file yet may send all of it.
+            for start in range(0, span.start, _PIECE_BYTES):
+                await response.content.readexactly(min(_PIECE_BYTES, span.start - start))
             return await response.content.readexactly(len(span))
 
     async def stream(self, request: Request) -> AsyncGenerator[bytes]:
@@ -131,7 +132,7 @@ def _info_in(response: aiohttp.ClientResponse) -> Info:
     headers = response.headers
     if response.url.path.endswith("/") and response.content_type == "text/html":
         return FOLDER
-    is_partial = response.status == HTTPStatus.PARTIAL_CONTENT
+    is_partial = "Content-Range" in headers
     length = headers.get("Content-Range" if is_partial else "Content-Length", "").rpartition("/")[2]
     return Info(
         is_folder=False,
