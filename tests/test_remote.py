@@ -5,12 +5,17 @@ import shutil
 from collections import Counter
 from itertools import count
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
+import botocore.config
+import botocore.session
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import ReadOnlyCredentials
 from helpers import (
     checkpoint,
     epoch,
@@ -39,10 +44,12 @@ from server_helpers import (
 
 import feedline
 from benchmarks.servers import KEY, SECRET
-from feedline.addresses import as_path, request_for, shown, without_secrets
+from feedline.addresses import Request, as_path, request_for, shown, without_secrets
 from feedline.files import system
-from feedline.files.listing import existing_path
+from feedline.files.listing import existing_path, walk
 from feedline.files.places.remote import connection, small_files, transfer
+from feedline.files.places.remote.buckets import BucketClient
+from feedline.files.places.remote.signed_reads import signed_headers
 
 QUICK = ["trainer.max_epochs=1", "loader.num_workers=0"]
 SLOW_DOWN = answer(503, "<Error><Code>SlowDown</Code><Message>Slower</Message></Error>")
@@ -126,6 +133,17 @@ def test_a_listing_of_several_pages_is_whole(s3):
         assert data.spec.counts == (5, 1105)
     assert any("continuation-token" in line for line in s3.requests)
     assert len(set(downloads(s3))) == len(downloads(s3)) == 1110
+
+
+def test_reads_that_skip_botocore_are_signed_so_that_the_server_takes_them(photos, s3, monkeypatch):
+    through_botocore = []
+    read = BucketClient.read
+    monkeypatch.setattr(
+        BucketClient, "read", lambda *given: through_botocore.append(1) or read(*given)
+    )
+    for file in walk(existing_path("s3://bucket/photos", "path")):
+        assert feedline.read_file(file) == Path(file.removeprefix("/s3:/")).read_bytes()
+    assert (len(through_botocore), len(downloads(s3))) == (1, 30)
 
 
 @pytest.mark.parametrize("fault", [SLOW_DOWN, answer(429), answer(500), CUT_SHORT, b""])
@@ -308,9 +326,6 @@ def everything_written():
 
 
 def test_a_presigned_url_works_and_its_signature_is_kept_nowhere(s3, cli):
-    import botocore.config
-    import botocore.session
-
     write_table(Path("bucket/t.csv"))
     client = botocore.session.get_session().create_client(
         "s3", config=botocore.config.Config(signature_version="s3v4")
@@ -376,3 +391,14 @@ def test_any_key_survives_as_a_path(names):
     assert shown(path.as_posix()) == url
     assert request_for(str(path)).path == url.removeprefix("s3://bucket")
     assert np.array_equal(path.parts[-len(names) :], names)
+
+
+@given(NAMES, st.sampled_from([None, "a/token=="]), st.booleans())
+def test_the_signature_is_botocores(name, token, payer):
+    credentials = ReadOnlyCredentials("key", "a/secret+", token)
+    request = Request("https", "127.0.0.1:9000", f"/bucket/{quote(name)}")
+    further = {"x-amz-request-payer": "requester"} if payer else {}
+    theirs = AWSRequest("GET", f"https://{request.host}{request.path}", further)
+    S3SigV4Auth(credentials, "s3", "eu-west-1").add_auth(theirs)
+    ours = signed_headers(request, further, credentials, "eu-west-1", theirs.headers["X-Amz-Date"])
+    assert ours["authorization"] == theirs.headers["Authorization"]

@@ -10,7 +10,7 @@ import shutil
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -39,6 +39,7 @@ def name_of(file: RemoteFile) -> str:
     return hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
 
 
+@lru_cache(maxsize=2048)
 def _file_name(file: RemoteFile) -> str:
     """Some libraries go by the suffix."""
     suffix = os.path.splitext(file.path)[1]  # noqa: PTH122 (faster)

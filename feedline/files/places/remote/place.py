@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -39,6 +39,7 @@ def forget() -> None:
     _peeked.clear()
 
 
+@lru_cache(maxsize=4 * _VALUES_AHEAD)
 def _normal(path: str) -> str:
     return posixpath.normpath(os.path.splitdrive(path)[1].replace(os.sep, "/"))
 

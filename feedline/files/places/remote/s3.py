@@ -1,15 +1,25 @@
 """S3 and the servers that speak its protocol."""
 
 import asyncio
+from contextvars import ContextVar
 from typing import Any
 
 import fsspec
 
+from feedline.addresses import Request
 from feedline.errors import first_line
 from feedline.files.places.remote.buckets import BucketClient
 from feedline.files.places.remote.client import Hiccup, NoConnection, Refusal, may_pass
+from feedline.files.places.remote.signed_reads import Pattern
+from feedline.files.places.remote.web import WebClient
 
 _CONNECTIONS = 64
+#: Each task has its own.
+_requests_sent: ContextVar[list[Any]] = ContextVar("requests_sent")
+
+
+def _note_request(request: Any, **_: Any) -> None:
+    _requests_sent.get().append(request)
 
 
 class S3Client(BucketClient):
@@ -20,6 +30,9 @@ class S3Client(BucketClient):
         super().__init__("s3")
         self._opening = asyncio.Lock()
         self._credentials: Any = None
+        self._web = WebClient()
+        #: By bucket. None where only botocore can read it.
+        self._patterns: dict[str, Pattern | None] = {}
 
     async def files(self) -> Any:
         if self._files is None:
@@ -38,13 +51,29 @@ class S3Client(BucketClient):
         if self._credentials is None and not files.anon:
             await client.close()
             files = self.file_system(config_kwargs=settings, anon=True)
-            await files.set_session()
+            client = await files.set_session()
+        client.meta.events.register("before-send.s3.GetObject", _note_request)
         # Parsing each object's date would take most of a listing's time.
         parsers = files.session.get_component("response_parser_factory")
         parsers.set_parser_defaults(timestamp_parser=str)
         return files
 
+    async def read(self, request: Request, span: range | None = None) -> bytes:
+        if pattern := self._patterns.get(request.host):
+            try:
+                with self.translated():
+                    on_web, headers = await pattern.for_object(request, self._credentials)
+                return await self._web.read(on_web, span, headers)
+            except (Refusal, NoConnection):
+                self._patterns[request.host] = None  # botocore knows the way, or else the cause.
+        sent: list[Any] = []
+        _requests_sent.set(sent)
+        content = await super().read(request, span)
+        self._patterns.setdefault(request.host, Pattern.of(sent[-1], request) if sent else None)
+        return content
+
     async def close(self) -> None:
+        await self._web.close()
         if self._files is not None:
             await (await self._files.set_session()).close()
 

@@ -5,9 +5,10 @@ import html
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import cache
 from http import HTTPStatus
-from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from fsspec.implementations.http import HTTPFileSystem
@@ -36,10 +37,12 @@ class WebClient(Client):
 
     def __init__(self) -> None:
         # The sizes and ranges must be those of the bytes that arrive, so nothing is decompressed.
-        session = {"timeout": _TIMEOUT, "trust_env": True, "auto_decompress": False}
+        session = {"timeout": _TIMEOUT, "auto_decompress": False}
         self._files = HTTPFileSystem(
             asynchronous=True, skip_instance_cache=True, client_kwargs=session
         )
+        # The library would look the proxy up for each request, which doubles its work.
+        self._proxy_for = cache(_proxy_for)
 
     async def close(self) -> None:
         await (await self._files.set_session()).close()
@@ -55,11 +58,11 @@ class WebClient(Client):
 
     async def _described(self, request: Request, *, may_wait: bool = True) -> Info:
         try:
-            async with self.response(request, "HEAD") as response:
+            async with self._response(request, "HEAD") as response:
                 info = _info_in(response)
         except Refusal:
             # A URL is signed for one method, and some servers know no other than GET.
-            async with self.response(request, "GET", range(1)) as response:
+            async with self._response(request, "GET", range(1)) as response:
                 info = _info_in(response)
         headers = response.headers
         is_dated = info.version is not None and "ETag" not in headers
@@ -71,7 +74,7 @@ class WebClient(Client):
     async def listing(self, request: Request) -> dict[str, Info]:
         """The links on the folder's page that lead directly into it."""
         page = bytearray()
-        async with self.response(_as_folder(request), "GET") as response:
+        async with self._response(_as_folder(request), "GET") as response:
             while len(page) < _MOST_PAGE_BYTES and (piece := await response.content.readany()):
                 page += piece
         folder = str(response.url.with_query(None))
@@ -84,8 +87,10 @@ class WebClient(Client):
                 entries[name] = Info(is_folder=link.path.endswith("/"))
         return entries
 
-    async def read(self, request: Request, span: range | None = None) -> bytes:
-        async with self.response(request, "GET", span) as response:
+    async def read(
+        self, request: Request, span: range | None = None, headers: dict[str, str] | None = None
+    ) -> bytes:
+        async with self._response(request, "GET", span, headers) as response:
             if span is None or "Content-Range" in response.headers:
                 return await response.read()
             # A proxy that has not cached the file yet may send all of it.
@@ -94,12 +99,12 @@ class WebClient(Client):
             return await response.content.readexactly(len(span))
 
     async def stream(self, request: Request) -> AsyncGenerator[bytes]:
-        async with self.response(request, "GET") as response:
+        async with self._response(request, "GET") as response:
             while piece := await response.content.read(_PIECE_BYTES):
                 yield piece
 
     @asynccontextmanager
-    async def response(
+    async def _response(
         self,
         request: Request,
         method: str,
@@ -110,10 +115,16 @@ class WebClient(Client):
         if span:
             headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
         session = await self._files.set_session()
+        proxy = self._proxy_for(request.scheme, request.host)
         with _translated():
-            async with session.request(method, _url(request), headers=headers) as response:
+            url = _url(request)
+            async with session.request(method, url, headers=headers, proxy=proxy) as response:
                 _check_status(response)
                 yield response
+
+
+def _proxy_for(scheme: str, host: str) -> str | None:
+    return None if proxy_bypass(host) else getproxies().get(scheme)
 
 
 def _url(request: Request) -> URL:
@@ -158,7 +169,7 @@ def _check_status(response: aiohttp.ClientResponse) -> None:
 
 
 @contextmanager
-def _translated() -> Iterator[Any]:
+def _translated() -> Iterator[None]:
     """The library's own texts are left out where they may quote the URL."""
     try:
         yield
