@@ -4,8 +4,10 @@ import csv
 import gzip
 import io
 import json
+import sqlite3
 import struct
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +31,10 @@ FORMATS = (
     "csv",
     "parquet",
     "json",
+    "feather",
+    "sqlite",
 )
-TABLES = ("csv", "parquet", "json")
+TABLES = ("csv", "parquet", "json", "feather", "sqlite")
 _GENERATOR = """
 import numpy as np
 
@@ -118,7 +122,17 @@ def _write_table(path: Path, values: np.ndarray, labels: np.ndarray) -> None:
             pa.table([*values.T, labels], names), path, row_group_size=max(len(labels) // 3, 1)
         )
         return
+    if path.suffix == ".feather":
+        table = pa.table([*values.T, labels], names)
+        with pa.ipc.new_file(path, table.schema) as writer:
+            writer.write_table(table, max_chunksize=2**16)
+        return
     rows = np.column_stack([values, labels]).tolist()
+    if path.suffix == ".sqlite":
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute(f"CREATE TABLE images ({','.join(names)})")
+            database.executemany(f"INSERT INTO images VALUES ({','.join('?' * len(names))})", rows)
+        return
     with path.open("w", newline="") as file:
         if path.suffix == ".json":
             file.writelines(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows)

@@ -1,9 +1,11 @@
 """A table: delimited text, ARFF or Parquet. A file, a folder or a glob of shards."""
 
+from pathlib import Path
 from typing import Literal
 
 from feedline import DatasetConfig, FeedlineError, StreamedSource
 from feedline.data.formats import (
+    TABLE_SUFFIXES,
     TableHints,
     files_by_part,
     open_table,
@@ -16,12 +18,11 @@ from feedline.data.formats import (
 
 write_sample = write_churn
 Auto = Literal["auto"]
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".arff")
 
 
 def recognises(config: DatasetConfig) -> list[str]:
     """This file serves two choices, and so names those that fit."""
-    kinds = table_kinds_at(config) - {"json"}
+    kinds = table_kinds_at(config) - {"json", "feather", "sqlite"}
     return sorted({"parquet" if kind == "parquet" else "csv" for kind in kinds})
 
 
@@ -40,10 +41,10 @@ def sources(
     extension: str | None = None,
 ) -> dict[str, StreamedSource]:
     tables = {}
-    for part, paths in files_by_part(config.paths(), _SUFFIXES).items():
+    for part, paths in files_by_part(config.paths(), TABLE_SUFFIXES["csv"]).items():
         # A trained run takes its new data in any container.
-        if config.inferred is None and table_kind(paths[0], config) == "json":
-            raise FeedlineError(f"{paths[0]} is JSON. Use dataset=json.")
+        if config.inferred is None:
+            _refuse_other_formats(paths[0], config)
         tables[part] = [
             open_table(path, config, delimiter=delimiter, header=header, skip_rows=skip_rows)
             for path in paths
@@ -51,3 +52,13 @@ def sources(
     hints = TableHints(decimal, day_first, missing or (), numeric or (), categorical or ())
     found = with_found_images(tables, config, root=root, extension=extension)
     return table_sources(found, config, hints)
+
+
+def _refuse_other_formats(path: Path, config: DatasetConfig) -> None:
+    kind = table_kind(path, config)
+    if kind == "json":
+        raise FeedlineError(f"{path} is JSON. Use dataset=json.")
+    if kind == "sqlite":
+        raise FeedlineError(f"{path} is an SQLite database. Use dataset=sqlite.")
+    if kind == "feather" and path.suffix.lower() in TABLE_SUFFIXES["csv"]:
+        raise FeedlineError(f"{path} is a Feather file, despite its name. Use dataset=feather.")

@@ -4,6 +4,7 @@ from typing import Literal
 
 from feedline import Auto, DatasetConfig, StreamedSource
 from feedline.data.formats import (
+    TABLE_SUFFIXES,
     TableHints,
     files_by_part,
     open_table,
@@ -11,8 +12,6 @@ from feedline.data.formats import (
     table_sources,
     with_found_images,
 )
-
-_SUFFIXES = (".json", ".ndjson")
 
 
 def recognises(config: DatasetConfig) -> bool:
@@ -32,7 +31,7 @@ def sources(
 ) -> dict[str, StreamedSource]:
     tables = {
         part: [open_table(path, config) for path in paths]
-        for part, paths in files_by_part(config.paths(), _SUFFIXES).items()
+        for part, paths in files_by_part(config.paths(), TABLE_SUFFIXES["json"]).items()
     }
     return table_sources(
         with_found_images(tables, config, root=root, extension=extension),

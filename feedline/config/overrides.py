@@ -10,10 +10,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from feedline.config import groups
 from feedline.config.schema import Config, Trait, flatten, key_names
 from feedline.config.traits import GROUPS_WITH_OPTIONS, SHARED_KEYS, traits_by_name, traits_of
 from feedline.errors import FeedlineError
 from feedline.files.mentions import exists, is_mentioned_in, names_data
+from feedline.plugins.search import is_bundled
 
 _CALL = re.compile(r"[\w.]+:[\w.]+\(.*\)")
 # An item of a list: commas inside quotes or round brackets do not end it.
@@ -25,6 +27,10 @@ _COLUMN_KEYS = re.compile(
 )
 # The first word of an interpolation that names a key. With a colon it would name a resolver.
 _INTERPOLATED_KEY = re.compile(r"\$\{([\w ]+)[.}]")
+_QUERY = re.compile(r"(?i)\s*((select|with|values)\b|--|/\*)")
+_SQL_TEXT_OR_NEXT_QUERY = re.compile(
+    r"""(?is)'[^']*'|"[^"]*"|--[^\n]*|/\*.*?(\*/|$)|,(?=\s*(select|with)\b)"""
+)
 #: Hydra's parser recurses for each level, and slows down more than in step with the length.
 MOST_NESTING, MOST_CHARACTERS = 32, 2**20
 _MOST_UNQUOTED = 4096
@@ -36,6 +42,7 @@ def quote_overrides(
     """`columns` are those of a table that is handed over from Python."""
     for argument in arguments:
         check_limits(argument)
+    arguments = [_quote_for_database(argument, arguments, sweep) for argument in arguments]
     escaped = [_escape_names(argument, arguments, sweep, columns) for argument in arguments]
     return [_quote(argument, sweep) for argument in escaped]
 
@@ -146,6 +153,32 @@ def split_names(text: str) -> list[str]:
 def _depth(text: str) -> int:
     steps = (1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", text))
     return max(accumulate(steps, lambda depth, step: max(depth + step, 0), initial=0))
+
+
+def _quote_for_database(argument: str, arguments: list[str], sweep: bool) -> str:
+    """SQL and the name of a table are taken as typed, unless they are for a user's format."""
+    key, _, value = argument.partition("=")
+    is_query = key == "dataset.query" and _QUERY.match(value)
+    is_table = key == "dataset.table" and value != "null" and "${" not in value
+    if not (is_query or is_table) or _is_quoted(value):
+        return argument
+    given = dict(other.partition("=")[::2] for other in arguments)
+    choice = given.get("dataset", "sqlite")
+    if choice != "sqlite" or not is_bundled(groups.choices("dataset")[choice]):
+        return argument
+    if is_query:
+        queries = _queries_in(value) if sweep else [value]
+        return f"{key}={','.join(_quoted(_escaped(query)) for query in queries)}"
+    # A preset or a stored run may have chosen any format.
+    is_surely_sqlite = "dataset" in given or ("dataset.path" in given and "experiment" not in given)
+    return f"{key}={_quote_text(key, value, sweep)}" if is_surely_sqlite else argument
+
+
+def _queries_in(value: str) -> list[str]:
+    """Those of a sweep. Within one query, SELECT follows no comma outside quotes and comments."""
+    ends = [match.start() for match in _SQL_TEXT_OR_NEXT_QUERY.finditer(value) if match[0] == ","]
+    starts = [0, *(end + 1 for end in ends)]
+    return [value[start:end].strip() for start, end in zip(starts, [*ends, None], strict=True)]
 
 
 def _escape_names(

@@ -13,7 +13,11 @@ from feedline.config.traits import SHARED_KEYS, is_path_key, may_be_set_for_infe
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.layouts.recognition import holds_image_list
+from feedline.data.formats.table_recognition import kind_held_alone
 from feedline.data.formats.tables.columns.saved import with_target_named
+from feedline.data.formats.tables.opening import TABLE_SUFFIXES
+from feedline.data.formats.tables.typed.sqlite.database import Database
+from feedline.data.formats.tables.typed.sqlite.parts import find_table
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
 from feedline.files.listing import list_folder, walk
@@ -36,15 +40,14 @@ from feedline.runs.resume_config import Settings, flat_settings, whole_settings,
 _LIST_SUFFIXES = (".txt", ".csv")
 _LIST_BYTES = 2**13
 #: The bundled formats that give tables.
-_TABLE_FORMATS = ("csv", "json", "python")
-_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
-_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_TABLE_FORMATS = (*TABLE_SUFFIXES, "python")
 #: These give texts of their own, and leave any other container to `text`.
 _TEXT_FORMATS = ("text", "clue")
 #: These guess from a few samples which strings are texts.
 _FORMATS_OF_SAMPLES = ("python", "tfrecord")
 #: These take plain images too, and leave the targets that lie beside them alone.
 _FORMATS_FOR_UNLABELLED_IMAGES = ("segmentation",)
+_DATABASE_KEYS = {"dataset.table", "dataset.query"}
 
 
 def inference_config(
@@ -61,6 +64,8 @@ def inference_config(
     path = input_path(inputs, saved)
     format_choice = asked.pop("dataset", None)
     dataset = trained.dataset
+    if not format_choice and dataset.format in _TEXT_FORMATS and asked.keys() & _DATABASE_KEYS:
+        format_choice = "sqlite"
     if dataset.format in _FORMATS_OF_SAMPLES and not saved.inferred:
         dataset = replace(dataset, text=text_field_names(saved))
     if format_choice:
@@ -72,7 +77,7 @@ def inference_config(
         )
     config = replace(
         trained,
-        dataset=dataset,
+        dataset=_with_rows_chosen(dataset, path, asked),
         augment=replace(trained.augment, transform=None),
         loader=replace(trained.loader, cache="off", num_workers="auto", pin_memory=False),
         trainer=_for_this_machine(trained.trainer),
@@ -113,6 +118,20 @@ def _for_texts(
     # How the training file was laid out says nothing about this one.
     options = _default_options(choice)
     return replace(dataset, format=choice, options=options, target=None, drop=[])
+
+
+def _with_rows_chosen(
+    dataset: DatasetConfig, path: Path | None, asked: dict[str, Any]
+) -> DatasetConfig:
+    """The run's table or query holds, unless the user names one or a new database lacks it."""
+    if dataset.format != "sqlite" or path is None:
+        return dataset
+    table = dataset.options.get("table")
+    is_kept = not asked.keys() & _DATABASE_KEYS
+    if is_kept and table is not None and is_file(path) and not _is_runs_own(path, dataset):
+        is_kept = find_table(str(table), Database(path, dataset).table_names()) is not None
+    cleared = {} if is_kept else {"table": None, "query": None}
+    return replace(dataset, options=dataset.options | cleared)
 
 
 def with_threshold(trained: Config, saved: SavedData, threshold: object) -> Config:
@@ -188,8 +207,13 @@ def _factory_takes_path(dataset: DatasetConfig) -> bool:
 def _format_for_table_run(path: Path, dataset: DatasetConfig, saved: SavedData) -> str:
     """`csv` reads a file of any container, but picks no JSON files out of a folder."""
     suffixes = {Path(name.lower().removesuffix(".gz")).suffix for name in list_folder(path).files}
-    has_json, has_other_tables = suffixes & _JSON_SUFFIXES, suffixes & _TABLE_SUFFIXES
-    if has_json and (dataset.format == "json" or not has_other_tables):
+    present = {name for name, own in TABLE_SUFFIXES.items() if suffixes.intersection(own)}
+    if alone := kind_held_alone(path):
+        return alone
+    if dataset.format in present - {"csv"}:
+        return dataset.format
+    has_other_tables = "csv" in present
+    if "json" in present and not has_other_tables:
         return "json"
     # A table beside the images has their labels, or says which of them are meant.
     if _takes_one_image(saved) and not has_other_tables and _holds_images(path):
@@ -217,6 +241,8 @@ def _image_format(path: Path, trained_on: str, with_target: bool) -> str | None:
         return "imagefolder"
     if is_file(path) and suffix in (".parquet", ".pq"):
         return "parquet"
+    if alone := kind_held_alone(path):
+        return alone
     may_be_list = trained_on == "imagefolder" or suffix in (*_LIST_SUFFIXES, ".manifest")
     return "mapfile" if may_be_list and is_file(path) else None
 

@@ -41,9 +41,10 @@ if TYPE_CHECKING:
     )
     from feedline.data.formats.table_recognition import table_kinds_at
     from feedline.data.formats.tables.infer_types import TableHints
-    from feedline.data.formats.tables.opening import open_table, table_kind
+    from feedline.data.formats.tables.opening import TABLE_SUFFIXES, open_table, table_kind
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
+    from feedline.data.formats.tables.typed.sqlite.parts import database_tables
     from feedline.data.formats.texts.clue import clue_sources, holds_clue
     from feedline.data.formats.texts.recognition import holds_texts
     from feedline.data.formats.texts.sources import text_sources
@@ -58,10 +59,12 @@ _HOMES = {
     "ArrayFiles": "data.formats.arrays.sample_files",
     "IndexedObjects": "data.formats.objects.source",
     "MaskedImages": "data.formats.images.source",
+    "TABLE_SUFFIXES": "data.formats.tables.opening",
     "TableHints": "data.formats.tables.infer_types",
     "box_scenes": "data.formats.layouts.boxes.sample",
     "clue_sources": "data.formats.texts.clue",
     "coco_sources": "data.formats.layouts.boxes.coco.sources",
+    "database_tables": "data.formats.tables.typed.sqlite.parts",
     "existing_path": "files.listing",
     "file_size": "files.system",
     "files_by_part": "files.listing",

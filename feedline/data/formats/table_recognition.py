@@ -8,7 +8,14 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.layouts.boxes.yolo.description import is_description
 from feedline.data.formats.layouts.recognition import is_better_as_list
-from feedline.data.formats.tables.opening import TableKind, open_table, table_kind
+from feedline.data.formats.tables.opening import (
+    TABLE_SUFFIXES,
+    TableKind,
+    binary_kind,
+    open_table,
+    table_kind,
+)
+from feedline.data.formats.tables.typed.sqlite.database import SIDE_SUFFIXES
 from feedline.data.formats.texts.clue import holds_clue
 from feedline.data.formats.texts.recognition import holds_texts
 from feedline.errors import FeedlineError
@@ -16,10 +23,13 @@ from feedline.files.listing import data_path, list_files
 from feedline.files.survey import survey
 from feedline.files.system import is_folder
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".pq")
 #: These count only in a folder that holds nothing else.
 _TEXT_SUFFIXES = (".txt", ".data", ".dat")
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+#: In a folder, these kinds count only where nothing but their own further files lies beside them.
+_FURTHER_FILES: dict[TableKind, tuple[str, ...]] = {
+    "feather": ("dataset_info.json", "dataset_dict.json", "state.json"),
+    "sqlite": SIDE_SUFFIXES,
+}
 _SAMPLE_SUFFIXES = (*EXTENSIONS, ".npy", ".pt", ".pth")
 _DEPTH = 6
 _FILES_LOOKED_AT = 2000
@@ -31,24 +41,38 @@ _SAMPLES_FOR_EACH_TABLE = 3
 def table_kinds_at(config: DatasetConfig) -> set[TableKind]:
     """Of the file, glob or folder at `config.path`. A corpus or a list of images is no table."""
     path = data_path(config.path)
+    if kind := kind_held_alone(path):
+        return {kind}
     if holds_texts(config) or holds_clue(config) or is_description(path):
         return set()
     kinds = _kinds_in_folder(path, config) if is_folder(path) else _kinds_of_file(path, config)
     return set() if kinds and is_better_as_list(config) else kinds
 
 
+def kind_held_alone(path: Path) -> TableKind | None:
+    """`feather` or `sqlite`, if the file, glob or folder holds that and no other data."""
+    listed = _files_below(path) if is_folder(path) else list_files(path)
+    files = list(islice(listed, _FILES_LOOKED_AT))
+    for kind, further in _FURTHER_FILES.items():
+        data = [file for file in files if not _is_named(file, further)]
+        are_named_so = all(_is_named(file, TABLE_SUFFIXES[kind]) for file in data)
+        if data and (are_named_so or not is_folder(path)) and binary_kind(data[0]) == kind:
+            return kind
+    return None
+
+
 def _kinds_of_file(file_or_glob: Path, config: DatasetConfig) -> set[TableKind]:
     """An error is passed on, since it gives the reason, such as the file's encoding."""
     file = list_files(file_or_glob)[0]
     kind = table_kind(file, config)
-    is_plainly_a_table = kind in ("parquet", "arff") or _is_named(file, _TABLE_SUFFIXES)
+    is_plainly_a_table = kind in ("parquet", "arff") or _is_named(file, TABLE_SUFFIXES["csv"])
     return {kind} if is_plainly_a_table or _has_columns(file, config, fewest_rows=1) else set()
 
 
 def _kinds_in_folder(folder: Path, config: DatasetConfig) -> set[TableKind]:
     files = list(islice(_files_below(folder), _FILES_LOOKED_AT))
-    tables = [file for file in files if _is_named(file, _TABLE_SUFFIXES)]
-    json_files = [file for file in files if _is_named(file, _JSON_SUFFIXES)]
+    tables = [file for file in files if _is_named(file, TABLE_SUFFIXES["csv"])]
+    json_files = [file for file in files if _is_named(file, TABLE_SUFFIXES["json"])]
     samples = sum(file.name.lower().endswith(_SAMPLE_SUFFIXES) for file in files)
     if samples > _SAMPLES_FOR_EACH_TABLE * (len(tables) + len(json_files)):
         return set()

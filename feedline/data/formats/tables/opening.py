@@ -1,6 +1,7 @@
 """Opens a table with the reader that its first bytes call for, or says what the file is."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 from typing import Literal
 
@@ -11,19 +12,35 @@ from feedline.data.formats.tables.text.json_records import without_leading_comme
 from feedline.data.formats.tables.text.json_table import JsonTable
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.tables.text.table import TextTable
+from feedline.data.formats.tables.typed.feather import FeatherTable
+from feedline.data.formats.tables.typed.sqlite.database import not_a_database
+from feedline.data.formats.tables.typed.sqlite.parts import open_only_table
 from feedline.errors import FeedlineError
 from feedline.files.reading import open_file, read_file
 from feedline.files.system import is_file
 
-TableKind = Literal["parquet", "json", "arff", "text"]
+TableKind = Literal["parquet", "json", "arff", "text", "feather", "sqlite"]
+#: The endings of the files that each format of tables picks out of a folder.
+TABLE_SUFFIXES = {
+    "csv": (".csv", ".tsv", ".parquet", ".pq", ".arff"),
+    "json": (".json", ".jsonl", ".ndjson"),
+    "feather": (".feather", ".ftr", ".arrow", ".arrows", ".ipc"),
+    "sqlite": (".sqlite", ".sqlite3", ".db", ".db3"),
+}
+_SIGNATURES: dict[TableKind, bytes] = {
+    "parquet": rb"PAR1",
+    "feather": rb"ARROW1\0|FEA1|\xff\xff\xff\xff",
+    "sqlite": rb"SQLite format 3\0",
+}
+_SIGNATURE_BYTES = 16
 _START_BYTES = 2**16
 _AS_CSV = "Save the table as CSV or Parquet."
 #: How files that are no table of ours begin, each with what to say.
 _OTHER_FORMATS = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive. Save or unpack it as CSV.",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "packed other than by gzip. Unpack it.",
-    rb"SQLite format 3\0": f"an SQLite database. {_AS_CSV}",
-    rb"ARROW1\0|FEA1|\xff\xff\xff\xff": f"a Feather or Arrow file. {_AS_CSV}",
+    _SIGNATURES["sqlite"]: "an SQLite database, packed by gzip. Unpack it.",
+    _SIGNATURES["feather"]: "a Feather or Arrow file, packed by gzip. Unpack it.",
     rb"\x89HDF": f"an HDF5 file. {_AS_CSV}",
     rb"ORC[\x00-\x08\x0e-\x1f\n]": f"an ORC file. {_AS_CSV}",
     rb"Obj\x01": f"an Avro file. {_AS_CSV}",
@@ -53,7 +70,7 @@ def open_table(
     header: Auto | bool = "auto",
     skip_rows: Auto | int = "auto",
 ) -> TableFile:
-    """Parquet, JSON, ARFF or delimited text; all but the first may be gzip.
+    """Parquet, Feather, a database of one table, or JSON, ARFF or delimited text, plain or gzip.
 
     The keywords are for delimited text.
     """
@@ -63,6 +80,10 @@ def open_table(
         from feedline.data.formats.tables.typed.parquet import ParquetTable
 
         return ParquetTable(path, config)
+    if kind == "feather":
+        return FeatherTable(path, config)
+    if kind == "sqlite":
+        return open_only_table(path, config)
     if kind == "json":
         return JsonTable(path, config)
     if kind == "arff" and (header, skip_rows) == ("auto", "auto"):
@@ -83,13 +104,15 @@ def open_test_beside(train: Path, config: DatasetConfig) -> TableFile | None:
 
 def table_kind(path: Path, config: DatasetConfig) -> TableKind:
     """By the file's first bytes. One that is plainly no table is refused, with its format."""
-    if is_parquet(path):
-        return "parquet"
+    if kind := binary_kind(path):
+        return kind
     with open_file(path) as file:
         start = file.read(_START_BYTES)
     for signature, what in _OTHER_FORMATS.items():
         if re.match(signature, start):
             raise FeedlineError(f"{path} is {what}")
+    if path.suffix.lower() in TABLE_SUFFIXES["sqlite"] and _is_noise(start, config):
+        raise not_a_database(path)
     if config.reads_as_version_1 and config.inferred is None:
         return "text"
     text = TextFile.from_config(path, config).start(_START_BYTES)
@@ -107,8 +130,20 @@ def table_kind(path: Path, config: DatasetConfig) -> TableKind:
     return "text"
 
 
+def binary_kind(path: Path) -> TableKind | None:
+    """The kind of a table that is no text, if the file is one."""
+    start = read_file(path, 0, _SIGNATURE_BYTES)
+    return next((kind for kind in _SIGNATURES if re.match(_SIGNATURES[kind], start)), None)
+
+
 def is_parquet(path: Path) -> bool:
-    return read_file(path, 0, 4) == b"PAR1"
+    return binary_kind(path) == "parquet"
+
+
+def _is_noise(start: bytes, config: DatasetConfig) -> bool:
+    """Text has NUL bytes only in UTF-16 and UTF-32."""
+    is_wide = start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in "a".encode(config.encoding)
+    return b"\0" in start and not is_wide
 
 
 def _is_libsvm(start: str) -> bool:

@@ -116,6 +116,7 @@ class TableSource(StreamedSource):
         images = [column.name for column in self._schema.columns if column.holds_images]
         for table in self.tables:
             yield table.path
+            yield from table.side_files
             for name in images:
                 yield from _image_files(table, self._schema.names_in(table)[name])
 

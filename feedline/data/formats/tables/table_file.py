@@ -79,6 +79,8 @@ class TableFile(ABC):
     #: What `Cells.row_numbers` counts: "line" or "row".
     unit = "row"
     declared = Declared()
+    #: Further files that hold some of its rows, as a database's log does.
+    side_files: Sequence[Path] = ()
 
     @property
     def readable_names(self) -> list[str]:
@@ -105,7 +107,7 @@ class WrappedTable(TableFile):
         self._table = table
         self.path, self.names, self.has_names = table.path, table.names, table.has_names
         self.delimiter, self.notes, self.unit = table.delimiter, table.notes, table.unit
-        self.declared = table.declared
+        self.declared, self.side_files = table.declared, table.side_files
 
     def shards(self) -> Iterable[Any]:
         return self._table.shards()

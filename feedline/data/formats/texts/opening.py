@@ -42,7 +42,8 @@ from feedline.errors import FeedlineError, listing
 Layout = Literal["auto", "files", "tabs", "fasttext", "first_word", "plain"]
 _LINES_LOOKED_AT = 4000
 _MOST_TITLES = 4
-_FORMAT_OF_KIND = {"parquet": "parquet", "json": "json", "arff": "csv"}
+#: Any other kind of table is read by the format of its name.
+_FORMAT_OF_KIND = {"text": None, "arff": "csv"}
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ def layout_of(lines: list[str], *, expects_first_words: bool = False) -> Layout:
 
 def table_format(path: Path, config: DatasetConfig) -> str | None:
     """The `dataset=` for a file whose first bytes show that it holds no mere lines."""
-    return _FORMAT_OF_KIND.get(table_kind(path, config))
+    kind = table_kind(path, config)
+    return _FORMAT_OF_KIND.get(kind, kind)
 
 
 def open_lines(

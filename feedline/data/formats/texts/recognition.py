@@ -7,6 +7,7 @@ from pathlib import Path
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.prose import are_wordy, is_free_text
 from feedline.data.formats.layouts.boxes.yolo.description import is_description
+from feedline.data.formats.tables.opening import TABLE_SUFFIXES
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.texts.documents import folders_with_texts, is_remark, is_text_name
 from feedline.data.formats.texts.lines import are_quoted, have_stray_quotes
@@ -17,7 +18,6 @@ from feedline.files.part_names import part_in
 from feedline.files.survey import survey
 from feedline.files.system import file_size, is_file, is_folder
 
-_TABLE_SUFFIXES = (".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".arff")
 _LINES_SUFFIXES = (".tsv", ".tab", ".train", ".valid", ".dev", ".test", ".ft", ".label")
 _OWN_KEYS = {"layout", "header"}
 _DEPTH = 4
@@ -75,7 +75,10 @@ def holds_documents(path: Path, config: DatasetConfig) -> bool:
 
 
 def is_named_like_table(file: Path) -> bool:
-    return file.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+    name = file.name.lower().removesuffix(".gz")
+    return name.endswith(TABLE_SUFFIXES["csv"] + TABLE_SUFFIXES["json"]) and not name.endswith(
+        ".tsv"
+    )
 
 
 def may_hold_lines(file: Path) -> bool:

@@ -52,6 +52,7 @@ class Profile:
         #: Whether a cell such as 1,234 can be read with both marks, to different values.
         self.has_ambiguous_number = False
         self.zero_padded = 0
+        self._typed_numbers = 0
         #: For each date format that the first text could be in, the count of cells that are in it.
         self.date_counts: dict[str, int] = {}
         self._has_met_text = False
@@ -65,6 +66,9 @@ class Profile:
             self._add_text(cells)
         else:
             self._add_typed(cells)
+        has_words = self.present > self._typed_numbers + self.numbers
+        if has_words and self.declared_kind is NumberColumn:
+            self._forget_type()
 
     @cached_property
     def examples(self) -> list[str]:
@@ -126,7 +130,16 @@ class Profile:
             self.declared_kind = ImageColumn
         else:
             self.declared_kind = NumberColumn
+            self._typed_numbers += len(cells)
             self._keep_examples(cells[:_MOST_EXAMPLES].cast(pa.string()))
+
+    def _forget_type(self) -> None:
+        """SQLite's columns may have numbers in one piece and words in the next. Counts decide."""
+        self.declared_kind = None
+        self.numbers += self._typed_numbers
+        self.with_point += self._typed_numbers
+        self.with_comma += self._typed_numbers
+        self._typed_numbers = 0
 
     def _add_text(self, cells: pa.Array) -> None:
         is_missing = are_missing(cells, self._missing)

@@ -1,1 +1,1 @@
-"""Tables whose columns have types: Parquet and DataFrames."""
+"""Tables whose columns have types: Parquet, Feather, SQLite and DataFrames."""

@@ -1,4 +1,4 @@
-"""What Parquet files and DataFrames share: typed columns, read as plain ones."""
+"""What all tables with typed columns share: those are read as plain ones."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -59,7 +59,7 @@ class TypedTable(TableFile):
         """One of the container's own columns."""
 
     @abstractmethod
-    def _row_numbers(self, piece: Any) -> range: ...
+    def _row_numbers(self, piece: Any) -> Sequence[int]: ...
 
     def cells(self, piece: Any, names: list[str], numbers: list[str] | None) -> Cells:
         columns = self._read(piece, names)

@@ -1,0 +1,1 @@
+"""SQLite databases: a table, a view or a query, read as a table."""
