@@ -145,8 +145,8 @@ def test_where_two_formats_fit_both_are_named(capsys):
 def test_what_is_not_recognised_says_so():
     write("notes.txt", "Dear all,\nthe data follows next week.\nThanks\n")
     refusal(["dataset.path=notes.txt"], "notes.txt is not recognised", "tfrecord")
-    FRAME.to_feather("t.feather")
-    refusal(["dataset.path=t.feather"], "Feather")
+    FRAME.to_pickle("t.pkl")
+    refusal(["dataset.path=t.pkl"], "pickle")
     Path("empty").mkdir()
     refusal(["dataset.path=empty"], "holds no images")
 
