@@ -62,6 +62,8 @@ def test_version_1():
     frame = FRAME.drop(columns="grade")
     feather.write_feather(frame, "t.feather", version=1)
     assert_like_parquet(["dataset.path=t.feather"], frame)
+    Path("t.feather").write_bytes(b"FEA1" + b"\x7f" * 60 + b"\x20\0\0\0FEA1")
+    refusal(["dataset.path=t.feather"], "damaged Feather file")
 
 
 @pytest.mark.parametrize("name", [None, "shelf"])

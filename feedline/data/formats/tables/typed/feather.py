@@ -1,6 +1,8 @@
 """Feather: Arrow's file format, its stream format, or version 1. The file is memory-mapped."""
 
 import struct
+import subprocess
+import sys
 import warnings
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -22,6 +24,19 @@ from feedline.files.reading import check_unpacked_size
 from feedline.files.system import local_path
 
 _ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+_DAMAGE = (
+    pa.ArrowException,
+    struct.error,
+    OSError,
+    ValueError,
+    EOFError,
+    IndexError,
+    OverflowError,
+)
+_TRY_VERSION_1 = (
+    "import sys; from pyarrow import feather; "
+    "feather.read_table(sys.argv[1], memory_map=True).validate(full=True)"
+)
 
 
 class FeatherTable(ArrowTable):
@@ -31,6 +46,8 @@ class FeatherTable(ArrowTable):
         self.path = path
         with _mapped(path) as content:
             self._layout = _layout_of(content)
+            if self._layout is _Version1:
+                _try_in_another_process(path)
             schema, batches = self._layout.outline(content)
             self._batches = [batch for batch in batches if not batch.is_dictionary]
             self._starts = [0, *accumulate(batch.rows for batch in self._batches)]
@@ -129,9 +146,17 @@ def _read_version_1(content: pa.Buffer) -> pa.Table:
     from pyarrow import feather  # Only these old files need it.
 
     warnings.filterwarnings("ignore", "Feather V1 files are deprecated")
-    table = feather.read_table(pa.BufferReader(content))
-    table.validate()
-    return table
+    return feather.read_table(pa.BufferReader(content))
+
+
+def _try_in_another_process(path: Path) -> None:
+    """Arrow does not check the header of version 1, and a damaged one crashes the process."""
+    command = [sys.executable, "-P", "-c", _TRY_VERSION_1, local_path(path)]
+    if subprocess.run(command, capture_output=True, check=False).returncode:
+        raise FeedlineError(
+            f"{path} is a damaged Feather file, or PyArrow {pa.__version__} no longer reads its "
+            "version 1. Save it again as version 2."
+        )
 
 
 def _next_checked(batches: Iterator[pa.RecordBatch]) -> pa.RecordBatch:
@@ -157,5 +182,5 @@ def _mapped(path: Path) -> Iterator[pa.Buffer]:
         with pa.memory_map(local_path(path)) as file:
             content = file.read_buffer()
         yield content
-    except (pa.ArrowException, OSError, ValueError, EOFError, OverflowError, struct.error) as error:
+    except _DAMAGE as error:
         raise FeedlineError(f"{path} is a damaged Feather file: {first_line(error)}") from None

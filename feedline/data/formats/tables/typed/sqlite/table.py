@@ -1,6 +1,9 @@
 """The rows of a table, a view or a query, a piece at a time."""
 
+import os
 import sqlite3
+import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -25,6 +28,14 @@ _FEWEST_ROWS_IN_A_PIECE = 256
 _ROWS_LOOKED_AT = 256
 _ROWID_NAMES = ("rowid", "_rowid_", "oid")
 _LOWEST_ROWID, _HIGHEST_ROWID = -(2**63), 2**63 - 1
+# sqlite3 gives up the GIL for each row, so threads that fetch at once mostly hand it to and fro.
+_FETCHING = threading.Lock()
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_FETCHING.acquire,
+        after_in_parent=_FETCHING.release,
+        after_in_child=_FETCHING.release,
+    )
 
 
 class _Shard(NamedTuple):
@@ -94,7 +105,13 @@ class DatabaseTable(TypedTable):
     def pieces(self, shard: _Shard) -> Iterator[_Piece]:
         decoder = TextDecoder(self._encoding)
         with self._query.run(shard.rowids, decoder.decode) as cursor:
-            yield from self._pieces(cursor, decoder, shard.first_row, self._rows_in_a_piece)
+            pieces = self._pieces(cursor, decoder, shard.first_row, self._rows_in_a_piece)
+            while True:
+                with _FETCHING:
+                    piece = next(pieces, None)
+                if piece is None:
+                    return
+                yield piece
 
     def cells(self, piece: _Piece, names: list[str], numbers: list[str] | None) -> Cells:
         return replace(super().cells(piece, names, numbers), broken=piece.broken)
