@@ -327,6 +327,26 @@ def test_threads_and_a_resume_without_a_store(rows, small_pieces):
     torch.testing.assert_close(checkpoint("run")["model"], checkpoint("whole")["model"])
 
 
+def test_a_competition_in_one_database(capsys):
+    rows = parcels(id=range(100, 160))
+    write(
+        train=rows, test=rows[:9].drop(columns="kind"), sample_submission=rows[["id", "kind"]][:9]
+    )
+    feedline.train([*DATABASE, *QUICK, "hydra.run.dir=run"])
+    assert main(["predict", "run=run", "input=t.db"]) == 0
+    assert "The test part of t.db is left out" in capsys.readouterr().err
+    assert main(["predict", "run=run", "input=t.db", "dataset.table=test", "like=t.db"]) == 0
+    assert [int(row["id"]) for row in rows_of("submission.csv")] == [*range(100, 109)]
+
+
+def test_a_database_and_its_log_in_an_archive():
+    write("d/t.db", "PRAGMA journal_mode=WAL", t=FRAME)
+    with closing(sqlite3.connect("d/t.db", isolation_level=None)) as writer:
+        writer.execute("INSERT INTO t SELECT * FROM t LIMIT 10")
+        shutil.make_archive("packed", "zip", "d")
+    assert load_plain(["dataset.path=packed.zip"]).samples["train"] == 70
+
+
 def test_predict_takes_any_table_query_or_container():
     new = FRAME[:9].drop(columns="kind")
     write(old=FRAME, new=new)

@@ -21,7 +21,7 @@ from feedline.data.formats.tables.table_file import Cells, TableFile, unparsed_c
 from feedline.data.formats.tables.totals import WithoutTotals
 from feedline.data.source import Chunk, Field, StreamedSource, TimeColumn
 from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing
-from feedline.files.system import names_a_file
+from feedline.files.system import is_file
 
 log = logging.getLogger(__name__)
 #: A table's index in its part, and one of that table's shards.
@@ -47,7 +47,11 @@ def table_sources(
     # Kaggle's test.csv has no target, and is only for predicting.
     if test and config.test_path is None and schema.lacks_target(test):
         del parts["test"]
-        file_notes.append(f"{test.path} has no target, and is not scored.")
+        is_in_training_file = test.path == parts["train"][0].path
+        what = f"The test part of {test.path}" if is_in_training_file else test.path
+        file_notes.append(f"{what} has no target, and is not scored.")
+        if config.inferred is not None and not config.has_target:
+            log.warning(f"{what} is left out. To predict it, name it alone.")
     all_tables = [table for tables in parts.values() for table in tables]
     for table in all_tables:
         schema.names_in(table)  # A missing column is reported now, before any row is read.
@@ -277,7 +281,7 @@ def _image_finder(table: TableFile, name: str) -> Callable[[str], str]:
 
 
 def _is_lost(image: str | bytes | None) -> bool:
-    return isinstance(image, str) and not names_a_file(image)
+    return isinstance(image, str) and not is_file(image)
 
 
 def _image_files(table: TableFile, name: str) -> Iterator[str]:

@@ -7,10 +7,12 @@ from typing import Any
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.objects.frames import is_frame
-from feedline.data.formats.tables.opening import open_table
+from feedline.data.formats.tables.opening import binary_kind, open_table
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
+from feedline.data.formats.tables.typed.sqlite.database import Database
+from feedline.data.formats.tables.typed.sqlite.table import DatabaseTable
 from feedline.errors import FeedlineError
-from feedline.files.listing import existing_path
+from feedline.files.listing import existing_path, unpacked
 from feedline.files.system import is_file
 
 _UNNAMED = re.compile(r"Unnamed: \d+")
@@ -58,6 +60,20 @@ def _open(like: Any, config: DatasetConfig) -> TableFile:
         from feedline.data.formats.tables.typed.frame import FrameTable
 
         return FrameTable(like, config)
-    if not isinstance(like, Path) or not is_file(existing_path(str(like), "like")):
+    if isinstance(like, Path):
+        like = unpacked(existing_path(str(like), "like"))
+    if not isinstance(like, Path) or not is_file(like):
         raise FeedlineError("like= takes a sample submission: a file, or in Python a DataFrame.")
+    if binary_kind(like) == "sqlite":
+        return _table_in(Database(like, config), config)
     return open_table(like, config, header=True, skip_rows=0)
+
+
+def _table_in(database: Database, config: DatasetConfig) -> TableFile:
+    names = database.table_names()
+    likely = [name for name in names if "submi" in name.lower()] or names
+    if len(likely) != 1:
+        raise FeedlineError(
+            f"like={database.path} needs a single table, or one named like sample_submission."
+        )
+    return DatabaseTable(database, config, name=likely[0])

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.tables.typed.arrow_table import ArrowTable, Piece
 from feedline.errors import FeedlineError
-from feedline.files.system import local_path
+from feedline.files.system import path_or_file
 
 
 class ParquetTable(ArrowTable):
@@ -43,7 +43,7 @@ class ParquetTable(ArrowTable):
 def _open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(
-            local_path(path), buffer_size=2**16, page_checksum_verification=True
+            path_or_file(path), buffer_size=2**16, page_checksum_verification=True
         ) as file:
             yield file
     except (pa.ArrowException, OSError, UnicodeError) as error:
