@@ -5,10 +5,9 @@ from typing import Literal
 
 from feedline import DatasetConfig, FeedlineError, StreamedSource
 from feedline.data.formats import (
-    TABLE_SUFFIXES,
     TableHints,
-    files_by_part,
     open_table,
+    table_files,
     table_kind,
     table_kinds_at,
     table_sources,
@@ -41,7 +40,7 @@ def sources(
     extension: str | None = None,
 ) -> dict[str, StreamedSource]:
     tables = {}
-    for part, paths in files_by_part(config.paths(), TABLE_SUFFIXES["csv"]).items():
+    for part, paths in table_files(config, "csv").items():
         # A trained run takes its new data in any container.
         if config.inferred is None:
             _refuse_other_formats(paths[0], config)
@@ -60,5 +59,5 @@ def _refuse_other_formats(path: Path, config: DatasetConfig) -> None:
         raise FeedlineError(f"{path} is JSON. Use dataset=json.")
     if kind == "sqlite":
         raise FeedlineError(f"{path} is an SQLite database. Use dataset=sqlite.")
-    if kind == "feather" and path.suffix.lower() in TABLE_SUFFIXES["csv"]:
+    if kind == "feather" and path.suffix.lower() == ".csv":
         raise FeedlineError(f"{path} is a Feather file, despite its name. Use dataset=feather.")

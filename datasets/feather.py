@@ -6,10 +6,9 @@ from typing import Literal
 
 from feedline import Auto, DatasetConfig, StreamedSource
 from feedline.data.formats import (
-    TABLE_SUFFIXES,
     TableHints,
-    files_by_part,
     open_table,
+    table_files,
     table_kinds_at,
     table_sources,
     with_found_images,
@@ -43,7 +42,7 @@ def sources(
     extension: str | None = None,
 ) -> dict[str, StreamedSource]:
     tables = {}
-    for part, paths in files_by_part(config.paths(), TABLE_SUFFIXES["feather"]).items():
+    for part, paths in table_files(config, "feather").items():
         data = [path for path in paths if not _CACHED.fullmatch(path.name)]
         tables[part] = [open_table(path, config) for path in data or paths]
     return table_sources(

@@ -4,10 +4,9 @@ from typing import Literal
 
 from feedline import Auto, DatasetConfig, StreamedSource
 from feedline.data.formats import (
-    TABLE_SUFFIXES,
     TableHints,
-    files_by_part,
     open_table,
+    table_files,
     table_kinds_at,
     table_sources,
     with_found_images,
@@ -31,7 +30,7 @@ def sources(
 ) -> dict[str, StreamedSource]:
     tables = {
         part: [open_table(path, config) for path in paths]
-        for part, paths in files_by_part(config.paths(), TABLE_SUFFIXES["json"]).items()
+        for part, paths in table_files(config, "json").items()
     }
     return table_sources(
         with_found_images(tables, config, root=root, extension=extension),

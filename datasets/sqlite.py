@@ -7,10 +7,9 @@ from typing import Literal
 
 from feedline import Auto, DatasetConfig, StreamedSource
 from feedline.data.formats import (
-    TABLE_SUFFIXES,
     TableHints,
     database_tables,
-    files_by_part,
+    table_files,
     table_kinds_at,
     table_sources,
     with_found_images,
@@ -44,7 +43,7 @@ def sources(
     root: str | None = None,
     extension: str | None = None,
 ) -> dict[str, StreamedSource]:
-    files = files_by_part(config.paths(), TABLE_SUFFIXES["sqlite"])
+    files = table_files(config, "sqlite")
     tables = database_tables(files, config, table=table, query=query)
     return table_sources(
         with_found_images(tables, config, root=root, extension=extension),

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     )
     from feedline.data.formats.table_recognition import table_kinds_at
     from feedline.data.formats.tables.infer_types import TableHints
-    from feedline.data.formats.tables.opening import TABLE_SUFFIXES, open_table, table_kind
+    from feedline.data.formats.tables.opening import open_table, table_files, table_kind
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
     from feedline.data.formats.tables.typed.sqlite.parts import database_tables
@@ -68,7 +68,6 @@ _HOMES = {
     "ArrayFiles": "data.formats.arrays.sample_files",
     "IndexedObjects": "data.formats.objects.source",
     "MaskedImages": "data.formats.images.source",
-    "TABLE_SUFFIXES": "data.formats.tables.opening",
     "TableHints": "data.formats.tables.infer_types",
     "box_scenes": "data.formats.layouts.boxes.sample",
     "clue_sources": "data.formats.texts.clue",
@@ -109,6 +108,7 @@ _HOMES = {
     "read_id_labels": "data.formats.lists.id_labels",
     "read_text": "data.formats.tables.text.pieces",
     "real_path": "files.system",
+    "table_files": "data.formats.tables.opening",
     "table_kind": "data.formats.tables.opening",
     "table_kinds_at": "data.formats.table_recognition",
     "table_sources": "data.formats.tables.source",

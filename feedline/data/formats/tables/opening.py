@@ -16,6 +16,7 @@ from feedline.data.formats.tables.typed.feather import FeatherTable
 from feedline.data.formats.tables.typed.sqlite.database import not_a_database
 from feedline.data.formats.tables.typed.sqlite.parts import open_only_table
 from feedline.errors import FeedlineError
+from feedline.files.listing import files_by_part
 from feedline.files.reading import open_file, read_file
 from feedline.files.system import is_file
 
@@ -60,6 +61,11 @@ _ARFF = re.compile(r"(\s*+%[^\n]*+\n)*+\s*+@relation\s", re.IGNORECASE)
 _LIBSVM_LINE = re.compile(r"[-+\d.,e]+( +qid:\d+)?([ \t]+\d+:[-+\d.e]+)*\s*(#.*)?")
 _SAYS_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
 _CLOCKS_ONLY = re.compile(r"\S+(\s+\d?\d:\d\d)*\s*")
+
+
+def table_files(config: DatasetConfig, format_name: str) -> dict[str, list[Path]]:
+    """Each part's files. Out of a folder, it picks those that this bundled format reads."""
+    return files_by_part(config.paths(), TABLE_SUFFIXES[format_name])
 
 
 def open_table(

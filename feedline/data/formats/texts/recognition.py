@@ -75,6 +75,7 @@ def holds_documents(path: Path, config: DatasetConfig) -> bool:
 
 
 def is_named_like_table(file: Path) -> bool:
+    """A .tsv file may hold labelled lines, and a stray .db file makes no corpus a table."""
     name = file.name.lower().removesuffix(".gz")
     return name.endswith(TABLE_SUFFIXES["csv"] + TABLE_SUFFIXES["json"]) and not name.endswith(
         ".tsv"

@@ -146,7 +146,8 @@ def _read_version_1(content: pa.Buffer) -> pa.Table:
     from pyarrow import feather  # Only these old files need it.
 
     warnings.filterwarnings("ignore", "Feather V1 files are deprecated")
-    return feather.read_table(pa.BufferReader(content))
+    file = pa.BufferReader(content)
+    return feather.read_table(file)
 
 
 def _try_in_another_process(path: Path) -> None:

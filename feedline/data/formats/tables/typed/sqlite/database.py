@@ -10,7 +10,15 @@ from pathlib import Path
 from feedline.config.schema import DatasetConfig
 from feedline.errors import FeedlineError, printable
 from feedline.files.reading import read_file
-from feedline.files.system import Stamp, is_file, local_path, open_binary, real_path, stamp
+from feedline.files.system import (
+    Stamp,
+    is_file,
+    is_remote,
+    local_path,
+    open_binary,
+    real_path,
+    stamp,
+)
 
 #: SQLite keeps these beside a database: the write-ahead log, its index, and the rollback journal.
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
@@ -31,11 +39,18 @@ class Database:
         self._file = real_path(path)  # SQLite looks for its other files at the end of all links.
         self._has_log = read_file(path, _READ_VERSION, 1) == b"\2"
         self._max_record_bytes = config.max_record_bytes
+        # Local ones come and go with their writers. A server is asked only while data is opened.
+        self._sides = [
+            suffix
+            for suffix in SIDE_SUFFIXES
+            if not is_remote(path) or is_file(self._beside(suffix))
+        ]
 
     @property
     def logs(self) -> list[Path]:
         """The write-ahead log, if it holds anything. Rows that were committed may be only there."""
-        return [log for log in [self._beside("-wal")] if stamp(log).size]
+        log = self._beside("-wal")
+        return [log] if "-wal" in self._sides and stamp(log).size else []
 
     @property
     def size(self) -> int:
@@ -80,7 +95,7 @@ class Database:
     def _way_in(self) -> tuple[str, str]:
         """The file to open, and the parameters with which SQLite makes no file beside it."""
         file = local_path(self._file)
-        sides = [suffix for suffix in SIDE_SUFFIXES if is_file(self._beside(suffix))]
+        sides = [suffix for suffix in self._sides if is_file(self._beside(suffix))]
         lie_beside = all(local_path(self._beside(suffix)) == file + suffix for suffix in sides)
         if lie_beside and {"-wal", "-shm"} <= set(sides):
             return file, "readonly_shm=1"  # Another program may have it open.
