@@ -1,5 +1,6 @@
 """Turns SQLite's values, each of which has a type of its own, into Arrow's columns."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -42,7 +43,7 @@ def as_plain(values: list[Value]) -> pa.Array:
     return pa.array(map(_spelled, values), pa.string())
 
 
-def as_bytes(values: list[Value]) -> pa.Array:
+def as_bytes(values: Sequence[Value]) -> pa.Array:
     contents = (
         str(value).encode() if isinstance(value, int | float) else value for value in values
     )
