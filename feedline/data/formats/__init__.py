@@ -42,9 +42,10 @@ if TYPE_CHECKING:
     )
     from feedline.data.formats.table_recognition import table_kinds_at
     from feedline.data.formats.tables.infer_types import TableHints
-    from feedline.data.formats.tables.opening import open_table, table_kind
+    from feedline.data.formats.tables.opening import open_table, table_files, table_kind
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
+    from feedline.data.formats.tables.typed.sqlite.parts import database_tables
     from feedline.data.formats.texts.clue import clue_sources, holds_clue
     from feedline.data.formats.texts.recognition import holds_texts
     from feedline.data.formats.texts.sources import text_sources
@@ -71,6 +72,7 @@ _HOMES = {
     "box_scenes": "data.formats.layouts.boxes.sample",
     "clue_sources": "data.formats.texts.clue",
     "coco_sources": "data.formats.layouts.boxes.coco.sources",
+    "database_tables": "data.formats.tables.typed.sqlite.parts",
     "existing_path": "files.listing",
     "file_size": "files.system",
     "files_by_part": "files.listing",
@@ -106,6 +108,7 @@ _HOMES = {
     "read_id_labels": "data.formats.lists.id_labels",
     "read_text": "data.formats.tables.text.pieces",
     "real_path": "files.system",
+    "table_files": "data.formats.tables.opening",
     "table_kind": "data.formats.tables.opening",
     "table_kinds_at": "data.formats.table_recognition",
     "table_sources": "data.formats.tables.source",

@@ -47,7 +47,11 @@ def table_sources(
     # Kaggle's test.csv has no target, and is only for predicting.
     if test and config.test_path is None and schema.lacks_target(test):
         del parts["test"]
-        file_notes.append(f"{test.path} has no target, and is not scored.")
+        is_in_training_file = test.path == parts["train"][0].path
+        what = f"The test part of {test.path}" if is_in_training_file else test.path
+        file_notes.append(f"{what} has no target, and is not scored.")
+        if config.inferred is not None and not config.has_target:
+            log.warning(f"{what} is left out. To predict it, name it alone.")
     all_tables = [table for tables in parts.values() for table in tables]
     for table in all_tables:
         schema.names_in(table)  # A missing column is reported now, before any row is read.
@@ -116,6 +120,7 @@ class TableSource(StreamedSource):
         images = [column.name for column in self._schema.columns if column.holds_images]
         for table in self.tables:
             yield table.path
+            yield from table.side_files
             for name in images:
                 yield from _image_files(table, self._schema.names_in(table)[name])
 

@@ -16,6 +16,12 @@ from feedline.inference.export.script.rows.stray_quotes import split_with_stray_
 
 NOT_A_VALUE = ("nan", "NaT", "<NA>")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+#: How the files begin that feedline reads, but this script does not.
+OTHER_FORMATS = {
+    "a Parquet file": rb"PAR1\x15",
+    "a Feather file": rb"ARROW1\0|FEA1\0|\xff\xff\xff\xff",
+    "an SQLite database": rb"SQLite format 3\0",
+}
 #: A key that none of this many first records has is more likely misnamed than missing.
 RECORDS_THAT_GIVE_THE_KEYS = 1000
 #: In a file of one column, a comma or a tab is part of its cell.
@@ -47,6 +53,7 @@ def read_rows(source: Any, table: About) -> Iterator[Row]:
     if not isinstance(source, str | os.PathLike):
         yield from rows_of_dicts([source] if isinstance(source, Mapping) else source, table)
         return
+    refuse_other_formats(Path(source))
     is_json = Path(source).suffix.lower() in JSON_SUFFIXES
     try:
         yield from (rows_of_json if is_json else rows_of_csv)(Path(source), table)
@@ -55,6 +62,16 @@ def read_rows(source: Any, table: About) -> Iterator[Row]:
         raise InputError(f"{source} is not {kind} text in {table['encoding']}.") from None
     except csv.Error as error:
         raise InputError(f"{source} is not a clean CSV file. Is a quote open? {error}.") from None
+
+
+def refuse_other_formats(path: Path) -> None:
+    if not path.is_file():
+        return  # A pipe can be read only once.
+    with path.open("rb") as file:
+        start = file.read(16)
+    for name, signature in OTHER_FORMATS.items():
+        if re.match(signature, start):
+            raise InputError(f"{path} is {name}. This script reads CSV and JSON lines.")
 
 
 def rows_of_dicts(records: Any, table: About) -> Iterator[Row]:
