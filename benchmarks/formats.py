@@ -16,12 +16,15 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
+from feedline.data.formats.records.mind.writer import write_mindrecord
+
 FORMATS = (
     "imagefolder",
     "mapfile",
     "ptfiles",
     "tensors",
     "tfrecord",
+    "mindrecord",
     "mnist",
     "cifar",
     "torchvision",
@@ -72,6 +75,9 @@ def write(name: str, folder: Path, images: np.ndarray, labels: np.ndarray) -> li
             example({"image": [png(image)], "label": [label]}) for _, (image, label) in samples
         )
         (root / "data.tfrecord").write_bytes(framed(records))
+    elif name == "mindrecord":
+        rows = [{"image": png(image), "label": label} for _, (image, label) in samples]
+        write_mindrecord(root / "data.mindrecord", rows)
     elif name == "mnist":
         _write_idx(root, "train", images, labels, ".gz")
     elif name == "torchvision":

@@ -17,6 +17,7 @@ DIGESTS = {
     "imagefolder": "31b57f170f66b56e",
     "json": "ca8db115c424c14d",
     "mapfile": "31b57f170f66b56e",
+    "mindrecord": "31b57f170f66b56e",
     "mnist": "31b57f170f66b56e",
     "parquet": "ca8db115c424c14d",
     "ptfiles": "31b57f170f66b56e",

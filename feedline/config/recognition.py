@@ -19,6 +19,8 @@ Compose = Callable[[list[str]], Job]
 _TABLES = ("csv", "parquet", "json")
 #: Its files look like tables and lists to other formats, and it knows when to give way to them.
 _ASKED_FIRST = "coco"
+#: Its files are often kept beside those that they were converted from, which come first.
+_CONVERTED = "mindrecord"
 _INPUT_KEYS = ("dataset.text", "dataset.images")
 
 
@@ -41,7 +43,8 @@ def format_override(overrides: list[str], compose: Compose) -> list[str]:
     if choice in (None, default):
         return []
     asked = keys | job.yaml_keys
-    unasked = [key for key in _INPUT_KEYS if key not in asked and choice in (*_TABLES, "mapfile")]
+    has_columns = choice in (*_TABLES, "mapfile", _CONVERTED)
+    unasked = [key for key in _INPUT_KEYS if key not in asked and has_columns]
     return [f"dataset={choice}", *(f"{key}=auto" for key in unasked)]
 
 
@@ -89,6 +92,7 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
     if set(fitting) & set(_TABLES):
         # A table with a column of images is a list of them too, and has the same inputs either way.
         fitting = [choice for choice in fitting if choice != "mapfile"]
+    fitting = [choice for choice in fitting if choice != _CONVERTED] or fitting
     if len(fitting) > 1:
         choices = " and ".join(f"dataset={choice}" for choice in fitting)
         raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.")

@@ -160,6 +160,8 @@ class DatasetConfig:
     target_kinds: tuple[str, ...] = filled_by_engine(())
     #: When a saved run on masks reads new data, the value that each of its classes has in them.
     trained_mask_values: dict[str, int] | None = filled_by_engine(None)
+    #: When a saved run reads new data, the kind of each of its input fields.
+    trained_kinds: dict[str, str] | None = filled_by_engine(None)
     #: What `loader.cache` and `loader.cache_limit` allow a format that keeps a store of its own.
     uses_cache: bool = filled_by_engine(False)
     cache_limit: float | str | None = filled_by_engine(None)

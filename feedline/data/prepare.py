@@ -98,7 +98,8 @@ def format_config(config: Config, context: RunContext) -> DatasetConfig:
     if context.saved and context.purpose.is_inference:
         spec = context.saved.spec
         mask_values = dict(zip(spec.classes, spec.mask_values, strict=False))
-        dataset = replace(dataset, trained_mask_values=mask_values)
+        kinds = {field.name: field.kind for field in context.saved.fields}
+        dataset = replace(dataset, trained_mask_values=mask_values, trained_kinds=kinds)
     loader, split = config.loader, config.split
     dataset = replace(dataset, uses_cache=loader.uses_cache, cache_limit=loader.cache_limit)
     return replace(dataset, group=split.group, time=split.time, split_column=split.column)

@@ -27,6 +27,7 @@ class Field:
     - `categories`: text or an integer, None if missing. With `names`, an index into them.
     - `text`: free text, None if missing.
     - `array`: any shape; it reaches the model unscaled.
+    - `sequence`: an array that is padded with zeros, if its length varies in training.
     - `labels`, for a target: several names in one text, with commas between them.
     - `mask`, for a target: like an image, with a class for each pixel. `names` are by value.
     - `boxes`, for a target: a dict of `boxes`, N x 4 corners in pixels, their `labels` and

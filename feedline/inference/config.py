@@ -13,6 +13,7 @@ from feedline.config.traits import SHARED_KEYS, is_path_key, may_be_set_for_infe
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.layouts.recognition import holds_image_list
+from feedline.data.formats.records.mind.shards import holds_mindrecord
 from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
@@ -36,7 +37,7 @@ from feedline.runs.resume_config import Settings, flat_settings, whole_settings,
 _LIST_SUFFIXES = (".txt", ".csv")
 _LIST_BYTES = 2**13
 #: The bundled formats that give tables.
-_TABLE_FORMATS = ("csv", "json", "python")
+_TABLE_FORMATS = ("csv", "json", "mindrecord", "python")
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 #: These give texts of their own, and leave any other container to `text`.
@@ -61,6 +62,8 @@ def inference_config(
     path = input_path(inputs, saved)
     format_choice = asked.pop("dataset", None)
     dataset = trained.dataset
+    if path and not format_choice and _stays_mindrecord(path, dataset):
+        format_choice = dataset.format
     if dataset.format in _FORMATS_OF_SAMPLES and not saved.inferred:
         dataset = replace(dataset, text=text_field_names(saved))
     if format_choice:
@@ -90,6 +93,11 @@ def inference_config(
         inferred = inferred or columns_of_text_run(saved)
     inferred = with_target_named(inferred, asked.get("dataset.target"))
     return replace(config, dataset=replace(config.dataset, inferred=inferred))
+
+
+def _stays_mindrecord(path: Path, dataset: DatasetConfig) -> bool:
+    """Any other path is read as it would be for a run on a table, on texts or on images."""
+    return dataset.format == "mindrecord" and holds_mindrecord(replace(dataset, path=str(path)))
 
 
 def _for_texts(

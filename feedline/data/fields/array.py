@@ -1,6 +1,8 @@
-"""Arrays of any shape, which reach the model as they are."""
+"""Arrays of any shape, which reach the model as they are, or padded if they are sequences."""
 
+import logging
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,8 +23,10 @@ from feedline.data.source import Field
 from feedline.data.spec import InputSpec
 from feedline.errors import FeedlineError, listing
 
+log = logging.getLogger(__name__)
 _MEASURED_VALUES = 2**23
 _FEWEST_MEASURED, _MOST_MEASURED = 64, 1024
+_VALUES_FOR_THE_LENGTH, _MOST_FOR_THE_LENGTH = 2**26, 2**16
 #: A square array of at least this size is a grey image, as it is for `model=auto`.
 _SMALLEST_PICTURE = 16
 _MOST_CHANNELS = 4
@@ -30,6 +34,7 @@ _PAD_THEM = "To pad them: loader.collate_fn=feedline:pad_collate"
 
 
 class ArrayCodec(FieldCodec):
+    kinds = ("sequence",)
     decodes = False
     integers_are_indices = False
 
@@ -39,12 +44,33 @@ class ArrayCodec(FieldCodec):
         self._is_uniform = isinstance(examples, np.ndarray)
         self._shape = np.shape(examples[0])
         self._dtype = _model_dtype(examples)
+        self._may_pad = group.fields[0].kind == "sequence"
 
     @classmethod
     def example(cls, count: int, random: np.random.Generator) -> dict[Field, Column]:
         return {Field("signal", "array"): random.normal(size=(count, 12, 3))}
 
     def fit(self, training_rows: TrainingRows, codebook: Codebook | None) -> State:
+        shapes = self._shapes(training_rows) if self._may_pad else set()
+        if len(shapes) < 2:
+            return self._statistics(training_rows)
+        moments = Moments()
+        padded_shape = np.max(list(shapes), axis=0).tolist()
+        has_features = len(padded_shape) == 2 and len({shape[1] for shape in shapes}) == 1
+        for rows in training_rows(_MOST_MEASURED):
+            width = padded_shape[1] if has_features else 1
+            arrays = [np.reshape(value, (-1, width)) for value in rows.columns[self.column]]
+            if any(map(len, arrays)):
+                moments.add(np.concatenate(arrays))
+        return {"mean": moments.mean.tolist(), "std": moments.std.tolist(), "padded": padded_shape}
+
+    def _shapes(self, training_rows: TrainingRows) -> set[tuple[int, ...]]:
+        count = _VALUES_FOR_THE_LENGTH // max(math.prod(self._shape), 1)
+        most = min(max(count, _MOST_MEASURED), _MOST_FOR_THE_LENGTH)
+        columns = (rows.columns[self.column] for rows in training_rows(most))
+        return {np.shape(value) for column in columns for value in column}
+
+    def _statistics(self, training_rows: TrainingRows) -> State:
         """The mean and deviation of each feature or, if the array has no feature axis, of all."""
         shape, moments = self._shape, Moments()
         # The last axis of a sequence holds features. So does a vector, if its length is fixed.
@@ -66,6 +92,8 @@ class ArrayCodec(FieldCodec):
     def model_input(self, state: State, codebook: Codebook | None) -> "ArrayInput":
         mean, std = tuple(state["mean"]), tuple(state["std"])
         spec = InputSpec(self.name, "array", self._shape, mean=mean, std=std, dtype=self._dtype)
+        if "padded" in state:
+            return PaddedInput(self.column, replace(spec, shape=tuple(state["padded"])), state)
         return ArrayInput(self.column, spec, state, is_uniform=self._is_uniform)
 
 
@@ -75,7 +103,7 @@ class ArrayInput(ModelInput):
         self.is_uniform = is_uniform
 
     def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> np.ndarray:
-        batch = stack(rows.columns[self.column], rows.ids, locate, self.spec.name, _PAD_THEM)
+        batch = self._stacked(rows, locate)
         if batch.dtype.kind != "f":
             return batch.astype(self.spec.dtype, copy=False)
         if not np.isfinite(batch).all():
@@ -86,6 +114,9 @@ class ArrayInput(ModelInput):
             )
         # Floats stay floats, even if the first samples held only whole numbers.
         return batch.astype(np.float32, copy=False)
+
+    def _stacked(self, rows: Rows, locate: Locate) -> np.ndarray:
+        return stack(rows.columns[self.column], rows.ids, locate, self.spec.name, _PAD_THEM)
 
     def describe(self) -> list[tuple[str, str]]:
         shape = " x ".join(map(str, self.spec.shape)) or "one number"
@@ -106,6 +137,37 @@ class ArrayInput(ModelInput):
                 self.spec, has_channels_last=shape[-1] <= _MOST_CHANNELS < shape[0]
             )
         return ExplainedArray(self.spec) if len(shape) <= 2 else ExplainedInput(self.spec)
+
+
+class PaddedInput(ArrayInput):
+    """Sequences that end in zeros, so that all are as long as the longest in training."""
+
+    def __init__(self, column: str, spec: InputSpec, state: State) -> None:
+        super().__init__(column, spec, state, is_uniform=True)
+        self.default_model = "sequence" if len(spec.shape) <= 2 else None
+        self._has_warned = False
+
+    def _stacked(self, rows: Rows, locate: Locate) -> np.ndarray:
+        shape, column = self.spec.shape, rows.columns[self.column]
+        batch = np.zeros((len(rows), *shape), self.spec.dtype)
+        for position, padded, value in zip(rows.ids.tolist(), batch, column, strict=True):
+            if np.ndim(value) != len(shape):
+                raise FeedlineError(
+                    f"The run was trained on shapes up to {shape}, but {self.spec.name} has "
+                    f"{np.shape(value)} in {locate(position)}."
+                )
+            kept = tuple(map(slice, map(min, value.shape, shape)))
+            padded[kept] = value[kept]
+            if padded[kept].size < value.size and not self._has_warned:
+                self._has_warned = True
+                log.warning(
+                    f"{locate(position)}: {self.spec.name} has the shape {value.shape}. It is cut "
+                    f"to {shape}, the longest in training, and so is any other that is longer."
+                )
+        return batch
+
+    def describe(self) -> list[tuple[str, str]]:
+        return [(title, f"{line}, padded with zeros") for title, line in super().describe()]
 
 
 def stack(column: Column, ids: np.ndarray, locate: Locate, name: str, remedy: str) -> np.ndarray:

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     from feedline.data.formats.lists.tabular.found_images import with_found_images
     from feedline.data.formats.objects.factory import object_sources
     from feedline.data.formats.objects.source import IndexedObjects
+    from feedline.data.formats.records.mind.shards import holds_mindrecord
+    from feedline.data.formats.records.mind.source import mindrecord_sources
+    from feedline.data.formats.records.mind.writer import write_shape_records
     from feedline.data.formats.records.source import tfrecord_sources
     from feedline.data.formats.sample_data import (
         write_churn,
@@ -70,6 +73,7 @@ _HOMES = {
     "holds_coco": "data.formats.layouts.coco_recognition",
     "holds_image_list": "data.formats.layouts.recognition",
     "holds_masks": "data.formats.layouts.recognition",
+    "holds_mindrecord": "data.formats.records.mind.shards",
     "holds_texts": "data.formats.texts.recognition",
     "holds_voc": "data.formats.layouts.boxes.voc.sources",
     "holds_yolo": "data.formats.layouts.boxes.yolo.sources",
@@ -86,6 +90,7 @@ _HOMES = {
     "local_path": "files.system",
     "map_file_sources": "data.formats.lists.source",
     "mask_sources": "data.formats.layouts.masked",
+    "mindrecord_sources": "data.formats.records.mind.source",
     "natural_key": "files.listing",
     "object_sources": "data.formats.objects.factory",
     "open_file": "files.reading",
@@ -107,6 +112,7 @@ _HOMES = {
     "write_coco": "data.formats.layouts.boxes.coco.sample",
     "write_masks": "data.formats.sample_data",
     "write_requests": "data.formats.sample_data",
+    "write_shape_records": "data.formats.records.mind.writer",
     "write_shapes": "data.formats.sample_data",
     "yolo_sources": "data.formats.layouts.boxes.yolo.sources",
 }

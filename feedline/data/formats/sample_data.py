@@ -26,7 +26,7 @@ def write_shapes(folder: Path) -> Path:
     for shape in SHAPES:
         (root / shape).mkdir(parents=True, exist_ok=True)
         for number in range(250):
-            image, _ = _draw(shape, random)
+            image, _ = draw_shape(shape, random)
             image.save(root / shape / f"{number:03}.png")
     return root
 
@@ -39,7 +39,7 @@ def write_masks(folder: Path) -> Path:
         (root / name).mkdir(parents=True, exist_ok=True)
     for number in range(600):
         shape_index = number % len(SHAPES)
-        image, stencil = _draw(SHAPES[shape_index], random)
+        image, stencil = draw_shape(SHAPES[shape_index], random)
         image.save(root / "images" / f"{number:03}.png")
         # The background has the value 0, so the shapes count from 1.
         mask = np.asarray(stencil).astype(np.uint8) * (shape_index + 1)
@@ -84,7 +84,7 @@ def _subscriber(number: int, random: np.random.Generator) -> list[object]:
     return [f"C{number:05}", months, written_fee, calls, contract, has_left]
 
 
-def _draw(shape: str, random: np.random.Generator) -> tuple[Image.Image, Image.Image]:
+def draw_shape(shape: str, random: np.random.Generator) -> tuple[Image.Image, Image.Image]:
     """A bright shape on dark noise, and the stencil of the shape."""
     image = Image.fromarray(random.integers(0, 70, (_IMAGE_SIZE, _IMAGE_SIZE, 3), np.uint8))
     color = tuple(random.integers(120, 256, 3).tolist())

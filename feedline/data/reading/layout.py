@@ -188,11 +188,18 @@ def _as_trained(inputs: list[Field], trained: Sequence[Field]) -> list[Field]:
         return list(trained)
     if len(trained) == 1 and not codec_for(trained[0].kind).joins_fields:
         # Another format has another name for it, and perhaps the labels beside it.
-        alike = [field for field in inputs if field.kind == trained[0].kind]
+        alike = [field for field in inputs if _stands_for(field, trained[0])]
         inputs = alike[:1] or inputs
-    if [field.kind for field in inputs] != [field.kind for field in trained]:
+    if len(inputs) != len(trained) or not all(map(_stands_for, inputs, trained)):
         raise FeedlineError(
             f"The run takes {listing(outline(trained))}, but the input has "
             f"{listing(outline(inputs))}."
         )
     return inputs
+
+
+def _stands_for(field: Field, trained: Field) -> bool:
+    """A codec that joins its kinds tells them apart. Any other takes one for another."""
+    codec = find_codec(trained.kind)
+    is_of_same_codec = codec and not codec.joins_fields and find_codec(field.kind) is codec
+    return field.kind == trained.kind or bool(is_of_same_codec)

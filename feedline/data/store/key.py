@@ -14,6 +14,7 @@ from feedline.plugins.search import PACKAGE, source_digest
 #: The packages of feedline whose code decides what is stored of a file.
 _PARSING_PACKAGES = ("data", "files")
 _PARSING_LIBRARIES = (
+    "msgpack",
     "numpy",
     "opencv-python-headless",
     "pandas",

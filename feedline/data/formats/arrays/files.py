@@ -32,9 +32,10 @@ _SIGNATURES = {
     ".npy": re.compile(rb"\x93NUMPY"),
     ".pt": re.compile(rb"(?s)PK\x03\x04.{26}[^/]*/data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF"),
     ".npz": re.compile(rb"(?s)PK\x03\x04.{26}[^/\0]*\.npy"),
-    ".safetensors": re.compile(rb'(?s).{4}\0{4}\{"'),
+    # A MindRecord file begins alike, but its first value is no object.
+    ".safetensors": re.compile(rb'(?s).{4}\0{4}\{"(?!\w+": ?[^{ ])'),
 }
-_SIGNATURE_BYTES = 512
+_SIGNATURE_BYTES = 32
 #: Torch 2.16 says this of a file that torch 2.14 still reads.
 _OLD_FORMAT_REFUSAL = "not in the zipfile format"
 _SAFETENSORS_LENGTH_BYTES = 8

@@ -135,6 +135,13 @@ def infer_features(
     return readers
 
 
+def reader_of(field: Field, encoding: str) -> FeatureReader:
+    """For a field that is known to be an image, a mask, one number, a category or a text."""
+    if field.kind in ("image", "mask"):
+        return _ImageReader(field)
+    return _NumberReader(field) if field.kind == "numbers" else _TextReader(field, encoding)
+
+
 def lost_digits_warnings(
     profiles: Mapping[str, FeatureProfile], fields: Sequence[Field]
 ) -> list[str]:

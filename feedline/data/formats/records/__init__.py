@@ -1,1 +1,1 @@
-"""TFRecord files of `tf.train.Example` messages, read without TensorFlow."""
+"""Files of records. TFRecord's `tf.train.Example` messages are read here, without TensorFlow."""

@@ -10,12 +10,19 @@ import numpy as np
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.features import (
     Example,
+    FeatureReader,
     first_value_as_text,
     infer_features,
     lost_digits_warnings,
 )
 from feedline.data.formats.infer.profiles import FeatureProfile, texts_among
-from feedline.data.formats.infer.targets import InferredSource, check_field_count, choose_columns
+from feedline.data.formats.infer.targets import (
+    ColumnChoice,
+    InferredSource,
+    Preview,
+    check_field_count,
+    choose_columns,
+)
 from feedline.data.formats.records.framing import (
     SHARD_BYTES,
     RecordPosition,
@@ -41,12 +48,15 @@ def tfrecord_sources(
     all_paths = [path for paths in files.values() for path in paths]
     for path in all_paths:
         check_gzip_ratio(path, config.max_record_bytes)
-    schema = _Schema(all_paths, config)
+    schema = RecordSchema(all_paths, config)
     return {part: RecordSource(paths, schema, config) for part, paths in files.items()}
 
 
-class _Schema:
-    """The fields that all parts share: from the first records, or from all after `revise`."""
+class RecordSchema:
+    """The fields that all parts share: from the first records, or from all after `revise`.
+
+    For other records than TFRecord's, a subclass has its own `shards` and `examples`.
+    """
 
     def __init__(self, paths: Sequence[Path], config: DatasetConfig) -> None:
         self._paths = paths
@@ -62,6 +72,13 @@ class _Schema:
         if any(profiles[name].only_parts for name in left_out):
             self.revise()
 
+    def shards(self, path: Path) -> Iterator[Any]:
+        """Each has the `offset` of its first record."""
+        return record_shards(path)
+
+    def examples(self, shard: Any) -> Iterator[tuple[RecordPosition, Example | DamagedSample]]:
+        return read_examples(shard, self._config.max_record_bytes)
+
     def revise(self) -> None:
         self._decide(self._profile(None), is_final=True)
 
@@ -75,22 +92,31 @@ class _Schema:
 
     def _decide(self, profiles: dict[str, FeatureProfile], *, is_final: bool) -> None:
         previews = {name: profiles[name].preview() for name in sorted(profiles, key=natural_key)}
-        self.choice = choose_columns(previews, self._config, has_order=False)
-        names, target = self.choice.names, self.choice.target
         self.profiles = profiles
+        self.choice = self._choose(previews)
         self._is_final = is_final
-        self._readers = infer_features(profiles, names, target, self._config)
+        self._readers = self._infer_readers()
         self.fields = [reader.field for reader in self._readers]
         self.has_images = any(reader.reads_images for reader in self._readers)
         filled_values = max(sum(reader.filled_values for reader in self._readers), 1)
         fitting_rows = max(_MOST_FILLED_VALUES_IN_A_CHUNK // filled_values, 1)
         self.rows_in_a_chunk = min(fitting_rows, _MOST_ROWS_IN_A_CHUNK)
         self.doubts = [*self.choice.doubts, *lost_digits_warnings(profiles, self.fields)]
+        self.notes = self._notes()
+
+    def _choose(self, previews: dict[str, Preview]) -> ColumnChoice:
+        return choose_columns(previews, self._config, has_order=False)
+
+    def _infer_readers(self) -> list[FeatureReader]:
+        return infer_features(self.profiles, self.choice.names, self.choice.target, self._config)
+
+    def _notes(self) -> list[str]:
         used = {field.name for field in self.fields}
-        left_out = [name for name in names if name not in used]
-        self.notes = [f"Features that are left out: {listing(left_out)}."] if left_out else []
-        if texts := texts_among(left_out, profiles, self._config):
-            self.notes.append(f"dataset.text=auto learns from the text in {listing(texts)} too.")
+        left_out = [name for name in self.choice.names if name not in used]
+        notes = [f"Features that are left out: {listing(left_out)}."] if left_out else []
+        if texts := texts_among(left_out, self.profiles, self._config):
+            notes.append(f"dataset.text=auto learns from the text in {listing(texts)} too.")
+        return notes
 
     def _profile(self, most_records: int | None) -> dict[str, FeatureProfile]:
         profiles: dict[str, FeatureProfile] = {}
@@ -110,12 +136,13 @@ class _Schema:
 
     def _all_examples(self) -> Iterator[Example | DamagedSample]:
         for path in self._paths:
-            for _, example in read_examples(RecordShard(path), self._config.max_record_bytes):
-                yield example
+            for shard in self.shards(path):
+                for _, example in self.examples(shard):
+                    yield example
 
 
 class RecordSource(InferredSource, StreamedSource):
-    def __init__(self, paths: Sequence[Path], schema: _Schema, config: DatasetConfig) -> None:
+    def __init__(self, paths: Sequence[Path], schema: RecordSchema, config: DatasetConfig) -> None:
         self._paths = paths
         self._schema = schema
         self._config = config
@@ -136,12 +163,12 @@ class RecordSource(InferredSource, StreamedSource):
 
     def shards(self) -> Iterator[RecordShard]:
         for path in self._paths:
-            yield from record_shards(path)
+            yield from self._schema.shards(path)
 
     def read(self, shard: RecordShard) -> Iterator[Chunk | DamagedSample]:
         rows: list[dict[str, Any]] = []
         chunk_offset = shard.offset
-        for position, example in read_examples(shard, self._config.max_record_bytes):
+        for position, example in self._schema.examples(shard):
             try:
                 if isinstance(example, DamagedSample):
                     raise example
@@ -164,7 +191,7 @@ class RecordSource(InferredSource, StreamedSource):
         return (list(self._texts(shard, name)) for shard in self.shards())
 
     def _texts(self, shard: RecordShard, name: str) -> Iterator[str | None]:
-        for _, example in read_examples(shard, self._config.max_record_bytes):
+        for _, example in self._schema.examples(shard):
             if isinstance(example, DamagedSample):
                 yield None
             else:

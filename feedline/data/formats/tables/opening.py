@@ -30,6 +30,7 @@ _OTHER_FORMATS = {
     rb"<stata_dta>|\$FL[23]|MATLAB \d": f"a file of Stata, SPSS or MATLAB. {_AS_CSV}",
     rb"\x80[\x02-\x05]": f"a pickle, which is never loaded. {_AS_CSV}",
     rb"\x93NUMPY": "a NumPy array. Use dataset=tensors.",
+    rb'(?s:.{8})\{\s*"header_size"': "a MindRecord file. Use dataset=mindrecord.",
     rb"%PDF-": f"a PDF. {_AS_CSV}",
     rb"\xff\xd8\xff|\x89PNG": "an image. Name the folder that holds its class's folder.",
     rb"(?i:(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table))": f"XML or HTML. {_AS_CSV}",
