@@ -108,7 +108,12 @@ class FallbackReader:
 
     def load(self, group: Group, seed: int = 0) -> Rows:
         if isinstance(group, Rows):
-            return _undamaged(self.from_source(group))  # A stream has encoded them already.
+            # A stream has encoded all but the targets that come of decoding, as a mask's do.
+            rows = _undamaged(self.from_source(group))
+            if TARGET in rows.columns:
+                targets = self.codebooks.encode_targets(rows.columns[TARGET], learn=False)
+                return Rows(rows.ids, rows.columns | {TARGET: targets})
+            return rows
         if self.store is None:
             return self._read(group, seed)
         in_store = group < self.store.count

@@ -33,9 +33,9 @@ _SIGNATURES = {
     ".pt": re.compile(rb"(?s)PK\x03\x04.{26}[^/]*/data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF"),
     ".npz": re.compile(rb"(?s)PK\x03\x04.{26}[^/\0]*\.npy"),
     # A MindRecord file begins alike, but its first value is no object.
-    ".safetensors": re.compile(rb'(?s).{4}\0{4}\{"(?!\w+": ?[^{ ])'),
+    ".safetensors": re.compile(rb'(?s).{4}\0{4}\{"(?![a-z]\w*": ?[^{ ])'),
 }
-_SIGNATURE_BYTES = 32
+_SIGNATURE_BYTES = 512
 #: Torch 2.16 says this of a file that torch 2.14 still reads.
 _OLD_FORMAT_REFUSAL = "not in the zipfile format"
 _SAFETENSORS_LENGTH_BYTES = 8

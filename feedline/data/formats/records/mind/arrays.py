@@ -63,7 +63,7 @@ def is_vector(column: Column) -> bool:
 
 def is_picture(column: Column) -> bool:
     """Whether it has a height and a width, which are too large to be a list of points or boxes."""
-    shape = column.shape
+    shape = column.shape if column.holds_numbers else ()
     if len(shape) == 3 and shape[2] in _CHANNEL_COUNTS:
         shape = shape[:2]
     elif len(shape) == 3 and shape[0] in _CHANNEL_COUNTS:

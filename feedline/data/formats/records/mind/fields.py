@@ -104,7 +104,8 @@ class MindSchema(RecordSchema):
         if trained and trained.keys() <= self._columns.keys():
             # A few new records cannot show what the training data showed.
             return [*(self._reader(Field(name, kind)) for name, kind in trained.items()), *targets]
-        if has_mask:
+        takes_one_image = list(trained.values()) == ["image"] and any(map(self._has_pixels, inputs))
+        if has_mask or takes_one_image:
             return [self._reader(Field(self._image_among(inputs), "image")), *targets]
         return [*self._input_readers(inputs), *targets]
 
@@ -199,7 +200,7 @@ class MindSchema(RecordSchema):
         return self._columns[name].shape in _BOX_SHAPES and any(map(self._is_encoded_image, names))
 
     def _image_among(self, inputs: Sequence[str]) -> str:
-        """The one that a mask belongs to. Others may be further masks."""
+        """The others may be masks."""
         images = list(filter(self._has_pixels, inputs))
         return min(images, key=lambda name: _MASK_NAME.fullmatch(name) is not None)
 

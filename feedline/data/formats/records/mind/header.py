@@ -21,8 +21,8 @@ SIGNATURE = (
 _START_BYTES = 64
 _VERSIONS = ("2.0", "3.0")
 _ENCRYPTED_END = b"ENCRYPT"
-#: MindSpore's own limit.
-_MOST_HEADER_BYTES = 2**27
+#: MindSpore has these limits too.
+_MOST_HEADER_BYTES, _MOST_SHARDS = 2**27, 4096
 _MOST_AXES = 32
 
 
@@ -71,7 +71,7 @@ class _Layout(BaseModel):
     #: A shard that got no records has null for its pages.
     page: list[_Page] | None
     index_fields: list[_IndexField] | None = None
-    shard_addresses: list[str]
+    shard_addresses: list[str] = Field(max_length=_MOST_SHARDS)
     shard_id: NonNegativeInt
 
 

@@ -165,7 +165,7 @@ def _check_whole(headers: Sequence[Header], everything: Sequence[Header]) -> Non
     """A shard that was moved into another part is not missing."""
     first_of_set = {header.shard_names: header for header in reversed(headers)}
     for names, header in first_of_set.items():
-        missing = _missing_indices(names, headers)
+        missing = _missing_indices(names, headers) if len(names) > 1 else []
         if missing and _missing_indices(names, everything):
             missing_names = [_expected_name(header, index) for index in missing]
             raise FeedlineError(
