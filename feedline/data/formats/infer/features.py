@@ -135,11 +135,12 @@ def infer_features(
     return readers
 
 
-def reader_of(field: Field, encoding: str) -> FeatureReader:
-    """For a field that is known to be an image, a mask, one number, a category or a text."""
-    if field.kind in ("image", "mask"):
-        return _ImageReader(field)
-    return _NumberReader(field) if field.kind == "numbers" else _TextReader(field, encoding)
+def readers_by_kind(field: Field, encoding: str, *, has_numbers: bool) -> dict[str, FeatureReader]:
+    """The ways to read a feature of one number or one string, for a field whose kind is known."""
+    as_text, as_image = _TextReader(field, encoding), _ImageReader(field)
+    if has_numbers:
+        return {"numbers": _NumberReader(field), "categories": as_text}
+    return {"image": as_image, "mask": as_image, "text": as_text, "categories": as_text}
 
 
 def lost_digits_warnings(

@@ -10,7 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from feedline.config.schema import DatasetConfig
-from feedline.data.formats.infer.features import Example, FeatureReader, infer_features, reader_of
+from feedline.data.formats.infer.features import (
+    Example,
+    FeatureReader,
+    infer_features,
+    readers_by_kind,
+)
 from feedline.data.formats.infer.profiles import texts_among
 from feedline.data.formats.infer.targets import ColumnChoice, Preview, choose_columns
 from feedline.data.formats.records.framing import RecordPosition
@@ -128,7 +133,7 @@ class MindSchema(RecordSchema):
         for name in inputs:
             if name in self._tokens:
                 readers.append(self._reader(Field(name, "text")))
-            elif name in fields and fields[name].field.kind == "array":
+            elif name in fields and not self.profiles[name].is_scalar:
                 is_padded = -1 in self._columns[name].shape and not self._config.is_collated
                 readers.append(self._reader(Field(name, "sequence" if is_padded else "array")))
             elif name in fields:
@@ -137,19 +142,19 @@ class MindSchema(RecordSchema):
 
     def _reader(self, field: Field) -> FeatureReader:
         column = self._columns[field.name]
-        if field.kind in ("array", "sequence") and column.holds_numbers:
-            return arrays.ArrayReader(field, column)
-        if field.kind in ("image", "mask") and arrays.is_picture(column):
-            return arrays.PixelsReader(field, column)
-        if field.kind == "text" and self._holds_ids(field.name):
-            return arrays.TokenReader(field)
-        is_text_or_category = field.kind in ("text", "categories")
-        if not is_text_or_category and (field.kind == "numbers") != column.holds_numbers:
+        readers = readers_by_kind(field, self._config.encoding, has_numbers=column.holds_numbers)
+        if column.holds_numbers:
+            readers |= dict.fromkeys(("array", "sequence"), arrays.ArrayReader(field, column))
+        if arrays.is_picture(column):
+            readers |= dict.fromkeys(("image", "mask"), arrays.PixelsReader(field, column))
+        if self._holds_ids(field.name):
+            readers["text"] = arrays.TokenReader(field)
+        if field.kind not in readers:
             raise FeedlineError(
                 f"The run takes {field.name} ({field.kind}), but in {self._paths[0]} it is of the "
                 f"type {column.type}."
             )
-        return reader_of(field, self._config.encoding)
+        return readers[field.kind]
 
     def _tokens_among(self, inputs: list[str]) -> list[str]:
         has_images = any(map(self._is_encoded_image, inputs))
