@@ -390,7 +390,7 @@ def test_padded_ids_are_a_text_where_the_path_decides():
         assert ([spec.kind for spec in data.spec.inputs], data.classes) == (kinds, ["0", "1"])
 
 
-def test_other_sequences_are_padded_and_new_ones_cut(capsys):
+def test_other_sequences_are_padded_and_new_ones_cut(caplog):
     random = np.random.default_rng(0)
     signals = [random.normal(3 * (n % 2), 1, (2 + n % 5, 2)).astype(np.float32) for n in range(200)]
     write("f.mindrecord", [{"signal": signal, "label": n % 2} for n, signal in enumerate(signals)])
@@ -401,7 +401,7 @@ def test_other_sequences_are_padded_and_new_ones_cut(capsys):
     run, long = feedline.load_run(result.folder), np.full((9, 2), 3, np.float32)
     write("new.mindrecord", [{"signal": long}])
     assert run.predict("new.mindrecord", [QUICK[0]])["prediction"].tolist() == ["1"]
-    assert "It is cut to (6, 2)" in capsys.readouterr().err
+    assert "It is cut to (6, 2)" in caplog.text
     assert run.predict([long, 0 * long[:4]])["prediction"].tolist() == ["1", "0"]
 
 

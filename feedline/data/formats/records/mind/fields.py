@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from feedline.config.schema import DatasetConfig
+from feedline.data.fields.registry import codec_for
 from feedline.data.formats.infer.features import (
     Example,
     FeatureReader,
@@ -109,8 +110,8 @@ class MindSchema(RecordSchema):
         if trained and trained.keys() <= self._columns.keys():
             # A few new records cannot show what the training data showed.
             return [*(self._reader(Field(name, kind)) for name, kind in trained.items()), *targets]
-        takes_one_image = list(trained.values()) == ["image"] and any(map(self._has_pixels, inputs))
-        if has_mask or takes_one_image:
+        takes_one_image = [codec_for(kind).has_pixels for kind in trained.values()] == [True]
+        if has_mask or (takes_one_image and any(map(self._has_pixels, inputs))):
             return [self._reader(Field(self._image_among(inputs), "image")), *targets]
         return [*self._input_readers(inputs), *targets]
 
