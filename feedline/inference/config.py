@@ -16,6 +16,7 @@ from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.layouts.recognition import holds_image_list
 from feedline.data.formats.table_recognition import kind_held_alone
+from feedline.data.formats.records.mind.shards import holds_mindrecord
 from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.formats.tables.opening import TABLE_SUFFIXES
 from feedline.data.formats.tables.typed.sqlite.database import Database
@@ -42,7 +43,7 @@ from feedline.runs.resume_config import Settings, flat_settings, whole_settings,
 _LIST_SUFFIXES = (".txt", ".csv")
 _LIST_BYTES = 2**13
 #: The bundled formats that give tables.
-_TABLE_FORMATS = (*TABLE_SUFFIXES, "python")
+_TABLE_FORMATS = (*TABLE_SUFFIXES, "mindrecord", "python")
 #: These give texts of their own, and leave any other container to `text`.
 _TEXT_FORMATS = ("text", "clue")
 #: These guess from a few samples which strings are texts.
@@ -71,6 +72,8 @@ def inference_config(
         path = path if _stays_packed(path, str(reader), dataset) else unpacked(path)
     if not format_choice and dataset.format in _TEXT_FORMATS and asked.keys() & _DATABASE_KEYS:
         format_choice = "sqlite"
+    if path and not format_choice and _stays_mindrecord(path, dataset):
+        format_choice = dataset.format
     if dataset.format in _FORMATS_OF_SAMPLES and not saved.inferred:
         dataset = replace(dataset, text=text_field_names(saved))
     if format_choice:
@@ -111,6 +114,11 @@ def _stays_packed(archive: Path, reader: str, dataset: DatasetConfig) -> bool:
     if reader == dataset.format == "python":
         return _factory_takes_path(dataset)
     return archive.name.lower().endswith(packed_suffixes(reader))
+
+
+def _stays_mindrecord(path: Path, dataset: DatasetConfig) -> bool:
+    """Any other path is read as it would be for a run on a table, on texts or on images."""
+    return dataset.format == "mindrecord" and holds_mindrecord(replace(dataset, path=str(path)))
 
 
 def _for_texts(

@@ -135,6 +135,14 @@ def infer_features(
     return readers
 
 
+def readers_by_kind(field: Field, encoding: str, *, has_numbers: bool) -> dict[str, FeatureReader]:
+    """The ways to read a feature of one number or one string, for a field whose kind is known."""
+    as_text, as_image = _TextReader(field, encoding), _ImageReader(field)
+    if has_numbers:
+        return {"numbers": _NumberReader(field), "categories": as_text}
+    return {"image": as_image, "mask": as_image, "text": as_text, "categories": as_text}
+
+
 def lost_digits_warnings(
     profiles: Mapping[str, FeatureProfile], fields: Sequence[Field]
 ) -> list[str]:
