@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import struct
+import tarfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ FORMATS = (
     "ptfiles",
     "tensors",
     "tfrecord",
+    "webdataset",
     "mnist",
     "cifar",
     "torchvision",
@@ -72,6 +74,14 @@ def write(name: str, folder: Path, images: np.ndarray, labels: np.ndarray) -> li
             example({"image": [png(image)], "label": [label]}) for _, (image, label) in samples
         )
         (root / "data.tfrecord").write_bytes(framed(records))
+    elif name == "webdataset":
+        for start in range(0, len(samples), 9):
+            members = [
+                (f"{index:06}.{suffix}", content)
+                for index, (image, label) in samples[start : start + 9]
+                for suffix, content in (("png", png(image)), ("cls", b"%d" % label))
+            ]
+            (root / f"shard-{start:06}.tar").write_bytes(tar(members))
     elif name == "mnist":
         _write_idx(root, "train", images, labels, ".gz")
     elif name == "torchvision":
@@ -92,6 +102,17 @@ def write(name: str, folder: Path, images: np.ndarray, labels: np.ndarray) -> li
 def png(image: np.ndarray) -> bytes:
     file = io.BytesIO()
     Image.fromarray(image).save(file, "PNG")
+    return file.getvalue()
+
+
+def tar(members: Iterable[tuple[str, bytes]], form: int = tarfile.PAX_FORMAT) -> bytes:
+    """The content of a tar file with these names and contents."""
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w", format=form) as archive:
+        for name, content in members:
+            header = tarfile.TarInfo(name)
+            header.size = len(content)
+            archive.addfile(header, io.BytesIO(content))
     return file.getvalue()
 
 

@@ -18,6 +18,8 @@ from feedline.files.mentions import exists, is_mentioned_in, names_data
 _CALL = re.compile(r"[\w.]+:[\w.]+\(.*\)")
 # An item of a list: commas inside quotes or round brackets do not end it.
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|[^,])+""")
+# Nor do those inside a path's braces, as in shards-{a,b}.tar. They may be nested once.
+_PATH_ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|\{(?:[^{}]|\{[^{}]*\})*+\}|[^,])+""")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _COLUMN_KEYS = re.compile(
@@ -259,7 +261,7 @@ def _quote_text(key: str, value: str, sweep: bool) -> str:
         return _quoted(value)
     if value.startswith(("choice(", "glob(")):
         return value
-    return _quoted_items(value)
+    return _quoted_items(value, _PATH_ITEM if Trait.PATH in traits_of(key) else _ITEM)
 
 
 def _is_one_value(key: str, value: str) -> bool:
@@ -287,8 +289,8 @@ def _quoted(text: str) -> str:
     return text if _is_quoted(text) else QuotedString(text, Quote.single).with_quotes()
 
 
-def _quoted_items(value: str) -> str:
-    return ",".join(_quoted(item.strip()) for item in _ITEM.findall(value))
+def _quoted_items(value: str, items: re.Pattern[str] = _ITEM) -> str:
+    return ",".join(_quoted(item.strip()) for item in items.findall(value))
 
 
 def _quoted_list(value: str) -> str:

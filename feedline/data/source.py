@@ -16,6 +16,8 @@ Role = Literal["input", "target"]
 #: For each field's name, a value per sample: a list, a NumPy array or an Arrow array. To save
 #: stacking, the tuple of all number inputs' names may give those once more, as a float64 matrix.
 Chunk = Mapping[Any, Any]
+#: Under this name, a stream's chunk may say where the user finds each sample, for messages.
+PLACES = "__places__"
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Source:
     may_be_endless = False
     #: True where `locate` gives a file's path, which then names the sample in predictions.
     has_file_names = False
+    #: True for a stream whose `keys` name its samples in predictions.
+    has_keys = False
     #: The columns that hold dates.
     dates: Sequence[str] = ()
     #: A column that was found to say `train`, `val` or `test`. `column` gives its values.
@@ -121,6 +125,10 @@ class StreamedSource(Source, ABC):
     @abstractmethod
     def read(self, shard: Any) -> Iterable[Chunk | DamagedSample]:
         """A shard's samples, in order. A `DamagedSample` stands in the place of one."""
+
+    def keys(self, shard: Any) -> Iterable[str]:
+        """With `has_keys`, the name of each of a shard's samples, damaged ones too."""
+        raise NotImplementedError
 
     def revise(self) -> None:
         """Settle the fields from all of the data, after `read` raised `FieldsInDoubt`."""

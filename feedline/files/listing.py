@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from feedline.errors import FeedlineError, listing, suggestion
 from feedline.files import system
+from feedline.files.braces import expand_braces
 from feedline.files.part_names import PARTS, part_in, part_named
 
 log = logging.getLogger(__name__)
@@ -236,6 +237,28 @@ def _data_files_below(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 def _glob_matches(pattern: Path) -> list[Path]:
+    """Braces come before wildcards, as in a shell. Each name that they give must be there."""
+    # A folder above the wildcards may really have braces in its name.
+    real = next((folder for folder in pattern.parents if _has_real_braces(folder)), Path())
+    names = expand_braces(pattern.relative_to(real) if real.parts else pattern)
+    if names is None or (glob.has_magic(str(pattern)) and _wildcard_matches(pattern)):
+        return _wildcard_matches(pattern)
+    matches: list[Path] = []
+    for path in (real / name for name in names):
+        if system.exists(path):
+            matches.append(path)
+        elif glob.has_magic(str(path)) and (of_name := _wildcard_matches(path)):
+            matches += of_name
+        else:
+            raise FeedlineError(f"{path} does not exist, but {pattern} names it.")
+    return list(dict.fromkeys(matches))
+
+
+def _has_real_braces(folder: Path) -> bool:
+    return "{" in folder.name and system.exists(folder)
+
+
+def _wildcard_matches(pattern: Path) -> list[Path]:
     if len(pattern.parts) > MOST_DEPTH:
         return []
     if "**" not in pattern.parts:
@@ -247,7 +270,7 @@ def _glob_matches(pattern: Path) -> list[Path]:
     if not rest:
         return list(map(Path, below))
     patterns = [Path(glob.escape(path), *rest) for path in filter(system.is_folder, below)]
-    return [match for deeper in patterns for match in _glob_matches(deeper)]
+    return [match for deeper in patterns for match in _wildcard_matches(deeper)]
 
 
 def _is_clutter(name: str) -> bool:

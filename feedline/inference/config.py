@@ -13,6 +13,7 @@ from feedline.config.traits import SHARED_KEYS, is_path_key, may_be_set_for_infe
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.layouts.recognition import holds_image_list
+from feedline.data.formats.records.tar.recognition import holds_shards
 from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
@@ -42,7 +43,7 @@ _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 #: These give texts of their own, and leave any other container to `text`.
 _TEXT_FORMATS = ("text", "clue")
 #: These guess from a few samples which strings are texts.
-_FORMATS_OF_SAMPLES = ("python", "tfrecord")
+_FORMATS_OF_SAMPLES = ("python", "tfrecord", "webdataset")
 #: These take plain images too, and leave the targets that lie beside them alone.
 _FORMATS_FOR_UNLABELLED_IMAGES = ("segmentation",)
 
@@ -102,7 +103,7 @@ def _for_texts(
     if dataset.format == "python" and _factory_takes_path(dataset):
         return None
     # A user's format may read files of any name in its own way.
-    is_beside_records = dataset.format == "tfrecord" and is_named_as_texts(path)
+    is_beside_records = dataset.format in ("tfrecord", "webdataset") and is_named_as_texts(path)
     if dataset.format not in (*_TEXT_FORMATS, *_TABLE_FORMATS) and not is_beside_records:
         return None
     pointed = replace(dataset, path=str(path), val_path=None, test_path=None, encoding=encoding)
@@ -215,6 +216,8 @@ def _image_format(path: Path, trained_on: str, with_target: bool) -> str | None:
         return None
     if _holds_images(path):
         return "imagefolder"
+    if holds_shards(path):
+        return "webdataset"
     if is_file(path) and suffix in (".parquet", ".pq"):
         return "parquet"
     may_be_list = trained_on == "imagefolder" or suffix in (*_LIST_SUFFIXES, ".manifest")

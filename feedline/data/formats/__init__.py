@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from feedline.data.formats.objects.factory import object_sources
     from feedline.data.formats.objects.source import IndexedObjects
     from feedline.data.formats.records.source import tfrecord_sources
+    from feedline.data.formats.records.tar.recognition import holds_shards
+    from feedline.data.formats.records.tar.source import webdataset_sources
     from feedline.data.formats.sample_data import (
         write_churn,
         write_masks,
@@ -70,6 +72,7 @@ _HOMES = {
     "holds_coco": "data.formats.layouts.coco_recognition",
     "holds_image_list": "data.formats.layouts.recognition",
     "holds_masks": "data.formats.layouts.recognition",
+    "holds_shards": "data.formats.records.tar.recognition",
     "holds_texts": "data.formats.texts.recognition",
     "holds_voc": "data.formats.layouts.boxes.voc.sources",
     "holds_yolo": "data.formats.layouts.boxes.yolo.sources",
@@ -102,6 +105,7 @@ _HOMES = {
     "text_sources": "data.formats.texts.sources",
     "tfrecord_sources": "data.formats.records.source",
     "voc_sources": "data.formats.layouts.boxes.voc.sources",
+    "webdataset_sources": "data.formats.records.tar.source",
     "with_found_images": "data.formats.lists.tabular.found_images",
     "write_churn": "data.formats.sample_data",
     "write_coco": "data.formats.layouts.boxes.coco.sample",

@@ -101,9 +101,11 @@ class Data:
             yield targets, np.ones(len(targets)) if weights is None else weights[positions[piece]]
 
     def keys(self, positions: np.ndarray) -> list[list[Any]]:
-        """What each row of these samples' predictions is about: its file, or else its place."""
+        """What each row of these samples' predictions is about: its file, its key or its place."""
         if self.source.train.has_file_names:
             return [[self.source.locate(position)] for position in positions.tolist()]
+        if self.source.train.has_keys and not self.splits.view.spans_rows:
+            return [[key] for key in self.access.scan.keys.at(positions)]
         return self.splits.view.keys(positions)
 
     @property

@@ -7,10 +7,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.data.columns.rows import Column, Rows, join
 from feedline.data.reading.layout import Layout, LayoutRequest, outline
 from feedline.data.source import (
+    PLACES,
     Chunk,
     Field,
     IndexedSource,
@@ -204,7 +206,11 @@ class CombinedSource:
         """A streamed chunk as rows, once its first position is known."""
         if isinstance(sized.chunk, DamagedSample):
             return Rows.empty({start: str(sized.chunk)})
-        return self.layout.arrange(sized.chunk, np.arange(start, start + sized.size), self.locate)
+        rows = self.layout.arrange(sized.chunk, np.arange(start, start + sized.size), self.locate)
+        if PLACES in sized.chunk and self.layout.needs_decoding:
+            # They go along until decoding, which is where damage shows.
+            rows.columns[PLACES] = pa.array(sized.chunk[PLACES], pa.string())
+        return rows
 
     def listed_targets(self) -> list[Column] | None:
         """Each part's raw targets, if every part can tell them without being read."""

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from feedline.data.columns.categories import CategoryCodes
-from feedline.data.columns.rows import Column, Group, Rows, damage_error, join
+from feedline.data.columns.rows import Column, Group, Locate, Rows, damage_error, join
 from feedline.data.fields.base import FieldCodec
 from feedline.data.fields.extras import Codebook
 from feedline.data.reading.combined import CombinedSource
+from feedline.data.source import PLACES
 from feedline.data.store.column_files import Store
 from feedline.data.targets.stored import TARGET
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, printable
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,18 @@ class SourceReader:
         rows = group if isinstance(group, Rows) else self.source.read(group, seed)
         if not len(rows):
             return rows
+        locate: Locate = self.source.locate
+        if PLACES in rows.columns:
+            columns = dict(rows.columns)
+            locate = partial(_place_among, rows.ids, columns.pop(PLACES))
+            rows = Rows(rows.ids, columns, rows.damaged)
         for codec in self.codecs:
             if codec.decodes:
-                rows = codec.decode(rows, self.source.locate)
+                rows = codec.decode(rows, locate)
         if not self.source.layout.target:
             return rows
         image = next((codec for codec in self.codecs if codec.has_pixels), None)
-        return self.source.layout.task.codec.decode(rows, image, self.source.locate)
+        return self.source.layout.task.codec.decode(rows, image, locate)
 
     def store_key(self) -> list[object]:
         return [codec.store_key() for codec in self.codecs]
@@ -122,6 +129,10 @@ class FallbackReader:
 
     def _read(self, positions: np.ndarray, seed: int) -> Rows:
         return self.codebooks.encode(_undamaged(self.from_source(positions, seed)))
+
+
+def _place_among(ids: np.ndarray, places: Column, position: int) -> str:
+    return printable(places[int(np.argmax(ids == position))].as_py())
 
 
 def _undamaged(rows: Rows) -> Rows:

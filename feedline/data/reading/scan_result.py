@@ -1,6 +1,7 @@
 """What the pass over the data learns: first as it goes, and then as a finished result."""
 
 from dataclasses import astuple, dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from feedline.data.columns.rows import Rows
 from feedline.data.reading.blocks import BlockReader, ShardSize
 from feedline.data.reading.combined import CombinedSource, SourceFacts
+from feedline.data.reading.keys import SampleKeys
 from feedline.data.reading.readers import Codebooks, SourceReader
 from feedline.data.sampling.index import SampleIndex
 from feedline.data.source import Field
@@ -35,6 +37,11 @@ class ScanResult:
     @property
     def source(self) -> CombinedSource:
         return self.reader.source
+
+    @cached_property
+    def keys(self) -> SampleKeys:
+        """For a source that `has_keys`."""
+        return SampleKeys(self.source, self.shards)
 
     @property
     def stored(self) -> int:
