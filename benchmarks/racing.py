@@ -78,8 +78,8 @@ class Contender:
     def run(self, work: Path, **changes: Any) -> Run:
         """Run once with an empty cache. `changes` replace entries of the task."""
         module, function = self.entry.split(":")
-        needs_only_torch = module == "ours" or function in ("tutorial", "dataloader_v2")
-        python = sys.executable if needs_only_torch else peers_python()
+        runs_here = module in ("ours", "shards") or function in ("tutorial", "dataloader_v2")
+        python = sys.executable if runs_here else peers_python()
         task = json.dumps(self.task | changes)
         _read_into_memory(self.task | changes)
         command = [python, "-m", f"benchmarks.contenders.{module}", function, task]

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
@@ -33,6 +34,8 @@ from PIL import Image
 
 import feedline
 from benchmarks.formats import png, tar
+from feedline.config import recognition
+from feedline.config.compose import compose_as_given as compose
 from feedline.data.formats import holds_shards
 from feedline.data.formats.records.tar.members import read_members
 from feedline.data.formats.records.tar.samples import read_samples
@@ -137,7 +140,7 @@ def test_parts_by_name_and_a_test_part_without_labels():
     by_package(lambda at: {"png": IMAGES[at]}, "s/x-test-0.tar", range(3))
     write(b"0 512", "s/x-train-0.tar.idx")
     data = feedline.load(SHARDS)
-    assert data.samples == {"train": 12, "val": 6, "test": 0}
+    assert data.samples == {"train": 12, "val": 6, "test": 0, "skipped": 3}
     assert data.keys(np.array([1, 12, 20])) == [["k02"], ["k01"], ["k02"]]
 
 
@@ -324,12 +327,11 @@ def test_a_packed_folder_is_no_shard(case):
     assert not holds_shards(write(PACKED_FOLDERS[case]))
 
 
-@pytest.mark.parametrize("suffixes", ["jpg cls", "jpg txt", "jpg json", "jpg seg.png", "npy cls"])
+@pytest.mark.parametrize("suffixes", ["jpg cls", "jpg txt", "jpg json", "jpg seg.png", "txt cls"])
 def test_a_lone_shard_is_one(suffixes):
     content = json.dumps({"label": 1}).encode()
-    assert holds_shards(
-        write(named(*(f"{{0}}.{end}" for end in suffixes.split()), content=content))
-    )
+    path = write(named(*(f"{{0}}.{end}" for end in suffixes.split()), content=content))
+    assert recognition.format_override([f"dataset.path={path}"], compose) == ["dataset=webdataset"]
 
 
 def sorted_by_class(shards=5, size=41):
@@ -380,13 +382,15 @@ with feedline.load([*overrides, "loader.batch_size=12", "trainer.device=cpu"]) a
 
 
 def test_three_ranks_share_five_shards_and_see_each_sample_once():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
     sorted_by_class()
     Path("rank.py").write_text(RANK)
     torchrun = [
         "-m",
         "torch.distributed.run",
         "--master-addr=127.0.0.1",
-        f"--master-port={free_port()}",
+        f"--master-port={port}",
     ]
     subprocess.run([sys.executable, *torchrun, "--nproc-per-node=3", "rank.py"], check=True)
     seen = [json.loads(Path(f"rank{rank}.json").read_text()) for rank in range(3)]

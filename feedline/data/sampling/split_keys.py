@@ -48,7 +48,7 @@ def column_chunks(source: Source, name: str, count: int, setting: str) -> list[p
     if column is None:
         raise FeedlineError(
             f"{setting}={name} matches no column of this data. "
-            "Tables, map files with a header, arrays and TFRecords have columns."
+            "Tables, map files with a header, arrays, TFRecords and shards have columns."
         )
     return list(_first(column, count))
 

@@ -66,11 +66,12 @@ class OutputFolder:
         """All is written to `staging`, and moves to `path` once it is complete."""
         self.path, self._staging = path, staging
         self._data_folders: list[Path] = []
+        self._has_keys = False
         self._names = FreeNames()
 
     def take_data_of(self, data: Data) -> None:
         """Pictures are nested as the files are below this data's folders."""
-        dataset = data.source.opened.config
+        dataset, self._has_keys = data.source.opened.config, data.source.train.has_keys
         named = (dataset.val_path, dataset.path, dataset.options.get("root"))
         paths = [_absolute(path) for path in named if path and isinstance(path, str)]
         for path in paths:
@@ -89,7 +90,10 @@ class OutputFolder:
 
     def save_picture(self, picture: Image.Image, sample: Any, input_name: str) -> str:
         """Gives its path below the folder."""
-        stem = self.nested(sample).with_suffix("") if isinstance(sample, str) else Path(str(sample))
+        if isinstance(sample, str) and not self._has_keys:
+            stem = self.nested(sample).with_suffix("")
+        else:
+            stem = Path(re.sub(r"[^\w-]", "_", str(sample))[-60:])
         ending = "_" + re.sub(r"\W", "_", input_name)[:40] if input_name else ""
         start = f"{PICTURES}/{stem.as_posix()}{ending}"
         name = self._names.take(lambda number: f"{start}{number}.png")

@@ -38,14 +38,16 @@ def pair(sample: Sample, candidates: list[str], identifiers: Identifiers, stride
     if not columns:
         return _in_order(sample, [], predictions, stride)
     names = [name for name in map(identifiers.named, columns) if name]
-    has_file_names = predictions.data.source.train.has_file_names
+    source = predictions.data.source.train
+    has_file_names = source.has_file_names or source.has_keys
     ids = SampleIds(sample, columns, are_paths=has_file_names and not names)
 
     def file_names() -> Iterator[str]:
         return (str(path) for (path,) in predictions.all_keys())
 
     if not names and has_file_names and any(ids.find(path) != NOWHERE for path in file_names()):
-        return _by_ids(sample, columns, ids, file_names(), predictions, "the images' names")
+        meaning = "the samples' keys" if source.has_keys else "the images' names"
+        return _by_ids(sample, columns, ids, file_names(), predictions, meaning)
     if names := names or _column_with(ids, identifiers, stride):
         texts = map(joined, islice(identifiers.rows(names), 0, None, stride))
         return _by_ids(sample, columns, ids, texts, predictions, f"the input's {listing(names)}")

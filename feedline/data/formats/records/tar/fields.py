@@ -1,15 +1,13 @@
-"""Which members are inputs and which is the target, and how each is read."""
+"""Which members are inputs and which is the target."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.infer.features import (
-    Example,
     FeatureReader,
     infer_features,
     lost_digits_warnings,
@@ -17,15 +15,13 @@ from feedline.data.formats.infer.features import (
 from feedline.data.formats.infer.profiles import texts_among
 from feedline.data.formats.infer.targets import ColumnChoice, choose_columns
 from feedline.data.formats.infer.values import (
-    Converter,
-    LabelListConverter,
     infer_input,
-    infer_target,
 )
-from feedline.data.formats.records.tar.contents import ARRAY, IMAGE, LABELS, UNREAD, member_kind
+from feedline.data.formats.records.tar.contents import ARRAY, IMAGE, UNREAD, member_kind
 from feedline.data.formats.records.tar.profiles import MemberProfile
+from feedline.data.formats.records.tar.readers import input_reader, target_reader
 from feedline.data.source import Field
-from feedline.errors import DamagedSample, FeedlineError, listing, printable
+from feedline.errors import FeedlineError, listing, printable
 from feedline.files.listing import natural_key
 
 Profiles = Mapping[str, MemberProfile]
@@ -41,38 +37,6 @@ class ChosenFields:
     readers: list[FeatureReader]
     notes: list[str]
     doubts: list[str]
-
-
-@dataclass(frozen=True)
-class _WholeReader(FeatureReader):
-    """For an image, an array or a list of labels."""
-
-    converter: Converter
-    #: What a target becomes in a sample that lacks it.
-    if_absent: Any = None
-
-    def read(self, example: Example, place: object) -> Any:
-        name = self.field.name
-        if name not in example:
-            if self.field.role == "input" or self.field.kind == "mask":
-                raise DamagedSample(f"{place} has no {name}.")
-            return self.if_absent
-        value_type, values = example[name]
-        if value_type == IMAGE:
-            return values[0]
-        if value_type == UNREAD:
-            raise DamagedSample(f"{place}: {name} is not what it is in the other samples.")
-        value = values[0] if values else []
-        if self.field.kind == "labels":
-            value = _as_labels(value)
-        elif self.field.kind == "mask":
-            return value
-        elif self.if_absent is not None and np.size(value) != np.size(self.if_absent):
-            raise DamagedSample(
-                f"{place}: {name} has {np.size(value)} values, and {np.size(self.if_absent)} in "
-                "the first sample."
-            )
-        return self.converter.convert(value, str(place))
 
 
 def choose_fields(profiles: Profiles, config: DatasetConfig) -> ChosenFields:
@@ -91,23 +55,16 @@ def choose_fields(profiles: Profiles, config: DatasetConfig) -> ChosenFields:
     )
     target = columns.target
     inputs = [name for name in columns.names if name != target]
-    if target and profiles[target].form == UNREAD:
-        raise FeedlineError(f"The target {target} is not read. {_why_unread([target], profiles)}")
-    if not inputs:
-        unread = [name for name in profiles if profiles[name].form == UNREAD]
-        raise FeedlineError(
-            f"The samples have {listing(list(map(printable, profiles)))}, which leaves no input. "
-            + (_why_unread(unread, profiles) if unread else "See dataset.target and dataset.drop.")
-        )
+    _check_usable(inputs, target, profiles, config)
     pictures = [name for name in inputs if name in images]
     pictures = [name for name in pictures if name not in masks] or pictures
     # As in TFRecords, what lies beside an image mostly describes it, and is no input.
     arrays = [name for name in inputs if profiles[name].form == ARRAY and not pictures]
-    readers = [_input_reader(name, profiles[name]) for name in pictures or arrays]
+    readers = [input_reader(name, profiles[name]) for name in pictures or arrays]
     readers += _single_readers(profiles, columns, config, is_beside_image=bool(pictures))
     if target and profiles[target].form != "single":
         is_mask = target in images or (target in masks and bool(pictures))
-        readers.append(_target_reader(target, profiles[target], is_mask=is_mask))
+        readers.append(target_reader(target, profiles[target], is_mask=is_mask))
     fields = [reader.field for reader in readers]
     singles = {field.name: profiles[field.name].as_feature() for field in fields}
     doubts = [*columns.doubts, *lost_digits_warnings(singles, fields)]
@@ -194,38 +151,25 @@ def _is_text_member(name: str, profiles: Profiles) -> bool:
     return name == profiles[name].suffix and member_kind(name) == "text"
 
 
-def _input_reader(name: str, profile: MemberProfile) -> FeatureReader:
-    converter = infer_input(name, b"" if profile.form == IMAGE else profile.array)
-    return _WholeReader(converter.field, converter)
-
-
-def _target_reader(name: str, profile: MemberProfile, *, is_mask: bool) -> FeatureReader:
-    if is_mask:
-        converter = Converter(Field(name, "mask", "target"))
-        return _WholeReader(converter.field, converter)
-    array = profile.array
-    are_indices = array is not None and array.ndim == 1 and array.dtype.kind in "iu"
-    # Rows of 0 and 1 have one length. Lists of classes' numbers mostly differ in theirs.
-    if profile.form == LABELS or (are_indices and profile.has_several_shapes):
-        converter = LabelListConverter(Field(name, "labels", "target"))
-        return _WholeReader(converter.field, converter)
-    assert array is not None
-    converter = infer_target(name, [array])
-    is_row = converter.field.kind == "numbers" and array.size > 1
-    if_absent = np.full(array.size, np.nan) if is_row else None
-    return _WholeReader(converter.field, converter, if_absent)
-
-
-def _as_labels(value: object) -> list[object]:
-    if isinstance(value, bytes):
-        return [value.decode(errors="backslashreplace")]
-    return value if isinstance(value, list) else np.ravel(value).tolist()  # type: ignore[call-overload]
+def _check_usable(
+    inputs: list[str], target: str | None, profiles: Profiles, config: DatasetConfig
+) -> None:
+    unread = [name for name in profiles if profiles[name].form == UNREAD]
+    if target in unread:
+        raise FeedlineError(f"The target {target} is not read. {_why_unread([target], profiles)}")
+    if not inputs or (unread and config.has_target and target is None):
+        remedy = _why_unread(unread, profiles) if unread else "See dataset.target and dataset.drop."
+        raise FeedlineError(
+            f"The samples have {listing(list(map(printable, profiles)))}, which leaves no "
+            f"{'target' if inputs else 'input'}. {remedy}"
+        )
 
 
 def _why_unread(names: list[str], profiles: Profiles) -> str:
-    suffixes = [profiles[name].suffix for name in names]
-    if any(member_kind(suffix) == "pickle" or suffix.endswith("pth") for suffix in suffixes):
+    if any(member_kind(profiles[name].suffix) == "pickle" for name in names):
         return "A pickle could run any code, and is never loaded. Save such values as npy or json."
+    if damage := next(filter(None, (profiles[name].damage for name in names)), None):
+        return damage
     return "Images, cls, txt, json and arrays of numbers are read."
 
 

@@ -10,7 +10,6 @@ from feedline.data.formats.infer.profiles import FeatureProfile
 from feedline.data.formats.infer.targets import Preview, check_field_count
 from feedline.data.formats.records.tar.contents import (
     ARRAY,
-    EMPTY,
     IMAGE,
     LABELS,
     UNREAD,
@@ -34,6 +33,8 @@ class MemberProfile:
     #: The first array that it held, and whether others had another shape.
     array: np.ndarray | None = None
     has_several_shapes: bool = False
+    #: For a member that could be read in no sample, why the first could not.
+    damage: str | None = None
 
     def add(self, feature: Feature) -> None:
         value_type, values = feature
@@ -47,9 +48,10 @@ class MemberProfile:
     @property
     def form(self) -> str:
         """`single`, or one of the types that records lack."""
-        return next((form for form in (IMAGE, LABELS, ARRAY) if form in self.types), None) or (
-            "single" if self.singles.types else UNREAD
-        )
+        for form in (IMAGE, LABELS, ARRAY):
+            if form in self.types:
+                return form
+        return "single" if self.singles.types else UNREAD
 
     def as_feature(self) -> FeatureProfile:
         """Numbers among texts are texts, as the label 7 is beside the label J."""
@@ -71,14 +73,16 @@ def profile_samples(
     samples: Iterable[TarSample], config: DatasetConfig
 ) -> dict[str, MemberProfile]:
     profiles: dict[str, MemberProfile] = {}
+    damage_of_suffix: dict[str, str] = {}
     first_damage = None
     for sample in samples:
         first_damage = first_damage or sample.damage
         for suffix in () if sample.damage else sample.members:
             try:
                 features = features_of(sample, [suffix], config)
-            except DamagedSample:
-                features = {suffix: (EMPTY, ())} if member_kind(suffix) == "array" else {}
+            except DamagedSample as error:
+                damage_of_suffix.setdefault(suffix, str(error))
+                continue
             for name, feature in features.items():
                 if name not in profiles:
                     if feature[0] == IMAGE and image_stands_for(name, profiles, sample):
@@ -86,6 +90,8 @@ def profile_samples(
                     profiles[name] = MemberProfile(suffix)
                     check_field_count(len(profiles), config, sample.path)
                 profiles[name].add(feature)
+    for suffix in sorted(damage_of_suffix.keys() - {one.suffix for one in profiles.values()}):
+        profiles[suffix] = MemberProfile(suffix, damage=damage_of_suffix[suffix])
     if not profiles:
         raise FeedlineError(
             first_damage

@@ -1,0 +1,102 @@
+"""Tar shards beside the webdataset package: `python -m benchmarks.shards [PART ...]`."""
+
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import webdataset
+
+from benchmarks import workbench
+from benchmarks.contenders import BATCH, PHOTO_SIDE
+from benchmarks.formats import png
+from benchmarks.racing import COUNTS, Contender, goal, loading, race
+from benchmarks.speed import photo_settings
+
+SMALL, PHOTOS, SHARDS = 30_000, 2048, 12
+NO_STORE = "loader.cache=off"
+Sample = dict[str, bytes | int]
+
+
+def _small_samples(count: int) -> Iterator[Sample]:
+    if workbench.FASHION.is_dir():
+        images, labels = workbench.fashion_arrays("train")
+    else:
+        images = np.random.default_rng(0).integers(0, 256, (count, 28, 28), np.uint8)
+        labels = np.arange(count) % 10
+    return ({"png": png(images[at]), "cls": int(labels[at])} for at in range(count))
+
+
+def _photo_samples(count: int) -> Iterator[Sample]:
+    write = workbench.photos if workbench.PUBLIC.is_dir() else workbench.noise_photos
+    files = sorted(write(count).glob("*/*.jpg"))
+    classes = sorted({file.parent for file in files})
+    return ({"jpg": file.read_bytes(), "cls": classes.index(file.parent)} for file in files)
+
+
+def _write_shards(samples: Iterator[Sample], folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    writers = [webdataset.TarWriter(str(folder / f"{at:03}.tar")) for at in range(SHARDS)]
+    for at, sample in enumerate(samples):
+        writers[at % SHARDS].write({"__key__": f"{at:07}", **sample})
+    for writer in writers:
+        writer.close()
+
+
+def _shards(count: int, *, are_photos: bool) -> Path:
+    """Written by the package itself."""
+
+    def write(folder: Path) -> None:
+        _write_shards((_photo_samples if are_photos else _small_samples)(count), folder)
+
+    name = f"shards-of-{'photos' if are_photos else 'small'}-{count}"
+    return workbench._written_once(workbench.WORK / name, write)
+
+
+def _race(title: str, count: int, work: Path, *, are_photos: bool) -> None:
+    path = _shards(count, are_photos=are_photos)
+    shape = [3, PHOTO_SIDE, PHOTO_SIDE] if are_photos else [1, 28, 28]
+    settings = [f"dataset.path={path}", f"loader.batch_size={BATCH}", "augment=none"]
+    settings = photo_settings(photos=path) if are_photos else settings
+    stored = loading("feedline", settings, 4, shape, uint8=True)
+    streamed = loading("feedline, no store", [*settings, NO_STORE], 2, shape, uint8=True)
+    task = {"path": str(path), "are_photos": are_photos, "shape": shape, "epochs": 2}
+    trial = {"path": str(_shards(count // 4, are_photos=are_photos))}
+    peer = Contender("webdataset", "shards:package", task, COUNTS, trial)
+    race(title, [stored, streamed, peer], count, work)
+    goal("The first pass", stored, peer, 1, "cold")
+    goal("Later epochs", stored, peer, 5)
+    goal("The first pass without a store", streamed, peer, 1, "cold")
+    goal("Later epochs without a store", streamed, peer, 1)
+
+
+def small(work: Path) -> None:
+    _race("Shards of small images", SMALL, work, are_photos=False)
+
+
+def photos(work: Path) -> None:
+    _race("Shards of photos", PHOTOS, work, are_photos=True)
+
+
+def memory(work: Path) -> None:
+    """One epoch over the photos, and over ten times as many."""
+    usual, large = _shards(PHOTOS, are_photos=True), work / "large"
+    large.mkdir()
+    for shard in usual.iterdir():
+        for copy in range(10):
+            shutil.copy(shard, large / f"{copy}-{shard.name}")
+    print("\n| Memory | Shards, MB | With a store, MB | Without, MB |\n" + "|---" * 4 + "|")
+    for path in (usual, large):
+        settings = partial(photo_settings, photos=path)
+        peaks = [
+            loading("", overrides, 1, [3, PHOTO_SIDE, PHOTO_SIDE], uint8=True).run(work)
+            for overrides in (settings(), settings(NO_STORE))
+        ]
+        size = sum(shard.stat().st_size for shard in path.iterdir()) / 1e6
+        cells = " | ".join(f"{run.megabytes:,.0f}" for run in peaks)
+        print(f"| {peaks[0].samples[0]:,} photos | {size:,.0f} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    workbench.run_parts(small, photos, memory)
