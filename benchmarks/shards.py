@@ -1,8 +1,7 @@
 """Tar shards beside the webdataset package: `python -m benchmarks.shards [PART ...]`."""
 
-import shutil
 from collections.abc import Iterator
-from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from benchmarks.formats import png
 from benchmarks.racing import COUNTS, Contender, goal, loading, race
 from benchmarks.speed import photo_settings
 
-SMALL, PHOTOS, SHARDS = 30_000, 2048, 12
+SMALL, PHOTOS, SHARDS = 20_000, workbench.PHOTOS, 12
 NO_STORE = "loader.cache=off"
 Sample = dict[str, bytes | int]
 
@@ -60,15 +59,15 @@ def _race(title: str, count: int, work: Path, *, are_photos: bool) -> None:
     settings = [f"dataset.path={path}", f"loader.batch_size={BATCH}", "augment=none"]
     settings = photo_settings(photos=path) if are_photos else settings
     stored = loading("feedline", settings, 4, shape, uint8=True)
-    streamed = loading("feedline, no store", [*settings, NO_STORE], 2, shape, uint8=True)
-    task = {"path": str(path), "are_photos": are_photos, "shape": shape, "epochs": 2}
-    trial = {"path": str(_shards(count // 4, are_photos=are_photos))}
+    streamed = loading("feedline, no store", [*settings, NO_STORE], 1, shape, uint8=True)
+    task = {"path": str(path), "are_photos": are_photos, "shape": shape, "epochs": 1}
+    trial = {"path": str(_shards(count // 8, are_photos=are_photos))}
     peer = Contender("webdataset", "shards:package", task, COUNTS, trial)
     race(title, [stored, streamed, peer], count, work)
     goal("The first pass", stored, peer, 1, "cold")
     goal("Later epochs", stored, peer, 5)
     goal("The first pass without a store", streamed, peer, 1, "cold")
-    goal("Later epochs without a store", streamed, peer, 1)
+    goal("An epoch without a store", streamed, peer, 1)
 
 
 def small(work: Path) -> None:
@@ -80,22 +79,17 @@ def photos(work: Path) -> None:
 
 
 def memory(work: Path) -> None:
-    """One epoch over the photos, and over ten times as many."""
+    """An epoch without a store over the photos, and over ten times as many."""
     usual, large = _shards(PHOTOS, are_photos=True), work / "large"
     large.mkdir()
-    for shard in usual.iterdir():
-        for copy in range(10):
-            shutil.copy(shard, large / f"{copy}-{shard.name}")
-    print("\n| Memory | Shards, MB | With a store, MB | Without, MB |\n" + "|---" * 4 + "|")
+    for shard, copy in product(usual.iterdir(), range(10)):
+        (large / f"{copy}-{shard.name}").hardlink_to(shard)
+    print("\n| Streamed photos | Shards, MB | Memory, MB |\n|---|---|---|")
     for path in (usual, large):
-        settings = partial(photo_settings, photos=path)
-        peaks = [
-            loading("", overrides, 1, [3, PHOTO_SIDE, PHOTO_SIDE], uint8=True).run(work)
-            for overrides in (settings(), settings(NO_STORE))
-        ]
+        settings = photo_settings(NO_STORE, photos=path)
+        run = loading("", settings, 1, [3, PHOTO_SIDE, PHOTO_SIDE], uint8=True).run(work)
         size = sum(shard.stat().st_size for shard in path.iterdir()) / 1e6
-        cells = " | ".join(f"{run.megabytes:,.0f}" for run in peaks)
-        print(f"| {peaks[0].samples[0]:,} photos | {size:,.0f} | {cells} |", flush=True)
+        print(f"| {run.samples[0]:,} | {size:,.0f} | {run.megabytes:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

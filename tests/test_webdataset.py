@@ -180,12 +180,13 @@ def test_damaged_samples_are_named_and_can_be_skipped():
     refusal(streamed, "sample k05", call=lambda overrides: ids(load_plain(overrides).train))
 
 
-def test_a_cut_shard_is_named_and_the_others_are_kept():
+def test_a_cut_shard_is_named_and_the_others_are_kept(capsys):
     write(tar(pairs(range(12)))[: 2048 * 5 + 1024])
     write(pairs(range(12, 24)), "s/1.tar")
     write(gzip.compress(tar(pairs()))[:-30], "s/2.tgz")
     refusal(SHARDS, "0.tar is cut short at sample k05", "2.tgz is cut short")
     assert load_plain(SKIP).samples["train"] >= 17
+    assert capsys.readouterr().err.count("0.tar is cut short") == 1
 
 
 def test_what_is_no_sound_shard_is_refused_with_the_cause():
@@ -264,7 +265,7 @@ def test_no_pickle_is_loaded(capsys):
     by_package(lambda at: classified(at) | traps)
     data = load_plain(SHARDS)
     assert data.samples["train"] == 24
-    assert "Not read: npy, pkl, pth, pyd. A pickle" in " ".join(data.source.facts.notes)
+    assert "Not read: npy, pkl, pyd, pth. A pickle" in " ".join(data.source.facts.notes)
     refusal([*SHARDS, "dataset.target=pyd"], "is never loaded")
     refusal([*SHARDS, "dataset.drop=png"], "leaves no input", "is never loaded")
     assert not Path("sprung").exists()
@@ -370,14 +371,22 @@ def test_a_stream_resumes_exactly(small_shards):
 
 
 RANK = """
-import json, os, torch, feedline
+import json, os, feedline
 from feedline.data.sampling import order
+from feedline.training.step import TrainingStep
+
 order.STREAM_WINDOW_BYTES = 12_000
-torch.distributed.init_process_group("gloo")
-overrides = ["dataset.path=s/{0..4}.tar", "loader.cache=off", "loader.num_workers=0", "split.val=0"]
-with feedline.load([*overrides, "loader.batch_size=12", "trainer.device=cpu"]) as data:
-    seen = [at for batch in data.train.batches() for at in batch.ids[: batch.share].tolist()]
-    json.dump(seen, open(f"rank{os.environ['RANK']}.json", "w"))
+seen, take_step = [], TrainingStep.__call__
+
+def watched(self, batches, *arguments, **keywords):
+    seen.extend(at for batch in batches for at in batch.ids[: batch.share].tolist())
+    return take_step(self, batches, *arguments, **keywords)
+
+TrainingStep.__call__ = watched
+data = ["dataset.path=s/{0..4}.tar", "loader.cache=off", "loader.num_workers=0", "split.val=0"]
+run = ["model=mlp", "loader.batch_size=12", "trainer.device=cpu", "trainer.max_epochs=1"]
+feedline.train([*data, *run])
+json.dump(seen, open(f"rank{os.environ['RANK']}.json", "w"))
 """
 
 

@@ -77,7 +77,10 @@ def target_reader(name: str, profile: MemberProfile, *, is_mask: bool) -> Featur
     return _WholeReader(converter.field, converter, if_absent)
 
 
-def _as_labels(value: object) -> list[object]:
+def _as_labels(value: Any) -> list[object]:
     if isinstance(value, bytes):
         return [value.decode(errors="backslashreplace")]
-    return value if isinstance(value, list) else np.ravel(value).tolist()  # type: ignore[call-overload]
+    if isinstance(value, list):
+        # JSON can spell half of a surrogate pair, which Arrow refuses.
+        return [label.encode(errors="backslashreplace").decode() for label in value]
+    return np.ravel(value).tolist()

@@ -29,6 +29,8 @@ class TarSample:
     members: dict[str, bytes] = field(default_factory=dict)
     #: Why it cannot be read, as a whole message.
     damage: str | None = None
+    #: Whether it stands for the rest of a shard that is cut or broken.
+    is_the_rest: bool = False
 
     def __str__(self) -> str:
         return f"{self.path}, sample {printable(self.key)}"
@@ -105,6 +107,7 @@ def _before_the_break(previous: TarSample, last: TarSample, problem: str) -> Ite
     if previous.members and last.members.keys() >= previous.members.keys():
         yield last
         place, last = f" after sample {printable(last.key)}", TarSample(last.path, "")
+    last.is_the_rest = True
     last.damage = (
         f"{last.path} {problem}{place}, so all of its further samples are lost. Copy it again."
     )

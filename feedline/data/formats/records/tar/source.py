@@ -1,8 +1,9 @@
 """Tar shards as a streamed source. Each is read front to back, so it may lie anywhere."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from feedline.data.formats.records.tar.samples import REPACK, TarSample, read_sa
 from feedline.data.source import PLACES, Chunk, Field, StreamedSource
 from feedline.errors import DamagedSample, FeedlineError, FieldsInDoubt, listing, printable
 
+log = logging.getLogger(__name__)
 #: The package's name for a sample's key. `split.group` may name it.
 _KEY = "__key__"
 _SAMPLES_LOOKED_AT = 256
@@ -53,8 +55,9 @@ class _Schema:
             is_settled = False
         if not is_settled:
             # The labels may come later. All shards could take hours to show that they do not.
-            profiles = profile_samples(self._samples(training_paths[:1]), config) | profiles
-            self._decide(profiles, is_final=False)
+            later_samples = islice(self._samples(training_paths[1:]), _SAMPLES_LOOKED_AT)
+            samples = chain(self._samples(training_paths[:1]), later_samples)
+            self._decide(profile_samples(samples, config), is_final=False)
 
     def revise(self) -> None:
         self._decide(profile_samples(self._samples(self._paths), self._config), is_final=True)
@@ -117,6 +120,7 @@ class TarSource(InferredSource, StreamedSource):
 
     def __init__(self, paths: Sequence[Path], schema: _Schema, config: DatasetConfig) -> None:
         self._paths, self._schema, self._config = paths, schema, config
+        self._warned_of: set[Path] = set()
         self.files = paths
         self.notes, self.doubts = schema.chosen.notes, schema.chosen.doubts
         self.part_column = schema.chosen.columns.part_column
@@ -139,6 +143,7 @@ class TarSource(InferredSource, StreamedSource):
             try:
                 values = self._schema.values(sample)
             except DamagedSample as damage:
+                self._warn_if_many_are_lost(sample)
                 yield from self._as_chunks(rows)
                 yield damage
                 rows, size = [], 0
@@ -169,6 +174,13 @@ class TarSource(InferredSource, StreamedSource):
     def _numbers_each_shard_anew(self) -> bool:
         first_keys = [one.key for path in self._paths[:2] for one in islice(self._samples(path), 1)]
         return len(set(first_keys)) < len(first_keys)
+
+    def _warn_if_many_are_lost(self, sample: TarSample) -> None:
+        """The rest of a shard is counted as one skipped sample, however many it had."""
+        is_skipped = sample.is_the_rest and self._config.on_error == "skip"
+        if is_skipped and sample.path not in self._warned_of:
+            self._warned_of.add(sample.path)
+            log.warning(sample.damage)
 
     def _texts(self, shard: Path, name: str) -> Iterator[str | None]:
         suffixes = [self._schema.profiles[name].suffix]
