@@ -8,6 +8,7 @@ import math
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
@@ -29,25 +30,28 @@ EMPTY = "empty"
 UNREAD = "unread"
 Feature = tuple[str, Any]
 
-_EXTENSIONS_OF_KIND = {
-    "image": (*(extension[1:] for extension in EXTENSIONS), "img", "image"),
-    "label": ("cls", "cls2", "class", "label", "count", "index", "inx", "id"),
-    "text": ("txt", "text", "transcript", "caption"),
-    "json": ("json", "jsn"),
-    "array": ("npy", "npz", "pth", "pt"),
-    "pickle": ("pyd", "pkl", "pickle"),
-}
 _INTEGER = re.compile(rb"-?\d{1,18}")
 _FRACTION = re.compile(rb"-?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d+)?|nan")
 _ZIP_MAGIC = b"PK\x03\x04"
 _UTF8_MARK = b"\xef\xbb\xbf"
 
 
+class MemberKind(Enum):
+    """What a member holds, with the extensions that say so."""
+
+    IMAGE = (*(extension[1:] for extension in EXTENSIONS), "img", "image")
+    LABEL = ("cls", "cls2", "class", "label", "count", "index", "inx", "id")
+    TEXT = ("txt", "text", "transcript", "caption")
+    JSON = ("json", "jsn")
+    ARRAY = ("npy", "npz", "pth", "pt")
+    PICKLE = ("pyd", "pkl", "pickle")
+
+
 @lru_cache(1024)
-def member_kind(suffix: str) -> str | None:
+def member_kind(suffix: str) -> MemberKind | None:
     """By its last part, so that `seg.png` is an image."""
     extension = suffix.rpartition(".")[2]
-    return next((kind for kind, known in _EXTENSIONS_OF_KIND.items() if extension in known), None)
+    return next((kind for kind in MemberKind if extension in kind.value), None)
 
 
 def features_of(sample: TarSample, suffixes: Iterable[str], config: DatasetConfig) -> Example:
@@ -58,15 +62,15 @@ def features_of(sample: TarSample, suffixes: Iterable[str], config: DatasetConfi
         if content is None:
             continue
         kind = member_kind(suffix)
-        if kind == "image":
+        if kind is MemberKind.IMAGE:
             example[suffix] = IMAGE, (content,)
-        elif kind == "label":
+        elif kind is MemberKind.LABEL:
             example[suffix] = _label(content.removeprefix(_UTF8_MARK).strip())
-        elif kind == "text":
+        elif kind is MemberKind.TEXT:
             example[suffix] = "bytes", (content.removeprefix(_UTF8_MARK).rstrip(b"\r\n"),)
-        elif kind == "json":
+        elif kind is MemberKind.JSON:
             example.update(_json_features(sample, suffix, config.encoding))
-        elif kind == "array":
+        elif kind is MemberKind.ARRAY:
             example.update(_array_features(sample, suffix, config.max_record_bytes))
         else:
             example[suffix] = UNREAD, (None,)

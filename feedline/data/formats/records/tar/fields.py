@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from feedline.config.schema import DatasetConfig
+from feedline.data.fields.registry import codec_for
 from feedline.data.formats.infer.features import (
     FeatureReader,
     infer_features,
@@ -17,7 +18,7 @@ from feedline.data.formats.infer.targets import ColumnChoice, choose_columns
 from feedline.data.formats.infer.values import (
     infer_input,
 )
-from feedline.data.formats.records.tar.contents import ARRAY, IMAGE, UNREAD, member_kind
+from feedline.data.formats.records.tar.contents import ARRAY, IMAGE, UNREAD, MemberKind, member_kind
 from feedline.data.formats.records.tar.profiles import MemberProfile
 from feedline.data.formats.records.tar.readers import input_reader, target_reader
 from feedline.data.source import Field
@@ -96,7 +97,7 @@ def _in_order(profiles: Profiles) -> list[str]:
 
     def rank(name: str) -> tuple[bool, bool, object]:
         profile = profiles[name]
-        is_whole_member = name == profile.suffix and member_kind(name) != "json"
+        is_whole_member = name == profile.suffix and member_kind(name) is not MemberKind.JSON
         return profile.form != IMAGE, not is_whole_member, natural_key(name)
 
     return sorted(profiles, key=rank)
@@ -104,7 +105,7 @@ def _in_order(profiles: Profiles) -> list[str]:
 
 def _holds_pixels(name: str, profile: MemberProfile) -> bool:
     if profile.form == ARRAY:
-        return infer_input(name, profile.array).field.kind == "image"
+        return codec_for(infer_input(name, profile.array).field.kind).has_pixels
     return profile.form == IMAGE
 
 
@@ -148,7 +149,7 @@ def _single_readers(
 
 
 def _is_text_member(name: str, profiles: Profiles) -> bool:
-    return name == profiles[name].suffix and member_kind(name) == "text"
+    return name == profiles[name].suffix and member_kind(name) is MemberKind.TEXT
 
 
 def _check_usable(
@@ -166,7 +167,7 @@ def _check_usable(
 
 
 def _why_unread(names: list[str], profiles: Profiles) -> str:
-    if any(member_kind(profiles[name].suffix) == "pickle" for name in names):
+    if any(member_kind(profiles[name].suffix) is MemberKind.PICKLE for name in names):
         return "A pickle could run any code, and is never loaded. Save such values as npy or json."
     if damage := next(filter(None, (profiles[name].damage for name in names)), None):
         return damage

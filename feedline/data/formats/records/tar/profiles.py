@@ -14,6 +14,7 @@ from feedline.data.formats.records.tar.contents import (
     LABELS,
     UNREAD,
     Feature,
+    MemberKind,
     features_of,
     member_kind,
 )
@@ -102,9 +103,9 @@ def profile_samples(
 
 def image_stands_for(suffix: str, known: Iterable[str], sample: TarSample) -> str | None:
     """The known image that the sample has in another format, as `png` in the place of `jpg`."""
-    if member_kind(suffix) != "image":
+    if member_kind(suffix) is not MemberKind.IMAGE:
         return None
     role = suffix.rpartition(".")[0]
     lacking = (name for name in known if name not in sample.members)
     alike = (name for name in lacking if name.rpartition(".")[0] == role)
-    return next((name for name in alike if member_kind(name) == "image"), None)
+    return next((name for name in alike if member_kind(name) is MemberKind.IMAGE), None)

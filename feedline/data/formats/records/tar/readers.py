@@ -15,66 +15,78 @@ from feedline.data.formats.infer.values import (
     infer_input,
     infer_target,
 )
-from feedline.data.formats.records.tar.contents import IMAGE, LABELS, UNREAD
+from feedline.data.formats.records.tar.contents import EMPTY, IMAGE, LABELS
 from feedline.data.formats.records.tar.profiles import MemberProfile
 from feedline.data.source import Field
 from feedline.data.targets.label_forms import LABEL_SEPARATOR
-from feedline.errors import DamagedSample
+from feedline.data.targets.stored import holds_numbers
+from feedline.errors import DamagedSample, counted
+
+
+class _WholeReader(FeatureReader):
+    """It gives the value as it is, such as an image or a mask for the engine to decode."""
+
+    def read(self, example: Example, place: object) -> Any:
+        _, values = example.get(self.field.name, (EMPTY, ()))
+        if not values:
+            raise DamagedSample(f"{place} has no {self.field.name}.")
+        return values[0]
 
 
 @dataclass(frozen=True)
-class _WholeReader(FeatureReader):
-    """For an image, an array or a list of labels."""
-
+class _ArrayReader(_WholeReader):
     converter: Converter
-    #: What a target becomes in a sample that lacks it.
-    if_absent: Any = None
 
     def read(self, example: Example, place: object) -> Any:
-        name = self.field.name
-        if name not in example:
-            if self.field.role == "input" or self.field.kind == "mask":
-                raise DamagedSample(f"{place} has no {name}.")
-            return self.if_absent
-        value_type, values = example[name]
-        if value_type == IMAGE:
-            return values[0]
-        if value_type == UNREAD:
-            raise DamagedSample(f"{place}: {name} is not what it is in the other samples.")
-        value = values[0] if values else []
-        if self.field.kind == "labels":
-            # An empty list says that no label applies, where an empty text would be missing.
-            return self.converter.convert(_as_labels(value), str(place)) or LABEL_SEPARATOR
-        if self.field.kind == "mask":
-            return value
-        if self.if_absent is not None and np.size(value) != np.size(self.if_absent):
+        return self.converter.convert(super().read(example, place), str(place))
+
+
+@dataclass(frozen=True)
+class _ArrayTargetReader(_ArrayReader):
+    #: How many values it has in the first sample.
+    size: int
+
+    def read(self, example: Example, place: object) -> Any:
+        _, values = example.get(self.field.name, (EMPTY, ()))
+        if not values:
+            is_row = holds_numbers(self.field) and self.size > 1
+            return np.full(self.size, np.nan) if is_row else None
+        if np.size(values[0]) != self.size:
             raise DamagedSample(
-                f"{place}: {name} has {np.size(value)} values, and {np.size(self.if_absent)} in "
-                "the first sample."
+                f"{place}: {self.field.name} has {counted(np.size(values[0]), 'value')}, and "
+                f"{self.size:,} in the first sample."
             )
-        return self.converter.convert(value, str(place))
+        return super().read(example, place)
+
+
+class _LabelListReader(FeatureReader):
+    def read(self, example: Example, place: object) -> str | None:
+        if self.field.name not in example:
+            return None
+        _, values = example[self.field.name]
+        labels = _as_labels(values[0]) if values else []
+        # An empty list says that no label applies, where an empty text would be missing.
+        return LabelListConverter(self.field).convert(labels, str(place)) or LABEL_SEPARATOR
 
 
 def input_reader(name: str, profile: MemberProfile) -> FeatureReader:
-    converter = infer_input(name, b"" if profile.form == IMAGE else profile.array)
-    return _WholeReader(converter.field, converter)
+    if profile.form == IMAGE:
+        return _WholeReader(Field(name, "image"))
+    converter = infer_input(name, profile.array)
+    return _ArrayReader(converter.field, converter)
 
 
 def target_reader(name: str, profile: MemberProfile, *, is_mask: bool) -> FeatureReader:
     if is_mask:
-        converter = Converter(Field(name, "mask", "target"))
-        return _WholeReader(converter.field, converter)
+        return _WholeReader(Field(name, "mask", "target"))
     array = profile.array
-    are_indices = array is not None and array.ndim == 1 and array.dtype.kind in "iu"
     # Rows of 0 and 1 have one length. Lists of classes' numbers mostly differ in theirs.
+    are_indices = array is not None and array.ndim == 1 and array.dtype.kind in "iu"
     if profile.form == LABELS or (are_indices and profile.has_several_shapes):
-        converter = LabelListConverter(Field(name, "labels", "target"))
-        return _WholeReader(converter.field, converter)
+        return _LabelListReader(Field(name, "labels", "target"))
     assert array is not None
     converter = infer_target(name, [array])
-    is_row = converter.field.kind == "numbers" and array.size > 1
-    if_absent = np.full(array.size, np.nan) if is_row else None
-    return _WholeReader(converter.field, converter, if_absent)
+    return _ArrayTargetReader(converter.field, converter, array.size)
 
 
 def _as_labels(value: Any) -> list[object]:

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from itertools import groupby, islice
 from pathlib import Path
 
-from feedline.data.formats.records.tar.contents import member_kind
+from feedline.data.formats.records.tar.contents import MemberKind, member_kind
 from feedline.data.formats.records.tar.members import read_members
 from feedline.data.formats.records.tar.samples import key_and_suffix
 from feedline.errors import FeedlineError
@@ -90,6 +90,10 @@ def _are_yolo_labels(members: list[_Glimpse]) -> bool:
 
 def _is_a_target(member: _Glimpse) -> bool:
     _, suffix, start = member
-    if member_kind(suffix) == "json":
+    if member_kind(suffix) is MemberKind.JSON:
         return bool(_NAMES_A_LABEL.search(start))
-    return "." in suffix or member_kind(suffix) in ("label", "array", "pickle")
+    return "." in suffix or member_kind(suffix) in (
+        MemberKind.LABEL,
+        MemberKind.ARRAY,
+        MemberKind.PICKLE,
+    )

@@ -97,7 +97,7 @@ class _Schema:
             profiles[field.name].suffix for field in self.fields if field.role == "input"
         }
         self._expected_types = [
-            (field.name, _fitting_types(field, profiles[field.name])) for field in self.fields
+            (field.name, _fitting_types(profiles[field.name])) for field in self.fields
         ]
 
     def _samples(self, paths: Iterable[Path]) -> Iterator[TarSample]:
@@ -105,12 +105,12 @@ class _Schema:
             yield from read_samples(path, self._config.max_record_bytes)
 
 
-def _fitting_types(field: Field, profile: MemberProfile) -> set[str]:
+def _fitting_types(profile: MemberProfile) -> set[str]:
     """Those that would change nothing about the field."""
     types = {*profile.types, EMPTY} - {UNREAD}
     if profile.form == ARRAY:
         return types - {"bytes"} | {"int", "float"}
-    if field.kind == "text" or "bytes" in types:
+    if "bytes" in types:
         return types | {"int", "float"}
     return types | {"int"} if "float" in types else types
 
