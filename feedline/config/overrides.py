@@ -21,6 +21,8 @@ from feedline.plugins.search import is_bundled
 _CALL = re.compile(r"[\w.]+:[\w.]+\(.*\)")
 # An item of a list: commas inside quotes or round brackets do not end it.
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|[^,])+""")
+# Nor do those inside a path's braces, as in shards-{a,b}.tar. They may be nested once.
+_PATH_ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|\{(?:[^{}]|\{[^{}]*\})*+\}|[^,])+""")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 # A URL ends with the value, or where the next of a sweep's values begins.
 _URL_IN_A_VALUE = re.compile(r"""(?i)\b(s3|gs|https?)://.*?(?=['"]?(,\s*['"]?\w+://|$))""")
@@ -304,7 +306,7 @@ def _quote_text(key: str, value: str, sweep: bool) -> str:
         return _quoted(value)
     if value.startswith(("choice(", "glob(")):
         return value
-    return _quoted_items(value)
+    return _quoted_items(value, _PATH_ITEM if Trait.PATH in traits_of(key) else _ITEM)
 
 
 def _is_one_value(key: str, value: str) -> bool:
@@ -332,8 +334,8 @@ def _quoted(text: str) -> str:
     return text if _is_quoted(text) else QuotedString(text, Quote.single).with_quotes()
 
 
-def _quoted_items(value: str) -> str:
-    return ",".join(_quoted(item.strip()) for item in _ITEM.findall(value))
+def _quoted_items(value: str, items: re.Pattern[str] = _ITEM) -> str:
+    return ",".join(_quoted(item.strip()) for item in items.findall(value))
 
 
 def _quoted_list(value: str) -> str:
