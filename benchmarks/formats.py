@@ -11,6 +11,7 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -29,8 +30,9 @@ FORMATS = (
     "csv",
     "parquet",
     "json",
+    "excel",
 )
-TABLES = ("csv", "parquet", "json")
+TABLES = ("csv", "parquet", "json", "excel")
 _GENERATOR = """
 import numpy as np
 
@@ -81,6 +83,8 @@ def write(name: str, folder: Path, images: np.ndarray, labels: np.ndarray) -> li
     elif name == "cifar":
         records = (bytes([label]) + image.tobytes() * 3 for _, (image, label) in samples)
         (root / "data_batch_1.bin").write_bytes(b"".join(records))
+    elif name == "excel":
+        _write_table(root / "data.xlsx", images.reshape(len(images), -1), labels)
     elif name in TABLES:
         _write_table(root / f"data.{name}", images.reshape(len(images), -1), labels)
     if name == "python":
@@ -119,6 +123,13 @@ def _write_table(path: Path, values: np.ndarray, labels: np.ndarray) -> None:
         )
         return
     rows = np.column_stack([values, labels]).tolist()
+    if path.suffix == ".xlsx":
+        workbook = openpyxl.Workbook(write_only=True)
+        sheet = workbook.create_sheet()
+        for row in [names, *rows]:
+            sheet.append(row)
+        workbook.save(path)
+        return
     with path.open("w", newline="") as file:
         if path.suffix == ".json":
             file.writelines(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows)

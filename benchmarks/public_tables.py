@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 from sklearn import datasets
 
 from benchmarks.workbench import PUBLIC
+from feedline.config.compose import compose
+from feedline.data.formats import open_table
+from feedline.data.formats.tables.table_file import unparsed_cells
 
 #: The file, its delimiter and its target. The files of `small_tables` have no header.
 _FILES = {
@@ -50,10 +55,16 @@ def _tables() -> Iterator[Table]:
     for path in (PUBLIC / "small_tables").glob("*.csv"):
         frame = pd.read_csv(path, header=None, na_values=_MISSING).add_prefix("column ")
         yield Table(path.stem, frame, frame.columns[-1])
-    energy = pd.read_excel(PUBLIC / "xlsx_energy/ENB2012_data.xlsx", engine="calamine")
-    energy = energy.dropna(how="all").dropna(axis=1, how="all")
+    energy = _read_workbook(PUBLIC / "xlsx_energy/ENB2012_data.xlsx")
     yield Table("energy", energy.drop(columns=_LEFT_OUT, errors="ignore"), "Y1")
     for name in ("iris", "wine", "breast_cancer", "digits", "diabetes"):
         yield Table(name, getattr(datasets, f"load_{name}")(as_frame=True).frame, "target")
     linnerud = datasets.load_linnerud(as_frame=True).frame
     yield Table("linnerud", linnerud.drop(columns=["Weight", "Pulse"]), "Waist")
+
+
+def _read_workbook(path: Path) -> pd.DataFrame:
+    """For a sheet that holds only numbers."""
+    table = open_table(path, compose(["dataset=excel"]).config.dataset)
+    pieces = [pa.table(cells.columns).to_pandas() for cells in unparsed_cells(table, table.names)]
+    return pd.concat(pieces, ignore_index=True).apply(pd.to_numeric)

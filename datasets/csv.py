@@ -21,7 +21,7 @@ _SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".arff")
 
 def recognises(config: DatasetConfig) -> list[str]:
     """This file serves two choices, and so names those that fit."""
-    kinds = table_kinds_at(config) - {"json"}
+    kinds = table_kinds_at(config) - {"json", "workbook"}
     return sorted({"parquet" if kind == "parquet" else "csv" for kind in kinds})
 
 

@@ -16,7 +16,7 @@ from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 log = logging.getLogger(__name__)
 Compose = Callable[[list[str]], Job]
-_TABLES = ("csv", "parquet", "json")
+_TABLES = ("csv", "parquet", "json", "excel")
 #: Its files look like tables and lists to other formats, and it knows when to give way to them.
 _ASKED_FIRST = "coco"
 _INPUT_KEYS = ("dataset.text", "dataset.images")

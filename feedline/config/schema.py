@@ -78,7 +78,7 @@ INFERENCE_MAY_SET = Trait.INFERENCE_MAY_SET
 #: A key without a field here, such as an option or `hydra.run.dir`, has traits by its name.
 TRAITS_BY_NAME = {
     PATH: r".*[._](path|root|dir|labels|masks|partition)",
-    TEXT: r"dataset\.(delimiter|extension)",
+    TEXT: r"dataset\.(delimiter|extension|sheet)",
     NAMES: r"dataset\.(missing|numeric|categorical|columns|classes)",
     MAY_CHANGE_ON_RESUME: r"dataset\.(root|labels|masks|partition|max_\w+|download)",
     INFERENCE_MAY_SET: r"dataset\..+",

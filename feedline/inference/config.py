@@ -14,6 +14,7 @@ from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.layouts.recognition import holds_image_list
 from feedline.data.formats.tables.columns.saved import with_target_named
+from feedline.data.formats.tables.typed.workbook.signature import is_named_like_workbook
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
 from feedline.files.listing import list_folder, walk
@@ -36,7 +37,7 @@ from feedline.runs.resume_config import Settings, flat_settings, whole_settings,
 _LIST_SUFFIXES = (".txt", ".csv")
 _LIST_BYTES = 2**13
 #: The bundled formats that give tables.
-_TABLE_FORMATS = ("csv", "json", "python")
+_TABLE_FORMATS = ("csv", "json", "python", "excel")
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 #: These give texts of their own, and leave any other container to `text`.
@@ -191,10 +192,19 @@ def _format_for_table_run(path: Path, dataset: DatasetConfig, saved: SavedData) 
     has_json, has_other_tables = suffixes & _JSON_SUFFIXES, suffixes & _TABLE_SUFFIXES
     if has_json and (dataset.format == "json" or not has_other_tables):
         return "json"
+    if dataset.format == "excel" and _holds_workbooks(path):
+        return "excel"
     # A table beside the images has their labels, or says which of them are meant.
     if _takes_one_image(saved) and not has_other_tables and _holds_images(path):
         return "imagefolder"
+    if not has_other_tables and _holds_workbooks(path):
+        return "excel"
     return "csv"
+
+
+def _holds_workbooks(path: Path) -> bool:
+    names = list_folder(path).files if is_folder(path) else [path.name]
+    return any(map(is_named_like_workbook, names))
 
 
 def _holds_images(path: Path) -> bool:
@@ -217,6 +227,8 @@ def _image_format(path: Path, trained_on: str, with_target: bool) -> str | None:
         return "imagefolder"
     if is_file(path) and suffix in (".parquet", ".pq"):
         return "parquet"
+    if is_file(path) and is_named_like_workbook(path.name):
+        return "mapfile"
     may_be_list = trained_on == "imagefolder" or suffix in (*_LIST_SUFFIXES, ".manifest")
     return "mapfile" if may_be_list and is_file(path) else None
 
@@ -231,6 +243,8 @@ def _with_format(dataset: DatasetConfig, saved: SavedData, choice: object) -> Da
     other = compose([f"dataset={choice}"]).config.dataset
     if _is_table(dataset, saved) and other.format in _TABLE_FORMATS:
         options = {name: dataset.options.get(name, value) for name, value in other.options.items()}
+        # How one container was laid out says nothing about another.
+        options |= {name: other.options[name] for name in options.keys() & {"skip_rows"}}
         return replace(dataset, format=other.format, options=options)
     return replace(dataset, format=other.format, options=other.options, target=None, drop=[])
 
@@ -249,6 +263,8 @@ def _pointing_at(path: Path | None, config: Config, with_target: bool) -> dict[s
     }
     settings["dataset.path"] = str(path) if path else None
     settings |= {"dataset.limit": None, "dataset.on_error": "fail"}
+    if config.dataset.format == "excel" and not (path and _is_runs_own(path, config.dataset)):
+        settings["dataset.sheet"] = None  # In another workbook, the run's columns tell the sheet.
     if not with_target:
         settings["dataset.target"] = "none"
     return settings

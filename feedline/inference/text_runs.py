@@ -24,6 +24,7 @@ from feedline.data.formats.tables.columns.saved import Inferred
 from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.formats.tables.source import table_sources
 from feedline.data.formats.tables.text.pieces import TextFile
+from feedline.data.formats.tables.typed.workbook.signature import is_named_like_workbook
 from feedline.data.formats.texts.clue import holds_clue, trained_task
 from feedline.data.formats.texts.documents import TextFiles
 from feedline.data.formats.texts.new_data import ANY_NAMES, as_trained, inferred_from
@@ -97,6 +98,8 @@ def is_named_as_texts(path: Path) -> bool:
     """Whether it is a table, a .txt file or a folder of nothing else."""
     if is_folder(path):
         return all(file.lower().endswith(".txt") for file in walk(path))
+    if is_named_like_workbook(path.name):
+        return True
     return _names_a_table(path.name) or path.suffix.lower() == ".txt"
 
 

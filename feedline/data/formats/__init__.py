@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.records.source import tfrecord_sources
     from feedline.data.formats.sample_data import (
         write_churn,
+        write_churn_workbook,
         write_masks,
         write_requests,
         write_shapes,
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.tables.opening import open_table, table_kind
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
+    from feedline.data.formats.tables.typed.workbook.sources import workbook_tables
     from feedline.data.formats.texts.clue import clue_sources, holds_clue
     from feedline.data.formats.texts.recognition import holds_texts
     from feedline.data.formats.texts.sources import text_sources
@@ -103,7 +105,9 @@ _HOMES = {
     "tfrecord_sources": "data.formats.records.source",
     "voc_sources": "data.formats.layouts.boxes.voc.sources",
     "with_found_images": "data.formats.lists.tabular.found_images",
+    "workbook_tables": "data.formats.tables.typed.workbook.sources",
     "write_churn": "data.formats.sample_data",
+    "write_churn_workbook": "data.formats.sample_data",
     "write_coco": "data.formats.layouts.boxes.coco.sample",
     "write_masks": "data.formats.sample_data",
     "write_requests": "data.formats.sample_data",

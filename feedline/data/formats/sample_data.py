@@ -2,12 +2,14 @@
 
 import csv
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 SHAPES = ("circle", "cross", "square", "triangle")
 _IMAGE_SIZE = 32
+_CHURN_COLUMNS = ["customer_id", "months", "fee", "support_calls", "contract", "Churn"]
 _RISK_OF_CONTRACT = {"monthly": 1.5, "one year": -0.5, "two years": -2.0}
 _REQUESTS_OF_TOPIC = {
     "account": ("reset my password", "change my address", "log in again", "close my profile"),
@@ -17,6 +19,16 @@ _REQUESTS_OF_TOPIC = {
 }
 _OPENINGS = ("How do I", "Please help me", "I need to", "Is there a way to", "I cannot")
 _ENDINGS = ("", " today", " from abroad", " before Friday", " without the app", " for my mother")
+_ODS_TYPE = "application/vnd.oasis.opendocument.spreadsheet"
+_ODS_NAMES = "urn:oasis:names:tc:opendocument:xmlns"
+_ODS_MANIFEST = f"""<manifest:manifest xmlns:manifest="{_ODS_NAMES}:manifest:1.0">
+<manifest:file-entry manifest:full-path="/" manifest:media-type="{_ODS_TYPE}"/>
+<manifest:file-entry manifest:full-path="content.xml" manifest:media-type="text/xml"/>
+</manifest:manifest>"""
+_ODS_CONTENT = f"""<office:document-content xmlns:office="{_ODS_NAMES}:office:1.0"
+xmlns:table="{_ODS_NAMES}:table:1.0" xmlns:text="{_ODS_NAMES}:text:1.0">
+<office:body><office:spreadsheet><table:table table:name="Churn">{{rows}}</table:table>
+</office:spreadsheet></office:body></office:document-content>"""
 
 
 def write_shapes(folder: Path) -> Path:
@@ -54,9 +66,32 @@ def write_churn(folder: Path) -> Path:
     path = folder / "churn.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(["customer_id", "months", "fee", "support_calls", "contract", "Churn"])
+        writer.writerow(_CHURN_COLUMNS)
         writer.writerows(_subscriber(number, random) for number in range(2000))
     return path
+
+
+def write_churn_workbook(folder: Path) -> Path:
+    """The same subscribers below a title, as an ods, which is the simplest workbook to write."""
+    random = np.random.default_rng(0)
+    subscribers = [_subscriber(number, random) for number in range(2000)]
+    rows = "".join(
+        f"<table:table-row>{''.join(map(_ods_cell, row))}</table:table-row>"
+        for row in [["Subscribers"], _CHURN_COLUMNS, *subscribers]
+    )
+    path = folder / "churn.ods"
+    with ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", _ODS_TYPE)
+        archive.writestr("META-INF/manifest.xml", _ODS_MANIFEST)
+        archive.writestr("content.xml", _ODS_CONTENT.format(rows=rows), ZIP_DEFLATED)
+    return path
+
+
+def _ods_cell(value: object) -> str:
+    if str(value)[:1].isdecimal():
+        return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+    paragraph = f"<text:p>{value}</text:p>"
+    return f'<table:table-cell office:value-type="string">{paragraph}</table:table-cell>'
 
 
 def write_requests(folder: Path) -> Path:

@@ -9,6 +9,7 @@ from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.layouts.boxes.yolo.description import is_description
 from feedline.data.formats.layouts.recognition import is_better_as_list
 from feedline.data.formats.tables.opening import TableKind, open_table, table_kind
+from feedline.data.formats.tables.typed.workbook.signature import WORKBOOK_SUFFIXES
 from feedline.data.formats.texts.clue import holds_clue
 from feedline.data.formats.texts.recognition import holds_texts
 from feedline.errors import FeedlineError
@@ -41,6 +42,8 @@ def _kinds_of_file(file_or_glob: Path, config: DatasetConfig) -> set[TableKind]:
     """An error is passed on, since it gives the reason, such as the file's encoding."""
     file = list_files(file_or_glob)[0]
     kind = table_kind(file, config)
+    if kind == "workbook":
+        return {kind}
     is_plainly_a_table = kind in ("parquet", "arff") or _is_named(file, _TABLE_SUFFIXES)
     return {kind} if is_plainly_a_table or _has_columns(file, config, fewest_rows=1) else set()
 
@@ -61,6 +64,11 @@ def _kinds_in_folder(folder: Path, config: DatasetConfig) -> set[TableKind]:
     for file in json_files[:_FILES_OPENED]:
         if (is_alone or file.suffix != ".json") and _holds_records(file, config):
             return kinds | {"json"}
+    # Beside other data, a workbook is mostly its description or its original.
+    workbooks = [file for file in files if _is_named(file, WORKBOOK_SUFFIXES)]
+    is_mainly_workbooks = 3 * len(workbooks) >= len(files) - len(texts)
+    if workbooks and is_mainly_workbooks and not kinds and not samples:
+        return {"workbook"}
     return kinds
 
 

@@ -19,6 +19,7 @@ _PARSING_LIBRARIES = (
     "pandas",
     "pillow",
     "pyarrow",
+    "python-calamine",
     "simplejpeg",
 )
 

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from feedline.data.formats.lists.image_list import ImageList, NoImagesListed
 from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions
 from feedline.data.formats.lists.opening import images_near, may_list_images, open_list
 from feedline.data.formats.lists.source import has_folder_labels, only_file
+from feedline.data.formats.tables.typed.workbook.signature import is_named_like_workbook
 from feedline.errors import FeedlineError, counted
 from feedline.files.part_names import PARTS, part_named
 from feedline.files.survey import survey
@@ -85,15 +86,17 @@ def find_lists(
     images: Path | None = None,
     depth: int = _DEPTH,
     without: Collection[Path] = (),
+    in_workbooks: bool = False,
 ) -> FoundLists:
     """The files near the top of `root` that list existing images.
 
     `skip` names folders to stay out of, and `without` files. Names are searched for in `images`,
-    or else in `root`.
+    or else in `root`. With `in_workbooks`, those are opened and no other files.
     """
     found = FoundLists()
     nearby = ImageIndex.of_some(images or root)
-    for relative in list(_candidates(root, skip, depth))[:_MOST_OPENED]:
+    is_named = is_named_like_workbook if in_workbooks else _LIST_NAME.fullmatch
+    for relative in list(_candidates(root, skip, depth, is_named))[:_MOST_OPENED]:
         path = root / relative
         if path in without:
             continue
@@ -178,8 +181,10 @@ def _labelled(lists: list[FoundList]) -> list[FoundList]:
     return [found for found in lists if found.has_labels]
 
 
-def _candidates(root: Path, skip: Collection[str], depth: int) -> Iterator[str]:
+def _candidates(
+    root: Path, skip: Collection[str], depth: int, is_named: Callable[[str], object]
+) -> Iterator[str]:
     for folders, files in survey(root, depth, skip):
-        names = [name for name in filter(_LIST_NAME.fullmatch, files) if not _NO_LIST.search(name)]
+        names = [name for name in filter(is_named, files) if not _NO_LIST.search(name)]
         if len(names) <= _MOST_IN_A_FOLDER:
             yield from ("/".join([*folders, name]) for name in names)

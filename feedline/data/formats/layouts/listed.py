@@ -10,6 +10,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.class_folders import list_classes
 from feedline.data.formats.images.names import one_form, part_of_path
 from feedline.data.formats.images.source import ImageFiles
+from feedline.data.formats.layouts.box_markers import is_laid_out_for_boxes
 from feedline.data.formats.layouts.folders import (
     find_part_folders,
     has_class_folders,
@@ -56,7 +57,16 @@ def lists_for(root: Path, config: DatasetConfig, options: ListOptions) -> FoundL
             beside.append(one)
         elif is_about_root and one.part in (None, own_part):
             beside.append(replace(one, part=one.part and "train"))
-    return FoundLists(beside, found.failures)
+    if beside or _has_labels_without_list(root, config):
+        return FoundLists(beside, found.failures)
+    in_workbooks = find_lists(root, config, options, in_workbooks=True)
+    return FoundLists(in_workbooks.lists, found.failures + in_workbooks.failures)
+
+
+def _has_labels_without_list(root: Path, config: DatasetConfig) -> bool:
+    """A workbook among such images only describes them."""
+    train = find_part_folders(config)[0]["train"]
+    return has_class_folders(inside_wrapper(train)) or is_laid_out_for_boxes(root)
 
 
 def listed_sources(

@@ -13,7 +13,9 @@ from feedline.data.formats.lists.list_text import ListText
 from feedline.data.formats.lists.listed_paths import ImageIndex, ListOptions, ways_to_images
 from feedline.data.formats.lists.text.map_file import MapFile
 from feedline.data.formats.lists.text.map_layout import infer_layout
+from feedline.data.formats.lists.text.sheet_text import SheetText
 from feedline.data.formats.tables.opening import is_parquet
+from feedline.data.formats.tables.typed.workbook.signature import is_workbook
 from feedline.files.system import real_path
 
 # JSON allows no comment or code fence above it, but it must not be cut at its commas either.
@@ -39,6 +41,9 @@ def open_list(
         from feedline.data.formats.lists.json.parquet_entries import parquet_entries
 
         return open_entries(path, [partial(parquet_entries, path, config)], ways, config)
+    if is_workbook(path):
+        sheet = SheetText.of_workbook(path, config, options.header)
+        return MapFile(sheet, infer_layout(sheet, ways, config, options.header))
     text = ListText.of(path, config)
     if _JSON_START.match(text.start(_START_CHARACTERS)):
         return open_json(text, ways, config)
@@ -52,7 +57,7 @@ def part_of_listed(path: Path) -> str | None:
 
 def may_list_images(path: Path, config: DatasetConfig, nearby: ImageIndex) -> bool:
     """A quick test that spares most tables from being read as lists."""
-    if is_parquet(path):
+    if is_parquet(path) or is_workbook(path):
         return bool(nearby.paths)
     start = ListText.of(path, config).start(_CHARACTERS_SEARCHED).lower()
     return any(extension in start for extension in EXTENSIONS) or bool(nearby.paths)

@@ -11,16 +11,17 @@ from feedline.data.formats.tables.text.json_records import without_leading_comme
 from feedline.data.formats.tables.text.json_table import JsonTable
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.tables.text.table import TextTable
+from feedline.data.formats.tables.typed.workbook.signature import is_workbook
 from feedline.errors import FeedlineError
 from feedline.files.reading import open_file, read_file
 from feedline.files.system import is_file
 
-TableKind = Literal["parquet", "json", "arff", "text"]
+TableKind = Literal["parquet", "json", "arff", "text", "workbook"]
 _START_BYTES = 2**16
 _AS_CSV = "Save the table as CSV or Parquet."
 #: How files that are no table of ours begin, each with what to say.
 _OTHER_FORMATS = {
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive. Save or unpack it as CSV.",
+    rb"PK\x03\x04": "a zip archive, and no workbook. Unpack it.",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "packed other than by gzip. Unpack it.",
     rb"SQLite format 3\0": f"an SQLite database. {_AS_CSV}",
     rb"ARROW1\0|FEA1|\xff\xff\xff\xff": f"a Feather or Arrow file. {_AS_CSV}",
@@ -55,7 +56,7 @@ def open_table(
 ) -> TableFile:
     """Parquet, JSON, ARFF or delimited text; all but the first may be gzip.
 
-    The keywords are for delimited text.
+    Of a workbook, it is the sheet with the data. `delimiter` is for text, the others for both.
     """
     kind = table_kind(path, config)
     if kind == "parquet":
@@ -63,6 +64,10 @@ def open_table(
         from feedline.data.formats.tables.typed.parquet import ParquetTable
 
         return ParquetTable(path, config)
+    if kind == "workbook":
+        from feedline.data.formats.tables.typed.workbook.sheets import Sheets
+
+        return Sheets(path, config, header, skip_rows).likeliest()
     if kind == "json":
         return JsonTable(path, config)
     if kind == "arff" and (header, skip_rows) == ("auto", "auto"):
@@ -85,6 +90,8 @@ def table_kind(path: Path, config: DatasetConfig) -> TableKind:
     """By the file's first bytes. One that is plainly no table is refused, with its format."""
     if is_parquet(path):
         return "parquet"
+    if is_workbook(path):
+        return "workbook"
     with open_file(path) as file:
         start = file.read(_START_BYTES)
     for signature, what in _OTHER_FORMATS.items():

@@ -28,7 +28,7 @@ _STATISTIC = r"all|overall|average|avg\.?|mean|median|min|max|count|std"
 _SAYS_TOTAL = rf"(?i)^({_TOTAL}):?$"
 _SAYS_SUMMARY = rf"(?i)^({_TOTAL}|{_STATISTIC}):?$"
 #: As in `Total sales` or `All shops`.
-_OPENS_WITH_SUMMARY = rf"(?i)^({_TOTAL}|{_STATISTIC})([: ]|$)"
+OPENS_WITH_SUMMARY = rf"(?i)^({_TOTAL}|{_STATISTIC})([: ]|$)"
 _MOST_SUMMARY_ROWS = 6
 #: Columns are compared at both ends of a wide table, where the label and the target lie.
 _COLUMNS_AT_EACH_END = 16
@@ -80,7 +80,7 @@ class WithoutTotals(WrappedTable):
         outer = {
             name: column[::step][:_MOST_SUMMARY_ROWS] for name, column in cells.columns.items()
         }
-        named_rows = int(np.cumprod(_say(outer, _OPENS_WITH_SUMMARY)).sum())
+        named_rows = int(np.cumprod(_say(outer, OPENS_WITH_SUMMARY)).sum())
         # Only a row that stands out is worth a pass over a large table.
         largest_other = np.fmax.reduce(np.abs(numbers[1:]), axis=0, initial=0)
         stands_out = np.count_nonzero(np.abs(numbers[0]) > 3 * largest_other) > 1
@@ -114,7 +114,7 @@ class _Body:
         cls, pieces: Iterable[Cells], in_doubt: dict[str, pa.Array], numbers: np.ndarray
     ) -> "_Body":
         words = {
-            name: cells.filter(are_matching(cells, _OPENS_WITH_SUMMARY))
+            name: cells.filter(are_matching(cells, OPENS_WITH_SUMMARY))
             for name, cells in in_doubt.items()
             if pa.types.is_string(cells.type)
         }

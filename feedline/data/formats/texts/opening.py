@@ -42,7 +42,7 @@ from feedline.errors import FeedlineError, listing
 Layout = Literal["auto", "files", "tabs", "fasttext", "first_word", "plain"]
 _LINES_LOOKED_AT = 4000
 _MOST_TITLES = 4
-_FORMAT_OF_KIND = {"parquet": "parquet", "json": "json", "arff": "csv"}
+_FORMAT_OF_KIND = {"parquet": "parquet", "json": "json", "arff": "csv", "workbook": "excel"}
 
 
 @dataclass(frozen=True)

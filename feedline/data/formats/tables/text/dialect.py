@@ -83,6 +83,17 @@ def sniff(
     is_series = len(records[0].cells) == usual_cell_count(records) == 2 and not records[0].cells[0]
     if skip_rows == "auto" and (file.reads_as_version_1 or not is_series):
         records = without_preamble(records)
+    return dialect_of(records, delimiter, header, known_names, file)
+
+
+def dialect_of(
+    records: list[Record],
+    delimiter: str,
+    header: Auto | bool,
+    known_names: Sequence[str],
+    file: TextFile,
+) -> Dialect:
+    """From a table's first records, without the titles above them."""
     first, *below = records
     if header == "auto":
         header = _is_header(first, below, known_names, file)

@@ -55,9 +55,7 @@ class TextTable(TableFile):
         file = replace(file, allows_stray_quotes=reads_mixed_samples(config))
         is_open = (delimiter, skip_rows) == ("auto", "auto")
         one_column = one_column_of_texts(file, header, config) if is_open else None
-        self._dialect = one_column or sniff(
-            file, delimiter, header, skip_rows, _known_names(config)
-        )
+        self._dialect = one_column or sniff(file, delimiter, header, skip_rows, known_names(config))
         self.path = path
         self.names = list(self._dialect.names)
         self.has_names = self._dialect.has_header
@@ -242,7 +240,7 @@ class TextTable(TableFile):
         return f"{place}: {len(record.cells)} fields, where the table has {len(self.names)}."
 
 
-def _known_names(config: DatasetConfig) -> list[str]:
+def known_names(config: DatasetConfig) -> list[str]:
     """The names of columns that a saved run or the user's settings give."""
     if config.inferred:
         return saved.read_names(config.inferred)

@@ -16,6 +16,7 @@ from feedline.inference.export.script.rows.stray_quotes import split_with_stray_
 
 NOT_A_VALUE = ("nan", "NaT", "<NA>")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 #: A key that none of this many first records has is more likely misnamed than missing.
 RECORDS_THAT_GIVE_THE_KEYS = 1000
 #: In a file of one column, a comma or a tab is part of its cell.
@@ -38,7 +39,8 @@ class Row(NamedTuple):
 
 def is_table(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
-        return Path(source).suffix.lower() in (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
+        suffixes = (".csv", ".tsv", ".txt", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
+        return Path(source).suffix.lower() in suffixes
     return isinstance(source[0] if isinstance(source, list) and source else source, Mapping)
 
 
@@ -47,6 +49,8 @@ def read_rows(source: Any, table: About) -> Iterator[Row]:
     if not isinstance(source, str | os.PathLike):
         yield from rows_of_dicts([source] if isinstance(source, Mapping) else source, table)
         return
+    if Path(source).suffix.lower() in WORKBOOK_SUFFIXES:
+        raise InputError(f"{source} is a workbook. Save its sheet as CSV, or use feedline predict.")
     is_json = Path(source).suffix.lower() in JSON_SUFFIXES
     try:
         yield from (rows_of_json if is_json else rows_of_csv)(Path(source), table)

@@ -1,0 +1,1 @@
+"""Workbooks as tables: xlsx, xlsm, xlsb, xls and ods."""
