@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from openpyxl.chart import BarChart, Reference
 from openpyxl.styles import Font
 from PIL import Image
-from workbook_helpers import SUFFIXES, Sheet, edit_member, write_workbook
+from workbook_helpers import SUFFIXES, Sheet, edit_member, write_workbook, write_xlsb
 
 import feedline
 from feedline.config.compose import compose
@@ -196,6 +196,11 @@ def test_groups_are_named_where_the_lower_names_repeat(suffix):
     load_plain(["dataset=excel", f"dataset.path=t.{suffix}", "dataset.target=Sepal_length"])
 
 
+def test_a_binary_workbook(clean):
+    write_xlsb("t.xlsb", [["Customers"], *TABLE])
+    assert content(["dataset.path=t.xlsb"]) == clean
+
+
 def test_what_pandas_writes(clean):
     frame = pd.DataFrame(ROWS, columns=NAMES)
     frame.to_excel("index.xlsx", engine="openpyxl")
@@ -215,6 +220,12 @@ def test_a_larger_table_below_is_asked_about(clean):
     workbook = write_workbook("t.xlsx", [list("abcdef"), *[[1, 2, 3, 4, 5, 6]] * 3, [], *TABLE])
     refusal(workbook, "second, larger table from row 6 on. dataset.skip_rows=5")
     assert content([*workbook, "dataset.skip_rows=5"]) == clean
+
+
+def test_the_last_samples_are_no_footnotes_for_lack_of_a_label():
+    texts = ["Good", "Not what I had hoped for", "Overall a fine thing, and it came very soon too"]
+    write_workbook("t.xlsx", [["text", "label"], *([text] for text in [*texts, "Note the size"])])
+    assert cells_of("t.xlsx")["text"] == [*texts, "Note the size"]
 
 
 WORDS = st.sampled_from(["red", "green", "dark blue"])
@@ -283,7 +294,7 @@ def test_the_zeros_that_xlsxwriter_stores_are_no_values():
     refusal(workbook, "cell C2: the formula has no saved value")
 
 
-def test_an_error_is_no_class(caplog):
+def test_an_error_is_no_class():
     table = each_row(lambda at, row: [*row[:-1], "#REF!" if at == 3 else row[-1]])
     data = load_plain(write_workbook("t.xlsx", table))
     assert (data.classes, data.samples["train"]) == (["leave", "stay"], 23)
@@ -326,7 +337,7 @@ def test_the_target_tells_the_sheet_and_the_choice_is_said(cli):
 
 def test_sheets_and_files_are_parts_by_their_names():
     parts = {"Test": TABLE[:5], "Notes": NOTES, "train": TABLE, "validation": TABLE[:7]}
-    expected = {"train": 24, "val": 6, "test": 4}
+    expected = {"train": 24, "val": 6, "test": 4, "skipped": 0}
     assert feedline.load(write_workbook("t.ods", parts)).samples == expected
     for name, rows in {"train.xlsx": TABLE, "val.xls": TABLE[:7], "test.ods": TABLE[:5]}.items():
         write_workbook(f"set/{name}", rows)
@@ -335,10 +346,12 @@ def test_sheets_and_files_are_parts_by_their_names():
     assert feedline.load(["dataset.path=set"]).samples == expected
 
 
-def test_a_folder_of_workbooks_is_one_table_unless_it_has_others(clean):
+def test_a_folder_of_workbooks_is_one_table_unless_it_has_others():
+    write_csv(TABLE[:11], name="1.csv")
+    write_csv([NAMES, *ROWS[10:]], name="2.csv")
     write_workbook("set/1.xlsx", TABLE[:11])
     write_workbook("set/2.xlsx", [["More"], NAMES, *ROWS[10:]])
-    assert content(["dataset.path=set"]) == clean
+    assert content(["dataset.path=set"]) == content(["dataset=csv", "dataset.path=?.csv"])
     write_csv(TABLE[:9], name="set/rows.csv")
     assert load_plain(["dataset.path=set"]).samples["train"] == 8
 
@@ -428,7 +441,10 @@ def test_an_ods_may_repeat_its_blank_rows_to_the_end(clean):
 
 def test_what_a_small_xlsx_expands_to_is_limited():
     limit = "dataset.max_record_bytes=1000000"
-    workbook = write_workbook("t.xlsx", [["text", "y"], *[["word " * 6000, 1]] * 50], limit)
+    workbook = write_workbook("t.xlsx", [["text", "y"], *[[0, 1]] * 50], limit)
+    edit_member("t.xlsx", SHEET_XML, lambda xml: xml.replace('t="n"><v>0<', 't="s"><v>0<'))
+    with ZipFile("t.xlsx", "a") as archive:
+        archive.writestr("xl/sharedStrings.xml", f"<sst><si><t>{'word ' * 6000}</t></si></sst>")
     refusal(workbook, "repeated texts")
     write_workbook("t.xlsx", TABLE)
     with ZipFile("t.xlsx", "a", ZIP_DEFLATED) as archive:

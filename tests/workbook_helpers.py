@@ -1,5 +1,6 @@
 """Writes the same sheets as xlsx, xls or ods, each with a library of its own."""
 
+import struct
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
@@ -8,6 +9,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import openpyxl
 import xlwt
 from odf import opendocument, table, text
+from odf.style import Style, TableProperties
 from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
@@ -58,6 +60,43 @@ def edit_member(path, member, change):
             archive.writestr(name, content)
 
 
+def write_xlsb(path, rows):
+    """Numbers and texts on one sheet, record by record, since no library writes this format."""
+
+    def record(kind, content=b""):
+        head = bytes([kind]) if kind < 128 else bytes([kind & 127 | 128, kind >> 7])
+        return head + bytes([len(content)]) + content
+
+    def wide(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    sheet = record(129) + record(148, struct.pack("<4I", 0, len(rows) - 1, 0, len(rows[0]) - 1))
+    sheet += record(145)
+    for row, values in enumerate(rows):
+        sheet += record(0, struct.pack("<I13x", row))
+        for column, value in enumerate(values):
+            place = struct.pack("<I4x", column)
+            if isinstance(value, float):
+                sheet += record(5, place + struct.pack("<d", value))
+            else:
+                sheet += record(6, place + wide(str(value)))
+    entry = record(156, struct.pack("<2I", 0, 1) + wide("rId1") + wide("Data"))
+    relation = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    relations = '<Relationships><Relationship Id="rId1" Type="{}" Target="{}"/></Relationships>'
+    with ZipFile(path, "w") as archive:
+        archive.writestr(
+            "_rels/.rels", relations.format(f"{relation}/officeDocument", "xl/workbook.bin")
+        )
+        archive.writestr(
+            "xl/workbook.bin", record(131) + record(143) + entry + record(144) + record(132)
+        )
+        archive.writestr(
+            "xl/_rels/workbook.bin.rels",
+            relations.format(f"{relation}/worksheet", "worksheets/sheet1.bin"),
+        )
+        archive.writestr("xl/worksheets/sheet1.bin", sheet + record(146) + record(130))
+
+
 def _write_xlsx(path, sheets, from_1904):
     workbook = openpyxl.Workbook()
     workbook.remove(workbook.active)
@@ -99,8 +138,6 @@ def _write_xls(path, sheets, from_1904):
 
 
 def _write_ods(path, sheets, _):
-    from odf.style import Style, TableProperties
-
     document = opendocument.OpenDocumentSpreadsheet()
     hidden = Style(name="hidden", family="table")
     hidden.addElement(TableProperties(display="false"))
@@ -141,5 +178,6 @@ def _ods_cell(value, number_format, span):
     else:
         typed = {"valuetype": "string"}
     cell = table.TableCell(**typed, **span)
-    cell.addElement(text.P(text=str(value).zfill(number_format.count("0"))))
+    digits = number_format.count("0") if isinstance(value, int) else 0
+    cell.addElement(text.P(text=str(value).zfill(digits)))
     return cell

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from enum import IntEnum
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,10 @@ class Kind(IntEnum):
     ERROR = 4
     #: A formula that was saved without its value.
     UNSAVED = 5
+
+
+class _Unsaved:
+    """It stands for the value of a formula that has none."""
 
 
 @dataclass(frozen=True)
@@ -64,21 +68,29 @@ def read_grid(
         row_numbers = np.array([at for at, _ in block])[in_block]
         places.append(np.column_stack([row_numbers, columns + first_column]).astype(np.int32))
         values = [value for _, row in block for value in row if value is not None]
-        spelled = [_SPELLING.get(type(value), _as_blank)(value) for value in values]
-        for at, place in enumerate(places[-1].tolist() if facts.padded else ()):
-            if type(values[at]) is not str and spelled[at].isdecimal():
-                spelled[at] = spelled[at].zfill(facts.padded.get(tuple(place), 0))
-        texts.append(pa.array(spelled, pa.large_string()))
-        kinds.append(bytes([_KINDS.get(type(value), Kind.ERROR) for value in values]))
+        texts.append(_spelled(values, places[-1], facts.padded))
+        kinds.append(_kinds_of(values))
     # These come last, and so take the place of whatever was read there.
-    for marked, kind in ((facts.errors, Kind.ERROR), (facts.unsaved, Kind.UNSAVED)):
-        places.append(np.array(marked, np.int32).reshape(-1, 2))
-        texts.append(pa.repeat(pa.scalar("", pa.large_string()), len(marked)))
-        kinds.append(bytes([kind]) * len(marked))
+    values = [*facts.corrected.values(), *[_Unsaved()] * len(facts.unsaved)]
+    places.append(np.array([*facts.corrected, *facts.unsaved], np.int32).reshape(-1, 2))
+    texts.append(_spelled(values, places[-1], {}))
+    kinds.append(_kinds_of(values))
     all_kinds = np.frombuffer(b"".join(kinds), np.uint8)
     grid = _laid_out(np.concatenate(places), pa.concat_arrays(texts), all_kinds)
     _fill_merged(grid, merged)
     return grid
+
+
+def _spelled(values: list[Any], places: np.ndarray, padded: dict[Place, int]) -> pa.Array:
+    texts = [_SPELLING.get(type(value), _as_blank)(value) for value in values]
+    for at, (row, column) in enumerate(places.tolist() if padded else ()):
+        if type(values[at]) is not str and texts[at].isdecimal():
+            texts[at] = texts[at].zfill(padded.get((row, column), 0))
+    return pa.array(texts, pa.large_string())
+
+
+def _kinds_of(values: list[Any]) -> bytes:
+    return bytes(map(_KINDS.get, map(type, values), repeat(Kind.ERROR)))
 
 
 def _laid_out(places: np.ndarray, texts: pa.Array, kinds: np.ndarray) -> Grid:
@@ -98,9 +110,13 @@ def _fill_merged(grid: Grid, merged: Iterable[Area]) -> None:
         row, column = place
         return int(grid.rows.searchsorted(row, side)), int(grid.columns.searchsorted(column, side))
 
+    # Some programs list an area twice, but without a limit the work could be endless.
+    room = 4 * grid.cells.size
     for first, last in merged:
         (top, left), (bottom, right) = position(first, "left"), position(last, "right")
         area = grid.cells[top:bottom, left:right]
+        if (room := room - area.size) < 0:
+            raise ValueError("its merged cells overlap")
         if area.size and area[0, 0]:
             area[:] = area[0, 0]
 
@@ -136,4 +152,5 @@ _KINDS: dict[type, Kind] = {
     str: Kind.TEXT,
     float: Kind.NUMBER,
     int: Kind.NUMBER,
+    _Unsaved: Kind.UNSAVED,
 }

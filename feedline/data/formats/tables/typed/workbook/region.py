@@ -19,6 +19,7 @@ _ALL = slice(None)
 _ROWS_COMPARED = 50
 _MOST_FOOTNOTES = 50
 _MOST_GAPS_LOOKED_AT = 200
+_WORDS_IN_A_SENTENCE = 6
 _OPENS_A_FOOTNOTE = re.compile(r"(?i)[*†‡]|# |(source|note|footnote|remark|legend)s?\b")
 
 
@@ -29,10 +30,8 @@ class Region:
     header: Grid
     #: As in `Header`.
     names: list[str] | None
-    #: What was left out that may have been data.
+    #: What was left out from the table's rows, and beside them.
     warnings: list[str]
-    #: What was left out that plainly was none.
-    notes: list[str]
     #: The sheet's row, from 1, on which a larger table starts below this one.
     larger_table: int | None = None
 
@@ -51,7 +50,7 @@ def find_region(sheet: Grid, layout: Layout) -> Region | None:
     body = grid.select(slice(header.rows.stop, None), _ALL)
     body = body.select(~_repeat(body, heading), _ALL)
 
-    warnings, notes, larger_table = [], [], None
+    warnings, larger_table = [], None
     if (end := _start_of_second_table(body)) is not None:
         first_row = int(body.rows[end]) + 1
         warnings.append(f"another table starts in row {first_row:,}, and is left out.")
@@ -60,7 +59,7 @@ def find_region(sheet: Grid, layout: Layout) -> Region | None:
     is_remark = _are_remarks(body)
     if is_remark.any():
         rows = listing((body.rows[is_remark] + 1).tolist(), 6)
-        notes.append(f"Left out, as headings, footnotes or totals: row {rows}.")
+        warnings.append(f"left out, as headings or footnotes: row {rows}.")
         body = body.select(~is_remark, _ALL)
 
     is_column = _are_columns(body, header.names)
@@ -74,7 +73,7 @@ def find_region(sheet: Grid, layout: Layout) -> Region | None:
             )
     names = header.names and [header.names[column] for column in np.flatnonzero(is_column)]
     body = body.select(body.cells[:, is_column].any(axis=1), is_column)
-    return Region(body, heading.select(_ALL, is_column), names, warnings, notes, larger_table)
+    return Region(body, heading.select(_ALL, is_column), names, warnings, larger_table)
 
 
 def _filled_between(sheet: Grid, columns: np.ndarray, first_row: int, last_row: int) -> np.ndarray:
@@ -87,7 +86,7 @@ def _likely_columns(sheet: Grid, layout: Layout) -> np.ndarray:
     is_own = own_cells(sheet.cells)
     # A title or a footnote is alone in its row, and says nothing about the columns.
     in_rows = is_own[is_own.sum(axis=1) > 1]
-    if 2 * len(in_rows) < len(is_own) and len(in_rows) < 2:
+    if len(in_rows) < 2 < len(is_own) - len(in_rows) or not len(in_rows):
         in_rows = is_own
     counts = in_rows.sum(axis=0)
     used = np.flatnonzero(counts)
@@ -99,11 +98,11 @@ def _likely_columns(sheet: Grid, layout: Layout) -> np.ndarray:
         top = sheet.texts_of(sheet.cells[:_ROWS_COMPARED, block].ravel())
         is_likely[block] = is_full or is_spread or not known.isdisjoint(map(loosely, top))
     # A column may have nothing but its name.
-    return is_likely | (np.maximum.accumulate(is_likely) & (counts > 0) & _before_last(is_likely))
+    return _first_to_last(is_likely) & (counts > 0)
 
 
-def _before_last(flags: np.ndarray) -> np.ndarray:
-    return np.maximum.accumulate(flags[::-1])[::-1]
+def _first_to_last(flags: np.ndarray) -> np.ndarray:
+    return np.maximum.accumulate(flags) & np.maximum.accumulate(flags[::-1])[::-1]
 
 
 def _are_columns(body: Grid, names: list[str] | None) -> np.ndarray:
@@ -114,8 +113,7 @@ def _are_columns(body: Grid, names: list[str] | None) -> np.ndarray:
     is_named = np.array(list(map(bool, names)))
     # A name that is merged over two columns, as its values are, names one.
     continues = np.array([False, *(left == right for left, right in pairwise(names))])
-    is_inside = np.maximum.accumulate(is_named) & _before_last(is_named)
-    is_column = is_named | (2 * counts > len(body.rows)) | (is_inside & (counts > 0))
+    is_column = is_named | (2 * counts > len(body.rows)) | (_first_to_last(is_named) & (counts > 0))
     return is_column & ~(continues & (counts == 0))
 
 
@@ -156,43 +154,45 @@ def _start_of_second_table(body: Grid) -> int | None:
 def _are_remarks(body: Grid) -> np.ndarray:
     """Headings that are merged across the table, and the footnotes below it."""
     height, width = body.cells.shape
+    if not height:
+        return np.zeros(0, bool)
     kinds = body.kinds[body.cells]
-    is_own = own_cells(body.cells) & (kinds != Kind.UNSAVED) & (kinds != Kind.ERROR)
+    is_own = own_cells(body.cells) & (kinds != Kind.UNSAVED)
     counts = is_own.sum(axis=1)
     is_remark = (counts == 1) & ((kinds == Kind.TEXT).sum(axis=1) > max(width // 2, 1))
-    # A row is a sample if it is as full as the others, whatever stands above it.
-    is_sparse = (counts == 1) | (counts <= np.median(counts) / 2 if height else False)
+    is_sparse = 2 * counts <= np.ceil(np.median(counts))
+    # Even in a narrow table, a footnote may have a second cell, as Source: has.
+    may_be_footnote = is_sparse | (counts <= 2)
     end = height
-    while end > max(height - _MOST_FOOTNOTES, 1) and (is_sparse[end - 1] or counts[end - 1] == 2):
+    while end > max(height - _MOST_FOOTNOTES, 1) and may_be_footnote[end - 1]:
         end -= 1
     for row in range(end, height):
-        if _is_footnote(body, row, is_own[row], is_sparse=bool(is_sparse[row:].all())):
+        if is_own[row].any() and _starts_footnotes(body, row, is_own[row], is_sparse[row:].all()):
             is_remark[row:] = True
             break
     return is_remark
 
 
-def _is_footnote(body: Grid, row: int, is_own: np.ndarray, *, is_sparse: bool) -> bool:
-    """For one of the last rows. `is_sparse` says that from this one on they have few cells."""
-    if not is_own.any():
-        return False
+def _starts_footnotes(body: Grid, row: int, is_own: np.ndarray, are_sparse: np.bool) -> bool:
+    """`are_sparse` says that from this row on, all have far fewer cells than a sample."""
     column = int(is_own.argmax())
-    (text,) = body.texts_of(body.cells[row, column : column + 1])
-    others = body.texts_of(body.cells[max(row - _ROWS_COMPARED, 0) : row, column])
+    *others, text = body.texts_of(body.cells[max(row - _ROWS_COMPARED, 0) : row + 1, column])
     others = [other for other in others if other not in MISSING]
     if not is_text(text) or text in others:
         return False
-    is_detached = body.rows[row] > body.rows[row - 1] + 1
     # Where rows stand apart throughout, a gap says nothing.
-    is_detached &= row < 2 or body.rows[row - 1] == body.rows[row - 2] + 1
+    *earlier_gaps, has_gap = np.diff(body.rows[max(row - 2, 0) : row + 1]) > 1
+    is_detached = bool(has_gap) and not any(earlier_gaps)
     is_marked = bool(_OPENS_A_FOOTNOTE.match(text)) or text.endswith(":")
-    if not is_sparse or body.cells.shape[1] == 1:
-        return is_marked and bool(is_detached)
-    if re.match(OPENS_WITH_SUMMARY, text) and is_own.sum() > 1:
-        return bool(is_detached)
-    is_below_values = bool(others) and all(map(is_value, others))
     most_words = max((len(other.split()) for other in others), default=0)
-    is_wordy = is_own.sum() == 1 and len(text.split()) > 2 * most_words + 1
-    is_lone_total = bool(re.match(OPENS_WITH_SUMMARY, text))
-    is_plain = is_marked and most_words < 4
-    return bool(is_detached or is_below_values or is_wordy or is_plain or is_lone_total)
+    is_below_sentences = most_words >= _WORDS_IN_A_SENTENCE
+    if not are_sparse:
+        return is_marked and is_detached
+    if is_detached or is_below_sentences:
+        return is_detached
+    if is_own.sum() > 1:
+        return is_marked  # Totals are told later, by their numbers.
+    is_total = re.match(OPENS_WITH_SUMMARY, text) and Kind.UNSAVED in body.kinds[body.cells[row]]
+    is_below_values = bool(others) and all(map(is_value, others))
+    is_wordy = len(text.split()) > most_words + 2
+    return bool(is_marked or is_total or is_below_values or is_wordy)

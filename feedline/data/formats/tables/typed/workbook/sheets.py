@@ -19,7 +19,7 @@ from feedline.data.formats.tables.typed.workbook.file import open_workbook
 from feedline.data.formats.tables.typed.workbook.header import Layout
 from feedline.data.formats.tables.typed.workbook.region import Region, find_region
 from feedline.data.formats.tables.typed.workbook.table import SheetTable, names_of
-from feedline.errors import FeedlineError, listing, suggestion
+from feedline.errors import FeedlineError, counted, listing, suggestion
 from feedline.files.part_names import PARTS, part_in
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ _ABOUT_THE_DATA = re.compile(
 )
 #: A sheet with this many times the cells of any other is the data, unless they have like columns.
 _TIMES_AS_LARGE = 4
+#: With so many rows, a sheet may be the data even beside a much larger one.
+_ROWS_OF_A_DATA_SET = 100
 
 
 class Sheets:
@@ -91,7 +93,7 @@ class Sheets:
             if len(sheets) > 1:
                 sheets = narrow(sheets) or sheets
         if len(sheets) > 1:
-            sizes = [f"{sheet} ({len(self._body(sheet)):,} rows)" for sheet in sheets]
+            sizes = [f"{sheet} ({counted(len(self._body(sheet)), 'row')})" for sheet in sheets]
             raise FeedlineError(
                 f"{self._path} has tables on several sheets: {listing(sizes)}. Name one: "
                 f"dataset=excel 'dataset.sheet={sheets[0]}'. A pattern such as 'dataset.sheet=*' "
@@ -178,6 +180,7 @@ class Sheets:
             if 2 * len(names & its_names) > len(names) > 1 and sizes[sheet]:
                 return True
             is_large = _TIMES_AS_LARGE * sizes[sheet] > sizes[largest]
+            is_large |= len(self._body(sheet)) >= _ROWS_OF_A_DATA_SET
             return is_large and len(its_names) > 1 and not _ABOUT_THE_DATA.search(sheet)
 
         rivals = [sheet for sheet in sheets if sheet != largest and is_rival(sheet)]

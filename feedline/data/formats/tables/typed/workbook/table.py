@@ -44,7 +44,7 @@ class SheetTable(TableFile):
         self.names = names_of(region)
         self._refuse_larger_table(region)
         self._refuse_unsaved_names(region.header)
-        self.notes = [f"{choice} {_describe(region)}", *region.notes, *_notes_on_errors(body)]
+        self.notes = [f"{choice} {_describe(region)}", *_notes_on_errors(body)]
 
         is_used = np.isin(self.names, _used_columns(self.names, config))
         is_unsaved = (body.kinds[body.cells] == Kind.UNSAVED) & is_used

@@ -20,8 +20,8 @@ class SheetFacts:
     unsaved: list[Place] = field(default_factory=list)
     #: The count of digits of each number whose format shows leading zeros, as 00000 does.
     padded: dict[Place, int] = field(default_factory=dict)
-    #: The formulas that gave an error, where calamine takes them for texts.
-    errors: list[Place] = field(default_factory=list)
+    #: The values that calamine would take for others: true and false, and None for an error.
+    corrected: dict[Place, bool | None] = field(default_factory=dict)
     #: The merged cells, where calamine cannot give them.
     merged: list[Area] = field(default_factory=list)
 

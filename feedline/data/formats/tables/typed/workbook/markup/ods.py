@@ -6,6 +6,7 @@ from feedline.data.formats.tables.typed.workbook.markup.facts import SheetFacts
 
 _CELLS = ("table:table-cell", "table:covered-table-cell")
 _NO_VALUE = ("", "void")
+_BOOLEANS = {"of:=TRUE()": True, "of:=FALSE()": False}
 #: So that the search itself stays small, whatever the counts of repeats are.
 _MOST_REPEATS_NOTED = 2**20
 
@@ -78,15 +79,17 @@ class _Reader:
         is_error = cell.get("calcext:value-type") == "error"
         is_padded = "office:value" in cell and shown.isdecimal() and shown != shown.lstrip("0")
         is_unsaved = "table:formula" in cell and self._lacks_result()
-        if not (is_error or is_padded or is_unsaved):
+        # LibreOffice stores those of an xlsx that it converts as formulas that give 1 and 0.
+        boolean = _BOOLEANS.get(cell.get("table:formula", ""))
+        if not (is_error or is_padded or is_unsaved) and boolean is None:
             return
         self._repeats_noted += count - 1
         if count > 1 and self._repeats_noted > _MOST_REPEATS_NOTED:
             return
         for offset in range(count):
             place = (row + offset // columns, column + offset % columns)
-            if is_error:
-                facts.errors.append(place)
+            if is_error or boolean is not None:
+                facts.corrected[place] = boolean
             elif is_padded:
                 facts.padded[place] = len(shown)
             else:

@@ -18,12 +18,12 @@ _LONG_TEXT_BYTES = 500
 _PREFIX = rb"(?:\w{1,20}:)?"
 # Each pattern starts at a cell's address, which is quick to find. A row's has no letters.
 _ADDRESS = rb' r="([A-Z]{1,7})(\d{1,10})"'
-_FILLED_CELL = re.compile(_ADDRESS + rb"[^<>]*+(?<!/)>\s*+<(?!/)")
+_FILLED_CELL = re.compile(_ADDRESS + rb"[^<>]{0,500}+(?<!/)>\s*+<(?!/)")
 _FORMULA = re.compile(
     rb"<%bc\b([^<>]*+)>\s*+<%bf\b[^<>]*+>(?:[^<]*+</%bf>)?\s*+(?:<%b(v|is)\b[^<>]*+>([^<]*+))?"
     % ((_PREFIX,) * 4)
 )
-_SHARED_TEXT = re.compile(rb' t="s"[^<>]*+>\s*+<%bv>(\d{1,10})<' % _PREFIX)
+_SHARED_TEXT = re.compile(rb' t="s"[^<>]{0,500}+>\s*+<%bv>(\d{1,10})<' % _PREFIX)
 _PADDED_FORMAT = re.compile(r"(0{2,30})(;@)?")
 
 
@@ -44,20 +44,24 @@ class XlsxMarkup:
     def facts(self, sheet: str) -> SheetFacts:
         facts = SheetFacts()
         has_long_texts = max(self._text_sizes, default=0) > _LONG_TEXT_BYTES
-        results: dict[Place, bytes | None] = {}
+        zeros: list[bytes] = []
+        are_placeholders = self._awaits_calculation
         for xml in _windows(self._content(self._member_of_sheet.get(sheet, ""))):
             _add_extent(facts, xml)
             facts.padded.update(self._padded_cells(xml))
-            if b"<f" in xml or b":f" in xml:
-                results.update(_formula_results(xml))
+            for attributes, result in _formula_results(xml):
+                if result is None:
+                    facts.unsaved.append(_place_in(attributes))
+                elif result != b"0":
+                    are_placeholders = False
+                elif are_placeholders:
+                    zeros.append(attributes)
             if has_long_texts:
                 indices = map(int, _SHARED_TEXT.findall(xml))
                 facts.repeated_characters += sum(map(self._text_sizes.__getitem__, indices))
         # XlsxWriter stores 0 for each formula, and asks the spreadsheet to calculate on opening.
-        are_placeholders = self._awaits_calculation and set(results.values()) == {b"0"}
-        facts.unsaved = [
-            place for place, result in results.items() if result is None or are_placeholders
-        ]
+        if are_placeholders:
+            facts.unsaved += map(_place_in, zeros)
         return facts
 
     def _content(self, name: str) -> bytes:
@@ -95,7 +99,7 @@ class XlsxMarkup:
     def _padded_cells(self, xml: bytes) -> Iterator[tuple[Place, int]]:
         if not self._digits_of_style:
             return
-        for letters, row, style in re.findall(_ADDRESS + rb'[^<>]*? s="(\d+)"', xml):
+        for letters, row, style in re.findall(_ADDRESS + rb'[^<>]{0,500}? s="(\d+)"', xml):
             if digits := self._digits_of_style.get(style):
                 yield _place(letters, row), digits
 
@@ -120,12 +124,20 @@ def _add_extent(facts: SheetFacts, xml: bytes) -> None:
     facts.filled += len(addresses)
 
 
-def _formula_results(xml: bytes) -> Iterator[tuple[Place, bytes | None]]:
-    """None for a formula that has no value. One that gave an empty text has one."""
+def _formula_results(xml: bytes) -> Iterator[tuple[bytes, bytes | None]]:
+    """The attributes of each formula's cell, and its value or None. An empty text is a value."""
+    if b"<f" not in xml and b":f" not in xml:
+        return
     for attributes, tag, value in _FORMULA.findall(xml):
         has_value = bool(value) or tag == b"is" or (tag == b"v" and b't="str"' in attributes)
-        if address := re.search(_ADDRESS, attributes):
-            yield _place(*address.groups()), value if has_value else None
+        yield attributes, value if has_value else None
+
+
+def _place_in(attributes: bytes) -> Place:
+    """A cell need not have an address."""
+    if address := re.search(_ADDRESS, attributes):
+        return _place(*address.groups())
+    raise ValueError("a formula has no saved value")
 
 
 def _place(letters: bytes, row: bytes) -> Place:
