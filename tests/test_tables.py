@@ -278,7 +278,7 @@ def test_a_bad_row_is_named_or_skipped(small_shards, row, expected, cache):
         ("c,z,y\n#f00,1,a\n#0f0,2,b,9\n#00f,3,a\n", "line 3: 4 fields"),
         ("w,y\n" + "".join(f"{at}.5 kg,a\n" for at in range(30)), "numbers with a unit"),
         ("w,y\n" + "".join(f"{at}.5,a\nn/d,b\n" for at in range(30)), "'n/d' is not a number"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04", "a zip archive"),
         (gzip.compress(saved().encode())[:-30], "damaged gzip"),
     ],
 )

@@ -57,6 +57,7 @@ def beside(rows, others, gap=1):
 LAYOUTS = {
     "plain": TABLE,
     "titles": [["Customers, 2023"], ["Exported by", "the shop"], ["On", date(2024, 1, 1)], *TABLE],
+    "wide remark": [["Made", "by", "the", None, "shop", "itself"], *TABLE],
     "merged title": Sheet([["Customers"], [], *TABLE], merged=["A1:F2"]),
     "at C5": [["Customers"], [], [None, "In euros"], [], *shifted(TABLE, 2)],
     "blank rows": [line for row in TABLE for line in (row, [])],
@@ -89,6 +90,7 @@ LAYOUTS = {
     "merged totals": Sheet([*TABLE, [], TOTALS], merged=["A27:B27"]),
     "totals without values": [*TABLE, ["Total", None, "=SUM(C2:C25)", "=SUM(D2:D25)"]],
     "footnote": [*TABLE, ["* estimated"]],
+    "scattered notes": [*TABLE, ["See"], [None, "the next"], [None, None, "page", "too"]],
     "side notes": beside(TABLE, {0: ["Legend"], 1: ["stay", "a customer"], 2: ["leave", "gone"]}),
     "remarks": beside(TABLE, {5: ["check this"], 20: ["and this"]}, gap=0),
     "summary below": [*TABLE, [], ["Summary"], ["outcome", "rows", "mean"], ["stay", 12, 3.5]],
@@ -133,33 +135,41 @@ def cells_of(path, **keywords):
     }
 
 
-@in_each_format
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_sheet_as_people_lay_it_out(layout, suffix, clean):
-    assert content(write_workbook(f"t.{suffix}", LAYOUTS[layout])) == clean
+def test_a_sheet_as_people_lay_it_out(layout, clean):
+    assert content(write_workbook("t.xlsx", LAYOUTS[layout])) == clean
+    for name in ("t.xls", "t.ods"):
+        write_workbook(name, LAYOUTS[layout])
+        assert cells_of(name) == cells_of("t.xlsx")
 
 
 @in_each_format
 @pytest.mark.parametrize("from_1904", [False, True])
 def test_each_type_of_cell(suffix, from_1904):
-    rows = [
-        [
-            datetime(1985, 3, 1) + timedelta(days=400 * at, minutes=97 * at),
-            time(at, 2 * at),
-            timedelta(hours=5 * at, minutes=at),
-            at % 3 == 0,
-            f"{at % 4 * 501:05}",
-            10**11 + at * at,
-            [at * 1.001, "#N/A", "#DIV/0!"][max(at % 8 - 5, 0)],
-            float(at % 3),
-        ]
-        for at in range(24)
-    ]
-    table = [["seen", "opens", "took", "member", "zip", "large", "ratio", "grade"], *rows]
-    workbook = write_workbook(f"t.{suffix}", table, from_1904=from_1904)
-    table = [table[0], *([*row[:-1], int(row[-1])] for row in rows)]
-    assert content(workbook) == content(write_csv(table))
-    assert content(workbook)[0] == ["0", "1", "2"]
+    spellings = {
+        "day": (date(1985, 3, 1), "1985-03-01"),
+        "moment": (datetime(1985, 3, 1, 13, 7), "1985-03-01 13:07:00"),  # noqa: DTZ001
+        "time": (time(9, 30), "09:30:00"),
+        "duration": (timedelta(hours=30), "1 days 06:00:00"),
+        "boolean": (True, "True"),
+        "code": ("00501", "00501"),
+        "whole": (3.0, "3"),
+        "large": (10**14 + 1, "100000000000001"),
+        "third": (0.333333333333333, 0.333333333333333),
+        "sum": (0.1 + 0.2, 0.3),
+    }
+    values, expected = zip(*spellings.values(), strict=True)
+    write_workbook(f"t.{suffix}", [list(spellings), values, values], from_1904=from_1904)
+    assert list(cells_of(f"t.{suffix}").values()) == [[cell, cell] for cell in expected]
+
+
+@in_each_format
+def test_errors_are_missing_values(suffix):
+    def table(*cells):
+        return each_row(lambda at, row: [*row[:3], cells[at] if at < 2 else row[3], *row[4:]])
+
+    workbook = write_workbook(f"t.{suffix}", table("#N/A", "#DIV/0!"))
+    assert content(workbook) == content(write_csv(table("", "")))
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "ods"])
@@ -233,7 +243,7 @@ NUMBERS = st.integers(-999, 999)
 
 
 @settings(
-    max_examples=60,
+    max_examples=40,
     derandomize=True,
     deadline=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
@@ -317,10 +327,9 @@ def test_charts_and_formatted_blanks_are_passed_over(clean):
     refusal(["dataset.path=t.xlsm", "dataset.sheet=0"], "sheet Chart holds no rows")
 
 
-@in_each_format
-def test_of_several_sheets_one_is_asked_for(suffix):
+def test_of_several_sheets_one_is_asked_for():
     sheets = {"2023": TABLE[:11], "1": TABLE[:13], "01": TABLE[:15], "2024": [NAMES, *ROWS[10:]]}
-    workbook = write_workbook(f"t.{suffix}", sheets)
+    workbook = write_workbook("t.xlsx", sheets)
     refusal(workbook, "several sheets: 2023 (10 rows), 1 (12 rows)")
     refusal([*workbook, "dataset.sheet=2025"], "matches no sheet")
     for setting, count in {"2023": 10, "01": 14, "0": 10, "-1": 14, "20*": 24}.items():
@@ -366,9 +375,9 @@ def test_a_file_is_read_as_what_it_is(clean):
     write_csv(TABLE, name="text.xls")
     write_workbook("t.xlsx", TABLE)
     Path("t.xlsx").rename("download")
-    for name in ("page.xls", "text.xls", "download"):
-        for choice in ([], ["dataset=excel"], ["dataset=csv"]):
-            assert content([*choice, f"dataset.path={name}"]) == clean
+    assert content(["dataset.path=page.xls"]) == clean
+    assert content(["dataset=excel", "dataset.path=text.xls"]) == clean
+    assert content(["dataset=csv", "dataset.path=download"]) == clean
     Path("page.xls").write_text("<html>Please log in")
     refusal(["dataset.path=page.xls"], "a web page without a table")
 

@@ -49,6 +49,20 @@ def own_cells(cells: np.ndarray) -> np.ndarray:
 def find_header(grid: Grid, layout: Layout) -> Header:
     records = _first_records(grid)
     start = without_preamble(records)[0].line if layout.skip_rows == "auto" else 0
+    header = _header_from(start, grid, records, layout)
+    if header.names and layout.skip_rows == "auto":
+        for record in records[start + 1 : header.rows.stop]:
+            if _is_better_header(record, header.names):
+                return _header_from(record.line, grid, records, layout)
+    return header
+
+
+def _is_better_header(record: Record, names: list[str]) -> bool:
+    """Below a remark that nearly fills its row, the names were taken for units."""
+    return "" in names[1:] and all(record.cells) and len(set(record.cells)) == len(names)
+
+
+def _header_from(start: int, grid: Grid, records: list[Record], layout: Layout) -> Header:
     band = range(start, start + 1)
     if layout.header is not False:
         band = _header_band(grid, records, start, layout)

@@ -20,6 +20,8 @@ _ROWS_COMPARED = 50
 _MOST_FOOTNOTES = 50
 _MOST_GAPS_LOOKED_AT = 200
 _WORDS_IN_A_SENTENCE = 6
+#: Below rows of so many cells, one word alone is no sample.
+_WIDE_ROW = 5
 _OPENS_A_FOOTNOTE = re.compile(r"(?i)[*†‡]|# |(source|note|footnote|remark|legend)s?\b")
 
 
@@ -160,20 +162,25 @@ def _are_remarks(body: Grid) -> np.ndarray:
     is_own = own_cells(body.cells) & (kinds != Kind.UNSAVED)
     counts = is_own.sum(axis=1)
     is_remark = (counts == 1) & ((kinds == Kind.TEXT).sum(axis=1) > max(width // 2, 1))
-    is_sparse = 2 * counts <= np.ceil(np.median(counts))
+    usual_count = np.ceil(np.median(counts))
+    is_sparse = 2 * counts <= usual_count
+    is_lone_text = (counts == 1) & (kinds == Kind.TEXT).any(axis=1) & (usual_count >= _WIDE_ROW)
     # Even in a narrow table, a footnote may have a second cell, as Source: has.
     may_be_footnote = is_sparse | (counts <= 2)
     end = height
     while end > max(height - _MOST_FOOTNOTES, 1) and may_be_footnote[end - 1]:
         end -= 1
     for row in range(end, height):
-        if is_own[row].any() and _starts_footnotes(body, row, is_own[row], is_sparse[row:].all()):
+        are_sparse = bool(is_sparse[row:].all())
+        if (are_sparse and is_lone_text[row]) or _starts_footnotes(
+            body, row, is_own[row], are_sparse=are_sparse
+        ):
             is_remark[row:] = True
             break
     return is_remark
 
 
-def _starts_footnotes(body: Grid, row: int, is_own: np.ndarray, are_sparse: np.bool) -> bool:
+def _starts_footnotes(body: Grid, row: int, is_own: np.ndarray, *, are_sparse: bool) -> bool:
     """`are_sparse` says that from this row on, all have far fewer cells than a sample."""
     column = int(is_own.argmax())
     *others, text = body.texts_of(body.cells[max(row - _ROWS_COMPARED, 0) : row + 1, column])
