@@ -148,7 +148,7 @@ def test_a_sheet_as_people_lay_it_out(layout, clean):
 def test_each_type_of_cell(suffix, from_1904):
     spellings = {
         "day": (date(1985, 3, 1), "1985-03-01"),
-        "moment": (datetime(1985, 3, 1, 13, 7), "1985-03-01 13:07:00"),  # noqa: DTZ001
+        "moment": (datetime(1985, 3, 1, 13, 7), "1985-03-01 13:07:00"),
         "time": (time(9, 30), "09:30:00"),
         "duration": (timedelta(hours=30), "1 days 06:00:00"),
         "boolean": (True, "True"),
