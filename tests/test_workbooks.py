@@ -485,6 +485,10 @@ def test_a_run_goes_from_one_container_to_the_other(cli):
     assert pd.read_csv("submission.csv")["outcome"].tolist() == expected["prediction"].tolist()
 
 
+def test_the_built_in_sample_is_that_of_the_csv():
+    assert content(["dataset=excel"]) == content(["dataset=csv"])
+
+
 def test_a_workbook_labels_images():
     Path("set/images").mkdir(parents=True)
     rows = [["file", "label"]]
