@@ -1,14 +1,18 @@
 """A table on a sheet of a workbook: xlsx, xlsm, xlsb, xls or ods. A file, a folder or a glob."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from feedline import Auto, DatasetConfig, StreamedSource
 from feedline.data.formats import (
+    WORKBOOK_SUFFIXES,
     TableHints,
+    files_by_part,
+    open_sheets,
+    open_table,
+    table_kind,
     table_kinds_at,
     table_sources,
     with_found_images,
-    workbook_tables,
     write_churn_workbook,
 )
 
@@ -33,7 +37,20 @@ def sources(
     root: str | None = None,
     extension: str | None = None,
 ) -> dict[str, StreamedSource]:
-    sheets = workbook_tables(config, sheet=sheet, header=header, skip_rows=skip_rows)
-    tables = with_found_images(sheets, config, root=root, extension=extension)
+    files = files_by_part(config.paths(), WORKBOOK_SUFFIXES)
+    tables: dict[str, list[Any]] = {}
+    for part, paths in files.items():
+        for path in paths:
+            if table_kind(path, config) == "workbook":
+                opened = open_sheets(
+                    path, config, part, sheet=sheet, header=header, skip_rows=skip_rows
+                )
+            else:
+                opened = {part: [open_table(path, config, header=header, skip_rows=skip_rows)]}
+            for name, sheets in opened.items():
+                # A part that has files of its own takes no sheets from another's.
+                if name == part or name not in files:
+                    tables.setdefault(name, []).extend(sheets)
+    found = with_found_images(tables, config, root=root, extension=extension)
     hints = TableHints(decimal, day_first, missing or (), numeric or (), categorical or ())
-    return table_sources(tables, config, hints)
+    return table_sources(found, config, hints)

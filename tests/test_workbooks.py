@@ -172,7 +172,7 @@ def test_errors_are_missing_values(suffix):
     assert content(workbook) == content(write_csv(table("", "")))
 
 
-@pytest.mark.parametrize("suffix", ["xlsx", "ods"])
+@in_each_format
 def test_leading_zeros_that_only_the_format_gives(suffix):
     write_workbook(f"t.{suffix}", Sheet([["n", "zip"], [7, 501], [8, 2116]], formats={1: "00000"}))
     assert cells_of(f"t.{suffix}") == {"n": ["7", "8"], "zip": ["00501", "02116"]}
@@ -393,15 +393,21 @@ def test_a_cut_or_empty_file_is_refused(suffix):
 
 
 def test_a_password_is_named():
-    stream_name = "EncryptedPackage".encode("utf-16-le")
-    Path("t.xlsx").write_bytes(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1".ljust(1024, b"\0") + stream_name)
+    write_workbook("plain.xls", TABLE)
+    compound = Path("plain.xls").read_bytes()
+    # With a password, an xlsx is a compound file too, and an xls has one more record.
+    old, new = (
+        name.ljust(20, "\0").encode("utf-16-le") for name in ("Workbook", "EncryptedPackage")
+    )
+    Path("t.xlsx").write_bytes(compound.replace(old, new))
+    Path("t.xls").write_bytes(compound.replace(b"\xe1\0\x02\0", b"\x2f\0\x02\0", 1))
     write_workbook("t.ods", TABLE)
     encrypted = "<manifest:encryption-data/></manifest:manifest>"
     edit_member(
         "t.ods", "META-INF/manifest.xml", lambda xml: xml.replace("</manifest:manifest>", encrypted)
     )
-    for name in ("t.xlsx", "t.ods"):
-        refusal([f"dataset.path={name}"], "protected by a password")
+    for name in ("t.xlsx", "t.xls", "t.ods"):
+        refusal(["dataset=excel", f"dataset.path={name}"], "protected by a password")
 
 
 @pytest.mark.parametrize("stray", ["XFD1048576", "BZ1000000"])
@@ -411,7 +417,20 @@ def test_a_stray_cell_far_away_is_refused_before_it_fills_the_memory(stray):
         workbook.active.append(row)
     workbook.active[stray] = "x"
     workbook.save("t.xlsx")
-    refusal(["dataset.path=t.xlsx"], f"it reaches to {stray}")
+    refusal(["dataset=excel", "dataset.path=t.xlsx"], f"it reaches to {stray}")
+
+
+def test_a_stray_cell_in_an_xls_is_refused_too():
+    rows = [*TABLE, *[[]] * 65_510, [*[None] * 255, "x"]]
+    refusal(write_workbook("t.xls", rows), "it reaches to IV65536")
+
+
+def test_a_header_of_errors_names_no_column():
+    write_workbook("t.xlsx", [["#N/A", "#N/A"], [1, 2], [3, 4]])
+    assert cells_of("t.xlsx", header=True, skip_rows=0) == {
+        "Unnamed: 0": ["1", "3"],
+        "Unnamed: 1": ["2", "4"],
+    }
 
 
 @pytest.mark.parametrize(

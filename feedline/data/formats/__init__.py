@@ -46,7 +46,8 @@ if TYPE_CHECKING:
     from feedline.data.formats.tables.opening import open_table, table_kind
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
-    from feedline.data.formats.tables.typed.workbook.sources import workbook_tables
+    from feedline.data.formats.tables.typed.workbook.opening import open_sheets
+    from feedline.data.formats.tables.typed.workbook.signature import WORKBOOK_SUFFIXES
     from feedline.data.formats.texts.clue import clue_sources, holds_clue
     from feedline.data.formats.texts.recognition import holds_texts
     from feedline.data.formats.texts.sources import text_sources
@@ -70,6 +71,7 @@ _HOMES = {
     "IndexedObjects": "data.formats.objects.source",
     "MaskedImages": "data.formats.images.source",
     "TableHints": "data.formats.tables.infer_types",
+    "WORKBOOK_SUFFIXES": "data.formats.tables.typed.workbook.signature",
     "box_scenes": "data.formats.layouts.boxes.sample",
     "clue_sources": "data.formats.texts.clue",
     "coco_sources": "data.formats.layouts.boxes.coco.sources",
@@ -100,6 +102,7 @@ _HOMES = {
     "natural_key": "files.listing",
     "object_sources": "data.formats.objects.factory",
     "open_file": "files.reading",
+    "open_sheets": "data.formats.tables.typed.workbook.opening",
     "open_table": "data.formats.tables.opening",
     "parse_json": "files.json_text",
     "part_in": "files.part_names",
@@ -115,7 +118,6 @@ _HOMES = {
     "tfrecord_sources": "data.formats.records.source",
     "voc_sources": "data.formats.layouts.boxes.voc.sources",
     "with_found_images": "data.formats.lists.tabular.found_images",
-    "workbook_tables": "data.formats.tables.typed.workbook.sources",
     "write_churn": "data.formats.sample_data",
     "write_churn_workbook": "data.formats.sample_data",
     "write_coco": "data.formats.layouts.boxes.coco.sample",

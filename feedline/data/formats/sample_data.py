@@ -74,10 +74,10 @@ def write_churn(folder: Path) -> Path:
 def write_churn_workbook(folder: Path) -> Path:
     """The same subscribers below a title, as an ods, which is the simplest workbook to write."""
     random = np.random.default_rng(0)
-    subscribers = [_subscriber(number, random) for number in range(2000)]
+    table: list[list[object]] = [["Subscribers"], [*_CHURN_COLUMNS]]
+    table += [_subscriber(number, random) for number in range(2000)]
     rows = "".join(
-        f"<table:table-row>{''.join(map(_ods_cell, row))}</table:table-row>"
-        for row in [["Subscribers"], _CHURN_COLUMNS, *subscribers]
+        f"<table:table-row>{''.join(map(_ods_cell, row))}</table:table-row>" for row in table
     )
     path = folder / "churn.ods"
     with ZipFile(path, "w") as archive:

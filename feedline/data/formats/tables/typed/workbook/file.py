@@ -2,6 +2,7 @@
 
 import logging
 import re
+import struct
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -23,8 +24,9 @@ from feedline.data.formats.tables.typed.workbook.grid import Grid, read_grid
 from feedline.data.formats.tables.typed.workbook.markup.facts import SheetFacts, cell_name
 from feedline.data.formats.tables.typed.workbook.markup.html import html_sheets
 from feedline.data.formats.tables.typed.workbook.markup.ods import ods_facts
+from feedline.data.formats.tables.typed.workbook.markup.xls import Encrypted, xls_facts
 from feedline.data.formats.tables.typed.workbook.markup.xlsx import XlsxMarkup
-from feedline.data.formats.tables.typed.workbook.signature import COMPOUND_MAGIC, ZIP_MAGIC
+from feedline.data.formats.tables.typed.workbook.signature import COMPOUND_MAGIC, is_html
 from feedline.errors import FeedlineError, first_line
 from feedline.files.reading import check_gzip_ratio, check_unpacked_size, open_file
 from feedline.files.system import Stamp, stamp
@@ -34,14 +36,9 @@ log = logging.getLogger(__name__)
 _BYTES_FOR_A_CELL = 32
 #: A large sheet is still data if one cell in so many is filled.
 _MOST_CELLS_FOR_EACH_FILLED = 50
-_ENCRYPTED_PACKAGE = "EncryptedPackage".encode("utf-16-le")
-#: In an xls: the record that opens the workbook, and after it the one for its password.
-_XLS_FILE_PASS = re.compile(rb"\x09\x08\x10\x00\x00\x06\x05\x00.{12}(\x86\0\0\0)?\x2f\0", re.DOTALL)
-#: In an xls: a formula's record, with its row and column, whose result is an empty text.
-_XLS_EMPTY_FORMULA = re.compile(rb"\x06\0..(..)(.)\0..\x03\0{5}\xff\xff", re.DOTALL)
 _ISO_DURATION = re.compile(r"(-?)PT(\d{1,9})H(\d\d)M(\d\d(?:\.\d+)?)S")
 _DAMAGE = (
-    *(calamine.CalamineError, BadZipFile, zlib.error, ParseError, ExpatError),
+    *(calamine.CalamineError, BadZipFile, zlib.error, struct.error, ParseError, ExpatError),
     *(ValueError, LookupError, OverflowError, EOFError, OSError, RuntimeError),
 )
 
@@ -84,23 +81,25 @@ def _open_version(source: TextFile, _: Stamp) -> Workbook:
     with open_file(path) as file:
         content = file.read()
     with _reporting_damage(path):
-        if content.startswith((ZIP_MAGIC, COMPOUND_MAGIC)):
-            return _Spreadsheet(path, content, source.max_record_bytes)
-        return _WebPage(source)
+        if is_html(content):
+            return _WebPage(source)
+        return _Spreadsheet(path, content, source.max_record_bytes)
 
 
 class _Spreadsheet(Workbook):
     def __init__(self, path: Path, content: bytes, max_record_bytes: int) -> None:
         super().__init__(path, max_record_bytes)
         self._xlsx: XlsxMarkup | None = None
-        self._ods: dict[str, SheetFacts] | None = None
-        self._xls: bytes | None = None
-        if content.startswith(ZIP_MAGIC):
-            self._read_markup(ZipFile(BytesIO(content)))
-        elif _ENCRYPTED_PACKAGE in content or _XLS_FILE_PASS.search(content):
-            raise _needs_password(path)
+        self._facts: dict[str, SheetFacts] = {}
+        self._is_ods = False
+        if content.startswith(COMPOUND_MAGIC):
+            self._facts = xls_facts(content)
         else:
-            self._xls = content
+            self._read_markup(ZipFile(BytesIO(content)))
+        # calamine loads all sheets of an xls or an ods as soon as it opens it.
+        room = max_record_bytes
+        for sheet, facts in self._facts.items():
+            room -= _check_size(path, sheet, facts, room)
         self._book = calamine.CalamineWorkbook.from_filelike(BytesIO(content))
         sheets = self._book.sheets_metadata
         self.names = [sheet.name for sheet in sheets]
@@ -112,51 +111,29 @@ class _Spreadsheet(Workbook):
         members = {member.filename: member for member in archive.infolist()}
         unpacked_bytes = sum(member.file_size for member in members.values())
         check_unpacked_size(self.path, unpacked_bytes, self._max_record_bytes)
-        if any(member.flag_bits & 1 for member in members.values()):
-            raise _needs_password(self.path)
-        if "META-INF/manifest.xml" not in members:
-            self._xlsx = None if "xl/workbook.bin" in members else XlsxMarkup(archive)
-            return
-        if b"encryption-data" in archive.read("META-INF/manifest.xml"):
-            raise _needs_password(self.path)
-        self._ods = ods_facts(archive.read("content.xml"))
-        # calamine loads all sheets of an ods as soon as it opens it.
-        room = self._max_record_bytes
-        for sheet, facts in self._ods.items():
-            room -= _check_size(self.path, sheet, facts, room)
+        self._is_ods = "META-INF/manifest.xml" in members
+        if self._is_ods:
+            if b"encryption-data" in archive.read("META-INF/manifest.xml"):
+                raise Encrypted
+            self._facts = ods_facts(archive.read("content.xml"))
+        elif "xl/workbook.bin" not in members:
+            self._xlsx = XlsxMarkup(archive)
 
     def _load(self, sheet: str) -> Grid:
         if sheet in self._without_cells:
             return read_grid([], 0, SheetFacts(), [])
-        facts = (self._ods or {}).get(sheet, SheetFacts())
+        facts = self._facts.get(sheet, SheetFacts())
         if self._xlsx:
             facts = self._xlsx.facts(sheet)
             _check_size(self.path, sheet, facts, self._max_record_bytes)
-        is_ods = self._ods is not None
-        loaded = self._book.get_sheet_by_name(sheet, load_merged_cells=not is_ods)
+        loaded = self._book.get_sheet_by_name(sheet, load_merged_cells=not self._is_ods)
         if loaded.start is None:
             return read_grid([], 0, facts, [])
-        if self._xls:
-            facts.unsaved = self._unsaved_in_xls(self._xls, loaded)
-        rows = map(_with_durations, _rows(loaded)) if is_ods else _rows(loaded)
-        merged = facts.merged if is_ods else loaded.merged_cell_ranges
-        return read_grid(rows, loaded.start[1], facts, merged)
-
-    def _unsaved_in_xls(self, content: bytes, sheet: Any) -> list[tuple[int, int]]:
-        """xlwt gives each formula an empty text. Unlike a spreadsheet, it writes no summary."""
-        formulas = {
-            (int.from_bytes(row, "little"), column[0])
-            for row, column in _XLS_EMPTY_FORMULA.findall(content)
-        }
-        if not formulas or "SummaryInformation".encode("utf-16-le") in content:
-            return []
-        return [
-            (row, column)
-            for row, values in enumerate(_rows(sheet))
-            if "" in values
-            for column, value in enumerate(values, sheet.start[1])
-            if value == "" and (row, column) in formulas
-        ]
+        # They start at the sheet's first row, but at the first column that is used.
+        rows: Iterator[list[Any]] = loaded.iter_rows(preserve_errors=True, empty_as_none=True)
+        if self._is_ods:
+            return read_grid(map(_with_durations, rows), loaded.start[1], facts, facts.merged)
+        return read_grid(rows, loaded.start[1], facts, loaded.merged_cell_ranges)
 
 
 class _WebPage(Workbook):
@@ -175,11 +152,6 @@ class _WebPage(Workbook):
         _check_size(self.path, sheet, facts, self._max_record_bytes)
         rows = (list(map(row.get, range(facts.width))) for row in self._sheets[sheet].rows)
         return read_grid(rows, 0, facts, facts.merged)
-
-
-def _rows(sheet: Any) -> Iterator[list[Any]]:
-    """From the sheet's first row, and from the first column that is used."""
-    return sheet.iter_rows(preserve_errors=True, empty_as_none=True)
 
 
 def _with_durations(row: list[Any]) -> list[Any]:
@@ -211,16 +183,14 @@ def _check_size(path: Path, sheet: str, facts: SheetFacts, room: int) -> int:
     )
 
 
-def _needs_password(path: Path) -> FeedlineError:
-    return FeedlineError(f"{path} is protected by a password. Save a copy without one.")
-
-
 @contextmanager
 def _reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except calamine.PasswordError:
-        raise _needs_password(path) from None
+    except (Encrypted, calamine.PasswordError):
+        raise FeedlineError(
+            f"{path} is protected by a password. Save a copy without one."
+        ) from None
     except BaseException as error:
         # A panic in Rust is no Exception, and its class cannot be imported.
         if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":

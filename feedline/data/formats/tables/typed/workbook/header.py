@@ -67,7 +67,7 @@ def _header_from(start: int, grid: Grid, records: list[Record], layout: Layout) 
     if layout.header is not False:
         band = _header_band(grid, records, start, layout)
     names = _joined_names(grid, band, {*map(loosely, layout.known_names)})
-    first = Record(band[-1], band[-1], names)
+    first = _record(band[-1], names)
     header = True if start < band[-1] else layout.header
     dialect = dialect_of(
         [first, *records[band.stop :]], ",", header, layout.known_names, layout.file
@@ -83,9 +83,13 @@ def _first_records(grid: Grid) -> list[Record]:
     for row, cells in enumerate(grid.cells[:_ROWS_LOOKED_AT]):
         is_own = own_cells(cells)
         texts = grid.texts_of(np.where(is_own, cells, 0) if is_own.sum() == 1 else cells)
-        # A record has some text. Here that stands for errors, and for formulas without values.
-        records.append(Record(row, row, texts if any(texts) else ["?", *texts[1:]]))
+        records.append(_record(row, texts))
     return records
+
+
+def _record(row: int, texts: list[str]) -> Record:
+    """A record must have some text, even for a row of errors or of formulas without values."""
+    return Record(row, row, texts if any(texts) else ["?", *texts[1:]])
 
 
 def _header_band(grid: Grid, records: list[Record], start: int, layout: Layout) -> range:
@@ -101,7 +105,8 @@ def _header_band(grid: Grid, records: list[Record], start: int, layout: Layout) 
 def _goes_on_below(grid: Grid, records: list[Record], row: int, layout: Layout) -> bool:
     if row + 2 >= len(records):
         return False
-    upper, lower = grid.cells[row : row + 2]
+    upper: np.ndarray = grid.cells[row]
+    lower: np.ndarray = grid.cells[row + 1]
     is_merged_down = (upper != 0) & (upper == lower)
     if not is_merged_down.any() and not _in_groups(upper).any():
         return False
@@ -113,7 +118,7 @@ def _goes_on_below(grid: Grid, records: list[Record], row: int, layout: Layout) 
         is_all_merged = (is_merged_down | _in_groups(upper))[upper != 0].all()
         has_both = is_all_merged and is_merged_down.any() and _in_groups(upper).any()
         return bool(has_both) or is_numbered_header(own, below)
-    names = Record(row + 1, row + 1, grid.texts_of(np.where(lower != 0, lower, upper)))
+    names = _record(row + 1, grid.texts_of(np.where(lower != 0, lower, upper)))
     return is_table_header(names, below, layout.known_names)
 
 

@@ -46,7 +46,7 @@ def find_region(sheet: Grid, layout: Layout) -> Region | None:
         return None
     is_in_table = _likely_columns(sheet, layout)
     beside = sheet.columns[~is_in_table & own_cells(sheet.cells).any(axis=0)]
-    grid = sheet.select(sheet.cells[:, is_in_table].any(axis=1), is_in_table)
+    grid = _only_columns(sheet, is_in_table)
     header = find_header(grid, layout)
     heading = grid.select(slice(header.rows.start, header.rows.stop), _ALL)
     body = grid.select(slice(header.rows.stop, None), _ALL)
@@ -74,8 +74,13 @@ def find_region(sheet: Grid, layout: Layout) -> Region | None:
                 f"the cells in column {letters} are left out, as notes beside the table."
             )
     names = header.names and [header.names[column] for column in np.flatnonzero(is_column)]
-    body = body.select(body.cells[:, is_column].any(axis=1), is_column)
+    body = _only_columns(body, is_column)
     return Region(body, heading.select(_ALL, is_column), names, warnings, larger_table)
+
+
+def _only_columns(grid: Grid, is_kept: np.ndarray) -> Grid:
+    """Without the rows that are then empty."""
+    return grid.select(np.flatnonzero(grid.cells[:, is_kept].any(axis=1)), is_kept)
 
 
 def _filled_between(sheet: Grid, columns: np.ndarray, first_row: int, last_row: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.tables.column_names import find_optional_column, loosely
 from feedline.data.formats.tables.columns import saved
 from feedline.data.formats.tables.columns.mixed.choice import reads_mixed_samples
+from feedline.data.formats.tables.table_file import TableFile
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.formats.tables.text.table import known_names
 from feedline.data.formats.tables.typed.workbook.file import open_workbook
@@ -50,7 +51,7 @@ class Sheets:
         self._layout = Layout(header, skip_rows, tuple(known_names(config)), file)
         self._regions: dict[str, Region | None] = {}
 
-    def named(self, setting: str) -> list[SheetTable]:
+    def named(self, setting: str) -> list[TableFile]:
         """By name, else by position from 0. No name can have a *, so that makes a pattern."""
         names = self._workbook.names
         if "*" in setting:
@@ -68,7 +69,7 @@ class Sheets:
             self._table(sheet, f"{kind} {listing(sheets)} (dataset.sheet).") for sheet in sheets
         ]
 
-    def by_part(self) -> dict[str, list[SheetTable]]:
+    def by_part(self) -> dict[str, list[TableFile]]:
         """The sheets that are named for training and for a held-out part, if there are both."""
         parts = self._parts()
         if not parts:
@@ -172,7 +173,7 @@ class Sheets:
 
     def _with_data(self, sheets: list[str]) -> list[str]:
         """Without notes, lists of codes and summaries."""
-        sizes = {sheet: np.count_nonzero(self._body(sheet)) for sheet in sheets}
+        sizes = {sheet: int(np.count_nonzero(self._body(sheet))) for sheet in sheets}
         largest = max(sheets, key=sizes.__getitem__)
 
         def is_rival(sheet: str) -> bool:

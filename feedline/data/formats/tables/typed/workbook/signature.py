@@ -6,7 +6,7 @@ from pathlib import Path
 from feedline.files.reading import open_file
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-ZIP_MAGIC = b"PK\x03\x04"
+_ZIP_MAGIC = b"PK\x03\x04"
 #: That of Microsoft's compound files: an xls, or any later workbook that has a password.
 COMPOUND_MAGIC = b"\xd0\xcf\x11\xe0"
 _START_BYTES = 2**16
@@ -23,6 +23,12 @@ def is_workbook(path: Path) -> bool:
     with open_file(path) as file:
         start = file.read(_START_BYTES)
     is_named = is_named_like_workbook(path.name)
-    if start.startswith(ZIP_MAGIC):
+    if start.startswith(_ZIP_MAGIC):
         return is_named or bool(_MEMBER_OF_A_WORKBOOK.search(start))
-    return start.startswith(COMPOUND_MAGIC) or (is_named and bool(_HTML.match(start)))
+    # An xls with NUL bytes may be text in UTF-16. Any other such file is a damaged workbook.
+    is_damaged = b"\0" in start and path.suffix.lower() != ".xls"
+    return start.startswith(COMPOUND_MAGIC) or (is_named and (is_damaged or is_html(start)))
+
+
+def is_html(content: bytes) -> bool:
+    return _HTML.match(content) is not None

@@ -1,5 +1,6 @@
 """What is known of a sheet before its cells are loaded."""
 
+import re
 from dataclasses import dataclass, field
 
 #: A row and a column, both from 0.
@@ -24,6 +25,12 @@ class SheetFacts:
     corrected: dict[Place, bool | None] = field(default_factory=dict)
     #: The merged cells, where calamine cannot give them.
     merged: list[Area] = field(default_factory=list)
+
+
+def padded_digits(number_format: str) -> int:
+    """5 for the format 00000, and 0 for one that shows no leading zeros."""
+    match = re.fullmatch(r"(0{2,30})(;@)?", number_format)
+    return len(match[1]) if match else 0
 
 
 def column_letters(column: int) -> str:

@@ -10,7 +10,12 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
-from feedline.data.formats.tables.typed.workbook.markup.facts import Place, SheetFacts, column_of
+from feedline.data.formats.tables.typed.workbook.markup.facts import (
+    Place,
+    SheetFacts,
+    column_of,
+    padded_digits,
+)
 
 _WINDOW_BYTES = 2**22
 #: Shorter texts cannot take much more memory than the XML of the cells that refer to them.
@@ -24,7 +29,6 @@ _FORMULA = re.compile(
     % ((_PREFIX,) * 4)
 )
 _SHARED_TEXT = re.compile(rb' t="s"[^<>]{0,500}+>\s*+<%bv>(\d{1,10})<' % _PREFIX)
-_PADDED_FORMAT = re.compile(r"(0{2,30})(;@)?")
 
 
 class XlsxMarkup:
@@ -86,9 +90,8 @@ class XlsxMarkup:
     def _padded_styles(self) -> dict[bytes, int]:
         styles = self._tree("xl/styles.xml")
         digits_of_format = {
-            element.get("numFmtId"): len(match[1])
+            element.get("numFmtId"): padded_digits(element.get("formatCode", ""))
             for element in styles.iterfind("{*}numFmts/{*}numFmt")
-            if (match := _PADDED_FORMAT.fullmatch(element.get("formatCode", "")))
         }
         return {
             b"%d" % index: digits
