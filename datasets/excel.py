@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from feedline import Auto, DatasetConfig, StreamedSource
 from feedline.data.formats import (
-    WORKBOOK_SUFFIXES,
     TableHints,
     files_by_part,
     open_sheets,
@@ -17,6 +16,7 @@ from feedline.data.formats import (
 )
 
 write_sample = write_churn_workbook
+_SUFFIXES = (".xls", ".ods")  # The first also finds xlsx, xlsm and xlsb.
 
 
 def recognises(config: DatasetConfig) -> bool:
@@ -37,7 +37,7 @@ def sources(
     root: str | None = None,
     extension: str | None = None,
 ) -> dict[str, StreamedSource]:
-    files = files_by_part(config.paths(), WORKBOOK_SUFFIXES)
+    files = files_by_part(config.paths(), _SUFFIXES)
     tables: dict[str, list[Any]] = {}
     for part, paths in files.items():
         for path in paths:

@@ -47,7 +47,6 @@ if TYPE_CHECKING:
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
     from feedline.data.formats.tables.typed.workbook.opening import open_sheets
-    from feedline.data.formats.tables.typed.workbook.signature import WORKBOOK_SUFFIXES
     from feedline.data.formats.texts.clue import clue_sources, holds_clue
     from feedline.data.formats.texts.recognition import holds_texts
     from feedline.data.formats.texts.sources import text_sources
@@ -71,7 +70,6 @@ _HOMES = {
     "IndexedObjects": "data.formats.objects.source",
     "MaskedImages": "data.formats.images.source",
     "TableHints": "data.formats.tables.infer_types",
-    "WORKBOOK_SUFFIXES": "data.formats.tables.typed.workbook.signature",
     "box_scenes": "data.formats.layouts.boxes.sample",
     "clue_sources": "data.formats.texts.clue",
     "coco_sources": "data.formats.layouts.boxes.coco.sources",

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 from feedline.data.formats.tables.typed.workbook.markup.facts import SheetFacts
 
+_TABLE_TAG = "table"
 #: HTML's own limit.
 _WIDEST_SPAN = 1000
 
@@ -70,7 +71,7 @@ class _Parser(HTMLParser):
         self._open_tables: list[_Table] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "table":
+        if tag == _TABLE_TAG:
             self._open_tables.append(_Table())
             self.sheets.append(self._open_tables[-1].sheet)
         if not self._open_tables:
@@ -84,9 +85,9 @@ class _Parser(HTMLParser):
             self.handle_data(" ")
 
     def handle_endtag(self, tag: str) -> None:
-        if self._open_tables and tag in ("td", "th", "tr", "table"):
+        if self._open_tables and tag in ("td", "th", "tr", _TABLE_TAG):
             self._open_tables[-1].end_cell()
-            if tag == "table":
+            if tag == _TABLE_TAG:
                 self._open_tables.pop()
 
     def handle_data(self, data: str) -> None:
