@@ -14,6 +14,7 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -38,8 +39,9 @@ FORMATS = (
     "json",
     "feather",
     "sqlite",
+    "excel",
 )
-TABLES = ("csv", "parquet", "json", "feather", "sqlite")
+TABLES = ("csv", "parquet", "json", "feather", "sqlite", "excel")
 _GENERATOR = """
 import numpy as np
 
@@ -101,6 +103,8 @@ def write(name: str, folder: Path, images: np.ndarray, labels: np.ndarray) -> li
     elif name == "cifar":
         records = (bytes([label]) + image.tobytes() * 3 for _, (image, label) in samples)
         (root / "data_batch_1.bin").write_bytes(b"".join(records))
+    elif name == "excel":
+        _write_table(root / "data.xlsx", images.reshape(len(images), -1), labels)
     elif name in TABLES:
         _write_table(root / f"data.{name}", images.reshape(len(images), -1), labels)
     if name == "python":
@@ -159,6 +163,13 @@ def _write_table(path: Path, values: np.ndarray, labels: np.ndarray) -> None:
         with closing(sqlite3.connect(path)) as database, database:
             database.execute(f"CREATE TABLE images ({','.join(names)})")
             database.executemany(f"INSERT INTO images VALUES ({','.join('?' * len(names))})", rows)
+        return
+    if path.suffix == ".xlsx":
+        workbook = openpyxl.Workbook(write_only=True)
+        sheet = workbook.create_sheet()
+        for row in [names, *rows]:
+            sheet.append(row)
+        workbook.save(path)
         return
     with path.open("w", newline="") as file:
         if path.suffix == ".json":

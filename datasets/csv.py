@@ -21,7 +21,7 @@ Auto = Literal["auto"]
 
 def recognises(config: DatasetConfig) -> list[str]:
     """This file serves two choices, and so names those that fit."""
-    kinds = table_kinds_at(config) - {"json", "feather", "sqlite"}
+    kinds = table_kinds_at(config) - {"json", "feather", "sqlite", "workbook"}
     return sorted({"parquet" if kind == "parquet" else "csv" for kind in kinds})
 
 

@@ -4,6 +4,7 @@ They may be anything with a length and items, an iterable, a generator function,
 `(X, y)`, or a DataFrame. A dict or a tuple of those gives the parts.
 """
 
+from pathlib import Path
 from typing import Any, Literal
 
 from feedline import (
@@ -14,11 +15,14 @@ from feedline import (
     StreamedSource,
     resolve_reference,
 )
-from feedline.data.formats import ARCHIVE_SUFFIXES, TableHints, object_sources
+from feedline.data.formats import TableHints, object_sources
 
-#: The user's function gets an archive as it is.
-packed_suffixes = ARCHIVE_SUFFIXES
 _KEY = "dataset.factory"
+
+
+def reads_archive(path: Path) -> bool:
+    """The user's function gets it as it is."""
+    return True
 
 
 def sources(

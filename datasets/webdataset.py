@@ -8,12 +8,15 @@ from tempfile import TemporaryDirectory
 from feedline import DatasetConfig, StreamedSource
 from feedline.data.formats import files_by_part, holds_shards, webdataset_sources, write_shapes
 
-#: A tar file that `dataset.path` names is a shard here, and not a packed folder.
-reads_archives = True
 _SUFFIXES = (".tar", ".tgz")
 # Indexes, checksums and descriptions, which lie beside the shards and are named after them.
 _OTHER_SUFFIXES = (".csv", ".idx", ".index", ".json", ".md5", ".parquet", ".sha256", ".txt")
 _SAMPLE_SHARDS = 4
+
+
+def reads_archive(path: Path) -> bool:
+    """A tar file that a key names is a shard here, and not a packed folder."""
+    return path.name.lower().endswith((*_SUFFIXES, ".tar.gz"))
 
 
 def recognises(config: DatasetConfig) -> bool:

@@ -149,7 +149,7 @@ def test_a_users_format_gets_the_archive_unless_it_says_otherwise(packed):
     write_file("conf/dataset/mine.yaml", "{}")
     write_file(
         "datasets/mine.py",
-        f"import feedline\n{'' if packed else 'packed_suffixes = ()'}\n"
+        f"import feedline\n{'' if packed else 'reads_archive = lambda path: False'}\n"
         "def sources(config):\n"
         "    raise feedline.FeedlineError(f\"got {config.paths()['train'].name}!\")\n",
     )
@@ -237,3 +237,16 @@ def test_a_password_is_named():
     whole[whole.rindex(b"PK\x01\x02") + 8] |= 1
     Path("set.zip").write_bytes(whole)
     refusal(["dataset.path=set.zip"], "set.zip has a password")
+
+
+def test_a_tar_file_is_a_shard_or_a_folder_by_what_it_holds(folder):
+    images = members_of("photos")
+    labels = {name.replace(".png", ".cls"): name[:1].encode() for name in images}
+    write_tar("shard.tar", dict(sorted((images | labels).items())))
+    write_tar("classes.tar", images)
+    for name, format_name in (("classes.tar", "imagefolder"), ("shard.tar", "webdataset")):
+        with feedline.load(
+            [f"dataset.path={name}", f"dataset.val_path={shutil.copy(name, f'val-{name}')}"]
+        ) as data:
+            assert data.config.dataset.format == format_name
+    assert len(list(Path("cache").rglob("*.cls"))) == 0

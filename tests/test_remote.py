@@ -43,10 +43,12 @@ from server_helpers import (
 )
 
 import feedline
+from benchmarks import formats
 from benchmarks.servers import KEY, SECRET
 from feedline.addresses import Request, as_path, request_for, shown, without_secrets
 from feedline.files import system
 from feedline.files.listing import existing_path, walk
+from feedline.files.places.copies import policy
 from feedline.files.places.remote import connection, small_files, transfer
 from feedline.files.places.remote.buckets import BucketClient
 from feedline.files.places.remote.signed_reads import signed_headers
@@ -402,3 +404,15 @@ def test_the_signature_is_botocores(name, token, payer):
     S3SigV4Auth(credentials, "s3", "eu-west-1").add_auth(theirs)
     ours = signed_headers(request, further, credentials, "eu-west-1", theirs.headers["X-Amz-Date"])
     assert ours["authorization"] == theirs.headers["Authorization"]
+
+
+@pytest.mark.parametrize("web", [PlainHandler, RangeHandler], indirect=True)
+@pytest.mark.parametrize("limit", ["1GB", "20kB"])
+def test_shards_by_a_brace_pattern_whether_or_not_they_fit_the_cache(web, large_files, limit):
+    formats.write("webdataset", Path("bucket"), *labelled_images(27, side=32))
+    backdate()
+    pattern, setting = "webdataset/shard-0000{00..18..9}.tar", f"loader.cache_limit={limit}"
+    remote = loaded(f"dataset.path={web.url}/{pattern}", setting)
+    assert bool(list(Path("cache").rglob("*.tar"))) == (limit == "1GB")
+    assert remote == loaded(f"dataset.path=bucket/{pattern}", setting)
+    assert not list(policy().temporary_path.glob("*.tar"))

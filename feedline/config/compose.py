@@ -28,8 +28,8 @@ from feedline.config.job import Job, Search
 from feedline.config.loader import PRIMARY, ConfigLoader
 from feedline.config.mistakes import explain
 from feedline.config.overrides import key_of, parse, quote_overrides
-from feedline.config.recognition import format_override
 from feedline.config.schema import Count, Fraction, Whole
+from feedline.config.sources.recognition import format_override
 from feedline.config.validation import check_config, check_task, check_value
 from feedline.errors import FeedlineError
 from feedline.runtime import machine

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from feedline.config.locations import name_hosts
 from feedline.config.schema import Config, DatasetConfig
+from feedline.config.sources.locations import name_hosts
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import CodecContext
 from feedline.data.fields.registry import forms_by_kind

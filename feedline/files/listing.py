@@ -312,7 +312,7 @@ def _glob_matches(pattern: Path) -> list[Path]:
     if names is None or (glob.has_magic(str(pattern)) and _wildcard_matches(pattern)):
         return _wildcard_matches(pattern)
     matches: list[Path] = []
-    for path in (real / name for name in names):
+    for path in system.look_ahead(real / name for name in names):
         if system.exists(path):
             matches.append(path)
         elif glob.has_magic(str(path)) and (of_name := _wildcard_matches(path)):

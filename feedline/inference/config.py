@@ -8,9 +8,9 @@ from typing import Any
 from feedline.addresses import is_url
 from feedline.config import groups
 from feedline.config.compose import compose
-from feedline.config.locations import packed_suffixes
 from feedline.config.overrides import key_of, value_of
 from feedline.config.schema import Config, DatasetConfig, TrainerConfig
+from feedline.config.sources.locations import reads_archive
 from feedline.config.traits import SHARED_KEYS, is_path_key, may_be_set_for_inference
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
@@ -22,6 +22,7 @@ from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.formats.tables.opening import TABLE_SUFFIXES
 from feedline.data.formats.tables.typed.sqlite.database import Database
 from feedline.data.formats.tables.typed.sqlite.parts import find_table
+from feedline.data.formats.tables.typed.workbook.signature import is_named_like_workbook
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
 from feedline.files.listing import is_archive, is_same_place, list_folder, located, unpacked, walk
@@ -112,9 +113,11 @@ def _format_of(choice: object) -> object:
 
 def _stays_packed(archive: Path, reader: str, dataset: DatasetConfig) -> bool:
     """The user's function gets an archive as it is, but one that takes no path reads nothing."""
-    if reader == dataset.format == "python":
-        return _factory_takes_path(dataset)
-    return archive.name.lower().endswith(packed_suffixes(reader))
+    if reader == dataset.format == "python" and _factory_takes_path(dataset):
+        return True
+    if reader != "python" and reads_archive(reader, archive):
+        return True
+    return holds_shards(archive)
 
 
 def _stays_mindrecord(path: Path, dataset: DatasetConfig) -> bool:
@@ -240,10 +243,19 @@ def _format_for_table_run(path: Path, dataset: DatasetConfig, saved: SavedData) 
     has_other_tables = "csv" in present
     if "json" in present and not has_other_tables:
         return "json"
+    if dataset.format == "excel" and _holds_workbooks(path):
+        return "excel"
     # A table beside the images has their labels, or says which of them are meant.
     if _takes_one_image(saved) and not has_other_tables and _holds_images(path):
         return "imagefolder"
+    if not has_other_tables and _holds_workbooks(path):
+        return "excel"
     return "csv"
+
+
+def _holds_workbooks(path: Path) -> bool:
+    names = list_folder(path).files if is_folder(path) else [path.name]
+    return any(map(is_named_like_workbook, names))
 
 
 def _holds_images(path: Path) -> bool:
@@ -270,6 +282,8 @@ def _image_format(path: Path, trained_on: str, with_target: bool) -> str | None:
         return "parquet"
     if alone := kind_held_alone(path):
         return alone
+    if is_file(path) and is_named_like_workbook(path.name):
+        return "mapfile"
     may_be_list = trained_on == "imagefolder" or suffix in (*_LIST_SUFFIXES, ".manifest")
     return "mapfile" if may_be_list and is_file(path) else None
 
@@ -284,6 +298,8 @@ def _with_format(dataset: DatasetConfig, saved: SavedData, choice: object) -> Da
     other = compose([f"dataset={choice}"]).config.dataset
     if _is_table(dataset, saved) and other.format in _TABLE_FORMATS:
         options = {name: dataset.options.get(name, value) for name, value in other.options.items()}
+        # How one container was laid out says nothing about another.
+        options |= {name: other.options[name] for name in options.keys() & {"skip_rows"}}
         return replace(dataset, format=other.format, options=options)
     return replace(dataset, format=other.format, options=other.options, target=None, drop=[])
 
@@ -302,6 +318,8 @@ def _pointing_at(path: Path | None, config: Config, with_target: bool) -> dict[s
     }
     settings["dataset.path"] = str(path) if path else None
     settings |= {"dataset.limit": None, "dataset.on_error": "fail"}
+    if config.dataset.format == "excel" and not (path and _is_runs_own(path, config.dataset)):
+        settings["dataset.sheet"] = None  # In another workbook, the run's columns tell the sheet.
     if not with_target:
         settings["dataset.target"] = "none"
     return settings

@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feedline.addresses import ARCHIVE_SUFFIXES
     from feedline.data.formats.arrays.files import load_arrays
     from feedline.data.formats.arrays.sample_files import ArrayFiles
     from feedline.data.formats.images.class_folders import list_classes, list_images
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.records.tar.source import webdataset_sources
     from feedline.data.formats.sample_data import (
         write_churn,
+        write_churn_workbook,
         write_masks,
         write_requests,
         write_shapes,
@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.tables.source import table_sources
     from feedline.data.formats.tables.text.pieces import read_text
     from feedline.data.formats.tables.typed.sqlite.parts import database_tables
+    from feedline.data.formats.tables.typed.workbook.opening import open_sheets
     from feedline.data.formats.texts.clue import clue_sources, holds_clue
     from feedline.data.formats.texts.recognition import holds_texts
     from feedline.data.formats.texts.sources import text_sources
@@ -69,7 +70,6 @@ if TYPE_CHECKING:
 
 # The module that defines each name, below `feedline`.
 _HOMES = {
-    "ARCHIVE_SUFFIXES": "addresses",
     "ArrayFiles": "data.formats.arrays.sample_files",
     "IndexedObjects": "data.formats.objects.source",
     "MaskedImages": "data.formats.images.source",
@@ -108,6 +108,7 @@ _HOMES = {
     "natural_key": "files.listing",
     "object_sources": "data.formats.objects.factory",
     "open_file": "files.reading",
+    "open_sheets": "data.formats.tables.typed.workbook.opening",
     "open_table": "data.formats.tables.opening",
     "parse_json": "files.json_text",
     "part_in": "files.part_names",
@@ -126,6 +127,7 @@ _HOMES = {
     "webdataset_sources": "data.formats.records.tar.source",
     "with_found_images": "data.formats.lists.tabular.found_images",
     "write_churn": "data.formats.sample_data",
+    "write_churn_workbook": "data.formats.sample_data",
     "write_coco": "data.formats.layouts.boxes.coco.sample",
     "write_masks": "data.formats.sample_data",
     "write_requests": "data.formats.sample_data",

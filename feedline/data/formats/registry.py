@@ -4,8 +4,8 @@ import logging
 from dataclasses import replace
 
 from feedline.cache import sample_folder
-from feedline.config.locations import located_dataset, packed_suffixes
 from feedline.config.schema import DatasetConfig
+from feedline.config.sources.locations import located_dataset
 from feedline.config.validation import check_options
 from feedline.data.source import OpenedFormat
 from feedline.files.system import opening
@@ -25,6 +25,6 @@ def open_format(config: DatasetConfig, *, use_cache: bool) -> OpenedFormat:
         )
         config = replace(config, path=str(path))
     with opening(uses_cache=use_cache, cache_limit=config.cache_limit):
-        config = located_dataset(config, packed_suffixes(config.format))
+        config = located_dataset(config)
         options = check_options(plugin.sources, config.options, "dataset")
         return OpenedFormat(dict(plugin.sources(config, **options)), digest, config)

@@ -20,6 +20,7 @@ _PARSING_LIBRARIES = (
     "pandas",
     "pillow",
     "pyarrow",
+    "python-calamine",
     "simplejpeg",
 )
 

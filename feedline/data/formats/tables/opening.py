@@ -15,18 +15,20 @@ from feedline.data.formats.tables.text.table import TextTable
 from feedline.data.formats.tables.typed.feather import FeatherTable
 from feedline.data.formats.tables.typed.sqlite.database import not_a_database
 from feedline.data.formats.tables.typed.sqlite.parts import open_only_table
+from feedline.data.formats.tables.typed.workbook.signature import WORKBOOK_SUFFIXES, is_workbook
 from feedline.errors import FeedlineError
 from feedline.files.listing import files_by_part
 from feedline.files.reading import open_file, read_file
 from feedline.files.system import is_file
 
-TableKind = Literal["parquet", "json", "arff", "text", "feather", "sqlite"]
+TableKind = Literal["parquet", "json", "arff", "text", "feather", "sqlite", "workbook"]
 #: The endings of the files that each format of tables picks out of a folder.
 TABLE_SUFFIXES = {
     "csv": (".csv", ".tsv", ".parquet", ".pq", ".arff"),
     "json": (".json", ".jsonl", ".ndjson"),
     "feather": (".feather", ".ftr", ".arrow", ".arrows", ".ipc"),
     "sqlite": (".sqlite", ".sqlite3", ".db", ".db3"),
+    "excel": WORKBOOK_SUFFIXES,
 }
 _SIGNATURES: dict[TableKind, bytes] = {
     "parquet": rb"PAR1",
@@ -38,7 +40,7 @@ _START_BYTES = 2**16
 _AS_CSV = "Save the table as CSV or Parquet."
 #: How files that are no table of ours begin, each with what to say.
 _OTHER_FORMATS = {
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive. Save or unpack it as CSV.",
+    rb"PK\x03\x04": "a zip archive, and no workbook. Unpack it.",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "packed other than by gzip. Unpack it.",
     _SIGNATURES["sqlite"]: "an SQLite database, packed by gzip. Unpack it.",
     _SIGNATURES["feather"]: "a Feather or Arrow file, packed by gzip. Unpack it.",
@@ -79,7 +81,7 @@ def open_table(
 ) -> TableFile:
     """Parquet, Feather, a database of one table, or JSON, ARFF or delimited text, plain or gzip.
 
-    The keywords are for delimited text.
+    Of a workbook, it is the sheet with the data. `delimiter` is for text, the others for both.
     """
     kind = table_kind(path, config)
     if kind == "parquet":
@@ -91,6 +93,10 @@ def open_table(
         return FeatherTable(path, config)
     if kind == "sqlite":
         return open_only_table(path, config)
+    if kind == "workbook":
+        from feedline.data.formats.tables.typed.workbook.sheets import Sheets
+
+        return Sheets(path, config, header, skip_rows).likeliest()
     if kind == "json":
         return JsonTable(path, config)
     if kind == "arff" and (header, skip_rows) == ("auto", "auto"):
@@ -113,6 +119,8 @@ def table_kind(path: Path, config: DatasetConfig) -> TableKind:
     """By the file's first bytes. One that is plainly no table is refused, with its format."""
     if kind := binary_kind(path):
         return kind
+    if is_workbook(path):
+        return "workbook"
     with open_file(path) as file:
         start = file.read(_START_BYTES)
     for signature, what in _OTHER_FORMATS.items():

@@ -43,7 +43,7 @@ Layout = Literal["auto", "files", "tabs", "fasttext", "first_word", "plain"]
 _LINES_LOOKED_AT = 4000
 _MOST_TITLES = 4
 #: Any other kind of table is read by the format of its name.
-_FORMAT_OF_KIND = {"text": None, "arff": "csv"}
+_FORMAT_OF_KIND = {"text": None, "arff": "csv", "workbook": "excel"}
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from feedline.errors import FeedlineError, listing, printable
 from feedline.files.listing import data_path, list_files, list_folder
 from feedline.files.part_names import part_in
 from feedline.files.survey import survey
-from feedline.files.system import is_file, is_folder, names_a_file, real_path
+from feedline.files.system import is_file, is_folder, real_path
 
 #: Cifar10ToMR adds `_test` to the name that it is given.
 _SHARD_NAME = re.compile(r"(?i).*\.mindrecord(_[a-z]+)?[_-]?\d*")
@@ -125,7 +125,7 @@ def _whole_set(named: Header) -> list[Header]:
     indices = [index for index in range(len(named.shard_names)) if index != named.shard_index]
     for index in indices:
         path = named.path.parent / _expected_name(named, index)
-        if names_a_file(str(path)):
+        if is_file(str(path)):
             header = read_header(path)
             if header.shard_index == index and _are_siblings(named, header):
                 found[index] = header

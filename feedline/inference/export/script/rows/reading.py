@@ -16,10 +16,12 @@ from feedline.inference.export.script.rows.stray_quotes import split_with_stray_
 
 NOT_A_VALUE = ("nan", "NaT", "<NA>")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 #: How the files begin that feedline reads, but this script does not.
 OTHER_FORMATS = {
     "a Parquet file": rb"PAR1\x15",
     "a Feather file": rb"ARROW1\0|FEA1\0|\xff\xff\xff\xff",
+    "a workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "an SQLite database": rb"SQLite format 3\0",
 }
 #: A key that none of this many first records has is more likely misnamed than missing.
@@ -44,7 +46,8 @@ class Row(NamedTuple):
 
 def is_table(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
-        return Path(source).suffix.lower() in (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
+        suffixes = (".csv", ".tsv", ".txt", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
+        return Path(source).suffix.lower() in suffixes
     return isinstance(source[0] if isinstance(source, list) and source else source, Mapping)
 
 

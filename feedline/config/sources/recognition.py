@@ -2,26 +2,30 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from feedline.config import groups
 from feedline.config.job import Job
-from feedline.config.locations import located_dataset
 from feedline.config.overrides import key_of, parse
 from feedline.config.schema import DatasetConfig
+from feedline.config.sources.locations import located_dataset
 from feedline.config.traits import SHARED_KEYS
 from feedline.errors import FeedlineError, listing
-from feedline.files.listing import existing_path
+from feedline.files.listing import existing_path, is_archive_name
 from feedline.files.system import is_file, opening
 from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 log = logging.getLogger(__name__)
 Compose = Callable[[list[str]], Job]
-_TABLES = ("csv", "parquet", "json", "feather", "sqlite")
+_TABLES = ("csv", "parquet", "json", "feather", "sqlite", "excel")
 #: Its files look like tables and lists to other formats, and it knows when to give way to them.
 _ASKED_FIRST = "coco"
-#: Its files are often kept beside those that they were converted from, which come first.
-_CONVERTED = "mindrecord"
+#: Their files are often kept beside those that they were converted from, which come first.
+_CONVERTED = ("mindrecord", "webdataset")
+#: It takes tar files as they are, and so has a look before they are unpacked for the others.
+_OF_SHARDS = "webdataset"
 _INPUT_KEYS = ("dataset.text", "dataset.images")
 
 
@@ -42,13 +46,24 @@ def format_override(overrides: list[str], compose: Compose) -> list[str]:
     options = {key_of(item).removeprefix("dataset."): parse(item).value() for item in of_formats}
     loader = job.config.loader
     with opening(uses_cache=loader.uses_cache, cache_limit=loader.cache_limit):
-        choice = _choice_for(located_dataset(replace(dataset, options=options)), default)
+        choice = _choice_for(_as_it_is_read(replace(dataset, options=options)), default)
     if choice in (None, default):
         return []
     asked = keys | job.yaml_keys
-    has_columns = choice in (*_TABLES, "mapfile", _CONVERTED)
+    has_columns = choice in (*_TABLES, "mapfile", "mindrecord")
     unasked = [key for key in _INPUT_KEYS if key not in asked and has_columns]
     return [f"dataset={choice}", *(f"{key}=auto" for key in unasked)]
+
+
+def _as_it_is_read(config: DatasetConfig) -> DatasetConfig:
+    """With its archives unpacked, unless they are shards."""
+    paths = filter(None, (config.path, config.val_path, config.test_path))
+    if any(is_archive_name(Path(path.partition("?")[0]).name) for path in paths):
+        with suppress(FeedlineError):
+            as_shards = located_dataset(replace(config, format=_OF_SHARDS))
+            if import_plugin("datasets", _OF_SHARDS, "recognises").recognises(as_shards):
+                return as_shards
+    return located_dataset(config)
 
 
 def _leaves_the_format_open(job: Job, default: str) -> bool:
@@ -95,7 +110,10 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
     if set(fitting) & set(_TABLES):
         # A table with a column of images is a list of them too, and has the same inputs either way.
         fitting = [choice for choice in fitting if choice != "mapfile"]
-    fitting = [choice for choice in fitting if choice != _CONVERTED] or fitting
+    if others := [choice for choice in fitting if choice not in _CONVERTED]:
+        for choice in sorted(set(fitting) - set(others)):
+            log.info(f"{path} also has files for dataset={choice}. Add that to read those.")
+        fitting = others
     if len(fitting) > 1:
         choices = " and ".join(f"dataset={choice}" for choice in fitting)
         raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.")

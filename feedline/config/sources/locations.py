@@ -4,21 +4,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from feedline.addresses import ARCHIVE_SUFFIXES, is_url
+from feedline.addresses import is_url
 from feedline.config.schema import DatasetConfig, Trait
 from feedline.config.traits import traits_by_name
-from feedline.files.listing import is_archive_name, located, unpacked
+from feedline.files.listing import content_of, is_archive, is_archive_name, located
 from feedline.files.system import named_path
 from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 
 _PATHS = ("path", "val_path", "test_path")
 
 
-def packed_suffixes(format_name: str) -> tuple[str, ...]:
-    """The archives that this format reads by itself. A user's may do so with any of them."""
+def reads_archive(format_name: str, path: Path) -> bool:
+    """Whether the format wants the archive itself. A user's does, unless it says otherwise."""
     plugin = import_plugin("datasets", format_name, "sources")
-    is_ours = is_bundled(plugin_files("datasets")[format_name])
-    return tuple(getattr(plugin, "packed_suffixes", () if is_ours else ARCHIVE_SUFFIXES))
+    if hasattr(plugin, "reads_archive"):
+        return bool(plugin.reads_archive(path))
+    return not is_bundled(plugin_files("datasets")[format_name])
 
 
 def _paths_in(config: DatasetConfig) -> dict[str, str]:
@@ -36,14 +37,15 @@ def name_hosts(config: DatasetConfig) -> None:
         named_path(text)
 
 
-def located_dataset(config: DatasetConfig, packed: tuple[str, ...] = ()) -> DatasetConfig:
-    """With paths for its URLs, and with what its archives hold, unless they stay `packed`."""
+def located_dataset(config: DatasetConfig) -> DatasetConfig:
+    """With paths for its URLs, and with what its archives hold, unless its format reads those."""
     paths = {}
     for name, text in _paths_in(config).items():
         if not (is_url(text) or any(map(is_archive_name, Path(text).parts))):
             continue
         path = located(text)
-        content = path if path.name.lower().endswith(packed) else unpacked(path)
+        is_unpacked = is_archive(path) and not reads_archive(config.format, path)
+        content = content_of(path) if is_unpacked else path
         # The user's code may take an option's URL by itself, and `existing_path` takes one too.
         if name in _PATHS or content != path:
             paths[name] = str(content)

@@ -1,0 +1,1 @@
+"""Where the data lies, and which format reads it."""
