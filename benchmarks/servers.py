@@ -76,7 +76,7 @@ class Relay:
         self.requests: list[str] = []
         #: Given that line, it gives what to send before hanging up, or None to pass it on.
         self.interfere: Callable[[str], bytes | None] = lambda request: None
-        self.most_at_once = self._at_once = 0
+        self.most_at_once = self._at_once = self.bytes_sent = 0
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(
             asyncio.start_server(self._serve, HOST, 0, backlog=1024)
@@ -101,7 +101,7 @@ class Relay:
     async def _serve(self, client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             server, to_server = await asyncio.open_connection(HOST, self._server_port)
-            answers = asyncio.ensure_future(_pass_on(server, to_client))
+            answers = asyncio.ensure_future(self._pass_on(server, to_client))
             try:
                 while await self._pass_request(client, to_server, to_client):
                     pass
@@ -129,10 +129,10 @@ class Relay:
         to_server.write(request)
         return True
 
-
-async def _pass_on(server: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
-    with suppress(OSError):
-        while content := await server.read(2**18):
-            to_client.write(content)
-            await to_client.drain()
-    to_client.close()
+    async def _pass_on(self, server: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
+        with suppress(OSError):
+            while content := await server.read(2**18):
+                self.bytes_sent += len(content)
+                to_client.write(content)
+                await to_client.drain()
+        to_client.close()

@@ -53,6 +53,10 @@ def _shards(count: int, *, are_photos: bool) -> Path:
     return workbench._written_once(workbench.WORK / name, write)
 
 
+def photo_shards(count: int) -> Path:
+    return _shards(count, are_photos=True)
+
+
 def _race(title: str, count: int, work: Path, *, are_photos: bool) -> None:
     path = _shards(count, are_photos=are_photos)
     shape = [3, PHOTO_SIDE, PHOTO_SIDE] if are_photos else [1, 28, 28]
@@ -80,7 +84,7 @@ def photos(work: Path) -> None:
 
 def memory(work: Path) -> None:
     """An epoch without a store over the photos, and over ten times as many."""
-    usual, large = _shards(PHOTOS, are_photos=True), work / "large"
+    usual, large = photo_shards(PHOTOS), work / "large"
     large.mkdir()
     for shard, copy in product(usual.iterdir(), range(10)):
         (large / f"{copy}-{shard.name}").hardlink_to(shard)

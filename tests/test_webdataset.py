@@ -34,8 +34,8 @@ from PIL import Image
 
 import feedline
 from benchmarks.formats import png, tar
-from feedline.config import recognition
 from feedline.config.compose import compose_as_given as compose
+from feedline.config.sources import recognition
 from feedline.data.formats import holds_shards
 from feedline.data.formats.records.tar.members import read_members
 from feedline.data.formats.records.tar.samples import read_samples
