@@ -9,13 +9,15 @@ from typing import Any
 from torch import nn
 
 from feedline import DataSpec, FeedlineError, call_factory, resolve_reference
-from feedline.nn import conventional
+from feedline.nn import conventional, graphs
 
 _KEY = "model.factory"
 
 
 def model_recipe(spec: DataSpec, *, factory: Any) -> dict[str, Any]:
     """A detector that is handed over with some layers frozen has pretrained weights to keep."""
+    if _takes_graphs(spec):
+        return graphs.recipe(spec)
     if spec.outputs_per != "box" or not isinstance(factory, nn.Module):
         return {}
     is_pretrained = not all(weight.requires_grad for weight in factory.parameters())
@@ -34,6 +36,8 @@ def build(spec: DataSpec, *, factory: Any, **arguments: Any) -> nn.Module:
     if callable(resolved) and not isinstance(resolved, nn.Module):
         wanted = _unbound_parameters(resolved)
         keywords = {name: value for name, value in _data_arguments(spec).items() if name in wanted}
+        if _takes_graphs(spec):
+            keywords |= _graph_arguments(spec, resolved, wanted)
         if spec.outputs_per == "box":
             model = _detector(resolved, spec, keywords, arguments)
         else:
@@ -76,6 +80,26 @@ def _data_arguments(spec: DataSpec) -> dict[str, object]:
         arguments["in_channels"] = spec.shape[0]
         arguments["in_features"] = math.prod(spec.shape) if is_image else spec.shape[-1]
     return arguments
+
+
+def _takes_graphs(spec: DataSpec) -> bool:
+    return len(spec.inputs) == 1 and graphs.holds_graph(spec.inputs[0])
+
+
+def _graph_arguments(
+    spec: DataSpec, factory: Callable[..., Any], wanted: set[str]
+) -> dict[str, object]:
+    """Under PyTorch Geometric's names. Its ready models also need a width and a depth."""
+    details, parameters = spec.inputs[0].details, inspect.signature(factory).parameters
+    arguments = {
+        **dict.fromkeys(["num_features", "num_node_features"], spec.shape[0]),
+        **dict.fromkeys(["edge_dim", "num_edge_features"], details["edge_features"] or None),
+        "out_channels": spec.outputs,
+    }
+    for name, usual in (("hidden_channels", 64), ("num_layers", len(details["neighbours"]) or 2)):
+        if name in wanted and parameters[name].default is inspect.Parameter.empty:
+            arguments[name] = usual
+    return {name: value for name, value in arguments.items() if name in wanted}
 
 
 def _unbound_parameters(factory: Callable[..., object]) -> set[str]:

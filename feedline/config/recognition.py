@@ -19,6 +19,8 @@ Compose = Callable[[list[str]], Job]
 _TABLES = ("csv", "parquet", "json")
 #: Its files look like tables and lists to other formats, and it knows when to give way to them.
 _ASKED_FIRST = "coco"
+#: Its files are tables too, each of which makes sense only with the others.
+_GRAPH = "graph"
 _INPUT_KEYS = ("dataset.text", "dataset.images")
 
 
@@ -82,7 +84,7 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
     objections: list[str] = []
     for choice in _recognised(config, default, objections):
         fitting.append(choice)
-        if choice in (_ASKED_FIRST, default) and choice in takers:
+        if choice in (_ASKED_FIRST, default, _GRAPH) and choice in takers:
             break
     # A key that only one of them has decides between two.
     fitting = [choice for choice in fitting if choice in takers] or fitting
@@ -112,7 +114,7 @@ def _recognised(config: DatasetConfig, default: str, objections: list[str]) -> I
     A user's file is never imported for this.
     """
     files = plugin_files("datasets")
-    first = [name for name in (_ASKED_FIRST, default, "csv") if name in files]
+    first = [name for name in (_ASKED_FIRST, default, _GRAPH, "csv") if name in files]
     for name in dict.fromkeys([*first, *sorted(files)]):
         if not is_bundled(files[name]) or b"\ndef recognises(" not in files[name].read_bytes():
             continue

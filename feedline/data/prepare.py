@@ -53,6 +53,7 @@ def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = N
         probed, scanned = _scan_source(source, config, context, cleanup)
         config = probed.context.config
 
+        view = view_for(config.dataset, source.train)
         samples = choose_samples(scanned, view, config, context)
         fingerprint = _checked_fingerprint(scanned, samples, probed.context.examples, context)
         plan = _agreed_plan(choose_plan(scanned, view), fingerprint, context)

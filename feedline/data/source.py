@@ -84,6 +84,10 @@ class Source:
         """Where the user finds this sample, for messages."""
         return f"sample {position}"
 
+    def ids(self, positions: np.ndarray) -> list[Any] | None:
+        """The user's own ids of these samples, which then name them in predictions."""
+        return None
+
     def column(self, name: str) -> Iterable[Column] | None:
         """The values of a column that the split asks for, in chunks; None without one."""
         return None

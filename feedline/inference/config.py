@@ -12,6 +12,7 @@ from feedline.config.schema import Config, DatasetConfig, TrainerConfig
 from feedline.config.traits import SHARED_KEYS, is_path_key, may_be_set_for_inference
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
+from feedline.data.formats.graphs.source import is_of_a_graph
 from feedline.data.formats.layouts.recognition import holds_image_list
 from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.loading.context import SavedData
@@ -149,6 +150,9 @@ def _for_path(
     path: Path, dataset: DatasetConfig, saved: SavedData, with_target: bool
 ) -> DatasetConfig:
     """With the format that reads this path, where the user has named none."""
+    if is_of_a_graph(saved.inferred):
+        keeps_reader = dataset.format != "python" or _factory_takes_path(dataset)
+        return dataset if keeps_reader else _with_format(dataset, saved, "graph")
     if _is_table(dataset, saved):
         if dataset.format == "python" and _factory_takes_path(dataset):
             return dataset
@@ -260,7 +264,7 @@ def _paths_that_still_apply(path: Path, dataset: DatasetConfig, with_target: boo
         name for name, value in dataset.options.items() if isinstance(value, str) and exists(value)
     ]
     kept = []
-    if with_target and dataset.path and real_path(path) == real_path(dataset.path):
+    if (with_target and dataset.path and real_path(path) == real_path(dataset.path)) or ("edges_path" in existing and _is_runs_own(path, dataset)):
         kept = existing
     elif "root" in existing and (_is_runs_own(path, dataset) or _lists_from_root(path, dataset)):
         kept = ["root"]

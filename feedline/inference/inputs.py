@@ -11,6 +11,8 @@ from PIL import Image
 from feedline.config.schema import DatasetConfig
 from feedline.data.fields.registry import codec_for
 from feedline.data.formats.arrays.source import Arrays
+from feedline.data.formats.graphs.geometric import geometric_source, is_geometric
+from feedline.data.formats.graphs.source import is_of_a_graph
 from feedline.data.formats.images.names import is_image_name
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.infer.values import NUMERIC_KINDS, as_array
@@ -48,6 +50,10 @@ def _source(inputs: Any, config: DatasetConfig, saved: SavedData) -> Source:
         inputs = [inputs] if _is_one_image(inputs) else list(inputs)
     if isinstance(inputs, list) and not inputs:
         raise FeedlineError("The input has no samples.")
+    if is_geometric(inputs):
+        return geometric_source({"train": inputs}, config)
+    if is_of_a_graph(saved.inferred):
+        raise FeedlineError("This run takes graphs: a path, or PyTorch Geometric's Data objects.")
     if columns := columns_of_text_run(saved):
         columns = config.inferred if is_of_a_table(config.inferred) else columns
         if (texts := text_source(inputs, config, columns)) is not None:

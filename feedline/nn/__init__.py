@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from feedline.data.fields.text.tokens import Pretrained
-from feedline.nn import conventional, dense
+from feedline.nn import conventional, dense, graphs
 from feedline.nn.fusion.encoders import holds_image, holds_ngrams, holds_tokens
 from feedline.nn.fusion.model import Fusion, fusion_recipe
 from feedline.nn.heads import last_layer
@@ -29,6 +29,7 @@ __all__ = [
     "fetching",
     "fused_around",
     "fusion_recipe",
+    "graphs",
     "holds_image",
     "holds_ngrams",
     "holds_tokens",

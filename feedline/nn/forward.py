@@ -14,6 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from feedline.data.fields.registry import codec_for
 from feedline.data.spec import DataSpec
 from feedline.nn.conventional.adapter import Adapter, adapter_for
+from feedline.nn.graphs.calling import GraphCaller, graph_caller_for
 from feedline.runtime.transfer import map_tensors, tensors_in
 
 _AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -38,9 +39,11 @@ class Forward:
     training_wrapper: Any = None
     #: For a detector that follows torchvision's convention.
     adapter: Adapter | None = field(init=False)
+    graph_caller: GraphCaller | None = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "adapter", adapter_for(self.model, self.spec))
+        object.__setattr__(self, "graph_caller", graph_caller_for(self.model, self.spec))
 
     def __call__(self, inputs: Any, targets: Any = None) -> Any:
         """Whatever the model returns. A tuple or a dict is spread over its arguments.
@@ -63,6 +66,8 @@ class Forward:
             return self._call(module, arguments, keywords, targets)
 
     def _call(self, module: Any, arguments: tuple, keywords: dict[str, Any], targets: Any) -> Any:
+        if self.graph_caller:
+            return self.graph_caller(module, *arguments)
         # A substitute that does not wrap the model gives something else, such as its features.
         gives_outputs = self.substitute is None or self.model in self.substitute.children()
         if self.adapter and gives_outputs:
@@ -98,7 +103,7 @@ class Forward:
         return _Fp32Layers(self.layers_in_fp32, self.device)
 
     def _arguments(self, inputs: Any) -> tuple[tuple, dict[str, Any]]:
-        if isinstance(inputs, Mapping):
+        if isinstance(inputs, Mapping) and not self.graph_caller:
             if _takes_names(self.model, inputs):
                 return (), dict(inputs)
             return tuple(inputs.values()), {}

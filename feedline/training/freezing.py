@@ -85,7 +85,9 @@ class Freezing:
     def check(self, batch: Batch, task: Task) -> None:
         """The head, given the encoder's features, must give what the whole model gives."""
         self._forward.model.eval()
-        inputs = map_tensors(lambda tensor: tensor[:2], batch.inputs)
+        inputs = batch.inputs
+        if not self._forward.graph_caller:  # The rows of a graph's tensors are no samples.
+            inputs = map_tensors(lambda tensor: tensor[:2], inputs)
         whole = task.outputs_in(self._forward(inputs))
         self._staged.stage = Stage.FROZEN
         in_two_parts = self._forward(inputs)

@@ -10,7 +10,6 @@ from torch.optim import LBFGS, Optimizer
 
 from feedline.config.schema import Config
 from feedline.data.loading.loader import Batch
-from feedline.nn.averaging import WeightAverage
 from feedline.nn.forward import Forward, penalty_in
 from feedline.nn.heads import ComposedModel
 from feedline.nn.micro_batches import MicroBatches
@@ -19,6 +18,7 @@ from feedline.runtime.distributed.ranks import Ranks
 from feedline.runtime.randomness import key, seed_globals
 from feedline.tasks.base import Task
 from feedline.training.mixing import mix_batch, neighbours
+from feedline.training.optimizers.averaging import WeightAverage
 from feedline.training.optimizers.build import rate_factor
 
 log = logging.getLogger(__name__)

@@ -18,6 +18,8 @@ class Ragged:
     @classmethod
     def of(cls, samples: Iterable[ArrayLike]) -> Self:
         """From one array for each sample. They must agree in type and in their number of axes."""
+        if isinstance(samples, cls):
+            return samples
         if isinstance(samples, np.ndarray):
             shapes = np.tile(np.array(samples.shape[1:], np.int64), (len(samples), 1))
             return cls(samples.reshape(-1), shapes)

@@ -79,6 +79,8 @@ class ExportedInput:
     script_encoder: str | None = None
     #: What the caller fills it with for a sample that lacks it. None if no sample may.
     missing_value: float | None = None
+    #: What the export calls it, if not just `input`.
+    given_name: str | None = None
 
     def __init__(self, spec: InputSpec) -> None:
         self.spec = spec
@@ -95,6 +97,14 @@ class ExportedInput:
     def preprocess(self, values: torch.Tensor) -> torch.Tensor:
         """From the caller's units to those of a training batch. It becomes part of the export."""
         return values
+
+    def tensors(self) -> Sequence["ExportedInput"]:
+        """Each tensor that the caller gives for it. A graph takes several."""
+        return [self]
+
+    def joined(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """The model's argument, from those tensors."""
+        return self.preprocess(*tensors)
 
     def example(self, count: int, generator: torch.Generator) -> torch.Tensor:
         """A batch in the caller's units, to trace and to test the export with."""

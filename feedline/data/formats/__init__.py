@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from feedline.data.formats.arrays.files import load_arrays
     from feedline.data.formats.arrays.sample_files import ArrayFiles
+    from feedline.data.formats.graphs.opening import graph_sources, holds_graph
+    from feedline.data.formats.graphs.raw import GraphOptions
+    from feedline.data.formats.graphs.sample import write_network
     from feedline.data.formats.images.class_folders import list_classes, list_images
     from feedline.data.formats.images.source import MaskedImages
     from feedline.data.formats.infer.labels import infer_labels
@@ -56,6 +59,7 @@ if TYPE_CHECKING:
 # The module that defines each name, below `feedline`.
 _HOMES = {
     "ArrayFiles": "data.formats.arrays.sample_files",
+    "GraphOptions": "data.formats.graphs.raw",
     "IndexedObjects": "data.formats.objects.source",
     "MaskedImages": "data.formats.images.source",
     "TableHints": "data.formats.tables.infer_types",
@@ -65,9 +69,11 @@ _HOMES = {
     "existing_path": "files.listing",
     "file_size": "files.system",
     "files_by_part": "files.listing",
+    "graph_sources": "data.formats.graphs.opening",
     "holds_class_folders": "data.formats.layouts.recognition",
     "holds_clue": "data.formats.texts.clue",
     "holds_coco": "data.formats.layouts.coco_recognition",
+    "holds_graph": "data.formats.graphs.opening",
     "holds_image_list": "data.formats.layouts.recognition",
     "holds_masks": "data.formats.layouts.recognition",
     "holds_texts": "data.formats.texts.recognition",
@@ -106,6 +112,7 @@ _HOMES = {
     "write_churn": "data.formats.sample_data",
     "write_coco": "data.formats.layouts.boxes.coco.sample",
     "write_masks": "data.formats.sample_data",
+    "write_network": "data.formats.graphs.sample",
     "write_requests": "data.formats.sample_data",
     "write_shapes": "data.formats.sample_data",
     "yolo_sources": "data.formats.layouts.boxes.yolo.sources",

@@ -101,9 +101,12 @@ class Data:
             yield targets, np.ones(len(targets)) if weights is None else weights[positions[piece]]
 
     def keys(self, positions: np.ndarray) -> list[list[Any]]:
-        """What each row of these samples' predictions is about: its file, or else its place."""
+        """What each row of these samples' predictions is about: its file, id or place."""
         if self.source.train.has_file_names:
             return [[self.source.locate(position)] for position in positions.tolist()]
+        # With several parts, the positions are no one source's own.
+        if len(self.source.parts) == 1 and (ids := self.source.train.ids(positions)):
+            return [[own] for own in ids]
         return self.splits.view.keys(positions)
 
     @property

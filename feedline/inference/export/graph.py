@@ -45,7 +45,8 @@ class Standalone(nn.Module):
         shared = [of_runs[0].shared_with(of_runs[1:]) for of_runs in by_input]
         inputs_of_runs = list(zip(*shared, strict=True))
         self.members = nn.ModuleList(map(_Member, runs, inputs_of_runs))
-        self.inputs, self.task = inputs_of_runs[0], runs[0].plain_task()
+        self.inputs = [tensor for exported in inputs_of_runs[0] for tensor in exported.tensors()]
+        self.task = runs[0].plain_task()
         self._tasks = [run.plain_task() for run in runs]
         if len(runs) > 1:
             calibrations = [task.calibration for task in self._tasks]
@@ -54,7 +55,8 @@ class Standalone(nn.Module):
     @property
     def input_names(self) -> list[str]:
         count = len(self.inputs)
-        return ["input"] if count == 1 else [f"input{index}" for index in range(count)]
+        plain = ["input"] if count == 1 else [f"input{index}" for index in range(count)]
+        return [given.given_name or name for given, name in zip(self.inputs, plain, strict=True)]
 
     def forward(self, *values: Tensor) -> Tensor:
         return self.with_steps(*values)[0]
@@ -100,8 +102,10 @@ class _Member(nn.Module):
         self._inputs = inputs
 
     def forward(self, *values: Tensor) -> Tensor:
-        pairs = zip(self._inputs, values, strict=True)
-        inputs = tuple(exported.preprocess(batch) for exported, batch in pairs)
+        given = iter(values)
+        inputs = tuple(
+            exported.joined([next(given) for _ in exported.tensors()]) for exported in self._inputs
+        )
         return self._task.outputs_in(self._forward(inputs))
 
 

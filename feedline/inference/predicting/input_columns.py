@@ -9,10 +9,13 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.columns.categories import Vocabulary, one_spelling
+from feedline.data.columns.positions import pieces
+from feedline.data.formats.graphs.source import GraphSource
 from feedline.data.formats.images.source import ImageFiles
 from feedline.data.formats.lists.columns import LABEL_WORD, Columns, Training
 from feedline.data.formats.lists.image_list import Line
@@ -70,6 +73,23 @@ class _TablePart(_Part):
                 for row, _ in reversed(cells.broken):
                     rows.insert(row, (None,) * len(names))
                 yield from rows
+
+
+class _GraphPart(_Part):
+    """Of the nodes or the graphs, only the ids and the labels are kept."""
+
+    def __init__(self, source: GraphSource) -> None:
+        super().__init__(len(source))
+        self._source = source
+        self.label_names = list(source.labels)
+        self.names = list(dict.fromkeys(["id", *source.labels]))
+
+    def rows(self, names: Sequence[str]) -> Iterator[Row]:
+        labels, positions = self._source.labels, np.arange(self._count)
+        for piece in pieces(self._count):
+            ids = self._source.ids(positions[piece])
+            columns = [labels[name][piece].to_pylist() if name in labels else ids for name in names]
+            yield from zip(*columns, strict=True) if columns else repeat((), len(ids))
 
 
 class _FolderPart(_Part):
@@ -204,6 +224,8 @@ class InputColumns:
         dataset, spec = self._data.config.dataset, self._data.spec
         if isinstance(source, TableSource):
             return _TablePart(source, count)
+        if isinstance(source, GraphSource):
+            return _GraphPart(source)
         if isinstance(source, TextFiles) and dataset.path:
             return _FolderPart(source, Path(dataset.path), spec.classes)
         if not isinstance(source, ImageFiles) or not dataset.path:

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.source import Arrays
+from feedline.data.formats.graphs.geometric import geometric_source, is_geometric
 from feedline.data.formats.infer.prose import text_names
 from feedline.data.formats.objects.box_labels import BoxLabels
 from feedline.data.formats.objects.frames import (
@@ -56,11 +57,14 @@ def object_sources(
         with PrivateRandom(0):
             data = remake()
     keys = _part_keys(data)
+    parts = {part: data[key] for part, key in keys.items()} if keys else {"train": data}
+    if all(map(is_geometric, parts.values())):
+        return {"train": geometric_source(parts, config)}
     if keys is None:
         return {"train": _source(data, remake, config, columns, hints)}
     if all(is_table(data[key]) for key in keys.values()):
         # Read together, all parts get the columns of the training part.
-        return dict(frame_sources({part: data[key] for part, key in keys.items()}, config, hints))
+        return dict(frame_sources(parts, config, hints))
     sources, box_labels = {}, None
     for part, key in sorted(keys.items(), key=lambda item: item[0] != "train"):
         remake_part = partial(_remake_part, remake, key) if remake else None
@@ -246,6 +250,8 @@ def _is_column_of_texts(data: object) -> bool:
 
 def _is_dataset(data: object) -> bool:
     """Whether an item of a tuple is a part of its own, and not one column."""
+    if isinstance(data, list) and is_geometric(data):
+        return True
     if isinstance(data, tuple):
         return is_frame_with_y(data) or (_is_columns(data) and len(data) > 1)
     if isinstance(data, list):

@@ -65,7 +65,7 @@ def with_target_named(inferred: Inferred | None, name: object) -> Inferred | Non
 
     They stay as they are without a name, for a run on no table, and for several targets.
     """
-    if not inferred or name is None:
+    if not inferred or not is_of_a_table(inferred) or name is None:
         return inferred
     if sum(saved["is_target"] for saved in inferred["columns"]) > 1:
         return inferred

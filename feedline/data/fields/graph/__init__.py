@@ -1,0 +1,1 @@
+"""Graphs as an input: whole ones, or the neighbourhoods of nodes."""

@@ -1,0 +1,1 @@
+"""A graph as tables: of nodes, of edges, and perhaps of labels."""
