@@ -29,6 +29,10 @@ def settle(spec: DataSpec, *, layers: Auto | Layers, **_: object) -> dict[str, A
     return {}
 
 
+def model_head(model: nn.Module) -> nn.Module:
+    return model.get_submodule("head")
+
+
 def model_recipe(spec: DataSpec) -> dict[str, Any]:
     return graphs.recipe(spec)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from box_file_helpers import WRITERS, boxes_of
+from graph_helpers import write_network, write_tu
 from helpers import epoch, ids, labelled_images, pixels
 from PIL import Image
 
@@ -46,6 +47,7 @@ def start_method(request):
 
 def test_every_format_is_covered():
     others = {"segmentation", "text", "clue", *WRITERS}
+    others.add("graph")
     assert {*formats.FORMATS, *others} == set(groups.choices("dataset"))
 
 
@@ -101,6 +103,21 @@ def test_each_image_with_boxes_once_and_the_same_split(name, start_method):
                     corners = target["boxes"].round().tolist()
                     assert corners == [list(box[1:]) for box in boxes_of(position)]
             assert sorted(order + VALIDATION_OF_BOXES) == list(range(23))
+
+
+@pytest.mark.parametrize("write", [write_network, write_tu])
+def test_each_node_or_graph_once_and_the_same_split(write, start_method, monkeypatch):
+    monkeypatch.setattr("feedline.data.formats.graphs.opening._LEAST_STORED_BYTES", 0)
+    overrides = [*write(count=23), "dataset.neighbours=[2,2]", "loader.batch_size=4"]
+    epochs = set()
+    for cache, workers in product(("auto", "off"), (0, 3)):
+        settings = [f"loader.cache={cache}", f"loader.num_workers={workers}"]
+        with feedline.load([*overrides, *settings]) as data:
+            order = ids(data.train, 1)
+            assert sorted(order + ids(data.val)) == list(range(23))
+            features = [batch.inputs["x"].numpy().tobytes() for batch in data.train.batches(1)]
+            epochs.add((*order, *features))
+    assert len(epochs) == 1
 
 
 def test_user_code_runs_in_worker_processes(start_method):

@@ -264,7 +264,9 @@ def _paths_that_still_apply(path: Path, dataset: DatasetConfig, with_target: boo
         name for name, value in dataset.options.items() if isinstance(value, str) and exists(value)
     ]
     kept = []
-    if (with_target and dataset.path and real_path(path) == real_path(dataset.path)) or ("edges_path" in existing and _is_runs_own(path, dataset)):
+    # A graph's edges are an input, and so are needed even without the target.
+    needs_them = with_target or "edges_path" in existing
+    if needs_them and dataset.path and real_path(path) == real_path(dataset.path):
         kept = existing
     elif "root" in existing and (_is_runs_own(path, dataset) or _lists_from_root(path, dataset)):
         kept = ["root"]

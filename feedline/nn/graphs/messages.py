@@ -14,6 +14,12 @@ def summed(values: Tensor, groups: Tensor, count: int) -> Tensor:
     return sums.scatter_add(0, groups[:, None].expand_as(values), values)
 
 
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
 class DegreeFeatures(nn.Module):
     width = len(_DEGREE_STEPS) + 1
     steps: Tensor

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from feedline.data.spec import DataSpec
-from feedline.nn.graphs.messages import DegreeFeatures, summed
+from feedline.nn.graphs.messages import DegreeFeatures, summed, zeroed
 
 #: At the start a node's own features count this much, and its hops share the rest.
 _OWN_SHARE = 0.2
@@ -27,7 +27,7 @@ class NodeNetwork(nn.Module):
         self._hops, self._samples = hops, spec.samples
         self.encoder = nn.Linear(graph.shape[0], hidden)
         edge_width = graph.details["edge_features"]
-        self.edge_gates = _zeroed(nn.Linear(edge_width, hidden)) if edge_width and hops else None
+        self.edge_gates = zeroed(nn.Linear(edge_width, hidden)) if edge_width and hops else None
         shares = [_OWN_SHARE, *[(1 - _OWN_SHARE) / hops] * hops] if hops else [1.0]
         self.register_buffer("first_shares", torch.tensor(shares)[:, None], persistent=False)
         self.hop_shares = nn.Parameter(torch.zeros(hops + 1, 1))
@@ -37,7 +37,7 @@ class NodeNetwork(nn.Module):
         self.interaction = nn.Sequential(
             nn.Linear((hops + 1) * hidden + DegreeFeatures.width, hidden),
             nn.ReLU(),
-            _zeroed(nn.Linear(hidden, hidden)),
+            zeroed(nn.Linear(hidden, hidden)),
         )
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(hidden, spec.outputs)
@@ -80,9 +80,3 @@ def _mean_weights(targets: Tensor, weights: Tensor | None, x: Tensor) -> tuple[T
     totals = summed(weights[:, None], targets, x.shape[0])
     shares = weights[:, None] / totals.index_select(0, targets).clamp(min=_LEAST_WEIGHT)
     return shares, (totals == 0).to(x.dtype)
-
-
-def _zeroed(layer: nn.Linear) -> nn.Linear:
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer

@@ -8,7 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from feedline.data.spec import DataSpec
-from feedline.nn.graphs.messages import DegreeFeatures, summed
+from feedline.nn.graphs.messages import DegreeFeatures, summed, zeroed
+
+#: The layers need many graphs. With this many, they count as much as the plain counts do.
+_SAMPLES_FOR_HALF = 500
+#: Adam moves each parameter at about the same pace. The counts' weights get a factor, to go faster.
+_COUNTS_PACE = 5
+#: A rare feature is constant in most batches, and must not be blown up in the others.
+_LEAST_VARIANCE = 0.1
 
 
 class _Layer(nn.Module):
@@ -33,21 +40,41 @@ class _Layer(nn.Module):
         return (states + self.update(torch.cat([states, received], dim=1))).relu()
 
 
+class _Head(nn.Module):
+    """Scores all that was pooled. For classes, a second member scores the counts alone."""
+
+    def __init__(self, spec: DataSpec, width: int, counts: int, dropout: float) -> None:
+        super().__init__()
+        self._counts, self._samples = counts, spec.samples
+        self.of_all = nn.Sequential(nn.Dropout(dropout), zeroed(nn.Linear(width, spec.outputs)))
+        # A mean with a weaker member would shrink a value, but leaves the likeliest class be.
+        self.of_counts = zeroed(nn.Linear(counts, spec.outputs)) if spec.classes else None
+
+    def forward(self, pooled: Tensor) -> Tensor | dict[str, Tensor]:
+        scores = self.of_all(pooled)
+        if self.of_counts is None:
+            return scores
+        of_counts = _COUNTS_PACE * self.of_counts(pooled[:, : self._counts])
+        if not self.training:
+            share = self._samples / (self._samples + _SAMPLES_FOR_HALF)
+            return share * scores + (1 - share) * of_counts
+        # This is a standard normal prior on the weights, so it fades as the samples grow.
+        penalty = (_COUNTS_PACE * self.of_counts.weight).square().sum() / (2 * self._samples)
+        return {"members": torch.stack([scores, of_counts]), "penalty": penalty}
+
+
 class GraphNetwork(nn.Module):
     def __init__(self, spec: DataSpec, hidden: int, layers: int, dropout: float) -> None:
         super().__init__()
         (graph,) = spec.inputs
-        self._mean_nodes = graph.details["mean_nodes"]
         width = graph.shape[0] + DegreeFeatures.width
         self.degree_features = DegreeFeatures()
         self.encoder = nn.Sequential(nn.Linear(width, hidden), nn.ReLU())
         edge_width = graph.details["edge_features"]
         self.layers = nn.ModuleList(_Layer(hidden, edge_width) for _ in range(layers))
-        pooled_width = 2 * (width + hidden) + 1
-        self.norm = nn.BatchNorm1d(pooled_width, eps=1e-2)
-        self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(pooled_width, spec.outputs)
-        nn.init.zeros_(self.head.weight)
+        counts = 2 * width + 2
+        self.norm = nn.BatchNorm1d(counts + 2 * hidden, eps=_LEAST_VARIANCE, affine=False)
+        self.head = _Head(spec, counts + 2 * hidden, counts, dropout)
 
     def forward(
         self,
@@ -57,7 +84,7 @@ class GraphNetwork(nn.Module):
         batch: Tensor,
         ptr: Tensor,
         edge_attr: Tensor | None = None,
-    ) -> Tensor:
+    ) -> Tensor | dict[str, Tensor]:
         features = torch.cat([x, self.degree_features(degree)], dim=1)
         states = self.encoder(features)
         # Between a sum and a mean, this keeps the count of neighbours without letting hubs rule.
@@ -65,6 +92,10 @@ class GraphNetwork(nn.Module):
         for layer in self.layers:
             states = layer(states, edge_index, edge_attr, scale)
         sizes = (ptr[1:] - ptr[:-1]).to(x.dtype)[:, None]
-        sums = summed(torch.cat([features, states], dim=1), batch, sizes.shape[0])
-        pooled = self.norm(torch.cat([sums / self._mean_nodes, sums / sizes, sizes.log()], dim=1))
-        return self.head(self.dropout(pooled))
+        # The edges less the nodes are the independent cycles, such as a molecule's rings, less 1.
+        counts, cycles, sums = (
+            summed(values, batch, sizes.shape[0])
+            for values in (features, degree[:, None] / 2 - 1, states)
+        )
+        pooled = [counts, counts / sizes, cycles, sizes.log(), sums, sums / sizes]
+        return self.head(self.norm(torch.cat(pooled, dim=1)))

@@ -27,6 +27,7 @@ from feedline.errors import DamagedSample, FieldsInDoubt
 _JOINT = "/"
 #: Each search for ids builds a hash table of all nodes, so this many are searched for at once.
 _KEYS_AT_ONCE = 2**20
+_NO_LABEL = ("unknown", "unlabeled", "unlabelled")
 
 
 def open_graph_table(path: Path, config: DatasetConfig, header: Auto | bool = "auto") -> TableFile:
@@ -114,9 +115,10 @@ def read_contents(
         config = replace(config, target=None if _has_targets(table, config.inferred) else "none")
     config = replace(config, drop=[*keys, *own(config.drop)], text=[], images=[], test_path=None)
     hints = replace(hints, numeric=own(hints.numeric), categorical=own(hints.categorical))
-    source = table_sources({"train": [table]}, config, hints)["train"]
-    assert isinstance(source, TableSource)
-    source.tables = [table]  # A last row that looks like totals is a node like any other.
+    source = _source_of(table, config, hints)
+    words = [] if config.inferred else _words_for_no_label(table, source.target_names())
+    if words:
+        source = _source_of(table, config, replace(hints, missing=[*hints.missing, *words]))
     try:
         contents = _gathered(source)
     except FieldsInDoubt:
@@ -128,7 +130,24 @@ def read_contents(
             samples.columns[name] = pa.concat_arrays(chunks)
     samples.part_column = source.part_column if source.part_column in samples.columns else None
     notes = [f"{table.path.name}: {note}" for note in source.notes if note not in table.notes]
+    notes += [f"{table.path.name}: {word} is taken for a missing label." for word in words]
     return Contents(contents.features, samples, notes, source.inferred)
+
+
+def _source_of(table: TableFile, config: DatasetConfig, hints: TableHints) -> TableSource:
+    source = table_sources({"train": [table]}, config, hints)["train"]
+    assert isinstance(source, TableSource)
+    source.tables = [table]  # A last row that looks like totals is a node like any other.
+    return source
+
+
+def _words_for_no_label(table: TableFile, targets: list[str]) -> list[str]:
+    """A graph must list the nodes that have no label. Beside one other class, unknown is a class."""
+    if len(targets) != 1:
+        return []
+    labels = read_ids(table, targets[0]).drop_null().unique()
+    words = labels.filter(pc.is_in(pc.utf8_lower(labels), pa.array(_NO_LABEL))).to_pylist()
+    return words if len(labels) - len(words) > 1 else []
 
 
 def _has_targets(table: TableFile, inferred: saved.Inferred) -> bool:

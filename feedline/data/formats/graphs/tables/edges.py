@@ -32,6 +32,7 @@ _END_WORDS = (
 _GRAPH_ID = re.compile(r"(?i)(graph|mol|molecule)[ _.-]?(id|idx|index|name|no)?|g_?id")
 _WEIGHT = re.compile(r"(?i)(edge[ _.-]?)?(weights?|strength)|w")
 _ROWS_LOOKED_AT = 1000
+_PANDAS_INDEX = "Unnamed: 0"
 
 
 def graph_column(table: TableFile, options: GraphOptions) -> str | None:
@@ -89,7 +90,7 @@ class EdgeTable:
             if _named_ends([str(column[0]) for column in first_rows if len(column)]):
                 table = open_graph_table(path, config, header=True)
         graph = graph_column(table, options)
-        others = [name for name in table.names if name not in (graph, "Unnamed: 0")]
+        others = [name for name in table.names if name not in (graph, _PANDAS_INDEX)]
         if options.edge_ends:
             if len(options.edge_ends) != 2:
                 raise FeedlineError("dataset.edge_ends takes two columns, as in [source,target].")
@@ -126,6 +127,7 @@ class EdgeTable:
             damaged |= broken
         ends = np.concatenate(pieces, axis=1)
         features, notes, inferred = Features.none(ends.shape[1]), [], None
+        keys += {_PANDAS_INDEX} & {*self.table.names}
         trained = config.inferred["edges"] if config.inferred else None
         if trained or (not config.inferred and ends.size and self._has_features(keys, config)):
             plain = replace(without_split(config), target="none", inferred=trained)

@@ -60,7 +60,7 @@ def id_column(
         ids = read_ids(table, name).drop_null()
         is_distinct = graph is not None or len(ids.unique()) > 0.9 * len(ids)
         known_count = np.count_nonzero(rows_of(known, ids) >= 0)
-        if is_distinct and (name in named or known_count):
+        if is_distinct and (name in named or 2 * known_count > len(known)):
             # A few dangling edges must not decide between two columns.
             known_count_of[name] = round(known_count / max(len(known), 1), 1)
     return max(known_count_of, key=known_count_of.__getitem__, default=None)

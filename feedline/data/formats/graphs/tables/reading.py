@@ -34,12 +34,8 @@ from feedline.data.formats.tables.column_names import (
     is_named_like_label,
 )
 from feedline.data.formats.tables.table_file import TableFile
-from feedline.data.targets.stored import holds_numbers
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.part_names import PARTS
-
-#: Among classes, these say that a node has none.
-_UNLABELLED = ("unknown", "unlabeled", "unlabelled")
 
 
 def read_tables(
@@ -68,14 +64,11 @@ def read_tables(
     raw = RawGraph(nodes.features, edges.ends, edges.features, nodes.samples, weight=edges.weight)
     raw.notes = [*nodes.notes, *edges.notes]
     raw.inferred = {"nodes": nodes.inferred, "edges": edges.inferred, "labels": None}
-    has_graph_samples = _has_graph_samples(nodes, label_table, options)
-    if has_graph_samples:
+    if _has_graph_samples(nodes, label_table, options):
         _group_by_graph(raw, nodes, config)
     if label_table:
         labels = _read_labels(label_table, raw, edge_table, config, options)
         _attach(labels, raw, label_table.path, config)
-    if not has_graph_samples:
-        _blank_unknown_classes(raw)
     return raw
 
 
@@ -202,7 +195,7 @@ def _read_labels(
 def _attach(labels: Contents, raw: RawGraph, path: Path, config: DatasetConfig) -> None:
     """Gives each sample the row of the labels that has its id."""
     own, given = raw.samples, labels.samples
-    damaged = unusable_ids(given.ids, path, "label of") | given.damaged
+    damaged = unusable_ids(given.ids, path, "sample") | given.damaged
     raw.notes += [*labels.notes, *left_out(damaged, len(given.ids), "label", config)]
     attached = given.take(pc.index_in(own.ids, given.ids, skip_nulls=True), own.ids)
     own.targets, own.columns = attached.targets, own.columns | attached.columns
@@ -212,16 +205,3 @@ def _attach(labels: Contents, raw: RawGraph, path: Path, config: DatasetConfig) 
     if unused := [*labels.features.numbers, *labels.features.categories]:
         raw.notes.append(f"Not used, of {path.name}: {listing(unused, 6)}.")
     raw.inferred["labels"] = labels.inferred
-
-
-def _blank_unknown_classes(raw: RawGraph) -> None:
-    for target, values in raw.samples.targets.items():
-        if holds_numbers(target):
-            continue
-        is_unknown = pc.is_in(pc.utf8_lower(values), pa.array(_UNLABELLED))
-        known = pc.if_else(is_unknown, None, values)
-        classes = known.filter(pc.invert(_are_blank(known))).unique()
-        if (count := pc.sum(is_unknown).as_py()) and len(classes) > 1:
-            raw.samples.targets[target] = known
-            word = values.filter(is_unknown)[0]
-            raw.notes.append(f"{counted(count, 'node')} labelled {word}: taken to have no label.")
