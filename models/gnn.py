@@ -8,25 +8,29 @@ from torch import nn
 from feedline import Auto, Count, DataSpec, FeedlineError, Share
 from feedline.nn import graphs
 
-_HOPS_IN_A_WHOLE_GRAPH, _LAYERS_FOR_GRAPHS = 2, 3
+_HOPS_IN_A_WHOLE_GRAPH, _GRAPH_LAYERS = 2, 3
+_MANY_SAMPLES = 50_000
 Layers = Annotated[int, Field(ge=0, description="a whole number of 0 or more")]
 
 
-def settle(spec: DataSpec, *, layers: Auto | Layers, **_: object) -> dict[str, Any]:
+def settle(
+    spec: DataSpec, *, layers: Auto | Layers, dropout: Auto | Share, **_: object
+) -> dict[str, Any]:
     if len(spec.inputs) != 1 or not graphs.holds_graph(spec.inputs[0]):
         raise FeedlineError("model=gnn takes graphs, as dataset=graph reads them. Try model=auto.")
     details = spec.inputs[0].details
     hops = len(details["neighbours"])
-    if layers == "auto" and details["has_node_samples"]:
-        return {"layers": hops or _HOPS_IN_A_WHOLE_GRAPH}
     if layers == "auto":
-        return {"layers": _LAYERS_FOR_GRAPHS}
-    if 0 < hops < layers:
+        layers = (hops or _HOPS_IN_A_WHOLE_GRAPH) if details["has_node_samples"] else _GRAPH_LAYERS
+    elif 0 < hops < layers:
         raise FeedlineError(
             f"model.layers={layers} looks further than the {hops} hops that are drawn. Give "
             "dataset.neighbours a number for each hop."
         )
-    return {}
+    if dropout == "auto":
+        # Strong dropout would blur a value, and many samples need none.
+        dropout = 0.5 if spec.classes and spec.samples < _MANY_SAMPLES else 0.1
+    return {"layers": layers, "dropout": dropout}
 
 
 def model_head(model: nn.Module) -> nn.Module:
@@ -37,7 +41,9 @@ def model_recipe(spec: DataSpec) -> dict[str, Any]:
     return graphs.recipe(spec)
 
 
-def build(spec: DataSpec, *, hidden: Count, layers: Auto | Layers, dropout: Share) -> nn.Module:
+def build(
+    spec: DataSpec, *, hidden: Count, layers: Auto | Layers, dropout: Auto | Share
+) -> nn.Module:
     has_node_samples = spec.inputs[0].details["has_node_samples"]
     network = graphs.NodeNetwork if has_node_samples else graphs.GraphNetwork
-    return network(spec, hidden, int(layers), dropout)
+    return network(spec, hidden, int(layers), float(dropout))

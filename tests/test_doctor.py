@@ -47,6 +47,7 @@ def test_a_fit_machine_trains_each_model_and_leaves_nothing(cli, few_samples):
         "cnn",
         "detector",
         "forecaster",
+        "gnn",
         "mlp",
         "sequence",
         "table",

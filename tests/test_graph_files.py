@@ -161,7 +161,9 @@ def test_nodes_may_have_no_features():
 def test_tables_of_parts_share_one_graph():
     nodes, edges = network()
     tables = {"train": nodes[:20], "val": nodes[20:30], "test": nodes[30:].drop(columns="label")}
-    data = feedline.load(write_tables(edges=edges, **tables))
+    overrides = write_tables(edges=edges, **tables)
+    assert compose(overrides).config.dataset.format == "csv"
+    data = feedline.load(["dataset=graph", *overrides])
     assert data.samples == {"train": 20, "val": 10, "test": 0, "skipped": 10}
     assert counts_of(data)["dangling_edges"] == 0
 

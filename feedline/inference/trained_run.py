@@ -108,6 +108,10 @@ class TrainedRun(Predictor):
         It is a tensor or, where the model has several arguments, a tuple or a dict of them.
         """
         with self.opened(inputs, as_overrides(overrides), Purpose.PREDICT) as (data, forward):
+            if forward.graph_caller:
+                raise FeedlineError(
+                    "Batches of graphs make no one tensor. feedline.load gives them one by one."
+                )
             if data.skipped and not data.splits.view.spans_rows:
                 raise FeedlineError(f"preprocess needs every input: {min(data.skipped.values())}")
             arguments_for = replace(forward, substitute=_Arguments())

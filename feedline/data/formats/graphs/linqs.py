@@ -24,6 +24,7 @@ from feedline.data.formats.graphs.raw import (
 )
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.errors import FeedlineError
+from feedline.files.reading import check_unpacked_size
 
 _LINES_AT_ONCE = 512
 #: A line with its number.
@@ -83,6 +84,7 @@ def _read_content(path: Path, config: DatasetConfig) -> _Papers:
         rows = [_cells(line) for _, line in lines]
         if width is None:
             width = _count_features(rows)
+        check_unpacked_size(path, 4 * width * (len(ids) + len(rows)), config.max_record_bytes)
         piece = np.full((len(rows), width), np.nan, np.float32)
         for row, ((number, _), cells) in enumerate(zip(lines, rows, strict=True)):
             try:
@@ -127,6 +129,8 @@ def _read_tab(path: Path, config: DatasetConfig) -> _Papers:
     column_of = {word: column for column, word in enumerate(words)}
     papers = _Papers([], [], Features(words, [np.empty((0, len(words)), np.float32)]), {})
     for some_lines in _in_groups(lines):
+        count = len(papers.ids) + len(some_lines)
+        check_unpacked_size(path, 4 * len(words) * count, config.max_record_bytes)
         piece = np.zeros((len(some_lines), len(words)), np.float32)
         for row, (number, line) in enumerate(some_lines):
             paper, *cells = line.split("\t")

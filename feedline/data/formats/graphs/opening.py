@@ -18,6 +18,7 @@ from feedline.data.store.arrays import Arrays, stored_arrays
 from feedline.data.store.key import StoreKey, parser_version
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path, named_parts, part_folders
+from feedline.files.part_names import part_in
 from feedline.files.stamps import stamp_files
 from feedline.files.system import is_file
 
@@ -35,10 +36,14 @@ def holds_graph(config: DatasetConfig) -> bool:
     if is_file(path):
         return False
     try:
-        files = next(graphs_at(part_folders(path).get("train", path), GraphOptions()), None)
+        root = part_folders(path).get("train", path)
+        files = next(graphs_at(root, GraphOptions()), None)
     except FeedlineError:
         return False
     if files and files.layout == "tables":
+        # A train.csv is a table to train on, whatever lies beside it.
+        if root == path and "train" in files.paths and part_in(files.paths["train"].name):
+            return False
         return has_edge_columns(files.paths["edges"], config)
     return files is not None
 
