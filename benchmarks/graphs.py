@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 100_000
 def write_network(
     folder: Path, nodes: int, edges: int, features: int, *, step: int | None = 0
 ) -> list[str]:
-    """Most edges lead `step` classes further, so 0 joins like with like. With None, all are random."""
+    """Most edges lead `step` classes on, so 0 joins like with like. With None, all are random."""
     random = np.random.default_rng(0)
     classes = np.arange(nodes) % _CLASSES
     centres = random.normal(size=(_CLASSES, features)) * 1.6 / features**0.5

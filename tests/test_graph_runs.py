@@ -160,11 +160,11 @@ def test_a_geometric_module_gives_what_it_gives_on_the_whole_graph(geometric):
     overrides = weighted_network()
     ready = ["model=python", "model.factory=torch_geometric.nn:GCN"]
     result = feedline.train([*overrides, *SHORT, *ready, "hydra.run.dir=run"])
-    run = feedline.load_run("run", overrides=ready[1:])
+    run = feedline.load_run("run", trust=True)
     graph = first_batch(feedline.load(overrides)).inputs
     expected = run.model(graph["x"], graph["edge_index"], graph["edge_weight"]).softmax(1)
     assert np.allclose(result.predict("net")["probability_b"], expected[:, 1].detach(), atol=1e-5)
-    assert len(result.embed("net")) == 40
+    assert len(run.embed("net")) == 40
 
 
 def modules(layers):

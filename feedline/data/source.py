@@ -67,6 +67,8 @@ class Source:
     inferred: Any = None
     #: False where reading is as fast as the store would be.
     worth_storing = True
+    #: For the summary, what it has put in a store by itself.
+    own_store: str | None = None
     #: True where reading runs the user's code, which is seeded, never stored and never threaded.
     runs_user_code = False
     #: True where samples come from a GPU, which only the main process may use.

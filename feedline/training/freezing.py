@@ -77,6 +77,8 @@ class Freezing:
         )
         if target and target.is_spatial and data.varies_in_shape:
             is_uniform = False
+        if forward.graph_caller:
+            is_uniform = False  # Its features may be those of nodes, and not of samples.
         self._keeps_features = is_uniform and not (mixes_samples or data.varies_by_epoch)
         self._are_too_large = False
         self._feature_loaders: tuple[Loader, Loader] | None = None

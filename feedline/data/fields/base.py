@@ -193,6 +193,8 @@ class ModelInput(ABC):
     needs_transformer = False
     #: The model family that `model=auto` takes if this is the only input.
     default_model: str | None = None
+    #: If a batch costs the same whatever its size, how many samples to score in one.
+    scored_at_once = 1
 
     def __init__(self, column: str, spec: InputSpec, state: State) -> None:
         self.column, self.spec, self.state = column, spec, state

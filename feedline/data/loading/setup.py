@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -39,8 +40,10 @@ def make_loaders(
 ) -> dict[str, Loader]:
     """A loader for each split. They share their workers."""
     pipeline = _make_pipeline(access, splits, inputs, target, config, context)
+    at_once = max([pipeline.batch_size, *(model_input.scored_at_once for model_input in inputs)])
+    for_scoring = replace(pipeline, batch_size=at_once)
     loaders = {
-        split: Loader(access.sampler(positions), pipeline)
+        split: Loader(access.sampler(positions), for_scoring)
         for split, positions in splits.positions.items()
     }
     if not context.purpose.is_inference:

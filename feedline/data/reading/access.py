@@ -54,7 +54,7 @@ class SampleAccess:
             return "none; streamed through a shuffle buffer"
         store = self.scan.store
         if store is None:
-            return "none"
+            return self.scan.source.train.own_store or "none"
         part = "" if self.has_all_decoded else f" for {store.count:,} samples"
         return f"{size_text(self.scan.store_bytes)}{part} in {store.folder}"
 

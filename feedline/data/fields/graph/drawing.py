@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-_MOST_PICTURES, _MOST_NODES = 64, 60
+_MOST_PICTURES, _MOST_NODES = 64, 64
 #: A picture is drawn at twice its size, for smooth lines.
 _SIDE, _MARGIN = 192, 16
 _LAYOUT_STEPS = 30

@@ -24,7 +24,7 @@ from feedline.errors import FeedlineError, counted, listing
 #: What stands in for the features of nodes that have none.
 STRUCTURAL_FEATURES = ("1", "log(1 + degree)")
 #: Each batch passes over the whole graph, so an epoch has few of them.
-_BATCHES_ON_A_WHOLE_GRAPH = 4
+_BATCHES_ON_A_WHOLE_GRAPH, _SCORED_IN_A_WHOLE_GRAPH = 4, 2**15
 
 
 def column_names(column: str) -> tuple[str, str, str]:
@@ -74,6 +74,7 @@ class GraphInput(ModelInput):
         super().__init__(column, InputSpec(field.name, "graph", (width,), details=details), state)
         self.varies_by_epoch = self.is_costly = bool(field.neighbours)
         self._is_whole = field.has_node_samples and not field.neighbours
+        self.scored_at_once = _SCORED_IN_A_WHOLE_GRAPH if self._is_whole else 1
         self._whole_graph: dict[str, np.ndarray] | None = None
 
     def assemble(self, rows: Rows, seed: int | None, locate: Locate) -> dict[str, np.ndarray]:

@@ -7,42 +7,34 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.config.schema import DatasetConfig
+from feedline.data.columns.positions import pieces
 from feedline.data.formats.graphs.raw import ABSENT, UNREADABLE, RawGraph, Samples
 from feedline.data.store.arrays import Arrays
 from feedline.errors import FeedlineError, counted
 
-_EDGES_AT_ONCE = 2**21
-
 
 def build(raw: RawGraph, config: DatasetConfig, *, directed: bool) -> Arrays:
     """The arrays of a `Graph`, with `bounds`, `samples` and `about`. It uses up `raw`."""
+    pa.default_memory_pool().release_unused()
     nodes, node_columns = raw.nodes.into_matrix(config.max_categories)
     edge_features, edge_columns = raw.edges.into_matrix(config.max_categories)
-    counts, ends = {}, raw.ends
+    counts: dict[str, int] = {}
     if not len(nodes):
         raise FeedlineError(f"The graph in {config.path} has no nodes.")
     if raw.graph_of is None:
         bounds = np.arange(0)
     else:
-        nodes, bounds = _sort_by_graph(nodes, ends, raw.graph_of, len(raw.samples.ids))
+        nodes, bounds = _sort_by_graph(nodes, raw.ends, raw.graph_of, len(raw.samples.ids))
         counts["graphs"] = len(bounds) - 1
-    is_dangling = (ends == ABSENT).any(axis=0)
-    if len(is_dangling) and is_dangling.all():
-        raise FeedlineError(
-            f"None of the {counted(len(is_dangling), 'edge')} in {config.path} joins two of the "
-            "nodes. Name the columns with the ids: dataset.node_id and dataset.edge_ends."
-        )
-    is_whole = ~is_dangling & (ends[0] != UNREADABLE)
-    is_loop = is_whole & (ends[0] == ends[1])
-    is_kept = is_whole & ~is_loop
-    counts |= {"dangling_edges": int(is_dangling.sum()), "self_loops": int(is_loop.sum())}
-
-    keys, edge_features = _distinct(_keys(ends[:, is_kept], len(nodes)), edge_features[is_kept])
-    counts["repeated_edges"] = int(is_kept.sum()) - len(keys)
+    keys, is_kept, faults = _checked_keys(raw.ends, len(nodes), config)
+    raw.ends = np.empty((2, 0), np.int32)  # Sorting needs their memory.
+    keys, edge_features = _distinct(keys, edge_features.compress(is_kept, axis=0))
+    counts |= faults | {"repeated_edges": int(is_kept.sum()) - len(keys)}
     if not directed:
         # An edge that is listed in both directions keeps the features of each.
-        keys = np.concatenate([keys, _keys(_ends(keys, len(nodes))[::-1], len(nodes))])
-        keys, edge_features = _distinct(keys, np.concatenate([edge_features, edge_features]))
+        keys = _with_reversed(keys, len(nodes))
+        edge_features = np.concatenate([edge_features, edge_features])
+        keys, edge_features = _distinct(keys, edge_features)
     starts = np.searchsorted(keys, np.arange(len(nodes) + 1) * len(nodes))
     sources = np.remainder(keys, len(nodes), out=keys).astype(np.int32)
     is_linked = np.diff(starts) > 0
@@ -90,32 +82,54 @@ def _sort_by_graph(
     return nodes[order], np.searchsorted(graph_of[order], np.arange(graphs + 1))
 
 
-def _keys(ends: np.ndarray, nodes: int) -> np.ndarray:
-    """A number for each edge, which sorts by its target and then by its source."""
-    keys = ends[1].astype(np.int64)
+def _checked_keys(
+    ends: np.ndarray, nodes: int, config: DatasetConfig
+) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+    """A key for each sound edge, which edges those are, and how many have each fault.
+
+    The keys sort by an edge's target, and then by its source.
+    """
+    is_dangling = (ends == ABSENT).any(axis=0)
+    if len(is_dangling) and is_dangling.all():
+        raise FeedlineError(
+            f"None of the {counted(len(is_dangling), 'edge')} in {config.path} joins two of the "
+            "nodes. Name the columns with the ids: dataset.node_id and dataset.edge_ends."
+        )
+    is_whole = ~is_dangling & (ends[0] != UNREADABLE)
+    is_loop = is_whole & (ends[0] == ends[1])
+    is_kept = is_whole & ~is_loop
+    keys = ends[1][is_kept].astype(np.int64)
     keys *= nodes
-    keys += ends[0]
-    return keys
+    keys += ends[0][is_kept]
+    faults = {"dangling_edges": int(is_dangling.sum()), "self_loops": int(is_loop.sum())}
+    return keys, is_kept, faults
 
 
-def _ends(keys: np.ndarray, nodes: int) -> np.ndarray:
-    ends = np.empty((2, len(keys)), np.int32)
-    for start in range(0, len(keys), _EDGES_AT_ONCE):
-        piece = slice(start, start + _EDGES_AT_ONCE)
-        ends[1, piece], ends[0, piece] = np.divmod(keys[piece], nodes)
-    return ends
+def _with_reversed(keys: np.ndarray, nodes: int) -> np.ndarray:
+    both = np.tile(keys, (2, 1))
+    for piece in pieces(len(keys)):
+        targets, sources = np.divmod(keys[piece], nodes)
+        both[1, piece] = sources * nodes + targets
+    return both.reshape(-1)
 
 
 def _distinct(keys: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The keys in order and each once, with the features of the first edge that has each."""
+    """The keys in order and each once, with the features of the first edge that has each.
+
+    It works in place, since the keys are the largest array.
+    """
     if features.shape[1]:
-        features = features[np.argsort(keys, kind="stable")]
+        features = features.take(np.argsort(keys, kind="stable"), axis=0)
     keys.sort()
     is_first = np.ones(len(keys), bool)
-    is_first[1:] = keys[1:] != keys[:-1]
-    if is_first.all():
-        return keys, features
-    return keys[is_first], features.compress(is_first, axis=0)
+    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+    count = 0
+    for piece in pieces(len(keys)):
+        kept = np.flatnonzero(is_first[piece]) + piece.start
+        keys[count : count + len(kept)] = keys[kept]
+        features[count : count + len(kept)] = features[kept]
+        count += len(kept)
+    return keys[:count], features[:count]
 
 
 def _notes_on(counts: dict[str, int]) -> list[str]:

@@ -25,6 +25,7 @@ from feedline.data.formats.graphs.raw import GraphOptions
 from feedline.data.source import Chunk, Field, IndexedSource
 from feedline.data.store.arrays import Arrays
 from feedline.errors import DamagedSample
+from feedline.files.writing import size_text
 
 log = logging.getLogger(__name__)
 #: A graph within these limits is passed whole. Each step costs in proportion to them.
@@ -71,6 +72,9 @@ class GraphSource(IndexedSource):
         self._columns = dict(zip(about["columns"], columns, strict=True))
         self.fields = [self.graph_field, *(targets if config.has_target else [])]
         self.files, self.notes, self.part_column = files, about["notes"], about["part_column"]
+        if not starts.flags.writeable:
+            size = sum(array.nbytes for array in arrays.values())
+            self.own_store = f"{size_text(size)}, the parsed graph"
         self.inferred = about["inferred"] | {
             "samples": f"{self._noun}s",
             "neighbours": list(self.graph_field.neighbours),

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.data.sampling.neighbourhoods import NeighbourhoodView
 from feedline.errors import FeedlineError, counted, listing
 from feedline.inference.predicting.predictions import Predictions
 from feedline.inference.predicting.submission.ids import NOWHERE, Identifiers, SampleIds, joined
@@ -120,10 +121,12 @@ def _by_ids(
             + _advice(predictions)
         )
     # A folder may hold the training images too, and a forecast may reach further than is asked.
-    is_forecast = predictions.data.splits.view.spans_rows
-    if unmatched and not (_is_folder_of_images(predictions) or is_forecast):
+    # A graph must hold all its nodes.
+    view = predictions.data.splits.view
+    has_more = view.spans_rows or isinstance(view, NeighbourhoodView)
+    if unmatched and not (_is_folder_of_images(predictions) or has_more):
         raise FeedlineError(f"The input has {strays} Are they of the same competition?")
-    if unmatched and not is_forecast:
+    if unmatched and not has_more:
         log.warning(f"Left out of the submission: the input has {strays}")
     return Pairing(columns, np.array(places), meaning)
 

@@ -27,6 +27,8 @@ from feedline.errors import DamagedSample, FieldsInDoubt
 _JOINT = "/"
 #: Each search for ids builds a hash table of all nodes, so this many are searched for at once.
 _KEYS_AT_ONCE = 2**20
+#: The system takes the memory of so large an array back as soon as it is freed.
+_VALUES_IN_A_BLOCK = 2**23
 _NO_LABEL = ("unknown", "unlabeled", "unlabelled")
 
 
@@ -142,7 +144,7 @@ def _source_of(table: TableFile, config: DatasetConfig, hints: TableHints) -> Ta
 
 
 def _words_for_no_label(table: TableFile, targets: list[str]) -> list[str]:
-    """A graph must list the nodes that have no label. Beside one other class, unknown is a class."""
+    """A graph lists nodes without a label too. Beside one other class, unknown is a class."""
     if len(targets) != 1:
         return []
     labels = read_ids(table, targets[0]).drop_null().unique()
@@ -165,8 +167,8 @@ def _gathered(source: TableSource) -> Contents:
         for one in fields
         if one.name not in numbers or one.role == "target"
     }
-    pieces = [np.empty((0, len(numbers)), np.float32)]
-    damaged, count = {}, 0
+    blocks, pieces = [], [np.empty((0, len(numbers)), np.float32)]
+    damaged, count, count_in_blocks = {}, 0, 0
     for chunk in (chunk for shard in source.shards() for chunk in source.read(shard)):
         if isinstance(chunk, DamagedSample):
             damaged[count] = str(chunk)
@@ -183,9 +185,12 @@ def _gathered(source: TableSource) -> Contents:
                     else as_text(cells)
                 )
         count += 1 if isinstance(chunk, DamagedSample) else len(pieces[-1])
+        if (count - count_in_blocks) * len(numbers) > _VALUES_IN_A_BLOCK:
+            blocks.append(np.concatenate(pieces))
+            pieces, count_in_blocks = [], count
     categories = {one.name: pa.chunked_array(others[one]) for one in others if one.role == "input"}
     targets = {one: pa.concat_arrays(others[one]) for one in others if one.role == "target"}
-    features = Features(list(numbers), pieces, categories)
+    features = Features(list(numbers), [*blocks, *pieces], categories)
     return Contents(features, Samples(pa.nulls(0), targets, damaged=damaged))
 
 
