@@ -47,6 +47,8 @@ def counts_of(data):
         ("links.tsv", "from_id\tto_id\n10\t30\n30\t20\n"),
         ("edges.txt", "# Directed graph\n# FromNodeId\tToNodeId\n10\t30\n30\t20\n"),
         ("net.edges", "10 30\n30   20\n"),
+        ("net.edgelist", "# a remark on the edges\n10 30\n\n30 20\n"),
+        ("net.edgelist", "10 30\r\n30 20\r\n"),
         ("edges.csv", "10,30\r\n30,20"),
         ("edges.jsonl", '{"u": 10, "v": 30}\n{"u": 30, "v": 20}\n'),
     ],

@@ -11,8 +11,8 @@ from feedline.commands.arguments import output_path, parse_options
 from feedline.config.compose import compose
 from feedline.config.job import Job
 from feedline.config.overrides import key_of, quote_overrides
-from feedline.data.formats.registry import open_format
 from feedline.data.loading.data import Data
+from feedline.data.reading.open_format import open_format
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path
 from feedline.files.system import is_folder

@@ -9,7 +9,6 @@ from feedline.config.schema import Config, DatasetConfig
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import CodecContext
 from feedline.data.fields.registry import forms_by_kind
-from feedline.data.formats.registry import open_format
 from feedline.data.loading.context import Purpose, RunContext
 from feedline.data.loading.data import Data
 from feedline.data.loading.defaults import settled_loader, with_fitted_settings
@@ -29,6 +28,7 @@ from feedline.data.loading.setup import make_loaders
 from feedline.data.reading.access import choose_plan, open_access
 from feedline.data.reading.combined import CombinedSource
 from feedline.data.reading.layout import LayoutRequest
+from feedline.data.reading.open_format import open_format
 from feedline.data.reading.probe import warn_if_random
 from feedline.data.reading.scan import ProbedSource, choose_workers, open_cache_entry, probe, scan
 from feedline.data.reading.scan_result import ScanResult

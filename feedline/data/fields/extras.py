@@ -81,6 +81,8 @@ class ExportedInput:
     missing_value: float | None = None
     #: What the export calls it, if not just `input`.
     given_name: str | None = None
+    #: What to add to the message of an export that fails.
+    advice = ""
 
     def __init__(self, spec: InputSpec) -> None:
         self.spec = spec

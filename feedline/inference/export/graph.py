@@ -161,7 +161,8 @@ def export(*runs: TrainedRun, as_onnx: bool) -> tuple[bytes, float]:
             differences = [_difference(module, run_export, size) for size in _TESTED_BATCH_SIZES]
     except Exception as error:  # The exporters have no common error type.
         cause = first_line(error.__cause__ or error)
-        raise FeedlineError(f"This model cannot be exported: {cause}") from None
+        advice = "".join(exported.advice for exported in module.inputs)
+        raise FeedlineError(f"This model cannot be exported: {cause}{advice}") from None
     difference = float(np.max(differences))
     if not difference < _LARGEST_DIFFERENCE:  # NaN fails too.
         raise FeedlineError(

@@ -78,16 +78,15 @@ class GraphCaller:
 
 def _parameters(model: nn.Module) -> list[inspect.Parameter]:
     """Those of `forward`, without any `*more` after the first."""
-    if not inspect.isroutine(model.forward):
-        names = [argument.name for argument in model.forward.schema.arguments[1:]]  # TorchScript
-    elif hasattr(getattr(model, "signature", None), "param_dict"):
-        names = list(model.signature.param_dict)  # type: ignore[union-attr,arg-type] # PyG's Sequential
-    else:
-        first, *others = inspect.signature(model.forward).parameters.values()
-        return [
-            first,
-            *(one for one in others if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)),
-        ]
+    forward: Any = model.forward
+    # PyG's Sequential states its arguments beside a `forward` that may take any.
+    stated = getattr(getattr(model, "signature", None), "param_dict", None)
+    if stated is None and inspect.isroutine(forward):
+        first, *others = inspect.signature(forward).parameters.values()
+        takes_any = (first.VAR_POSITIONAL, first.VAR_KEYWORD)
+        return [first, *(other for other in others if other.kind not in takes_any)]
+    # A scripted module has a schema, which begins with `self`.
+    names = stated or [argument.name for argument in forward.schema.arguments[1:]]
     return [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
 
 

@@ -94,6 +94,10 @@ class ExportedGraph(ExportedInput):
             ["graphs + 1"],
             lambda count, _: torch.arange(count + 1) * _NODES,
         )
+        ptr.advice = (
+            "\nA pooling of PyTorch Geometric must be told the number of graphs. Let forward take "
+            "batch_size, and pass it on: global_add_pool(x, batch, batch_size)."
+        )
         return [*tensors, batch, ptr]
 
     def _features(self, name: str, owner: str, columns: list[str], rows: int) -> _GraphTensor:

@@ -8,9 +8,9 @@ from typing import Literal
 
 from feedline.data.formats.graphs.raw import GraphOptions
 from feedline.errors import FeedlineError, listing
-from feedline.files.listing import existing_path, list_folder
+from feedline.files.listing import FolderContents, entries, existing_path, list_folder
 from feedline.files.part_names import PARTS, part_in
-from feedline.files.system import is_file
+from feedline.files.system import entry_is_folder, is_file, is_folder
 
 _TABLE = (
     r"\.(csv|tsv|txt|tab|dat|parquet|pq|arff|json|jsonl|ndjson"
@@ -30,7 +30,9 @@ _TU_KINDS = (
 )
 _PLANETOID = re.compile(r"ind\..+\.(allx|graph)")
 #: Archives and PyTorch Geometric put the files a few folders down, as in MUTAG/MUTAG/raw.
-_DEPTH, _MOST_FOLDERS, _MOST_FILES = 2, 4, 40
+_DEPTH, _MOST_FOLDERS = 2, 4
+#: A folder with more is one of images or the like, and is not listed to its end.
+_MOST_ENTRIES = 200
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,9 @@ def graphs_at(path: Path, options: GraphOptions) -> Iterator[GraphFiles]:
 
 
 def _below(folder: Path, options: GraphOptions, depth: int) -> Iterator[GraphFiles]:
-    contents = list_folder(folder)
+    contents = _contents(folder)
     found = list(_of_known_sets(folder, contents.files))
-    if not found and len(contents.files) <= _MOST_FILES:
+    if not found:
         found = list(_of_tables(_by_role(folder, contents.files), options))
     yield from found
     # Beside tables or class folders, a graph in a folder is not what the path stands for.
@@ -95,6 +97,14 @@ def _below(folder: Path, options: GraphOptions, depth: int) -> Iterator[GraphFil
     if not found and depth and not has_tables and len(contents.folders) <= _MOST_FOLDERS:
         for name in contents.folders:
             yield from _below(folder / name, options, depth - 1)
+
+
+def _contents(folder: Path) -> FolderContents:
+    inside = entries(folder, _MOST_ENTRIES) if is_folder(folder) else []
+    return FolderContents(
+        [entry.name for entry in inside if entry_is_folder(entry)],
+        [entry.name for entry in inside if not entry_is_folder(entry)],
+    )
 
 
 def _of_known_sets(folder: Path, names: list[str]) -> Iterator[GraphFiles]:

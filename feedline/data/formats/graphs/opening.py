@@ -36,13 +36,13 @@ def holds_graph(config: DatasetConfig) -> bool:
     if is_file(path):
         return False
     try:
-        root = part_folders(path).get("train", path)
-        files = next(graphs_at(root, GraphOptions()), None)
+        files = next(graphs_at(path, GraphOptions()), None)
     except FeedlineError:
         return False
     if files and files.layout == "tables":
         # A train.csv is a table to train on, whatever lies beside it.
-        if root == path and "train" in files.paths and part_in(files.paths["train"].name):
+        nodes = files.paths.get("train")
+        if nodes and part_in(nodes.name):
             return False
         return has_edge_columns(files.paths["edges"], config)
     return files is not None

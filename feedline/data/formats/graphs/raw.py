@@ -148,7 +148,8 @@ def joined_samples(parts: Mapping[str, Samples]) -> Samples:
         key: joined([part.columns.get(key) for part in parts.values()]) for key in first.columns
     }
     columns[PART] = joined([pa.repeat(name, len(part.ids)) for name, part in parts.items()])
-    damaged, start = {}, 0
+    damaged: dict[int, str] = {}
+    start = 0
     for part in parts.values():
         damaged |= {start + row: why for row, why in part.damaged.items()}
         start += len(part.ids)

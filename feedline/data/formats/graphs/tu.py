@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.graphs.raw import (
@@ -18,6 +19,7 @@ from feedline.data.formats.graphs.raw import (
 )
 from feedline.data.formats.tables.text.pieces import TextFile
 from feedline.data.source import Field
+from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.errors import FeedlineError, counted
 
 _LARGEST_FEATURE = np.finfo(np.float32).max
@@ -68,7 +70,7 @@ def _kind_of_target(paths: Mapping[str, Path], config: DatasetConfig) -> str | N
     kinds = ["graph_labels", "graph_attributes"]
     if config.target:
         kinds = ["graph_attributes" if config.target == "attributes" else "graph_labels"]
-    elif config.task == "regression":
+    elif label_form(config) is LabelForm.NUMBERS:
         kinds.reverse()
     if kind := next((kind for kind in kinds if kind in paths), None):
         return kind
@@ -142,9 +144,13 @@ def _numbers(path: Path, config: DatasetConfig, columns: int | None = None) -> n
 
 
 def _parsed(lines: list[str], columns: int) -> np.ndarray | None:
-    try:
-        numbers = np.loadtxt(lines, ndmin=2, comments=None)
-    except ValueError:
+    """None unless each line that is not blank has so many numbers."""
+    trimmed = pc.ascii_trim_whitespace(pa.array(lines))
+    rows = pc.ascii_split_whitespace(trimmed.filter(pc.not_equal(trimmed, "")))
+    if (pc.list_value_length(rows).to_numpy() != columns).any():
         return None
-    fits = numbers.shape[1] == columns and not (np.abs(numbers) > _LARGEST_FEATURE).any()
-    return numbers if fits else None
+    try:
+        numbers = pc.ascii_ltrim(rows.flatten(), "+").cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    return None if (np.abs(numbers) > _LARGEST_FEATURE).any() else numbers.reshape(-1, columns)

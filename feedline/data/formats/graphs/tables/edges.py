@@ -80,7 +80,7 @@ class EdgeTable:
     has_named_ends: bool
 
     @classmethod
-    def open(cls, path: Path, config: DatasetConfig, options: GraphOptions) -> "EdgeTable":
+    def at(cls, path: Path, config: DatasetConfig, options: GraphOptions) -> "EdgeTable":
         table = open_graph_table(path, config)
         if len(table.names) < 2:
             raise FeedlineError(f"{path} has one column, and an edge needs two: its two nodes.")
@@ -118,11 +118,12 @@ class EdgeTable:
 
     def read(self, ids: pa.Array, config: DatasetConfig, options: GraphOptions) -> Edges:
         """`ids` are the nodes'. Where the edges have a graph, each begins with that of its own."""
-        pieces, damaged = [], {}
+        pieces = []
+        damaged: dict[int, str] = {}
         keys = [*self.ends, *filter(None, [self.graph])]
         for (sources, targets, *graphs), broken in read_keys(self.table, keys):
             if graphs:
-                sources, targets = within_graph(*graphs, sources), within_graph(*graphs, targets)
+                sources, targets = (within_graph(graphs[0], end) for end in (sources, targets))
             pieces.append(rows_of(pa.chunked_array([sources, targets]), ids).reshape(2, -1))
             damaged |= broken
         ends = np.concatenate(pieces, axis=1)

@@ -41,7 +41,7 @@ from feedline.files.part_names import PARTS
 def read_tables(
     paths: Mapping[str, Path], config: DatasetConfig, options: GraphOptions
 ) -> RawGraph:
-    edge_table = EdgeTable.open(paths["edges"], config, options)
+    edge_table = EdgeTable.at(paths["edges"], config, options)
     tables = {part: open_graph_table(paths[part], config) for part in PARTS if part in paths}
     label_table = open_graph_table(paths["labels"], config) if "labels" in paths else None
     if label_table and not tables and not edge_table.graph:

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 # Arrow builds a large table of these for each column, so the rarer spellings are read as text.
 _USUALLY_MISSING = ["", "NA", "?"]
 _DOS_END_OF_FILE = "\x1a"
+_PLAIN_BYTES = bytes(set(range(ord(" "), 127)) - set(b"\"'")) + b"\r\n"
 
 
 class TextTable(TableFile):
@@ -100,9 +101,9 @@ class TextTable(TableFile):
         return cells or self._split_carefully(piece, names)
 
     def _is_regular(self, piece: Piece) -> bool:
-        if self.delimiter in (BLANKS, WHOLE_LINES):
-            return False
         content = piece.content
+        if self.delimiter in (BLANKS, WHOLE_LINES):
+            return self.delimiter == BLANKS and _has_single_blanks(content)
         if not content.isascii() and codecs.BOM_UTF8 in content:
             return False  # It begins a file that was joined to this one.
         if b'"' not in content:
@@ -154,7 +155,7 @@ class TextTable(TableFile):
                     column_names=keys, use_threads=False, block_size=len(piece.content) + 1
                 ),
                 csv.ParseOptions(
-                    delimiter=self.delimiter,
+                    delimiter=" " if self.delimiter == BLANKS else self.delimiter,
                     quote_char='"' if has_quotes else False,
                     newlines_in_values=has_quotes,
                 ),
@@ -283,6 +284,13 @@ def _is_unclosed(record: Record, text: str) -> bool:
         return False
     ending = record.cells[-1][-40:].replace('"', '""')
     return bool(ending) and text.rstrip().endswith(ending) and text.count('"') % 2 == 1
+
+
+def _has_single_blanks(content: bytes) -> bool:
+    """Whether one blank, and nothing else, parts each two cells, as in a long list of edges."""
+    if content.translate(None, _PLAIN_BYTES) or b" " in (content[:1], content[-1:]):
+        return False
+    return not any(pair in content for pair in (b"  ", b" \r", b" \n", b"\r ", b"\n "))
 
 
 def _trimmed(column: pa.ChunkedArray) -> pa.Array:
