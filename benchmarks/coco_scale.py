@@ -79,7 +79,7 @@ def annotation(number: int, images: int, random: np.random.Generator) -> dict[st
 
 def open_only(overrides: list[str]) -> None:
     from feedline.config.compose import compose
-    from feedline.data.reading.open_format import open_format
+    from feedline.data.opening import open_format
 
     open_format(compose(overrides).config.dataset, use_cache=False)
 

@@ -11,7 +11,7 @@ from helpers import with_slashes, write_file
 from PIL import Image
 
 from feedline.config.compose import compose
-from feedline.data.reading.open_format import open_format
+from feedline.data.opening import open_format
 from feedline.plugins.search import import_plugin
 
 IMAGE_FORMATS = ("imagefolder", "mapfile", "segmentation")

@@ -154,6 +154,12 @@ def test_labels_may_be_in_a_table_of_their_own():
     assert edges_of(data) == PAIRS
 
 
+def test_a_copy_of_the_labels_among_the_nodes_is_no_feature():
+    nodes, edges = network()
+    data = load_all(write_tables(nodes=nodes, edges=edges, labels=nodes[["id", "label"]]))
+    assert data.spec.shape == (3,)
+
+
 def test_nodes_may_have_no_features():
     overrides = write_tables(labels="node,club\n10,a\n30,b\n20,a\n", edges="u,v\n10,30\n30,20\n")
     x = first_batch(load_all(overrides)).inputs["x"]
@@ -187,6 +193,14 @@ def test_columns_of_the_split_are_no_features():
     assert data.splits.positions["val"].tolist() == list(range(30, 40)) and data.spec.shape == (3,)
     data = feedline.load([*overrides, "split.group=town"])
     assert len(set(data.splits.positions["val"] // 4)) == data.samples["val"] / 4
+    assert data.spec.shape == (3,)
+
+
+def test_masks_give_the_parts():
+    nodes, edges = network()
+    nodes = nodes.assign(train_mask=nodes.index < 20, val_mask=nodes.index >= 35)
+    data = feedline.load(write_tables(nodes=nodes, edges=edges))
+    assert data.samples == {"train": 20, "val": 5, "test": 0, "skipped": 15}
     assert data.spec.shape == (3,)
 
 
@@ -251,6 +265,7 @@ def test_damaged_rows_stop_the_run_or_are_skipped():
         ),
         ({"more_edges": "u,v\n10,20\n"}, "dataset=graph", "dataset.edges_path=FILE"),
         ({}, "dataset.edge_ends=[source,tagret]", "Did you mean target?"),
+        ({"nodes": NODES + "5,1e300,a\n"}, "seed=0", "size holds a number beyond"),
         ({}, "dataset.drop=sise", "Did you mean size?"),
         ({}, "dataset.samples=graphs", "dataset.graph_id"),
         ({}, "dataset.window=3", "is for tables"),

@@ -97,6 +97,8 @@ def test_the_commands_name_nodes_by_their_ids(cli):
     anew = result.predict("new").set_index("id").loc[nodes["id"]]
     assert np.allclose(anew["probability_a"], predicted["probability_a"], atol=1e-4)
     assert result.evaluate("people.csv")["samples"] == 36
+    write_tables("renamed", nodes=nodes.rename(columns={"label": "kind"}), edges=edges)
+    assert result.evaluate("renamed", ["dataset.target=kind"]) == result.evaluate("people.csv")
     assert feedline.load_run("run").embed("new").shape == (40, 65)
     status, output = cli("explain", "run=run")
     assert status and "cannot be explained" in output

@@ -11,7 +11,7 @@ from PIL import Image
 
 import feedline
 from feedline.config.compose import compose
-from feedline.data.reading.open_format import open_format
+from feedline.data.opening import open_format
 
 NAMES = ["my cat", "b", "c,1", "sub/d 2"]
 MAP = ["dataset=mapfile", "dataset.path=data/map.txt"]

@@ -12,7 +12,7 @@ from feedline.config.compose import compose
 from feedline.config.job import Job
 from feedline.config.overrides import key_of, quote_overrides
 from feedline.data.loading.data import Data
-from feedline.data.reading.open_format import open_format
+from feedline.data.opening import open_format
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path
 from feedline.files.system import is_folder

@@ -25,10 +25,10 @@ from feedline.data.loading.fitting import (
 )
 from feedline.data.loading.samples import ChosenSamples, choose_samples
 from feedline.data.loading.setup import make_loaders
+from feedline.data.opening import open_format
 from feedline.data.reading.access import choose_plan, open_access
 from feedline.data.reading.combined import CombinedSource
 from feedline.data.reading.layout import LayoutRequest
-from feedline.data.reading.open_format import open_format
 from feedline.data.reading.probe import warn_if_random
 from feedline.data.reading.scan import ProbedSource, choose_workers, open_cache_entry, probe, scan
 from feedline.data.reading.scan_result import ScanResult

@@ -10,7 +10,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.fields.graph.codec import graph_arrays
 from feedline.data.formats.graphs.building import build
 from feedline.data.formats.graphs.raw import (
-    PART,
+    MASKS,
     Features,
     GraphOptions,
     RawGraph,
@@ -70,7 +70,7 @@ def _read(items: Any, sample: str | None, config: DatasetConfig) -> RawGraph:
         ends.append(own_edges.T + offset)
         edge_features.append(attributes)
         labels.append(None if item.y is None else np.atleast_1d(item.y))
-        masks.append(_parts_by_masks(item, len(own_nodes)))
+        masks.append(_masks(item, len(own_nodes)))
         offset += len(own_nodes)
     if any(len({piece.shape[1] for piece in pieces}) != 1 for pieces in (nodes, edge_features)):
         raise FeedlineError("The graphs must agree in the number of columns of x and of edge_attr.")
@@ -90,7 +90,7 @@ def _read(items: Any, sample: str | None, config: DatasetConfig) -> RawGraph:
     if has_weights:
         raw.weight = raw.edges.numbers[-1] = "edge_weight"
     if sample == "nodes" and any(mask.any() for mask in masks):
-        _split_by(np.concatenate(masks), raw.samples)
+        raw.samples.split_by(np.concatenate(masks, axis=1))
     return raw
 
 
@@ -116,18 +116,14 @@ def _samples(labels: list[np.ndarray | None], counts: list[int], config: Dataset
     return samples
 
 
-def _parts_by_masks(item: Any, count: int) -> np.ndarray:
-    """For each node 1, 2 or 3 for `PARTS`, or 0. Of several splits, the first counts."""
-    parts = np.zeros(count, np.int8)
-    for number, part in enumerate(PARTS, 1):
-        if (mask := getattr(item, f"{part}_mask", None)) is not None:
-            parts[np.asarray(mask, bool).reshape(count, -1)[:, 0]] = number
-    return parts
-
-
-def _split_by(parts: np.ndarray, samples: Samples) -> None:
-    """A node that is in no mask is only a neighbour."""
-    rows = pa.array(np.arange(len(parts)), mask=parts == 0)
-    samples.targets = {target: values.take(rows) for target, values in samples.targets.items()}
-    samples.columns[PART] = pa.array(["train", *PARTS]).take(parts)
-    samples.part_column = PART
+def _masks(item: Any, count: int) -> np.ndarray:
+    """A row for each of `PARTS`. Of several splits, the first counts."""
+    masks = (getattr(item, name, None) for name in MASKS)
+    return np.stack(
+        [
+            np.zeros(count, bool)
+            if mask is None
+            else np.asarray(mask, bool).reshape(count, -1)[:, 0]
+            for mask in masks
+        ]
+    )

@@ -16,11 +16,14 @@ from feedline.data.formats.tables.cells import are_missing
 from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.source import Field
 from feedline.errors import FeedlineError, counted, listing
+from feedline.files.part_names import PARTS
 
 #: In place of an edge's end: a node that does not exist, and a row that could not be read.
 ABSENT, UNREADABLE = -1, -2
 #: The column that says which part a sample came in, where several were joined.
 PART = "part"
+#: PyTorch Geometric and DGL give the parts so.
+MASKS = tuple(f"{part}_mask" for part in PARTS)
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,11 @@ class Features:
             piece = self.pieces.pop()
             matrix[stop - len(piece) : stop, :width] = piece
             stop -= len(piece)
+            if (is_infinite := np.isinf(piece).any(axis=0)).any():
+                raise FeedlineError(
+                    f"{self.numbers[is_infinite.argmax()]} holds a number beyond 3e38, which "
+                    "cannot be trained on. dataset.missing can name it."
+                )
         texts = {}
         for place, (name, values) in enumerate(self.categories.items(), width):
             codes = CategoryCodes(name, most_categories)
@@ -92,6 +100,12 @@ class Samples:
         targets = {target: values.take(rows) for target, values in self.targets.items()}
         columns = {name: values.take(rows) for name, values in self.columns.items()}
         return Samples(ids, targets, columns, self.part_column)
+
+    def split_by(self, masks: np.ndarray) -> None:
+        """There is a row for each of `MASKS`. A node that is in none is only a neighbour."""
+        rows = pa.array(np.arange(masks.shape[1]), mask=~masks.any(axis=0))
+        self.targets = {target: values.take(rows) for target, values in self.targets.items()}
+        self.columns[PART], self.part_column = pa.array(PARTS).take(masks.argmax(axis=0)), PART
 
 
 @dataclass

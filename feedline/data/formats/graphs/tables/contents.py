@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.columns.categories import as_text
 from feedline.data.columns.numbers import as_floats
-from feedline.data.formats.graphs.raw import Features, Samples
+from feedline.data.formats.graphs.raw import MASKS, Features, Samples
+from feedline.data.formats.tables.cells import to_mask
 from feedline.data.formats.tables.column_names import find_optional_column
 from feedline.data.formats.tables.columns import saved
 from feedline.data.formats.tables.infer_types import TableHints
@@ -115,7 +116,9 @@ def read_contents(
 
     if config.inferred:
         config = replace(config, target=None if _has_targets(table, config.inferred) else "none")
-    config = replace(config, drop=[*keys, *own(config.drop)], text=[], images=[], test_path=None)
+    config = replace(
+        config, drop=[*keys, *own([*config.drop, *MASKS])], text=[], images=[], test_path=None
+    )
     hints = replace(hints, numeric=own(hints.numeric), categorical=own(hints.categorical))
     source = _source_of(table, config, hints)
     words = [] if config.inferred else _words_for_no_label(table, source.target_names())
@@ -131,9 +134,21 @@ def read_contents(
         if chunks := list(source.column(name) or ()):
             samples.columns[name] = pa.concat_arrays(chunks)
     samples.part_column = source.part_column if source.part_column in samples.columns else None
+    if MASKS[0] in table.names and samples.targets and config.finds_part_column:
+        samples.split_by(_read_masks(table))
     notes = [f"{table.path.name}: {note}" for note in source.notes if note not in table.notes]
     notes += [f"{table.path.name}: {word} is taken for a missing label." for word in words]
     return Contents(contents.features, samples, notes, source.inferred)
+
+
+def _read_masks(table: TableFile) -> np.ndarray:
+    is_true_in = {
+        name: to_mask(pc.is_in(pc.utf8_lower(read_ids(table, name)), pa.array(["1", "true"])))
+        for name in MASKS
+        if name in table.names
+    }
+    nowhere = np.zeros_like(is_true_in[MASKS[0]])
+    return np.stack([is_true_in.get(name, nowhere) for name in MASKS])
 
 
 def _source_of(table: TableFile, config: DatasetConfig, hints: TableHints) -> TableSource:
@@ -194,6 +209,7 @@ def _gathered(source: TableSource) -> Contents:
     return Contents(features, Samples(pa.nulls(0), targets, damaged=damaged))
 
 
+@np.errstate(over="ignore")
 def _matrix(chunk: Chunk, names: tuple[str, ...], count: int) -> np.ndarray:
     if names and names in chunk:
         return chunk[names].astype(np.float32)

@@ -33,6 +33,7 @@ from feedline.data.formats.tables.column_names import (
     find_targets,
     is_named_like_label,
 )
+from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.formats.tables.table_file import TableFile
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.part_names import PARTS
@@ -54,7 +55,9 @@ def read_tables(
 
     if tables:
         of_nodes = _for_table(tables["train"], "nodes", config)
-        of_nodes = replace(of_nodes, target="none") if label_table else of_nodes
+        if label_table:
+            copies = _copies_of_target(label_table, tables["train"], config, options)
+            of_nodes = replace(of_nodes, target="none", drop=[*config.drop, *copies])
         nodes = read_nodes(tables, edge_table, of_nodes, options)
     else:
         nodes = nodes_named_by(edge_table)
@@ -98,10 +101,28 @@ def _has_target(
     return True
 
 
+def _copies_of_target(
+    labels: TableFile, nodes: TableFile, config: DatasetConfig, options: GraphOptions
+) -> list[str]:
+    """The nodes' columns that would give their labels away. An atom's label is no graph's."""
+    if (
+        config.inferred
+        or graph_column(nodes, options)
+        or not (labels.has_names and nodes.has_names)
+    ):
+        return []
+    targets = find_targets(
+        _for_table(labels, "labels", config).target, labels.names, labels.names[-1]
+    )
+    return [name for name in targets if name in nodes.names]
+
+
 def _for_table(table: TableFile, role: str, config: DatasetConfig) -> DatasetConfig:
     """A column that is named like a label is the default target, wherever it stands."""
     if config.inferred:
-        return replace(config, inferred=config.inferred[role], target=None)
+        # New data may have another name for the target.
+        name = config.target if config.target in table.names else None
+        return replace(config, inferred=with_target_named(config.inferred[role], name), target=None)
     has_coordinates = "x" in map(str.casefold, table.names)
     named = [name for name in table.names if is_named_like_label(name)]
     named = [name for name in named if not (has_coordinates and name.casefold() == "y")]
