@@ -42,8 +42,8 @@ def model_recipe(spec: DataSpec) -> dict[str, Any]:
 
 
 def build(
-    spec: DataSpec, *, hidden: Count, layers: Auto | Layers, dropout: Auto | Share
+    spec: DataSpec, *, width: Count, layers: Auto | Layers, dropout: Auto | Share
 ) -> nn.Module:
     has_node_samples = spec.inputs[0].details["has_node_samples"]
     network = graphs.NodeNetwork if has_node_samples else graphs.GraphNetwork
-    return network(spec, hidden, int(layers), float(dropout))
+    return network(spec, width, int(layers), float(dropout))

@@ -1,4 +1,4 @@
 # For graphs: a network that passes messages along the edges.
-hidden: 64
+width: 64
 layers: auto   # the hops that it looks; auto: 2 or those of dataset.neighbours for nodes, 3 for whole graphs
 dropout: auto  # auto: 0.5 for classes, and 0.1 for values or from 50,000 samples on
