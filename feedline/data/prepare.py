@@ -10,7 +10,6 @@ from feedline.config.sources.locations import name_hosts
 from feedline.data.columns.rows import Rows
 from feedline.data.fields.base import CodecContext
 from feedline.data.fields.registry import forms_by_kind
-from feedline.data.formats.registry import open_format
 from feedline.data.loading.context import Purpose, RunContext
 from feedline.data.loading.data import Data
 from feedline.data.loading.defaults import settled_loader, with_fitted_settings
@@ -27,6 +26,7 @@ from feedline.data.loading.fitting import (
 )
 from feedline.data.loading.samples import ChosenSamples, choose_samples
 from feedline.data.loading.setup import make_loaders
+from feedline.data.opening import open_format
 from feedline.data.reading.access import choose_plan, open_access
 from feedline.data.reading.combined import CombinedSource
 from feedline.data.reading.layout import LayoutRequest
@@ -55,6 +55,7 @@ def prepare(config: Config, context: RunContext, opened: OpenedFormat | None = N
         probed, scanned = _scan_source(source, config, context, cleanup)
         config = probed.context.config
 
+        view = view_for(config.dataset, source.train)
         samples = choose_samples(scanned, view, config, context)
         fingerprint = _checked_fingerprint(scanned, samples, probed.context.examples, context)
         plan = _agreed_plan(choose_plan(scanned, view), fingerprint, context)

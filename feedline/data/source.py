@@ -70,6 +70,8 @@ class Source:
     inferred: Any = None
     #: False where reading is as fast as the store would be.
     worth_storing = True
+    #: For the summary, what it has put in a store by itself.
+    own_store: str | None = None
     #: True where reading runs the user's code, which is seeded, never stored and never threaded.
     runs_user_code = False
     #: True where samples come from a GPU, which only the main process may use.
@@ -88,6 +90,10 @@ class Source:
     def locate(self, position: int) -> str:
         """Where the user finds this sample, for messages."""
         return f"sample {position}"
+
+    def ids_in_files(self, positions: np.ndarray) -> list[Any] | None:
+        """The user's own ids of these samples, which then name them in predictions."""
+        return None
 
     def column(self, name: str) -> Iterable[Column] | None:
         """The values of a column that the split asks for, in chunks; None without one."""

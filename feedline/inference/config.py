@@ -14,6 +14,7 @@ from feedline.config.sources.locations import reads_archive
 from feedline.config.traits import SHARED_KEYS, is_path_key, may_be_set_for_inference
 from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.fields.registry import codec_for
+from feedline.data.formats.graphs.source import is_of_a_graph
 from feedline.data.formats.layouts.recognition import holds_image_list
 from feedline.data.formats.records.mind.shards import holds_mindrecord
 from feedline.data.formats.records.tar.recognition import holds_shards
@@ -196,6 +197,9 @@ def _for_path(
     path: Path, dataset: DatasetConfig, saved: SavedData, with_target: bool
 ) -> DatasetConfig:
     """With the format that reads this path, where the user has named none."""
+    if is_of_a_graph(saved.inferred):
+        keeps_reader = dataset.format != "python" or _factory_takes_path(dataset)
+        return dataset if keeps_reader else _with_format(dataset, saved, "graph")
     if _is_table(dataset, saved):
         if dataset.format == "python" and _factory_takes_path(dataset):
             return dataset
@@ -329,7 +333,9 @@ def _paths_that_still_apply(path: Path, dataset: DatasetConfig, with_target: boo
     """The keys of the format's own paths, such as `dataset.root`, that hold for this input too."""
     existing = [name for name, value in dataset.options.items() if _may_be_there(value)]
     kept = []
-    if with_target and dataset.path and is_same_place(path, dataset.path):
+    # A graph's edges are an input, and so are needed even without the target.
+    needs_them = with_target or "edges_path" in existing
+    if needs_them and dataset.path and is_same_place(path, dataset.path):
         kept = existing
     elif "root" in existing and (_is_runs_own(path, dataset) or _lists_from_root(path, dataset)):
         kept = ["root"]

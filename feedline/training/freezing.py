@@ -77,6 +77,8 @@ class Freezing:
         )
         if target and target.is_spatial and data.varies_in_shape:
             is_uniform = False
+        if forward.graph_caller:
+            is_uniform = False  # Its features may be those of nodes, and not of samples.
         self._keeps_features = is_uniform and not (mixes_samples or data.varies_by_epoch)
         self._are_too_large = False
         self._feature_loaders: tuple[Loader, Loader] | None = None
@@ -85,7 +87,9 @@ class Freezing:
     def check(self, batch: Batch, task: Task) -> None:
         """The head, given the encoder's features, must give what the whole model gives."""
         self._forward.model.eval()
-        inputs = map_tensors(lambda tensor: tensor[:2], batch.inputs)
+        inputs = batch.inputs
+        if not self._forward.graph_caller:  # The rows of a graph's tensors are no samples.
+            inputs = map_tensors(lambda tensor: tensor[:2], inputs)
         whole = task.outputs_in(self._forward(inputs))
         self._staged.stage = Stage.FROZEN
         in_two_parts = self._forward(inputs)

@@ -26,6 +26,8 @@ _ASKED_FIRST = "coco"
 _CONVERTED = ("mindrecord", "webdataset")
 #: It takes tar files as they are, and so has a look before they are unpacked for the others.
 _OF_SHARDS = "webdataset"
+#: Its files are tables too, each of which makes sense only with the others.
+_GRAPH = "graph"
 _INPUT_KEYS = ("dataset.text", "dataset.images")
 
 
@@ -103,7 +105,7 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
     objections: list[str] = []
     for choice in _recognised(config, default, objections):
         fitting.append(choice)
-        if choice in (_ASKED_FIRST, default) and choice in takers:
+        if choice in (_ASKED_FIRST, default, _GRAPH) and choice in takers:
             break
     # A key that only one of them has decides between two.
     fitting = [choice for choice in fitting if choice in takers] or fitting
@@ -137,7 +139,7 @@ def _recognised(config: DatasetConfig, default: str, objections: list[str]) -> I
     A user's file is never imported for this.
     """
     files = plugin_files("datasets")
-    first = [name for name in (_ASKED_FIRST, default, "csv") if name in files]
+    first = [name for name in (_ASKED_FIRST, default, _GRAPH, "csv") if name in files]
     for name in dict.fromkeys([*first, *sorted(files)]):
         if not is_bundled(files[name]) or b"\ndef recognises(" not in files[name].read_bytes():
             continue

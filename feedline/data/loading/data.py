@@ -107,6 +107,9 @@ class Data:
             return [[self.source.locate(position)] for position in positions.tolist()]
         if self.source.train.has_keys and not self.splits.view.spans_rows:
             return [[key] for key in self.access.scan.keys.at(positions)]
+        # With several parts, the positions are no one source's own.
+        if len(self.source.parts) == 1 and (ids := self.source.train.ids_in_files(positions)):
+            return [[own] for own in ids]
         return self.splits.view.keys(positions)
 
     @property
