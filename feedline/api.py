@@ -8,7 +8,7 @@ from feedline.config.job import Job
 from feedline.config.overrides import as_overrides, key_of, quote_overrides
 from feedline.data.loading.data import Data
 from feedline.errors import FeedlineError
-from feedline.files.part_names import PARTS
+from feedline.files.names.parts import PARTS
 from feedline.inference.ensemble import AnyPath, Ensemble, open_runs
 from feedline.inference.predicting.predictor import Overrides
 from feedline.inference.trained_run import TrainedRun

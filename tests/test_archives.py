@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 import feedline
 from feedline.files import system
-from feedline.files.listing import located, unpacked, walk
+from feedline.files.listing import walk
+from feedline.files.locating import located, unpacked
 
 QUICK = ["trainer.max_epochs=1", "loader.num_workers=0"]
 

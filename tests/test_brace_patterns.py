@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import feedline
 from feedline.config.overrides import parse, quote_overrides
 from feedline.files import system
-from feedline.files.braces import _count
 from feedline.files.listing import existing_path, list_files
+from feedline.files.names.braces import _count
 
 
 def listed(pattern):

@@ -14,7 +14,8 @@ from feedline.config.overrides import key_of, quote_overrides
 from feedline.data.loading.data import Data
 from feedline.data.opening import open_format
 from feedline.errors import FeedlineError
-from feedline.files.listing import existing_path, located, unpacked
+from feedline.files.listing import existing_path
+from feedline.files.locating import located, unpacked
 from feedline.files.system import is_folder
 from feedline.inference.embed import Embeddings, embeddings_from_run, pretrained_embeddings
 from feedline.inference.embedding_files import embedding_file

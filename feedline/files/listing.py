@@ -4,21 +4,21 @@ import glob
 import logging
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from feedline.addresses import ARCHIVE_MARK, ARCHIVE_SUFFIXES, as_path, is_url, request_for, shown
+from feedline.addresses import is_url, request_for
 from feedline.errors import FeedlineError, Refused, listing, suggestion
 from feedline.files import system
-from feedline.files.braces import expand_braces
-from feedline.files.part_names import PARTS, part_in, part_named
+from feedline.files.locating import located
+from feedline.files.names.braces import expand_braces
+from feedline.files.names.clutter import is_clutter
+from feedline.files.names.parts import PARTS, part_in, part_named
 
 log = logging.getLogger(__name__)
-_CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 MOST_DEPTH = 100
 # Links among folders can multiply the ways to each one beyond any patience.
 _MOST_WAYS_TO_A_FOLDER = 1000
@@ -63,70 +63,6 @@ def _hint_for(missing: Path, text: str) -> str:
     if "://" in text and not is_url(text):
         return " A URL starts with s3://, gs://, http:// or https://."
     return "" if missing.is_absolute() else " A relative path starts from the working directory."
-
-
-def located(text: str) -> Path:
-    """A path as the user has typed it. It may be a URL, and may lead through archives."""
-    path = Path(as_stored(str(system.named_path(text))))
-    if not any(map(is_archive_name, path.parts[:-1])):
-        return path
-    reached = Path(path.anchor)
-    for name in path.parts[bool(path.anchor) :]:
-        if is_archive(reached):
-            top, content = Path(f"{reached}{ARCHIVE_MARK}"), content_of(reached)
-            # The one folder that an archive wraps all else in may be named, or left out.
-            is_at_top = system.exists(top / name) or not system.is_folder(content)
-            reached = top if is_at_top else content
-        reached /= name
-    return Path(as_stored(str(reached)))
-
-
-def is_archive_name(name: str) -> bool:
-    return name.lower().endswith(ARCHIVE_SUFFIXES)
-
-
-def is_archive(path: Path) -> bool:
-    return is_archive_name(path.name) and system.is_file(path)
-
-
-def content_of(archive: Path) -> Path:
-    """The folder that it holds or, if that has nothing but one folder or file, that one."""
-    top = Path(f"{archive}{ARCHIVE_MARK}")
-    inside = entries(top)
-    return Path(inside[0].path) if len(inside) == 1 else top
-
-
-def unpacked(path: Path) -> Path:
-    """What an archive holds, in place of the archive. Any other path stays as it is."""
-    return content_of(path) if is_archive(path) else path
-
-
-def plain_place(path: str | Path) -> Path:
-    """To compare paths by, however they are spelled. It asks no server, and unpacks nothing."""
-    return Path(shown(str(system.real_path(as_path(str(path))))))
-
-
-def is_same_place(path: str | Path, named: str) -> bool:
-    """An archive also stands for the one folder or file in it."""
-    place, named_place = plain_place(path), plain_place(named)
-    return place == named_place or (is_archive_name(named) and place.parent == named_place)
-
-
-def as_stored(path: str) -> str:
-    """The path with each name in the Unicode form that it has on disk, if it is there at all.
-
-    macOS stores an accent as a character of its own, where most other programs write one letter.
-    """
-    if path.isascii() or system.exists(path):
-        return path
-    stored = Path()
-    for name in Path(path).parts:
-        forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-        existing = [form for form in forms if system.exists(stored / form)]
-        if not existing:
-            return path
-        stored /= existing[0]
-    return str(stored)
 
 
 def list_files(path: Path, suffixes: Collection[str] = ()) -> list[Path]:
@@ -184,7 +120,7 @@ def walk(folder: str | Path, *, with_folders: bool = False) -> Iterator[str]:
 def entries(folder: str | Path, most: int | None = None) -> list[system.Entry]:
     """A folder's files and folders by name, without hidden ones and other clutter."""
     try:
-        kept = [entry for entry in system.scan_folder(folder, most) if not _is_clutter(entry.name)]
+        kept = [entry for entry in system.scan_folder(folder, most) if not is_clutter(entry.name)]
     except OSError as error:
         raise FeedlineError(f"Cannot list {folder}: {error.strerror}.") from None
     return sorted(kept, key=lambda entry: entry.name)
@@ -330,7 +266,7 @@ def _wildcard_matches(pattern: Path) -> list[Path]:
     if len(pattern.parts) > MOST_DEPTH:
         return []
     if "**" not in pattern.parts:
-        return [path for path in system.expand_glob(pattern) if not _is_clutter(path.name)]
+        return [path for path in system.expand_glob(pattern) if not is_clutter(path.name)]
     at = pattern.parts.index("**")
     start, rest = Path(*pattern.parts[:at]), pattern.parts[at + 1 :]
     folders = filter(system.is_folder, system.expand_glob(start))
@@ -339,10 +275,6 @@ def _wildcard_matches(pattern: Path) -> list[Path]:
         return list(map(Path, below))
     patterns = [Path(glob.escape(path), *rest) for path in filter(system.is_folder, below)]
     return [match for deeper in patterns for match in _wildcard_matches(deeper)]
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.casefold() in _CLUTTER
 
 
 def _is_bookkeeping(file: Path) -> bool:

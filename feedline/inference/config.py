@@ -26,7 +26,8 @@ from feedline.data.formats.tables.typed.sqlite.parts import find_table
 from feedline.data.formats.tables.typed.workbook.signature import is_named_like_workbook
 from feedline.data.loading.context import SavedData
 from feedline.errors import FeedlineError, suggestion
-from feedline.files.listing import is_archive, is_same_place, list_folder, located, unpacked, walk
+from feedline.files.listing import list_folder, walk
+from feedline.files.locating import is_archive, is_same_place, located, unpacked
 from feedline.files.mentions import exists
 from feedline.files.reading import open_file
 from feedline.files.system import is_file, is_folder

@@ -7,7 +7,7 @@ from typing import Any
 from feedline.addresses import is_url
 from feedline.config.schema import DatasetConfig, Trait
 from feedline.config.traits import traits_by_name
-from feedline.files.listing import content_of, is_archive, is_archive_name, located
+from feedline.files.locating import content_of, is_archive, is_archive_name, located
 from feedline.files.system import named_path
 from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 

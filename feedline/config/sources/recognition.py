@@ -13,7 +13,8 @@ from feedline.config.schema import DatasetConfig
 from feedline.config.sources.locations import located_dataset
 from feedline.config.traits import SHARED_KEYS
 from feedline.errors import FeedlineError, listing
-from feedline.files.listing import existing_path, is_archive_name
+from feedline.files.listing import existing_path
+from feedline.files.locating import is_archive_name
 from feedline.files.system import is_file, opening
 from feedline.plugins.search import import_plugin, is_bundled, plugin_files
 

@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from feedline.data.formats.texts.sources import text_sources
     from feedline.files.json_text import parse_json
     from feedline.files.listing import existing_path, files_by_part, list_folder, natural_key
-    from feedline.files.part_names import part_in, part_named
+    from feedline.files.names.parts import part_in, part_named
     from feedline.files.reading import open_file
     from feedline.files.system import (
         file_size,
@@ -117,8 +117,8 @@ _HOMES = {
     "open_sheets": "data.formats.tables.typed.workbook.opening",
     "open_table": "data.formats.tables.opening",
     "parse_json": "files.json_text",
-    "part_in": "files.part_names",
-    "part_named": "files.part_names",
+    "part_in": "files.names.parts",
+    "part_named": "files.names.parts",
     "read_ahead": "files.system",
     "read_id_labels": "data.formats.lists.id_labels",
     "read_text": "data.formats.tables.text.pieces",

@@ -15,7 +15,7 @@ from feedline.data.source import Field, Source
 from feedline.data.targets.stored import holds_numbers
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.listing import natural_key
-from feedline.files.part_names import PARTS, part_in, parts_of
+from feedline.files.names.parts import PARTS, part_in, parts_of
 
 _TRAIN, _VAL, _TEST = range(len(PARTS))
 _YES = {"true", "t", "yes", "y", "1"}

@@ -12,7 +12,7 @@ import numpy as np
 from feedline.data.columns.rows import Rows
 from feedline.data.loading.context import Purpose
 from feedline.data.loading.fingerprint import take_fingerprint
-from feedline.files.listing import is_same_place, plain_place
+from feedline.files.locating import is_same_place, plain_place
 from feedline.inference.frames import as_frame, submission_frame, with_copies_typed
 from feedline.inference.predicting.member import Member, with_intervals
 from feedline.inference.predicting.opened import opened_members

@@ -8,7 +8,7 @@ from typing import Literal
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.arrays.files import kind_by_signature
 from feedline.files.listing import list_files
-from feedline.files.part_names import part_named
+from feedline.files.names.parts import part_named
 from feedline.files.survey import survey
 from feedline.files.system import is_file, is_folder
 

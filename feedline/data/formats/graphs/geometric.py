@@ -20,7 +20,7 @@ from feedline.data.formats.graphs.raw import (
 from feedline.data.formats.graphs.source import GraphSource, is_of_a_graph
 from feedline.data.source import Field
 from feedline.errors import DamagedSample, FeedlineError
-from feedline.files.part_names import PARTS
+from feedline.files.names.parts import PARTS
 
 
 def _is_data(item: object) -> bool:

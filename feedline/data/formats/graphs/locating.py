@@ -9,7 +9,7 @@ from typing import Literal
 from feedline.data.formats.graphs.raw import GraphOptions
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import FolderContents, entries, existing_path, list_folder
-from feedline.files.part_names import PARTS, part_in
+from feedline.files.names.parts import PARTS, part_in
 from feedline.files.system import entry_is_folder, is_file, is_folder
 
 _TABLE = (

@@ -18,7 +18,7 @@ from feedline.data.store.arrays import Arrays, stored_arrays
 from feedline.data.store.key import StoreKey, parser_version
 from feedline.errors import FeedlineError
 from feedline.files.listing import data_path, named_parts, part_folders
-from feedline.files.part_names import part_in
+from feedline.files.names.parts import part_in
 from feedline.files.stamps import stamp_files
 from feedline.files.system import is_file
 

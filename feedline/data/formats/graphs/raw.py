@@ -16,7 +16,7 @@ from feedline.data.formats.tables.cells import are_missing
 from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.source import Field
 from feedline.errors import FeedlineError, counted, listing
-from feedline.files.part_names import PARTS
+from feedline.files.names.parts import PARTS
 
 #: In place of an edge's end: a node that does not exist, and a row that could not be read.
 ABSENT, UNREADABLE = -1, -2

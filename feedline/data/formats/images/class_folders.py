@@ -11,7 +11,7 @@ from feedline.data.fields.image.decoding import EXTENSIONS
 from feedline.data.formats.images.packed_paths import PackedPaths
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.listing import entries, natural_key, walk
-from feedline.files.part_names import part_in
+from feedline.files.names.parts import part_in
 from feedline.files.system import entry_is_folder, is_folder, real_path
 
 # This many of a class's paths are enough to tell whether they all lie in further folders.

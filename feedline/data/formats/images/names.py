@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from feedline.data.fields.image.decoding import EXTENSIONS
-from feedline.files.part_names import PART_SPELLINGS, part_in, part_named
+from feedline.files.names.parts import PART_SPELLINGS, part_in, part_named
 
 _IMAGE_WORDS = {
     *("image", "images", "img", "imgs", "jpegimages", "photo", "photos", "frame", "frames"),

@@ -12,7 +12,7 @@ from feedline.data.formats.tables.column_names import (
 )
 from feedline.data.source import Field, Source
 from feedline.errors import FeedlineError, listing
-from feedline.files.part_names import are_part_names
+from feedline.files.names.parts import are_part_names
 
 # The likelier pattern is first.
 _TARGET_NAMES = (

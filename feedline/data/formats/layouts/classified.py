@@ -21,7 +21,7 @@ from feedline.data.formats.lists.opening import open_list
 from feedline.data.formats.lists.source import read_part
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.listing import data_path, list_folder
-from feedline.files.part_names import PARTS
+from feedline.files.names.parts import PARTS
 from feedline.files.system import is_file, real_path
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from pathlib import Path
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.images.names import is_image_name, is_mask_folder, stock_name
 from feedline.files.listing import data_path, list_folder, named_parts
-from feedline.files.part_names import PARTS, part_in, part_named
+from feedline.files.names.parts import PARTS, part_in, part_named
 from feedline.files.survey import has_file_below, subfolders
 
 FOR_PREDICTING = re.compile(r"(?i)unlabell?ed|pred|unknown|infer|submi")

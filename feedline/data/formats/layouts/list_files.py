@@ -16,7 +16,7 @@ from feedline.data.formats.lists.opening import images_near, may_list_images, op
 from feedline.data.formats.lists.source import has_folder_labels, only_file
 from feedline.data.formats.tables.typed.workbook.signature import is_named_like_workbook
 from feedline.errors import FeedlineError, counted
-from feedline.files.part_names import PARTS, part_named
+from feedline.files.names.parts import PARTS, part_named
 from feedline.files.survey import survey
 
 log = logging.getLogger(__name__)

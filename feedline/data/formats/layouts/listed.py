@@ -34,7 +34,7 @@ from feedline.data.formats.lists.tabular.source import sources_with_columns
 from feedline.data.source import StreamedSource
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import data_path, named_parts
-from feedline.files.part_names import PARTS
+from feedline.files.names.parts import PARTS
 from feedline.files.survey import subfolders
 from feedline.files.system import is_folder, real_path
 

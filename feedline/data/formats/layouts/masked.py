@@ -38,7 +38,7 @@ from feedline.data.formats.lists.source import dividing_column, read_part
 from feedline.data.formats.tables.text.pieces import read_text
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.listing import data_path, existing_path, named_parts
-from feedline.files.part_names import PARTS, part_named
+from feedline.files.names.parts import PARTS, part_named
 from feedline.files.survey import subfolders
 from feedline.files.system import is_file, is_folder
 

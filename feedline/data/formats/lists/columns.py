@@ -18,7 +18,7 @@ from feedline.data.formats.tables.text.records import Record
 from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.data.targets.points.names import are_point_names
 from feedline.errors import listing
-from feedline.files.part_names import are_part_names, part_named
+from feedline.files.names.parts import are_part_names, part_named
 
 ROWS_LOOKED_AT = 50
 COLUMNS_LOOKED_AT = 100

@@ -10,7 +10,7 @@ from feedline.data.formats.infer.labels import CELL_SEPARATOR
 from feedline.data.formats.lists.columns import Columns, ListHead, Training, choose_columns
 from feedline.data.formats.lists.listed_paths import ListedPaths
 from feedline.errors import FeedlineError
-from feedline.files.part_names import part_named
+from feedline.files.names.parts import part_named
 
 
 class NoImagesListed(FeedlineError):

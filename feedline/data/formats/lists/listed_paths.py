@@ -12,7 +12,8 @@ from feedline.addresses import listed_path
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.images.names import is_image_name, mask_marks, one_form, part_of_path
 from feedline.errors import FeedlineError
-from feedline.files.listing import as_stored, existing_path, walk
+from feedline.files.listing import existing_path, walk
+from feedline.files.locating import as_stored
 from feedline.files.survey import survey
 from feedline.files.system import is_file
 

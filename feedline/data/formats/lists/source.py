@@ -22,7 +22,7 @@ from feedline.data.formats.lists.opening import open_list
 from feedline.data.formats.lists.repeats import warn_of_repeats, with_repeats_merged
 from feedline.data.formats.tables.cells import MISSING
 from feedline.errors import FeedlineError, counted, listing
-from feedline.files.part_names import PARTS, part_in
+from feedline.files.names.parts import PARTS, part_in
 from feedline.files.system import real_path
 
 log = logging.getLogger(__name__)

@@ -28,7 +28,7 @@ from feedline.data.formats.tables.infer_types import TableHints
 from feedline.data.source import IndexedSource, StreamedSource
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import existing_path
-from feedline.files.part_names import PARTS, part_named
+from feedline.files.names.parts import PARTS, part_named
 from feedline.files.system import local_path
 from feedline.plugins.references import call_factory
 from feedline.runtime.randomness import PrivateRandom

@@ -35,7 +35,7 @@ from feedline.data.formats.tables.infer_types import (
 from feedline.data.formats.tables.opening import open_test_beside
 from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
 from feedline.errors import FeedlineError, listing
-from feedline.files.part_names import are_part_names, parts_of
+from feedline.files.names.parts import are_part_names, parts_of
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from feedline.data.formats.texts.opening import sample_lines
 from feedline.errors import FeedlineError, listing
 from feedline.files.json_text import parse_json
 from feedline.files.listing import data_path, list_files, list_folder, named_parts, natural_key
-from feedline.files.part_names import PARTS, part_in
+from feedline.files.names.parts import PARTS, part_in
 from feedline.files.system import is_folder
 
 _JSON_NAME = re.compile(r"(?i)(.*)\.jsonl?(\.gz)?")

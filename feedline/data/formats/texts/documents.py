@@ -19,7 +19,7 @@ from feedline.data.formats.texts.roles import LABEL, TEXT
 from feedline.data.source import Chunk, IndexedSource
 from feedline.errors import DamagedSample, FeedlineError, Unreachable, counted, listing
 from feedline.files.listing import list_files, list_folder, natural_key, walk
-from feedline.files.part_names import part_in
+from feedline.files.names.parts import part_in
 from feedline.files.survey import has_file_below
 from feedline.files.system import is_folder, read_ahead, real_path
 

@@ -14,7 +14,7 @@ from feedline.data.formats.texts.lines import are_quoted, have_stray_quotes
 from feedline.data.formats.texts.opening import TabbedRows, layout_of, sample_lines, table_format
 from feedline.errors import FeedlineError
 from feedline.files.listing import list_files
-from feedline.files.part_names import part_in
+from feedline.files.names.parts import part_in
 from feedline.files.survey import survey
 from feedline.files.system import file_size, is_file, is_folder
 

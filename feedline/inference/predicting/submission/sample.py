@@ -12,7 +12,8 @@ from feedline.data.formats.tables.table_file import TableFile, unparsed_cells
 from feedline.data.formats.tables.typed.sqlite.database import Database
 from feedline.data.formats.tables.typed.sqlite.table import DatabaseTable
 from feedline.errors import FeedlineError
-from feedline.files.listing import existing_path, unpacked
+from feedline.files.listing import existing_path
+from feedline.files.locating import unpacked
 from feedline.files.system import is_file
 
 _UNNAMED = re.compile(r"Unnamed: \d+")

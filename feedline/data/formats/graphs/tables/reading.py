@@ -36,7 +36,7 @@ from feedline.data.formats.tables.column_names import (
 from feedline.data.formats.tables.columns.saved import with_target_named
 from feedline.data.formats.tables.table_file import TableFile
 from feedline.errors import FeedlineError, counted, listing
-from feedline.files.part_names import PARTS
+from feedline.files.names.parts import PARTS
 
 
 def read_tables(

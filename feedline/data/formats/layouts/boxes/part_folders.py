@@ -9,7 +9,7 @@ from feedline.data.formats.layouts.folders import holds_images
 from feedline.data.formats.layouts.mask_folders import image_folder_in
 from feedline.errors import listing
 from feedline.files.listing import list_folder
-from feedline.files.part_names import part_in
+from feedline.files.names.parts import part_in
 from feedline.files.survey import subfolders
 from feedline.files.system import is_folder
 

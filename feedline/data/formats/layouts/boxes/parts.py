@@ -15,7 +15,7 @@ from feedline.data.formats.layouts.folders import holds_images
 from feedline.data.formats.layouts.listed import not_scored
 from feedline.errors import FeedlineError, counted, listing
 from feedline.files.listing import data_path, named_parts
-from feedline.files.part_names import PARTS, part_in
+from feedline.files.names.parts import PARTS, part_in
 from feedline.files.system import is_folder, real_path
 
 #: A format's way to the images at a path.

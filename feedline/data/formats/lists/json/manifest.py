@@ -14,7 +14,7 @@ from feedline.data.formats.tables.text.records import Record
 from feedline.data.targets.label_forms import LABEL_SEPARATOR
 from feedline.errors import FeedlineError
 from feedline.files.json_text import parse_json
-from feedline.files.part_names import part_named
+from feedline.files.names.parts import part_named
 
 
 def is_manifest_entry(entry: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from feedline.data.formats.lists.columns import LABEL_WORD
 from feedline.data.formats.lists.listed_paths import is_path_name
 from feedline.data.targets.label_forms import LABEL_SEPARATOR
-from feedline.files.part_names import part_named
+from feedline.files.names.parts import part_named
 
 #: Gives the same entries each time: records, rows or bare names.
 Entries = Callable[[], Iterable[Any]]

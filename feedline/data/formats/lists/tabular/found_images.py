@@ -25,7 +25,7 @@ from feedline.data.formats.tables.columns import saved
 from feedline.data.formats.tables.columns.images import image_path
 from feedline.data.formats.tables.table_file import Cells, TableFile, WrappedTable, unparsed_cells
 from feedline.errors import FeedlineError, listing
-from feedline.files.part_names import are_part_names
+from feedline.files.names.parts import are_part_names
 from feedline.files.survey import subfolders
 from feedline.files.system import is_file
 

@@ -34,7 +34,7 @@ from feedline.data.formats.tables.source import table_sources
 from feedline.data.formats.tables.table_file import unparsed_cells
 from feedline.data.source import StreamedSource
 from feedline.errors import FeedlineError, listing
-from feedline.files.part_names import PARTS, are_part_names, parts_of
+from feedline.files.names.parts import PARTS, are_part_names, parts_of
 
 
 def sources_with_columns(

@@ -24,7 +24,7 @@ from feedline.data.formats.tables.text.pieces import BLANKS
 from feedline.data.formats.tables.text.records import Record
 from feedline.data.targets.label_forms import LabelForm, label_form
 from feedline.errors import FeedlineError
-from feedline.files.part_names import are_part_names
+from feedline.files.names.parts import are_part_names
 
 _HEAD_BYTES = 2**16
 

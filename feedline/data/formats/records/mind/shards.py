@@ -12,7 +12,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.data.formats.records.mind.header import Header, is_mindrecord, read_header
 from feedline.errors import FeedlineError, listing, printable
 from feedline.files.listing import data_path, list_files, list_folder
-from feedline.files.part_names import part_in
+from feedline.files.names.parts import part_in
 from feedline.files.survey import survey
 from feedline.files.system import is_file, is_folder, real_path
 

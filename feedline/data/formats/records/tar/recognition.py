@@ -11,7 +11,7 @@ from feedline.data.formats.records.tar.members import read_members
 from feedline.data.formats.records.tar.samples import key_and_suffix
 from feedline.errors import FeedlineError
 from feedline.files.listing import list_files
-from feedline.files.part_names import part_named
+from feedline.files.names.parts import part_named
 from feedline.files.survey import survey
 from feedline.files.system import is_file, is_folder
 

@@ -8,7 +8,7 @@ from feedline.data.formats.tables.columns.kinds import CategoryColumn, Column, N
 from feedline.data.formats.tables.columns.profile import Profile
 from feedline.data.targets.stored import MOST_NUMBERS_AS_CLASSES, parse_number
 from feedline.errors import listing
-from feedline.files.part_names import parts_of
+from feedline.files.names.parts import parts_of
 
 #: These need no note: an empty target is always missing, and None is always a class.
 NEVER_IN_DOUBT = {"", "None", "none"}

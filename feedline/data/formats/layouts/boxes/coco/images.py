@@ -8,8 +8,8 @@ from typing import NamedTuple
 from feedline.data.formats.images.names import is_list_folder, mask_marks
 from feedline.data.formats.lists.listed_paths import ImageIndex, SearchedPaths
 from feedline.errors import FeedlineError, printable
-from feedline.files.listing import as_stored
-from feedline.files.part_names import part_in
+from feedline.files.locating import as_stored
+from feedline.files.names.parts import part_in
 from feedline.files.survey import subfolders
 from feedline.files.system import is_file, is_folder, look_ahead, real_path
 

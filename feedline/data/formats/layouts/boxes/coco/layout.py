@@ -11,7 +11,7 @@ from feedline.data.formats.layouts.boxes.coco.kinds import FileKind, kind_of
 from feedline.data.formats.layouts.listed import not_scored
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import data_path, list_files, list_folder, named_parts
-from feedline.files.part_names import PARTS, part_in
+from feedline.files.names.parts import PARTS, part_in
 from feedline.files.system import is_folder, real_path
 
 #: COCO ships these beside the instances, and some of them have boxes too.

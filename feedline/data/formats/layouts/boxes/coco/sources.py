@@ -18,7 +18,7 @@ from feedline.data.formats.layouts.listed import not_scored
 from feedline.data.formats.layouts.sources import unlabelled_sources
 from feedline.errors import FeedlineError, counted
 from feedline.files.listing import data_path, existing_path
-from feedline.files.part_names import are_part_names
+from feedline.files.names.parts import are_part_names
 from feedline.files.system import is_folder
 
 

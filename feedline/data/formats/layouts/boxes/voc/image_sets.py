@@ -17,7 +17,7 @@ from feedline.data.formats.layouts.mask_folders import image_folder_in
 from feedline.data.formats.tables.text.pieces import read_text
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import list_folder
-from feedline.files.part_names import part_named
+from feedline.files.names.parts import part_named
 from feedline.files.survey import subfolders
 from feedline.files.system import is_folder
 

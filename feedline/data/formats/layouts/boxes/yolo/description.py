@@ -16,7 +16,7 @@ from feedline.data.formats.layouts.boxes.yolo.locating import locate
 from feedline.data.formats.tables.text.pieces import read_text
 from feedline.errors import FeedlineError, first_line, listing
 from feedline.files.listing import list_folder
-from feedline.files.part_names import part_named
+from feedline.files.names.parts import part_named
 from feedline.files.reading import read_file
 from feedline.files.system import is_file
 

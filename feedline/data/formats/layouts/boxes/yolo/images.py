@@ -23,7 +23,7 @@ from feedline.data.formats.layouts.mask_folders import image_folder_in
 from feedline.data.formats.tables.text.pieces import read_text
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import list_folder
-from feedline.files.part_names import part_named
+from feedline.files.names.parts import part_named
 from feedline.files.system import exists, is_file, is_folder, working_folder
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from feedline.files.part_names import part_in
+from feedline.files.names.parts import part_in
 
 #: A part is named this near the end of a path, as in train/images/a.jpg.
 _NEAR_THE_END = 3

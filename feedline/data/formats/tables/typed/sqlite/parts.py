@@ -10,7 +10,7 @@ from feedline.data.formats.tables.typed.sqlite.database import SIDE_SUFFIXES, Da
 from feedline.data.formats.tables.typed.sqlite.queries import check_is_a_query
 from feedline.data.formats.tables.typed.sqlite.table import DatabaseTable
 from feedline.errors import FeedlineError, listing, printable, suggestion
-from feedline.files.part_names import PARTS, part_in, part_named
+from feedline.files.names.parts import PARTS, part_in, part_named
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from feedline.data.formats.tables.typed.workbook.header import Layout
 from feedline.data.formats.tables.typed.workbook.region import Region, find_region
 from feedline.data.formats.tables.typed.workbook.table import SheetTable, names_of
 from feedline.errors import FeedlineError, counted, listing, suggestion
-from feedline.files.part_names import PARTS, part_in
+from feedline.files.names.parts import PARTS, part_in
 
 log = logging.getLogger(__name__)
 _ABOUT_THE_DATA = re.compile(

@@ -1,0 +1,1 @@
+"""What a name says, without a look at any file."""
