@@ -29,7 +29,7 @@ from feedline.data.loading.context import SavedData
 from feedline.data.source import OpenedFormat, Source
 from feedline.errors import FeedlineError, listing
 from feedline.files.system import look_afresh, named_path
-from feedline.inference.text_runs import (
+from feedline.inference.formats.text_runs import (
     columns_of_text_run,
     target_columns,
     text_field_names,

@@ -1,0 +1,1 @@
+"""Which format reads the new data that a trained run is given."""
