@@ -8,13 +8,18 @@ from typing import Any
 from torchvision import datasets
 
 from feedline import DatasetConfig, FeedlineError, listing, suggestion
-from feedline.data.formats import IndexedObjects, local_path
+from feedline.data.formats import IndexedObjects, is_file, local_path
 
 # What the constructors call each part, in the order to try.
 _SPLIT_NAMES = {"train": ("train", "trainval"), "val": ("val", "valid"), "test": ("test",)}
 # A constructor raises one of these for a split that it lacks, or for files that are missing.
 _OPENING_ERRORS = (ValueError, RuntimeError, OSError, TypeError, ImportError)
 Keywords = dict[str, Any]
+
+
+def reads_archive(path: Path) -> bool:
+    """torchvision wants the folder above the one that its archives hold."""
+    return True
 
 
 def sources(
@@ -25,7 +30,8 @@ def sources(
         raise FeedlineError(
             f"dataset.path is not set. Name the folder that {name} is in, or goes to."
         )
-    root = local_path(Path(config.path).expanduser())
+    path = Path(config.path).expanduser()
+    root = local_path(f"{path}@" if is_file(path) else path)  # That is an archive's top.
     parameters = inspect.signature(dataset_class).parameters
     if "download" in parameters or "kwargs" in parameters:
         arguments["download"] = download

@@ -19,8 +19,10 @@ ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 ARCHIVE_MARK = "@"
 _SUFFIX = "|".join(map(re.escape, ARCHIVE_SUFFIXES))
 _MARKED_ARCHIVE = re.compile(rf"(?i)({_SUFFIX})@(?![\w@-])")
+# A password may have a slash, as AWS's keys do, but a port's number is no password.
 _URL = re.compile(
-    r"(?is)(?P<scheme>s3|gs|https?)://(?:(?P<user>[^/?#]*)@)?(?P<host>[^/?#]*)(?P<rest>.*)"
+    r"(?is)(?P<scheme>s3|gs|https?)://"
+    r"(?:(?P<user>[^/?#]*|[^/?#:]*:(?!\d+/)[^@?#]*)@)?(?P<host>[^/?#]*)(?P<rest>.*)"
 )
 # On Windows, an absolute path has a drive.
 _REMOTE_START = (
@@ -35,6 +37,8 @@ _SIGNING = re.compile(
     r"(?i)x-(amz|goog)-.*|.*(signature|token|secret|password|accesskeyid|accessid|api_?key).*"
     r"|expires|policy|key-pair-id|auth|sig|s[eprtv]|spr|sk[a-z]+"
 )
+_SIGNED_QUERY = re.compile(r"(?i)\?[^\s'\"]*(sig|signature|token|key|secret|credential)=[^\s'\"]*")
+_PASSWORD = re.compile(r"(?<=://)[^\s/:@]*:(?!\d+/)[^\s@]*@")
 #: Workers and ranks inherit the environment, and no file holds it.
 _VARIABLE = "FEEDLINE_URL_SECRETS"
 
@@ -65,6 +69,11 @@ def host_of(path: str) -> str | None:
     return f"/{match['scheme']}:/{match['host']}" if match else None
 
 
+def server_of(url: str) -> str:
+    request = _parsed(url)
+    return f"{request.scheme}://{request.host}"
+
+
 def listed_path(folder: str, written: str) -> str:
     """Where an entry of a list leads. A URL counts only on the host of the list's own `folder`.
 
@@ -89,6 +98,13 @@ def shown(text: str) -> str:
     if ":" in text:
         text = _REMOTE_IN_TEXT.sub(r"\g<scheme>://\g<host>", text)
     return _MARKED_ARCHIVE.sub(r"\1", text) if ARCHIVE_MARK in text else text
+
+
+def redacted(message: str) -> str:
+    """For a message that quotes what the user typed, which may not have been taken for a URL."""
+    if "://" not in message:
+        return message
+    return _SIGNED_QUERY.sub("?...", _PASSWORD.sub("", message))
 
 
 def without_secrets(text: str) -> str:
@@ -129,8 +145,9 @@ def _remembered() -> dict[str, list[str]]:
 def _parsed(url: str) -> Request:
     match = _URL.fullmatch(url)
     assert match
-    request = Request(match["scheme"].lower(), match["host"], match["rest"], match["user"] or "")
-    if not request.is_for_web:
+    user = (match["user"] or "").replace("/", "%2F")
+    request = Request(match["scheme"].lower(), match["host"], match["rest"], user)
+    if not request.is_for_web and not _SIGNED_QUERY.search(request.path):
         return request  # A key may have any character, and ? is a glob's.
     path, _, query = request.path.partition("#")[0].partition("?")
     return request._replace(path=path, query=query)

@@ -6,7 +6,7 @@ The command line prints a `FeedlineError` without a traceback.
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher, get_close_matches
 
-from feedline.addresses import shown
+from feedline.addresses import redacted, shown
 
 #: How alike two names must be, from 0 to 1. One wrong letter in four still counts.
 _CLOSE = 0.75
@@ -16,7 +16,7 @@ class FeedlineError(Exception):
     """A mistake in the data or the settings. The message gives the cause, place and remedy."""
 
     def __str__(self) -> str:
-        return shown(super().__str__())
+        return redacted(shown(super().__str__()))
 
 
 class DamagedSample(FeedlineError):

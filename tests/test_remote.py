@@ -16,6 +16,7 @@ import torch
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
+from box_file_helpers import write_coco
 from helpers import (
     checkpoint,
     epoch,
@@ -73,6 +74,7 @@ def photos():
 def large_files(monkeypatch):
     """Makes a file of a few kilobytes behave like one that is too large to fetch in one go."""
     monkeypatch.setattr(small_files, "MOST_BYTES", 0)
+    monkeypatch.setattr(small_files, "HEAD_BYTES", 300)
     monkeypatch.setattr(transfer, "_FIRST_PIECE_BYTES", 100)
     monkeypatch.setattr(transfer, "LARGEST_PIECE_BYTES", 1000)
 
@@ -416,3 +418,89 @@ def test_shards_by_a_brace_pattern_whether_or_not_they_fit_the_cache(web, large_
     assert bool(list(Path("cache").rglob("*.tar"))) == (limit == "1GB")
     assert remote == loaded(f"dataset.path=bucket/{pattern}", setting)
     assert not list(policy().temporary_path.glob("*.tar"))
+
+
+@pytest.mark.parametrize("is_refused", [True, False])
+@pytest.mark.parametrize("withheld", ["valid/_annotations.coco.json", "valid/"])
+def test_a_part_that_is_withheld_does_not_pass_for_absent(web, withheld, is_refused):
+    for part in ("train", "valid"):
+        write_coco(f"bucket/set/{part}", 6)
+        next(Path(f"bucket/set/{part}").rglob("*.json")).rename(
+            f"bucket/set/{part}/_annotations.coco.json"
+        )
+    write_file("login.html", "<html>Who are you?</html>")
+    backdate()
+    fault = answer(403) if is_refused else answer(302, headers="Location: /login.html\r\n")
+    web.interfere = lambda line: fault if line[0] == "G" and line.endswith(withheld) else None
+    refusal([f"dataset.path={web.url}/set"], "set/valid", "403" if is_refused else "signing in")
+
+
+def test_a_tables_images_that_are_refused_get_a_warning(photos, web, capsys):
+    files = sorted(Path("bucket/photos/a").iterdir())
+    rows = [f"photos/a/{file.name},{at / 7},{at % 2}\n" for at, file in enumerate(files * 2)]
+    write_file("bucket/t.csv", "image,x,y\n" + "".join(rows))
+    backdate()
+    web.interfere = lambda line: answer(403) if "photos" in line else None
+    loaded(f"dataset.path={web.url}/t.csv")
+    assert "Images that the server refuses count as absent" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("web", [RangeHandler], indirect=True)
+@pytest.mark.parametrize("place", ["s3", "web"])
+def test_an_object_that_changes_after_its_listing_is_not_read(place, web, s3):
+    url = s3.url if place == "s3" else web.url
+    for name in "abc":
+        write_file(f"bucket/{name}.txt", "AAAA")
+    paths = [existing_path(f"{url}/{name}.txt", "path") for name in "abc"]
+    for name in "ac":
+        write_file(f"bucket/{name}.txt", "BBBB")
+    for path in paths:
+        if path.stem == "b":
+            assert feedline.read_file(path) == b"AAAA"
+        else:
+            with pytest.raises(feedline.FeedlineError, match="has changed since"):
+                feedline.read_file(path)
+
+
+def test_a_folder_of_tables_is_fetched_side_by_side(server):
+    for index in range(20):
+        write_file(f"bucket/rows/{index:02}.csv", f"x,y\n{index}.5,a\n2.5,b\n")
+    backdate()
+    server.delay_seconds = 0.02
+    assert loaded(f"dataset.path={server.url}/rows") == loaded("dataset.path=bucket/rows")
+    assert len(downloads(server)) == 20
+    assert server.most_at_once > 8
+
+
+@pytest.mark.parametrize("s3", [{"is_fixed": True}], indirect=True)
+def test_a_large_folder_beside_a_table_is_not_paged_through(s3):
+    write_table(Path("bucket/t.csv"))
+    for index in range(2100):
+        write_file(f"bucket/logs/{index}.log", "")
+    loaded("dataset.path=s3://bucket/t.csv")
+    assert [line for line in s3.requests if "continuation-token" in line] == []
+
+
+def test_a_link_for_downloading_goes_by_the_name_that_it_leads_to(photos, web):
+    shutil.make_archive("bucket/export", "zip", "bucket/photos")
+    backdate()
+    redirect = answer(302, headers="Location: /bucket/export.zip\r\n")
+    web.interfere = lambda line: redirect if line.endswith("/ds/a1?key=k") else None
+    assert loaded(f"dataset.path={web.url}/ds/a1?key=k") == loaded("dataset.path=bucket/photos")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["train", "http://ann:hush@127.0.0.1:9/t.csv?X-Amz-Signature=hush"],
+        ["train", "dataset=csv", "dataset.path=ftp://127.0.0.1/t.csv?sv=1&sig=hush"],
+        ["train", "dataset.path=s3://key:hush/hush@bucket/t.csv"],
+        ["train", "hydra.run.dir=s3://bucket/run"],
+        ["predict", "run=run", "input=t.csv", "output=s3://bucket/out.csv"],
+    ],
+)
+def test_a_url_in_the_wrong_place_is_refused_without_its_secrets(cli, arguments):
+    status, printed = cli(*arguments)
+    assert status == 1
+    assert "hush" not in printed
+    assert not Path("s3:").exists()

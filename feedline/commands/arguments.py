@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from feedline.config.overrides import split_names
+from feedline.config.overrides import refuse_url, split_names
 from feedline.errors import FeedlineError, suggestion
 from feedline.files.mentions import exists
 
@@ -16,6 +16,8 @@ def parse_options(
     other_arguments = []
     for argument in arguments:
         key, equals_sign, value = argument.partition("=")
+        if key in ("run", "output", "draw"):
+            refuse_url(key, value)
         if equals_sign and key in (*required, *optional):
             values[key] = value
         else:

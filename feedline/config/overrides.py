@@ -10,7 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from feedline.addresses import without_secrets
+from feedline.addresses import is_url, without_secrets
 from feedline.config import groups
 from feedline.config.schema import Config, Trait, flatten, key_names
 from feedline.config.traits import GROUPS_WITH_OPTIONS, SHARED_KEYS, traits_by_name, traits_of
@@ -26,6 +26,7 @@ _PATH_ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|\{(?:[^{}]|\{[^{}]*\})
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 # A URL ends with the value, or where the next of a sweep's values begins.
 _URL_IN_A_VALUE = re.compile(r"""(?i)\b(s3|gs|https?)://.*?(?=['"]?(,\s*['"]?\w+://|$))""")
+_LOCAL_KEYS = ("resume", "model.weights", "hydra.run.dir", "hydra.sweep.dir")
 _PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _COLUMN_KEYS = re.compile(
     r"dataset\.(target|drop|numeric|categorical|columns|series|images)|split\.(group|time|column)"
@@ -56,9 +57,16 @@ def quote_overrides(
 def _without_url_secrets(argument: str) -> str:
     """Overrides are stored, and name the jobs of a sweep."""
     left, equals, value = argument.partition("=")
+    if key_of(argument) in _LOCAL_KEYS:
+        refuse_url(key_of(argument), value.strip("'\""))
     if "://" not in value or "${" in value or Trait.PATH not in traits_of(key_of(argument)):
         return argument
     return left + equals + _URL_IN_A_VALUE.sub(lambda url: without_secrets(url[0]), value)
+
+
+def refuse_url(key: str, value: str) -> None:
+    if is_url(value):
+        raise FeedlineError(f"{key}= takes a path on this machine. Only data is read from a URL.")
 
 
 def as_overrides(overrides: Sequence[str] | Mapping[str, Any]) -> list[str]:

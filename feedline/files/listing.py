@@ -43,15 +43,19 @@ def existing_path(text: str, key: str) -> Path:
         return path  # A list's entries start from it, so it needs no page of its own.
     if obstacle:
         raise FeedlineError(f"{key}: {str(path)[:200]} cannot be reached: {obstacle}.")
+    if "://" in text and not is_url(text):
+        raise FeedlineError(
+            f"{key}: {text} cannot be read. A URL starts with s3://, gs:// or http(s)://."
+        )
     missing = path.absolute() if text else "an empty path"
-    raise FeedlineError(f"{key}: {missing} does not exist.{_hint_for(path, text)}")
+    raise FeedlineError(f"{key}: {missing} does not exist.{_hint_for(path)}")
 
 
 def _is_on_the_web(path: Path) -> bool:
     return system.is_remote(path) and request_for(str(path)).is_for_web
 
 
-def _hint_for(missing: Path, text: str) -> str:
+def _hint_for(missing: Path) -> str:
     siblings = []
     with suppress(Refused):
         if system.is_folder(missing.parent):
@@ -60,8 +64,6 @@ def _hint_for(missing: Path, text: str) -> str:
         return hint
     if _is_on_the_web(missing):
         return " A folder on the web needs a page that lists its files."
-    if "://" in text and not is_url(text):
-        return " A URL starts with s3://, gs://, http:// or https://."
     return "" if missing.is_absolute() else " A relative path starts from the working directory."
 
 

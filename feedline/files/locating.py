@@ -29,7 +29,7 @@ def is_archive_name(name: str) -> bool:
 
 
 def is_archive(path: Path) -> bool:
-    return is_archive_name(path.name) and system.is_file(path)
+    return is_archive_name(system.file_name(path)) and system.is_file(path)
 
 
 def content_of(archive: Path) -> Path:

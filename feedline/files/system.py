@@ -7,11 +7,13 @@ import errno
 import fnmatch
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from types import ModuleType
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from feedline.addresses import ARCHIVE_MARK, as_path, host_of
 from feedline.files.places import archives, local
@@ -20,6 +22,8 @@ from feedline.files.places.local import Entry, ListedEntry, Stamp
 
 AnyPath = str | bytes | os.PathLike
 Value = TypeVar("Value")
+#: They pass to workers in the environment, which has only so much room.
+_MOST_NAMED = 64
 
 
 class _Unpacked(NamedTuple):
@@ -38,7 +42,7 @@ def look_afresh() -> None:
         _remote().forget()
 
 
-def _remote() -> Any:
+def _remote() -> ModuleType:
     """Most runs have no URL, and need not wait for the network's libraries."""
     from feedline.files.places.remote import place
 
@@ -47,10 +51,12 @@ def _remote() -> Any:
 
 def named_path(text: str) -> Path:
     """A path or a URL that the user has given."""
-    path, hosts = as_path(text), policy().hosts
-    host = host_of(str(path))
-    if host and host not in hosts:
-        set_policy(hosts=[*hosts, host])
+    path, named = as_path(text), policy().named
+    if host_of(str(path)):
+        # A pattern stands for files in its folder, and an archive for those inside it.
+        start = re.split(rf"/[^/]*[*?[{{]|{ARCHIVE_MARK}/", path.as_posix())[0]
+        if not any(f"{start}/".startswith(f"{other}/") for other in named):
+            set_policy(named=[*named[-_MOST_NAMED:], start])
     return path
 
 
@@ -59,8 +65,8 @@ def is_remote(path: str | Path) -> bool:
     return host is not None and host in policy().hosts
 
 
-def _find(path: AnyPath) -> tuple[Any, str]:
-    """The place that has the path, and the path there."""
+def _find(path: AnyPath) -> tuple[ModuleType, str]:
+    """The place that has the path, `local` or `remote.place`, and the path there."""
     text = os.fsdecode(path)
     if ARCHIVE_MARK in text and (inside := _in_archive(text)):
         return local, os.path.join(inside[0].folder, inside[1]).rstrip(os.sep)  # noqa: PTH118
@@ -136,9 +142,16 @@ def obstacle(path: Path) -> str | None:
 
 
 def file_size(path: Path) -> int:
-    if not exists(path):
+    size = stamp(path).size
+    if not size and not exists(path):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-    return stamp(path).size
+    return size
+
+
+def file_name(path: Path) -> str:
+    """A link for downloading that has no suffix goes by the name that its server gives."""
+    place, there = _find(path)
+    return path.name if place is local or path.suffix else _remote().file_name(there)
 
 
 def real_path(path: str | Path) -> Path:
@@ -211,4 +224,4 @@ def opening(*, uses_cache: bool, cache_limit: float | str | None) -> Iterator[No
         yield
     finally:
         if _may_be_remote():
-            _remote().raise_any_outage()
+            _remote().report_what_was_withheld()

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from feedline.addresses import is_url
 from feedline.config import groups
 from feedline.config.clashes import clashes_in, engine_value
 from feedline.config.job import Job
@@ -189,5 +188,5 @@ def with_absolute_paths(config: Config) -> Config:
     for key, value in flat_settings(config).items():
         is_in_a_group = key.count(".") == 1
         if is_in_a_group and isinstance(value, str) and value and is_path_key(key, config):
-            paths[key] = value if is_url(value) else str(Path(value).expanduser().absolute())
+            paths[key] = value if "://" in value else str(Path(value).expanduser().absolute())
     return with_settings(config, paths, check=False)

@@ -18,7 +18,8 @@ from feedline.files.places.local import Stamp
 
 log = logging.getLogger(__name__)
 _SUFFIX = "|".join(map(re.escape, ARCHIVE_SUFFIXES))
-_INSIDE = re.compile(rf"(?is)(.*(?:{_SUFFIX})){ARCHIVE_MARK}(?:[\\/](.*))?")
+# A link for downloading may lack the suffix.
+_INSIDE = re.compile(rf"(?is)(.*(?:{_SUFFIX})|/https?:/.*/[^/.]+){ARCHIVE_MARK}(?:[\\/](.*))?")
 _CONTENT, _MARKER = "content", "unpacked"
 #: They are held until the process ends, so that no other run removes what a loader may still read.
 _entries: dict[str, CacheEntry] = {}

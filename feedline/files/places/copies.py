@@ -3,18 +3,26 @@
 import atexit
 import json
 import os
+import platform
 import shutil
 import tempfile
 import uuid
+import zlib
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
+
+import psutil
+
+from feedline.addresses import host_of
 
 #: No file may unpack further. Data packs to a tenth or so, and a run of zeros to a thousandth.
 MOST_PACKING = 200
 #: Workers inherit the environment, however they are started.
 _VARIABLE = "FEEDLINE_COPIES"
+#: Several machines may share a temporary folder, and their processes' numbers mean nothing here.
+_START = f"feedline-{zlib.crc32(platform.node().encode()):08x}-"
 
 
 @dataclass(frozen=True)
@@ -25,11 +33,16 @@ class Policy:
     #: While a format is `opening`, it only peeks into large files. Then all of its files are
     #: `copied` as they are read, or none is, and they are `streamed`.
     stage: Literal["opening", "copied", "streamed"] = "opening"
-    #: Those that the user has named. No other is asked, whatever a data file says.
-    hosts: list[str] = field(default_factory=list)
+    #: The remote paths that the user has given.
+    named: list[str] = field(default_factory=list)
     #: The process that removes the temporary folder when it ends.
     owner: int = field(default_factory=os.getpid)
-    temporary_name: str = field(default_factory=lambda: f"feedline-{uuid.uuid4().hex[:16]}")
+    temporary_name: str = field(default_factory=lambda: f"{_START}{os.getpid()}-{uuid.uuid4().hex}")
+
+    @cached_property
+    def hosts(self) -> set[str]:
+        """No other is asked, whatever a data file says."""
+        return set(filter(None, map(host_of, self.named)))
 
     @property
     def temporary_path(self) -> Path:
@@ -37,7 +50,9 @@ class Policy:
 
     def temporary_folder(self) -> Path:
         """It is made only when there is something to put into it."""
-        self.temporary_path.mkdir(mode=0o700, exist_ok=True)
+        if not self.temporary_path.exists():
+            _remove_abandoned_folders()
+            self.temporary_path.mkdir(mode=0o700, exist_ok=True)
         return self.temporary_path
 
 
@@ -57,7 +72,7 @@ def set_policy(**changes: Any) -> None:
     """For the main process of a run."""
     current = policy() if _VARIABLE in os.environ else None
     if current is None or current.owner != os.getpid():
-        current = Policy(hosts=current.hosts if current else [])
+        current = Policy(named=current.named if current else [])
         atexit.register(_remove_temporary_folder, current)
     os.environ[_VARIABLE] = json.dumps(asdict(replace(current, **changes)))
 
@@ -65,3 +80,11 @@ def set_policy(**changes: Any) -> None:
 def _remove_temporary_folder(owners: Policy) -> None:
     if owners.owner == os.getpid():
         shutil.rmtree(owners.temporary_path, ignore_errors=True)
+
+
+def _remove_abandoned_folders() -> None:
+    """Those of runs that were killed."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_START}*-*"):
+        owner = folder.name.removeprefix(_START).partition("-")[0]
+        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -29,6 +29,7 @@ _MOST_DEPTH = 100
 _MOST_LINK_BYTES = 4096
 _MOST_HEADER_BYTES = 2**20
 _BLOCK_BYTES = 2**20
+_ZIP_START = b"PK\x03\x04"
 _UTF8_FLAG, _PASSWORD_FLAG = 0x800, 0x1
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError)
 
@@ -45,7 +46,9 @@ class _Member:
 
 def unpack(archive: str, file: BinaryIO, size: int, folder: Path, room: float) -> int | None:
     """Gives the bytes that it took, or None if they would be more than `room`."""
-    members = _zip_members if archive.lower().endswith(".zip") else _tar_members
+    is_zip = archive.lower().endswith(".zip") or file.read(len(_ZIP_START)) == _ZIP_START
+    file.seek(0)
+    members = _zip_members if is_zip else _tar_members
     most_bytes = max(MOST_PACKING * size, ALWAYS_ALLOWED_BYTES)
     total, links, repeated = 0, [], []
     try:

@@ -1,22 +1,25 @@
 """From what a list says to an image's file: as a path or, failing that, by a search."""
 
+import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from feedline.addresses import listed_path
+from feedline.addresses import is_url, listed_path, server_of
 from feedline.config.schema import Auto, DatasetConfig
 from feedline.data.formats.images.names import is_image_name, mask_marks, one_form, part_of_path
 from feedline.errors import FeedlineError
 from feedline.files.listing import existing_path, walk
 from feedline.files.locating import as_stored
 from feedline.files.survey import survey
-from feedline.files.system import is_file
+from feedline.files.system import is_file, is_remote, look_ahead
 
+log = logging.getLogger(__name__)
+_servers_mentioned: list[str] = []
 _PATH_NAME = re.compile(r"(?i)(.*[\W_])?(id|path|file|filename|filepath|image|img)")
 _ID_WORD = re.compile(r"(?i)id|name|file|image|img|photo|key")
 _DEPTH_SURVEYED = 4
@@ -58,10 +61,20 @@ class ListedPaths:
         if rest.startswith(_BESIDE_THE_LIST):
             start, rest = self._list_folder, rest.removeprefix(_BESIDE_THE_LIST).lstrip("/")
         path = listed_path(start, rest)
+        if "://" in path and is_url(rest) and is_image_name(rest):
+            _say_how_to_fetch(server_of(rest))
         return as_stored(path) if self._in_either_form else path
 
     def has_file(self, written: str) -> bool:
         return 0 < len(written) <= _LONGEST_PATH and is_file(self.complete(written))
+
+    def looked_up(self, cells: Collection[str]) -> Iterable[str]:
+        """The same cells. A server is asked about all of them at once."""
+        if not is_remote(self.root):
+            return cells
+        short = [cell for cell in cells if 0 < len(cell) <= _LONGEST_PATH]
+        paths = look_ahead(listed_path(self.root, self._spelled(cell)) for cell in short)
+        return (cell for cell, _ in zip(short, paths, strict=True))
 
     def example(self, written: str) -> str:
         """One of the files that a cell leads to, even if there are several."""
@@ -80,11 +93,18 @@ class ListedPaths:
         return path if path.lower().endswith(self._suffix.lower()) else path + self._suffix
 
 
+def _say_how_to_fetch(server: str) -> None:
+    """Once, since a list from the web may name thousands of servers."""
+    if not _servers_mentioned:
+        _servers_mentioned.append(server)
+        log.info(f"Images at {server} are fetched only with dataset.root={server}")
+
+
 def score_as_paths(
     cells: list[str], column: int, name: str, paths: ListedPaths
 ) -> tuple[bool, bool, int]:
     """Whether a column leads to files, whether it is also named like paths, and to how many."""
-    files = set(filter(paths.has_file, set(cells)))
+    files = set(filter(paths.has_file, paths.looked_up(set(cells))))
     # With bare ids, a column of row numbers or of labels leads to files too, so the name counts.
     has_half_of_the_files = 2 * len(files) >= len(cells) - 1
     is_named_so = is_path_name(name) and has_half_of_the_files

@@ -13,17 +13,17 @@ from feedline.errors import FeedlineError, first_line
 from feedline.files.places.remote.client import (
     FOLDER,
     Client,
+    Content,
     Hiccup,
     Info,
+    Listing,
     Refusal,
     may_pass,
+    version_of,
 )
-
-_VERSION_KEYS = ("ETag", "generation", "etag", "LastModified")
 
 
 class BucketClient(Client):
-    has_full_listings = True
     #: Arguments of each read, for the file system's class.
     read_options: dict[str, Any] = {}  # noqa: RUF012
 
@@ -54,14 +54,14 @@ class BucketClient(Client):
                 return _info_in(await (await self.files())._info(_name(request)))
         except Refusal:
             # A policy may allow listing below a prefix alone. If not, this refusal says more.
-            if await self.listing(request):
+            if (await self.listing(request, is_glimpse=True)).entries:
                 return FOLDER
             raise
 
-    async def listing(self, request: Request) -> dict[str, Info]:
+    async def listing(self, request: Request, *, is_glimpse: bool) -> Listing:
         folder = _name(request)
         with self.translated():
-            listed = await (await self.files())._ls(folder, detail=True)
+            listed, is_cut = await self.objects_in(folder, is_glimpse=is_glimpse)
         entries: dict[str, Info] = {}
         for details in listed:
             parent, _, name = details["name"].removesuffix("/").rpartition("/")
@@ -69,13 +69,17 @@ class BucketClient(Client):
             is_marker = entries.get(name) == FOLDER or name.endswith("_$folder$")
             if parent == folder and name not in ("", ".", "..") and not is_marker:
                 entries[name] = _info_in(details)
-        return entries
+        return Listing(entries, names_all=not is_cut, is_cut=is_cut)
 
-    async def read(self, request: Request, span: range | None = None) -> bytes:
+    async def objects_in(self, folder: str, *, is_glimpse: bool) -> tuple[list[Any], bool]:
+        """As fsspec describes them, and whether there may be more."""
+        return await (await self.files())._ls(folder, detail=True), False
+
+    async def read(self, request: Request, span: range | None = None) -> Content:
         start, end = (span.start, span.stop) if span else (None, None)
         with self.translated():
-            files = await self.files()
-            return await files._cat_file(_name(request), start=start, end=end, **self.read_options)
+            read = (await self.files())._cat_file
+            return Content(await read(_name(request), start=start, end=end, **self.read_options))
 
     @contextmanager
     def translated(self) -> Iterator[None]:
@@ -103,5 +107,5 @@ def _name(request: Request) -> str:
 def _info_in(details: dict[str, Any]) -> Info:
     if details["type"] == "directory":
         return FOLDER
-    versions = (str(details[key]).strip('"') for key in _VERSION_KEYS if details.get(key))
-    return Info(is_folder=False, size=int(details["size"]), version=next(versions, None))
+    version = version_of(details.get("ETag")) or details.get("generation")
+    return Info(is_folder=False, size=int(details["size"]), version=version and str(version))

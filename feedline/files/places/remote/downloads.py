@@ -52,8 +52,8 @@ def _entry_name(host: str) -> str:
 
 
 @cache
-def _folders(host: str, cache_variable: str | None, temporary: str) -> tuple[str, str]:
-    """They are looked up for each file, and change only with these arguments."""
+def _folders(host: str, cache_variable: str | None, temporary_name: str) -> tuple[str, str]:
+    """Working them out for each file would be slow. The last two arguments only key the cache."""
     return str(CacheEntry.folder_of(_entry_name(host))), str(policy().temporary_path)
 
 

@@ -2,12 +2,13 @@
 
 import errno
 import io
+import mimetypes
 import os
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -29,14 +30,20 @@ Value = TypeVar("Value")
 _MOST_PEEKED_BYTES = 2**22
 _VALUES_AHEAD = 512
 _THREADS = 8
-_peeked: Counter[str] = Counter()
+#: After so many files of a folder have been fetched one by one, the next ones come along.
+_SINGLE_FILES = 3
+_fetched_singly_in: Counter[str] = Counter()
+#: Code that probes for files may swallow a refusal, so they are looked at when a format has opened.
+_refusals: list[Refused] = []
+_refused_names: list[Refused] = []
 
 
 def forget() -> None:
     catalog.forget()
     small_files.forget()
     connection.disconnect()
-    _peeked.clear()
+    for known in (_fetched_singly_in, _refusals, _refused_names):
+        known.clear()
 
 
 @lru_cache(maxsize=4 * _VALUES_AHEAD)
@@ -49,9 +56,25 @@ def _info(path: str) -> Info | None:
     path = _normal(path)
     try:
         return catalog.info(path) if host_of(path) else None
-    except Refused:
-        if policy().stage == "opening":
-            return None
+    except Refused as refusal:
+        if policy().stage != "opening":
+            raise
+        _refused_names.append(refusal)
+        return None
+
+
+def _is_named(path: str) -> bool:
+    """Whether it is part of the data, and not merely near it."""
+    return any(f"{path}/".startswith(f"{named}/") for named in policy().named)
+
+
+@contextmanager
+def _noting_refusals() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        if _is_named(refusal.path):
+            _refusals.append(refusal)
         raise
 
 
@@ -78,7 +101,9 @@ def obstacle(path: str) -> str | None:
 
 
 def scan_folder(folder: str, most: int | None) -> list[Entry]:
-    listed = catalog.listing(_normal(folder))
+    path = _normal(folder)
+    with _noting_refusals():
+        listed = catalog.listing(path, is_glimpse=most is not None and not _is_named(path))
     if listed is None:
         raise _missing(folder)
     inside = os.path.join(folder, "")  # noqa: PTH118 (as a local listing joins them)
@@ -108,6 +133,11 @@ def stamp(path: str) -> Stamp:
 
 
 def open_binary(path: str, *, buffered: bool) -> BinaryIO:
+    with _noting_refusals():
+        return _opened(path, buffered=buffered)
+
+
+def _opened(path: str, *, buffered: bool) -> BinaryIO:
     file = _file(path)
     if file is None:
         raise _missing(path)
@@ -117,16 +147,27 @@ def open_binary(path: str, *, buffered: bool) -> BinaryIO:
         with suppress(FileNotFoundError):  # Another run may have cleared the cache just now.
             return open(copy, "rb", buffering=-1 if buffered else 0)  # noqa: PTH123
     if small_files.is_small(file):
+        _fetch_with_the_next(file)
         return io.BytesIO(small_files.read(file))
-    return io.BufferedReader(RemoteReader(file, partial(_copy_instead, file)))  # type: ignore
+    stage = policy().stage
+    head = b"" if stage == "copied" else small_files.head(file, may_fetch=stage == "opening")
+    return io.BufferedReader(RemoteReader(file, head, partial(_copy_instead, file)))
+
+
+def _fetch_with_the_next(file: RemoteFile) -> None:
+    """For code that goes through a folder's files without `read_ahead`."""
+    folder = posixpath.dirname(file.path)
+    _fetched_singly_in[folder] += 1
+    if _fetched_singly_in[folder] > _SINGLE_FILES and _is_named(folder):
+        next_files = islice(catalog.files_after(file.path), connection.MOST_AT_ONCE - 1)
+        next(read_ahead([file.path, *next_files]))
 
 
 def _copy_instead(file: RemoteFile, wanted_bytes: int, is_jump: bool) -> str | None:
     if is_jump and not file.info.has_ranges:
         return downloads.copy_of(file, is_needed=True)
     stage = policy().stage
-    _peeked[file.path] += wanted_bytes
-    is_only_a_peek = stage == "opening" and _peeked[file.path] <= _MOST_PEEKED_BYTES
+    is_only_a_peek = stage == "opening" and wanted_bytes <= _MOST_PEEKED_BYTES
     if stage == "streamed" or (is_only_a_peek and file.info.has_ranges):
         return None
     return downloads.copy_of(file, is_needed=False)
@@ -173,9 +214,16 @@ def _windows(values: Iterable[Value]) -> Iterator[list[tuple[Value, RemoteFile |
         catalog.look_up(remote_paths, in_full=True)
         if unmeasured := list(filter(catalog.lacks_a_version, remote_paths)):
             with ThreadPoolExecutor(_THREADS) as threads:
-                list(threads.map(_file, unmeasured))
-        files = [_file(path) if path else None for path in paths]
+                list(threads.map(_file_unless_refused, unmeasured))
+        files = list(map(_file_unless_refused, paths))
         yield list(zip(window, files, strict=True))
+
+
+def _file_unless_refused(path: str | None) -> RemoteFile | None:
+    """The code whose turn it is then meets the refusal, and knows whether it matters."""
+    with suppress(Refused):
+        return _file(path) if path else None
+    return None
 
 
 def _remote_path(value: object) -> str | None:
@@ -198,9 +246,24 @@ def read_ahead(values: Iterable[Value]) -> Iterator[Value]:
             yield from (value for value, _ in group)
 
 
-def raise_any_outage() -> None:
-    if connection.outages:
-        raise connection.outages[0]
+def report_what_was_withheld() -> None:
+    """Without this, a part that a server withholds would pass for one that the data lacks."""
+    if failures := connection.outages or _refusals:
+        raise failures[0]
+    images = [refusal for refusal in _refused_names if _is_an_image(refusal.path)]
+    _refused_names.clear()
+    if images:
+        log.warning(f"Images that the server refuses count as absent. {images[0]}")
+
+
+def _is_an_image(path: str) -> bool:
+    return (mimetypes.guess_type(posixpath.basename(path))[0] or "").startswith("image/")
+
+
+def file_name(path: str) -> str:
+    """What a browser would save it as. A link for downloading may say nothing of that."""
+    info = _info(path)
+    return info.file_name if info else ""
 
 
 def finish_opening(paths: Iterable[str], *, is_trial: bool) -> None:

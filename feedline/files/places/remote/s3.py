@@ -9,17 +9,29 @@ import fsspec
 from feedline.addresses import Request
 from feedline.errors import first_line
 from feedline.files.places.remote.buckets import BucketClient
-from feedline.files.places.remote.client import Hiccup, NoConnection, Refusal, may_pass
+from feedline.files.places.remote.client import (
+    Content,
+    Hiccup,
+    NoConnection,
+    Refusal,
+    may_pass,
+    version_of,
+)
 from feedline.files.places.remote.signed_reads import Pattern
 from feedline.files.places.remote.web import WebClient
 
 _CONNECTIONS = 64
-#: Each task has its own.
-_requests_sent: ContextVar[list[Any]] = ContextVar("requests_sent")
+_KEYS_ON_A_PAGE = 1000
+#: What botocore has last sent and received for a read. Each task has its own.
+_exchange: ContextVar[dict[str, Any]] = ContextVar("exchange")
 
 
 def _note_request(request: Any, **_: Any) -> None:
-    _requests_sent.get().append(request)
+    _exchange.get()["sent"] = request
+
+
+def _note_answer(parsed: dict[str, Any], **_: Any) -> None:
+    _exchange.get()["etag"] = parsed.get("ETag")
 
 
 class S3Client(BucketClient):
@@ -53,12 +65,13 @@ class S3Client(BucketClient):
             files = self.file_system(config_kwargs=settings, anon=True)
             client = await files.set_session()
         client.meta.events.register("before-send.s3.GetObject", _note_request)
+        client.meta.events.register("after-call.s3.GetObject", _note_answer)
         # Parsing each object's date would take most of a listing's time.
         parsers = files.session.get_component("response_parser_factory")
         parsers.set_parser_defaults(timestamp_parser=str)
         return files
 
-    async def read(self, request: Request, span: range | None = None) -> bytes:
+    async def read(self, request: Request, span: range | None = None) -> Content:
         if pattern := self._patterns.get(request.host):
             try:
                 with self.translated():
@@ -66,11 +79,19 @@ class S3Client(BucketClient):
                 return await self._web.read(on_web, span, headers)
             except (Refusal, NoConnection):
                 self._patterns[request.host] = None  # botocore knows the way, or else the cause.
-        sent: list[Any] = []
-        _requests_sent.set(sent)
-        content = await super().read(request, span)
-        self._patterns.setdefault(request.host, Pattern.of(sent[-1], request) if sent else None)
-        return content
+        exchange: dict[str, Any] = {}
+        _exchange.set(exchange)
+        answer = await super().read(request, span)
+        self._patterns.setdefault(request.host, Pattern.of(exchange["sent"], request))
+        return Content(answer.content, version_of(exchange["etag"]))
+
+    async def objects_in(self, folder: str, *, is_glimpse: bool) -> tuple[list[Any], bool]:
+        """`_ls` would list the folder above too, where this one does not exist."""
+        most = _KEYS_ON_A_PAGE if is_glimpse else None
+        listed = await (await self.files())._lsdir(folder, refresh=True, max_items=most)
+        if not listed and "/" in folder:
+            raise FileNotFoundError
+        return listed, is_glimpse and len(listed) >= _KEYS_ON_A_PAGE
 
     async def close(self) -> None:
         await self._web.close()

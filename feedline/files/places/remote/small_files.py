@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from feedline.errors import Refused
 from feedline.files.places.remote import downloads, transfer
 from feedline.files.places.remote.connection import for_each, wait_for
 from feedline.files.places.remote.transfer import RemoteFile
 
 Value = TypeVar("Value")
 MOST_BYTES = 2**23
+HEAD_BYTES = 2**20
 _BYTES_IN_A_GROUP = 2**24
 _BYTES_IN_MEMORY = 2**26
 _BYTES_BESIDE_EACH = 512
@@ -44,8 +46,18 @@ def in_groups(
             start, size = end, 0
 
 
+def head(file: RemoteFile, *, may_fetch: bool) -> bytes:
+    """The start of a large file, which each format in turn looks at."""
+    start = file._replace(path=f"{file.path}/")  # No file has this name.
+    content = _recent.get(start, b"")
+    if may_fetch and not content:
+        content = wait_for(transfer.read(file, range(min(file.size, HEAD_BYTES))))
+        _remember({start: content})
+    return content
+
+
 def read(file: RemoteFile) -> bytes:
-    content = fetch([file]).get(file)
+    content = fetch([file]).get(file, recent(file))
     if content is None and (copy := downloads.find(file)):
         with open(copy, "rb") as opened:  # noqa: PTH123
             return opened.read()
@@ -53,11 +65,11 @@ def read(file: RemoteFile) -> bytes:
 
 
 def fetch(files: Sequence[RemoteFile]) -> dict[RemoteFile, bytes]:
-    """Those that are not at hand yet. One that has gone is left for its reader to report."""
+    """Those that are not at hand yet. One that is gone or refused is left to its reader."""
     contents: dict[RemoteFile, bytes] = {}
 
     async def fetch_one(file: RemoteFile) -> None:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, Refused):
             contents[file] = await transfer.read(file)
 
     small = [file for file in dict.fromkeys(files) if is_small(file) and file not in _recent]

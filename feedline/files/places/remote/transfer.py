@@ -8,7 +8,7 @@ from contextlib import aclosing
 from typing import Any, BinaryIO, NamedTuple
 
 from feedline.addresses import Request
-from feedline.files.places.remote.client import Client, Hiccup, Info
+from feedline.files.places.remote.client import EXACT, Client, Hiccup, Info, Refusal
 from feedline.files.places.remote.connection import ask, wait_for
 
 _FIRST_PIECE_BYTES = 2**16
@@ -34,7 +34,10 @@ async def read(file: RemoteFile, span: range | None = None) -> bytes:
     size = len(span) if span else file.size
 
     async def checked(client: Client, request: Request) -> bytes:
-        content = await client.read(request, span)
+        content, version = await client.read(request, span)
+        versions = {version or "", file.info.version or ""}
+        if len(versions) > 1 and all(one.startswith(EXACT) for one in versions):
+            raise Refusal("it has changed since this run listed it. Run again")
         if len(content) != size:
             raise Hiccup(_WRONG_SIZE)
         return content
@@ -107,14 +110,21 @@ class RemoteReader(io.RawIOBase):
 
     _PIECES_AT_ONCE = 3
 
-    def __init__(self, file: RemoteFile, copy_instead: Callable[[int, bool], str | None]) -> None:
-        """`copy_instead` is told how many bytes are wanted next, and whether that is a jump."""
+    def __init__(
+        self, file: RemoteFile, head: bytes, copy_instead: Callable[[int, bool], str | None]
+    ) -> None:
+        """`head` is as much of the file's start as is at hand.
+
+        `copy_instead` is told how many bytes have been wanted so far, and whether the next are a
+        jump away.
+        """
         self._file, self._copy_instead = file, copy_instead
         self._position = 0
         self._copy: BinaryIO | None = None
         self._pieces: AsyncGenerator[bytes] | None = None
         #: The last piece that came, and where in the file it ends.
-        self._piece, self._end = b"", 0
+        self._piece, self._end = memoryview(head), len(head)
+        self._wanted = 0
 
     def readable(self) -> bool:
         return True
@@ -137,6 +147,7 @@ class RemoteReader(io.RawIOBase):
         wanted = memoryview(buffer).cast("B")[: max(self._file.size - self._position, 0)]
         filled = 0
         while filled < len(wanted):
+            part: bytes | memoryview
             behind = self._end - self._position
             if self._copy is not None:
                 self._copy.seek(self._position)
@@ -157,7 +168,8 @@ class RemoteReader(io.RawIOBase):
         # Without ranges, the way ahead is to read on.
         reads_on = not self._file.info.has_ranges and self._position > self._end > 0
         is_jump = self._position != self._end and not reads_on
-        if copy := self._copy_instead(max(wanted, len(self._piece)), is_jump):
+        self._wanted += max(wanted, len(self._piece))
+        if copy := self._copy_instead(self._wanted, is_jump):
             self._stop()
             self._copy = open(copy, "rb")  # noqa: PTH123, SIM115 (`close` closes it)
             return
@@ -166,7 +178,7 @@ class RemoteReader(io.RawIOBase):
             size = max(wanted, _FIRST_PIECE_BYTES)
             self._pieces = pieces(self._file, self._position, size, self._PIECES_AT_ONCE)
             self._end = self._position
-        self._piece = memoryview(wait_for(_next(self._pieces)))  # type: ignore[assignment]
+        self._piece = memoryview(wait_for(_next(self._pieces)))
         self._end += len(self._piece)
 
     def _stop(self) -> None:

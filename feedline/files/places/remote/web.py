@@ -18,23 +18,25 @@ from feedline.addresses import Request
 from feedline.files.places.remote.client import (
     FOLDER,
     Client,
+    Content,
     Hiccup,
     Info,
+    Listing,
     NoConnection,
     Refusal,
     may_pass,
+    version_of,
 )
 
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=15, sock_read=60)
 _LINK = re.compile(r"""(?i)<a\s[^<>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)')""")
+_MADE_BY_A_SERVER = re.compile(rb"<title>(Index of|Directory listing for) ")
 _MOST_PAGE_BYTES = 2**28
 _PIECE_BYTES = 2**20
-_GIVE_AGAIN = "A signed URL expires, and a run keeps no password or signature: give the URL anew"
+_GIVE_AGAIN = "If it takes a password or a signature, give a fresh one, since a run keeps neither"
 
 
 class WebClient(Client):
-    has_full_listings = False
-
     def __init__(self) -> None:
         # The sizes and ranges must be those of the bytes that arrive, so nothing is decompressed.
         session = {"timeout": _TIMEOUT, "auto_decompress": False}
@@ -71,7 +73,7 @@ class WebClient(Client):
             return await self._described(request, may_wait=False)
         return info
 
-    async def listing(self, request: Request) -> dict[str, Info]:
+    async def listing(self, request: Request, *, is_glimpse: bool) -> Listing:
         """The links on the folder's page that lead directly into it."""
         page = bytearray()
         async with self._response(_as_folder(request), "GET") as response:
@@ -85,18 +87,19 @@ class WebClient(Client):
             is_inside = link.netloc == start.netloc and f"{parent}/" == unquote(start.path)
             if is_inside and name not in ("", ".", ".."):
                 entries[name] = Info(is_folder=link.path.endswith("/"))
-        return entries
+        return Listing(entries, names_all=bool(_MADE_BY_A_SERVER.search(page)))
 
     async def read(
         self, request: Request, span: range | None = None, headers: dict[str, str] | None = None
-    ) -> bytes:
+    ) -> Content:
         async with self._response(request, "GET", span, headers) as response:
+            version = version_of(response.headers.get("ETag"))
             if span is None or "Content-Range" in response.headers:
-                return await response.read()
+                return Content(await response.read(), version)
             # A proxy that has not cached the file yet may send all of it.
             for start in range(0, span.start, _PIECE_BYTES):
                 await response.content.readexactly(min(_PIECE_BYTES, span.start - start))
-            return await response.content.readexactly(len(span))
+            return Content(await response.content.readexactly(len(span)), version)
 
     async def stream(self, request: Request) -> AsyncGenerator[bytes]:
         async with self._response(request, "GET") as response:
@@ -120,6 +123,8 @@ class WebClient(Client):
             url = _url(request)
             async with session.request(method, url, headers=headers, proxy=proxy) as response:
                 _check_status(response)
+                if _leads_to_another_page(response):
+                    raise Refusal("the server redirects to a web page, as for signing in")
                 yield response
 
 
@@ -143,14 +148,23 @@ def _info_in(response: aiohttp.ClientResponse) -> Info:
     headers = response.headers
     if response.url.path.endswith("/") and response.content_type == "text/html":
         return FOLDER
+    disposition = response.content_disposition
     is_partial = "Content-Range" in headers
     length = headers.get("Content-Range" if is_partial else "Content-Length", "").rpartition("/")[2]
     return Info(
         is_folder=False,
         size=int(length) if length.isdecimal() and int(length) else None,
-        version=headers.get("ETag") or headers.get("Last-Modified"),
+        version=version_of(headers.get("ETag")) or headers.get("Last-Modified"),
         has_ranges=is_partial or headers.get("Accept-Ranges") == "bytes",
+        file_name=(disposition and disposition.filename) or response.url.name,
     )
+
+
+def _leads_to_another_page(response: aiohttp.ClientResponse) -> bool:
+    if not response.history or response.content_type != "text/html":
+        return False
+    asked, given = (url.path.rstrip("/") for url in (response.history[0].url, response.url))
+    return asked.rpartition("/")[2] != given.rpartition("/")[2]
 
 
 def _check_status(response: aiohttp.ClientResponse) -> None:
