@@ -1,7 +1,7 @@
 """The files of graphs, as people save them."""
 
 import gzip
-import zipfile
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -154,9 +154,11 @@ def test_labels_may_be_in_a_table_of_their_own():
     assert edges_of(data) == PAIRS
 
 
-def test_a_copy_of_the_labels_among_the_nodes_is_no_feature():
+@pytest.mark.parametrize("name", ["label", "Label"])
+def test_a_copy_of_the_labels_among_the_nodes_is_no_feature(name):
     nodes, edges = network()
-    data = load_all(write_tables(nodes=nodes, edges=edges, labels=nodes[["id", "label"]]))
+    labels = nodes[["id", "label"]].rename(columns={"label": name})
+    data = load_all(write_tables(nodes=nodes, edges=edges, labels=labels))
     assert data.spec.shape == (3,)
 
 
@@ -300,6 +302,19 @@ def test_linqs_with_text_ids_and_absent_papers():
     assert (counts_of(data)["dangling_edges"], counts_of(data)["self_loops"]) == (1, 1)
 
 
+def test_webkb_has_several_graphs_whose_ids_are_addresses():
+    pages = ["http://www.cs.example.edu/", "http://www.cs.example.edu/~ann/a,b.html"]
+    for name in ("cornell", "texas"):
+        content = f"{pages[0]}\t0\t1\tcourse\n{pages[1]}\t1\t1\tstaff\n"
+        write_file(f"WebKB/{name}.content", content)
+        write_file(f"WebKB/{name}.cites", f"{pages[0]} {pages[1]}\n")
+    write_file("WebKB/README", "Four universities.\n")
+    shutil.make_archive("WebKB", "gztar", base_dir="WebKB")
+    refusal(["dataset.path=WebKB.tar.gz"], "several graphs", "WebKB.tar.gz/WebKB/texas.content")
+    data = load_all(["dataset=graph", "dataset.path=WebKB.tar.gz/WebKB/texas.content"])
+    assert edges_of(data) == both_ways(tuple(pages))
+
+
 def test_a_cut_line_of_linqs_is_damage():
     write_file("set/a.content", CONTENT + "p4\t0\tx\t1\tAI\np5\t0")
     write_file("set/a.cites", "p1 7\n")
@@ -329,6 +344,21 @@ def test_tu_in_a_raw_folder_with_all_its_files():
     assert batch.inputs["x"][:4, 2:].argmax(1).tolist() == [0, 1, 2, 0]
     assert batch.inputs["degree"][:7].tolist() == [2, 2, 2, 1, 2, 2, 1]
     assert batch.inputs["edge_attr"].shape[1] == 2
+
+
+def test_tu_in_a_zip_with_padded_attributes_and_two_labels_for_each_node():
+    """The attributes are written as in COX2, the labels as in Cuneiform, the remarks as in AIDS."""
+    values = np.random.default_rng(0).normal(300, 200, (108, 2)).round(6)
+    write_tu(
+        node_attributes=[f"{first:10.6f},{second:10.6f}\r" for first, second in values],
+        node_labels=[f"{node % 4}, {node % 3}" for node in range(108)],
+        label_readme=["Node labels:", "\t0\tC"],
+    )
+    write_file("SET/README.txt", "README for dataset SET\n")
+    shutil.make_archive("SET", "zip", base_dir="SET")
+    x = first_batch(load_all(["dataset.path=SET.zip"])).inputs["x"]
+    assert np.allclose(x[:, :2], (values - values.mean(0)) / values.std(0), atol=1e-4)
+    assert x[5, 2:].tolist() == [0, 1, 0, 0, 0, 0, 1]
 
 
 def test_tu_without_features_and_with_values_to_regress():
@@ -368,9 +398,7 @@ def test_the_store_is_used_until_a_file_changes(monkeypatch):
 
 
 def test_cora_and_mutag_have_their_published_sizes(public):
-    with zipfile.ZipFile(public / "graphs" / "cora.zip") as archive:
-        archive.extractall()
-    cora = feedline.load(["dataset.path=cora"])
+    cora = feedline.load([f"dataset.path={public}/graphs/cora.zip"])
     assert (counts_of(cora)["nodes"], counts_of(cora)["edges"]) == (2708, 5278)
     assert (cora.spec.shape, len(cora.classes)) == ((1433,), 7)
     assert first_batch(cora).inputs["x"].sum() == 49216

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from graph_helpers import first_batch, load_all, network, write_network, write_tables, write_tu
-from helpers import checkpoint, finish, refused, start, train_until
+from helpers import checkpoint, finish, refused, start, train_until, write_file
 from pretended_device import pretending
 from torch import nn
 
@@ -106,6 +106,40 @@ def test_the_commands_name_nodes_by_their_ids(cli):
     assert "cannot be matched" in cli("predict", "run=run", "input=SET")[1]
 
 
+def test_the_nodes_of_one_part_keep_their_neighbours_in_the_others(cli):
+    nodes, edges = network()
+    test = nodes[30:].drop(columns="label")
+    overrides = write_tables(train=nodes[:20], valid=nodes[20:30], test=test, edges=edges)
+    result = feedline.train(["dataset=graph", *overrides, *SHORT, "hydra.run.dir=run"])
+    expected = result.predict("net")[30:]
+    expected.to_csv("net/test_predictions.csv")
+    predicted = result.predict("net/test.csv")
+    assert predicted["id"].tolist() == test["id"].tolist()
+    assert np.allclose(predicted["probability_a"], expected["probability_a"], atol=1e-5)
+    assert result.evaluate("net/valid.csv")["loss"] == pytest.approx(result.metrics["val_loss"])
+
+    write_tables("alone", nodes=nodes[5:], edges=edges)
+    assert "to a node that is not in the input" in cli("predict", "run=run", "input=alone")[1]
+
+
+def test_papers_with_other_words_are_refused(cli):
+    for name, words in (("old", "0\t1"), ("new", "0\t1\t1\t0")):
+        papers = "".join(f"{paper}\t{words}\t{'ab'[paper % 2]}\n" for paper in range(20))
+        write_file(f"{name}/a.content", papers)
+        write_file(f"{name}/a.cites", "1\t2\n")
+    feedline.train(["dataset.path=old", *SHORT, "hydra.run.dir=run"])
+    status, output = cli("predict", "run=run", "input=new")
+    assert status and "papers with 2 features" in output and "have 4" in output
+
+
+def test_check_names_the_features_that_give_the_target_away(cli):
+    nodes, edges = network(count=100)
+    nodes = nodes.assign(code=nodes.index % 2, word=nodes["label"] + "x")
+    nodes.loc[:9, "label"] = None
+    _, output = cli("check", *write_tables(nodes=nodes, edges=edges))
+    assert "give the target away: code, word." in output
+
+
 def test_folds_of_graphs_predict_for_a_set_that_lacks_a_kind_of_node():
     result = feedline.train([*write_tu(), *SHORT, "split.folds=2", "split.fold=all"])
     assert pd.read_csv(result.folder / "oof.csv")["id"].tolist() == list(range(1, 25))
@@ -167,6 +201,31 @@ def test_a_geometric_module_gives_what_it_gives_on_the_whole_graph(geometric):
     expected = run.model(graph["x"], graph["edge_index"], graph["edge_weight"]).softmax(1)
     assert np.allclose(result.predict("net")["probability_b"], expected[:, 1].detach(), atol=1e-5)
     assert len(run.embed("net")) == 40
+
+
+@pytest.mark.parametrize("neighbours", ["dataset.neighbours=all", SAMPLED])
+def test_a_module_may_cache_its_edges_and_work_in_place(geometric, neighbours):
+    class Plain(nn.Module):
+        cached = False
+
+        def __init__(self, in_channels, out_channels):
+            super().__init__()
+            self.conv = geometric.nn.GCNConv(in_channels, out_channels, cached=self.cached)
+
+        def forward(self, x, edge_index):
+            return self.conv(x * 2, edge_index)
+
+    class Thrifty(Plain):
+        cached = True
+
+        def forward(self, x, edge_index):
+            return self.conv(x.mul_(2), edge_index)
+
+    overrides = [*write_network(), *SHORT, neighbours]
+    write_network("other", seed=1)
+    plain, thrifty = (feedline.train(overrides, model=model) for model in (Plain, Thrifty))
+    assert thrifty.metrics["val_loss"] == plain.metrics["val_loss"]
+    assert thrifty.predict("other").equals(plain.predict("other"))
 
 
 def modules(layers):

@@ -39,6 +39,7 @@ def graph_caller_for(model: nn.Module, spec: DataSpec) -> "GraphCaller | None":
 
 class GraphCaller:
     def __init__(self, model: nn.Module) -> None:
+        _stop_caching(model)
         first, *others = _parameters(model)
         #: For each argument after the first, its part of the batch.
         self._part_of = {}
@@ -58,6 +59,10 @@ class GraphCaller:
 
     def __call__(self, module: Callable[..., Any], graphs: Graphs) -> Any:
         """What the module returns, with a row for each sample."""
+        picks_centres = "centres" in self._part_of.values()
+        if "centres" in graphs and not picks_centres:
+            # The batches of a whole graph share their features, and a module may work in place.
+            graphs = {**graphs, "x": graphs["x"].clone()}
         if self._takes_data:
             outputs = module(_as_data(graphs))
         else:
@@ -67,13 +72,22 @@ class GraphCaller:
             outputs = module(
                 graphs["x"], **{name: parts.get(part) for name, part in self._part_of.items()}
             )
-        if "centres" in self._part_of.values():
+        if picks_centres:
             return outputs
         if isinstance(outputs, Mapping):
             return {name: _by_sample(values, graphs) for name, values in outputs.items()}
         if isinstance(outputs, tuple | list):
             return [_by_sample(values, graphs) for values in outputs]
         return _by_sample(outputs, graphs)
+
+
+def _stop_caching(model: nn.Module) -> None:
+    """A PyG layer with `cached=True` would use the edges of its first batch for all the others."""
+    for layer in model.modules():
+        if hasattr(layer, "propagate") and getattr(layer, "cached", False):
+            vars(layer)["cached"] = False
+            # A layer that was called before still has what it cached.
+            vars(layer).update({name: None for name in vars(layer) if name.startswith("_cached_")})
 
 
 def _parameters(model: nn.Module) -> list[inspect.Parameter]:

@@ -9,6 +9,7 @@ from feedline.data.columns.rows import Column, Locate, Rows
 from feedline.data.fields.base import ModelInput, State
 from feedline.data.fields.explained import ExplainContext, ExplainedInput
 from feedline.data.fields.extras import AuditContext, FieldAudit
+from feedline.data.fields.graph.audit import GraphAudit
 from feedline.data.fields.graph.drawing import draw_samples
 from feedline.data.fields.graph.features import FeatureEncoder, feature_names
 from feedline.data.fields.graph.structure import (
@@ -150,7 +151,7 @@ class GraphInput(ModelInput):
         return [rows.columns[name] for name in column_names(self.column)]
 
     def audit(self, context: AuditContext) -> FieldAudit | None:
-        return _GraphAudit(self._field.counts) if self._field.counts else None
+        return GraphAudit(self.column, self._field, context) if self._field.counts else None
 
     def explained(self, context: ExplainContext) -> ExplainedInput:
         raise FeedlineError(
@@ -162,18 +163,3 @@ class GraphInput(ModelInput):
 
 def _about_features(names: list[str]) -> str:
     return f"{counted(len(names), 'feature')}: {listing(names, 6)}"
-
-
-class _GraphAudit(FieldAudit):
-    """The reader has counted all that there is to find."""
-
-    key = "graph"
-
-    def __init__(self, counts: dict[str, int]) -> None:
-        self._counts = counts
-
-    def add(self, rows: Rows) -> None:
-        pass
-
-    def findings(self) -> dict[str, int]:
-        return dict(self._counts)

@@ -23,7 +23,7 @@ from feedline.data.formats.graphs.raw import (
     unusable_ids,
 )
 from feedline.data.formats.tables.text.pieces import TextFile
-from feedline.errors import FeedlineError
+from feedline.errors import FeedlineError, counted
 from feedline.files.reading import check_unpacked_size
 
 _LINES_AT_ONCE = 512
@@ -84,6 +84,11 @@ def _read_content(path: Path, config: DatasetConfig) -> _Papers:
         rows = [_cells(line) for _, line in lines]
         if width is None:
             width = _count_features(rows)
+        elif not ids and not any(width < len(cells) <= width + 2 for cells in rows):
+            raise FeedlineError(
+                f"The run was trained on papers with {counted(width, 'feature')}, but those in "
+                f"{path} have {_count_features(rows):,}."
+            )
         check_unpacked_size(path, 4 * width * (len(ids) + len(rows)), config.max_record_bytes)
         piece = np.full((len(rows), width), np.nan, np.float32)
         for row, ((number, _), cells) in enumerate(zip(lines, rows, strict=True)):

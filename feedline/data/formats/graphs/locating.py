@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from feedline.data.formats.graphs.raw import GraphOptions
+from feedline.data.formats.graphs.raw import AROUND, GraphOptions
 from feedline.errors import FeedlineError, listing
 from feedline.files.listing import FolderContents, entries, existing_path, list_folder
-from feedline.files.names.parts import PARTS, part_in
+from feedline.files.names.parts import PART_SPELLINGS, PARTS, part_in
 from feedline.files.system import entry_is_folder, is_file, is_folder
 
 _TABLE = (
@@ -28,6 +28,7 @@ _TU_KINDS = (
     *("A", "graph_indicator", "graph_labels", "graph_attributes"),
     *("node_labels", "node_attributes", "edge_labels", "edge_attributes"),
 )
+_PART_WORD = re.compile("|".join(sorted(PART_SPELLINGS, key=len, reverse=True)), re.IGNORECASE)
 _PLANETOID = re.compile(r"ind\..+\.(allx|graph)")
 #: Archives and PyTorch Geometric put the files a few folders down, as in MUTAG/MUTAG/raw.
 _DEPTH, _MOST_FOLDERS = 2, 4
@@ -38,7 +39,7 @@ _MOST_ENTRIES = 200
 @dataclass(frozen=True)
 class GraphFiles:
     layout: Literal["tables", "linqs", "tu", "planetoid"]
-    #: By their roles. Tables of nodes go by their parts, such as `train`.
+    #: By their roles. Tables of nodes go by their parts, such as `train`, or begin with `AROUND`.
     paths: dict[str, Path]
 
 
@@ -84,6 +85,18 @@ def graphs_at(path: Path, options: GraphOptions) -> Iterator[GraphFiles]:
         }
         siblings["nodes"] = [path]
     yield from _of_tables(siblings, options)
+
+
+def other_parts(table: Path) -> dict[str, Path]:
+    """The tables beside it whose names differ only in the part, as train.csv does from test.csv."""
+    if not part_in(table.name):
+        return {}
+    pattern = _PART_WORD.sub("*", table.name)
+    return {
+        f"{AROUND} {name}": table.parent / name
+        for name in list_folder(table.parent).files
+        if name != table.name and _PART_WORD.sub("*", name) == pattern
+    }
 
 
 def _below(folder: Path, options: GraphOptions, depth: int) -> Iterator[GraphFiles]:

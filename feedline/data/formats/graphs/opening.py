@@ -7,7 +7,7 @@ from feedline.config.schema import DatasetConfig
 from feedline.config.traits import store_settings
 from feedline.data.formats.graphs.building import build
 from feedline.data.formats.graphs.linqs import read_linqs
-from feedline.data.formats.graphs.locating import GraphFiles, find_graph, graphs_at
+from feedline.data.formats.graphs.locating import GraphFiles, find_graph, graphs_at, other_parts
 from feedline.data.formats.graphs.raw import GraphOptions, RawGraph, side_by_side
 from feedline.data.formats.graphs.source import GraphSource, is_of_a_graph
 from feedline.data.formats.graphs.tables.edges import has_edge_columns
@@ -73,6 +73,10 @@ def _find_parts(config: DatasetConfig, options: GraphOptions) -> dict[str, Graph
     folders: dict[str, Path] = {} if is_file(root) else part_folders(root)
     train = find_graph(folders.get("train", root), options)
     parts = {"train": train}
+    has_node_samples = is_of_a_graph(config.inferred) and config.inferred["samples"] == "nodes"
+    if has_node_samples and train.layout == "tables" and train.paths.get("train") == root:
+        # The answers for test.csv rest on its nodes' neighbours, which may be in train.csv.
+        train.paths.update(other_parts(root))
     for part, path in (folders | named_parts(config.val_path, config.test_path)).items():
         if part == "train":
             continue

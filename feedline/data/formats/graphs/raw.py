@@ -22,6 +22,8 @@ from feedline.files.names.parts import PARTS
 ABSENT, UNREADABLE = -1, -2
 #: The column that says which part a sample came in, where several were joined.
 PART = "part"
+#: The role of a table whose nodes are no samples, but the neighbours of some.
+AROUND = "around"
 #: PyTorch Geometric and DGL give the parts so.
 MASKS = tuple(f"{part}_mask" for part in PARTS)
 
@@ -126,6 +128,8 @@ class RawGraph:
 
 def joined_features(parts: Sequence[Features]) -> Features:
     first = parts[0]
+    if len(parts) == 1:
+        return first
     if any(
         (part.numbers, [*part.categories]) != (first.numbers, [*first.categories]) for part in parts
     ):

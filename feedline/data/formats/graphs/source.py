@@ -24,7 +24,7 @@ from feedline.data.formats.graphs.building import unpacked
 from feedline.data.formats.graphs.raw import GraphOptions
 from feedline.data.source import Chunk, Field, IndexedSource
 from feedline.data.store.arrays import Arrays
-from feedline.errors import DamagedSample
+from feedline.errors import DamagedSample, counted
 from feedline.files.writing import size_text
 
 log = logging.getLogger(__name__)
@@ -79,11 +79,7 @@ class GraphSource(IndexedSource):
             "samples": f"{self._noun}s",
             "neighbours": list(self.graph_field.neighbours),
         }
-        if about["counts"]["dangling_edges"] > about["counts"]["edges"]:
-            log.warning(
-                "Most edges name a node that does not exist. If the ids are in other columns, name "
-                "those: dataset.node_id and dataset.edge_ends."
-            )
+        _warn_of_dangling_edges(about["counts"], config)
 
     def _neighbours(self, options: GraphOptions, inferred: Any) -> tuple[int, ...]:
         if options.neighbours != "auto":
@@ -146,6 +142,21 @@ class GraphSource(IndexedSource):
             ragged_rows(graph.nodes[nodes], stops - firsts),
             ragged_rows(ends.astype(np.int32), edge_counts),
             ragged_rows(graph.edge_features[edges], edge_counts),
+        )
+
+
+def _warn_of_dangling_edges(counts: dict[str, int], config: DatasetConfig) -> None:
+    """Training has a note on them in its summary, which the commands on a run do not print."""
+    dangling = counts["dangling_edges"]
+    if dangling and is_of_a_graph(config.inferred):
+        log.warning(
+            f"{counted(dangling, 'edge')} to a node that is not in the input: left out. "
+            "An answer rests on the neighbours, so give those too."
+        )
+    elif dangling > counts["edges"]:
+        log.warning(
+            "Most edges name a node that does not exist. If the ids are in other columns, name "
+            "those: dataset.node_id and dataset.edge_ends."
         )
 
 

@@ -1,8 +1,9 @@
 """The tables of nodes: their ids, their graphs and their features."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from feedline.data.formats.graphs.raw import (
     unusable_ids,
 )
 from feedline.data.formats.graphs.tables.contents import (
+    open_graph_table,
     read_contents,
     read_ids,
     read_keys,
@@ -86,6 +88,18 @@ def read_nodes(
     samples = nodes.samples
     samples.damaged = unusable_ids(samples.ids, tables["train"].path, "node") | samples.damaged
     return nodes
+
+
+def read_neighbours(
+    paths: Sequence[Path], edges: EdgeTable, config: DatasetConfig, options: GraphOptions
+) -> list[Nodes]:
+    """Nodes that are no samples. Those of a table without ids cannot be any sample's neighbours."""
+    tables = (open_graph_table(path, config) for path in paths)
+    return [
+        _read_part(table, edges, config, options, may_be_numbered=False)
+        for table in tables
+        if id_column(table, edges.some_ends(), options, graph_column(table, options))
+    ]
 
 
 def _read_part(

@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 from feedline.config.schema import DatasetConfig
 from feedline.data.formats.graphs.raw import (
     ABSENT,
+    AROUND,
     GraphOptions,
     RawGraph,
     Samples,
+    joined_features,
     left_out,
     rows_of,
     unusable_ids,
@@ -26,7 +28,13 @@ from feedline.data.formats.graphs.tables.contents import (
     within_graph,
 )
 from feedline.data.formats.graphs.tables.edges import EdgeTable, graph_column
-from feedline.data.formats.graphs.tables.nodes import Nodes, id_column, nodes_named_by, read_nodes
+from feedline.data.formats.graphs.tables.nodes import (
+    Nodes,
+    id_column,
+    nodes_named_by,
+    read_neighbours,
+    read_nodes,
+)
 from feedline.data.formats.tables.column_names import (
     find_column,
     find_optional_column,
@@ -53,18 +61,22 @@ def read_tables(
     if not (trained["labels"] if trained else _has_target(label_table, tables, config)):
         label_table = None
 
+    around: list[Nodes] = []
     if tables:
         of_nodes = _for_table(tables["train"], "nodes", config)
         if label_table:
             copies = _copies_of_target(label_table, tables["train"], config, options)
             of_nodes = replace(of_nodes, target="none", drop=[*config.drop, *copies])
         nodes = read_nodes(tables, edge_table, of_nodes, options)
+        others = [path for role, path in paths.items() if role.startswith(AROUND)]
+        around = read_neighbours(others, edge_table, of_nodes, options)
     else:
         nodes = nodes_named_by(edge_table)
-    edges = edge_table.checked_against(nodes.samples.ids, config).read(
-        nodes.samples.ids, config, options
-    )
-    raw = RawGraph(nodes.features, edges.ends, edges.features, nodes.samples, weight=edges.weight)
+    # The samples come first, so that a sample's position is its node's row.
+    ids = pa.concat_arrays([part.samples.ids for part in (nodes, *around)])
+    features = joined_features([part.features for part in (nodes, *around)])
+    edges = edge_table.checked_against(ids, config).read(ids, config, options)
+    raw = RawGraph(features, edges.ends, edges.features, nodes.samples, weight=edges.weight)
     raw.notes = [*nodes.notes, *edges.notes]
     raw.inferred = {"nodes": nodes.inferred, "edges": edges.inferred, "labels": None}
     if _has_graph_samples(nodes, label_table, options):
@@ -114,7 +126,8 @@ def _copies_of_target(
     targets = find_targets(
         _for_table(labels, "labels", config).target, labels.names, labels.names[-1]
     )
-    return [name for name in targets if name in nodes.names]
+    folded = {name.casefold() for name in targets}
+    return [name for name in nodes.names if name.casefold() in folded]
 
 
 def _for_table(table: TableFile, role: str, config: DatasetConfig) -> DatasetConfig:
