@@ -361,6 +361,18 @@ def test_tu_in_a_zip_with_padded_attributes_and_two_labels_for_each_node():
     assert x[5, 2:].tolist() == [0, 1, 0, 0, 0, 0, 1]
 
 
+@pytest.mark.parametrize("first_graph", [0, 1])
+@pytest.mark.parametrize("first_node", [0, 1])
+def test_tu_files_may_count_from_0(first_graph, first_node):
+    overrides = write_tu(
+        leave_out=["node_labels", "edge_labels"],
+        A=[f"{first_node + node}, {first_node + node + 1}" for node in (0, 2, 3)],
+        graph_indicator=[first_graph + graph for graph in (0, 0, 1, 1, 1)],
+        graph_labels=[1, 2],
+    )
+    assert first_batch(load_all(overrides)).inputs["degree"].tolist() == [1, 1, 1, 2, 1]
+
+
 def test_tu_without_features_and_with_values_to_regress():
     values = [graph / 7 for graph in range(24)]
     overrides = write_tu(leave_out=["node_labels", "edge_labels"], graph_attributes=values)

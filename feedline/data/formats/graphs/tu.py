@@ -36,9 +36,10 @@ def read_tu(paths: Mapping[str, Path], config: DatasetConfig, options: GraphOpti
         raise FeedlineError(f"{paths['graph_indicator']} must give each node's graph, from 1 on.")
     graph_ids, graph_of = np.unique(indicator, return_inverse=True)
     ends = _whole_numbers(paths["A"], config, columns=2).T
-    # The format counts from 1. Some writers count from 0, and then the graphs do too.
+    # The format counts from 1, but some writers count the graphs or the nodes from 0.
     first = min(graph_ids[0], 1)
-    ends -= 0 if first == 0 and 0 in ends else 1
+    are_nodes_from_0 = 0 in ends and len(indicator) not in ends
+    ends -= 0 if are_nodes_from_0 else 1
     ends[(ends < 0) | (ends >= len(indicator))] = ABSENT
 
     samples, notes = Samples(pa.array(graph_ids).cast(pa.string())), []
