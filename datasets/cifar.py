@@ -11,6 +11,7 @@ from feedline.data.formats import file_size, is_file, is_folder, list_folder, lo
 
 _PIXEL_BYTES = 3 * 32 * 32
 _MOST_NAMES_BYTES = 2**16
+_PYTHON_VERSIONS = ("cifar-10-batches-py", "cifar-100-python")
 _BATCH_NAME = re.compile(r"(data_batch_\d+|test_batch|train|test)\.bin")
 
 
@@ -84,6 +85,8 @@ def recognises(config: DatasetConfig) -> bool:
     path = config.paths()["train"]
     if not is_folder(path):
         return any(map(_is_batch, list_files(path)))
+    if path.name in _PYTHON_VERSIONS:
+        return True  # `sources` says how to read it.
     unpacked = [path / name for name in list_folder(path).folders if "cifar" in name.lower()]
     files = (folder / name for folder in (path, *unpacked) for name in list_folder(folder).files)
     return any(map(_is_batch, files))
@@ -103,7 +106,8 @@ def sources(config: DatasetConfig) -> dict[str, CifarBatches]:
         if len(set(map(_is_cifar_10, files))) != 1:
             raise FeedlineError(
                 f"{path} must hold the binary version of either CIFAR-10 (data_batch_1.bin) or "
-                "CIFAR-100 (train.bin). For the Python version, use dataset=torchvision."
+                "CIFAR-100 (train.bin). For the Python version, use dataset=torchvision "
+                "dataset.name=CIFAR10 or CIFAR100, with its archive or the folder above it."
             )
         test_files = [file for file in files if file.name.startswith("test")]
         train_files = [file for file in files if file not in test_files]

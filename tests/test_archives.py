@@ -8,11 +8,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import epoch, refusal, rows_of, write_file, write_folder, write_table
+from helpers import epoch, labelled_images, refusal, rows_of, write_file, write_folder, write_table
 from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline
+from benchmarks import formats
 from feedline.files import system
 from feedline.files.listing import walk
 from feedline.files.locating import located, unpacked
@@ -251,3 +252,12 @@ def test_a_tar_file_is_a_shard_or_a_folder_by_what_it_holds(folder):
         ) as data:
             assert data.config.dataset.format == format_name
     assert len(list(Path("cache").rglob("*.cls"))) == 0
+
+
+def test_cifar_as_it_is_shipped():
+    images, labels = labelled_images(23, side=32)
+    plain = formats.write("cifar", Path("plain"), images, labels)
+    write_tar("cifar-10-binary.tar.gz", members_of("plain/cifar", "cifar-10-batches-bin/"))
+    assert loaded("dataset.path=cifar-10-binary.tar.gz") == loaded(*plain)
+    write_tar("cifar-10-python.tar.gz", {"cifar-10-batches-py/data_batch_1": b"\x80\x02"})
+    refusal(["dataset.path=cifar-10-python.tar.gz"], "dataset=torchvision dataset.name=CIFAR10")

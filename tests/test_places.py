@@ -100,3 +100,9 @@ def test_workers_that_start_afresh_find_the_files(s3, path):
         assert batches([f"dataset.path={s3.url}/{path}", *settings]) == expected
     finally:
         multiprocessing.set_start_method(before, force=True)
+
+
+def test_torchvision_gets_the_top_of_an_archive():
+    overrides = written("torchvision")
+    shutil.make_archive("packed", "gztar", "bucket/set/torchvision")
+    assert batches([*overrides, "dataset.path=packed.tar.gz"]) == batches(overrides)

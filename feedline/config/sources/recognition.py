@@ -122,6 +122,8 @@ def _choice_for(config: DatasetConfig, default: str) -> str | None:
         raise FeedlineError(f"{path} fits {choices}. Add the one that you mean.")
     if fitting:
         log.info(f"Recognised {path} as dataset={fitting[0]}")
+        if path.suffix == ".content" and is_file(path.with_suffix(".cites")):
+            log.info(f"To use the citations beside it too, add dataset={_GRAPH}.")
         return fitting[0]
     if len(takers) == 1:
         log.info(f"Reading {path} as dataset={takers[0]}, whose keys were given.")
