@@ -96,7 +96,7 @@ def test_each_model(device, model):
     if model == "transformers":
         write_tiny_transformer()
     overrides = [f"model={model}", *SMALL.get(model, [])]
-    example = example_for(overrides)
+    example = TABLE if model == "python" else example_for(overrides)
     train_resume_and_predict(device, [*example.overrides, *overrides], example.source(SAMPLES))
 
 

@@ -14,6 +14,8 @@ from benchmarks import formats
 DIGESTS = {
     "cifar": "e91b46b5da1cffc2",
     "csv": "ca8db115c424c14d",
+    "excel": "ca8db115c424c14d",
+    "feather": "ca8db115c424c14d",
     "imagefolder": "31b57f170f66b56e",
     "json": "ca8db115c424c14d",
     "mapfile": "31b57f170f66b56e",
@@ -23,9 +25,11 @@ DIGESTS = {
     "ptfiles": "31b57f170f66b56e",
     "python": "31b57f170f66b56e",
     "segmentation": "99e74a2621e192d5",
+    "sqlite": "ca8db115c424c14d",
     "tensors": "31b57f170f66b56e",
     "tfrecord": "31b57f170f66b56e",
     "torchvision": "31b57f170f66b56e",
+    "webdataset": "31b57f170f66b56e",
 }
 AUGMENT = ["augment=light", "augment.shift=0.2", "augment.flip=true"]
 

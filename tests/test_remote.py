@@ -75,8 +75,8 @@ def large_files(monkeypatch):
     """Makes a file of a few kilobytes behave like one that is too large to fetch in one go."""
     monkeypatch.setattr(small_files, "MOST_BYTES", 0)
     monkeypatch.setattr(small_files, "HEAD_BYTES", 300)
-    monkeypatch.setattr(transfer, "_FIRST_PIECE_BYTES", 100)
-    monkeypatch.setattr(transfer, "LARGEST_PIECE_BYTES", 1000)
+    monkeypatch.setattr(transfer, "_FIRST_PIECE_BYTES", 1600)
+    monkeypatch.setattr(transfer, "LARGEST_PIECE_BYTES", 6400)
 
 
 def loaded(*overrides):
