@@ -24,9 +24,6 @@ from feedline.files.places.remote.client import (
 
 
 class BucketClient(Client):
-    #: Arguments of each read, for the file system's class.
-    read_options: dict[str, Any] = {}  # noqa: RUF012
-
     def __init__(self, scheme: str) -> None:
         self._scheme = scheme
         self._files: Any = None
@@ -79,7 +76,7 @@ class BucketClient(Client):
         start, end = (span.start, span.stop) if span else (None, None)
         with self.translated():
             read = (await self.files())._cat_file
-            return Content(await read(_name(request), start=start, end=end, **self.read_options))
+            return Content(await read(_name(request), start=start, end=end))
 
     @contextmanager
     def translated(self) -> Iterator[None]:

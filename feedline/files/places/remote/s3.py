@@ -35,9 +35,6 @@ def _note_answer(parsed: dict[str, Any], **_: Any) -> None:
 
 
 class S3Client(BucketClient):
-    # Otherwise s3fs asks for each object's size first.
-    read_options = {"max_concurrency": 1}  # noqa: RUF012
-
     def __init__(self) -> None:
         super().__init__("s3")
         self._opening = asyncio.Lock()
@@ -57,12 +54,14 @@ class S3Client(BucketClient):
         users = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
         retries = {"mode": "standard", "total_max_attempts": 2}
         settings = {"max_pool_connections": _CONNECTIONS, "retries": retries} | users
-        files = self.file_system(config_kwargs=settings)
+        # With more concurrency, s3fs would ask for each object's size before reading it.
+        options = {"config_kwargs": settings, "max_concurrency": 1}
+        files = self.file_system(**options)
         client = await files.set_session()
         self._credentials = client._get_credentials()
         if self._credentials is None and not files.anon:
             await client.close()
-            files = self.file_system(config_kwargs=settings, anon=True)
+            files = self.file_system(**options, anon=True)
             client = await files.set_session()
         client.meta.events.register("before-send.s3.GetObject", _note_request)
         client.meta.events.register("after-call.s3.GetObject", _note_answer)
