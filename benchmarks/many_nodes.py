@@ -1,7 +1,6 @@
 """What grows with the number of machines, simulated on one: `python -m benchmarks.many_nodes`."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import feedline
 from benchmarks.racing import watched
-from benchmarks.servers import HOST, Relay, s3_environment, s3_server
+from benchmarks.servers import HOST, Relay, free_port, s3_environment, s3_server
 from benchmarks.shards import PHOTOS, photo_shards
 from benchmarks.workbench import ROOT, run_parts
 from feedline.data.loading.loader import Loader
@@ -66,8 +65,7 @@ def machines(work: Path) -> None:
 
 
 def _train(nodes: int, ranks: int, overrides: list[str], folder: Path, relay: Relay) -> None:
-    with socket.create_server((HOST, 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={nodes}"]
     launcher += [f"--nproc-per-node={ranks}", f"--master-addr={HOST}", f"--master-port={port}"]
     environment = os.environ | s3_environment(relay.port) | {"GLOO_SOCKET_IFNAME": "lo"}

@@ -40,11 +40,15 @@ def s3_environment(port: int) -> dict[str, str]:
     }
 
 
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as free:
+        return int(free.getsockname()[1])
+
+
 @contextmanager
 def s3_server(root: Path, *, is_public: bool = False, is_fixed: bool = False) -> Iterator[int]:
     """Each folder in `root` is a bucket. It gives the port. `is_fixed` lets it cache listings."""
-    with socket.create_server((HOST, 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [str(s3_program()), "serve", "s3", str(root), f"--addr={HOST}:{port}", "--read-only"]
     command += [f"--config={os.devnull}", "--poll-interval=0", "--log-level=EMERGENCY"]
     command += [] if is_fixed else ["--dir-cache-time=0s"]

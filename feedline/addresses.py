@@ -15,10 +15,11 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+#: A regular expression for any of those suffixes.
+ANY_ARCHIVE_SUFFIX = "|".join(map(re.escape, ARCHIVE_SUFFIXES))
 #: It follows an archive's name, as in CNTK's map files.
 ARCHIVE_MARK = "@"
-_SUFFIX = "|".join(map(re.escape, ARCHIVE_SUFFIXES))
-_MARKED_ARCHIVE = re.compile(rf"(?i)({_SUFFIX})@(?![\w@-])")
+_MARKED_ARCHIVE = re.compile(rf"(?i)({ANY_ARCHIVE_SUFFIX})@(?![\w@-])")
 # A password may have a slash, as AWS's keys do, but a port's number is no password.
 _URL = re.compile(
     r"(?is)(?P<scheme>s3|gs|https?)://"

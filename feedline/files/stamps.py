@@ -62,8 +62,10 @@ def content_digest(files: Callable[[], Iterable[AnyPath]], *, is_trial: bool) ->
     most_bytes = _MOST_BYTES_IN_A_TRIAL if is_trial else _MOST_BYTES
     piece_step = int(sizes.sum()) // most_bytes + 1
     crc = crc32(sizes.data)
-    pieces, paths = tee(_chosen_pieces(chosen_files(), sizes, piece_step))
-    for (_, size, starts), path in zip(pieces, read_ahead(path for path, *_ in paths), strict=True):
+    # A second cursor runs ahead of the reading, so that remote files are fetched side by side.
+    pieces, pieces_ahead = tee(_chosen_pieces(chosen_files(), sizes, piece_step))
+    fetched_paths = read_ahead(path for path, _, _ in pieces_ahead)
+    for (_, size, starts), path in zip(pieces, fetched_paths, strict=True):
         with suppress(OSError), open_binary(path, buffered=False) as file:
             for start in starts:
                 file.seek(start)

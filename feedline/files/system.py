@@ -3,7 +3,6 @@
 `addresses.py` says how paths spell the last two. Each place has the same few functions.
 """
 
-import errno
 import fnmatch
 import glob
 import os
@@ -18,7 +17,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 from feedline.addresses import ARCHIVE_MARK, as_path, host_of
 from feedline.files.places import archives, local
 from feedline.files.places.copies import policy, set_policy
-from feedline.files.places.local import Entry, ListedEntry, Stamp
+from feedline.files.places.local import Entry, ListedEntry, Stamp, not_found
 
 AnyPath = str | bytes | os.PathLike
 Value = TypeVar("Value")
@@ -55,7 +54,7 @@ def named_path(text: str) -> Path:
     if host_of(str(path)):
         # A pattern stands for files in its folder, and an archive for those inside it.
         start = re.split(rf"/[^/]*[*?[{{]|{ARCHIVE_MARK}/", path.as_posix())[0]
-        if not any(f"{start}/".startswith(f"{other}/") for other in named):
+        if not policy().covers(start):
             set_policy(named=[*named[-_MOST_NAMED:], start])
     return path
 
@@ -69,7 +68,8 @@ def _find(path: AnyPath) -> tuple[ModuleType, str]:
     """The place that has the path, `local` or `remote.place`, and the path there."""
     text = os.fsdecode(path)
     if ARCHIVE_MARK in text and (inside := _in_archive(text)):
-        return local, os.path.join(inside[0].folder, inside[1]).rstrip(os.sep)  # noqa: PTH118
+        unpacked, member = inside
+        return local, os.path.join(unpacked.folder, member).rstrip(os.sep)  # noqa: PTH118
     return (_remote() if is_remote(text) else local), text
 
 
@@ -80,15 +80,17 @@ def _in_archive(path: str) -> tuple[_Unpacked, str] | None:
         return None
     archive, rest = parts
     if archive not in _unpacked:
-        archive_stamp, found = stamp(archive), None
-        if archive_stamp != Stamp():
-            opener = partial(open_binary, archive)
-            found = _Unpacked(
-                archives.unpacked_folder(archive, archive_stamp, opener), archive_stamp
-            )
-        _unpacked[archive] = found
+        _unpacked[archive] = _unpack(archive)
     unpacked = _unpacked[archive]
     return (unpacked, rest) if unpacked else None
+
+
+def _unpack(path: str) -> _Unpacked | None:
+    """None if no file has this name."""
+    archive = archives.Archive(path, stamp(path), partial(open_binary, path))
+    if archive.stamp == Stamp():
+        return None
+    return _Unpacked(archives.unpacked_folder(archive), archive.stamp)
 
 
 def stamp(path: AnyPath) -> Stamp:
@@ -98,7 +100,8 @@ def stamp(path: AnyPath) -> Stamp:
     text = os.fsdecode(path)
     if there != text and own != Stamp() and (inside := _in_archive(text)):
         # Unpacking the same archive again must not count as a change.
-        return inside[0].stamp._replace(size=own.size)
+        unpacked, _ = inside
+        return unpacked.stamp._replace(size=own.size)
     return own
 
 
@@ -144,7 +147,7 @@ def obstacle(path: Path) -> str | None:
 def file_size(path: Path) -> int:
     size = stamp(path).size
     if not size and not exists(path):
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+        raise not_found(str(path))
     return size
 
 
@@ -218,7 +221,10 @@ def finish_opening(files: Iterable[AnyPath], *, is_trial: bool) -> None:
 
 @contextmanager
 def opening(*, uses_cache: bool, cache_limit: float | str | None) -> Iterator[None]:
-    """Around code that finds a data set's files, and takes one that it cannot read for none."""
+    """Around code that finds a data set's files.
+
+    Such code passes over what it cannot read, so a server's failure is raised again at the end.
+    """
     set_policy(uses_cache=uses_cache, limit=cache_limit, stage="opening")
     try:
         yield

@@ -44,6 +44,10 @@ class Policy:
         """No other is asked, whatever a data file says."""
         return set(filter(None, map(host_of, self.named)))
 
+    def covers(self, path: str) -> bool:
+        """Whether a remote path is part of the data that was named, and not merely near it."""
+        return any(f"{path}/".startswith(f"{named}/") for named in self.named)
+
     @property
     def temporary_path(self) -> Path:
         return Path(tempfile.gettempdir(), self.temporary_name)

@@ -43,6 +43,11 @@ class ListedEntry(NamedTuple):
         return self.is_folder
 
 
+def not_found(path: str) -> FileNotFoundError:
+    """As the operating system raises it."""
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+
+
 def stamp(path: str) -> Stamp:
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)

@@ -2,7 +2,6 @@
 
 import asyncio
 import atexit
-import errno
 import os
 import random
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -13,6 +12,7 @@ from fsspec.asyn import get_loop
 
 from feedline.addresses import Request, request_for
 from feedline.errors import FeedlineError, Refused, Unreachable
+from feedline.files.places.local import not_found
 from feedline.files.places.remote.client import Client, Hiccup, NoConnection, Refusal
 
 Item = TypeVar("Item")
@@ -94,7 +94,7 @@ async def ask(path: str, call: Callable[[Client, Request], Awaitable[Result]]) -
         try:
             result = await call(client_for(request), request)
         except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
+            raise not_found(path) from None
         except Refusal as refusal:
             raise Refused(path, str(refusal)) from None
         except Hiccup as hiccup:

@@ -1,6 +1,5 @@
 """The functions of `files/system.py`, for remote paths."""
 
-import errno
 import io
 import mimetypes
 import os
@@ -18,7 +17,7 @@ from feedline.addresses import host_of
 from feedline.errors import Refused
 from feedline.files.places import archives
 from feedline.files.places.copies import policy, set_policy
-from feedline.files.places.local import Entry, ListedEntry, Stamp
+from feedline.files.places.local import Entry, ListedEntry, Stamp, not_found
 from feedline.files.places.remote import catalog, connection, downloads, small_files
 from feedline.files.places.remote.client import Info
 from feedline.files.places.remote.transfer import RemoteFile, RemoteReader
@@ -35,6 +34,7 @@ _SINGLE_FILES = 3
 _fetched_singly_in: Counter[str] = Counter()
 #: Code that probes for files may swallow a refusal, so they are looked at when a format has opened.
 _refusals: list[Refused] = []
+#: Refusals to say whether a name exists. While a format is opening, such a name counts as absent.
 _refused_names: list[Refused] = []
 
 
@@ -63,17 +63,12 @@ def _info(path: str) -> Info | None:
         return None
 
 
-def _is_named(path: str) -> bool:
-    """Whether it is part of the data, and not merely near it."""
-    return any(f"{path}/".startswith(f"{named}/") for named in policy().named)
-
-
 @contextmanager
 def _noting_refusals() -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        if _is_named(refusal.path):
+        if policy().covers(refusal.path):
             _refusals.append(refusal)
         raise
 
@@ -103,16 +98,12 @@ def obstacle(path: str) -> str | None:
 def scan_folder(folder: str, most: int | None) -> list[Entry]:
     path = _normal(folder)
     with _noting_refusals():
-        listed = catalog.listing(path, is_glimpse=most is not None and not _is_named(path))
+        listed = catalog.listing(path, is_glimpse=most is not None and not policy().covers(path))
     if listed is None:
-        raise _missing(folder)
+        raise not_found(folder)
     inside = os.path.join(folder, "")  # noqa: PTH118 (as a local listing joins them)
     entries = islice(listed.items(), most)
     return [ListedEntry(name, inside + name, info.is_folder) for name, info in entries]
-
-
-def _missing(path: str) -> OSError:
-    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
 
 
 def _file(path: str) -> RemoteFile | None:
@@ -121,7 +112,7 @@ def _file(path: str) -> RemoteFile | None:
     info = catalog.info(path, in_full=True)
     if info is None or info.is_folder:
         return None
-    if info.size is None or info.version is None:
+    if not info.is_complete:
         info = downloads.measured(RemoteFile(path, info))
         catalog.settle(path, info)
     return RemoteFile(path, info)
@@ -140,7 +131,7 @@ def open_binary(path: str, *, buffered: bool) -> BinaryIO:
 def _opened(path: str, *, buffered: bool) -> BinaryIO:
     file = _file(path)
     if file is None:
-        raise _missing(path)
+        raise not_found(path)
     if (content := small_files.recent(file)) is not None:
         return io.BytesIO(content)
     if copy := downloads.find(file):
@@ -158,8 +149,9 @@ def _fetch_with_the_next(file: RemoteFile) -> None:
     """For code that goes through a folder's files without `read_ahead`."""
     folder = posixpath.dirname(file.path)
     _fetched_singly_in[folder] += 1
-    if _fetched_singly_in[folder] > _SINGLE_FILES and _is_named(folder):
+    if _fetched_singly_in[folder] > _SINGLE_FILES and policy().covers(folder):
         next_files = islice(catalog.files_after(file.path), connection.MOST_AT_ONCE - 1)
+        # Asking for the first value fetches the whole group that it is in.
         next(read_ahead([file.path, *next_files]))
 
 
@@ -178,7 +170,7 @@ def local_path(path: str) -> str:
         return _local_folder(path)
     file = _file(path)
     if file is None:
-        raise _missing(path)
+        raise not_found(path)
     content = small_files.recent(file)
     return str(downloads.find(file) or downloads.copy_of(file, is_needed=True, content=content))
 
