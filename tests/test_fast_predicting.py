@@ -230,6 +230,15 @@ def test_a_large_vocabulary_finds_what_comparing_all_keys_would(known, wanted):
     assert list(map(Vocabulary(known).find, wanted)) == expected
     with mock.patch.multiple(categories, _MANY_TEXTS=0, _MOST_TEXTS_PER_WANTED=0):
         assert list(map(Vocabulary(known, wanted).find, wanted)) == expected
+        places = categories.places_among(known, wanted).tolist()
+    assert places == categories.places_among(known, wanted).tolist()
+    assert places == [categories.UNKNOWN if place is None else place for place in expected]
+
+
+@given(st.lists(st.text(), unique=True), st.sampled_from([0, 1000]))
+def test_arrow_and_python_sort_categories_alike(texts, many):
+    with mock.patch.object(categories, "_MANY_TEXTS", many):
+        assert [texts[index] for index in categories.alphabetical_order(texts)] == sorted(texts)
 
 
 def test_damaged_rows_keep_their_places_across_batches(cli, runs):

@@ -46,6 +46,11 @@ def string(text: str) -> pa.Scalar:
     return strings([text])[0]
 
 
+def as_strings(values: pa.Array) -> pa.Array:
+    """Casts that change nothing would add up over the columns of a wide table."""
+    return values if pa.types.is_string(values.type) else values.cast(pa.string())
+
+
 def _stored(numbers: pa.Array) -> np.ndarray:
     """A view that cannot be written to. Where a number is null, it holds anything."""
     name = str(numbers.type)

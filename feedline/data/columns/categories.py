@@ -24,10 +24,10 @@ _TRUTH_VALUES = {"true": "1", "false": "0"}
 #: Any other text is its own `spelling_key`, and so is a plain whole number.
 _MAY_BE_RESPELLED = r"^[-+.eE\p{Nd}]+$|^[a-zA-Z/#<>]{2,5}$|\.$|00:00:00"
 _WHOLE_NUMBER = r"^[1-9][0-9]*$"
-#: With more texts, Arrow sorts out those that may be respelled.
+#: With more texts, Arrow is quicker than Python, even though they must first be converted.
 _MANY_TEXTS = 1000
 #: With more known texts than this for each wanted one, only the wanted ones are indexed.
-_MOST_TEXTS_PER_WANTED = 1000
+_MOST_TEXTS_PER_WANTED = 10
 
 
 class CategoryCodes:
@@ -98,15 +98,39 @@ class Vocabulary:
         return by_key
 
 
+def places_among(known: Sequence[str], texts: Sequence[str]) -> np.ndarray:
+    """Where `Vocabulary` finds each of the texts, or `UNKNOWN`."""
+    places = np.full(len(texts), UNKNOWN)
+    if (many := _if_many(texts)) and (many_known := _if_many(known)):
+        places[:] = arrow.to_numpy(pc.index_in(many, many_known).fill_null(UNKNOWN))
+    open_indices = np.flatnonzero(places == UNKNOWN)
+    wanted = [texts[index] for index in open_indices.tolist()]
+    found = map(Vocabulary(known, wanted).find, wanted)
+    places[open_indices] = [UNKNOWN if place is None else place for place in found]
+    return places
+
+
+def alphabetical_order(texts: Sequence[str]) -> np.ndarray:
+    """By code points, which the bytes of UTF-8 follow too."""
+    if many := _if_many(texts):
+        return arrow.to_numpy(pc.sort_indices(many))
+    return np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64)
+
+
 def _may_be_respelled(texts: Sequence[str]) -> Iterable[int]:
     """Arrow rules most texts out in a tenth of the time that their keys take."""
+    if many := _if_many(texts):
+        fits = pc.match_substring_regex(many, _MAY_BE_RESPELLED)
+        is_whole = pc.match_substring_regex(many, _WHOLE_NUMBER)
+        return pc.indices_nonzero(pc.and_not(fits, is_whole)).to_pylist()
+    return range(len(texts))
+
+
+def _if_many(texts: Sequence[str]) -> pa.Array | None:
     if len(texts) > _MANY_TEXTS:
         with suppress(UnicodeError):  # A folder's name may not be UTF-8.
-            array = pa.array(texts, pa.large_string())
-            fits = pc.match_substring_regex(array, _MAY_BE_RESPELLED)
-            is_whole = pc.match_substring_regex(array, _WHOLE_NUMBER)
-            return pc.indices_nonzero(pc.and_not(fits, is_whole)).to_pylist()
-    return range(len(texts))
+            return pa.array(texts, pa.large_string())
+    return None
 
 
 def spelling_key(text: str) -> str:
@@ -128,7 +152,7 @@ def as_text(values: Column) -> pa.Array:
             values = pa.array(values, from_pandas=True)
         except (pa.ArrowInvalid, pa.ArrowTypeError):
             values = pa.array([None if value is None else str(value) for value in values])
-    return values.cast(pa.string())
+    return arrow.as_strings(values)
 
 
 def one_spelling(text: str) -> str:

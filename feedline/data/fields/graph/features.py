@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from feedline.data.columns.categories import Vocabulary
+from feedline.data.columns.categories import UNKNOWN, places_among
 from feedline.data.columns.moments import Moments
 from feedline.data.fields.base import State
 from feedline.data.fields.graph.structure import FeatureColumns
@@ -83,9 +83,9 @@ class FeatureEncoder:
         #: For each column of categories, the feature of each code. -1 stands for none.
         self._features_of_codes = []
         for name, known in state["categories"].items():
-            places = map(Vocabulary(known).find, columns.categories[name])
-            features = [-1 if place is None else self.width + place for place in places]
-            self._features_of_codes.append(np.array([*features, -1]))
+            places = places_among(known, columns.categories[name])
+            features = np.where(places == UNKNOWN, -1, self.width + places)
+            self._features_of_codes.append(np.append(features, -1))
             self.width += len(known)
 
     def __call__(self, matrix: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from feedline.data.columns.categories import Vocabulary, as_text
+from feedline.data.columns.categories import alphabetical_order, as_text, places_among
 from feedline.data.columns.moments import Moments
 from feedline.data.columns.numbers import as_floats, without_infinite
 from feedline.data.columns.rows import Column, Locate, Rows
@@ -131,8 +131,9 @@ class TableCodec(FieldCodec):
 
 def _seen_values(values: list[str], counts: np.ndarray) -> tuple[list[str], list[int]]:
     """The values that occur, in the order of the alphabet, and how often each does."""
-    seen = sorted(np.flatnonzero(counts).tolist(), key=values.__getitem__)
-    return [values[code] for code in seen], counts[seen].tolist()
+    in_order = alphabetical_order(values)
+    seen = in_order[counts[in_order] > 0]
+    return [values[code] for code in seen.tolist()], counts[seen].tolist()
 
 
 def _names(group: FieldGroup, kind: str) -> tuple[str, ...]:
@@ -218,7 +219,5 @@ def _index_table(
     for codes, vocabulary in zip(codebook.categories, vocabularies, strict=True):
         indices.append(0)
         starts.append(len(indices))
-        values = codes.values
-        places = map(Vocabulary(vocabulary, wanted=values).find, values)
-        indices += [0 if place is None else place + 1 for place in places]
+        indices += (places_among(vocabulary, codes.values) + 1).tolist()
     return np.array(indices, np.float32), np.array(starts, np.int64)

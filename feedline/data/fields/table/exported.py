@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.data.columns.categories import Vocabulary
+from feedline.data.columns.categories import places_among
 from feedline.data.fields.base import State
 from feedline.data.fields.extras import ExportedInput, standardised
 from feedline.data.spec import InputSpec
@@ -121,6 +121,5 @@ def _index_table(
     starts: list[int] = []
     for values, vocabulary in zip(shared, own, strict=True):
         starts.append(len(indices))
-        places = map(Vocabulary(vocabulary).find, values)
-        indices += [0, *(0 if place is None else place + 1 for place in places)]
+        indices += [0, *(places_among(vocabulary, values) + 1).tolist()]
     return torch.tensor(indices, dtype=torch.float32), torch.tensor(starts)

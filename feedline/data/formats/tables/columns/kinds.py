@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline.data.columns import arrow
 from feedline.data.formats.tables.cells import MISSING, are_missing, to_mask, to_numbers, without
 from feedline.data.formats.tables.columns.temporal import clocks, dates
 from feedline.data.source import Field, Role
@@ -84,7 +85,7 @@ class CategoryColumn(Column):
         return [Field(self.name, "categories", self.role, self.classes)]
 
     def _read_arrow(self, cells: pa.Array) -> ColumnValues:
-        cells = cells.cast(pa.string())
+        cells = arrow.as_strings(cells)
         if self.missing:
             cells = without(cells, are_missing(cells, self.missing))
         if self.form == MAY_HAVE_NO_LABELS:
@@ -192,7 +193,8 @@ class NumberColumn(_FloatColumn):
             cells = cells.cast(pa.int64())
         if pa.types.is_large_binary(cells.type):
             return _missing_or_unfit(cells)
-        return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        is_float = pa.types.is_float64(cells.type)
+        return arrow.to_numpy(cells if is_float else cells.cast(pa.float64(), safe=False))
 
 
 class ClockColumn(_FloatColumn):

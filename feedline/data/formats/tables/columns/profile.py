@@ -9,6 +9,7 @@ from itertools import compress
 import numpy as np
 import pyarrow as pa
 
+from feedline.data.columns import arrow
 from feedline.data.formats.tables.cells import MISSING, are_matching
 from feedline.data.formats.tables.columns.kinds import (
     ClockColumn,
@@ -25,7 +26,6 @@ _MOST_EXAMPLES = 20_000
 # Of long texts, fewer are kept.
 _MOST_EXAMPLE_BYTES = 2**25
 _FEWEST_LONG_TEXTS, _LONG_TEXT_BYTES = 30, 10_000
-_TEXT = pa.string()
 
 
 class Profile:
@@ -94,7 +94,7 @@ class Profile:
 
     @property
     def _example_pieces(self) -> list[pa.Array]:
-        self._kept = [cells if cells.type == _TEXT else cells.cast(_TEXT) for cells in self._kept]
+        self._kept = [arrow.as_strings(cells) for cells in self._kept]
         return self._kept
 
     @property
