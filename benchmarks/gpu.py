@@ -18,7 +18,7 @@ _PHOTOS = workbench.PHOTOS if _HAS_GPU else PHOTO_BATCH
 
 def cnn(work: Path) -> None:
     images, few = (workbench.noise_pngs(count) for count in (_THUMBNAILS, _THUMBNAILS // 10))
-    speed.race_cnn(images, few, _THUMBNAILS, work)
+    speed.race_cnn(images, few, _THUMBNAILS, work, with_release=False)
 
 
 def resnet(work: Path) -> None:

@@ -105,7 +105,7 @@ def many_classes(work: Path, classes: int = CLASSES, count: int = 50_000) -> Non
     training = _written(f"points-{classes}-train", [points(5 * classes, seed=1)])
     runs = _trained(work, training, "split.val=100")
     # Release 0.1 would need a quarter of an hour for all rows.
-    fewer = count // 25
+    fewer = count // 5
     starts = [_predict(f"{name}, one row", run, new_points(1)) for name, run in runs.items()]
     wholes = [_predict(name, run, new_points(fewer)) for name, run in runs.items()]
     top = _predict(f"{count:,} rows with top=5", runs["feedline"], new_points(count), "top=5")

@@ -76,6 +76,8 @@ class Contender:
     trial: dict[str, Any] = field(default_factory=dict)
     runs: list[Run] = field(default_factory=list)
     problem: str | None = None
+    #: It starts here, and so imports this checkout's feedline.
+    checkout: Path = ROOT
 
     def run(self, work: Path, **changes: Any) -> Run:
         """Run once with an empty cache. `changes` replace entries of the task."""
@@ -85,7 +87,7 @@ class Contender:
         task = json.dumps(self.task | changes)
         _read_into_memory(self.task | changes)
         command = [python, "-m", f"benchmarks.contenders.{module}", function, task]
-        output, seconds, megabytes = watched(command, work / "cache")
+        output, seconds, megabytes = watched(command, work / "cache", cwd=self.checkout)
         shutil.rmtree(work / "cache", ignore_errors=True)
         return Run(**json.loads(output.splitlines()[-1]), whole=seconds, megabytes=megabytes)
 

@@ -1,12 +1,14 @@
 """feedline beside its peers: `make bench`, or `python -m benchmarks.speed [PART ...]`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from benchmarks import chart, workbench
 from benchmarks.box_loader import boxes
+from benchmarks.commands import first_release
 from benchmarks.contenders import BATCH, PHOTO_BATCH, PHOTO_SIDE, RATE, SMALLEST_CROP
 from benchmarks.predicting import many_classes, million_categories, million_rows, one_row
 from benchmarks.racing import COUNTS, Contender, loading, measured, race, speed_up, training
@@ -26,6 +28,12 @@ def _loop(name: str, function: str, model: str, epochs: int, images: Path, few: 
     task = {"path": str(images), "model": model, "epochs": epochs}
     trial = {"path": str(few), "epochs": 3}
     return Contender(name, f"loops:{function}", task, COUNTS, trial)
+
+
+def _as_released(ours: Contender) -> Contender:
+    """The same work for release 0.1, since a ratio to a peer also depends on the machine."""
+    name = ours.name.replace("feedline", "release 0.1")
+    return replace(ours, name=name, runs=[], checkout=first_release())
 
 
 def _for_chart(title: str, *contenders: Contender) -> None:
@@ -59,24 +67,29 @@ def mlp(work: Path) -> None:
     step = training("the step alone", mlp_settings(few, 4), replay=469)
     tutorial = _loop("the tutorial loop", "tutorial", "mlp", 5, images, few)
     lightning = _loop("Lightning", "lightning", "mlp", 2, images, few)
-    race("MLP", [ours, step, tutorial, lightning], 60_000, work)
-    for peer in (tutorial, lightning, step):
+    released = _as_released(ours)
+    race("MLP", [ours, released, step, tutorial, lightning], 60_000, work)
+    for peer in (tutorial, lightning, step, released):
         speed_up("An epoch from the store", ours, peer)
-    speed_up("Five epochs, the whole process", ours, tutorial, "whole")
-    speed_up("The store and the first epoch", ours, tutorial, "cold")
+    for peer in (tutorial, released):
+        speed_up("Five epochs, the whole process", ours, peer, "whole")
+        speed_up("The store and the first epoch", ours, peer, "cold")
     _for_chart("Training an MLP on PNG folders", ours, tutorial, lightning)
 
 
 def cnn(work: Path) -> None:
-    race_cnn(workbench.fashion_pngs(), workbench.fashion_pngs(tenths=1), 60_000, work)
+    images, few = workbench.fashion_pngs(), workbench.fashion_pngs(tenths=1)
+    race_cnn(images, few, 60_000, work, with_release=True)
 
 
-def race_cnn(images: Path, few: Path, count: int, work: Path) -> None:
+def race_cnn(images: Path, few: Path, count: int, work: Path, *, with_release: bool) -> None:
     overrides = [f"dataset.path={images}", "split.val=0", "trainer.max_epochs=2"]
     ours = training("feedline", overrides)
     tutorial = _loop("the tutorial loop", "tutorial", "cnn", 2, images, few)
-    race("CNN", [ours, tutorial], count, work)
-    speed_up("The defaults", ours, tutorial)
+    peers = [_as_released(ours), tutorial] if with_release else [tutorial]
+    race("CNN", [ours, *peers], count, work)
+    for peer in peers:
+        speed_up("The defaults", ours, peer)
     _for_chart("Training a small CNN on PNG folders", ours, tutorial)
 
 
@@ -95,14 +108,18 @@ def photos(work: Path) -> None:
     # FFCV refuses more threads than cores.
     ffcv = peer("FFCV, raw", "ffcv", THREADS[:-1], epochs=6)
     spdl = peer("SPDL", "spdl", THREADS)
-    contenders = [stored, ffcv, direct, spdl, dataloader, floats, dataloader_floats]
+    old_stored, old_floats, old_direct = map(_as_released, (stored, floats, direct))
+    contenders = [stored, old_stored, ffcv, direct, old_direct, spdl, dataloader]
+    contenders += [floats, old_floats, dataloader_floats]
     race("Photos", contenders, workbench.PHOTOS, work)
-    speed_up("From the store", stored, dataloader)
-    speed_up("From the store", stored, ffcv)
-    speed_up("Floats from the store", floats, dataloader_floats)
-    speed_up("The store and the first epoch", stored, dataloader, "cold")
-    speed_up("Without a store", direct, dataloader)
-    speed_up("Without a store", direct, spdl)
+    for other in (dataloader, ffcv, old_stored):
+        speed_up("From the store", stored, other)
+    for other in (dataloader_floats, old_floats):
+        speed_up("Floats from the store", floats, other)
+    for other in (dataloader, old_stored):
+        speed_up("The store and the first epoch", stored, other, "cold")
+    for other in (dataloader, spdl, old_direct):
+        speed_up("Without a store", direct, other)
     _for_chart("Loading photos, cropped at random to 224", stored, ffcv, direct, spdl, dataloader)
 
 
@@ -115,10 +132,12 @@ def table(work: Path) -> None:
     in_ram = Contender(
         "TensorDataset", "loaders:tensor_dataset", {"path": str(path), "epochs": 1}, COUNTS, trial
     )
-    race("CSV", [ours, pandas, polars, in_ram], 1_800_000, work)
-    speed_up("The first pass", ours, pandas, "cold")
-    speed_up("The first pass", ours, polars, "cold")
-    speed_up("Shuffled from the store", ours, in_ram)
+    released = _as_released(ours)
+    race("CSV", [ours, released, pandas, polars, in_ram], 1_800_000, work)
+    for peer in (pandas, polars, released):
+        speed_up("The first pass", ours, peer, "cold")
+    for peer in (in_ram, released):
+        speed_up("Shuffled from the store", ours, peer)
     _for_chart("Loading shuffled rows of a CSV", ours, in_ram)
 
 
@@ -129,8 +148,10 @@ def records(work: Path) -> None:
     peer = Contender(
         "tfrecord", "loaders:tfrecord", {"path": str(path), "epochs": 1}, COUNTS, trial
     )
-    race("TFRecord", [ours, peer], workbench.RECORDS, work)
-    speed_up("The first pass", ours, peer, "cold")
+    released = _as_released(ours)
+    race("TFRecord", [ours, released, peer], workbench.RECORDS, work)
+    for other in (peer, released):
+        speed_up("The first pass", ours, other, "cold")
 
 
 def resnet(work: Path) -> None:
