@@ -3,6 +3,7 @@ import io
 import json
 import os
 import shutil
+import zlib
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,6 +18,7 @@ from PIL import Image, ImageOps
 import feedline
 from feedline.data.fields.image.decoding import Decoder
 from feedline.data.fields.image.raw.jpeg import PlainJpeg
+from feedline.data.fields.image.raw.png import PlainPng
 from feedline.files import reading as opening
 
 WHOLE = Decoder(None, 10**8)
@@ -146,6 +148,54 @@ def test_a_cut_jpeg_is_damaged_and_one_with_stray_bytes_is_not():
         WHOLE.decode(content[:-300])
     stray = content.replace(b"\xff\xda", b"\1\2\3\xff\xda", 1)
     assert np.array_equal(WHOLE.decode(stray)[0], WHOLE.decode(content)[0])
+
+
+def png(size, mode, **options):
+    content = io.BytesIO()
+    noise = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    Image.fromarray(noise).convert(mode).save(content, "PNG", **options)
+    return content.getvalue()
+
+
+@given(
+    st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    st.sampled_from(["RGB", "L", "RGBA", "P", "1"]),
+    st.sampled_from([{}, {"compress_level": 0}, {"dpi": (72, 72)}, {"exif": exif_that_turns()}]),
+    st.sampled_from([None, (2, 2), (20, 20)]),
+    st.none() | st.integers(0, 200),
+    st.none() | st.tuples(st.integers(0, 700), st.integers(0, 255)),
+)
+def test_a_png_is_read_and_refused_alike_with_pillow_and_without(
+    size, mode, options, cover, length, damage
+):
+    decoder, content = Decoder(cover, 10**5), bytearray(png(size, mode, **options))
+    if damage:
+        content[damage[0] % len(content)] = damage[1]
+    content = bytes(content[:length])
+    with patch.object(PlainPng, "of", return_value=None):
+        expected = decoded_or_refused(decoder, content)
+    assert decoded_or_refused(decoder, content) == expected
+
+
+@pytest.mark.parametrize(("mode", "clear_color"), [("L", 0), ("RGB", (0, 0, 0))])
+def test_only_a_plain_and_intact_png_goes_without_pillow(mode, clear_color):
+    content = png((20, 30), mode)
+    assert np.array_equal(
+        PlainPng.of(content).read().squeeze(), np.asarray(Image.open(io.BytesIO(content)))
+    )
+    assert PlainPng.of(png((20, 30), mode, transparency=clear_color)) is None
+    assert PlainPng.of(content[:-1]) is None
+    assert PlainPng.of(content[:100] + bytes(4) + content[104:]) is None
+
+
+def test_pillow_judges_a_png_with_valid_chunks_but_too_few_pixels():
+    content = png((20, 30), "L")
+    taller = content[12:20] + (21).to_bytes(4) + content[24:29]
+    content = content[:12] + taller + zlib.crc32(taller).to_bytes(4) + content[33:]
+    with patch.object(PlainPng, "of", return_value=None):
+        expected = decoded_or_refused(WHOLE, content)
+    assert PlainPng.of(content).height == 21
+    assert decoded_or_refused(WHOLE, content) == expected
 
 
 def test_pngsuite(public):

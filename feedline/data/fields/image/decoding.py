@@ -22,6 +22,7 @@ from feedline.data.fields.image.raw.pillow import (
     PillowImage,
     deep_color_bands,
 )
+from feedline.data.fields.image.raw.png import PlainPng
 from feedline.data.fields.image.raw.tiff import is_tiff, open_tiff
 from feedline.data.fields.image.values.conversion import Conversion
 from feedline.data.fields.image.values.format import PixelFormat
@@ -130,7 +131,7 @@ class Decoder:
 
     def _open(self, value: bytes | Image.Image | np.ndarray) -> RawImage:
         if isinstance(value, bytes):
-            return PlainJpeg.of(value) or self._open_file(io.BytesIO(value))
+            return PlainJpeg.of(value) or PlainPng.of(value) or self._open_file(io.BytesIO(value))
         if isinstance(value, Image.Image):
             return PillowImage(value, is_callers=True)
         array = np.asarray(value)
