@@ -18,6 +18,7 @@ import feedline
 from feedline.config.compose import compose
 from feedline.data.formats.tables.cells import to_numbers
 from feedline.data.formats.tables.text.table import TextTable
+from feedline.reporting.summary import describe_data
 
 NAMES = ["joined", "city", "income", "rate", "outcome"]
 ROWS = [
@@ -227,6 +228,17 @@ def test_rows_without_a_target_are_counted():
 def test_classes_that_look_alike_are_pointed_out(capsys):
     feedline.load(text_table("x,y\n1.5,Yes\n2.5,yes\n3.5,no\n"))
     assert "Yes and yes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("spelling", ["RED", "Red.", "R ed", "\uff32\uff45\uff44"])
+def test_categories_that_look_alike_are_pointed_out(spelling):
+    overrides = text_table("colour,grade,y\n" + f"Red,a,0\n{spelling},A,1\nBlue,b,1\n" * 4)
+    pair = " and ".join(sorted(["Red", spelling]))
+    note = ("Note", f"Different categories that look like one: {pair} in colour.")
+    for _ in ("builds the store", "reads it"):
+        data = load_plain(overrides)
+        assert data.spec.inputs[0].categories == (("colour", 4), ("grade", 4))
+        assert note in describe_data(data)
 
 
 @pytest.mark.parametrize("cache", ["auto", "off"])

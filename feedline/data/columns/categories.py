@@ -144,6 +144,20 @@ def spelling_key(text: str) -> str:
     return _MIDNIGHT.sub("", text).removesuffix(".") or text
 
 
+def look_alikes(texts: Iterable[str]) -> list[str]:
+    """Each group that differs only in case, width, blanks or a final dot, as "Yes and yes"."""
+    by_letters: dict[str, list[str]] = {}
+    for text in texts:
+        letters = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        by_letters.setdefault("".join(letters.split()), []).append(text)
+    # Single letters such as a and A may well differ in meaning.
+    return [
+        " and ".join(group)
+        for letters, group in by_letters.items()
+        if len(group) > 1 and len(letters) > 1
+    ]
+
+
 def as_text(values: Column) -> pa.Array:
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()

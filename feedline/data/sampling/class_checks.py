@@ -1,12 +1,12 @@
 """What a stratified split must hold for its classes."""
 
 import logging
-import unicodedata
 from dataclasses import replace
 
 import numpy as np
 
 from feedline.config.schema import Config
+from feedline.data.columns.categories import look_alikes
 from feedline.data.sampling.splits import SPLIT_TITLES, Splits
 from feedline.data.targets.base import SplitFacts, TargetCodec
 from feedline.data.targets.stored import StoredTargets
@@ -19,7 +19,10 @@ def with_checked_classes(
     splits: Splits, target: TargetCodec, stored: StoredTargets, config: Config
 ) -> Splits:
     """A held-out class that training lacks is refused. A quick trial loses those samples."""
-    _warn_of_look_alikes(target.classes)
+    if alike := look_alikes(target.classes):
+        log.warning(
+            f"These are trained as different classes, but look like one: {listing(alike, 5)}."
+        )
     positions = dict(splits.positions)
     for name in ("val", "test"):
         is_known = np.concatenate(list(map(target.knows, splits.stored_targets(name))))
@@ -37,20 +40,3 @@ def with_checked_classes(
     index = splits.index
     facts = SplitFacts(config, counts, len(positions["train"]), index.damaged, index.targets)
     return replace(splits, positions=positions, notes=splits.notes + target.check_split(facts))
-
-
-def _warn_of_look_alikes(classes: list[str]) -> None:
-    by_letters: dict[str, list[str]] = {}
-    for name in classes:
-        letters = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        by_letters.setdefault("".join(letters.split()), []).append(name)
-    # Single letters such as a and A may well be different classes.
-    alike = [
-        " and ".join(names)
-        for letters, names in by_letters.items()
-        if len(names) > 1 and len(letters) > 1
-    ]
-    if alike:
-        log.warning(
-            f"These are trained as different classes, but look like one: {listing(alike, 5)}."
-        )

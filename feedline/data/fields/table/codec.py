@@ -4,7 +4,12 @@ import logging
 
 import numpy as np
 
-from feedline.data.columns.categories import alphabetical_order, as_text, places_among
+from feedline.data.columns.categories import (
+    alphabetical_order,
+    as_text,
+    look_alikes,
+    places_among,
+)
 from feedline.data.columns.moments import Moments
 from feedline.data.columns.numbers import as_floats, without_infinite
 from feedline.data.columns.rows import Column, Locate, Rows
@@ -31,6 +36,9 @@ from feedline.errors import listing
 from feedline.runtime.transfer import Buffers
 
 log = logging.getLogger(__name__)
+
+#: A column with more values holds names or codes, in which case often has a meaning.
+_MOST_VALUES_TO_COMPARE = 1000
 
 
 class TableCodec(FieldCodec):
@@ -171,9 +179,21 @@ class TableInput(ModelInput):
             lines.append(("Numbers", f"{len(numbers)}: {listing(numbers, 8)}"))
         if categories := [f"{name} ({size - 1})" for name, size in self.spec.categories]:
             lines.append(("Categories", f"{len(categories)}: {listing(categories, 8)}"))
+        if alike := self._look_alikes():
+            lines.append(("Note", f"Different categories that look like one: {listing(alike, 5)}."))
         if self._has_windows:
             lines.append(("Windows", f"{self.spec.shape[0]} rows each"))
         return lines
+
+    def _look_alikes(self) -> list[str]:
+        return [
+            f"{group} in {name}"
+            for name, values in zip(
+                self.state["categories"], self.state["vocabularies"], strict=True
+            )
+            if len(values) <= _MOST_VALUES_TO_COMPARE
+            for group in look_alikes(values)
+        ]
 
     def default_batch_size(self, samples: int) -> int | None:
         if samples < 640:
