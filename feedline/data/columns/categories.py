@@ -144,8 +144,11 @@ def spelling_key(text: str) -> str:
     return _MIDNIGHT.sub("", text).removesuffix(".") or text
 
 
-def look_alikes(texts: Iterable[str]) -> list[str]:
-    """Each group that differs only in case, width, blanks or a final dot, as "Yes and yes"."""
+def similar_spellings(texts: Iterable[str]) -> list[str]:
+    """A phrase such as "Yes and yes" for each group of texts that look like one.
+
+    They differ only in letter case, full-width letters, blanks or a final dot.
+    """
     by_letters: dict[str, list[str]] = {}
     for text in texts:
         letters = unicodedata.normalize("NFKC", text).casefold().rstrip(".")

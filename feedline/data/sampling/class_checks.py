@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from feedline.config.schema import Config
-from feedline.data.columns.categories import look_alikes
+from feedline.data.columns.categories import similar_spellings
 from feedline.data.sampling.splits import SPLIT_TITLES, Splits
 from feedline.data.targets.base import SplitFacts, TargetCodec
 from feedline.data.targets.stored import StoredTargets
@@ -19,7 +19,7 @@ def with_checked_classes(
     splits: Splits, target: TargetCodec, stored: StoredTargets, config: Config
 ) -> Splits:
     """A held-out class that training lacks is refused. A quick trial loses those samples."""
-    if alike := look_alikes(target.classes):
+    if alike := similar_spellings(target.classes):
         log.warning(
             f"These are trained as different classes, but look like one: {listing(alike, 5)}."
         )

@@ -7,8 +7,8 @@ import numpy as np
 from feedline.data.columns.categories import (
     alphabetical_order,
     as_text,
-    look_alikes,
     places_among,
+    similar_spellings,
 )
 from feedline.data.columns.moments import Moments
 from feedline.data.columns.numbers import as_floats, without_infinite
@@ -37,7 +37,7 @@ from feedline.runtime.transfer import Buffers
 
 log = logging.getLogger(__name__)
 
-#: A column with more values holds names or codes, in which case often has a meaning.
+#: A column with more values holds names or codes, where `ab` and `AB` may well be two things.
 _MOST_VALUES_TO_COMPARE = 1000
 
 
@@ -179,21 +179,21 @@ class TableInput(ModelInput):
             lines.append(("Numbers", f"{len(numbers)}: {listing(numbers, 8)}"))
         if categories := [f"{name} ({size - 1})" for name, size in self.spec.categories]:
             lines.append(("Categories", f"{len(categories)}: {listing(categories, 8)}"))
-        if alike := self._look_alikes():
+        if alike := self._similar_categories():
             lines.append(("Note", f"Different categories that look like one: {listing(alike, 5)}."))
         if self._has_windows:
             lines.append(("Windows", f"{self.spec.shape[0]} rows each"))
         return lines
 
-    def _look_alikes(self) -> list[str]:
-        return [
-            f"{group} in {name}"
-            for name, values in zip(
-                self.state["categories"], self.state["vocabularies"], strict=True
-            )
-            if len(values) <= _MOST_VALUES_TO_COMPARE
-            for group in look_alikes(values)
-        ]
+    def _similar_categories(self) -> list[str]:
+        """Phrases such as "FEMALE and Female in gender"."""
+        phrases = []
+        for column, values in zip(
+            self.state["categories"], self.state["vocabularies"], strict=True
+        ):
+            if len(values) <= _MOST_VALUES_TO_COMPARE:
+                phrases += [f"{group} in {column}" for group in similar_spellings(values)]
+        return phrases
 
     def default_batch_size(self, samples: int) -> int | None:
         if samples < 640:
